@@ -1,0 +1,3 @@
+"""The bundled sample and example configs."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Prefect flows."""
+
+__all__: list[str] = []

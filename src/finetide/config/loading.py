@@ -1,0 +1,152 @@
+"""From a SOURCE, a YAML file and `--set` keys to a complete config."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import urlsplit
+
+import yaml
+from pydantic import ValidationError
+
+from finetide.config.data import BUILT_IN_SOURCES
+from finetide.config.sections import Config
+from finetide.errors import UserError
+
+SOURCE_KEYS = (("data", "source"), ("data", "validation"), ("data", "test"), ("pretrain", "source"))
+SPLIT_NAMES = ("train", "validation", "valid", "dev", "test")
+
+
+def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
+    """The config for a SOURCE (data, or a YAML file), changed by keys like `train.epochs`."""
+    if str(source).lower().endswith((".yaml", ".yml")):
+        path = Path(source).expanduser()
+        values = _read_file(path)
+        _anchor_paths(values, path.resolve().parent)
+    else:
+        values = {"data": {"source": str(source)}}
+    for key, value in (overrides or {}).items():
+        _set(values, key, value)
+    return complete(values)
+
+
+def complete(config: Config | Mapping[str, Any]) -> Config:
+    """A checked copy that has a name, and means the same from any working folder."""
+    values = config.model_dump() if isinstance(config, Config) else dict(config)
+    values = _validate(values).model_dump()
+    _anchor_paths(values, Path.cwd())
+    source = values["data"]["source"] or (values["pretrain"] or {}).get("source")
+    if not source:
+        raise UserError("The config names no data. Set data.source to a file, a folder or a URL.")
+    values["name"] = values["name"] or _default_name(source)
+    return _validate(values)
+
+
+def parse_assignment(assignment: str) -> tuple[str, Any]:
+    """The key and value of `--set KEY=VALUE`. Lists and maps are written as in YAML."""
+    key, equals, text = assignment.partition("=")
+    if not equals:
+        raise UserError(f"--set {assignment} has no value. Write it as --set KEY=VALUE.")
+    if text in ("", "null") or text.startswith(("[", "{", "'", '"')):
+        return key.strip(), _parse_yaml(text, f"--set {key}")
+    return key.strip(), text
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text for pydantic to convert: YAML would retype labels like `no` or `007`."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for place, (key, _) in enumerate(node.value):
+            if key.value in keys[:place]:
+                raise yaml.MarkedYAMLError(
+                    None, None, f"'{key.value}' is set twice", key.start_mark
+                )
+        return super().construct_mapping(node, deep)
+
+
+for _tag in ("bool", "int", "float", "timestamp", "value"):
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _TextLoader.construct_scalar)
+
+
+def _parse_yaml(content: str | bytes, where: str) -> Any:
+    try:
+        return yaml.load(content, _TextLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(
+            f"{where}{line}: {error.problem}. Indent with spaces, and put quotes around values "
+            "that hold special characters."
+        ) from error
+    except yaml.YAMLError as error:
+        raise UserError(f"{where} is not readable text. Save it as UTF-8.") from error
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        values = _parse_yaml(path.read_bytes(), str(path))
+    except OSError as error:
+        raise UserError(
+            f"The config {path} cannot be read: {error.strerror}. `finetide init SOURCE` writes one."
+        ) from error
+    if not isinstance(values, dict):
+        raise UserError(f"{path} holds no settings. `finetide init SOURCE` writes a config.")
+    if "pretrain" in values:  # the bare heading asks for pretraining with the defaults
+        values["pretrain"] = values["pretrain"] or {}
+    return values
+
+
+def _set(values: dict[str, Any], key: str, value: Any) -> None:
+    # A label may hold dots, so nothing below `data.label_map` is a path.
+    *sections, last = key.split(".", 2)
+    for section in sections:
+        if not isinstance(values.get(section), dict):
+            values[section] = {}
+        values = values[section]
+    values[last] = value
+
+
+def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
+    for name, key in (*SOURCE_KEYS, ("model", "checkpoint")):
+        section = values.get(name)
+        if not isinstance(section, dict) or not isinstance(place := section.get(key), str):
+            continue
+        if not place or "://" in place or place in BUILT_IN_SOURCES:
+            continue
+        path = folder / Path(place).expanduser()
+        if key != "checkpoint" or place.startswith((".", "~")) or _is_model_folder(path, place):
+            section[key] = os.path.normpath(path)
+
+
+def _is_model_folder(path: Path, name: str) -> bool:
+    # A bare name in the working folder stays as it is, so that a registered model can win.
+    return path.is_dir() and ("/" in name or path.parent != Path.cwd())
+
+
+def _default_name(source: str) -> str:
+    path = PurePosixPath(urlsplit(source).path if "://" in source else source)
+    for part in reversed(path.parts):
+        stem = re.sub(r"(\.[A-Za-z]\w{1,6})?(\.gz)?$", "", re.sub(r"\[.*?\]|[*?]", "\0", part))
+        stem = re.sub(r"[^\w.-]+", "-", stem.partition("\0")[0]).strip("-_.")
+        if stem and stem.lower() not in SPLIT_NAMES:
+            return stem[:100]
+    return "model"
+
+
+def _validate(values: dict[str, Any]) -> Config:
+    try:
+        return Config.model_validate(values)
+    except ValidationError as error:
+        raise UserError("\n".join(_describe(problem) for problem in error.errors())) from None
+
+
+def _describe(problem: Mapping[str, Any]) -> str:
+    key = ".".join(str(part) for part in problem["loc"]) or "config"
+    message = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    if problem["type"] == "model_type":
+        message = "this is a section, so set the keys inside it"
+    if problem["type"] == "string_pattern_mismatch":
+        message = "give auto, cpu, mps, cuda or cuda:N"
+    given = "" if isinstance(problem["input"], dict) else f" cannot be {problem['input']!r}"
+    return f"{key}{given}: {message}{'' if message.endswith('?') else '.'}"

@@ -1,0 +1,165 @@
+"""The config and its sections, apart from `data`."""
+
+import re
+from datetime import datetime
+from typing import Literal, Self
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+from pydantic import Field, field_validator, model_validator
+
+from finetide.config.base import Section
+from finetide.config.data import Columns, DataConfig
+
+NAME_PATTERN = r"\w[\w.-]{0,99}"
+Metric = Literal["accuracy", "f1", "macro_f1", "micro_f1", "mcc", "pearson", "spearman"]
+
+
+class ModelConfig(Section):
+    checkpoint: str = Field("google-bert/bert-base-uncased", min_length=1)
+    """The model to start from: a registered name, a folder or a hub id."""
+    revision: str | None = None
+    """A hub branch, tag or commit. It is resolved once and then remembered."""
+    init: Literal["pretrained", "random"] = "pretrained"
+    """`random` takes only the checkpoint's architecture and tokenizer."""
+    trust_remote_code: bool = False
+    """Run the Python code that comes with a checkpoint."""
+
+
+class TokenizeConfig(Section):
+    max_length: int | None = Field(128, ge=8)
+    """Longer rows are cut to this many tokens. `null` is the model's limit."""
+    padding: Literal["dynamic", "fixed"] = "dynamic"
+    """Pad to each batch's longest row, or always to `max_length`."""
+
+
+class TrainConfig(Section):
+    epochs: int = Field(3, gt=0)
+    """Passes over the training rows."""
+    batch_size: int = Field(16, gt=0)
+    """Rows in one optimizer step, over all processes."""
+    micro_batch_size: int | None = Field(None, gt=0)
+    """Rows in memory at once; the gradient is the same. Halved when memory runs out."""
+    learning_rate: float | None = Field(None, gt=0)
+    """The peak rate. By default, one that suits the model's size."""
+    warmup: float = Field(0.1, ge=0, le=1)
+    """The fraction of steps over which the rate rises; it then falls linearly to 0."""
+    weight_decay: float = Field(0.01, ge=0)
+    """AdamW's weight decay, applied to matrices only."""
+    seed: int = Field(42, ge=0, lt=2**32)
+    """Decides the new head's weights, the order of rows, dropout and masking."""
+    keep: Literal["best", "last"] = "best"
+    """Keep the epoch that did best on validation, or the last."""
+    shuffle: bool = True
+    """Take the rows in a new order each epoch."""
+    drop_last: bool = False
+    """Leave out each epoch's short last batch."""
+    workers: int = Field(0, ge=0)
+    """DataLoader processes."""
+    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    """`auto`, `cpu`, `mps`, `cuda` or `cuda:N`."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """`auto` is bf16 on a GPU that has it, fp16 on other CUDA GPUs, and fp32 elsewhere."""
+    processes: int = Field(1, gt=0)
+    """Data-parallel processes on this machine, one for each GPU."""
+    checkpoint_seconds: float = Field(300, ge=0)
+    """Time between the checkpoints that a killed run resumes from."""
+
+
+class EvaluateConfig(Section):
+    threshold: float | str | None = None
+    """A number, `best_f1` or `precision>=X`, for binary and multi-label tasks."""
+
+    @field_validator("threshold")
+    @classmethod
+    def _check_threshold(cls, value: float | str | None) -> float | str | None:
+        if value is None or value == "best_f1":
+            return value
+        match = re.fullmatch(r"(precision>=)?(\d*\.?\d+(e-\d+)?)", str(value).replace(" ", ""))
+        if not match or not 0 < float(match[2]) <= 1:
+            raise ValueError("give a number above 0 and up to 1, best_f1, or precision>=0.9")
+        return f"precision>={float(match[2])}" if match[1] else float(match[2])
+
+
+class GateConfig(Section):
+    margin: float = Field(0.01, ge=0)
+    """How much worse than the champion a promoted model may turn out to be."""
+    confidence: float = Field(0.95, ge=0.5, lt=1)
+    """The level of the one-sided bounds."""
+    on_inconclusive: Literal["keep", "promote"] = "keep"
+    """Whether the champion stays when the test rows cannot tell."""
+
+
+class RetrainConfig(Section):
+    schedule: str | None = None
+    """A cron line, for a deployed config."""
+    timezone: str = "UTC"
+    """The schedule's time zone, such as `Europe/Berlin`."""
+    min_new_rows: int = Field(0, ge=0)
+    """A deployed run waits until this many rows were added, changed or removed."""
+    mode: Literal["full", "warm"] = "full"
+    """`warm` continues from the champion on the new rows and a sample of the old."""
+
+    @field_validator("schedule")
+    @classmethod
+    def _check_schedule(cls, line: str | None) -> str | None:
+        if line is not None:
+            try:
+                CronSim(line, datetime.now())
+            except CronSimError as error:
+                raise ValueError(f"{error}; give a cron line such as '0 3 * * *'") from error
+        return line
+
+    @field_validator("timezone")
+    @classmethod
+    def _check_timezone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError) as error:
+            raise ValueError("give a time zone such as UTC or Europe/Berlin") from error
+        return name
+
+
+class PretrainConfig(Section):
+    source: str | None = None
+    """The unlabelled text. By default, the training rows of `data`."""
+    text: Columns | None = None
+    """The text columns of `source`. Inferred when that is clear."""
+    proportion: float = Field(0.15, gt=0, le=1)
+    """The share of each batch's tokens to predict."""
+    smoothing: float = Field(0.7, ge=0)
+    """How much more often rare tokens are drawn; 0 is uniform."""
+    mask_share: float = Field(0.8, ge=0, le=1)
+    """The share of drawn tokens that become the mask token."""
+    random_share: float = Field(0.1, ge=0, le=1)
+    """The share that become a random token. The rest stay as they are."""
+    train: TrainConfig = TrainConfig()
+    """Training settings for pretraining alone."""
+
+    @model_validator(mode="after")
+    def _check_shares(self) -> Self:
+        if self.mask_share + self.random_share > 1 + 1e-9:
+            raise ValueError("mask_share and random_share add up to more than 1; lower one")
+        return self
+
+
+class Config(Section):
+    name: str | None = None
+    """The registered model's name. By default, the source's."""
+    metric: Metric | None = None
+    """Picks the best epoch and decides the gate. Default `macro_f1`; regression: `spearman`."""
+    data: DataConfig = DataConfig()
+    model: ModelConfig = ModelConfig()
+    tokenize: TokenizeConfig = TokenizeConfig()
+    train: TrainConfig = TrainConfig()
+    evaluate: EvaluateConfig = EvaluateConfig()
+    gate: GateConfig = GateConfig()
+    retrain: RetrainConfig = RetrainConfig()
+    pretrain: PretrainConfig | None = None
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(NAME_PATTERN, name):
+            raise ValueError("use up to 100 letters, digits, '_', '-' and '.'")
+        return name

@@ -1,0 +1,3 @@
+"""From a user's files to checked, split and tokenized rows."""
+
+__all__: list[str] = []

@@ -1,0 +1,39 @@
+"""Errors whose message is all that a user needs to see."""
+
+import errno
+from collections.abc import Iterator
+
+
+class UserError(Exception):
+    """A mistake in the input or the settings. The message gives the cause and the remedy.
+
+    It is never retried, and the command line exits with status 2.
+    """
+
+
+class Unavailable(Exception):
+    """Something outside did not answer or broke off. Trying again may help, so steps do."""
+
+
+class Unreachable(Unavailable):
+    """No connection could be made at all, as opposed to a slow or broken transfer."""
+
+
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """The error and those that led to it: libraries often wrap the one that matters."""
+    seen: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and link not in seen:
+        yield link
+        seen.append(link)
+        link = link.__cause__ or link.__context__
+
+
+def is_disk_full(error: BaseException) -> bool:
+    # Arrow, safetensors, polars and SQLite pass on the system's words but not its error number.
+    phrases = ("No space left on device", "Disk quota exceeded", "database or disk is full")
+    return any(
+        getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        or (not isinstance(cause, UserError) and any(phrase in str(cause) for phrase in phrases))
+        for cause in causes(error)
+    )

@@ -1,0 +1,3 @@
+"""Using a model."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The pipeline's steps: each says what its result depends on and how to build it."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Where step outputs are kept, each under a key made from what it depends on."""
+
+__all__: list[str] = []

@@ -1,0 +1,183 @@
+"""The store: outputs first, the manifest last, and anything damaged is a miss.
+
+    STEP/KEY/ATTEMPT/...      what one attempt wrote
+    STEP/KEY/manifest.json    created once, by the attempt that wins
+
+A remote store has the same layout, and a copy in the workspace of what this machine has used.
+"""
+
+import json
+import logging
+import os
+import shutil
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import fsspec
+
+from finetide import workspace
+from finetide.errors import Unavailable, UserError
+from finetide.files import digest_of_file, digests_in, read_json, replacing
+from finetide.store.step import Ref, Step
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+log = logging.getLogger(__name__)
+
+
+class Store:
+    def __init__(self, location: str | None = None) -> None:
+        location = location or os.environ.get("FINETIDE_STORE") or str(workspace.home() / "store")
+        self.is_remote = "://" in location and not location.startswith("file://")
+        # Other machines write here too, so a remembered listing would be wrong.
+        options = {"use_listings_cache": False} if self.is_remote else {"auto_mkdir": True}
+        try:
+            self.fs, self.root = fsspec.url_to_fs(location, **options)
+        except (ValueError, ImportError) as error:
+            raise UserError(
+                f"FINETIDE_STORE={location} cannot be used: {error}. Give a folder or s3://BUCKET."
+            ) from error
+        self.local_root = workspace.home() / "store-copy" if self.is_remote else Path(self.root)
+
+    def run(self, step: Step) -> tuple[Ref, bool]:
+        """The step's output, built unless it is there already, and whether it was."""
+        with workspace.lock(step.key):  # only saves duplicate work: `put` is safe without it
+            if ref := self.find(step.name, step.key):
+                return ref, True
+            return self.put(step), False
+
+    def find(self, name: str, key: str) -> Ref | None:
+        """The committed output for a key, checked against its manifest."""
+        manifest = f"{self.root}/{name}/{key}/{MANIFEST}"
+        try:
+            content = self.fs.cat_file(manifest)
+        except FileNotFoundError:
+            return None
+        ref = _parse_manifest(content, name, key)
+        if ref and self._is_whole(ref):
+            with suppress(OSError):  # pruning goes by the time of last use
+                os.utime(self.local_root / ref.path)
+            return ref
+        log.warning("The cached output of '%s' is damaged or missing, and is not used.", name)
+        with suppress(FileNotFoundError):
+            if self.fs.cat_file(manifest) == content:  # else another run has mended it meanwhile
+                self.fs.rm_file(manifest)
+        return None
+
+    def put(self, step: Step) -> Ref:
+        """Build the step in a new attempt and commit it, or adopt an attempt that got in first."""
+        attempt = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}"
+        folder = self.local_root / step.name / step.key / attempt
+        folder.mkdir(parents=True)
+        try:
+            step.build(folder)
+            ref = Ref(step.name, step.key, attempt, digests_in(folder))
+            if self.is_remote:
+                for name in ref.files:
+                    self.fs.put_file(str(folder / name), f"{self.root}/{ref.path}/{name}")
+            winner = self._commit(ref)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        if winner != ref:
+            self.remove(ref.path)
+        return winner
+
+    def folder(self, ref: Ref) -> Path:
+        """The output as a local folder, which is fetched first from a remote store."""
+        folder = self.local_root / ref.path
+        for name, digest in ref.files.items():
+            if (
+                self.is_remote
+                and not (folder / name).exists()
+                and not self._fetch(ref, name, digest)
+            ):
+                raise Unavailable(
+                    f"The output of '{ref.step}' is damaged or missing in {self.root}. Check that "
+                    "every worker has the same FINETIDE_STORE, then run again to rebuild it."
+                )
+        return folder
+
+    def read_json(self, ref: Ref, name: str) -> Any:
+        return read_json(self.folder(ref) / name)
+
+    def children(self, path: str) -> list[str]:
+        """The names directly below a path in the store."""
+        try:
+            entries = self.fs.ls(f"{self.root}/{path}".rstrip("/"), detail=False)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return sorted(entry.rstrip("/").rpartition("/")[2] for entry in entries)
+
+    def remove(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            self.fs.rm(f"{self.root}/{path}", recursive=True)
+        shutil.rmtree(self.local_root / path, ignore_errors=True)
+
+    def _commit(self, ref: Ref) -> Ref:
+        path = f"{self.root}/{ref.step}/{ref.key}/{MANIFEST}"
+        manifest = {"format": FORMAT, "attempt": ref.attempt, "files": ref.files}
+        while True:
+            try:
+                self._create(path, json.dumps(manifest, indent=2).encode())
+            except FileExistsError:
+                if winner := self.find(ref.step, ref.key):
+                    return winner
+            else:
+                return ref
+
+    def _create(self, path: str, content: bytes) -> None:
+        """Create a file whole, or raise FileExistsError."""
+        if self.is_remote:
+            self.fs.pipe_file(path, content, mode="create")
+            return
+        draft = Path(f"{path}.{uuid.uuid4().hex[:8]}")
+        try:
+            draft.write_bytes(content)
+            os.link(draft, path)
+        except PermissionError:  # a file system without hard links
+            with Path(path).open("xb") as file:
+                file.write(content)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _is_whole(self, ref: Ref) -> bool:
+        folder = self.local_root / ref.path
+        remote = self.fs.find(f"{self.root}/{ref.path}", detail=True) if self.is_remote else {}
+        for name, digest in ref.files.items():
+            path = folder / name
+            is_here = path.is_file() and digest_of_file(path) == digest
+            if not self.is_remote:
+                if not is_here:
+                    return False
+            elif not (is_here or self._fetch(ref, name, digest)) or (
+                remote.get(f"{self.root}/{ref.path}/{name}", {}).get("size") != path.stat().st_size
+            ):
+                return False
+        return True
+
+    def _fetch(self, ref: Ref, name: str, digest: str) -> bool:
+        try:
+            with replacing(self.local_root / ref.path / name) as draft:
+                self.fs.get_file(f"{self.root}/{ref.path}/{name}", str(draft))
+                if digest_of_file(draft) != digest:
+                    raise FileNotFoundError(name)
+        except FileNotFoundError:
+            return False
+        return True
+
+
+def _parse_manifest(content: bytes, name: str, key: str) -> Ref | None:
+    try:
+        manifest = json.loads(content)
+        if manifest["format"] > FORMAT:
+            raise UserError(
+                f"The store was written by a newer finetide (format {manifest['format']}). "
+                "Upgrade finetide, or set FINETIDE_HOME to another workspace."
+            )
+        return Ref(name, key, str(manifest["attempt"]), dict(manifest["files"]))
+    except (ValueError, KeyError, TypeError):
+        return None

@@ -1,0 +1,3 @@
+"""The training loop. It needs only torch, transformers, accelerate, pyarrow and numpy."""
+
+__all__: list[str] = []

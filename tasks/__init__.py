@@ -1,0 +1,3 @@
+"""One Prefect task a step: caching, retries and what the UI shows."""
+
+__all__: list[str] = []

@@ -1,0 +1,140 @@
+"""`finetide validate` and `finetide init`: look at data without training on it."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from finetide.cli.common import Json, Label, Settings, Source, Texts, config_from, out, print_json
+from finetide.errors import UserError
+from finetide.files import replacing
+from finetide.text import printable
+
+if TYPE_CHECKING:
+    from finetide.config import Config
+    from finetide.data.summary import Summary
+
+CLASSES_SHOWN = 12
+
+
+def validate(
+    source: Source,
+    text: Texts = None,
+    label: Label = None,
+    settings: Settings = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="ROWS.jsonl", help="Write the rows as they were read.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Read and check data, and say how it was understood."""
+    config = config_from(source, text, label, settings)
+    if output:
+        _check_output(output, config)
+    summary, folder = _validated(config)
+    if output:
+        _write_rows(output, _rows(folder))
+    if as_json:
+        print_json(summary)
+    else:
+        _show(summary)
+
+
+def init(
+    source: Source, text: Texts = None, label: Label = None, settings: Settings = None
+) -> None:
+    """Write a commented config for this data."""
+    from finetide.config.template import render
+
+    config = config_from(source, text, label, settings)
+    path = Path(f"{config.name}.yaml")
+    if path.exists():
+        raise UserError(f"{path} exists already. Move it away, or give --set name=OTHER.")
+    summary, _ = _validated(config)
+    inferred = {"text": summary.text, "label": summary.label, "task": summary.task}
+    content = render(config, inferred, Path.cwd())
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(content)
+    except OSError as error:
+        raise UserError(
+            f"{path} cannot be written: {error.strerror}. Try another folder."
+        ) from error
+    _show(summary)
+    out.print(f"\nWrote {path}. Train with: finetide run {shlex.quote(str(path))}")
+
+
+def _validated(config: "Config") -> tuple["Summary", Path]:
+    from finetide.steps import validate as step
+    from finetide.steps.download import download
+    from finetide.store.store import Store
+
+    store = Store()
+    files = download(store, config.data)
+    ref, _ = store.run(step.validate(files, store, config.data))
+    return step.summary(store, files, ref), store.folder(ref)
+
+
+def _show(summary: "Summary") -> None:
+    splits = ", ".join(f"{count:,} {split}" for split, count in summary.rows.items())
+    classes = [f"{name} ({count:,})" for name, count in summary.labels.items()]
+    if len(classes) > CLASSES_SHOWN:
+        classes[CLASSES_SHOWN:] = [f"and {len(classes) - CLASSES_SHOWN:,} more"]
+    facts = {
+        "Task": summary.task,
+        "Text": ", ".join(summary.text),
+        "Label": summary.label,
+        "Classes": ", ".join(classes),
+        "Rows": f"{summary.rows_read:,} read: {splits}, {summary.set_aside:,} set aside",
+        "Set aside": summary.set_aside_file,
+    }
+    lines = [
+        *summary.reading,
+        "",
+        *(f"{name:<10} {value}" for name, value in facts.items() if value),
+        *([""] if summary.warnings else []),
+        *(f"Warning: {warning}" for warning in summary.warnings),
+    ]
+    out.print("\n".join(map(printable, lines)))
+
+
+def _check_output(path: Path, config: "Config") -> None:
+    from finetide.data.sources import is_remote, snapshot, sources_of
+
+    if path.suffix.lower() not in (".jsonl", ".ndjson", ".json") or path.is_dir():
+        raise UserError(f"--output writes JSON Lines, so give a file like {path.stem}.jsonl.")
+    if path.exists() and not all(map(is_remote, sources_of(config.data).values())):
+        inputs = [Path(place) for place in snapshot(config.data) or () if not is_remote(place)]
+        if any(map(path.samefile, inputs)):
+            raise UserError(f"--output {path} would overwrite the data. Give another file.")
+
+
+def _rows(folder: Path) -> Iterator[dict[str, Any]]:
+    import pyarrow as pa
+
+    from finetide.spec import SPLITS, Spec
+
+    spec = Spec.load(folder)
+    for split in SPLITS:
+        for batch in pa.ipc.open_stream(folder / f"{split}.arrow"):
+            for row in batch.to_pylist():
+                label = row["label"]
+                if spec.task == "regression":
+                    label = float(f"{label:.7g}")  # as it was written, not as float32 holds it
+                elif spec.task == "multilabel":
+                    label = [spec.labels[index] for index in label]
+                else:
+                    label = spec.labels[label]
+                pair = {"text_pair": row["sentence2"]} if "sentence2" in row else {}
+                yield {"split": split, "text": row["sentence1"], **pair, "label": label}
+
+
+def _write_rows(path: Path, rows: Iterator[dict[str, Any]]) -> None:
+    try:
+        with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
+            file.writelines(json.dumps(row) + "\n" for row in rows)
+    except OSError as error:
+        raise UserError(f"{path} cannot be written: {error.strerror}. Give another.") from error

@@ -1,12 +1,15 @@
 """The `data` section: where the rows are and how to read them."""
 
+import codecs
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, field_validator
 
 from finetide.config.base import Section
 
 BUILT_IN_SOURCES = ("mrpc", "sample")
+SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
+Quoting = Literal["double", "backslash", "single", "none"]
 
 
 def _as_list(value: Any) -> Any:
@@ -26,7 +29,7 @@ class DataConfig(Section):
     text: Columns | None = Field(None, min_length=1, max_length=2)
     """The text column, or the two of a pair. Inferred when that is clear."""
     label: str | None = None
-    """The label column. Inferred when that is clear."""
+    """The label column, or `a,b,c` for one 0/1 column a label. Inferred when that is clear."""
     task: Literal["binary", "multiclass", "multilabel", "regression"] | None = None
     """Inferred from the labels when that is clear."""
     limit: int | None = Field(None, gt=0)
@@ -45,3 +48,46 @@ class DataConfig(Section):
     """The class that precision, recall, F1 and the threshold are about."""
     unlabelled: Literal["error", "skip"] = "error"
     """`skip` passes over rows that have no label yet."""
+
+    # Reader options. Each is detected for each file unless it is set.
+    encoding: str | None = None
+    """A text file's encoding, such as `utf-8`, `cp1252` or `shift_jis`."""
+    separator: str | None = None
+    """Between fields: `comma`, `tab`, `semicolon`, `pipe`, `space` or any one character."""
+    quoting: Quoting | None = None
+    """`double` is standard CSV; `backslash` escapes quotes; with `none`, quotes are text."""
+    line_ends: Literal["lf", "crlf", "cr"] | None = None
+    """What ends a row. Any other line break is then part of the text."""
+    header: bool | None = None
+    """Whether the table's first row names the columns."""
+    title_rows: int | None = Field(None, ge=0)
+    """Rows above the table, empty ones included."""
+    empty_rows: Literal["skip", "stop", "error"] = "skip"
+    """An empty row in the table is passed over, ends the table, or is a bad row."""
+    decimal: Literal["point", "comma"] | None = None
+    """The decimal mark of numeric labels."""
+    sheet: str | None = None
+    """The one sheet of a workbook to read. By default, every visible one with the same columns."""
+    label_separator: str | None = Field(None, min_length=1)
+    """Between the labels of one row, such as `comma` or `|`. It makes the task multi-label."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")  # unlike a lookup, refuses codecs that are not for text
+        except LookupError as error:
+            raise ValueError("give an encoding such as utf-8, utf-16 or cp1252") from error
+        return name and codecs.lookup(name).name
+
+    @field_validator("separator", "label_separator", mode="before")
+    @classmethod
+    def _spell_out(cls, name: Any) -> Any:
+        return (SEPARATORS | {"\\t": "\t"}).get(name, name) if isinstance(name, str) else name
+
+    @field_validator("separator")
+    @classmethod
+    def _check_separator(cls, separator: str | None) -> str | None:
+        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+            raise ValueError(f"give one character, or one of {', '.join(SEPARATORS)}")
+        return separator

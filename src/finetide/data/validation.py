@@ -1,84 +1,166 @@
-"""From stored files to checked and split rows."""
+"""From stored files to checked, labelled and split rows, with every other row accounted for."""
 
-import hashlib
-from collections import Counter
+import csv
 from dataclasses import asdict
 from pathlib import Path
 
+import polars as pl
 import pyarrow as pa
-import pyarrow.csv
 
 from finetide.config.data import DataConfig
+from finetide.data import checks, schema, splits
+from finetide.data.gathering import Gathered, gather
+from finetide.data.labels import Labels, understand
+from finetide.data.splits import set_aside
 from finetide.data.summary import SET_ASIDE_FILE, SUMMARY_FILE, Summary
+from finetide.data.table import BATCH_ROWS, counted
 from finetide.files import write_json
 from finetide.spec import SPLITS, Spec
+from finetide.text import inert
+
+HELD_OUT_PERCENT, PLAIN_TEXT_PERCENT = 10, 5
+SUPERSEDED = "a later row has the same id"
+NOT_YET_LABELLED = "has no label yet"
+UNLABELLED_SPLIT = "its held-out file has no labels"
+IN_USE = pl.col("reason").is_null()
 
 
 def validate_files(paths: list[Path], data: DataConfig, folder: Path, *, labelled: bool) -> None:
-    rows, names = [], []
-    for path in paths:
-        if path.suffix == ".arrow":
-            table, names = pa.ipc.open_stream(path).read_all(), ["not_equivalent", "equivalent"]
-        else:
-            table = pyarrow.csv.read_csv(path)
-        text = data.text or [
-            c for c in ("text", "sentence1", "sentence2") if c in table.schema.names
-        ]
-        label = data.label or "label"
-        for n, row in enumerate(table.to_pylist()):
-            texts = [str(row[column]) for column in text]
-            digest = int.from_bytes(hashlib.sha256("\0".join(texts).encode()).digest()[:8])
-            split = path.stem.partition("-")[2]
-            if len(paths) == 1:
-                split = {0: "test", 1: "validation"}.get(digest % 10, split)
-            name = names[row[label]] if names else str(row[label])
-            rows.append(
-                dict(zip(("sentence1", "sentence2"), texts, strict=False))
-                | {
-                    "name": name,
-                    "idx": row.get("idx", n),
-                    "hash": digest,
-                    "file": path.name,
-                    "line": n + 2,
-                    "split": split,
-                }
-            )
-    names = names or sorted({row["name"] for row in rows})
-    main = (
-        {f"sentence{n + 1}": pa.string() for n in range(len(text))}
-        | ({"label": pa.int64()} if labelled else {})
-        | {"idx": pa.int32()}
+    found = gather(paths, data, labelled=labelled)
+    rows, labels = _without_superseded(found.rows), None
+    if labelled:
+        rows, labels = _with_labels(_without_unlabelled_files(rows), found, data)
+    faults = schema.find_faults(rows, found, labels)
+    rows, about_bad_rows = schema.set_aside_bad(rows, faults, found, data.max_bad_rows)
+    rows = _split(splits.with_hashes(rows), is_plain_text=found.tables[0].is_plain_text)
+
+    label = ",".join(found.columns.label) or None
+    spec = Spec(
+        labels.task if labels else "mlm", found.columns.text, label, labels.names if labels else []
     )
-    side = {"hash": pa.uint64(), "file": pa.string(), "line": pa.int32()}
+    warnings = [*found.warnings, *(labels.warnings if labels else ()), *about_bad_rows]
+    spec.save(folder)
+    write_json(folder / SUMMARY_FILE, asdict(_summarise(rows, found, spec, warnings)))
+    _write_splits(rows.filter(IN_USE), found, spec, folder)
+    _write_set_aside(rows.filter(~IN_USE), found, folder / SET_ASIDE_FILE)
+
+
+def _without_superseded(rows: pl.DataFrame) -> pl.DataFrame:
+    """First of all, so that a correction also does away with a row that was bad."""
+    if "id" not in rows.columns:
+        return rows
+    # Given splits often number their rows each from the start, so ids count within a split.
+    row_id = pl.col("id").str.strip_chars().str.replace(r"^(\d+)\.0$", "$1")
+    is_older = (row_id != "") & ~pl.struct("split", row_id).is_last_distinct()
+    return set_aside(rows, is_older, SUPERSEDED)
+
+
+def _without_unlabelled_files(rows: pl.DataFrame) -> pl.DataFrame:
+    """A held-out file with no label column, no labels in it, or GLUE's -1 throughout."""
+    cell = pl.col("cell").fill_null("").str.strip_chars()
+    is_train, is_minus_one = pl.col("split") == "train", cell.is_in(["-1", "-1.0"])
+    is_blank = (cell == "") | (is_minus_one & ~(is_train & is_minus_one).any())
+    rows = rows.with_columns(is_blank=is_blank)
+    return set_aside(rows, ~is_train & pl.col("is_blank").all().over("table"), UNLABELLED_SPLIT)
+
+
+def _with_labels(
+    rows: pl.DataFrame, found: Gathered, data: DataConfig
+) -> tuple[pl.DataFrame, Labels]:
+    rows = rows.with_columns(pl.col("cell").fill_null(""))
+    counts = dict(rows.filter(IN_USE).group_by("cell").len().sort("cell").iter_rows())
+    labels = understand(counts, ",".join(found.columns.label), found.declared, data)
+    if data.unlabelled == "skip":
+        rows = set_aside(rows, pl.col("cell").is_in(list(labels.missing)), NOT_YET_LABELLED)
+    kinds = {"regression": pl.Float32(), "multilabel": pl.List(pl.Int32)}
+    known = pl.DataFrame(
+        {"cell": list(labels.values), "label": list(labels.values.values())},
+        schema={"cell": pl.String, "label": kinds.get(labels.task, pl.Int64())},
+    )
+    return rows.join(known, on="cell", how="left", maintain_order="left"), labels
+
+
+def _split(rows: pl.DataFrame, *, is_plain_text: bool) -> pl.DataFrame:
+    # An unlabelled test split counts as given: validation stands in, and train keeps its rows.
+    given = set(rows.filter(IN_USE | (pl.col("split") == "test"))["split"].unique())
+    wanted = ["validation"] if is_plain_text else ["validation", "test"]
+    carve = [split for split in wanted if split not in given]
+    return splits.assign(rows, carve, PLAIN_TEXT_PERCENT if is_plain_text else HELD_OUT_PERCENT)
+
+
+def _summarise(rows: pl.DataFrame, found: Gathered, spec: Spec, warnings: list[str]) -> Summary:
+    used = rows.filter(IN_USE)
+    sizes = {split: int((used["split"] == split).sum()) for split in SPLITS}
+    for reason, what in (
+        (SUPERSEDED, "that a later row with the same id replaces"),
+        (NOT_YET_LABELLED, "not yet labelled"),
+        (UNLABELLED_SPLIT, "of an unlabelled held-out file"),
+        (splits.OVERLAP, "of train that a held-out split has too"),
+        (splits.DUPLICATE, "that a held-out split has twice"),
+    ):
+        if count := len(aside := rows.filter(reason=reason)):
+            examples = checks.examples(aside, found.place)
+            warnings.append(f"Set aside {counted(count, 'row')} {what}, such as {examples}.")
+    if not sizes["train"] or not sizes["validation"]:
+        warnings.append(f"{counted(len(used), 'row')} in use: too few to split and train on.")
+    elif not sizes["test"] and spec.task != "mlm":
+        warnings.append("There are no labelled test rows, so validation stands in for test.")
+    warnings += checks.text_warnings(used, found.place, labelled=spec.task != "mlm")
+    in_train = _class_counts(used.filter(split="train"), spec)
+    warnings += checks.class_warnings(in_train)
+    return Summary(
+        rows_read=len(rows),
+        rows=sizes,
+        set_aside=len(rows) - len(used),
+        task=spec.task,
+        text=spec.text,
+        label=spec.label,
+        labels=_class_counts(used, spec),
+        train_labels=in_train,
+        warnings=warnings,
+        reading=found.reading,
+    )
+
+
+def _class_counts(rows: pl.DataFrame, spec: Spec) -> dict[str, int]:
+    if not spec.labels:
+        return {}
+    indexes = rows["label"].explode() if spec.task == "multilabel" else rows["label"]
+    counts = dict(indexes.value_counts().iter_rows())
+    return {name: counts.get(index, 0) for index, name in enumerate(spec.labels)}
+
+
+def _write_splits(rows: pl.DataFrame, found: Gathered, spec: Spec, folder: Path) -> None:
+    kinds = {"regression": pa.float32(), "multilabel": pa.list_(pa.int32())}
+    main = dict.fromkeys(splits.sides_of(rows), pa.string())
+    main |= {} if spec.task == "mlm" else {"label": kinds.get(spec.task, pa.int64())}
+    main |= {"idx": pa.int32()}
+    origin = {"hash": pa.uint64(), "file": pa.string(), "line": pa.int32()}
+    files = pl.Series([table.file for table in found.tables])
     (folder / "rows").mkdir()
     for split in SPLITS:
-        part = [row | {"label": names.index(row["name"])} for row in rows if row["split"] == split]
-        for place, fields in ((folder, main), (folder / "rows", side)):
-            with pa.ipc.new_stream(str(place / f"{split}.arrow"), pa.schema(fields)) as writer:
-                writer.write_table(pa.Table.from_pylist(part, pa.schema(fields)))
-    spec = (
-        Spec("binary" if len(names) == 2 else "multiclass", text, label, names)
-        if labelled
-        else Spec("mlm", text, None, [])
-    )
-    spec.save(folder)
-    counts = Counter(row["split"] for row in rows)
-    labels = dict(Counter(row["name"] for row in rows))
-    (folder / SET_ASIDE_FILE).write_text("file,line,reason\n")
-    write_json(
-        folder / SUMMARY_FILE,
-        asdict(
-            Summary(
-                len(rows),
-                {s: counts[s] for s in SPLITS},
-                0,
-                spec.task,
-                text,
-                spec.label,
-                labels,
-                labels,
-                [],
-                [],
+        part = rows.filter(split=split)
+        part = part.with_columns(file=files.gather(part["table"]))
+        _write_arrow(part, pa.schema(main), folder / f"{split}.arrow")
+        _write_arrow(part, pa.schema(origin), folder / "rows" / f"{split}.arrow")
+
+
+def _write_arrow(rows: pl.DataFrame, fields: pa.Schema, path: Path) -> None:
+    with pa.ipc.new_stream(str(path), fields) as writer:
+        for batch in rows.select(fields.names).iter_slices(BATCH_ROWS):
+            # Concatenating copies each column afresh, so no trace of its past is in the bytes.
+            table = batch.to_arrow().cast(fields)
+            columns = [pa.concat_arrays(column.chunks) for column in table.columns]
+            writer.write_batch(pa.record_batch(columns, schema=fields))
+
+
+def _write_set_aside(rows: pl.DataFrame, found: Gathered, path: Path) -> None:
+    cells = splits.sides_of(rows) + (["cell"] if found.columns.label else [])
+    titles = found.columns.text + [",".join(found.columns.label)][: len(found.columns.label)]
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["file", "line", "reason", *map(inert, titles)])
+        for at, line, reason, *values in rows.select("table", "line", "reason", *cells).iter_rows():
+            writer.writerow(
+                [found.tables[at].name, line, reason, *(inert(v or "") for v in values)]
             )
-        ),
-    )

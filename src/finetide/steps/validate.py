@@ -67,6 +67,6 @@ def _named_set_aside(store: Store, download: Download, ref: Ref) -> Path:
             draft.open("w", encoding="utf-8-sig", newline="") as copy,  # the mark is for Excel
         ):
             csv.writer(copy).writerows(
-                [inert(download.names.get(file, file)), *rest] for file, *rest in csv.reader(stored)
+                [inert(_renamed(file, download)), *rest] for file, *rest in csv.reader(stored)
             )
     return path

@@ -1,0 +1,59 @@
+"""The commented config that `finetide init` writes. Its comments are the settings' own docs."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from finetide.config.base import Section
+from finetide.config.data import BUILT_IN_SOURCES
+from finetide.config.sections import Config
+
+HEADING = """\
+# Train with `finetide run` and this file's name. Paths are relative to this file.
+# A line that is commented out shows a default.
+"""
+
+
+def render(config: Config, inferred: dict[str, Any], folder: Path) -> str:
+    """A YAML file for `folder` that loads as `config`, with the inferred `data` settings fixed."""
+    places = {
+        key: _relative(place, folder)
+        for key in ("source", "validation", "test")
+        if (place := getattr(config.data, key))
+    }
+    fixed = config.model_copy(update={"data": config.data.model_copy(update=inferred | places)})
+    return HEADING + "\n".join(_lines(fixed, "")) + "\n"
+
+
+def _lines(section: Section, indent: str) -> Iterator[str]:
+    for key, field in type(section).model_fields.items():
+        value = getattr(section, key)
+        if isinstance(value, Section):
+            yield f"\n{indent}{key}:"
+            yield from _lines(value, indent + "  ")
+        elif field.description:
+            off = "# " if value == field.default else ""
+            setting = f"{indent}{off}{key}: {_scalar(value)}"
+            yield f"{setting:<34}  # {field.description}"
+
+
+def _scalar(value: Any) -> str:
+    """JSON is YAML too, apart from characters that YAML takes only when they are escaped."""
+    if (
+        isinstance(value, str)
+        and re.fullmatch(r"[\w./][\w./-]*", value)
+        and value.lower() != "null"
+    ):
+        return value
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text)
+
+
+def _relative(place: str, folder: Path) -> str:
+    if not Path(place).is_relative_to(folder):
+        return place
+    path = os.path.relpath(place, folder)
+    return f"./{path}" if path in BUILT_IN_SOURCES else path

@@ -1,0 +1,170 @@
+"""Joins the tables that have the same columns into one frame of rows."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+
+from finetide.config.data import DataConfig
+from finetide.data import columns
+from finetide.data.columns import Columns
+from finetide.data.reading import read_file
+from finetide.data.sources import SPLIT_WORDS
+from finetide.data.splits import SIDES
+from finetide.data.table import Table, counted, listed, quoted
+from finetide.errors import UserError
+
+
+@dataclass(frozen=True)
+class Gathered:
+    # The rows have `row` (their number), `table` (an index into `tables`), `line`, `idx`, `split`,
+    # `sentence1`, `is_malformed`, `reason` (why it is set aside), and where they apply `sentence2`,
+    # `cell` (the label as it is written), `id` and `group`.
+    rows: pl.DataFrame
+    tables: list[Table]
+    columns: Columns
+    declared: list[str]  # the classes, if the files name them
+    reading: list[str]
+    warnings: list[str]
+
+    def place(self, row: dict[str, int]) -> str:
+        return self.tables[row["table"]].place(row["line"])
+
+
+def gather(paths: list[Path], data: DataConfig, *, labelled: bool) -> Gathered:
+    """Reads stored files, whose names are NUMBER-SPLIT.FORMAT."""
+    found = [
+        (table, _split_of(table, path.stem.partition("-")[2]))
+        for path in paths
+        for table in read_file(path, path.name, data)
+    ]
+    model, chosen = _choose_model(found, data, labelled)
+    used, reading, warnings = [], [], []
+    for table, split in found:
+        if not (misfit := _misfit(table, split, model, chosen, data)):
+            used.append((table, split))
+            rows = counted(table.cells.num_rows + len(table.malformed), "row")
+            reading.append(f"{table.name}: {rows}{_role(split, found)}; {', '.join(table.how)}")
+            warnings += [f"{table.name}: {warning}" for warning in table.warnings]
+            continue
+        reading.append(f"{table.name}: ignored, {misfit}")
+        if table.cells.num_rows and table.cells.num_columns > 1:
+            warnings.append(f"{table.name} is ignored: {misfit}.")
+    if not any(split == "train" for _, split in used):
+        stand_in = min((split for _, split in used), key=("validation", "test").index)
+        used = [(table, "train" if split == stand_in else split) for table, split in used]
+        if len(found) > 1:
+            warnings.append(f"No file is named train, so the {stand_in} rows are trained on.")
+    if any("annotations.1." in name for name in model.columns) and "annotations.0." in str(chosen):
+        warnings.append("Some tasks have several annotations. Only the first of each is used.")
+
+    frames = [
+        _frame(table, chosen, data).with_columns(table=pl.lit(at, pl.Int32), split=pl.lit(split))
+        for at, (table, split) in enumerate(used)
+    ]
+    rows = pl.concat(frames, how="diagonal").with_row_index("row")
+    rows = rows.with_columns(idx=pl.coalesce("idx", pl.col("row").cast(pl.Int32)))
+    declared = chosen.label if len(chosen.label) > 1 else []
+    declared = declared or next((model.class_names.get(name, []) for name in chosen.label), [])
+    return Gathered(rows, [table for table, _ in used], chosen, declared, reading, warnings)
+
+
+def _split_of(table: Table, of_file: str) -> str:
+    """A sheet or list may be named for a split too, but only by that word alone."""
+    part = (table.part or "").strip().lower()
+    return SPLIT_WORDS.get(part, of_file) if of_file == "train" else of_file
+
+
+def _role(split: str, found: list[tuple[Table, str]]) -> str:
+    return f" for {split}" if len({other for _, other in found}) > 1 else ""
+
+
+def _choose_model(
+    found: list[tuple[Table, str]], data: DataConfig, labelled: bool
+) -> tuple[Table, Columns]:
+    """The table that the others must be like: the largest whose columns are clear."""
+    failures = []
+    for table, _ in sorted(found, key=lambda pair: (pair[1] != "train", -pair[0].cells.nbytes)):
+        if not table.cells.num_rows:
+            continue
+        try:
+            if labelled:
+                return table, columns.choose(table, data)
+            return table, Columns(columns.choose_text(table, data), [])
+        except UserError as error:
+            failures.append((table.is_plain_text, error))
+    if failures:
+        raise min(failures, key=lambda failure: failure[0])[1]
+    for table, _ in found:
+        for line, reason, content in table.malformed:
+            raise UserError(
+                f"No row can be read ({', '.join(table.how)}). The first is {table.place(line)}: "
+                f"{reason}: {quoted(content)}. Mend the file, or set the reader option that is wrong."
+            )
+    raise UserError(f"{listed(table.name for table, _ in found)} holds no rows. Add some.")
+
+
+def _misfit(
+    table: Table, split: str, model: Table, chosen: Columns, data: DataConfig
+) -> str | None:
+    """Why a table is not one of the same columns, if it is not."""
+    if not table.cells.num_columns:
+        # A file of which no line could be parsed is a broken export, not a file about other things.
+        return None if table.malformed else "it is empty"
+    if table.is_plain_text != model.is_plain_text:
+        return "it is not a table" if table.is_plain_text else "it is not plain text"
+    if not model.has_header and len(table.columns) != len(model.columns):
+        return f"it has {counted(len(table.columns), 'column')}, not {len(model.columns)}"
+    needed = chosen.text + (chosen.label if split == "train" else [])
+    if missing := [name for name in needed if not columns.find(table, name)]:
+        return f"it has no column {listed(map(quoted, missing))}"
+    for setting, name in (("data.id", data.id), ("data.group", data.group)):
+        if name and split == "train":
+            columns.require(table, name, setting, by_number=False)
+    return None
+
+
+def _frame(table: Table, chosen: Columns, data: DataConfig) -> pl.DataFrame:
+    def column(wanted: str) -> pl.Series:
+        if name := columns.find(table, wanted):
+            return pl.Series(columns.as_text(table, name), dtype=pl.String)
+        return pl.repeat(None, table.cells.num_rows, dtype=pl.String, eager=True)
+
+    wanted = dict(zip(SIDES, chosen.text, strict=False)) | {"id": data.id, "group": data.group}
+    series = {role: column(name) for role, name in wanted.items() if name}
+    if len(chosen.label) == 1:
+        series["cell"] = column(chosen.label[0])
+    elif chosen.label:
+        series["cell"] = _flags_as_list({name: column(name) for name in chosen.label})
+    rows = pl.DataFrame(series).with_columns(
+        line=pl.Series(table.lines),
+        idx=_own_index(table),
+        reason=pl.lit(None, pl.String),
+        is_malformed=False,
+    )
+    if not table.malformed:
+        return rows
+    schema = {"line": pl.Int32, "reason": pl.String, "sentence1": pl.String}
+    malformed = pl.DataFrame(table.malformed, schema, orient="row").with_columns(is_malformed=True)
+    return pl.concat([rows, malformed], how="diagonal").sort("line")
+
+
+def _own_index(table: Table) -> pl.Expr:
+    """GLUE's `idx`, so that a row can be looked up in other people's results."""
+    column = table.columns.get("idx")
+    is_own = column is not None and column.type == pa.int32()
+    return pl.lit(pl.Series(column)) if is_own else pl.lit(None, pl.Int32)
+
+
+def _flags_as_list(flags: dict[str, pl.Series]) -> pl.Series:
+    """One cell from a 0/1 column for each label: null if any of them says something else."""
+
+    def cell(row: tuple[str | None, ...]) -> str | None:
+        marks = [(mark or "").strip().lower() for mark in row]
+        if not columns.YES.union(columns.NO).issuperset(marks) or set(row) == {None}:
+            return None
+        return json.dumps([name for name, m in zip(flags, marks, strict=True) if m in columns.YES])
+
+    return pl.Series(map(cell, pl.DataFrame(flags).iter_rows()), dtype=pl.String)

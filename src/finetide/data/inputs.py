@@ -1,0 +1,112 @@
+"""Reads texts to predict, score or embed: every row and column as it is, and no label needed."""
+
+import logging
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from finetide.config.data import DataConfig
+from finetide.data import columns, sources, web
+from finetide.data.reading import read_file
+from finetide.data.table import Table, counted, listed, quoted
+from finetide.errors import UserError
+from finetide.text import printable
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Input:
+    table: pa.Table
+    texts: list[pa.ChunkedArray]  # one, or the two of a pair; an empty text is ""
+
+
+def read_input(path: str, data: DataConfig, prefer: list[str], count: int | None) -> Input:
+    """`prefer` is the columns that the model was trained on; `count`, how many texts it reads."""
+    try:
+        tables, text = _with_text(_read_source(path, data), data, prefer, count)
+        _require_well_formed(tables)
+    except UserError as error:
+        raise UserError("\n".join(map(printable, str(error).split("\n")))) from None
+    for table in tables:
+        for warning in table.warnings:
+            log.warning("%s", printable(f"{table.name}: {warning}"))
+    texts = [
+        pa.chunked_array(
+            [
+                chunk
+                for table in tables
+                for chunk in columns.as_text(table, columns.require(table, name, "--text")).chunks
+            ],
+            pa.string(),
+        ).fill_null("")
+        for name in text
+    ]
+    try:
+        cells = pa.concat_tables([table.cells for table in tables], promote_options="permissive")
+    except pa.ArrowException as error:
+        raise UserError(
+            f"The files of {path} differ in a column's type ({error}). Give them one at a time."
+        ) from error
+    return Input(cells, texts)
+
+
+def _read_source(source: str, data: DataConfig) -> list[Table]:
+    tables = []
+    with tempfile.TemporaryDirectory() as scratch:
+        for file in sources.list_source(source).files:
+            path = Path(scratch, "copy") if sources.is_remote(source) else Path(file.location)
+            if sources.is_web(source):
+                web.fetch(source, path)
+            elif sources.is_remote(source):
+                sources.fetch(file, path)
+            try:
+                tables += read_file(path, file.name, data)
+            except PermissionError as error:
+                raise UserError(f"{path} cannot be read. Check its permissions.") from error
+    return tables
+
+
+def _with_text(
+    tables: list[Table], data: DataConfig, prefer: list[str], count: int | None
+) -> tuple[list[Table], list[str]]:
+    """The text columns of the largest table, and the tables that have them too."""
+    model = max(tables, key=lambda table: table.cells.nbytes)
+    if not model.cells.num_columns:
+        _require_well_formed(tables)
+        raise UserError(f"{model.name} holds no rows. Give a file with texts in it.")
+    # Numbers name no column, so they say nothing about a file of another shape.
+    is_named = not any(name.isdecimal() for name in prefer) or len(model.columns) > len(prefer)
+    if not data.text and prefer and is_named and all(columns.find(model, name) for name in prefer):
+        text = prefer
+    else:
+        text = columns.choose_text(model, data, count)
+    if count is not None and len(text) != count:
+        raise UserError(
+            f"The model reads {'pairs' if count == 2 else 'single texts'}, but --text names "
+            f"{listed(map(quoted, text))}. Give --text {'twice' if count == 2 else 'once'}."
+        )
+    kept = []
+    for table in tables:
+        has_text = all(columns.find(table, name) for name in text)
+        if (has_text and table.is_plain_text == model.is_plain_text) or not table.columns:
+            kept.append(table)
+        else:
+            log.warning("%s", printable(f"{table.name} is ignored: it has other columns."))
+    _require_well_formed(kept)
+    return [table for table in kept if table.columns], text
+
+
+def _require_well_formed(tables: list[Table]) -> None:
+    faults = [
+        f"{table.place(line)}: {reason}: {quoted(content)}"
+        for table in tables
+        for line, reason, content in table.malformed
+    ]
+    if faults:
+        raise UserError(
+            "\n  ".join([f"Found {counted(len(faults), 'malformed row')}:", *faults[:20]])
+            + "\nMend them. A text that holds the separator or a line break must be in quotes."
+        )

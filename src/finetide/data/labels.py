@@ -1,0 +1,269 @@
+"""From label cells to a task and its classes. It works on the distinct cells, not on rows."""
+
+import ast
+import json
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from finetide.config.data import DataConfig
+from finetide.data import names, numbers
+from finetide.data.table import listed, quoted
+from finetide.errors import UserError
+from finetide.spec import Task
+
+MAX_CLASSES = 10_000
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|REF!|VALUE!|DIV/0!|NUM!|NULL!|SPILL!)|Err:\d+")
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\ufeff"))
+_NO_NUMBER = {"na", "n/a", "nan", "null", "none", "<na>", "\\n", "?", "-", "–", "—", "."}
+
+Counts = Mapping[str, int]  # rows, by what their label cell holds
+
+
+@dataclass
+class Labels:
+    task: Task
+    names: list[str]
+    values: dict[str, int] | dict[str, float] | dict[str, list[int]]  # by cell, if it is usable
+    missing: set[str]  # the cells that say "no label"; any other unusable cell is unparseable
+    warnings: list[str] = field(default_factory=list)
+
+
+def understand(counts: Counts, column: str, declared: list[str], data: DataConfig) -> Labels:
+    """`declared` is the classes in order, if the file names them."""
+    renames = {_key(old): new.strip() for old, new in data.label_map.items()}
+    cells = {
+        cell: _parts(cell) for cell in counts if not _SPREADSHEET_ERROR.fullmatch(cell.strip())
+    }
+    is_listed = {cell for cell in cells if _as_list(cell) is not None}
+    cells = _from_multi_hot(cells) if is_listed else cells
+    missing = {cell for cell, parts in cells.items() if not parts} | _gaps_in_numbers(
+        cells, renames
+    )
+    if data.task == "multilabel" or (
+        not data.task and any(len(cells[cell]) > 1 for cell in is_listed)
+    ):
+        missing -= is_listed  # an empty list says that no label applies
+    cells = {cell: parts for cell, parts in cells.items() if cell not in missing}
+
+    single = {cell: renames.get(_key(p[0]), p[0]) for cell, p in cells.items() if len(p) == 1}
+    plain = Counter[str]()
+    for cell, label in single.items():
+        plain[label] += counts[cell]
+    separator = None if is_listed or declared else _separator(plain, column, data)
+    if separator:
+        cells = {cell: _stripped(cell.split(separator)) for cell in cells}
+    has_several = bool(separator) or any(len(parts) != 1 for parts in cells.values())
+    task = data.task or ("multilabel" if has_several else None)
+    if task == "regression" or (not task and not declared and _is_regression(plain, column)):
+        scores = numbers.parse_all(plain, column, data.decimal)
+        values = {cell: scores[label] for cell, label in single.items() if label in scores}
+        return Labels("regression", [], values, missing)
+
+    if task != "multilabel":
+        cells = {cell: parts for cell, parts in cells.items() if len(parts) == 1}
+    labels = _classes(cells, counts, declared, renames, column, task == "multilabel")
+    labels.missing = missing
+    if task == "binary" and len(labels.names) > 2:
+        raise UserError(
+            f"data.task is binary, but {quoted(column)} has {len(labels.names):,} classes: "
+            f"{listed(map(quoted, labels.names))}. Merge them with data.label_map, or leave "
+            "data.task out."
+        )
+    if not data.task and not data.label_separator:
+        labels.warnings += _notes_on_task(labels, column, separator)
+    return labels
+
+
+def _key(label: str) -> str:
+    """Spellings that differ in case or spacing are one label, and so are 1.0 and 1, but not 01."""
+    key = " ".join(unicodedata.normalize("NFKC", label).translate(_INVISIBLE).casefold().split())
+    whole = re.fullmatch(r"\+?(-?(?:0|[1-9][0-9]*))(?:[.,]0+)?", key.replace("−", "-"))
+    return whole[1] if whole else key
+
+
+def _as_list(cell: str) -> list[str] | None:
+    """A list as JSON or Python writes one, or as NumPy prints one."""
+    cell = cell.strip()
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return None
+    if re.fullmatch(r"\[[0-9. ]*\]", cell):
+        return cell[1:-1].split()
+    for parse in (json.loads, lambda text: ast.literal_eval(re.sub(r"'\s+'", "', '", text))):
+        try:
+            return [str(item) for item in parse(cell) if item is not None]
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    return None
+
+
+def _parts(cell: str) -> list[str]:
+    items = _as_list(cell)
+    return _stripped([cell] if items is None else items)
+
+
+def _stripped(labels: list[str]) -> list[str]:
+    return [label for raw in labels if (label := " ".join(raw.translate(_INVISIBLE).split()))]
+
+
+def _from_multi_hot(cells: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Lists like [0, 1, 1] mark their labels by position."""
+    vectors = [[_key(part) for part in parts] for parts in cells.values() if parts]
+    lengths = {len(vector) for vector in vectors}
+    if len(lengths) != 1 or lengths == {1} or not {"0", "1"}.issuperset(set().union(*vectors)):
+        return cells
+    return {
+        cell: [str(at) for at, part in enumerate(parts) if _key(part) == "1"]
+        for cell, parts in cells.items()
+    }
+
+
+def _gaps_in_numbers(cells: dict[str, list[str]], renames: dict[str, str]) -> set[str]:
+    """Among numbers, a word like NA is a missing label. Among words, it is a class."""
+    gaps = {
+        cell for cell in cells if cell.strip().lower() in _NO_NUMBER and _key(cell) not in renames
+    }
+    others = [cell for cell, parts in cells.items() if parts and cell not in gaps]
+    return gaps if gaps and len(others) > 1 and all(map(numbers.is_number, others)) else set()
+
+
+def _separator(labels: Counts, column: str, data: DataConfig) -> str | None:
+    """What stands between several labels in one cell, if anything does."""
+    if data.task not in (None, "multilabel"):
+        return None
+    if data.label_separator:
+        return data.label_separator
+    marks = [mark for mark in ",;|" if any(mark in label for label in labels)]
+    if data.task == "multilabel":
+        return max(marks, key=lambda mark: sum(mark in label for label in labels), default=None)
+    for mark in marks:
+        if mark == "," and all(numbers.is_number(label) for label in labels if mark in label):
+            if not data.decimal and numbers.are_lists(labels, column):
+                return mark
+            continue
+        # A class with a comma in its name shares no part with others. Labels come in many mixes.
+        mixes = {frozenset(map(_key, _stripped(label.split(mark)))) for label in labels}
+        uses = Counter(part for mix in mixes for part in mix)
+        mixed = {part for mix in mixes if len(mix) > 1 for part in mix}
+        is_plural = names.leaf(column) in names.SEVERAL_LABELS
+        if mixed and (is_plural or 2 * sum(uses[part] > 1 for part in mixed) > len(mixed)):
+            return mark
+    return None
+
+
+def _is_regression(labels: Counts, column: str) -> bool:
+    numeric = {label: count for label, count in labels.items() if numbers.is_number(label)}
+    if 2 * sum(numeric.values()) <= sum(labels.values()):
+        return False
+    keys = set(map(_key, numeric))
+    if not all(re.fullmatch(r"-?[0-9]+", key) for key in keys):
+        return True
+    if names.leaf(column) in names.SCORES:
+        return len(keys) > 11  # more than a scale from 0 to 10
+    if len(keys) > 20 and 2 * len(keys) > sum(numeric.values()):
+        raise UserError(
+            f"{quoted(column)} holds {len(keys):,} different whole numbers in "
+            f"{sum(numeric.values()):,} rows, which may be amounts or the codes of classes. "
+            "Choose with --set data.task=regression or --set data.task=multiclass."
+        )
+    return False
+
+
+def _classes(
+    cells: dict[str, list[str]],
+    counts: Counts,
+    declared: list[str],
+    renames: dict[str, str],
+    column: str,
+    is_multilabel: bool,
+) -> Labels:
+    def renamed(label: str) -> str:
+        return renames.get(_key(label), label)
+
+    spellings: dict[str, Counter[str]] = defaultdict(Counter)
+    for cell, parts in cells.items():
+        for label in map(renamed, parts):
+            spellings[_key(label)][label] += counts[cell]
+        if len(spellings) > MAX_CLASSES:
+            raise UserError(
+                f"{quoted(column)} has more than {MAX_CLASSES:,} classes, which is the limit. "
+                "If it is an id or a text, give the right column as --label."
+            )
+    chosen = {_key(name): name for name in (*map(renamed, declared), *renames.values())}
+    order = list(dict.fromkeys(_key(renamed(name)) for name in declared))
+    order += _in_order(spellings.keys() - set(order))
+    classes = {key: chosen.get(key) or _commonest(key, spellings[key]) for key in order}
+    index = {key: at for at, key in enumerate(order)}
+    lists = {
+        cell: sorted({index[_key(renamed(p))] for p in parts}) for cell, parts in cells.items()
+    }
+
+    warnings = []
+    merged = [
+        " = ".join(map(quoted, sorted(found)))
+        for _, found in sorted(spellings.items())
+        if len(found) > 1
+    ]
+    if merged:
+        warnings.append(f"Spellings of a label were merged: {listed(merged)}.")
+    present = {_key(part) for parts in cells.values() for part in parts}
+    if unused := sorted(renames.keys() - present - set(map(_key, declared))):
+        warnings.append(
+            f"data.label_map names labels that no row has: {listed(map(quoted, unused))}."
+        )
+    warnings += _lookalikes(list(classes.values()))
+    if is_multilabel:
+        return Labels("multilabel", list(classes.values()), lists, set(), warnings)
+    task: Task = "multiclass" if len(classes) > 2 else "binary"
+    values = {cell: indexes[0] for cell, indexes in lists.items()}
+    return Labels(task, list(classes.values()), values, set(), warnings)
+
+
+def _in_order(keys: set[str]) -> list[str]:
+    are_numbers = all(re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", key) for key in keys)
+    return sorted(keys, key=lambda key: (float(key) if are_numbers else 0, key))
+
+
+def _commonest(key: str, spellings: Counter[str]) -> str:
+    if re.fullmatch(r"-?[0-9]+", key):
+        return key
+    return max(spellings, key=lambda spelling: (spellings[spelling], spelling))
+
+
+def _lookalikes(classes: list[str]) -> list[str]:
+    """Classes that may be one, typed in two ways. Only the user can tell, so they stay apart."""
+    same = dict.fromkeys(("true", "yes", "y"), "1") | dict.fromkeys(("false", "no", "n"), "0")
+    groups = defaultdict(list)
+    for name in classes:
+        bare = re.sub(r"(?<=\w)[\s_.'-]+|^'", "", name.casefold())
+        groups[same.get(bare, bare)].append(quoted(name))
+    alike = [" and ".join(group) for group in groups.values() if len(group) > 1]
+    if not alike:
+        return []
+    return [
+        f"Classes look alike: {listed(alike)}. If they are one, merge them with data.label_map."
+    ]
+
+
+def _notes_on_task(labels: Labels, column: str, separator: str | None) -> list[str]:
+    if separator:
+        return [
+            f"Labels are split at {quoted(separator)}, so a row can have several. "
+            "If each cell is one class, set data.task=multiclass."
+        ]
+    if labels.task == "multilabel":
+        return []
+    if joined := [name for name in labels.names if re.search("[,;|]", name)]:
+        return [
+            f"Labels like {quoted(joined[0])} are each read as one class. "
+            "If they list several, set data.label_separator."
+        ]
+    is_scale = labels.task == "multiclass" and all(map(numbers.is_number, labels.names))
+    if is_scale and names.leaf(column) in names.SCORES:
+        return [
+            f"The whole numbers in {quoted(column)} are read as classes. "
+            "To predict a number on their scale, set data.task=regression."
+        ]
+    return []

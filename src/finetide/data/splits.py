@@ -1,0 +1,78 @@
+"""Gives each row its split, from hashes that never change: old models carry them."""
+
+import hashlib
+import unicodedata
+
+import numpy as np
+import polars as pl
+
+from finetide.data.table import BATCH_ROWS
+
+SIDES = ("sentence1", "sentence2")
+DUPLICATE = "repeats an earlier row of its held-out split"
+OVERLAP = "also stands in a held-out split"
+_MIXER = 0x9E3779B97F4A7C16  # even, or a pair of two equal texts would always have an even hash
+
+
+def hash_text(text: str) -> bytes:
+    """Eight bytes that stand for a text, whatever its case, spacing and Unicode form."""
+    normal = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return hashlib.blake2b(normal.encode(), digest_size=8).digest()
+
+
+def hash_column(texts: pl.Series) -> pl.Series:
+    digests = b"".join(
+        b"".join(map(hash_text, texts.slice(start, BATCH_ROWS).fill_null("").to_list()))
+        for start in range(0, len(texts), BATCH_ROWS)
+    )
+    return pl.Series(np.frombuffer(digests, "<u8"))
+
+
+def sides_of(rows: pl.DataFrame) -> list[str]:
+    return [side for side in SIDES if side in rows.columns]
+
+
+def with_hashes(rows: pl.DataFrame) -> pl.DataFrame:
+    """Adds `hash`, and for pairs each side's own, as `sentence1_hash` and `sentence2_hash`."""
+    if "sentence2" not in rows.columns:
+        return rows.with_columns(hash=hash_column(rows["sentence1"]))
+    sides = {f"{side}_hash": hash_column(rows[side]) for side in SIDES}
+    # The same in either order. Unsigned arithmetic wraps.
+    pair = (pl.min_horizontal(*sides) * pl.lit(_MIXER, pl.UInt64)) + pl.max_horizontal(*sides)
+    return rows.with_columns(**sides).with_columns(hash=pair)
+
+
+def set_aside(rows: pl.DataFrame, which: pl.Expr, reason: str | pl.Expr) -> pl.DataFrame:
+    """Gives a reason to those of the rows that have none yet."""
+    why = pl.lit(reason) if isinstance(reason, str) else reason
+    return rows.with_columns(reason=pl.coalesce("reason", pl.when(which).then(why)))
+
+
+def assign(rows: pl.DataFrame, carve: list[str], percent: int) -> pl.DataFrame:
+    """Carves the missing splits from train, and sets aside what would leak between splits."""
+    if "group" in rows.columns:
+        has_group = pl.col("group").str.strip_chars().fill_null("") != ""
+        key = pl.when(has_group).then(hash_column(rows["group"])).otherwise("hash")
+    else:
+        key = pl.col("hash")
+    # Each split has its own range, so carving one never depends on whether the other is given.
+    bucket = key % 100
+    ranges = {"validation": bucket < percent, "test": bucket >= 100 - percent}
+    rows = _without_overlap(rows)
+    for split in carve:
+        is_carved = ranges[split] & (pl.col("split") == "train")
+        rows = rows.with_columns(split=pl.when(is_carved).then(pl.lit(split)).otherwise("split"))
+    if "group" in rows.columns:  # the same text may have come from two groups
+        rows = _without_overlap(rows)
+
+    same = [name for name in ("split", *SIDES, "label") if name in rows.columns]
+    held_out = rows.filter(pl.col("reason").is_null(), pl.col("split") != "train")
+    suspects = held_out.filter(pl.col("hash").is_duplicated())
+    repeats = suspects.filter(pl.int_range(pl.len()).over(same) > 0)
+    return set_aside(rows, pl.col("row").is_in(repeats["row"].implode()), DUPLICATE)
+
+
+def _without_overlap(rows: pl.DataFrame) -> pl.DataFrame:
+    held_out = pl.col("hash").filter(pl.col("reason").is_null(), pl.col("split") != "train")
+    leaks = (pl.col("split") == "train") & pl.col("hash").is_in(held_out.implode())
+    return set_aside(rows, leaks, OVERLAP)

@@ -26,15 +26,15 @@ class DataConfig(Section):
     """Where the validation rows are, if not in `source`."""
     test: str | None = None
     """Where the test rows are, if not in `source`."""
-    text: Columns | None = Field(None, min_length=1, max_length=2)
+    text: Columns | None = Field(default=None, min_length=1, max_length=2)
     """The text column, or the two of a pair. Inferred when that is clear."""
     label: str | None = None
     """The label column, or `a,b,c` for one 0/1 column a label. Inferred when that is clear."""
     task: Literal["binary", "multiclass", "multilabel", "regression"] | None = None
     """Inferred from the labels when that is clear."""
-    limit: int | None = Field(None, gt=0)
+    limit: int | None = Field(default=None, gt=0)
     """Train on the first N training rows only."""
-    max_bad_rows: float = Field(0, ge=0, le=1)
+    max_bad_rows: float = Field(default=0, ge=0, le=1)
     """The fraction of rows that may be set aside as bad before the run stops."""
     files: Literal["all", "latest"] = "all"
     """`latest` reads only each split's newest file by name."""
@@ -42,7 +42,7 @@ class DataConfig(Section):
     """A column that identifies a row across exports: the last file's row wins."""
     group: str | None = None
     """A column whose rows stay in one split, such as a customer."""
-    label_map: dict[str, str] = {}
+    label_map: dict[str, str] = Field(default={})
     """Renames classes, or merges those given the same name."""
     positive_label: str | None = None
     """The class that precision, recall, F1 and the threshold are about."""
@@ -60,7 +60,7 @@ class DataConfig(Section):
     """What ends a row. Any other line break is then part of the text."""
     header: bool | None = None
     """Whether the table's first row names the columns."""
-    title_rows: int | None = Field(None, ge=0)
+    title_rows: int | None = Field(default=None, ge=0)
     """Rows above the table, empty ones included."""
     empty_rows: Literal["skip", "stop", "error"] = "skip"
     """An empty row in the table is passed over, ends the table, or is a bad row."""
@@ -68,7 +68,7 @@ class DataConfig(Section):
     """The decimal mark of numeric labels."""
     sheet: str | None = None
     """The one sheet of a workbook to read. By default, every visible one with the same columns."""
-    label_separator: str | None = Field(None, min_length=1)
+    label_separator: str | None = Field(default=None, min_length=1)
     """Between the labels of one row, such as `comma` or `|`. It makes the task multi-label."""
 
     @field_validator("encoding")

@@ -19,6 +19,7 @@ from finetide.errors import UserError
 SAMPLE_ROWS = 1000
 YES = {"1", "1.0", "true", "yes", "y", "x"}
 NO = {"0", "0.0", "false", "no", "n", ""}
+_NUMBER_OR_DATE = re.compile(r"[-+0-9.,:/ TZ]+")
 _LABEL_STUDIO = re.compile(r"annotations\.0\.result\.\d+\.value\.(choices|rating|number)")
 
 
@@ -38,10 +39,10 @@ class _Profile:
     @property
     def is_prose(self) -> bool:
         """Several words, or as much in a script that has no spaces, and seldom the same twice."""
-        wordy = sum(
+        wordy = sum(  # Thai, Chinese and Japanese lie above U+0E00
             (
                 len(value.split()) > 1
-                or (len(value) > 3 and value.isprintable() and max(value) > "ๆ")
+                or (len(value) > 3 and value.isprintable() and max(value) > "\u0e00")
             )
             and sum(map(str.isalpha, value[:200])) * 2 > len(value[:200])
             for value in self.values
@@ -52,6 +53,10 @@ class _Profile:
     @property
     def mean_length(self) -> float:
         return sum(map(len, self.values)) / max(1, len(self.values))
+
+    @property
+    def has_letters(self) -> bool:
+        return not self.values or not all(map(_NUMBER_OR_DATE.fullmatch, self.values))
 
     @property
     def is_numeric(self) -> bool:
@@ -126,7 +131,7 @@ def choose(table: Table, data: DataConfig) -> Columns:
         raise _unclear(table, profiles, text, label)
     if repeated := next((n for n in text + label if (text + label).count(n) > 1), None):
         raise UserError(
-            f"The column {quoted(repeated)} is given twice. Give different ones as --text and --label."
+            f"The column {quoted(repeated)} is given twice. Give each --text and --label its own."
         )
     for inferred in ([] if data.text else text) + ([] if data.label else label):
         if f"{inferred} (2)" in table.columns:
@@ -162,16 +167,12 @@ def _profiles(table: Table, data: DataConfig) -> list[_Profile]:
         is_unnamed = table.has_header and name == "0" and "1" not in table.columns  # pandas' index
         if name in reserved or names.leaf(name) in names.BOOKKEEPING or is_id or is_unnamed:
             continue
-        if name.startswith(("predictions.", "drafts.")) and "data" in _roots(table):
+        if name.startswith(("predictions.", "drafts.")):  # Label Studio's, and nobody's labels
             continue
         values = (column[position].as_py() for position in positions)
         texts = (str(value).strip() for value in values if value is not None)
         profiles.append(_Profile(name, [text for text in texts if text]))
     return profiles
-
-
-def _roots(table: Table) -> set[str]:
-    return {name.partition(".")[0] for name in table.columns}
 
 
 def _by_name(profiles: list[_Profile], groups: tuple[set[str], ...]) -> list[str]:
@@ -208,7 +209,7 @@ def _infer_label(profiles: list[_Profile]) -> list[str]:
 
 
 def _infer_text(profiles: list[_Profile], table: Table, count: int | None) -> list[str]:
-    words = [p for p in profiles if not p.is_numeric] or profiles
+    words = [profile for profile in profiles if profile.has_letters]
     prose = [profile.name for profile in words if profile.is_prose]
     pairs = _pairs(words, prose)
     if pairs and count != 1:
@@ -219,7 +220,8 @@ def _infer_text(profiles: list[_Profile], table: Table, count: int | None) -> li
     found = named or prose or [profile.name for profile in words if len(words) == 1]
     if count == 2 or (count is None and not table.has_header and len(prose) == 2):
         return prose if len(prose) == 2 else []
-    return found if len(found) == 1 else []
+    is_half_a_pair = count is None and any(names.leaf(name) in names.HALVES for name in found)
+    return found if len(found) == 1 and not is_half_a_pair else []
 
 
 def _pairs(profiles: list[_Profile], prose: list[str]) -> list[list[str]]:
@@ -228,8 +230,8 @@ def _pairs(profiles: list[_Profile], prose: list[str]) -> list[list[str]]:
     for first, second in names.PAIRS:
         if first in by_leaf and second in by_leaf:
             return [[by_leaf[first], by_leaf[second]]]
-    stems = "|".join(("text", "sentence", "question"))
-    candidates = prose + [n for key, n in by_leaf.items() if re.fullmatch(f"({stems})[12ab]", key)]
+    numbered = re.compile("(text|sentence|question)[12ab]")
+    candidates = prose + [name for key, name in by_leaf.items() if numbered.fullmatch(key)]
     return [
         [first, second]
         for first, second in combinations(sorted(set(candidates), key=name_key), 2)
@@ -262,9 +264,8 @@ def _unclear(
         )
     longest = sorted(profiles, key=lambda profile: -profile.mean_length)
     guess = text or [profile.name for profile in longest if profile.name not in label][:1]
-    rest = sorted(
-        (p for p in profiles if p.name not in guess), key=lambda p: len(set(p.values)) or 1e9
-    )
+    others = [p for p in reversed(profiles) if p.values and p.name not in guess]
+    rest = sorted(others, key=lambda profile: len(set(profile.values)))
     flags = [f"--text {shlex.quote(name)}" for name in guess or ["COL"]]
     flags.append(f"--label {shlex.quote(','.join(label) or (rest[0].name if rest else 'COL'))}")
     missing = " and ".join(what for what, found in (("text", text), ("label", label)) if not found)

@@ -1,10 +1,9 @@
 """CSV, TSV and their kin: tries the ways to read a file, and keeps the one that fits."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, pairwise
 
 import pyarrow as pa
 
@@ -56,7 +55,7 @@ class _Trial:
     @property
     def splits_prose(self) -> bool:
         """Whether the separator mostly stands where punctuation or a decimal comma would."""
-        pairs = [pair for row in self.rows for pair in zip(row, row[1:], strict=False)]
+        pairs = [pair for row in self.rows for pair in pairwise(row)]
         inside = sum(
             self.dialect.skips_spaces or b[:1] == " " or (a[-1:].isdigit() and b[:1].isdigit())
             for a, b in pairs
@@ -199,10 +198,10 @@ def _settle_joined_lines(source: _Source, quoted: _Reading, bare: _Reading) -> _
     joined = set(quoted.tally.joined)
     lines = bare.table.lines.to_pylist()
     for column in bare.table.cells.columns:
-        cells = column.to_pylist()
-        counts = Counter(cells)
-        inside = [cell for line, cell in zip(lines, cells, strict=True) if line in joined]
-        if all(cell and (counts[cell] > 1 or NUMBER.fullmatch(cell)) for cell in inside):
+        cells = dict(zip(lines, column.to_pylist(), strict=True))
+        outside = {cell for line, cell in cells.items() if cell and line not in joined}
+        inside = (cell for line, cell in cells.items() if line in joined)
+        if all(cell in outside or NUMBER.fullmatch(cell) for cell in inside):
             return bare  # each of those lines has a label of its own
     if quoted.dialect.separator != "\t":
         quoted.table.warnings.append(

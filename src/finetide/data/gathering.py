@@ -45,8 +45,8 @@ def gather(paths: list[Path], data: DataConfig, *, labelled: bool) -> Gathered:
     for table, split in found:
         if not (misfit := _misfit(table, split, model, chosen, data)):
             used.append((table, split))
-            rows = counted(table.cells.num_rows + len(table.malformed), "row")
-            reading.append(f"{table.name}: {rows}{_role(split, found)}; {', '.join(table.how)}")
+            size = counted(table.cells.num_rows + len(table.malformed), "row")
+            reading.append(f"{table.name}: {size}{_role(split, found)}; {', '.join(table.how)}")
             warnings += [f"{table.name}: {warning}" for warning in table.warnings]
             continue
         reading.append(f"{table.name}: ignored, {misfit}")
@@ -101,7 +101,7 @@ def _choose_model(
         for line, reason, content in table.malformed:
             raise UserError(
                 f"No row can be read ({', '.join(table.how)}). The first is {table.place(line)}: "
-                f"{reason}: {quoted(content)}. Mend the file, or set the reader option that is wrong."
+                f"{reason}: {quoted(content)}. Mend the file, or set a reader option."
             )
     raise UserError(f"{listed(table.name for table, _ in found)} holds no rows. Add some.")
 

@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 
 from finetide.config.data import DataConfig
 from finetide.data import names, numbers
@@ -17,7 +18,7 @@ from finetide.spec import Task
 MAX_CLASSES = 10_000
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|REF!|VALUE!|DIV/0!|NUM!|NULL!|SPILL!)|Err:\d+")
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\ufeff"))
-_NO_NUMBER = {"na", "n/a", "nan", "null", "none", "<na>", "\\n", "?", "-", "–", "—", "."}
+_NO_NUMBER = {"na", "n/a", "nan", "inf", "-inf", "null", "none", "<na>", "\\n", "?", "-", "–", "."}
 
 Counts = Mapping[str, int]  # rows, by what their label cell holds
 
@@ -42,9 +43,8 @@ def understand(counts: Counts, column: str, declared: list[str], data: DataConfi
     missing = {cell for cell, parts in cells.items() if not parts} | _gaps_in_numbers(
         cells, renames
     )
-    if data.task == "multilabel" or (
-        not data.task and any(len(cells[cell]) > 1 for cell in is_listed)
-    ):
+    has_long_lists = any(len(cells[cell]) > 1 for cell in is_listed)
+    if data.task == "multilabel" or (has_long_lists and not data.task):
         missing -= is_listed  # an empty list says that no label applies
     cells = {cell: parts for cell, parts in cells.items() if cell not in missing}
 
@@ -80,7 +80,10 @@ def understand(counts: Counts, column: str, declared: list[str], data: DataConfi
 def _key(label: str) -> str:
     """Spellings that differ in case or spacing are one label, and so are 1.0 and 1, but not 01."""
     key = " ".join(unicodedata.normalize("NFKC", label).translate(_INVISIBLE).casefold().split())
-    whole = re.fullmatch(r"\+?(-?(?:0|[1-9][0-9]*))(?:[.,]0+)?", key.replace("−", "-"))
+    number = key.replace("−", "-")
+    if re.fullmatch(r"-?[0-9]\.[0-9]+e[+-]?[0-9]{1,2}|-?[0-9]e[+-][0-9]{1,2}", number):
+        number = f"{Decimal(number):f}"  # as NumPy saves whole numbers, too
+    whole = re.fullmatch(r"\+?(-?(?:0|[1-9][0-9]*))(?:[.,]0+)?", number)
     return whole[1] if whole else key
 
 

@@ -1,6 +1,7 @@
 """Finds the table in a grid of cells: below its titles, under its header, above its total."""
 
 import re
+from array import array
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,7 +12,6 @@ import pyarrow as pa
 from finetide.config.data import DataConfig
 from finetide.data import names
 from finetide.data.table import (
-    BATCH_ROWS,
     Malformed,
     Table,
     check_width,
@@ -23,6 +23,7 @@ from finetide.data.table import (
 
 SAMPLE_ROWS = 500
 MAX_TITLE_ROWS = 30
+_BATCH_ROWS = 500  # few enough to be gone before the garbage collector looks at them
 NUMBER = re.compile(r"\s*[+\-−]?([0-9][0-9.,]*|[.,][0-9]+)([eE][+-]?[0-9]+)?\s*")
 _TOTAL = re.compile(r"(grand |sub)?totals?|sum|count|average|summe|gesamt|totale|totaal|合計", re.I)
 
@@ -66,7 +67,9 @@ def build_table(file: str, rows: Iterable[Row], layout: Layout, data: DataConfig
     # Looking at the first cell alone keeps the loop quick for ordinary rows.
     first = header[0].strip().lower() if header else ""
     unusual_starts = {"", first, f"\ufeff{first}", f'\ufeff"{first}"'}
-    batches, batch, lines = [], [], []
+    batches: list[pa.RecordBatch] = []
+    batch: list[Cells] = []
+    lines = array("i")
     malformed: list[Malformed] = []
     empty: list[int] = []
     repeats = 0
@@ -86,14 +89,14 @@ def build_table(file: str, rows: Iterable[Row], layout: Layout, data: DataConfig
                 reason = f"{counted(len(cells), 'field')} where the table has {width}"
                 malformed.append(Malformed(line, reason, " | ".join(cells)))
                 continue
-        if len(batch) == BATCH_ROWS:
+        if len(batch) == _BATCH_ROWS:
             batches.append(_to_arrow(batch, width))
             batch = []
         batch.append(cells)
         lines.append(line)
 
     warnings = []
-    if len(batch) > 1 and _is_total(batch[-1], batch[:-1]):
+    if len(lines) > 1 and _is_total(batch[-1], batch[:-1]):
         warnings.append(f"The last row, {quoted(' '.join(batch.pop()))}, is left out as a total.")
         lines.pop()
     if layout.is_guess:
@@ -111,7 +114,7 @@ def build_table(file: str, rows: Iterable[Row], layout: Layout, data: DataConfig
     return Table(
         file,
         _with_names(cells_by_number, header),
-        pa.array(lines, pa.int32()),
+        pa.array(lines.tolist(), pa.int32()),
         has_header=bool(header),
         malformed=malformed,
         how=how,
@@ -161,13 +164,14 @@ def _is_named(row: Cells, below: list[Cells], data: DataConfig) -> bool:
 
 
 def _table_start(rows: list[Cells], data: DataConfig) -> int:
-    """Titles fill fewer cells than the table does, or begin with #, or end at an empty row."""
+    """Titles fill fewer cells than rows do, are unlike them, begin with #, or end at a gap."""
     filled = [_filled(row) for row in rows]
     usual = max(Counter(filter(None, filled)).items(), key=lambda pair: pair[::-1], default=(0,))[0]
     starts = [at for at, count in enumerate(filled[: MAX_TITLE_ROWS + 1]) if count >= min(2, usual)]
 
     def is_title(at: int) -> bool:
-        return filled[at] < usual or rows[at][0].startswith("#")
+        is_unlike_rows = at < 3 and _header_votes(rows[at], rows[at + 2 :]) >= 0
+        return filled[at] < usual or rows[at][0].startswith("#") or is_unlike_rows
 
     def is_below_titles(at: int) -> bool:
         gap = max((above for above in range(at) if not filled[above]), default=-1)
@@ -176,19 +180,19 @@ def _table_start(rows: list[Cells], data: DataConfig) -> int:
     for at in starts:
         if usual > 1 and is_below_titles(at) and _is_named(rows[at], rows[at + 1 :], data):
             return at
-    # With no name to go by, rows are passed over only above a gap or what is clearly a header.
+    # With no name to go by, rows are passed over only above a gap or what may be a header.
     for at in starts:
         if filled[at] < usual and (0 in filled[at + 1 : at + 4] or rows[at][0].startswith("#")):
             continue
         is_apart = at == 0 or not filled[at - 1] or rows[at - 1][0].startswith("#")
-        return at if is_apart or _header_votes(rows[at], rows[at + 1 :]) > 0 else 0
+        return at if is_apart or _header_votes(rows[at], rows[at + 1 :]) >= 0 else 0
     return 0
 
 
 def _header_votes(first: Cells, below: list[Cells]) -> int:
     """Each column votes on whether its first cell is unlike the others."""
-    numbers = [str(number) for number in range(len(first))]
-    if len(first) > 1 and first in (numbers, ["", *numbers[:-1]]):
+    counting = [str(number) for number in range(len(first))]
+    if len(first) > 1 and first in (counting, ["", *counting[:-1]]):
         return 1  # as pandas names columns that have no names
     below = [row for row in below if len(row) >= len(first) and row != first]
     votes = 0
@@ -196,9 +200,10 @@ def _header_votes(first: Cells, below: list[Cells]) -> int:
         column = [row[at].strip().casefold() for row in below if row[at].strip()]
         if not cell:
             continue
-        if NUMBER.fullmatch(cell) or cell in column:
+        numbers = sum(NUMBER.fullmatch(value) is not None for value in column)
+        if cell in column or (NUMBER.fullmatch(cell) and 2 * numbers >= len(column)):
             votes -= 2
-        elif column and all(NUMBER.fullmatch(value) for value in column):
+        elif column and numbers >= 0.9 * len(column):
             votes += 2
         elif len(column) >= 10 and min(Counter(column).values()) > 1:
             votes += 1  # every other value comes again

@@ -24,6 +24,7 @@ PAIRS = (
     ("query", "passage"),
     ("query", "document"),
 )
+HALVES = {*PAIRS[0], *PAIRS[1]}  # never a text on its own
 SCORES = {"score", "rating", "stars", "similarity"}
 SEVERAL_LABELS = {"labels", "tags", "categories"}
 BOOKKEEPING = {

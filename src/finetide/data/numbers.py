@@ -1,6 +1,7 @@
 """Numbers as people write them, and the two meanings of a comma between digits."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -10,12 +11,12 @@ from finetide.errors import UserError
 
 FLOAT32_MAX = 3.4e38
 _NUMBER = re.compile(r"[+-]?(?=[.,]?[0-9])[0-9.,']+([eE][+-]?[0-9]+)?%?")
-_GROUPED = r"[+-]?[1-9][0-9]{0,2}(?:\{0}[0-9]{3})+"
 
 
 def _tidy(label: str) -> str:
-    """Without the spaces that group digits or stand before a percent sign."""
-    return re.sub(r"(?<=[0-9])\s(?=[0-9]{3}|%)", "", label.strip()).replace("−", "-")
+    """In ASCII, and without the spaces that group digits or stand before a percent sign."""
+    narrow = unicodedata.normalize("NFKC", label).strip().replace("−", "-")
+    return re.sub(r"(?<=[0-9]) (?=[0-9]{3}|%)", "", narrow)
 
 
 def is_number(label: str) -> bool:
@@ -43,9 +44,7 @@ def are_lists(labels: Collection[str], column: str) -> bool:
     are_fractions = seconds <= {"0", "5", "25", "75"}
     if shared == 1 and ascends and not are_fractions:
         return True
-    if are_fractions and len(lists) > 1 and not (ascends and shared == 1 and len(lists) < 3):
-        return False
-    if shared < 0.8 and (not ascends or shared < 0.5):
+    if (are_fractions and len(lists) > 2) or shared < (0.5 if ascends else 0.8):
         return False
     raise UserError(
         f"In {quoted(column)}, {quoted(with_comma[0])} may be a number or two labels. "
@@ -74,12 +73,13 @@ def parse_all(labels: Collection[str], column: str, decimal: str | None) -> dict
 
 
 def _is_grouped(number: str, mark: str) -> bool:
-    return re.fullmatch(_GROUPED.replace("{0}", mark), number) is not None
+    return re.fullmatch(rf"[+-]?[1-9][0-9]{{0,2}}([{mark}][0-9]{{3}})+", number) is not None
 
 
 def _decimal_mark(numbers: Collection[str], column: str) -> str:
     """By the numbers in which a mark cannot be one that groups thousands."""
-    proven, doubtful = set(), {}
+    proven: set[str] = set()
+    doubtful: dict[str, str] = {}  # an example, by mark
     for number in numbers:
         if marks := re.findall("[.,]", number):
             if not _is_grouped(number.rstrip("%"), marks[-1]):

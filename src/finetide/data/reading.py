@@ -24,7 +24,7 @@ _NOT_DATA = {
     rb"%PDF-": "is a PDF file",
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "is an image",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar": "is an archive",
-    rb"version https://git-lfs": "is a Git LFS pointer, which `git lfs pull` replaces with the file",
+    rb"version https://git-lfs": "is a Git LFS pointer, not yet fetched by `git lfs pull`",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html[ >]|\?xml )": "is a web page or XML",
 }
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')

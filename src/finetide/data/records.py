@@ -112,8 +112,10 @@ def _from_document(name: str, document: Any, data: DataConfig) -> list[Table]:
     return tables
 
 
-def _parts(document: Any) -> dict[str | None, list[Any]]:
+def _parts(document: Any, depth: int = 1) -> dict[str | None, list[Any]]:
     """The lists of records in a document, by their keys. It knows the shapes that pandas writes."""
+    if depth > MAX_DEPTH:
+        raise RecursionError
     if not isinstance(document, dict):
         return {None: document if isinstance(document, list) else [document]}
     if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
@@ -133,7 +135,7 @@ def _parts(document: Any) -> dict[str | None, list[Any]]:
             return {
                 part or key: rows
                 for key, value in document.items()
-                for part, rows in _parts(value).items()
+                for part, rows in _parts(value, depth + 1).items()
             }
         if all(key.isdecimal() for key in values[0]):  # columns, each by row number
             rows = dict.fromkeys(row for value in values for row in value)
@@ -178,7 +180,7 @@ def _from_records(name: str, records: Numbered, data: DataConfig, unit: str) -> 
         table = build_table(name, arrays, layout, data)
     else:
         table = Table(
-            name, _joined([*batches, _to_arrays(name, batch)]), pa.array(lines, pa.int32())
+            name, _joined(name, [*batches, _to_arrays(name, batch)]), pa.array(lines, pa.int32())
         )
     table.unit, table.malformed = unit, sorted(table.malformed + malformed)
     return table
@@ -199,7 +201,7 @@ def _flatten(value: dict[str, Any], path: str, row: dict[str, Any], depth: int) 
 
 
 def _spelled(value: Any) -> str | None:
-    """A value as text. Half an emoji, as left by a program that cut a text short, becomes U+FFFD."""
+    """A value as text. Half an emoji, left where a text was cut short, becomes U+FFFD."""
     if value is None:
         return None
     if isinstance(value, list):
@@ -229,12 +231,13 @@ def _to_array(values: list[Any]) -> pa.Array:
     return pa.array([_spelled(value) for value in values], pa.string())
 
 
-def _joined(batches: list[dict[str, pa.Array]]) -> pa.Table:
+def _joined(name: str, batches: list[dict[str, pa.Array]]) -> pa.Table:
     """One table of batches that may differ in their columns, and in a column's type."""
-    kinds = defaultdict(set)
+    kinds: dict[str, set[pa.DataType]] = defaultdict(set)
     for batch in batches:
         for key, array in batch.items():
             kinds[key].add(array.type)
+    check_width(name, len(kinds))
     for key in (key for key, types in kinds.items() if len(types - {pa.null()}) > 1):
         for batch in (batch for batch in batches if key in batch):
             batch[key] = pa.array(map(_spelled, batch[key].to_pylist()), pa.string())

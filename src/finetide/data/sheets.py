@@ -56,7 +56,7 @@ def _check_size(name: str, content: bytes) -> None:
             if rows * columns > MAX_CELLS:
                 raise UserError(
                     f"{name} has a sheet that reaches to column {letters.decode()} and row {rows}, "
-                    f"above the limit of {MAX_CELLS:,} cells. Delete stray cells, or save it as CSV."
+                    f"above the limit of {MAX_CELLS:,} cells. Delete stray cells, or save as CSV."
                 )
 
 

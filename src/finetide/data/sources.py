@@ -16,8 +16,10 @@ from finetide.errors import Unavailable, Unreachable, UserError, causes, is_disk
 
 FORMATS = {
     **{name: name for name in ("csv", "tsv", "txt", "json", "jsonl", "parquet", "arrow", "xlsx")},
-    **{"tab": "tsv", "ndjson": "jsonl", "pq": "parquet", "feather": "arrow"},
-    **{"xlsm": "xlsx", "xls": "xlsx", "ods": "xlsx"},
+    **dict.fromkeys(("xlsm", "xls", "ods"), "xlsx"),
+    "tab": "tsv",
+    "ndjson": "jsonl",
+    "feather": "arrow",
 }
 FORMAT_NAMES = "CSV, TSV, delimited .txt, JSON, JSON Lines, Parquet, Arrow or xlsx"
 SPLIT_WORDS = {

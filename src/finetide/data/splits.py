@@ -16,7 +16,9 @@ _MIXER = 0x9E3779B97F4A7C16  # even, or a pair of two equal texts would always h
 
 def hash_text(text: str) -> bytes:
     """Eight bytes that stand for a text, whatever its case, spacing and Unicode form."""
-    normal = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    normal = unicodedata.normalize("NFKC", text).casefold().strip()
+    if "  " in normal or not normal.isprintable():  # else this slow part would change nothing
+        normal = " ".join(normal.split())
     return hashlib.blake2b(normal.encode(), digest_size=8).digest()
 
 

@@ -14,10 +14,11 @@ from finetide.text import shorten
 
 BATCH_ROWS = 10_000
 MAX_FIELD_BYTES = 10_000_000
-MAX_COLUMNS = 20_000
+MAX_COLUMNS = 5_000
 MAX_UNPACKED_BYTES = 4 * 2**30
 # Text packs to a third or a tenth. A file that grows far more is refused before it fills memory.
 MAX_GROWTH, GROWTH_IS_FREE_TO = 200, 256 * 2**20
+_BREAKS = str.maketrans({"\n": r"\n", "\r": r"\r", "\t": r"\t"})
 
 
 class Malformed(NamedTuple):
@@ -77,7 +78,7 @@ def distinct_names(names: Iterable[str]) -> list[str]:
 
 def quoted(value: object, width: int = 60) -> str:
     """A user's value for a message, on one line."""
-    return "'" + shorten(str(value), width).replace("\n", "\\n").replace("\t", "\\t") + "'"
+    return "'" + shorten(str(value), width).translate(_BREAKS) + "'"
 
 
 def listed(values: Iterable[str], limit: int = 5) -> str:

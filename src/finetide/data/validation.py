@@ -69,6 +69,8 @@ def _with_labels(
 ) -> tuple[pl.DataFrame, Labels]:
     rows = rows.with_columns(pl.col("cell").fill_null(""))
     counts = dict(rows.filter(IN_USE).group_by("cell").len().sort("cell").iter_rows())
+    if len(found.columns.label) > 1 and "[]" in counts and not data.task:
+        data = data.model_copy(update={"task": "multilabel"})  # all 0 is an answer, not a gap
     labels = understand(counts, ",".join(found.columns.label), found.declared, data)
     if data.unlabelled == "skip":
         rows = set_aside(rows, pl.col("cell").is_in(list(labels.missing)), NOT_YET_LABELLED)

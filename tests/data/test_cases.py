@@ -1,0 +1,90 @@
+"""Small files that trip other tools, and published data sets."""
+
+from pathlib import Path
+
+import pytest
+
+from finetide.errors import UserError
+
+CASES = Path(__file__).parent / "cases"
+
+
+@pytest.mark.parametrize(
+    ("name", "texts", "labels"),
+    [
+        ("null-words.csv", ["null", "NA", "nan", "fine"], ["None", "N/A", "None", "N/A"]),
+        (
+            "bare-quotes.tsv",
+            ["plain start", '"Hi there she said', 'he said "no" twice', 'last one"'],
+            ["a", "b", "a", "b"],
+        ),
+        (
+            "messy-header.csv",
+            ["good value", "broke fast", "works well", "arrived late"],
+            ["pos", "neg", "pos", "neg"],
+        ),
+        ("excel-unicode.txt", ["発送が早い", "箱が壊れていた"], ["良い", "悪い"]),
+        (
+            "code-labels.csv",
+            ["no fee", "lost card", "new pin", "old pin"],
+            ["007", "7", "010", "007"],
+        ),
+        ("mixed-types.jsonl", ["one", "2024", "three"], ["1", "0", "1"]),
+    ],
+)
+def test_awkward_files_are_read_as_they_were_meant(validated, name, texts, labels):
+    result = validated(CASES / name)
+    assert (result.texts, result.labels) == (texts, labels)
+
+
+def test_merged_spellings_are_reported(validated):
+    assert "merged: 'NEG' = 'neg', 'Pos' = 'pos'" in validated(CASES / "messy-header.csv").warnings
+
+
+def test_german_excel_export_is_regression(validated):
+    result = validated(CASES / "excel-german.csv", text=["Satz 1", "Satz 2"], label="Score")
+    assert result.texts == ["Die Tür ist zu.", "Es kostet 5 €.", "Er kam; sie ging."]
+    assert result.labels == [4.8, 0.2, 3.5]
+    assert "semicolon-separated, cp1252" in result.summary.reading[0]
+
+
+@pytest.mark.parametrize("name", ["blank-label.csv", "cut-short.jsonl", "extra-field.csv"])
+def test_a_bad_row_stops_the_run_with_its_line(validated, name):
+    with pytest.raises(UserError, match=f"{name}, line 3"):
+        validated(CASES / name)
+
+
+def test_bad_rows_can_be_set_aside(validated):
+    result = validated(CASES / "blank-label.csv", max_bad_rows=0.5)
+    assert (result.texts, result.labels) == (["first", "third", "fourth"], ["1", "0", "1"])
+    assert (result.summary.rows_read, result.summary.set_aside) == (4, 1)
+
+
+def test_unclear_columns_are_listed_with_the_flags_to_give(validated):
+    with pytest.raises(UserError, match=r"(?s)title.*body.*topic.*priority.*--text \w+ --label"):
+        validated(CASES / "unclear-columns.csv")
+
+
+@pytest.mark.parametrize(
+    ("source", "settings", "rows_read", "task", "classes"),
+    [
+        ("mrpc", {}, 4076 + 1725, "binary", 2),
+        ("banking77", {}, 10003 + 3080, "multiclass", 77),
+        ("stsb", {}, 5749 + 1500 + 1379, "regression", 0),
+        ("goemotions", {"text": "0", "label": "1"}, 5426 + 5427, "multilabel", 28),
+        ("cola", {"text": "3", "label": "1"}, 8551 + 527, "binary", 2),
+    ],
+)
+def test_published_sets_lose_no_row(
+    validated, public_data, source, settings, rows_read, task, classes
+):
+    summary = validated(public_data / source, **settings).summary
+    assert (summary.rows_read, summary.task, len(summary.labels)) == (rows_read, task, classes)
+    assert summary.rows_read == sum(summary.rows.values()) + summary.set_aside
+
+
+def test_the_sample_is_balanced_pairs_with_every_split(validated):
+    summary = validated("sample").summary
+    assert summary.labels == {"equivalent": 215, "not_equivalent": 215}
+    assert summary.text == ["sentence1", "sentence2"]
+    assert min(summary.rows.values()) > 30

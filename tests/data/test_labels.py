@@ -1,0 +1,135 @@
+"""Inferring the columns and the task."""
+
+import csv
+import io
+
+import pytest
+
+from finetide.errors import UserError
+
+
+@pytest.fixture
+def with_labels(validated, write):
+    def run(cells, column="label", **settings):
+        file = io.StringIO()
+        rows = ([f"text number {n}", cell] for n, cell in enumerate(cells))
+        csv.writer(file).writerows([["text", column], *rows])
+        return validated(write(file.getvalue()), **settings)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("cells", "task", "labels"),
+    [
+        (["TRUE", "false", "true", "true"], "binary", ["true", "false", "true", "true"]),
+        (["1.0", "0.000000e+00", " 1", "+1"], "binary", ["1", "0", "1", "1"]),
+        (["-1", "0", "1"], "multiclass", ["-1", "0", "1"]),
+        (["Food, drink", "Travel", "Rent"], "multiclass", ["Food, drink", "Travel", "Rent"]),
+        (["a|b", "b", "a", "c|a"], "multilabel", [["a", "b"], ["b"], ["a"], ["a", "c"]]),
+        (["['a', 'b']", "[]", '["b"]'], "multilabel", [["a", "b"], [], ["b"]]),
+        (["[0, 1, 1]", "[1, 0, 0]"], "multilabel", [["1", "2"], ["0"]]),
+        (["4,27", "27", "4"], "multilabel", [["4", "27"], ["27"], ["4"]]),
+        (["1,4,27", "3"], "multilabel", [["1", "4", "27"], ["3"]]),
+        (["4,8", "0,2", "3,5"], "regression", [4.8, 0.2, 3.5]),
+        (["3,5", "4,5", "1,5", "5", "4"], "regression", [3.5, 4.5, 1.5, 5, 4]),
+        (["5,000", "0,400"], "regression", [5, 0.4]),
+        (["1.234,5", "2.000", "−1 000,25"], "regression", [1234.5, 2000, -1000.25]),
+        (["1,234.5", "7", "1e-3", "50%"], "regression", [1234.5, 7, 0.001, 0.5]),
+    ],
+)
+def test_the_task_follows_from_the_labels(with_labels, cells, task, labels):
+    result = with_labels(cells)
+    assert (result.summary.task, result.labels) == (task, labels)
+
+
+def test_a_comma_that_could_mean_either_is_not_guessed(with_labels):
+    cells = ["1,5", "5", "1"]
+    with pytest.raises(UserError, match=r"data.decimal=comma or .*data.task=multilabel"):
+        with_labels(cells)
+    assert with_labels(cells, decimal="comma").labels == [1.5, 5, 1]
+    assert with_labels(cells, task="multilabel").labels == [["1", "5"], ["5"], ["1"]]
+    with pytest.raises(UserError, match="decimals or thousands"):
+        with_labels(["1,234", "2,500"], column="score")
+    assert with_labels(["1,234", "2,500"], decimal="point").labels == [1234, 2500]
+
+
+def test_ratings_are_classes_in_numeric_order_unless_told_otherwise(with_labels):
+    cells = ["10", "9", "2", "9"]
+    result = with_labels(cells, column="rating")
+    assert list(result.summary.labels) == ["2", "9", "10"]
+    assert "data.task=regression" in result.warnings
+    assert with_labels(cells, column="rating", task="regression").labels == [10, 9, 2, 9]
+
+
+@pytest.mark.parametrize(
+    ("cells", "fault"),
+    [
+        (["0", "NA", "1"], "is missing: 'NA'"),
+        (["0.5", "high", "1.5"], "is not a number: 'high'"),
+        (["0.5", "1e99", "1.5"], "is not a number: '1e99'"),
+        (["a", "#REF!", "b"], "cannot be read as a class"),
+    ],
+)
+def test_an_unusable_label_is_a_bad_row(with_labels, cells, fault):
+    with pytest.raises(UserError, match=f"line 3, column 'label': the label {fault}"):
+        with_labels(cells)
+
+
+def test_label_map_renames_and_merges(with_labels):
+    result = with_labels(["1", "2.0", "5", "Meh"], label_map={1: "bad", 2: "bad", "mah": "ok"})
+    assert result.labels == ["bad", "bad", "5", "Meh"]
+    assert "no row has: 'mah'" in result.warnings
+
+
+def test_lookalike_classes_stay_apart_with_a_warning(with_labels):
+    result = with_labels(["lost card", "lost_card", "other"])
+    assert len(result.summary.labels) == 3
+    assert "'lost card' and 'lost_card'" in result.warnings
+
+
+def test_labels_that_cannot_be_classes_are_refused(with_labels):
+    with pytest.raises(UserError, match="more than 10,000 classes"):
+        with_labels([f"T{n}" for n in range(10_001)])
+    with pytest.raises(UserError, match="amounts or the codes of classes"):
+        with_labels(range(30))
+    with pytest.raises(UserError, match="binary, but 'label' has 3 classes"):
+        with_labels("abc", task="binary")
+
+
+@pytest.mark.parametrize(
+    ("header", "text", "label"),
+    [
+        ("id,premise,hypothesis,gold_label", ["premise", "hypothesis"], "gold_label"),
+        ("idx,question2,question1,is_duplicate", ["question1", "question2"], "is_duplicate"),
+        ("Nr,Satz A,Satz B,Klasse", ["Satz A", "Satz B"], "Klasse"),
+        ("ticket_id,text,notes,category", ["text"], "category"),
+        (",sentence,label_text,label", ["sentence"], "label"),
+    ],
+)
+def test_clear_columns_are_inferred(validated, write, header, text, label):
+    rows = "".join(f"{n},first text {n},second text {n},{'ab'[n % 2]}\n" for n in range(12))
+    summary = validated(write(f"{header}\n{rows}")).summary
+    assert (summary.text, summary.label) == (text, label)
+
+
+@pytest.mark.parametrize(
+    "header", ["id,subject,body,label", "id,text,label,label", "id,text,text,label"]
+)
+def test_columns_that_could_be_either_are_not_guessed(validated, write, header):
+    rows = "".join(f"{n},first text {n},second text {n},{'ab'[n % 2]}\n" for n in range(12))
+    with pytest.raises(UserError, match="not clear which columns"):
+        validated(write(f"{header}\n{rows}"))
+
+
+def test_a_misspelled_column_gets_a_suggestion(validated, write):
+    with pytest.raises(UserError, match=r"no column 'lable'\. Did you mean 'label'"):
+        validated(write("text,label\na,b\n"), label="lable")
+
+
+def test_one_column_for_each_label(validated, write):
+    path = write("text,rude,spam,urgent\nfirst one,1,0,1\nsecond one,0,0,0\nthird one,0,1,0\n")
+    assert validated(path).labels == [["rude", "urgent"], [], ["spam"]]
+    assert validated(path, label="spam,rude").labels == [["rude"], [], ["spam"]]
+    one_hot = write("text,rude,spam,urgent\nfirst one,x,,\nsecond one,,,x\nthird one,,x,\n")
+    assert validated(one_hot).labels == ["rude", "urgent", "spam"]

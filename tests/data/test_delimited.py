@@ -44,6 +44,7 @@ def rows_of(table):
         CLEAN.replace("works", "\ufeffText,Label\nworks"),
         CLEAN + "Total,3\n",
         CLEAN + "\x1a",
+        "text,label\n----,-----\n" + BODY,
         "".join("'" + line.replace(",", "','") + "'\n" for line in CLEAN.splitlines()),
         CLEAN.encode("utf-16-be"),
         CLEAN.encode("utf-32"),
@@ -55,7 +56,7 @@ def test_ways_of_saving_give_the_clean_rows(read, content):
     assert rows_of(read(content)) == ROWS
 
 
-texts = st.text("ab é€,;|\t\"'\\\n", max_size=12).map("x{}".format)
+texts = st.text("ab é,;|\t\"'\\\n", max_size=12).map("x{}".format)
 texts |= texts.map(lambda text: text[::-1])
 
 

@@ -28,6 +28,7 @@ def with_labels(validated, write):
         (["Food, drink", "Travel", "Rent"], "multiclass", ["Food, drink", "Travel", "Rent"]),
         (["a|b", "b", "a", "c|a"], "multilabel", [["a", "b"], ["b"], ["a"], ["a", "c"]]),
         (["['a', 'b']", "[]", '["b"]'], "multilabel", [["a", "b"], [], ["b"]]),
+        (['{"choices":["a","b"]}', "b"], "multilabel", [["a", "b"], ["b"]]),
         (["[0, 1, 1]", "[1, 0, 0]"], "multilabel", [["1", "2"], ["0"]]),
         (["4,27", "27", "4"], "multilabel", [["4", "27"], ["27"], ["4"]]),
         (["1,4,27", "3"], "multilabel", [["1", "4", "27"], ["3"]]),

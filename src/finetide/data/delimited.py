@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from finetide.config.data import SEPARATORS, DataConfig, Quoting
 from finetide.data import names
@@ -195,22 +196,21 @@ def _settle_joined_lines(source: _Source, quoted: _Reading, bare: _Reading) -> _
     """A text over several lines, or two stray quotes with whole rows between them?"""
     if bare.faults != quoted.faults:
         return min(quoted, bare, key=lambda reading: reading.faults)
-    joined = set(quoted.tally.joined)
-    lines = bare.table.lines.to_pylist()
-    for column in bare.table.cells.columns:
-        cells = dict(zip(lines, column.to_pylist(), strict=True))
-        outside = {cell for line, cell in cells.items() if cell and line not in joined}
-        inside = (cell for line, cell in cells.items() if line in joined)
-        if all(cell in outside or NUMBER.fullmatch(cell) for cell in inside):
-            return bare  # each of those lines has a label of its own
+    joined = quoted.tally.joined
+    rows = bare.table.cells.filter(pc.is_in(bare.table.lines, pa.array(joined, pa.int32())))
+    for cells, usual in zip(rows.columns, quoted.table.cells.columns, strict=False):
+        known = set(usual.to_pylist())
+        labels = [cell for cell in cells.to_pylist() if cell in known or NUMBER.fullmatch(cell)]
+        if 3 * len(labels) > 2 * len(joined):
+            return bare  # those lines have labels of their own
     if quoted.dialect.separator != "\t":
         quoted.table.warnings.append(
-            f"The quotes from line {min(joined)} on are read as one text over several lines. "
+            f"The quotes from line {joined[0]} on are read as one text over several lines. "
             "If each line is a row, set data.quoting=none."
         )
         return quoted
     raise UserError(
-        f"{source.name}, line {min(joined)}: the quotes may hold one text over several lines, or "
+        f"{source.name}, line {joined[0]}: the quotes may hold one text over several lines, or "
         "be part of the texts. Choose with --set data.quoting=double or --set data.quoting=none."
     )
 

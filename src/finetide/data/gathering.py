@@ -59,6 +59,8 @@ def gather(paths: list[Path], data: DataConfig, *, labelled: bool) -> Gathered:
             warnings.append(f"No file is named train, so the {stand_in} rows are trained on.")
     if any("annotations.1." in name for name in model.columns) and "annotations.0." in str(chosen):
         warnings.append("Some tasks have several annotations. Only the first of each is used.")
+    if columns.find(model, "split") and len({split for _, split in used}) == 1:
+        warnings.append("The column 'split' is not used. To fix the splits, save a file for each.")
 
     frames = [
         _frame(table, chosen, data).with_columns(table=pl.lit(at, pl.Int32), split=pl.lit(split))

@@ -89,7 +89,7 @@ def _key(label: str) -> str:
 
 def _as_list(cell: str) -> list[str] | None:
     """A list as JSON or Python writes one, or as NumPy prints one."""
-    cell = cell.strip()
+    cell = re.sub(r'^\{"choices": ?(.*)\}$', r"\1", cell.strip())  # Label Studio's CSV
     if not (cell.startswith("[") and cell.endswith("]")):
         return None
     if re.fullmatch(r"\[[0-9. ]*\]", cell):

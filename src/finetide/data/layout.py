@@ -25,6 +25,7 @@ SAMPLE_ROWS = 500
 MAX_TITLE_ROWS = 30
 _BATCH_ROWS = 500  # few enough to be gone before the garbage collector looks at them
 NUMBER = re.compile(r"\s*[+\-−]?([0-9][0-9.,]*|[.,][0-9]+)([eE][+-]?[0-9]+)?\s*")
+_RULE = re.compile(r"[ :]*---[-: ]*")  # under the header, in Markdown and SQL clients
 _TOTAL = re.compile(r"(grand |sub)?totals?|sum|count|average|summe|gesamt|totale|totaal|合計", re.I)
 
 Cells = list[str]
@@ -74,6 +75,8 @@ def build_table(file: str, rows: Iterable[Row], layout: Layout, data: DataConfig
     empty: list[int] = []
     repeats = 0
     for line, cells in islice(rows, layout.title_rows + bool(header), None):
+        if not lines and _RULE.fullmatch("".join(cells)):
+            continue
         if len(cells) != width or cells[0].strip().lower() in unusual_starts:
             if not _filled(cells):
                 empty.append(line)

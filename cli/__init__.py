@@ -1,3 +1,5 @@
-"""The command line."""
+"""The command line: parse arguments, call a flow or the library, print."""
 
-__all__: list[str] = []
+from finetide.cli.app import main
+
+__all__ = ["main"]

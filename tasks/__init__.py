@@ -1,3 +1,11 @@
 """One Prefect task a step: caching, retries and what the UI shows."""
 
+from finetide import environment, workspace
+
+# Before Prefect is imported, which reads its settings and makes its home folder.
+workspace.home()
+environment.set_defaults(
+    environment.NO_TELEMETRY | environment.QUIET | environment.prefect_defaults()
+)
+
 __all__: list[str] = []

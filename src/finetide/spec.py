@@ -1,5 +1,6 @@
 """What a model is asked to do: its task, columns and labels. It travels with the model."""
 
+import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -29,7 +30,28 @@ class Spec:
         """The class that F1, precision, recall and the threshold are about, if there is one."""
         if self.positive_label is not None:
             return self.labels.index(self.positive_label)
-        return 1 if self.task == "binary" else None
+        if self.task != "binary":
+            return None
+        # The second of two, as in 0 and 1 or no and yes, unless that is the first one's negation.
+        first, second = self.labels
+        return 0 if re.fullmatch(rf"(?i)(not?|non|un)[ _-]?{re.escape(first)}", second) else 1
+
+    @property
+    def metrics(self) -> list[str]:
+        """The metrics that can pick the best epoch and decide the gate, the default first."""
+        if self.task == "mlm":
+            return ["loss"]
+        if self.task == "regression":
+            return ["spearman", "pearson"]
+        return ["macro_f1", "accuracy", "f1", "mcc", *["micro_f1"] * (self.task == "multilabel")]
+
+    @property
+    def kind(self) -> str:
+        """What must stay the same among a name's versions. Gaining a class changes nothing."""
+        if self.task == "mlm":
+            return "masked language modelling"
+        task = "classification" if self.is_single_label else self.task
+        return f"{task} of {'pairs' if len(self.text) == 2 else 'single texts'}"
 
     def save(self, folder: Path) -> None:
         write_json(folder / SPEC_FILE, asdict(self))

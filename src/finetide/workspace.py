@@ -1,16 +1,16 @@
 """The workspace: one folder for the store, the registry and the servers' state."""
 
 import hashlib
-import os
 from pathlib import Path
 
 from filelock import FileLock
 
+from finetide.environment import home_path
 from finetide.errors import UserError
 
 
 def home() -> Path:
-    path = Path(os.environ.get("FINETIDE_HOME") or "~/.finetide").expanduser().resolve()
+    path = home_path()
     try:
         path.mkdir(parents=True, exist_ok=True)
     except (PermissionError, FileExistsError, NotADirectoryError) as error:
@@ -26,3 +26,8 @@ def lock(name: str) -> FileLock:
     folder = home() / "locks"
     folder.mkdir(exist_ok=True)
     return FileLock(folder / hashlib.sha256(name.encode()).hexdigest()[:32])
+
+
+def log_file(name: str) -> Path:
+    (home() / "logs").mkdir(exist_ok=True)
+    return home() / "logs" / f"{name}.log"

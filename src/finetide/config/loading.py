@@ -11,10 +11,9 @@ import yaml
 from pydantic import ValidationError
 
 from finetide.config.data import BUILT_IN_SOURCES
-from finetide.config.sections import Config
+from finetide.config.sections import SOURCE_KEYS, Config
 from finetide.errors import UserError
 
-SOURCE_KEYS = (("data", "source"), ("data", "validation"), ("data", "test"), ("pretrain", "source"))
 SPLIT_NAMES = ("train", "validation", "valid", "dev", "test")
 
 
@@ -26,7 +25,12 @@ def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) 
         _anchor_paths(values, path.resolve().parent)
     else:
         values = {"data": {"source": str(source)}}
-    for key, value in (overrides or {}).items():
+    return changed(values, overrides or {})
+
+
+def changed(config: Config | dict[str, Any], overrides: Mapping[str, Any]) -> Config:
+    values = config.model_dump() if isinstance(config, Config) else config
+    for key, value in overrides.items():
         _set(values, key, value)
     return complete(values)
 
@@ -54,7 +58,7 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
 
 
 class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text for pydantic to convert: YAML would retype labels like `no` or `007`."""
+    """Leaves scalars as text for pydantic: YAML would retype labels like `no` or `007`."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         keys = [key.value for key, _ in node.value]
@@ -67,7 +71,7 @@ class _TextLoader(yaml.SafeLoader):
 
 
 for _tag in ("bool", "int", "float", "timestamp", "value"):
-    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", _TextLoader.construct_scalar)
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", yaml.SafeLoader.construct_yaml_str)
 
 
 def _parse_yaml(content: str | bytes, where: str) -> Any:
@@ -88,7 +92,8 @@ def _read_file(path: Path) -> dict[str, Any]:
         values = _parse_yaml(path.read_bytes(), str(path))
     except OSError as error:
         raise UserError(
-            f"The config {path} cannot be read: {error.strerror}. `finetide init SOURCE` writes one."
+            f"The config {path} cannot be read: {error.strerror}. "
+            "`finetide init SOURCE` writes one."
         ) from error
     if not isinstance(values, dict):
         raise UserError(f"{path} holds no settings. `finetide init SOURCE` writes a config.")

@@ -2,7 +2,7 @@
 
 import re
 from datetime import datetime
-from typing import Literal, Self
+from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
@@ -10,13 +10,15 @@ from pydantic import Field, field_validator, model_validator
 
 from finetide.config.base import Section
 from finetide.config.data import Columns, DataConfig
+from finetide.text import without_secrets
 
+SOURCE_KEYS = (("data", "source"), ("data", "validation"), ("data", "test"), ("pretrain", "source"))
 NAME_PATTERN = r"\w[\w.-]{0,99}"
 Metric = Literal["accuracy", "f1", "macro_f1", "micro_f1", "mcc", "pearson", "spearman"]
 
 
 class ModelConfig(Section):
-    checkpoint: str = Field("google-bert/bert-base-uncased", min_length=1)
+    checkpoint: str = Field(default="google-bert/bert-base-uncased", min_length=1)
     """The model to start from: a registered name, a folder or a hub id."""
     revision: str | None = None
     """A hub branch, tag or commit. It is resolved once and then remembered."""
@@ -27,26 +29,26 @@ class ModelConfig(Section):
 
 
 class TokenizeConfig(Section):
-    max_length: int | None = Field(128, ge=8)
+    max_length: int | None = Field(default=128, ge=8)
     """Longer rows are cut to this many tokens. `null` is the model's limit."""
     padding: Literal["dynamic", "fixed"] = "dynamic"
     """Pad to each batch's longest row, or always to `max_length`."""
 
 
 class TrainConfig(Section):
-    epochs: int = Field(3, gt=0)
+    epochs: int = Field(default=3, gt=0)
     """Passes over the training rows."""
-    batch_size: int = Field(16, gt=0)
+    batch_size: int = Field(default=16, gt=0)
     """Rows in one optimizer step, over all processes."""
-    micro_batch_size: int | None = Field(None, gt=0)
+    micro_batch_size: int | None = Field(default=None, gt=0)
     """Rows in memory at once; the gradient is the same. Halved when memory runs out."""
-    learning_rate: float | None = Field(None, gt=0)
+    learning_rate: float | None = Field(default=None, gt=0)
     """The peak rate. By default, one that suits the model's size."""
-    warmup: float = Field(0.1, ge=0, le=1)
+    warmup: float = Field(default=0.1, ge=0, le=1)
     """The fraction of steps over which the rate rises; it then falls linearly to 0."""
-    weight_decay: float = Field(0.01, ge=0)
+    weight_decay: float = Field(default=0.01, ge=0)
     """AdamW's weight decay, applied to matrices only."""
-    seed: int = Field(42, ge=0, lt=2**32)
+    seed: int = Field(default=42, ge=0, lt=2**32)
     """Decides the new head's weights, the order of rows, dropout and masking."""
     keep: Literal["best", "last"] = "best"
     """Keep the epoch that did best on validation, or the last."""
@@ -54,15 +56,15 @@ class TrainConfig(Section):
     """Take the rows in a new order each epoch."""
     drop_last: bool = False
     """Leave out each epoch's short last batch."""
-    workers: int = Field(0, ge=0)
+    workers: int = Field(default=0, ge=0)
     """DataLoader processes."""
-    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     """`auto`, `cpu`, `mps`, `cuda` or `cuda:N`."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """`auto` is bf16 on a GPU that has it, fp16 on other CUDA GPUs, and fp32 elsewhere."""
-    processes: int = Field(1, gt=0)
+    processes: int = Field(default=1, gt=0)
     """Data-parallel processes on this machine, one for each GPU."""
-    checkpoint_seconds: float = Field(300, ge=0)
+    checkpoint_seconds: float = Field(default=300, ge=0)
     """Time between the checkpoints that a killed run resumes from."""
 
 
@@ -82,9 +84,9 @@ class EvaluateConfig(Section):
 
 
 class GateConfig(Section):
-    margin: float = Field(0.01, ge=0)
+    margin: float = Field(default=0.01, ge=0)
     """How much worse than the champion a promoted model may turn out to be."""
-    confidence: float = Field(0.95, ge=0.5, lt=1)
+    confidence: float = Field(default=0.95, ge=0.5, lt=1)
     """The level of the one-sided bounds."""
     on_inconclusive: Literal["keep", "promote"] = "keep"
     """Whether the champion stays when the test rows cannot tell."""
@@ -95,7 +97,7 @@ class RetrainConfig(Section):
     """A cron line, for a deployed config."""
     timezone: str = "UTC"
     """The schedule's time zone, such as `Europe/Berlin`."""
-    min_new_rows: int = Field(0, ge=0)
+    min_new_rows: int = Field(default=0, ge=0)
     """A deployed run waits until this many rows were added, changed or removed."""
     mode: Literal["full", "warm"] = "full"
     """`warm` continues from the champion on the new rows and a sample of the old."""
@@ -125,13 +127,13 @@ class PretrainConfig(Section):
     """The unlabelled text. By default, the training rows of `data`."""
     text: Columns | None = None
     """The text columns of `source`. Inferred when that is clear."""
-    proportion: float = Field(0.15, gt=0, le=1)
+    proportion: float = Field(default=0.15, gt=0, le=1)
     """The share of each batch's tokens to predict."""
-    smoothing: float = Field(0.7, ge=0)
+    smoothing: float = Field(default=0.7, ge=0)
     """How much more often rare tokens are drawn; 0 is uniform."""
-    mask_share: float = Field(0.8, ge=0, le=1)
+    mask_share: float = Field(default=0.8, ge=0, le=1)
     """The share of drawn tokens that become the mask token."""
-    random_share: float = Field(0.1, ge=0, le=1)
+    random_share: float = Field(default=0.1, ge=0, le=1)
     """The share that become a random token. The rest stay as they are."""
     train: TrainConfig = TrainConfig()
     """Training settings for pretraining alone."""
@@ -156,6 +158,14 @@ class Config(Section):
     gate: GateConfig = GateConfig()
     retrain: RetrainConfig = RetrainConfig()
     pretrain: PretrainConfig | None = None
+
+    def shareable(self) -> dict[str, Any]:
+        """The settings without the passwords and signatures that a URL may hold."""
+        values = self.model_dump(mode="json")
+        for name, key in SOURCE_KEYS:
+            if (section := values[name]) and section[key]:
+                section[key] = without_secrets(section[key])
+        return values
 
     @field_validator("name")
     @classmethod

@@ -70,7 +70,26 @@ def _stored_name(number: int, split: str, file_format: str) -> str:
     return f"{number:06}-{split}.{file_format}"
 
 
+def check_mrpc_reachable(store: Store) -> None:
+    """Raise Unreachable if MRPC is neither cached nor to be had. Nothing is stored."""
+    step = _mrpc_step()
+    if store.find(step.name, step.key):
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            step.build(Path(scratch))
+        except Unavailable as error:  # a slow or broken transfer is for the flow to retry
+            if isinstance(error, Unreachable):
+                raise
+
+
 def _download_mrpc(store: Store) -> Download:
+    ref, cached = store.run(_mrpc_step())
+    names = {name: f"mrpc/{split}" for split, name in zip(SPLITS, sorted(ref.files), strict=True)}
+    return Download(ref, cached, names)
+
+
+def _mrpc_step() -> Step:
     stored = {split: _stored_name(number, split, "arrow") for number, split in enumerate(SPLITS)}
 
     def build(folder: Path) -> None:
@@ -79,8 +98,7 @@ def _download_mrpc(store: Store) -> Download:
         mrpc.save({split: folder / name for split, name in stored.items()})
 
     # The content is pinned by digests, so the name stands for it.
-    ref, cached = store.run(Step(NAME, VERSION, build, settings={"source": "mrpc"}))
-    return Download(ref, cached, {name: f"mrpc/{split}" for split, name in stored.items()})
+    return Step(NAME, VERSION, build, settings={"source": "mrpc"})
 
 
 def _assign(

@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+FILES := $(sort $(shell find cli data flows src/finetide tasks -type f -not -path '*/__pycache__/*'))
+# A strict editable install links each file, so it is redone when the list of files changes.
+INSTALLED := .venv/installed-$(firstword $(shell echo $(FILES) | cksum))
+
+.PHONY: run install test test-all lint bench
+
+run: install
+	$(BIN)/finetide quickstart
+
+install: $(INSTALLED)
+
+.venv/dependencies: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@
+
+$(INSTALLED): .venv/dependencies
+	$(BIN)/pip install --quiet --no-deps -e . --config-settings editable_mode=strict
+	rm -f .venv/installed-*
+	touch $@
+
+test: install
+	$(BIN)/pytest -n 2 --dist loadgroup -m 'not slow'
+
+test-all: test
+	$(BIN)/pytest -m slow
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python benchmarks/training.py minilm
+	$(BIN)/python benchmarks/training.py base
+	$(BIN)/python benchmarks/training.py small --objective mlm
+	$(BIN)/python benchmarks/training.py base --objective mlm
+	$(BIN)/python benchmarks/prediction.py
+	$(BIN)/python benchmarks/data_steps.py
+	$(BIN)/python benchmarks/cached_run.py

@@ -1,0 +1,74 @@
+"""Runs contenders in turn, each in a fresh process, and compares them within the same run."""
+
+import multiprocessing
+import os
+import platform
+import resource
+import statistics
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from finetide.environment import NO_TELEMETRY, QUIET, set_defaults
+
+set_defaults(NO_TELEMETRY | QUIET | {"HF_HUB_DISABLE_PROGRESS_BARS": "1"})
+
+MODELS = {
+    "small": "google/bert_uncased_L-2_H-128_A-2",
+    "minilm": "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "base": "google-bert/bert-base-uncased",
+}
+
+
+@dataclass(frozen=True)
+class Result:
+    seconds: float
+    peak_mb: float
+
+
+def mrpc_pairs() -> list[tuple[str, str, int]]:
+    if not (folder := os.environ.get("FINETIDE_MRPC_MIRROR")):
+        sys.exit("Set FINETIDE_MRPC_MIRROR to a folder with MRPC's original files.")
+    lines = Path(folder, "msr_paraphrase_train.txt").read_text("utf-8").splitlines()[1:]
+    fields = (line.split("\t") for line in lines)
+    return [(first, second, int(label)) for label, _, _, first, second in fields]
+
+
+def race(contenders: dict[str, Callable[[], float]], rounds: int) -> dict[str, Result]:
+    """Each contender returns the seconds of its timed part. The median round counts."""
+    print(f"{platform.machine()}, {os.cpu_count()} cores, median of {rounds} rounds", flush=True)
+    runs: dict[str, list[Result]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                runs[name].append(pool.submit(_measure, contender).result())
+    results = {}
+    for name, measured in runs.items():
+        times = [run.seconds for run in measured]
+        results[name] = Result(statistics.median(times), max(run.peak_mb for run in measured))
+        spread = " ".join(f"{seconds:.1f}" for seconds in times)
+        print(f"  {name}: {spread} s, peak {results[name].peak_mb:,.0f} MB", flush=True)
+    return results
+
+
+def compare(results: dict[str, Result], rows: int) -> None:
+    ours = results["finetide"]
+    for name, result in results.items():
+        print(
+            f"  {name}: {rows / result.seconds:,.1f} rows/s; finetide has "
+            f"{result.seconds / ours.seconds:.2f} times the speed "
+            f"and {ours.peak_mb / result.peak_mb:.2f} times the memory",
+            flush=True,
+        )
+
+
+def _measure(contender: Callable[[], float]) -> Result:
+    seconds = contender()
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        return Result(seconds, torch.cuda.max_memory_allocated() / 2**20)
+    status = Path("/proc/self/status")
+    if status.exists():  # getrusage would count the parent's memory too
+        return Result(seconds, int(status.read_text().split("VmHWM:")[1].split()[0]) / 2**10)
+    return Result(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)

@@ -1,0 +1,90 @@
+"""The commands, and how their errors end."""
+
+import logging
+import os
+import sys
+from typing import Annotated
+
+import typer
+from finetide.cli import cache, data, inspect, models, operate, run, use
+from finetide.cli.common import err
+
+from finetide import environment
+from finetide.errors import Unavailable, UserError, causes, is_disk_full
+from finetide.text import printable
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for panel, commands in {
+    "Train": [run.quickstart, run.run, run.pretrain],
+    "Look at data": [data.validate, data.init, inspect.inspect],
+    "Use a model": [use.predict, use.score, use.fill_mask, use.embed],
+    "Run unattended": [operate.up, operate.deploy, operate.worker, operate.watch],
+}.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+app.add_typer(models.app, name="models", rich_help_panel="Manage")
+app.add_typer(cache.app, name="cache", rich_help_panel="Manage")
+
+# Their errors mean that something outside did not answer; a traceback would not help.
+_CLIENT_LIBRARIES = ("aiohttp", "botocore", "httpcore", "httpx", "httpx2", "requests", "urllib3")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"finetide {version('finetide')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _finetide(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Keep a text classifier current. Start with `finetide quickstart`."""
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        is_warning = record.levelno >= logging.WARNING
+        text = printable("Warning: " * is_warning + record.getMessage())
+        err.print(text, style="yellow" if is_warning else None)
+
+
+def main() -> None:
+    environment.set_defaults(environment.NO_TELEMETRY | environment.QUIET)
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    log = logging.getLogger("finetide")
+    log.addHandler(_Notices())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        app(prog_name="finetide")
+    except Exception as error:
+        if not (message := _explanation(error)):
+            raise
+        err.print(printable(f"Error: {message}"), style="red")
+        sys.exit(2 if isinstance(error, UserError) else 1)
+
+
+def _explanation(error: Exception) -> str | None:
+    if is_disk_full(error):
+        return (
+            "The disk is full. Free some space (`finetide cache prune` can) or set FINETIDE_HOME "
+            "to a larger disk, then run again; finished steps are kept."
+        )
+    if isinstance(error, UserError | Unavailable):
+        return str(error)
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}. Check the path and its permissions."
+    for cause in causes(error):
+        if type(cause).__module__.partition(".")[0] in _CLIENT_LIBRARIES:
+            return (
+                f"A server could not be used: {cause}. Check the network, and the addresses and "
+                "credentials for FINETIDE_STORE, MLFLOW_TRACKING_URI and PREFECT_API_URL."
+            )
+    return None

@@ -1,0 +1,87 @@
+"""Arguments and output that several commands share."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from finetide.files import plain
+from finetide.text import printable
+
+if TYPE_CHECKING:
+    from finetide.config import Config
+
+# Markup, emoji and highlighting are off, so that users' text is shown as it is.
+out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
+
+Source = Annotated[
+    str,
+    typer.Argument(
+        help="mrpc, sample, a .yaml config, a file, folder, glob, URL or hf://OWNER/NAME."
+    ),
+]
+Model = Annotated[
+    str, typer.Argument(help="NAME (its champion), NAME@3, NAME@latest, a folder or a hub id.")
+]
+Texts = Annotated[
+    list[str] | None,
+    typer.Option("--text", metavar="COL", help="The text column; give it twice for pairs."),
+]
+Label = Annotated[str | None, typer.Option("--label", metavar="COL", help="The label column.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, such as train.epochs=5."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+
+def overrides_from(settings: list[str] | None, flags: dict[str, Any]) -> dict[str, Any]:
+    from finetide.config.loading import parse_assignment
+
+    given = {key: value for key, value in flags.items() if value}
+    return given | dict(parse_assignment(setting) for setting in settings or ())
+
+
+def config_from(
+    source: str,
+    text: list[str] | None = None,
+    label: str | None = None,
+    settings: list[str] | None = None,
+    name: str | None = None,
+    model: str | None = None,
+) -> "Config":
+    from finetide.config import load_config
+
+    flags = {"data.text": text, "data.label": label, "name": name, "model.checkpoint": model}
+    return load_config(source, overrides_from(settings, flags))
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(plain(value), indent=2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for name in header:
+        table.add_column(printable(name), overflow="fold")
+    for row in rows:
+        table.add_row(*(_cell(value) for value in row))
+    out.print(table, soft_wrap=False)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    return "" if value is None else printable(str(value))
+
+
+def quiet_prefect() -> None:
+    """Call before importing a flow. Prefect's own log still goes to its UI."""
+    if "PREFECT_LOGGING_LEVEL" not in os.environ:
+        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")

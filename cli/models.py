@@ -1,0 +1,156 @@
+"""`finetide models`: what is registered, and which version is champion."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from finetide.cli.common import Json, out, print_json, print_table, quiet_prefect
+
+from finetide.text import printable
+
+if TYPE_CHECKING:
+    from finetide.registry.versions import Registry, Version
+
+app = typer.Typer(no_args_is_help=True, help="List, show, promote, roll back and export models.")
+Registered = Annotated[str, typer.Argument(help="NAME (its champion), NAME@3 or NAME@latest.")]
+Name = Annotated[str, typer.Argument(help="A registered model's name.")]
+
+
+@app.command("list")
+def list_versions(
+    name: Annotated[str | None, typer.Argument(help="Only this model.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the registered versions."""
+    registry = _registry()
+    if name:
+        registry.get(f"{name}@latest")
+    versions = [v for one in ([name] if name else registry.names()) for v in registry.versions(one)]
+    if as_json:
+        return print_json([_listed(version) for version in versions])
+    if not versions:
+        return out.print("No model is registered yet. `finetide quickstart` makes one.")
+    rows = [
+        [
+            v,
+            ", ".join(v.aliases),
+            _headline(v),
+            d.verdict if (d := v.decision()) else "",
+            v.created[:16].replace("T", " "),
+        ]
+        for v in versions
+    ]
+    return print_table(["model", "aliases", "held-out", "gate", "created (UTC)"], rows)
+
+
+@app.command()
+def show(model: Registered, as_json: Json = False) -> None:
+    """Show a version's metrics, the gate's decision, and where it came from."""
+    import yaml
+
+    from finetide.files import plain
+    from finetide.text import without_secrets
+
+    registry = _registry()
+    version = registry.get(model)
+    record, report = registry.record(version), registry.report(version)
+    facts = _listed(version) | {
+        "path": str(registry.model_folder(version)),
+        "report": str(report) if report else None,
+        "tracking_uri": without_secrets(registry.uri),
+        **{
+            key: record[key]
+            for key in ("flow_run_id", "base", "parents", "spec", "baseline", "libraries")
+        },
+        "data": {key: record["data"][key] for key in ("digest", "rows")},
+        "training": {
+            key: record["training"][key]
+            for key in (
+                "learning_rate",
+                "best_epoch",
+                "seconds",
+                "device",
+                "precision",
+                "processes",
+                "forward",
+            )
+        },
+        "config": record["config"],
+    }
+    if as_json:
+        return print_json(facts)
+    text = yaml.safe_dump(
+        plain(facts), sort_keys=False, default_flow_style=None, allow_unicode=True, width=100
+    )
+    return out.print(printable(text.rstrip()))
+
+
+@app.command()
+def promote(
+    name: Name,
+    version: Annotated[str, typer.Argument(help="A number, or latest.")],
+    as_json: Json = False,
+) -> None:
+    """Make a version the champion, whatever the gate said."""
+    from finetide.registry import champion
+
+    _announce("promoted", champion.promote(_registry(), name, version), as_json)
+
+
+@app.command()
+def rollback(name: Name, as_json: Json = False) -> None:
+    """Go back to the champion before this one. No later run undoes it."""
+    from finetide.registry import champion
+
+    _announce("rolled-back", champion.rollback(_registry(), name), as_json)
+
+
+@app.command()
+def export(
+    model: Registered, folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]
+) -> None:
+    """Write a version as a Hugging Face folder, with a model card."""
+    from finetide.registry.export import export as export_version
+
+    registry = _registry()
+    version = registry.get(model)
+    export_version(registry, version, folder)
+    out.print(f"Wrote {version} to {folder}.")
+
+
+def _registry() -> "Registry":
+    from finetide.registry.versions import Registry
+
+    return Registry()
+
+
+def _listed(version: "Version") -> dict[str, Any]:
+    decision = version.decision()
+    return {
+        **{
+            key: getattr(version, key)
+            for key in ("name", "version", "aliases", "created", "metrics")
+        },
+        "gate": {"verdict": decision.verdict, "reason": decision.reason} if decision else None,
+    }
+
+
+def _headline(version: "Version") -> str:
+    values = version.metrics.get("test") or version.metrics.get("validation", {})
+    return ", ".join(f"{name} {value:.3f}" for name, value in list(values.items())[:2])
+
+
+def _announce(what: str, version: "Version", as_json: bool) -> None:
+    if as_json:
+        print_json(_listed(_registry().get(str(version))))
+    else:
+        out.print(f"{version} is the champion.")
+    quiet_prefect()
+    from finetide.flows import server
+    from finetide.tasks import events
+
+    if server.is_configured():
+        with server.connected(check=False):
+            events.about_model(
+                what, version, f"A person made version {version.version} the champion."
+            )

@@ -1,0 +1,141 @@
+"""The commands for running unattended."""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from finetide.cli.common import out, quiet_prefect
+
+from finetide.errors import UserError
+
+if TYPE_CHECKING:
+    from finetide.addresses import Addresses
+    from finetide.config import Config
+
+Configs = Annotated[list[str], typer.Argument(help="Config files, or any SOURCE.")]
+log = logging.getLogger(__name__)
+
+
+def up(
+    configs: Annotated[
+        list[str] | None, typer.Argument(help="Config files, or any SOURCE.")
+    ] = None,
+    port: Annotated[
+        int, typer.Option(min=1, max=65534, help="Prefect's port. MLflow takes the next.")
+    ] = 4200,
+    host: Annotated[
+        str, typer.Option(help="Beyond loopback, set PREFECT_SERVER_API_AUTH_STRING.")
+    ] = "127.0.0.1",
+) -> None:
+    """Start the servers, workers, deployments and watcher on this machine."""
+    loaded = _load(configs or [])
+    from finetide.flows import supervisor
+
+    def ready(addresses: "Addresses") -> None:
+        out.print(f"Prefect UI: {addresses.prefect}\nMLflow UI:  {addresses.mlflow}")
+        _describe(loaded)
+        if not _has_gpu():
+            out.print("This machine has no GPU, so the gpu pool trains on CPU.")
+        out.print("Ready. Ctrl-C stops everything.")
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number == signal.SIGINT or signal.getsignal(number) is not signal.SIG_IGN:  # nohup
+            signal.signal(number, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        supervisor.up(configs or [], loaded, host, port, ready)
+
+
+def deploy(configs: Configs) -> None:
+    """Create or update the deployments on a running Prefect server."""
+    loaded = _load(configs)
+    quiet_prefect()
+    from finetide.flows import deployments, server
+
+    with server.connected():
+        for advice in deployments.deploy(loaded):
+            log.warning("%s", advice)
+    _describe(loaded)
+
+
+def worker(pool: Annotated[str, typer.Argument(help="cpu or gpu.")]) -> None:
+    """Start a worker for a pool."""
+    if pool not in ("cpu", "gpu"):
+        raise UserError(f"There is no pool '{pool}'. Give cpu or gpu.")
+    from finetide.flows import deployments, server
+
+    from finetide import addresses, workspace
+
+    if not server.PREFECT_API_URL.value() and (servers := addresses.current()):
+        os.environ.update(servers.prefect_settings)
+    with server.connected():
+        deployments.prepare_server()
+    # Runs start in a folder of their own, where relative paths would mean something else.
+    os.environ["FINETIDE_HOME"] = str(workspace.home())
+    for name in ("FINETIDE_STORE", "FINETIDE_MRPC_MIRROR"):
+        if (place := os.environ.get(name)) and "://" not in place:
+            os.environ[name] = str(Path(place).expanduser().resolve())
+    os.environ.setdefault("PREFECT_WORKER_QUERY_SECONDS", "3")
+    # One training at a time, as a second would compete for the GPU's memory.
+    limit = ["--limit", "1"] if pool == "gpu" else []
+    command = ["-m", "prefect", "--no-prompt", "worker", "start", "--pool", pool, *limit]
+    os.execv(sys.executable, [sys.executable, *command])
+
+
+def watch(
+    configs: Configs,
+    settle: Annotated[
+        float, typer.Option(min=0, help="Seconds that files must stay unchanged.")
+    ] = 10,
+) -> None:
+    """Ask for a run whenever a source's files have changed."""
+    loaded = _load(configs)
+    quiet_prefect()
+    from finetide.flows import server, watcher
+
+    with server.connected():
+        watcher.watch(loaded, settle)
+
+
+def _load(sources: list[str]) -> list["Config"]:
+    from finetide.config import load_config
+
+    configs = [load_config(source) for source in sources]
+    for name, count in Counter(config.name for config in configs).items():
+        if count > 1:
+            raise UserError(f"{count} configs have the name '{name}'. Give each its own `name`.")
+    for config in configs:
+        if isinstance(place := _local_checkpoint(config), Path):
+            config.model.checkpoint = str(place)
+    return configs
+
+
+def _local_checkpoint(config: "Config") -> object:
+    """A bare name can mean a folder here, which a worker would not find."""
+    from finetide.registry.locate import locate
+
+    return locate(config.model.checkpoint) if Path(config.model.checkpoint).is_dir() else None
+
+
+def _describe(configs: list["Config"]) -> None:
+    for config in configs:
+        retrain = config.retrain
+        schedule = f" and at '{retrain.schedule}' ({retrain.timezone})" if retrain.schedule else ""
+        out.print(f"Deployed finetide-retrain/{config.name}: it runs on new data{schedule}.")
+
+
+def _has_gpu() -> bool:
+    # In a process of its own, or this one would hold torch's memory for as long as it runs.
+    check = (
+        "import torch; exit(not (torch.cuda.is_available() or torch.backends.mps.is_available()))"
+    )
+    return (
+        subprocess.run([sys.executable, "-c", check], capture_output=True, check=False).returncode
+        == 0
+    )

@@ -1,0 +1,134 @@
+"""Deployments, pools and the automation that recovers from crashes.
+
+Deployments are defined in the terms of prefect.yaml, and a test holds that file to them.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+from finetide.flows import deployed
+from finetide.tasks.events import DATA_CHANGED
+from finetide.tasks.remote import CPU_POOL, GPU_POOL, missing_worker
+from prefect import get_client
+from prefect.automations import AutomationCore
+from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
+from prefect.client.schemas.objects import ConcurrencyLimitConfig
+from prefect.client.schemas.schedules import CronSchedule
+from prefect.deployments.runner import EntrypointType, RunnerDeployment
+from prefect.events import DeploymentEventTrigger
+from prefect.exceptions import ObjectAlreadyExists
+from prefect.workers.process import ProcessWorker
+
+from finetide.config import Config
+
+TAG = "finetide"
+BURST_SECONDS = 10
+SILENCE_SECONDS = 90  # three missed heartbeats
+TRAINING = {
+    "name": GPU_POOL,
+    "entrypoint": "finetide.flows.deployed.train",
+    "work_pool": {"name": GPU_POOL},
+    "tags": [TAG],
+}
+
+
+def retraining(config: Config) -> dict[str, Any]:
+    name, retrain = config.name, config.retrain
+    schedule = {"slug": TAG, "cron": retrain.schedule, "timezone": retrain.timezone}
+    return {
+        "name": name,
+        "entrypoint": "finetide.flows.deployed.retrain",
+        "work_pool": {"name": CPU_POOL},
+        "tags": [TAG],
+        "parameters": {"config": config.model_dump(mode="json", exclude_defaults=True)},
+        # Queued, not dropped: data that arrives in mid-run gets a run afterwards.
+        "concurrency_limit": {"limit": 1, "collision_strategy": "ENQUEUE"},
+        "schedules": [schedule] if retrain.schedule else [],
+        "triggers": [
+            {
+                "name": f"{name}: retrain when data changes",
+                "expect": [DATA_CHANGED],
+                "match": {"prefect.resource.id": name},
+                # One run for a burst of events, which starts when the burst's window is over.
+                "within": BURST_SECONDS,
+                "schedule_after": BURST_SECONDS,
+            },
+            {
+                "name": f"{name}: run again after a crash",
+                "expect": ["prefect.flow-run.Crashed"],
+                "match_related": [
+                    {
+                        "prefect.resource.role": "flow",
+                        "prefect.resource.name": deployed.retrain.name,
+                    },
+                    {"prefect.resource.role": "deployment", "prefect.resource.name": name},
+                ],
+            },
+        ],
+    }
+
+
+def deploy(configs: list[Config]) -> list[str]:
+    """Create or update the deployments. Returns advice about pools that have no worker."""
+    prepare_server()
+    _apply(deployed.train, TRAINING)
+    for config in configs:
+        _apply(deployed.retrain, retraining(config))
+    with get_client(sync_client=True) as client:
+        return [advice for pool in (CPU_POOL, GPU_POOL) if (advice := missing_worker(client, pool))]
+
+
+def prepare_server() -> None:
+    """What a prefect.yaml cannot declare. Pools that exist, of any type, stay as they are."""
+    template = ProcessWorker.get_default_base_job_template()
+    automation = AutomationCore.model_validate(
+        {
+            "name": "finetide: mark silent runs as crashed",
+            "trigger": {
+                "type": "event",
+                "posture": "Proactive",
+                "after": ["prefect.flow-run.heartbeat"],
+                "expect": ["prefect.flow-run.*"],
+                "match_related": {"prefect.resource.id": f"prefect.tag.{TAG}"},
+                "for_each": ["prefect.resource.id"],
+                "within": SILENCE_SECONDS,
+            },
+            "actions": [
+                {
+                    "type": "change-flow-run-state",
+                    "state": "CRASHED",
+                    "message": "Its heartbeat stopped.",
+                }
+            ],
+        }
+    )
+    with get_client(sync_client=True) as client:
+        for pool in (CPU_POOL, GPU_POOL):
+            with suppress(ObjectAlreadyExists):
+                client.create_work_pool(
+                    WorkPoolCreate(name=pool, type="process", base_job_template=template)
+                )
+        if not client.read_automations_by_name(automation.name):
+            client.create_automation(automation)
+
+
+def _apply(flow: Any, definition: dict[str, Any]) -> None:
+    limit = definition.get("concurrency_limit")
+    deployment = RunnerDeployment.from_flow(
+        flow,
+        name=definition["name"],
+        entrypoint_type=EntrypointType.MODULE_PATH,
+        work_pool_name=definition["work_pool"]["name"],
+        tags=definition["tags"],
+        parameters=definition.get("parameters"),
+        concurrency_limit=ConcurrencyLimitConfig(**limit) if limit else None,
+        schedules=[
+            DeploymentScheduleCreate(
+                slug=entry["slug"],
+                schedule=CronSchedule(cron=entry["cron"], timezone=entry["timezone"]),
+            )
+            for entry in definition.get("schedules", [])
+        ],
+        triggers=[DeploymentEventTrigger(**trigger) for trigger in definition.get("triggers", [])],
+    )
+    deployment.apply()

@@ -1,0 +1,84 @@
+"""What a run returns, and `--json` prints."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from finetide.decision import Decision, Verdict
+from finetide.registry.versions import Registry, Version
+from finetide.steps.outcome import Outcome
+from finetide.steps.select import SUMMARY_FILE
+from finetide.store.store import Store
+
+
+@dataclass(frozen=True)
+class Training:
+    seconds: float
+    examples_per_second: float
+    resumed_from_step: int
+    parent: str | None  # the version that a warm retrain continued from
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    version: int
+    champion: bool
+    path: str
+    report: str | None
+
+
+@dataclass(frozen=True)
+class Gate:
+    verdict: Verdict
+    reason: str
+    champion_version: int | None  # as it stands at the end of the run
+
+
+@dataclass(frozen=True)
+class RunResult:
+    flow_run_id: str
+    seconds: float
+    rows: dict[str, int]
+    steps: dict[str, Literal["ran", "cached"]]
+    metrics: dict[str, dict[str, float]]
+    baseline: dict[str, dict[str, float]]
+    threshold: float | None
+    training: Training
+    model: Model
+    gate: Gate
+
+
+def result_of(
+    outcome: Outcome,
+    version: Version,
+    decision: Decision,
+    cached: dict[str, bool],
+    flow_run_id: str,
+    seconds: float,
+) -> RunResult:
+    store, registry = Store(), Registry()
+    training = store.read_json(outcome.trained, "training.json")
+    champion, report = registry.champion(version.name), registry.report(version)
+    return RunResult(
+        flow_run_id,
+        seconds,
+        rows=store.read_json(outcome.request.data, SUMMARY_FILE)["rows"],
+        steps={step: "cached" if was else "ran" for step, was in cached.items()},
+        metrics=outcome.evaluation.metrics,
+        baseline=outcome.evaluation.baseline,
+        threshold=outcome.evaluation.threshold,
+        training=Training(
+            training["seconds"],
+            training["examples"] / training["seconds"],
+            training["resumed_from_step"],
+            outcome.plan.parent if outcome.plan else None,
+        ),
+        model=Model(
+            version.name,
+            version.version,
+            str(champion) == str(version),
+            str(registry.model_folder(version)),
+            str(report) if report else None,
+        ),
+        gate=Gate(decision.verdict, decision.reason, champion.version if champion else None),
+    )

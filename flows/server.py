@@ -1,0 +1,146 @@
+"""Finding a Prefect server: the user's own, that of `finetide up`, or else a temporary one."""
+
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+import httpx
+from finetide.tasks import events
+from prefect import Flow, get_client
+from prefect.client.schemas.filters import TaskRunFilter
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogHandler
+from prefect.runtime import flow_run
+from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
+
+from finetide import addresses, workspace
+from finetide.config.loading import complete
+from finetide.errors import Unavailable, UserError
+from finetide.processes import Child, running
+from finetide.text import without_secrets
+
+P = ParamSpec("P")
+R = TypeVar("R")
+START_SECONDS = 300
+
+
+class _ConnectedFlow(Flow[P, R]):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with connected(or_temporary=True):
+            return super().__call__(*args, **kwargs)
+
+
+def connected_flow(name: str) -> Callable[[Callable[P, R]], Flow[P, R]]:
+    """Like `prefect.flow`, for flows of a config, which find a server when they are called."""
+
+    def run_name() -> str:
+        return f"{name.removeprefix('finetide-')} {_model_name(flow_run.parameters)}"
+
+    def announce_failure(flow: Any, run: Any, state: Any) -> None:
+        events.notify("finetide.run.failed", _model_name(run.parameters), reason=state.message)
+
+    return lambda function: _ConnectedFlow(
+        function, name, flow_run_name=run_name, persist_result=False, on_failure=[announce_failure]
+    )
+
+
+def _model_name(parameters: dict[str, Any]) -> str:
+    try:
+        return str(complete(parameters["config"]).name)
+    except UserError:  # the flow itself will say what is wrong
+        return "unnamed"
+
+
+def is_configured() -> bool:
+    return bool(PREFECT_API_URL.value() or addresses.current())
+
+
+@contextmanager
+def connected(or_temporary: bool = False, check: bool = True) -> Iterator[None]:
+    with ExitStack() as stack:
+        if url := PREFECT_API_URL.value():
+            # A run that is under way has reached its server, and can wait for it.
+            if check and not flow_run.id:
+                _check(url)
+        elif servers := addresses.current():
+            stack.enter_context(using(servers.prefect, servers.auth))
+        elif or_temporary:
+            stack.enter_context(_temporary_server())
+        else:
+            raise UserError(
+                "There is no Prefect server. Set PREFECT_API_URL, or use `finetide up`."
+            )
+        yield
+
+
+@contextmanager
+def using(address: str, auth: str | None = None) -> Iterator[None]:
+    settings = {PREFECT_API_URL: f"{address}/api"} | (
+        {PREFECT_API_AUTH_STRING: auth} if auth else {}
+    )
+    with temporary_settings(settings):
+        yield
+
+
+def wait_until_healthy(child: Child, url: str, log_file: Path) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while child.is_running and time.monotonic() < deadline:
+        with suppress(httpx.TransportError):
+            if httpx.get(url, timeout=1, trust_env=False).is_success:
+                return
+        time.sleep(0.1)
+    last_line = "".join(log_file.read_text(errors="replace").strip().splitlines()[-1:])
+    raise Unavailable(f"A server did not start: {last_line} Its log is {log_file}.")
+
+
+def _check(url: str) -> None:
+    try:
+        with get_client(sync_client=True) as client:
+            client.read_flows(limit=1)
+    except httpx.HTTPError as error:
+        raise Unavailable(
+            f"The Prefect server at {without_secrets(url)} did not answer as expected "
+            f"({type(error).__name__}). Start it, check PREFECT_API_AUTH_STRING, "
+            "or unset PREFECT_API_URL."
+        ) from error
+
+
+@contextmanager
+def _temporary_server() -> Iterator[None]:
+    log_file = workspace.log_file("temporary-server")
+    script = Path(__file__).with_name("temporary_server.py")
+    with ExitStack() as stack:
+        # The first start creates the database, which two at once would break.
+        with (
+            workspace.lock("prefect"),
+            socket.create_server(("127.0.0.1", 0)) as listener,
+            log_file.open("wb") as log,
+        ):
+            command = [sys.executable, "-P", str(script), str(listener.fileno())]
+            child = stack.enter_context(
+                running(command, pass_fds=[listener.fileno()], stdout=log, stderr=log)
+            )
+            address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            wait_until_healthy(child, f"{address}/api/health", log_file)
+        stack.enter_context(using(address))
+        stack.callback(_flush, datetime.now(UTC))
+        yield
+
+
+def _flush(since: datetime) -> None:
+    """Task states and logs travel in the background, and would be lost with the server."""
+    APILogHandler().flush()
+    EventsWorker.drain_all(timeout=10)
+    unfinished = TaskRunFilter.model_validate(
+        {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}, "start_time": {"after_": since}}
+    )
+    with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
+        for _ in range(20):
+            time.sleep(0.1)
+            if not client.read_task_runs(task_run_filter=unfinished, limit=1):
+                break

@@ -1,0 +1,51 @@
+"""Plots as `data:` addresses, which both the report and Prefect's artifacts can show."""
+
+import base64
+import io
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from finetide.evaluation.metrics import Array
+
+BLUE = "#1f6feb"
+
+
+def loss_curve(training: dict[str, Any], metric: str) -> str:
+    figure = Figure(figsize=(9, 2.8), layout="constrained")
+    left, right = figure.subplots(1, 2, width_ratios=(2, 1))
+    parts = np.array_split(np.array(training["losses"]), min(len(training["losses"]), 80))
+    left.plot(*np.array([part.mean(axis=0) for part in parts]).T, ".-", color=BLUE, markersize=3)
+    left.set(xlabel="step", ylabel="training loss")
+    scores = np.array(training["scores"]) * (-1 if metric == "loss" else 1)
+    right.plot(range(1, len(scores) + 1), scores, "o-", color=BLUE)
+    right.plot(
+        kept := training["best_epoch"],
+        scores[kept - 1],
+        "o",
+        markersize=12,
+        fillstyle="none",
+        color=BLUE,
+    )
+    right.set(xlabel="epoch (the ring was kept)", ylabel=f"validation {metric}")
+    right.locator_params(axis="x", integer=True, min_n_ticks=1)
+    right.margins(0.15)
+    return _address(figure)
+
+
+def scatter(truth: Array, values: Array) -> str:
+    figure = Figure(figsize=(4.5, 4), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(truth, values, ".", color=BLUE, alpha=0.3)
+    axes.axline((float(truth.mean()),) * 2, slope=1, color="grey", linewidth=1)
+    axes.set(xlabel="label", ylabel="predicted")
+    return _address(figure)
+
+
+def _address(figure: Figure) -> str:
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=110)
+    return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()

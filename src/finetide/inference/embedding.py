@@ -1,0 +1,30 @@
+"""An encoder's last hidden states."""
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from finetide.inference.loading import BATCH_SIZE, Loaded
+
+
+@torch.no_grad()
+def embed(loaded: Loaded, columns: list[list[str]], pooling: str) -> pa.Table:
+    """A vector for each row (`first` token or `mean`), or one for each of its tokens (`all`)."""
+    rows = loaded.rows(*columns)
+    states = {}
+    for indexes in rows.by_length(BATCH_SIZE):
+        batch = rows.batch(indexes)
+        real = batch["attention_mask"].bool()
+        wanted = real & (real.cumsum(1) == 1) if pooling == "first" else real
+        by_row = loaded.forward.hidden_states(batch, wanted).cpu().split(wanted.sum(1).tolist())
+        for index, tokens in zip(indexes.tolist(), by_row, strict=True):
+            states[index] = tokens if pooling == "all" else tokens.mean(0, keepdim=True)
+    ordered = [states[index].numpy() for index in range(len(rows))]
+    vectors = pa.FixedSizeListArray.from_arrays(
+        np.concatenate(ordered).ravel(), ordered[0].shape[1]
+    )
+    if pooling != "all":
+        return pa.table({"embedding": vectors})
+    offsets = np.cumsum([0, *map(len, ordered)], dtype=np.int32)
+    by_token = pa.ListArray.from_arrays(offsets, vectors)
+    return pa.table({"input_ids": rows.table["input_ids"], "embedding": by_token})

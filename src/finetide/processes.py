@@ -1,0 +1,76 @@
+"""Child processes that do not outlive their parent."""
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psutil
+
+# The pipe closes however the parent dies, `kill -9` included. The group is the child's own.
+_TETHER = 'read _ || { kill -TERM "-$0"; sleep 30; kill -KILL "-$0"; } 2>/dev/null'
+
+
+class Child:
+    """A process in a session of its own, so that the parent decides when Ctrl-C reaches it."""
+
+    def __init__(self, command: list[str], **options: Any) -> None:
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, start_new_session=True, **options
+        )
+        self._tether = subprocess.Popen(
+            ["sh", "-c", _TETHER, str(self.process.pid)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    @property
+    def is_running(self) -> bool:
+        return self.process.poll() is None
+
+    def descendants(self) -> list[psutil.Process]:
+        with suppress(psutil.NoSuchProcess):
+            if self.is_running:
+                return psutil.Process(self.process.pid).children(recursive=True)
+        return []
+
+    def stop(self, patience: float = 10) -> None:
+        """End it and all that it started: politely, and after `patience` seconds by force."""
+        descendants = self.descendants()
+        self._signal_group(signal.SIGTERM)
+        deadline = time.monotonic() + patience
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(patience)
+        while time.monotonic() < deadline and any(map(_is_alive, descendants)):
+            time.sleep(0.1)
+        self._signal_group(signal.SIGKILL)
+        for descendant in descendants:  # some may have left the group
+            with suppress(psutil.NoSuchProcess):
+                descendant.kill()
+        self.process.wait()
+        self._tether.communicate(b"\n")
+
+    def _signal_group(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, number)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@contextmanager
+def running(command: list[str], patience: float = 10, **options: Any) -> Iterator[Child]:
+    child = Child(command, **options)
+    try:
+        yield child
+    finally:
+        child.stop(patience)

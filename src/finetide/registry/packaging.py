@@ -1,0 +1,40 @@
+"""A trained folder as an MLflow model that stock MLflow loads and serves."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from finetide.spec import Spec
+
+
+def library_versions() -> dict[str, str]:
+    names = ("finetide", "torch", "transformers", "accelerate", "datasets", "mlflow", "prefect")
+    return {name: version(name) for name in names}
+
+
+def package(trained: Path, spec: Spec, target: Path) -> None:
+    import mlflow.transformers
+    from mlflow.models import ModelSignature
+    from mlflow.types import ColSpec, Schema
+
+    # Without named inputs, pyfunc silently drops a pair's second text.
+    names = ["text"] if spec.task == "mlm" else ["text", "text_pair"][: len(spec.text)]
+    options: dict[str, Any] = {} if spec.task == "mlm" else {"truncation": True}
+    if spec.task == "multilabel":
+        options["top_k"] = None  # every label's score, not only the best
+    installed = library_versions()
+    mlflow.transformers.save_model(
+        str(trained),
+        str(target),
+        task="fill-mask" if spec.task == "mlm" else "text-classification",
+        signature=ModelSignature(Schema([ColSpec("string", name) for name in names])),
+        model_config=options,
+        # Left to itself, MLflow asks for torchvision too.
+        pip_requirements=[
+            f"{name}=={installed[name].partition('+')[0]}"
+            for name in ("torch", "transformers", "accelerate")
+        ],
+    )
+    # It only says that a folder has no page on the hub.
+    (target / "LICENSE.txt").unlink(missing_ok=True)
+    spec.save(target / "model")

@@ -1,0 +1,217 @@
+"""Model versions in MLflow. Each has a run, whose artifacts are
+
+model/         the MLflow model, and in its own model/ the `save_pretrained` folder
+record.json    lineage, metrics and settings
+rows.arrow     each row's hash, label and use
+report.html    written by the gate
+"""
+
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from finetide import workspace
+from finetide.config.sections import NAME_PATTERN
+from finetide.decision import Decision
+from finetide.errors import UserError
+from finetide.files import read_json
+from finetide.registry import connection
+from finetide.registry.connection import EXPERIMENT, has_code
+
+CHAMPION = "champion"
+RECORD_FILE, ROWS_FILE, REPORT_FILE = "record.json", "rows.arrow", "report.html"
+
+
+@dataclass(frozen=True)
+class Version:
+    name: str
+    version: int
+    aliases: list[str]
+    created: str
+    run_id: str
+    tags: dict[str, str]
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.version}"
+
+    @property
+    def metrics(self) -> dict[str, dict[str, float]]:
+        return dict(json.loads(self.tags.get("finetide.metrics", "{}")))
+
+    def decision(self, key: str | None = None) -> Decision | None:
+        """The gate's decision under a key, or its latest."""
+        stored = self.tags.get(f"finetide.gate.{key}" if key else "finetide.gate")
+        return Decision(**json.loads(stored)) if stored else None
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.uri = connection.tracking_uri()
+        self.client = connection.connect(self.uri)
+
+    def names(self) -> list[str]:
+        models = _every_page(self.client.search_registered_models)
+        return sorted(model.name for model in models if "finetide.format" in model.tags)
+
+    def model(self, name: str) -> Any:
+        """MLflow's registered model, or None."""
+        try:
+            return self.client.get_registered_model(name)
+        except Exception as error:
+            if has_code(error, "RESOURCE_DOES_NOT_EXIST"):
+                return None
+            raise
+
+    def versions(self, name: str) -> list[Version]:
+        """Oldest first."""
+        if not re.fullmatch(NAME_PATTERN, name) or not (model := self.model(name)):
+            return []
+        found = _every_page(self.client.search_model_versions, filter_string=f"name = '{name}'")
+        versions = [
+            Version(
+                name,
+                int(entry.version),
+                # Search results leave the aliases out.
+                sorted(
+                    a for a, number in model.aliases.items() if int(number) == int(entry.version)
+                ),
+                datetime.fromtimestamp(entry.creation_timestamp // 1000, UTC).isoformat(),
+                entry.run_id,
+                dict(entry.tags),
+            )
+            for entry in found
+        ]
+        return sorted(versions, key=lambda version: version.version)
+
+    def champion(self, name: str) -> Version | None:
+        return next((v for v in self.versions(name) if CHAMPION in v.aliases), None)
+
+    def get(self, model: str) -> Version:
+        """The version that NAME, NAME@3, NAME@latest or NAME@ALIAS stands for."""
+        name, _, which = model.partition("@")
+        if not (versions := self.versions(name)):
+            known = ", ".join(self.names()) or "none yet; `finetide run` makes one"
+            raise UserError(f"No model is registered as '{name}'. Registered: {known}.")
+        for version in reversed(versions):
+            if (which or CHAMPION) in ("latest", str(version.version), *version.aliases):
+                return version
+        if which in ("", CHAMPION):
+            raise UserError(
+                f"'{name}' has no champion. Use {name}@latest, or make one with "
+                f"`finetide models promote {name} {versions[-1].version}`."
+            )
+        numbers = ", ".join(str(version.version) for version in versions)
+        raise UserError(f"'{name}' has no version '{which}'. Its versions are {numbers}.")
+
+    def with_digest(self, name: str, digest: str) -> Version | None:
+        return next(
+            (v for v in self.versions(name) if v.tags.get("finetide.digest") == digest), None
+        )
+
+    def add(self, name: str, digest: str, artifacts: Path) -> Version:
+        """Register a folder of artifacts, unless another run got in first with the same model."""
+        from mlflow.entities import Metric, Param
+
+        record = read_json(artifacts / RECORD_FILE)
+        run = self.client.create_run(self._experiment(), run_name=name).info
+        self.client.log_artifacts(run.run_id, str(artifacts))
+        metrics = [
+            Metric(f"{split}_{key}", value, run.start_time, 0)
+            for split, values in record["metrics"].items()
+            for key, value in values.items()
+        ]
+        params = [
+            Param(f"{section}.{key}", str(value))
+            for section in ("model", "tokenize", "train")
+            for key, value in record["config"][section].items()
+        ]
+        self.client.log_batch(run.run_id, metrics, params)
+        self.client.set_terminated(run.run_id)
+        tags = {
+            "finetide.digest": digest,
+            "finetide.metrics": json.dumps(record["metrics"]),
+            "finetide.data_digest": record["data"]["digest"],
+            "finetide.flow_run_id": record["flow_run_id"],
+        }
+        with connection.exclusively(self.uri, name):
+            if winner := self.with_digest(name, digest):
+                self.client.delete_run(run.run_id)
+                return winner
+            if not self.model(name):
+                self.client.create_registered_model(name)
+            self.client.set_registered_model_tag(name, "finetide.format", "1")
+            entry = self.client.create_model_version(
+                name, f"{run.artifact_uri}/model", run.run_id, tags
+            )
+        return self.get(f"{name}@{entry.version}")
+
+    def store_decision(self, version: Version, key: str, decision: Decision) -> None:
+        text = json.dumps(asdict(decision))
+        for tag in ("finetide.gate", f"finetide.gate.{key}"):
+            self.client.set_model_version_tag(version.name, str(version.version), tag, text)
+
+    def store_report(self, version: Version, page: str) -> None:
+        self.client.log_text(version.run_id, page, REPORT_FILE)
+        self._copy_of(version, REPORT_FILE).unlink(missing_ok=True)
+
+    def record(self, version: Version) -> dict[str, Any]:
+        return dict(read_json(self.artifact(version, RECORD_FILE)))
+
+    def model_folder(self, version: Version) -> Path:
+        return self.artifact(version, "model/model")
+
+    def report(self, version: Version) -> Path | None:
+        names = [entry.path for entry in self.client.list_artifacts(version.run_id)]
+        return self.artifact(version, REPORT_FILE) if REPORT_FILE in names else None
+
+    def artifact(self, version: Version, name: str) -> Path:
+        """A local path: the registry's own file, or a copy that is fetched once."""
+        if "finetide.digest" not in version.tags:
+            raise UserError(f"{version} was not registered by finetide. Use another name.")
+        address = urlsplit(self.client.get_run(version.run_id).info.artifact_uri)
+        if address.scheme in ("", "file"):
+            path = Path(url2pathname(address.path)) / name
+            if not path.exists():
+                raise UserError(
+                    f"{path}, a part of {version}, is missing. Restore it from a backup, "
+                    "or delete the version in MLflow and run again."
+                )
+            return path
+        path = self._copy_of(version, name)
+        with workspace.lock(str(path)):
+            if not path.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+                    shutil.move(self.client.download_artifacts(version.run_id, name, scratch), path)
+        return path
+
+    def _copy_of(self, version: Version, name: str) -> Path:
+        return workspace.home() / "model-copies" / version.run_id / name
+
+    def _experiment(self) -> str:
+        with connection.exclusively(self.uri, EXPERIMENT):
+            if not (experiment := self.client.get_experiment_by_name(EXPERIMENT)):
+                root = (
+                    None if connection.is_server(self.uri) else connection.artifact_root().as_uri()
+                )
+                return str(self.client.create_experiment(EXPERIMENT, root))
+            if experiment.lifecycle_stage == "deleted":
+                self.client.restore_experiment(experiment.experiment_id)
+            return str(experiment.experiment_id)
+
+
+def _every_page(search: Callable[..., Any], **query: str) -> list[Any]:
+    page = search(**query)
+    entries = list(page)
+    while page.token:
+        page = search(**query, page_token=page.token)
+        entries += page
+    return entries

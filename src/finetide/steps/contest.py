@@ -1,0 +1,113 @@
+"""Scoring the champion on a challenger's test rows, and proposing a decision."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from finetide.arrow import read_table, texts_of, truth_of
+from finetide.decision import Decision
+from finetide.evaluation import gate
+from finetide.evaluation.metrics import Array, answers_of, trivial_answers, trivial_scores
+from finetide.evaluation.report import Findings, HeldOut
+from finetide.registry.rows import used_as
+from finetide.registry.versions import ROWS_FILE, Registry, Version
+from finetide.spec import Spec
+from finetide.steps.evaluate import SCORES_FILE, held_out_loss
+from finetide.steps.outcome import Outcome
+from finetide.store.store import Store
+
+
+def hold_contest(
+    store: Store, registry: Registry, outcome: Outcome, version: Version, champion: Version | None
+) -> tuple[Decision, Findings]:
+    record = registry.record(version) | {"metrics": outcome.evaluation.metrics}
+    findings = Findings(str(version), record)
+    is_champion = str(champion) == str(version)
+    rival = None if is_champion else champion
+    if rival:
+        findings = replace(findings, champion=str(rival), champion_record=registry.record(rival))
+    if outcome.spec.task == "mlm":
+        decision = _by_loss(store, registry, outcome, rival)
+    else:
+        held_out = _held_out(store, outcome)
+        decision, evidence = _by_test_rows(store, registry, outcome, held_out, version, rival)
+        findings = replace(findings, held_out=held_out, evidence=evidence)
+    if is_champion:
+        decision = Decision("promoted", True, f"Version {version.version} is the champion already.")
+    return decision, findings
+
+
+def _held_out(store: Store, outcome: Outcome) -> HeldOut:
+    spec, validated = outcome.spec, store.folder(outcome.validated)
+    rows = read_table(validated / f"{outcome.held_out}.arrow")
+    scores = np.load(store.folder(outcome.evaluated) / SCORES_FILE)
+    train_labels = read_table(validated / "train.arrow")["label"][: outcome.config.data.limit]
+    trivial = trivial_answers(trivial_scores(truth_of(train_labels, spec), len(rows), spec), spec)
+    lines = read_table(validated / "rows" / f"{outcome.held_out}.arrow")["line"].to_pylist()
+    truth, answers = truth_of(rows["label"], spec), answers_of(scores, spec)
+    return HeldOut(outcome.held_out, spec, texts_of(rows), lines, truth, scores, answers, trivial)
+
+
+def _by_test_rows(
+    store: Store,
+    registry: Registry,
+    outcome: Outcome,
+    rows: HeldOut,
+    version: Version,
+    champion: Version | None,
+) -> tuple[Decision, gate.Evidence | None]:
+    spec, metric = outcome.spec, outcome.request.metric
+    trivial = gate.Evidence(spec, rows.truth, rows.answers, rows.trivial)
+    if not champion:
+        return gate.against_baseline(trivial, metric, "there is no champion to compare with"), None
+    theirs = Spec(**registry.record(champion)["spec"])
+    if spec.labels and not set(spec.labels) & set(theirs.labels):
+        why = f"it has no class in common with version {champion.version}"
+        return gate.against_baseline(trivial, metric, why), None
+
+    hashes = read_table(store.folder(outcome.validated) / "rows" / f"{rows.split}.arrow")["hash"]
+    fresh = ~np.isin(
+        hashes, np.concatenate([_trained_on(registry, v) for v in (version, champion)])
+    )
+    answers = _answers(registry, champion, rows.texts, outcome.request.trust_remote_code)
+    evidence, new = gate.on_shared_classes(
+        spec, rows.truth[fresh], rows.answers[fresh], theirs, answers[fresh]
+    )
+    return gate.against_champion(
+        evidence, metric, outcome.config.gate, champion.version, new
+    ), evidence
+
+
+def _trained_on(registry: Registry, version: Version) -> Array:
+    rows = read_table(registry.artifact(version, ROWS_FILE))
+    return np.asarray(used_as(rows, "train", "ancestor")["hash"])
+
+
+def _answers(registry: Registry, version: Version, texts: list[list[str]], trust: bool) -> Array:
+    from finetide.inference import predictor
+    from finetide.inference.loading import load
+
+    loaded = load(registry.model_folder(version), "classifier", trust_remote_code=trust)
+    return answers_of(predictor.scores(loaded, texts), predictor.spec_of(loaded))
+
+
+def _by_loss(
+    store: Store, registry: Registry, outcome: Outcome, champion: Version | None
+) -> Decision:
+    from finetide.tokenizer import load_tokenizer
+
+    loss = outcome.evaluation.metrics["validation"]["loss"]
+    rivals = {"its base": outcome.evaluation.baseline["validation"]["loss"]}
+    if champion:
+        folders = (registry.model_folder(champion), store.folder(outcome.trained) / "model")
+        theirs, ours = (
+            load_tokenizer(f, outcome.request.trust_remote_code).get_vocab() for f in folders
+        )
+        if theirs != ours:
+            reason = (
+                f"Not promoted: version {champion.version} has another vocabulary, so their "
+                "losses cannot be compared; `finetide models promote` decides by hand."
+            )
+            return Decision("inconclusive", False, reason)
+        rivals[f"version {champion.version}"] = held_out_loss(store, outcome.request, folders[0])
+    return gate.against_losses(loss, rivals)

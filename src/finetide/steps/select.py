@@ -1,0 +1,76 @@
+"""The select step: only the columns and rows that the model is given, under its names."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from finetide.files import write_json
+from finetide.spec import SPEC_FILE, Spec
+from finetide.store.step import Ref, Step
+from finetide.store.store import Store
+
+SUMMARY_FILE = "summary.json"
+REMOVED = ("idx", "sentence1", "sentence2")
+
+
+def select(store: Store, tokenized: Ref, limit: int | None) -> Step:
+    def build(folder: Path) -> None:
+        import datasets
+
+        from finetide.arrow import read_table, write_table
+        from finetide.data.tokens import save
+
+        source = store.folder(tokenized)
+        spec, splits = Spec.load(source), dict(datasets.load_from_disk(str(source)))
+        shutil.copyfile(source / SPEC_FILE, folder / SPEC_FILE)
+        for name in ("tokenizer", "rows"):
+            shutil.copytree(source / name, folder / name)
+        warnings = []
+        if limit and limit < len(splits["train"]):
+            splits["train"] = splits["train"].select(range(limit))
+            write_table(
+                read_table(source / "rows/train.arrow")[:limit], folder / "rows/train.arrow"
+            )
+            warnings = _lost_classes(read_table(source / "train"), limit, spec)
+        save({name: _for_model(split, spec) for name, split in splits.items()}, folder)
+        rows = {name: len(split) for name, split in splits.items()}
+        write_json(
+            folder / SUMMARY_FILE,
+            {"rows": {**rows, "test": rows.get("test", 0)}, "warnings": warnings},
+        )
+
+    return Step("select", 1, build, {"tokenize": tokenized.digest()}, {"limit": limit})
+
+
+def _for_model(split: Any, spec: Spec) -> Any:
+    import pyarrow as pa
+
+    from finetide.arrow import truth_of
+
+    split = split.remove_columns([name for name in REMOVED if name in split.column_names])
+    if spec.task == "multilabel":
+        truth = truth_of(split.data["label"], spec)
+        labels = pa.FixedSizeListArray.from_arrays(truth.ravel(), len(spec.labels))
+        split = split.remove_columns("label").add_column("label", labels)
+    if "label" in split.column_names:
+        split = split.rename_column("label", "labels")
+    return split.with_format("torch")
+
+
+def _lost_classes(train: Any, limit: int, spec: Spec) -> list[str]:
+    import pyarrow.compute as pc
+
+    def classes(labels: Any) -> set[int]:
+        return set((labels if spec.is_single_label else pc.list_flatten(labels)).to_pylist())
+
+    if not spec.labels:
+        return []
+    lost = [
+        spec.labels[n] for n in sorted(classes(train["label"]) - classes(train["label"][:limit]))
+    ]
+    if not lost:
+        return []
+    return [
+        f"data.limit={limit} leaves no training row for {len(lost)} of {len(spec.labels)} classes "
+        f"({', '.join(lost[:5])}{', …' * (len(lost) > 5)}). Raise it, or shuffle the file."
+    ]

@@ -1,0 +1,32 @@
+"""Users' text stays text: in a terminal, in Markdown and in a spreadsheet."""
+
+import re
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
+
+
+def printable(text: str) -> str:
+    """Show the characters that a terminal would obey."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def markdown(text: str) -> str:
+    """Text for one line or table cell of Markdown, with nothing in it that formats or links."""
+    line = " ".join(printable(text).split())
+    return re.sub(r"[\\`*_\[\]<>|&~#!:@$]", lambda match: f"&#{ord(match[0])};", line)
+
+
+def inert(cell: str) -> str:
+    """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
+    is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if is_formula else cell
+
+
+def shorten(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def without_secrets(address: str) -> str:
+    """A URL without its password and query. A path stays as it is."""
+    return re.sub(r"://[^/]*@", "://", address).partition("?")[0] if "://" in address else address

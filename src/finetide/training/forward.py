@@ -1,0 +1,111 @@
+"""A model's outputs, by the packed pass where that is shown to be right, else the stock pass."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from finetide.training import packed
+from finetide.training.batches import Batch, Indexes, Rows, pad
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Forward:
+    model: Any
+    is_packed: bool
+
+    def logits(self, batch: Batch) -> Tensor:
+        """A sequence classifier's outputs, [rows, labels]."""
+        model = self.model
+        if not self.is_packed:
+            logits: Tensor = model(**self._inputs(batch)).logits
+        elif model.config.model_type == "bert":
+            logits = model.classifier(
+                model.dropout(model.bert.pooler(self._encode(batch)[:, None]))
+            )
+        else:
+            logits = model.classifier(self._encode(batch)[:, None])
+        return logits.float()
+
+    def token_logits(self, batch: Batch, wanted: Tensor) -> Tensor:
+        """A masked language model's outputs at the wanted positions, [positions, vocabulary]."""
+        model = self.model
+        if self.is_packed:
+            head = model.cls if model.config.model_type == "bert" else model.lm_head
+            logits: Tensor = head(self._encode(batch, wanted))
+            return logits.float()
+        places = self._places(wanted)
+        output_layer = model.get_output_embeddings()
+        with output_layer.register_forward_pre_hook(lambda _, args: args[0].flatten(0, 1)[places]):
+            logits = model(**self._inputs(batch)).logits
+        # A few models use their output layer's weights without calling it.
+        return (logits if logits.dim() == 2 else logits.flatten(0, 1)[places]).float()
+
+    def hidden_states(self, batch: Batch, wanted: Tensor) -> Tensor:
+        """Last hidden states at the wanted positions, [positions, hidden]."""
+        if self.is_packed:
+            return self._encode(batch, wanted).float()
+        states: Tensor = self.model.base_model(**self._inputs(batch)).last_hidden_state
+        return states.flatten(0, 1)[self._places(wanted)].float()
+
+    @torch.no_grad()
+    def all_logits(self, rows: Rows, batches: list[Indexes]) -> NDArray[np.float32]:
+        """Logits in the rows' own order, with zeros for rows that are in none of the batches."""
+        logits = np.zeros((len(rows), self.model.config.num_labels), dtype=np.float32)
+        for indexes in batches:
+            logits[indexes] = self.logits(rows.batch(indexes)).cpu().numpy()
+        return logits
+
+    def _encode(self, batch: Batch, wanted: Tensor | None = None) -> Tensor:
+        fused = self.model.device.type != "cpu"
+        return packed.encode(self.model.base_model, batch, wanted, fused)
+
+    def _inputs(self, batch: Batch) -> Batch:
+        device = self.model.device
+        return {k: v.to(device, non_blocking=True) for k, v in batch.items() if k != "labels"}
+
+    def _places(self, wanted: Tensor) -> Tensor:
+        return wanted.flatten().nonzero()[:, 0].to(self.model.device, non_blocking=True)
+
+
+def fastest_forward(model: Any, tokenizer: Any) -> tuple[Forward, str | None]:
+    """The pass to use, and why it is not the packed one if it is not. Leaves dropout off."""
+    model.eval()
+    stock = Forward(model, is_packed=False)
+    if model.config.model_type not in packed.FAMILIES or tokenizer.padding_side != "right":
+        return stock, f"there is no faster one for {model.config.model_type} models"
+    fast, batch = replace(stock, is_packed=True), _probe(model, tokenizer)
+    try:
+        agree = torch.allclose(_outputs(fast, batch), _outputs(stock, batch), rtol=1e-3, atol=1e-3)
+    except (AttributeError, TypeError, RuntimeError):  # the modules are not the ones it knows
+        log.debug("The packed pass failed.", exc_info=True)
+        agree = False
+    return (fast, None) if agree else (stock, "the faster one did not match it on this model")
+
+
+def _probe(model: Any, tokenizer: Any) -> Batch:
+    rows = [torch.arange(5, 5 + length) for length in (7, 3, 8, 3)]
+    ids = pad(rows, tokenizer.pad_token_id or 0)
+    return {
+        "input_ids": ids,
+        "token_type_ids": ids % model.config.type_vocab_size,
+        "attention_mask": pad([torch.ones(len(row)) for row in rows], 0),
+    }
+
+
+@torch.no_grad()
+def _outputs(forward: Forward, batch: Batch) -> Tensor:
+    # Hidden states too: a new head's logits are so small that they would hide a mismatch.
+    real, kind = batch["attention_mask"].bool(), type(forward.model).__name__
+    outputs = [forward.hidden_states(batch, real)]
+    if kind.endswith("ForSequenceClassification"):
+        outputs.append(forward.logits(batch))
+    elif kind.endswith("ForMaskedLM"):
+        outputs.append(forward.token_logits(batch, real))
+    return torch.cat([output.flatten() for output in outputs])

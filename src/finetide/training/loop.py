@@ -1,0 +1,168 @@
+"""The training loop."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from finetide.arrow import read_table
+from finetide.errors import Unavailable, UserError
+from finetide.files import read_json, write_json
+from finetide.tokenizer import load_tokenizer
+from finetide.training import models, signals
+from finetide.training.allocator import reusing_memory
+from finetide.training.assemble import assemble
+from finetide.training.batches import Rows
+from finetide.training.hardware import choose_hardware
+from finetide.training.job import Checkpoints, Job, Progress
+from finetide.training.learner import Learner
+from finetide.training.objectives import Metric, Supervised
+
+log = logging.getLogger(__name__)
+
+
+def train(
+    job: Job,
+    output: Path,
+    metric: Metric,
+    checkpoints: Checkpoints | None = None,
+    report: Callable[[Progress], None] = lambda progress: None,
+) -> None:
+    """Write model/ and training.json to `output`, going on from the latest checkpoint if any."""
+    settings = job.settings
+    hardware = choose_hardware(settings.device, settings.precision, shared=True)
+    is_leader = hardware.rank == 0
+    tokenizer = load_tokenizer(job.data / "tokenizer", job.trust_remote_code)
+    learner, batches = assemble(job, tokenizer, metric, hardware)
+    validation = Rows(read_table(job.data / "validation"), tokenizer)
+    peak = settings.learning_rate or models.suitable_learning_rate(
+        learner.model.config, job.random_init
+    )
+    progress = _resume(learner, checkpoints) or Progress(len(batches), peak)
+    if is_leader:
+        log.info(
+            "Training on %s in %s at learning rate %g%s.",
+            hardware.device,
+            hardware.precision,
+            peak,
+            f", resuming from step {progress.step} of {len(batches)}" if progress.step else "",
+        )
+
+    # Reading a loss makes the host wait for the GPU, so there it is done only now and then.
+    log_every = 1 if hardware.device.type == "cpu" else 20
+    losses: list[torch.Tensor] = []
+    started = saved = time.monotonic()
+    learner.model.train()
+    with signals.held_back() as signalled, reusing_memory():
+        for batch in batches.from_step(progress.step, pin=hardware.device.type == "cuda"):
+            # Seeding each step leaves no random state for a checkpoint to carry.
+            seed = np.random.SeedSequence([settings.seed, 2, progress.step, hardware.rank])
+            torch.manual_seed(int(seed.generate_state(1)[0]))
+            rate = peak * schedule(progress.step, len(batches), settings.warmup)
+            losses.append(learner.step(batch, rate))
+            progress.step += 1
+            progress.examples += len(batch["input_ids"])
+            ends_epoch = progress.step % batches.per_epoch == 0
+            if progress.step % log_every and not ends_epoch:
+                continue
+
+            _record_loss(progress, float(hardware.total(torch.stack(losses).mean())))
+            losses.clear()
+            progress.seconds += time.monotonic() - started
+            if ends_epoch:
+                _validate(learner, validation, progress, settings.keep)
+            if is_leader:
+                report(progress)
+
+            is_due = time.monotonic() - saved >= settings.checkpoint_seconds
+            stop = bool(hardware.total(len(signalled)))  # all processes stop at the same step
+            if checkpoints and is_leader and (stop or is_due):
+                checkpoints.save(progress.step, lambda folder: _save(learner, progress, folder))
+                saved = time.monotonic()
+            if stop:
+                hardware.total(
+                    0
+                )  # the others wait for the checkpoint, or torchrun would cut it off
+                raise Unavailable(
+                    f"Training was stopped at step {progress.step}. Run it again to go on."
+                )
+            started = time.monotonic()
+
+    if is_leader:
+        _finish(learner, progress, output)
+        tokenizer.save_pretrained(output / "model")
+
+
+def schedule(step: int, total_steps: int, warmup: float) -> float:
+    """The share of the peak rate: up in a straight line, then down in one. No step gets 0."""
+    rising = math.ceil(warmup * total_steps)
+    return (step + 1) / rising if step < rising else (total_steps - step) / (total_steps - rising)
+
+
+def _record_loss(progress: Progress, loss: float) -> None:
+    if not math.isfinite(loss):
+        raise _diverged(progress)
+    progress.losses.append((progress.step, loss))
+
+
+def _diverged(progress: Progress) -> UserError:
+    return UserError(
+        f"The loss became NaN by step {progress.step}. Lower train.learning_rate (it is "
+        f"{progress.learning_rate:g}), raise train.warmup, or set train.precision=fp32."
+    )
+
+
+def _validate(learner: Learner, rows: Rows, progress: Progress, keep: str) -> None:
+    learner.model.eval()
+    with learner.hardware.autocast():
+        score = learner.objective.score(
+            learner.forward, rows, learner.hardware, 2 * learner.micro_batch_size
+        )
+    learner.model.train()
+    if math.isnan(score):
+        raise _diverged(progress)
+    # A tie goes to the later epoch: early ones tie when both just answer the majority class.
+    if keep == "last" or score >= max(progress.scores, default=score):
+        progress.best_epoch = len(progress.scores) + 1
+        learner.best = {}
+        if keep == "best" and progress.step < progress.total_steps:
+            learner.remember_best()
+    progress.scores.append(score)
+
+
+def _save(learner: Learner, progress: Progress, folder: Path) -> None:
+    learner.save(folder)
+    write_json(folder / "progress.json", asdict(progress))
+
+
+def _resume(learner: Learner, checkpoints: Checkpoints | None) -> Progress | None:
+    progress = None
+    if checkpoints and (folder := checkpoints.latest()):
+        learner.load(folder)
+        progress = Progress(**read_json(folder / "progress.json"))
+        progress.resumed_from_step = progress.step
+    step, hardware = progress.step if progress else 0, learner.hardware
+    if hardware.total(int(hardware.total(step) != step * hardware.processes)):
+        raise UserError("The processes see different checkpoints. Give them one FINETIDE_STORE.")
+    return progress
+
+
+def _finish(learner: Learner, progress: Progress, output: Path) -> None:
+    if learner.best:
+        learner.set_weights(learner.best)
+    objective, hardware = learner.objective, learner.hardware
+    if isinstance(objective, Supervised) and (objective.spread, objective.mean) != (1, 0):
+        models.rescale_outputs(learner.model, objective.spread, objective.mean)
+    learner.model.save_pretrained(output / "model")
+    provenance = {
+        "device": str(hardware.device),
+        "precision": hardware.precision,
+        "processes": hardware.processes,
+        "forward": "packed" if learner.forward.is_packed else "stock",
+    }
+    write_json(output / "training.json", asdict(progress) | provenance)

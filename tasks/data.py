@@ -1,0 +1,72 @@
+"""The tasks from a source to the rows that a model is given."""
+
+import logging
+
+from finetide.tasks import artifacts
+from finetide.tasks.caching import step_task
+
+from finetide.config import Config
+from finetide.config.sections import ModelConfig
+from finetide.spec import Spec
+from finetide.steps import base as base_step
+from finetide.steps import download as download_step
+from finetide.steps import select as select_step
+from finetide.steps import tokenize as tokenize_step
+from finetide.steps import validate as validate_step
+from finetide.steps.base import Base
+from finetide.steps.download import Download
+from finetide.steps.goal import Goal, resolve_goal
+from finetide.store.step import Ref
+from finetide.store.store import Store
+
+log = logging.getLogger(__name__)
+
+
+@step_task
+def download(config: Config) -> tuple[Download, bool]:
+    files = download_step.download(Store(), config.data)
+    return files, files.cached
+
+
+@step_task
+def validate(files: Download, config: Config, labelled: bool) -> tuple[Goal, bool]:
+    store = Store()
+    ref, cached = store.run(validate_step.validate(files, store, config.data, labelled=labelled))
+    summary = validate_step.summary(store, files, ref)
+    for line in summary.reading:
+        log.info("%s", line)
+    for warning in summary.warnings:
+        log.warning("%s", warning)
+    counts = ", ".join(f"{count:,} {split}" for split, count in summary.rows.items())
+    log.info("Rows: %s, %s set aside. Task: %s.", counts, f"{summary.set_aside:,}", summary.task)
+    artifacts.validation(str(config.name), summary)
+    validate_step.require_trainable(summary)
+    return resolve_goal(ref, Spec.load(store.folder(ref)), config), cached
+
+
+@step_task
+def fetch_model(model: ModelConfig) -> tuple[Base, bool]:
+    return base_step.fetch_base(Store(), model)
+
+
+@step_task
+def tokenize(validated: Ref, base: Base, config: Config) -> tuple[Ref, bool]:
+    store, trust = Store(), config.model.trust_remote_code
+    ref, cached = store.run(tokenize_step.tokenize(store, validated, base, config.tokenize, trust))
+    log.info("Tokenized: %s.", tokenize_step.describe_cuts(store.folder(ref)))
+    return ref, cached
+
+
+@step_task
+def select(tokenized: Ref, limit: int | None) -> tuple[Ref, bool]:
+    store = Store()
+    ref, cached = store.run(select_step.select(store, tokenized, limit))
+    for warning in store.read_json(ref, select_step.SUMMARY_FILE)["warnings"]:
+        log.warning("%s", warning)
+    return ref, cached
+
+
+@step_task
+def count(selected: Ref) -> tuple[Ref, bool]:
+    store = Store()
+    return store.run(tokenize_step.count_tokens(store, selected))

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -14,12 +15,13 @@ from finetide.errors import Unavailable, UserError, causes, is_disk_full
 from finetide.text import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for panel, commands in {
+_PANELS: dict[str, list[Callable[..., None]]] = {
     "Train": [run.quickstart, run.run, run.pretrain],
     "Look at data": [data.validate, data.init, inspect.inspect],
     "Use a model": [use.predict, use.score, use.fill_mask, use.embed],
     "Run unattended": [operate.up, operate.deploy, operate.worker, operate.watch],
-}.items():
+}
+for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
 app.add_typer(models.app, name="models", rich_help_panel="Manage")

@@ -70,12 +70,11 @@ def worker(pool: Annotated[str, typer.Argument(help="cpu or gpu.")]) -> None:
         raise UserError(f"There is no pool '{pool}'. Give cpu or gpu.")
     from finetide.flows import deployments, server
 
-    from finetide import addresses, workspace
+    from finetide import workspace
 
-    if not server.PREFECT_API_URL.value() and (servers := addresses.current()):
-        os.environ.update(servers.prefect_settings)
     with server.connected():
         deployments.prepare_server()
+        os.environ.update(server.client_environment())
     # Runs start in a folder of their own, where relative paths would mean something else.
     os.environ["FINETIDE_HOME"] = str(workspace.home())
     for name in ("FINETIDE_STORE", "FINETIDE_MRPC_MIRROR"):

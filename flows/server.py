@@ -80,11 +80,17 @@ def connected(or_temporary: bool = False, check: bool = True) -> Iterator[None]:
 
 @contextmanager
 def using(address: str, auth: str | None = None) -> Iterator[None]:
-    settings = {PREFECT_API_URL: f"{address}/api"} | (
-        {PREFECT_API_AUTH_STRING: auth} if auth else {}
-    )
+    settings: dict[Any, str] = {PREFECT_API_URL: f"{address}/api"}
+    if auth:
+        settings[PREFECT_API_AUTH_STRING] = auth
     with temporary_settings(settings):
         yield
+
+
+def client_environment() -> dict[str, str]:
+    """What another process needs to reach the server in use."""
+    settings = (PREFECT_API_URL, PREFECT_API_AUTH_STRING)
+    return {setting.name: setting.value() for setting in settings if setting.value()}
 
 
 def wait_until_healthy(child: Child, url: str, log_file: Path) -> None:

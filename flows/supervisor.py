@@ -83,7 +83,8 @@ def up(
     local = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
     mlflow = without_secrets(uri) if connection.is_server(uri) else f"http://127.0.0.1:{port + 1}"
     here = Addresses(f"http://{local}:{port}", mlflow, secret)
-    with addresses.claimed():
+    with addresses.claimed(), server.using(here.prefect, secret):
+        reach = server.client_environment()
         _check_free(host, port, "Prefect")
         servers = [_prefect_server(host, port, here)]
         if not connection.is_server(uri):
@@ -91,19 +92,18 @@ def up(
             Registry()  # creates the database, or mends its paths, before the UI opens it
             servers.append(_mlflow_ui(uri, port + 1, here))
         clients = [
-            Part(f"{pool}-worker", ["finetide", "worker", pool], here.prefect_settings)
+            Part(f"{pool}-worker", ["finetide", "worker", pool], reach)
             for pool in (CPU_POOL, GPU_POOL)
         ]
         if sources:
-            clients.append(Part("watcher", ["finetide", "watch", *sources], here.prefect_settings))
+            clients.append(Part("watcher", ["finetide", "watch", *sources], reach))
         try:
             with workspace.lock("prefect"):
                 for part in servers:
                     part.start()
                 for part in servers:
                     part.wait_until_healthy()
-            with server.using(here.prefect, secret):
-                deployments.deploy(configs)
+            deployments.deploy(configs)
             addresses.publish(here)
             for part in clients:
                 part.start()
@@ -132,7 +132,7 @@ def _prefect_server(host: str, port: int, here: Addresses) -> Part:
     env = {name: os.environ.get(name, value) for name, value in defaults.items()}
     arguments = ["prefect", "--no-prompt", "server", "start", "--host", host, "--port", str(port)]
     return Part(
-        "prefect-server", arguments, env | here.prefect_settings, f"{here.prefect}/api/health"
+        "prefect-server", arguments, env | server.client_environment(), f"{here.prefect}/api/health"
     )
 
 

@@ -11,9 +11,10 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State
 from prefect.logging.handlers import APILogHandler
 from prefect.runtime import deployment
-from prefect.states import Completed, State
+from prefect.states import Completed
 
 from finetide.errors import UserError, is_disk_full
 
@@ -50,13 +51,12 @@ def step_task(function: Callable[P, tuple[T, bool]]) -> Callable[P, Done[T]]:
         return Completed(name="Cached", data=done) if done.cached else done
 
     prefect_task = task(
-        attempt,
         name=name,
         task_run_name=name,
         cache_policy=NO_CACHE,
         persist_result=False,
         retry_condition_fn=lambda task, run, state: _is_transient(state.data),
-    )
+    )(attempt)
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> Done[T]:

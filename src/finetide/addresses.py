@@ -18,11 +18,6 @@ class Addresses:
     mlflow: str
     auth: str | None = None
 
-    @property
-    def prefect_settings(self) -> dict[str, str]:
-        auth = {"PREFECT_API_AUTH_STRING": self.auth} if self.auth else {}
-        return {"PREFECT_API_URL": f"{self.prefect}/api", **auth}
-
 
 def current() -> Addresses | None:
     try:

@@ -22,7 +22,7 @@ class Evaluation:
 
     def table(self) -> tuple[list[str], list[list[object]]]:
         """A header, and a row for each metric with the baseline beside each split."""
-        columns = {}
+        columns: Metrics = {}
         for split, values in self.metrics.items():
             columns |= {split: values, f"{split} baseline": self.baseline[split]}
         names = self.metrics["validation"]

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 import torch
 from pydantic import TypeAdapter
+from torch.distributed.rendezvous import rendezvous
 
 from finetide.environment import torchrun_rank
 from finetide.errors import Unavailable, UserError
@@ -55,7 +56,7 @@ def dismiss() -> None:
 
 @functools.cache
 def _mailbox() -> Any:
-    store, _, _ = next(torch.distributed.rendezvous("env://"))
+    store, _, _ = next(rendezvous("env://"))
     store.set_timeout(timedelta(days=1))  # the steps before training may take long
     return store
 

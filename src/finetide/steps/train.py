@@ -66,7 +66,7 @@ def train(store: Store, request: Request, report: Report = lambda progress: None
     spec, keeps_best = request.spec, request.config.keep == "best"
     settings = request.config.model_dump(exclude=PROVENANCE) | {
         "task": spec.task,
-        "labels": spec.labels or [spec.label],
+        "labels": spec.labels or [spec.label or ""],
         "metric": request.metric if keeps_best else None,
         "positive": spec.positive_index if keeps_best and request.metric == "f1" else None,
         "random_init": request.random_init,

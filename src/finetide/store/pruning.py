@@ -30,7 +30,8 @@ def entries(store: Store) -> list[Entry]:
     sizes: dict[tuple[str, str], int] = defaultdict(int)
     times: dict[tuple[str, str], float] = defaultdict(float)
     for path, info in store.fs.find(store.root, withdirs=True, detail=True).items():
-        step, key, *_ = [*path.removeprefix(store.root).strip("/").split("/"), ""]
+        step, _, below = path.removeprefix(store.root).strip("/").partition("/")
+        key = below.partition("/")[0]
         if re.fullmatch(r"[0-9a-f]{64}(-\d+)?", key):  # whatever else lies here is not ours
             sizes[step, key] += info["size"] if info["type"] == "file" else 0
             written = (

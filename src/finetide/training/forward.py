@@ -45,7 +45,8 @@ class Forward:
         with output_layer.register_forward_pre_hook(lambda _, args: args[0].flatten(0, 1)[places]):
             logits = model(**self._inputs(batch)).logits
         # A few models use their output layer's weights without calling it.
-        return (logits if logits.dim() == 2 else logits.flatten(0, 1)[places]).float()
+        logits = logits if logits.dim() == 2 else logits.flatten(0, 1)[places]
+        return logits.float()
 
     def hidden_states(self, batch: Batch, wanted: Tensor) -> Tensor:
         """Last hidden states at the wanted positions, [positions, hidden]."""

@@ -25,7 +25,7 @@ test: install
 	$(BIN)/pytest -n 2 --dist loadgroup -m 'not slow'
 
 test-all: test
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -n 2 --dist loadgroup -m slow
 
 lint: install
 	$(BIN)/ruff check .

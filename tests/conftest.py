@@ -1,18 +1,27 @@
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
 
 from finetide.environment import NO_TELEMETRY, QUIET
 
-# Tests must not touch the developer's own workspace, registry or Prefect server.
+# Tests must not touch the developer's own workspace, registry, buckets or Prefect server.
 for name in list(os.environ):
-    if (
-        name.startswith(("FINETIDE_", "MLFLOW_", "PREFECT_", "AWS_"))
-        and name != "FINETIDE_TEST_DATA"
-    ):
+    is_ours = name.startswith("FINETIDE_") and name != "FINETIDE_TEST_DATA"
+    if is_ours or name.startswith(("MLFLOW_", "PREFECT_", "AWS_", "FSSPEC_")):
         del os.environ[name]
-os.environ.update(NO_TELEMETRY | QUIET | {"AWS_EC2_METADATA_DISABLED": "true"})
+SESSION = tempfile.TemporaryDirectory(prefix="finetide-tests-", ignore_cleanup_errors=True)
+os.environ.update(
+    NO_TELEMETRY | QUIET,
+    AWS_EC2_METADATA_DISABLED="true",
+    FINETIDE_HOME=f"{SESSION.name}/home",
+    OMP_NUM_THREADS="1",  # tests run side by side
+    PREFECT_HOME=f"{SESSION.name}/prefect",
+)
+
+pytest_plugins = ["support.servers", "support.toys"]
 
 
 @pytest.fixture(autouse=True)
@@ -26,3 +35,65 @@ def public_data():
     if not (folder := os.environ.get("FINETIDE_TEST_DATA")):
         pytest.skip("FINETIDE_TEST_DATA does not name the folder of public data sets")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def mrpc(public_data, monkeypatch):
+    monkeypatch.setenv("FINETIDE_MRPC_MIRROR", str(public_data / "mrpc"))
+    return "mrpc"
+
+
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    """MLflow takes seconds to create one, so tests copy this."""
+    from finetide.registry.connection import connect
+
+    path = tmp_path_factory.mktemp("registry") / "mlflow.db"
+    connect(f"sqlite:///{path}")
+    return path
+
+
+@pytest.fixture
+def registry(home, empty_database):
+    from finetide.registry.versions import Registry
+
+    home.mkdir(exist_ok=True)
+    shutil.copyfile(empty_database, home / "mlflow.db")
+    return Registry()
+
+
+@pytest.fixture
+def run(prefect, registry, toy):
+    """Runs the real flow, with a toy model unless told otherwise: run(source, train__epochs=1)."""
+    from finetide.flows import train_pipeline
+
+    from finetide.config import load_config
+
+    def run(source, flow=train_pipeline, **settings):
+        defaults = {"name": "toy", "model__checkpoint": str(toy), "train__learning_rate": 5e-3}
+        overrides = {key.replace("__", "."): value for key, value in (defaults | settings).items()}
+        return flow(load_config(source, overrides))
+
+    return run
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs a command in this process, and gives its exit status, stdout and stderr."""
+    import logging
+
+    from finetide.cli import main
+
+    log = logging.getLogger("finetide")
+
+    def cli(*arguments):
+        capsys.readouterr()
+        with monkeypatch.context() as patch:
+            patch.setattr("sys.argv", ["finetide", *map(str, arguments)])
+            patch.setattr(log, "handlers", list(log.handlers))
+            patch.setattr(log, "propagate", True)
+            with pytest.raises(SystemExit) as ending:
+                main()
+        return ending.value.code, *capsys.readouterr()
+
+    return cli

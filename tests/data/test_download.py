@@ -2,9 +2,7 @@ import json
 import os
 import shutil
 
-import boto3
 import pytest
-from moto.server import ThreadedMotoServer
 
 from finetide.config.data import DataConfig
 from finetide.data.sources import snapshot, split_in
@@ -138,24 +136,13 @@ def test_a_hub_data_set_is_read_by_its_card(hub):
         get("hf://me/other")
 
 
-def test_a_bucket_is_watched_and_read(monkeypatch):
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "testing")
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
-    data = DataConfig(source="s3://tickets/in")
-    try:
-        s3 = boto3.client("s3", region_name="us-east-1")
-        s3.create_bucket(Bucket="tickets")
-        stamps = [snapshot(data)]
-        for body in (ONE, TWO):
-            s3.put_object(Bucket="tickets", Key="in/a.csv", Body=body)
-            stamps.append(snapshot(data))
-            for source in (data.source, "s3://tickets/in/a.csv", "s3://tickets/in/*.csv"):
-                assert contents(get(source)) == {"a.csv": body}
-    finally:
-        server.stop()
-    assert (
-        stamps[0] == {} and stamps[1] != stamps[2] and list(stamps[2]) == ["s3://tickets/in/a.csv"]
-    )
+@pytest.mark.slow
+def test_a_bucket_is_watched_and_read(s3, object_store):
+    data = DataConfig(source=s3)
+    stamps = [snapshot(data)]
+    for body in (ONE, TWO):
+        object_store.files().pipe(f"{s3}/a.csv", body)
+        stamps.append(snapshot(data))
+        for source in (s3, f"{s3}/a.csv", f"{s3}/*.csv"):
+            assert contents(get(source)) == {"a.csv": body}
+    assert stamps[0] == {} and stamps[1] != stamps[2] and list(stamps[2]) == [f"{s3}/a.csv"]

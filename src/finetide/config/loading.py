@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import urlsplit
 
 import yaml
 from pydantic import ValidationError
@@ -13,6 +12,7 @@ from pydantic import ValidationError
 from finetide.config.data import BUILT_IN_SOURCES
 from finetide.config.sections import SOURCE_KEYS, Config
 from finetide.errors import UserError
+from finetide.text import without_secrets
 
 SPLIT_NAMES = ("train", "validation", "valid", "dev", "test")
 
@@ -130,7 +130,7 @@ def _is_model_folder(path: Path, name: str) -> bool:
 
 
 def _default_name(source: str) -> str:
-    path = PurePosixPath(urlsplit(source).path if "://" in source else source)
+    path = PurePosixPath(without_secrets(source).rpartition("://")[2])
     for part in reversed(path.parts):
         stem = re.sub(r"(\.[A-Za-z]\w{1,6})?(\.gz)?$", "", re.sub(r"\[.*?\]|[*?]", "\0", part))
         stem = re.sub(r"[^\w.-]+", "-", stem.partition("\0")[0]).strip("-_.")

@@ -108,7 +108,8 @@ class NewClasses:
 
     def __str__(self) -> str:
         names = ", ".join(self.names[:3]) + ", …" * (len(self.names) > 3)
-        return f"F1 {self.f1:.3f} on {self.rows:,} rows of {len(self.names)} new classes ({names})"
+        classes = "1 new class" if len(self.names) == 1 else f"{len(self.names)} new classes"
+        return f"F1 {self.f1:.3f} on {self.rows:,} rows of {classes} ({names})"
 
 
 def on_shared_classes(

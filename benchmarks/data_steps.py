@@ -1,0 +1,83 @@
+"""From a CSV of pairs to selected rows: finetide's four steps against `load_dataset` and `map`.
+
+The pairs are MRPC's sentences, recombined and numbered. The clock starts after the imports.
+"""
+
+import argparse
+import csv
+import os
+import random
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+from harness import MODELS, compare, mrpc_pairs, race
+
+
+def write_pairs(path: Path, rows: int) -> None:
+    rng, sentences = random.Random(0), [text for *texts, _ in mrpc_pairs() for text in texts]
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(["sentence1", "sentence2", "label"])
+        for number in range(rows):
+            writer.writerow(
+                [*(f"{text} {number}" for text in rng.sample(sentences, 2)), number % 2]
+            )
+
+
+def run_finetide(path: Path) -> float:
+    with tempfile.TemporaryDirectory() as home:
+        os.environ["FINETIDE_HOME"] = home
+        from finetide.config import load_config
+        from finetide.data import tokens, validation  # noqa: F401
+        from finetide.steps import base, download, select, tokenize, validate
+        from finetide.store.store import Store
+        from finetide.tokenizer import load_tokenizer
+
+        store, config = Store(), load_config(path, {"model.checkpoint": MODELS["small"]})
+        model, _ = base.fetch_base(store, config.model)
+        load_tokenizer(store.folder(model.ref))
+        started = time.perf_counter()
+        ref, _ = store.run(
+            validate.validate(download.download(store, config.data), store, config.data)
+        )
+        ref, _ = store.run(tokenize.tokenize(store, ref, model, config.tokenize, False))
+        store.run(select.select(store, ref, None))
+        return time.perf_counter() - started
+
+
+def run_datasets(path: Path) -> float:
+    from datasets import load_dataset
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(MODELS["small"])
+
+    def encode(rows):
+        return tokenizer(rows["sentence1"], rows["sentence2"], truncation=True, max_length=128)
+
+    with tempfile.TemporaryDirectory() as cache:
+        started = time.perf_counter()
+        load_dataset("csv", data_files=str(path), cache_dir=cache).map(encode, batched=True)
+        return time.perf_counter() - started
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
+    seconds = []
+    for rows in parser.parse_args().rows:
+        with tempfile.TemporaryDirectory() as scratch:
+            write_pairs(path := Path(scratch, "pairs.csv"), rows)
+            print(f"{rows:,} pairs, {path.stat().st_size / 2**20:,.0f} MB")
+            contenders = {
+                "finetide": partial(run_finetide, path),
+                "datasets": partial(run_datasets, path),
+            }
+            compare(results := race(contenders, rounds=1), rows)
+            seconds.append(results["finetide"].seconds)
+    print(f"finetide's time grew {seconds[-1] / seconds[0]:.1f} times")
+
+
+if __name__ == "__main__":
+    main()

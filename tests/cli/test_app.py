@@ -1,0 +1,75 @@
+import http.server
+import json
+import subprocess
+import sys
+import threading
+
+from support.servers import FINETIDE, free_port
+
+
+def test_help_imports_no_heavy_library():
+    shown = subprocess.run(
+        [sys.executable, "-Ximporttime", "-m", "finetide", "--help"], capture_output=True, text=True
+    )
+    imported = {line.split("|")[-1].strip() for line in shown.stderr.splitlines()}
+    assert "quickstart" in shown.stdout and "typer" in imported
+    assert not imported & {"torch", "prefect", "mlflow", "pydantic", "numpy", "pyarrow"}
+
+
+def test_quickstart_falls_back_to_the_sample_and_run_does_not(run, cli, toy, monkeypatch):
+    monkeypatch.setattr("finetide.tasks.caching.DIRECT_DELAYS", [0.01])
+    monkeypatch.setenv("FINETIDE_MRPC_MIRROR", f"http://127.0.0.1:{free_port()}")
+    status, output, notices = cli("quickstart", "--model", toy, "--json")
+    assert (status, json.loads(output)["model"]["name"]) == (0, "sample")
+    assert "bundled sample instead" in notices
+    status, output, notices = cli("run", "mrpc", "--model", toy)
+    assert (status, output) == (1, "") and "FINETIDE_MRPC_MIRROR" in notices
+
+
+def test_a_first_run_is_quiet_says_what_is_next_and_a_new_process_knows_the_labels(
+    prefect, registry, inbox, toy
+):
+    arguments = ["run", inbox, "--model", toy, "--set=train.learning_rate=5e-3"]
+    shown = subprocess.run([*FINETIDE, *arguments], capture_output=True, text=True, check=True)
+    assert shown.stdout.endswith('finetide predict inbox "Some text."\n')
+    expected = ("inbox.csv: ", "Rows: ", "Tokenized: ", "Training ")
+    assert [line for line in shown.stderr.splitlines() if not line.startswith(expected)] == []
+    answers = subprocess.check_output([*FINETIDE, "predict", "inbox", "ba cash prize", "--json"])
+    assert json.loads(answers)[0]["label"] == "spam"
+
+
+def test_a_download_that_fails_twice_succeeds(run, inbox, monkeypatch):
+    monkeypatch.setattr("finetide.tasks.caching.DIRECT_DELAYS", [0.01] * 3)
+    content, faults = inbox.read_bytes(), ["cut off", "busy"]
+
+    class Flaky(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            fault = faults.pop() if faults else None
+            self.send_response(503 if fault == "busy" else 200)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content[:500] if fault == "cut off" else content)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Flaky) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        result = run(f"http://127.0.0.1:{server.server_port}/inbox.csv")
+        server.shutdown()
+    assert not faults and sum(result.rows.values()) == 400
+
+
+def test_show_gives_the_lineage_and_pruning_leaves_the_model(run, cli, inbox, toy, monkeypatch):
+    result = run(inbox)
+    shown = json.loads(cli("models", "show", "toy", "--json")[1])
+    assert (shown["flow_run_id"], shown["data"]["rows"]) == (result.flow_run_id, result.rows)
+    assert (shown["base"]["checkpoint"], shown["config"]["train"]["learning_rate"]) == (
+        str(toy),
+        5e-3,
+    )
+    assert "torch" in shown["libraries"] and result.flow_run_id in cli("models", "show", "toy")[1]
+    assert "champion" in cli("models", "list")[1] and "tokenize" in cli("cache", "list")[1]
+
+    assert json.loads(cli("cache", "prune", "--days=0", "--json")[1])["outputs"] == 0
+    monkeypatch.setattr("finetide.store.pruning.RECENT_SECONDS", 0)
+    assert json.loads(cli("cache", "prune", "--days=0", "--json")[1])["outputs"] == 7
+    assert json.loads(cli("cache", "list", "--json")[1]) == []
+    assert "spam" in cli("predict", "toy", "cash prize")[1]

@@ -1,0 +1,147 @@
+"""Things break in mid-training, and the run must still end in exactly one version, unaided.
+
+A real server, two workers with separate homes, and a real object store.
+"""
+
+import os
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+import yaml
+
+from finetide.registry.versions import Registry
+from support.cluster import FINAL, Cluster
+from support.servers import FINETIDE, until
+from support.toys import messages, write_csv
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("drills")]
+NAMES = ["process", "worker", "server", "storage", "twice", "cancel", "parent"]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, object_store, toy):
+    folder = tmp_path_factory.mktemp("cluster")
+    cluster = Cluster(folder, object_store.env | {"FINETIDE_STORE": "s3://bucket/drills"})
+    write_csv(folder / "rows.csv", messages(400))
+    for seed, name in enumerate(NAMES):
+        train = {"epochs": 40, "learning_rate": 1e-3, "checkpoint_seconds": 1, "seed": seed}
+        config = {
+            "name": name,
+            "data": {"source": "rows.csv"},
+            "model": {"checkpoint": str(toy)},
+            "train": train,
+        }
+        (folder / f"{name}.yaml").write_text(yaml.safe_dump(config))
+    try:
+        cluster.start_server()
+        subprocess.run(
+            [*FINETIDE, "deploy", *folder.glob("*.yaml")], env=cluster.env("laptop"), check=True
+        )
+        cluster.start_worker("cpu", "cpu")
+        cluster.start_worker("gpu", "gpu")
+        yield cluster
+    finally:
+        cluster.close()
+
+
+@pytest.fixture
+def drill(cluster, object_store, monkeypatch):
+    monkeypatch.setenv("FINETIDE_HOME", str(cluster.folder / "cpu"))
+    return Drill(cluster.api, object_store.files())
+
+
+class Drill:
+    def __init__(self, api, files):
+        self.api, self.files = api, files
+
+    def checkpoints(self):
+        return set(self.files.glob("bucket/drills/checkpoint/*/manifest.json"))
+
+    def start(self, name):
+        """Start a run, and return the id of its training process once that has a checkpoint."""
+        self.name, before = name, self.checkpoints()
+        self.run = self.api.start(name)
+        until(lambda: self.checkpoints() - before, 240)
+        return pid_of(self.trainings()[-1])
+
+    def trainings(self):
+        return self.api.runs("gpu", f"train {self.name}")
+
+    def states(self):
+        """Of the runs and of their trainings, once all have ended."""
+
+        def ended():
+            groups = self.api.runs(self.name), self.trainings()
+            states = [[run["state_type"] for run in runs] for runs in groups]
+            return all(state in FINAL for group in states for state in group) and states
+
+        return until(ended, 400, pause=1)
+
+    def one_version(self):
+        """Checks that there is exactly one, and gives the record of its training."""
+        registry = Registry()
+        [version] = registry.versions(self.name)
+        assert version.aliases == ["champion"]
+        return registry.record(version)["training"]
+
+
+def pid_of(run):
+    return int(run["infrastructure_pid"].rpartition(":")[2])
+
+
+def test_the_training_process_is_killed(drill):
+    os.kill(drill.start("process"), signal.SIGKILL)
+    assert drill.states() == [["COMPLETED"], ["CRASHED", "COMPLETED"]]
+    assert drill.one_version()["resumed_from_step"] > 0
+    assert all(run["parent_task_run_id"] for run in drill.trainings())
+
+
+def test_the_gpu_worker_is_killed_and_another_machine_resumes(drill, cluster):
+    drill.start("worker")
+    cluster.kill("gpu")
+    cluster.start_worker("gpu", "another-gpu")
+    assert drill.states() == [["COMPLETED"], ["CRASHED", "COMPLETED"]]
+    assert drill.one_version()["resumed_from_step"] > 0
+
+
+def test_the_server_restarts(drill, cluster):
+    drill.start("server")
+    cluster.kill("server")
+    cluster.start_server()
+    assert drill.states()[0][-1] == "COMPLETED"
+    drill.one_version()
+
+
+def test_the_object_store_stops_for_a_while(drill, object_store):
+    drill.start("storage")
+    object_store.stop()
+    time.sleep(20)
+    object_store.start()
+    assert drill.states()[0] == ["COMPLETED"]
+    drill.one_version()
+
+
+def test_the_same_run_is_started_twice_and_the_second_never_queues_for_the_gpu(drill):
+    drill.start("twice")
+    drill.api.start("twice")
+    assert drill.states() == [["COMPLETED", "COMPLETED"], ["COMPLETED"]]
+    assert drill.one_version()["resumed_from_step"] == 0
+
+
+def test_cancelling_the_run_stops_its_training(drill):
+    process = psutil.Process(drill.start("cancel"))
+    drill.api.post(f"flow_runs/{drill.run['id']}/set_state", state={"type": "CANCELLING"})
+    assert drill.states() == [["CANCELLED"], ["CANCELLED"]]
+    until(lambda: not process.is_running())
+    assert Registry().versions("cancel") == []
+
+
+def test_the_run_itself_is_killed_and_its_slot_is_freed(drill):
+    drill.start("parent")
+    os.kill(pid_of(drill.api.runs("parent")[0]), signal.SIGKILL)
+    until(lambda: len(drill.api.runs("parent")) == 2)
+    assert drill.states()[0] == ["CRASHED", "COMPLETED"]
+    drill.one_version()

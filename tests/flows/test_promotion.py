@@ -1,0 +1,120 @@
+import json
+
+import httpx
+import pytest
+
+from finetide.inference import Predictor
+from finetide.registry import connection
+from finetide.registry.versions import Registry
+from support.servers import browser_page, mlflow_server, until
+from support.toys import TOPICS, messages, write_csv
+
+
+def events(prefect_url, name):
+    query = {
+        "filter": {"event": {"prefix": ["finetide."]}, "resource": {"id": [name]}, "order": "ASC"}
+    }
+    return [
+        event["event"]
+        for event in httpx.post(f"{prefect_url}/events/filter", json=query).json()["events"]
+    ]
+
+
+def test_the_champions_life(run, cli, inbox, prefect_url, tmp_path):
+    first = run(inbox, name="life")
+    assert first.model.champion and "no champion to compare with" in first.gate.reason
+    poor = run(inbox, name="life", train__learning_rate=1e-9)
+    assert (poor.gate.verdict, poor.model.champion, poor.gate.champion_version) == (
+        "worse",
+        False,
+        1,
+    )
+
+    wider = write_csv(tmp_path / "wider.csv", messages(400) + messages(200, ["news"], seed=1))
+    third = run(wider, name="life")
+    assert third.model.champion and "1 new class (news)" in third.gate.reason
+    assert cli("models", "rollback", "life")[1] == "life@1 is the champion.\n"
+    for settings in ({}, {"gate__margin": 0.5}):
+        assert run(wider, name="life", **settings).gate.champion_version == 1
+
+    cli("models", "promote", "life", 2)
+    listed = json.loads(cli("models", "list", "life", "--json")[1])
+    assert [(v["version"], v["aliases"]) for v in listed] == [(1, []), (2, ["champion"]), (3, [])]
+    assert cli("run", inbox, "--name=life", "--set=metric=pearson")[0] == 2
+    told = ["promoted", "refused", "promoted", "rolled-back", "refused", "promoted"]
+    expected = [*(f"finetide.model.{what}" for what in told), "finetide.run.failed"]
+    assert until(lambda: len(found := events(prefect_url, "life")) >= 7 and found) == expected
+
+
+def test_rows_that_the_champion_trained_on_do_not_count(run, tmp_path):
+    old, fresh = messages(300), messages(30, seed=5)
+    for folder, train, test in (("a", old, fresh), ("b", messages(300, seed=6), fresh + old[:50])):
+        write_csv(tmp_path / folder / "train.csv", train)
+        write_csv(tmp_path / folder / "validation.csv", messages(30, seed=7))
+        write_csv(tmp_path / folder / "test.csv", test)
+    run(tmp_path / "a")
+    result = run(tmp_path / "b")
+    assert result.rows["test"] == 80 and "on 30 test rows" in result.gate.reason
+
+
+def test_a_threshold_makes_a_version_that_the_gate_and_predict_apply(run, inbox):
+    run(inbox)
+    strict = run(inbox, evaluate__threshold=1, data__positive_label="spam")
+    assert (strict.steps["train"], strict.model.version, strict.gate.verdict) == (
+        "cached",
+        2,
+        "worse",
+    )
+    assert [Predictor(f"toy@{n}").predict("cash prize")[0]["label"] for n in (1, 2)] == [
+        "spam",
+        "ham",
+    ]
+
+
+def test_the_report_shows_users_text_as_text_in_a_browser(run, tmp_path):
+    label, trap = (
+        "<i>spam</i>",
+        "<script>document.title='run'</script><img src=//example.invalid/x>",
+    )
+    rows = [
+        (text, label if topic == "spam" else topic) for text, topic in messages(340, list(TOPICS))
+    ]
+    write_csv(tmp_path / "d/train.csv", rows[:300])
+    write_csv(tmp_path / "d/test.csv", [*rows[300:], (f"cash prize {trap}", "ham")])
+    run(tmp_path / "d")
+    result = run(tmp_path / "d", train__seed=1)
+    with browser_page() as page:
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(address := f"file://{result.model.report}")
+        text = page.inner_text("body")
+        assert page.locator("script, i").count() == 0 and requests == [address]
+        assert page.locator("img").evaluate("image => image.naturalWidth") > 0
+    for part in (
+        result.gate.reason,
+        trap,
+        label,
+        "Confusion matrix",
+        "champion, toy@1",
+        "moved since toy@1",
+    ):
+        assert part in text
+
+
+@pytest.mark.slow
+def test_a_teams_mlflow_server(run, cli, inbox, tmp_path, monkeypatch):
+    with mlflow_server(tmp_path) as url:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
+        run(inbox)
+        monkeypatch.setenv("FINETIDE_HOME", str(tmp_path / "colleague"))
+        assert run(inbox).steps["register"] == "cached"
+        assert Predictor("toy").predict("cash prize")[0]["label"] == "spam"
+
+        monkeypatch.setattr(connection, "_LOCK_SECONDS", 1)
+        Registry().client.create_registered_model("finetide-lock-toy")  # as a killed run leaves it
+        assert run(inbox, train__learning_rate=1e-9).gate.verdict == "worse"
+        assert [model.name for model in Registry().client.search_registered_models()] == ["toy"]
+    connection.connect.cache_clear()
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    status, _, message = cli("models", "list")
+    assert status == 1 and f"MLflow server at {url}" in message

@@ -1,0 +1,75 @@
+"""The small BERT on real data sets."""
+
+import json
+
+import datasets
+import pytest
+
+from finetide.arrow import read_table
+from finetide.tokenizer import load_tokenizer
+from finetide.training.batches import Batches, Rows
+from finetide.training.job import Settings
+from support.toys import SMALL_BERT
+
+
+@pytest.mark.parametrize("padding", ["dynamic", "fixed"])
+def test_mrpcs_arrow_caches_and_batches(cli, registry, mrpc, home, padding):
+    found = json.loads(
+        cli("inspect", mrpc, "--model", SMALL_BERT, f"--set=tokenize.padding={padding}", "--json")[
+            1
+        ]
+    )
+    assert (found["real_tokens"], found["padding"]["fixed"]["tokens"]) == (195_290, 469_504)
+    assert found["padding"]["dynamic"]["tokens"] == pytest.approx(280_000, rel=0.02)
+    tokenized, selected = (next(home.glob(f"store/{step}/*/*/")) for step in ("tokenize", "select"))
+    splits = datasets.load_from_disk(tokenized)
+    assert splits.num_rows == {"train": 3668, "validation": 408, "test": 1725}
+    first = splits["train"][0]
+    assert first["sentence1"].startswith("Amrozi accused his brother") and (
+        first["label"],
+        first["idx"],
+    ) == (1, 0)
+    train = datasets.load_from_disk(selected)["train"]
+    assert train.column_names == ["labels", "input_ids", "token_type_ids", "attention_mask"]
+    assert train.features["labels"].names == ["not_equivalent", "equivalent"]
+    assert train.format["type"] == "torch"
+    batch = Batches(
+        Rows(read_table(selected / "train"), load_tokenizer(selected / "tokenizer")), Settings()
+    )[0]
+    assert batch["input_ids"].shape == (
+        16,
+        128 if padding == "fixed" else batch["attention_mask"].sum(1).max(),
+    )
+
+
+@pytest.mark.slow
+def test_mrpc_quality_is_level_with_trainers(run, mrpc):
+    settings = {"model__checkpoint": SMALL_BERT, "train__learning_rate": 1e-4}
+    scores = [
+        run(mrpc, train__seed=seed, **settings).metrics["validation"]["mcc"] for seed in (0, 1, 2)
+    ]
+    print("validation MCC by seed:", scores)
+    assert sum(scores) / 3 >= 0.30  # Trainer gives 0.30 to 0.35
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("source", "settings", "metric", "floor"),
+    [
+        ("banking77", {}, "accuracy", 0.5),
+        ("stsb", {"train__epochs": 1}, "spearman", 0.6),
+        (
+            "goemotions",
+            {"data__text": "0", "data__label": "1", "evaluate__threshold": "best_f1"},
+            "micro_f1",
+            0.35,
+        ),
+    ],
+)
+def test_public_sets_clearly_beat_their_baseline(run, public_data, source, settings, metric, floor):
+    result = run(
+        public_data / source, model__checkpoint=SMALL_BERT, train__learning_rate=None, **settings
+    )
+    print(source, result.metrics["test"], result.baseline["test"])
+    assert result.metrics["test"][metric] > floor > result.baseline["test"][metric]
+    assert result.model.champion

@@ -1,0 +1,75 @@
+"""Each kind of task and model, from a file to a prediction."""
+
+import json
+import random
+
+import pytest
+
+from finetide.errors import UserError
+from finetide.inference import Predictor
+from support.toys import TOPICS, messages, save_toy, sentence, write_csv
+
+
+@pytest.mark.parametrize("family", ["distilbert", "roberta", "modernbert"])
+def test_each_family_learns(run, inbox, tmp_path, family, caplog):
+    result = run(inbox, model__checkpoint=str(save_toy(tmp_path / family, family)))
+    assert result.metrics["test"]["accuracy"] > 0.9 and result.model.champion
+    assert ("stock forward pass" in caplog.text) == (family != "roberta")
+
+
+def test_multi_label(run, tmp_path):
+    rng = random.Random(0)
+    topics = [sorted(rng.sample(sorted(TOPICS), rng.randint(1, 2))) for _ in range(600)]
+    path = tmp_path / "rows.jsonl"
+    path.write_text("\n".join(json.dumps({"text": sentence(rng, *t), "labels": t}) for t in topics))
+    result = run(path, train__epochs=6, evaluate__threshold="best_f1", data__positive_label="spam")
+    assert result.metrics["test"]["macro_f1"] > 0.9 > result.baseline["test"]["macro_f1"]
+    assert result.metrics["test"]["average_precision"] > 0.9
+    assert Predictor("toy").predict("ba cash prize de lunch garden")[0]["labels"] == ["ham", "spam"]
+
+
+def test_regression_on_large_values_with_an_unlabelled_test_file(run, tmp_path, caplog):
+    prices = {"ham": 1000.5, "spam": 9000.5}
+    write_csv(tmp_path / "d/train.csv", [(text, prices[topic]) for text, topic in messages(400)])
+    write_csv(tmp_path / "d/test.csv", [[text] for text, _ in messages(20, seed=1)], ["text"])
+    result = run(tmp_path / "d", data__task="regression", metric="pearson")
+    assert result.rows["test"] == 0 and result.metrics["test"] == result.metrics["validation"]
+    assert "validation stands in" in caplog.text.lower()
+    assert result.metrics["test"]["pearson"] > 0.95 and result.metrics["test"]["mae"] < 800
+    assert Predictor("toy").predict("ba de cash prize fo") == [
+        {"value": pytest.approx(9000, abs=1000)}
+    ]
+
+
+def test_random_init_needs_no_weights(run, inbox, tmp_path):
+    (save_toy(tmp_path / "bare") / "model.safetensors").unlink()
+    with pytest.raises(UserError, match=r"model\.init=random"):
+        run(inbox, model__checkpoint=str(tmp_path / "bare"))
+    assert run(inbox, model__checkpoint=str(tmp_path / "bare"), model__init="random").model.champion
+
+
+def test_a_limit_that_loses_a_class_and_a_class_of_one_row_warn(run, tmp_path, caplog):
+    path = write_csv(tmp_path / "rows.csv", [*messages(200), ("ba be vote storm", "news")])
+    assert run(path, data__limit=50).rows["train"] == 50
+    assert "no training row for 1 of 3 classes (news)" in caplog.text
+
+
+def test_settings_that_do_not_suit_the_task_stop_before_training(run, inbox, tmp_path, home):
+    three = write_csv(tmp_path / "three.csv", messages(200, list(TOPICS)))
+    for source, settings, message in [
+        (inbox, {"metric": "pearson"}, "does not suit a binary task"),
+        (inbox, {"data__positive_label": "eggs"}, "The classes are: 'ham', 'spam'"),
+        (three, {"evaluate__threshold": 0.3}, "not multiclass"),
+        (inbox, {"model__checkpoint": "./absent"}, "not a folder"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            run(source, **settings)
+    assert not (home / "store" / "train").exists()
+
+
+def test_a_name_keeps_its_task(run, inbox):
+    run(inbox)
+    with pytest.raises(
+        UserError, match="does classification of single texts, but this run would do multilabel"
+    ):
+        run(inbox, data__task="multilabel")

@@ -1,0 +1,74 @@
+"""`finetide up` as a user runs it: one day in its life."""
+
+import base64
+import json
+import signal
+import subprocess
+
+import httpx
+import psutil
+import pytest
+import yaml
+
+from finetide.processes import running
+from support.cluster import Api
+from support.servers import FINETIDE, browser_page, free_port, until
+from support.toys import messages, write_csv
+
+pytestmark = pytest.mark.slow
+
+
+def test_up(toy, registry, tmp_path, monkeypatch):
+    monkeypatch.delenv("PREFECT_HOME")
+    monkeypatch.setenv("PREFECT_SERVER_API_AUTH_STRING", "me:secret")
+    folder, config, log = tmp_path / "labels", tmp_path / "inbox.yaml", tmp_path / "up.log"
+    write_csv(folder / "first.csv", messages(400))
+    settings = {"model": {"checkpoint": str(toy)}, "train": {"learning_rate": 5e-3}}
+    config.write_text(yaml.safe_dump({"name": "inbox", "data": {"source": "labels"}, **settings}))
+    port = free_port((0, 1))
+    api = Api(f"http://127.0.0.1:{port}", auth=("me", "secret"))
+
+    def ended(count):
+        return until(lambda: len(runs := api.ended("inbox")) >= count and runs, 240)[count - 1]
+
+    with (
+        log.open("w") as output,
+        running(
+            [*FINETIDE, "up", config, f"--port={port}"], 60, stdout=output, stderr=output
+        ) as up,
+    ):
+        until(lambda: "Ready" in log.read_text())
+        assert f"http://127.0.0.1:{port + 1}" in log.read_text()
+        assert httpx.post(f"{api.url}/api/flow_runs/filter").status_code == 401
+        first = ended(1)
+        assert first["state_name"] == "Completed" and registry.champion("inbox").version == 1
+
+        # A burst with a bad file in it is one run, which fails; the watcher was killed meanwhile.
+        next(p for p in up.descendants() if "watch" in p.cmdline()).kill()
+        for number in range(3):
+            write_csv(folder / f"more-{number}.csv", messages(20, seed=number + 1))
+        write_csv(folder / "bad.csv", [("ba be", "ham"), ("be bi", "")])
+        assert "bad.csv, line 3" in ended(2)["state"]["message"]
+        assert [version.aliases for version in registry.versions("inbox")] == [["champion"]]
+
+        write_csv(folder / "bad.csv", [("ba be", "ham"), ("be bi", "ham")])
+        assert ended(3)["state_name"] == "Completed" and len(registry.versions("inbox")) == 2
+
+        direct = json.loads(subprocess.check_output([*FINETIDE, "run", config, "--json"]))
+        assert api.get(f"flow_runs/{direct['flow_run_id']}")["name"] == "run inbox"
+        assert set(direct["steps"].values()) == {"cached"}
+
+        with browser_page() as page:
+            token = base64.b64encode(b"me:secret").decode()
+            page.add_init_script(f"localStorage.setItem('prefect-password', '{token}')")
+            page.goto(f"{api.url}/runs/flow-run/{first['id']}?tab=Artifacts")
+            for what in ("validation", "metrics", "plots", "verdict", "model"):
+                page.get_by_text(f"inbox-{what}").first.wait_for(timeout=60_000)
+            page.goto(f"http://127.0.0.1:{port + 1}/#/models/inbox/versions/1")
+            page.get_by_text("finetide.flow_run_id").first.wait_for(timeout=60_000)
+
+        assert len(api.runs("inbox")) == 3
+        processes = up.descendants()
+        up.process.send_signal(signal.SIGINT)
+        assert up.process.wait(90) == 0
+        assert [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []

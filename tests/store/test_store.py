@@ -1,0 +1,129 @@
+import json
+import os
+import time
+
+import pytest
+
+from finetide import workspace
+from finetide.errors import UserError
+from finetide.store import pruning
+from finetide.store.checkpoints import StoredCheckpoints
+from finetide.store.step import Step
+from finetide.store.store import Store
+
+
+def writing(content, name="demo", **settings):
+    return Step(name, 1, lambda folder: (folder / "out").write_text(content), settings=settings)
+
+
+def content(store, ref):
+    return (store.folder(ref) / "out").read_text()
+
+
+@pytest.fixture(params=["local", pytest.param("s3", marks=pytest.mark.slow)])
+def store(request):
+    return Store(request.getfixturevalue("s3") if request.param == "s3" else None)
+
+
+def test_a_step_is_built_once_for_its_settings(store):
+    first, was_cached = store.run(writing("first"))
+    assert not was_cached
+    assert store.run(writing("second")) == (first, True)
+    assert content(store, store.run(writing("third", size=2))[0]) == "third"
+
+
+def test_a_loser_adopts_the_winner_and_leaves_nothing(store):
+    winner = store.put(writing("winner"))
+    assert store.put(writing("loser")) == winner
+    assert store.children(f"demo/{winner.key}") == [winner.attempt, "manifest.json"]
+
+
+def test_a_failed_attempt_commits_nothing(store):
+    def fail(folder):
+        (folder / "out").write_text("half")
+        raise OSError("broken")
+
+    with pytest.raises(OSError, match="broken"):
+        store.run(Step("demo", 1, fail))
+    assert content(store, store.run(writing("whole"))[0]) == "whole"
+
+
+@pytest.mark.parametrize("damage", ["deleted", "truncated", "manifest"])
+def test_damaged_output_is_rebuilt_with_a_warning(store, damage, caplog):
+    ref, _ = store.run(writing("first"))
+    path = f"{store.root}/{ref.path}/out"
+    if damage == "deleted":
+        store.fs.rm(path)
+    else:
+        store.fs.pipe(
+            path if damage == "truncated" else f"{store.root}/demo/{ref.key}/manifest.json", b"{"
+        )
+    again, was_cached = store.run(writing("again"))
+    assert (content(store, again), was_cached) == ("again", False)
+    assert "damaged or missing" in caplog.text
+
+
+def test_a_change_of_the_same_size_is_noticed():
+    store = Store()
+    ref, _ = store.run(writing("first"))
+    (store.folder(ref) / "out").write_text("firsT")
+    assert store.find("demo", ref.key) is None
+
+
+@pytest.mark.slow
+def test_another_machine_reads_the_output_through_the_bucket(s3, tmp_path, monkeypatch):
+    ref, _ = Store(s3).run(writing("shared"))
+    monkeypatch.setenv("FINETIDE_HOME", str(tmp_path / "elsewhere"))
+    assert content(Store(s3), ref) == "shared"
+    assert [entry.step for entry in pruning.entries(Store(s3))] == ["demo"]
+
+
+def test_a_newer_format_is_refused_and_left_alone():
+    store = Store()
+    ref, _ = store.run(writing("first"))
+    manifest = store.folder(ref).parent / "manifest.json"
+    manifest.write_text(json.dumps({"format": 2}))
+    with pytest.raises(UserError, match="newer finetide"):
+        store.run(writing("first"))
+    assert manifest.exists()
+
+
+def test_two_checkpoints_are_kept_and_a_damaged_one_is_passed_over():
+    store = Store()
+    checkpoints = StoredCheckpoints(store, "a" * 64)
+    for step in (5, 10, 100):
+        checkpoints.save(step, writing(str(step)).build)
+    assert len(store.children("checkpoint")) == 2
+    (checkpoints.latest() / "out").write_text("")
+    assert (StoredCheckpoints(store, "a" * 64).latest() / "out").read_text() == "10"
+    assert StoredCheckpoints(store, "b" * 64).latest() is None
+
+
+def age(path, days):
+    for file in (path, *path.rglob("*")):
+        os.utime(file, (time.time() - days * 86400,) * 2)
+
+
+def test_pruning_spares_what_is_recent_used_again_or_records_a_choice():
+    store = Store()
+    old, used, choice = (
+        store.run(step)[0] for step in (writing("a"), writing("b", n=1), writing("c", "revision"))
+    )
+    (store.local_root / "notes").mkdir()
+    (store.local_root / "notes" / "mine.txt").write_text("not finetide's")
+    age(store.local_root, 30)
+    store.find("demo", used.key)
+    assert [entry.key for entry in pruning.prune(store, days=0)] == [old.key]
+    assert store.children("demo") == [used.key]
+    assert content(store, choice) == "c"
+    assert store.children("notes") == ["mine.txt"]
+
+
+def test_pruning_spares_a_long_running_attempt_and_its_inputs():
+    store = Store()
+    store.run(writing("input"))
+    running = store.put(writing("output", "train"))
+    age(store.local_root, 30)
+    with workspace.lock(running.key):
+        assert pruning.prune(store, days=0) == []
+    assert len(pruning.prune(store, days=0)) == 2

@@ -1,0 +1,87 @@
+"""A deployment as on several machines: each part has a home of its own."""
+
+import os
+import sys
+
+import httpx
+
+from finetide.processes import Child
+from support.servers import FINETIDE, free_port, until
+
+FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+
+
+class Api:
+    def __init__(self, url, auth=None):
+        self.url = url
+        self.http = httpx.Client(base_url=f"{url}/api/", auth=auth, timeout=30)
+
+    def get(self, path):
+        return self.http.get(path).raise_for_status().json()
+
+    def post(self, path, **body):
+        return self.http.post(path, json=body).raise_for_status().json()
+
+    def runs(self, deployment, name=""):
+        runs = self.post(
+            "flow_runs/filter",
+            deployments={"name": {"any_": [deployment]}},
+            sort="EXPECTED_START_TIME_ASC",
+        )
+        return [run for run in runs if run["name"].endswith(name)]
+
+    def ended(self, deployment):
+        return [run for run in self.runs(deployment) if run["state_type"] in FINAL]
+
+    def start(self, name):
+        deployment = self.get(f"deployments/name/finetide-retrain/{name}")
+        return self.post(
+            f"deployments/{deployment['id']}/create_flow_run", state={"type": "SCHEDULED"}
+        )
+
+
+class Cluster:
+    def __init__(self, folder, shared_env):
+        self.folder, self.port, self.parts = folder, free_port(), {}
+        self.api = Api(f"http://127.0.0.1:{self.port}")
+        self.shared_env = shared_env | {"PREFECT_API_URL": f"{self.api.url}/api"}
+
+    def env(self, machine):
+        home = self.folder / machine
+        return (
+            os.environ
+            | self.shared_env
+            | {"FINETIDE_HOME": str(home), "PREFECT_HOME": str(home / "prefect")}
+        )
+
+    def start_server(self):
+        command = [
+            sys.executable,
+            "-m",
+            "prefect",
+            "--no-prompt",
+            "server",
+            "start",
+            "--no-ui",
+            f"--port={self.port}",
+        ]
+        leases = "prefect.server.concurrency.lease_storage.filesystem"
+        self._start("server", command, PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE=leases)
+        until(lambda: self.api.http.get("health").is_success)
+
+    def start_worker(self, pool, machine):
+        self._start(machine, [*FINETIDE, "worker", pool])
+
+    def kill(self, machine):
+        self.parts.pop(machine).stop(patience=0)
+
+    def close(self):
+        for machine in list(self.parts):
+            self.kill(machine)
+
+    def _start(self, machine, command, **env):
+        (self.folder / machine / "prefect").mkdir(parents=True, exist_ok=True)
+        with (self.folder / f"{machine}.log").open("a") as log:
+            self.parts[machine] = Child(
+                command, env=self.env(machine) | env, stdout=log, stderr=log
+            )

@@ -1,0 +1,165 @@
+"""Real servers on loopback."""
+
+import contextlib
+import inspect
+import os
+import random
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import uuid
+
+import httpx
+import pytest
+
+from finetide.processes import Child, running
+
+FINETIDE = [sys.executable, "-m", "finetide"]
+
+
+def free_port(offsets=(0,)):
+    """A port that is free at each offset, below the range that outgoing connections draw from."""
+    rng = random.SystemRandom()
+    while True:
+        port = rng.randrange(11000, 21000)
+        with contextlib.suppress(OSError):
+            for offset in offsets:
+                socket.create_server(("127.0.0.1", port + offset)).close()
+            return port
+
+
+def until(condition, seconds=120, pause=0.25):
+    """The condition's first true value. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with contextlib.suppress(httpx.TransportError):
+            if value := condition():
+                return value
+        time.sleep(pause)
+    raise AssertionError(f"Still not so after {seconds} s: {inspect.getsource(condition)}")
+
+
+@pytest.fixture(scope="session")
+def prefect_url():
+    from finetide.flows import server
+
+    with server.connected(or_temporary=True):
+        url = server.client_environment()["PREFECT_API_URL"]
+        yield url
+
+
+@pytest.fixture
+def prefect(prefect_url, monkeypatch):
+    """A client of the server that this test's flows and child processes use."""
+    from prefect import get_client
+
+    monkeypatch.setenv("PREFECT_API_URL", prefect_url)
+    with get_client(sync_client=True) as client:
+        yield client
+
+
+def task_runs(client, flow_run_id, count):
+    """By name, once the server has recorded their ends."""
+    from prefect.client.schemas.filters import FlowRunFilter
+
+    def ended():
+        runs = client.read_task_runs(flow_run_filter=FlowRunFilter(id={"any_": [flow_run_id]}))
+        return len(runs) >= count and all(run.state.is_final() for run in runs) and runs
+
+    return {run.name: run for run in until(ended)}
+
+
+@contextlib.contextmanager
+def mlflow_server(folder):
+    port = free_port()
+    command = [sys.executable, "-m", "mlflow", "server", "--port", str(port), "--workers", "1"]
+    command += ["--backend-store-uri", f"sqlite:///{folder}/team.db"]
+    command += ["--artifacts-destination", f"{folder}/team-artifacts"]
+    env = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with running(
+        command, env=env, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ):
+        until(lambda: httpx.get(f"http://127.0.0.1:{port}/health").is_success)
+        yield f"http://127.0.0.1:{port}"
+
+
+class ObjectStore:
+    """SeaweedFS, whose data survives a stop."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.port = free_port([n + grpc for n in range(4) for grpc in (0, 10000)])
+        self.env = {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.port}",
+            "AWS_ACCESS_KEY_ID": "test",
+            "AWS_SECRET_ACCESS_KEY": "test-secret",
+            "AWS_DEFAULT_REGION": "us-east-1",
+        }
+
+    def start(self):
+        parts = ("s3", "master", "volume", "filer")
+        command = [
+            "weed",
+            "server",
+            "-s3",
+            "-ip=127.0.0.1",
+            "-ip.bind=127.0.0.1",
+            f"-dir={self.folder}",
+        ]
+        command += [f"-{part}.port={self.port + n}" for n, part in enumerate(parts)]
+        command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=100"]
+        command += ["-s3.port.iceberg=0", "-master.raftHashicorp"]
+        with (self.folder / "weed.log").open("ab") as log:
+            self.child = Child(
+                command, env=os.environ | self.env, cwd=self.folder, stdout=log, stderr=log
+            )
+        until(lambda: httpx.get(self.env["AWS_ENDPOINT_URL"]))
+
+    def stop(self):
+        self.child.stop(patience=1)
+
+    def files(self):
+        import s3fs
+
+        key, secret = self.env["AWS_ACCESS_KEY_ID"], self.env["AWS_SECRET_ACCESS_KEY"]
+        endpoint = self.env["AWS_ENDPOINT_URL"]
+        return s3fs.S3FileSystem(
+            key=key, secret=secret, endpoint_url=endpoint, use_listings_cache=False
+        )
+
+
+@pytest.fixture(scope="session")
+def object_store(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("SeaweedFS's `weed` is not on PATH")
+    store = ObjectStore(tmp_path_factory.mktemp("s3"))
+    store.start()
+    try:
+        store.files().mkdir("bucket")
+        yield store
+    finally:
+        store.stop()
+
+
+@pytest.fixture
+def s3(object_store, monkeypatch):
+    """The address of an empty folder in a bucket."""
+    for name, value in object_store.env.items():
+        monkeypatch.setenv(name, value)
+    return f"s3://bucket/{uuid.uuid4().hex[:8]}"
+
+
+@contextlib.contextmanager
+def browser_page():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        # Nothing but loopback can be reached from the page or by the browser itself.
+        rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        browser = playwright.chromium.launch(executable_path=chromium, args=[rules])
+        yield browser.new_page(viewport={"width": 1280, "height": 900})
+        browser.close()

@@ -1,0 +1,37 @@
+import pyarrow as pa
+
+from finetide.training.batches import Batches, Rows
+from finetide.training.job import Settings
+from support.toys import toy_tokenizer
+
+
+def draw(start=0, **settings):
+    table = pa.table({"input_ids": [[5] * (n + 1) for n in range(10)], "labels": range(10)})
+    batches = Batches(Rows(table, toy_tokenizer()), Settings(batch_size=8, epochs=2, **settings))
+    return list(batches.from_step(start))
+
+
+def rows(**settings):
+    return [batch["labels"].tolist() for batch in draw(**settings)]
+
+
+def test_each_epoch_has_every_row_once_in_a_new_order():
+    batches = rows()
+    assert list(map(len, batches)) == [8, 2, 8, 2]
+    first, second = batches[0] + batches[1], batches[2] + batches[3]
+    assert sorted(first) == sorted(second) == list(range(10))
+    assert first != second and first != sorted(first)
+
+
+def test_a_batch_depends_only_on_the_seed_and_the_step():
+    assert rows(workers=2) == rows() != rows(seed=1)
+    assert rows(start=3) == rows()[3:]
+
+
+def test_drop_last_and_no_shuffle():
+    assert rows(drop_last=True, shuffle=False) == [list(range(8))] * 2
+
+
+def test_a_batch_is_as_wide_as_its_longest_row():
+    batches = draw()
+    assert [b["input_ids"].shape[1] for b in batches] == [b["labels"].max() + 1 for b in batches]

@@ -1,0 +1,157 @@
+import json
+import signal
+from dataclasses import replace
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from finetide.errors import UserError
+from finetide.spec import Spec
+from finetide.store.checkpoints import StoredCheckpoints
+from finetide.store.store import Store
+from finetide.training import models
+from finetide.training.assemble import assemble
+from finetide.training.forward import Forward
+from finetide.training.hardware import choose_hardware
+from finetide.training.loop import schedule, train
+from support.toys import save_toy, toy_job, toy_tokenizer
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
+
+
+def likelihood(logits, labels):
+    return float(torch.tensor(logits).log_softmax(1)[range(len(labels)), labels].mean())
+
+
+def trained(job, folder, metric=likelihood, **options):
+    train(job, folder, metric, **options)
+    weights = {k: v.clone() for k, v in load_file(folder / "model/model.safetensors").items()}
+    return weights, json.loads((folder / "training.json").read_text())
+
+
+def gradient(job):
+    learner, batches = assemble(job, toy_tokenizer(), likelihood, choose_hardware("cpu"))
+    learner.backward(batches[0])
+    return learner, [parameter.grad for parameter in learner.parameters]
+
+
+@pytest.mark.parametrize("task", ["binary", "mlm"])
+@pytest.mark.parametrize("stop", [7, 10, 15], ids=["mid-epoch", "end of an epoch", "last step"])
+def test_ctrl_c_saves_and_resuming_gives_identical_weights(toy, tmp_path, stop, task):
+    job = toy_job(tmp_path, toy, device="cpu")
+    job = replace(job, spec=replace(job.spec, task=task))
+    unbroken, _ = trained(job, tmp_path / "unbroken")
+    checkpoints = StoredCheckpoints(Store(), "key")
+    with pytest.raises(KeyboardInterrupt):
+        train(
+            job,
+            tmp_path,
+            likelihood,
+            checkpoints,
+            lambda p: p.step == stop and signal.raise_signal(signal.SIGINT),
+        )
+    resumed, summary = trained(job, tmp_path / "resumed", checkpoints=checkpoints)
+    assert (summary["resumed_from_step"], summary["examples"]) == (stop, 120)
+    torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
+
+
+def test_the_best_epoch_is_kept_even_across_a_resume(toy, tmp_path):
+    job, seen = toy_job(tmp_path, toy, device="cpu", checkpoint_seconds=0), []
+
+    def first_is_best(logits, labels):
+        seen.append(likelihood(logits, labels))
+        return -len(seen)
+
+    checkpoints = StoredCheckpoints(Store(), "key")
+    best, summary = trained(job, tmp_path / "best", first_is_best, checkpoints=checkpoints)
+    resumed, _ = trained(job, tmp_path / "resumed", checkpoints=checkpoints)
+    assert summary["best_epoch"] == 1 and seen[0] != seen[2]
+    torch.testing.assert_close(resumed, best, rtol=0, atol=0)
+    frozen = replace(job.settings, epochs=1, learning_rate=1e-12)
+    _, again = trained(
+        replace(job, base=tmp_path / "best/model", settings=frozen), tmp_path / "again"
+    )
+    assert again["scores"] == [pytest.approx(seen[0], abs=1e-6)]
+    last = replace(job, settings=replace(job.settings, keep="last"))
+    assert trained(last, tmp_path / "last", first_is_best)[1]["best_epoch"] == 3
+
+
+@pytest.mark.parametrize("task", ["binary", "mlm"])
+def test_micro_batches_give_the_same_gradient(toy, tmp_path, task):
+    job = toy_job(tmp_path, toy)
+    job = replace(job, spec=replace(job.spec, task=task))
+    in_parts = replace(job, settings=replace(job.settings, micro_batch_size=3))
+    torch.testing.assert_close(gradient(in_parts)[1], gradient(job)[1])
+
+
+def test_running_out_of_memory_halves_the_micro_batch(toy, tmp_path, monkeypatch):
+    job, logits, room = toy_job(tmp_path, toy), Forward.logits, 2
+    _, expected = gradient(job)
+
+    def scarce(self, batch):
+        if torch.is_grad_enabled() and len(batch["input_ids"]) > room:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return logits(self, batch)
+
+    monkeypatch.setattr(Forward, "logits", scarce)
+    learner, actual = gradient(job)
+    assert learner.micro_batch_size == 2
+    torch.testing.assert_close(actual, expected)
+    room = 0
+    with pytest.raises(UserError, match="Even one row"):
+        gradient(job)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"learning_rate": 1e30}, "Lower train.learning_rate"),
+        ({"device": "cuda:99"}, "train.device is cuda:99"),
+        ({"drop_last": True, "batch_size": 64}, "leaves no batch"),
+    ],
+)
+def test_hopeless_settings_stop_with_advice(toy, tmp_path, settings, message):
+    with pytest.raises(UserError, match=message):
+        train(toy_job(tmp_path, toy, **settings), tmp_path, likelihood)
+
+
+@pytest.mark.parametrize(
+    ("device", "precision"),
+    [
+        ("cpu", "bf16"),
+        *(pytest.param("cuda", p, marks=needs_gpu) for p in ("bf16", "fp16", "fp32")),
+    ],
+)
+def test_it_learns_in_mixed_precision(toy, tmp_path, device, precision):
+    job = toy_job(tmp_path, toy, count=200, device=device, precision=precision)
+    weights, summary = trained(job, tmp_path)
+    assert (summary["precision"], summary["forward"]) == (precision, "packed")
+    assert max(summary["scores"]) > -0.2
+    assert {weight.dtype for weight in weights.values()} == {torch.float32}
+
+
+def test_the_rate_rises_and_then_falls():
+    assert [schedule(step, 6, 0.3) for step in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
+    assert schedule(0, 1, 0) == schedule(0, 1, 1) == 1
+
+
+@pytest.mark.parametrize(
+    ("labels", "grow", "kept"),
+    [
+        (["ham", "spam"], False, {0: 1, 1: 0}),
+        (["no", "yes"], False, {}),
+        (["ham", "news", "spam"], False, {}),
+        (["ham", "news", "spam"], True, {0: 1, 2: 0}),
+    ],
+)
+def test_a_trained_head_is_matched_by_name_or_replaced(tmp_path, labels, grow, kept):
+    save_toy(tmp_path, head="AutoModelForSequenceClassification", id2label={0: "SPAM", 1: "HAM"})
+    model, missing = models.load_model(tmp_path, "classifier")
+    before = model.classifier.weight.clone()
+    models.fit_head(model, Spec("multiclass", ["text"], "label", labels), missing, grow)
+    after = model.classifier.weight
+    assert {
+        new: old for new in range(len(labels)) for old in (0, 1) if after[new].equal(before[old])
+    } == kept
+    assert list(model.config.id2label.values()) == labels

@@ -1,0 +1,27 @@
+"""Run by torchrun: saves each batch's gradient and the validation logits, for a test to compare."""
+
+import pickle
+import sys
+from pathlib import Path
+
+import torch
+
+from finetide.arrow import read_table
+from finetide.tokenizer import load_tokenizer
+from finetide.training.assemble import assemble
+from finetide.training.batches import Rows
+from finetide.training.hardware import choose_hardware
+
+folder = Path(sys.argv[1])
+job = pickle.loads((folder / "job").read_bytes())
+hardware, tokenizer, found = choose_hardware("cpu", shared=True), load_tokenizer(job.base), []
+learner, batches = assemble(
+    job, tokenizer, lambda logits, _: found.append(torch.tensor(logits)), hardware
+)
+for step in range(batches.per_epoch):
+    learner.backward(batches[step])
+    found.append([parameter.grad.clone() for parameter in learner.parameters])
+learner.objective.score(
+    learner.forward, Rows(read_table(job.data / "validation"), tokenizer), hardware, 4
+)
+torch.save(found, folder / f"{hardware.rank}-of-{hardware.processes}")

@@ -35,6 +35,5 @@ if __name__ == "__main__":
             {name: partial(timed, command) for name, command in commands.items()}, rounds=3
         )
     ours, empty = results["cached run"].seconds, results["empty flow"].seconds
-    print(
-        f"  {ours - empty:+.1f} s, {ours / empty:.2f} times; --help {results['--help'].seconds:.2f} s"
-    )
+    print(f"  the cached run takes {ours - empty:+.1f} s, or {ours / empty:.2f} times as long")
+    print(f"  --help takes {results['--help'].seconds:.2f} s")

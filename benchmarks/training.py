@@ -1,11 +1,12 @@
 """One epoch of fine-tuning or pretraining: finetide's loop against Hugging Face Trainer.
 
 Both get the same model, rows, batch size, threads, precision and optimizer. The clock covers the
-loop with its batching, and not loading, evaluating or saving. Needs only finetide.training.
+loop with its batching, after two steps that allocate, and not loading, evaluating or saving.
+Needs only finetide.training.
 """
 
 import argparse
-import json
+import random
 import tempfile
 import time
 from functools import partial
@@ -15,14 +16,15 @@ from harness import MODELS, compare, mrpc_pairs, race
 
 BATCH_SIZE = 16
 LEARNING_RATE = 3e-5
+WARM_UP_STEPS = 2
 BATCHES = {"small": 50, "minilm": 25, "base": 10}
 
 
-def tokenized(model: str, objective: str, batches: int):
-    """Rows in the batches that grouping by length would make of the whole training set.
+def tokenized(model: str, objective: str, batches: int, grouped: bool = False):
+    """Warm-up rows, and the batches that grouping by length would make of the training set.
 
     Trainer sorts 50 batches' worth at a time. Taking every n-th of those batches gives a short
-    run with the padding of a long one. The contenders that do not group shuffle these rows.
+    run with the padding of a long one. The contenders that do not group get them shuffled.
     """
     from transformers import AutoTokenizer
 
@@ -34,7 +36,9 @@ def tokenized(model: str, objective: str, batches: int):
         rows = [{**tokenizer(first, second), "labels": label} for first, second, label in pairs]
     rows.sort(key=lambda row: -len(row["input_ids"]))
     every = max(50 // batches, 1)
-    return tokenizer, [row for n, row in enumerate(rows) if n // BATCH_SIZE % every == every // 2]
+    rows = [row for n, row in enumerate(rows) if n // BATCH_SIZE % every == every // 2]
+    shuffled = random.Random(0).sample(rows, len(rows))
+    return tokenizer, shuffled[: WARM_UP_STEPS * BATCH_SIZE] + (rows if grouped else shuffled)
 
 
 def run_finetide(model: str, objective: str, batches: int) -> float:
@@ -54,17 +58,20 @@ def run_finetide(model: str, objective: str, batches: int) -> float:
             with pa.ipc.new_stream(folder / split / "data.arrow", table.schema) as writer:
                 writer.write_table(table)
         spec = Spec(objective, ["text"], None, [] if objective == "mlm" else ["no", "yes"])
-        settings = Settings(epochs=1, batch_size=BATCH_SIZE, learning_rate=LEARNING_RATE)
-        train(Job(model, folder, spec, settings), folder, lambda logits, labels: 0.0)
-        return json.loads((folder / "training.json").read_text())["seconds"]
+        settings = Settings(1, BATCH_SIZE, learning_rate=LEARNING_RATE, shuffle=False)
+        job, times = Job(model, folder, spec, settings), {}
+        train(job, folder, lambda *_: 0.0, report=lambda p: times.update({p.step: p.seconds}))
+    # On a GPU the loop reports less often, so its first report stands in for the warm-up.
+    first, last = min(step for step in times if step >= WARM_UP_STEPS), max(times)
+    return (times[last] - times[first]) * (last - WARM_UP_STEPS) / (last - first)
 
 
-def run_trainer(model: str, objective: str, batches: int, order: str) -> float:
+def run_trainer(model: str, objective: str, batches: int, grouped: bool) -> float:
     import torch
     import transformers as hf
 
     hf.utils.logging.disable_progress_bar()
-    tokenizer, rows = tokenized(model, objective, batches)
+    tokenizer, rows = tokenized(model, objective, batches, grouped)
     if objective == "mlm":
         network = hf.AutoModelForMaskedLM.from_pretrained(model)
         collator = hf.DataCollatorForLanguageModeling(tokenizer)
@@ -76,12 +83,11 @@ def run_trainer(model: str, objective: str, batches: int, order: str) -> float:
     times = []
 
     class Clock(hf.TrainerCallback):
-        def tick(self, *args, **kwargs):
-            if torch.cuda.is_available():
-                torch.cuda.synchronize()
-            times.append(time.perf_counter())
-
-        on_epoch_begin = on_epoch_end = tick
+        def on_step_end(self, args, state, control, **kwargs):
+            if state.global_step in (WARM_UP_STEPS, state.max_steps):
+                if torch.cuda.is_available():
+                    torch.cuda.synchronize()
+                times.append(time.perf_counter())
 
     with tempfile.TemporaryDirectory() as scratch:
         arguments = hf.TrainingArguments(
@@ -90,7 +96,7 @@ def run_trainer(model: str, objective: str, batches: int, order: str) -> float:
             per_device_train_batch_size=BATCH_SIZE,
             learning_rate=LEARNING_RATE,
             weight_decay=0.01,
-            train_sampling_strategy=order,
+            train_sampling_strategy="sequential",
             bf16=torch.cuda.is_available(),
             dataloader_pin_memory=torch.cuda.is_available(),
             save_strategy="no",
@@ -132,14 +138,15 @@ def main() -> None:
     parser.add_argument("--batches", type=int)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    setup = (MODELS[options.model], options.objective, options.batches or BATCHES[options.model])
+    batches = options.batches or (200 if torch.cuda.is_available() else BATCHES[options.model])
+    setup = (MODELS[options.model], options.objective, batches)
     contenders = {
         "finetide": partial(run_finetide, *setup),
-        "Trainer, dynamic padding": partial(run_trainer, *setup, "random"),
+        "Trainer, dynamic padding": partial(run_trainer, *setup, grouped=False),
     }
     if options.objective == "binary":
-        contenders["Trainer, grouped by length"] = partial(run_trainer, *setup, "sequential")
-    _, rows = tokenized(*setup)
+        contenders["Trainer, grouped by length"] = partial(run_trainer, *setup, grouped=True)
+    rows = tokenized(*setup)[1][WARM_UP_STEPS * BATCH_SIZE :]
     print(f"{setup[0]}, {options.objective}, {len(rows)} rows")
     results = race(contenders, options.rounds)
     compare(results, len(rows))

@@ -48,7 +48,7 @@ def run_steps(config: Config, on_gpu_pool: bool = False, pretraining: bool = Fal
     tokenized = data.tokenize(validated, base, config)
     selected = data.select(tokenized.value, config.data.limit)
 
-    counts = data.count(selected.value).value if pretraining else None
+    counts = data.count(selected.value, config.model).value if pretraining else None
     plan, request = None, request_of(config, goal.value, base.ref, selected.value, counts)
     if config.retrain.mode == "warm" and not pretraining:
         plan, request = model.choose_parent(config, validated, request).value

@@ -67,6 +67,6 @@ def select(tokenized: Ref, limit: int | None) -> tuple[Ref, bool]:
 
 
 @step_task
-def count(selected: Ref) -> tuple[Ref, bool]:
+def count(selected: Ref, model: ModelConfig) -> tuple[Ref, bool]:
     store = Store()
-    return store.run(tokenize_step.count_tokens(store, selected))
+    return store.run(tokenize_step.count_tokens(store, selected, model.trust_remote_code))

@@ -18,6 +18,7 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     FINETIDE_HOME=f"{SESSION.name}/home",
     OMP_NUM_THREADS="1",  # tests run side by side
+    HF_MODULES_CACHE=f"{SESSION.name}/modules",
     PREFECT_HOME=f"{SESSION.name}/prefect",
 )
 

@@ -23,7 +23,7 @@ def test_quickstart_falls_back_to_the_sample_and_run_does_not(run, cli, toy, mon
     assert (status, json.loads(output)["model"]["name"]) == (0, "sample")
     assert "bundled sample instead" in notices
     status, output, notices = cli("run", "mrpc", "--model", toy)
-    assert (status, output) == (1, "") and "FINETIDE_MRPC_MIRROR" in notices
+    assert (status, output) == (1, "") and "cannot be reached" in notices
 
 
 def test_a_first_run_is_quiet_says_what_is_next_and_a_new_process_knows_the_labels(

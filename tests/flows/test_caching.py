@@ -43,7 +43,7 @@ def test_a_second_run_is_cached_in_prefect_and_loads_no_torch(run, inbox, toy, p
     result = json.loads(second.stdout)
     assert result["steps"] == dict.fromkeys(STEPS, "cached")
     imported = {line.split("|")[-1].strip() for line in second.stderr.splitlines()}
-    assert "prefect" in imported and not imported & {"torch", "transformers", "polars"}
+    assert "prefect" in imported and not imported & {"torch", "transformers", "pandera"}
     states = {
         name: task.state_name for name, task in task_runs(prefect, result["flow_run_id"], 9).items()
     }

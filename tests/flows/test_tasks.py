@@ -2,11 +2,21 @@
 
 import json
 import random
+from pathlib import Path
 
 import pytest
 
 from finetide.errors import UserError
+from finetide.files import read_json, write_json
 from finetide.inference import Predictor
+
+
+def pyfunc(result):
+    import mlflow
+
+    return mlflow.pyfunc.load_model(str(Path(result.model.path).parent))
+
+
 from support.toys import TOPICS, messages, save_toy, sentence, write_csv
 
 
@@ -26,6 +36,8 @@ def test_multi_label(run, tmp_path):
     assert result.metrics["test"]["macro_f1"] > 0.9 > result.baseline["test"]["macro_f1"]
     assert result.metrics["test"]["average_precision"] > 0.9
     assert Predictor("toy").predict("ba cash prize de lunch garden")[0]["labels"] == ["ham", "spam"]
+    served = {cell["label"]: cell["score"] for cell in pyfunc(result).predict(["cash"]).iloc[0]}
+    assert served == pytest.approx(Predictor("toy").predict("cash")[0]["scores"], abs=1e-5)
 
 
 def test_regression_on_large_values_with_an_unlabelled_test_file(run, tmp_path, caplog):
@@ -39,6 +51,25 @@ def test_regression_on_large_values_with_an_unlabelled_test_file(run, tmp_path, 
     assert Predictor("toy").predict("ba de cash prize fo") == [
         {"value": pytest.approx(9000, abs=1000)}
     ]
+    served = pyfunc(result).predict(["cash", "lunch"])["score"].tolist()
+    ours = [answer["value"] for answer in Predictor("toy").predict(["cash", "lunch"])]
+    assert served == pytest.approx(ours, rel=1e-4)
+
+
+def test_a_checkpoint_with_its_own_code_trains_when_it_is_trusted(run, cli, inbox, tmp_path):
+    folder = save_toy(tmp_path / "custom")
+    (folder / "net.py").write_text(
+        "from transformers import BertConfig, BertForSequenceClassification\n"
+        "class Config(BertConfig):\n    model_type = 'net'\n"
+        "class Net(BertForSequenceClassification):\n    config_class = Config\n"
+    )
+    auto_map = {"AutoConfig": "net.Config", "AutoModelForSequenceClassification": "net.Net"}
+    config = read_json(folder / "config.json") | {"model_type": "net", "auto_map": auto_map}
+    write_json(folder / "config.json", config)
+    with pytest.raises(UserError, match="trust_remote_code=true"):
+        run(inbox, model__checkpoint=str(folder))
+    assert run(inbox, model__checkpoint=str(folder), model__trust_remote_code=True).model.champion
+    assert "spam" in cli("predict", "toy", "cash prize", "--set=model.trust_remote_code=true")[1]
 
 
 def test_random_init_needs_no_weights(run, inbox, tmp_path):

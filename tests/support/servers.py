@@ -110,7 +110,7 @@ class ObjectStore:
         ]
         command += [f"-{part}.port={self.port + n}" for n, part in enumerate(parts)]
         command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=100"]
-        command += ["-s3.port.iceberg=0", "-master.raftHashicorp"]
+        command += ["-s3.port.iceberg=0"]
         with (self.folder / "weed.log").open("ab") as log:
             self.child = Child(
                 command, env=os.environ | self.env, cwd=self.folder, stdout=log, stderr=log

@@ -43,7 +43,12 @@ def toy_tokenizer(**options):
 def toy_config(family="bert", **options):
     from transformers import AutoConfig
 
-    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+    sizes = {
+        "hidden_size": 32,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "initializer_range": 0.1,
+    }
     sizes |= {"hidden_dim" if family == "distilbert" else "intermediate_size": 64}
     tokens = {
         "vocab_size": len(VOCABULARY),

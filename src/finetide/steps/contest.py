@@ -9,12 +9,16 @@ from finetide.decision import Decision
 from finetide.evaluation import gate
 from finetide.evaluation.metrics import Array, answers_of, trivial_answers, trivial_scores
 from finetide.evaluation.report import Findings, HeldOut
+from finetide.inference import predictor
+from finetide.inference.loading import load
 from finetide.registry.rows import used_as
 from finetide.registry.versions import ROWS_FILE, Registry, Version
 from finetide.spec import Spec
 from finetide.steps.evaluate import SCORES_FILE, held_out_loss
 from finetide.steps.outcome import Outcome
+from finetide.steps.train import Request
 from finetide.store.store import Store
+from finetide.tokenizer import load_tokenizer
 
 
 def hold_contest(
@@ -69,7 +73,7 @@ def _by_test_rows(
     fresh = ~np.isin(
         hashes, np.concatenate([_trained_on(registry, v) for v in (version, champion)])
     )
-    answers = _answers(registry, champion, rows.texts, outcome.request.trust_remote_code)
+    answers = _answers(registry, champion, rows.texts, outcome.request)
     evidence, new = gate.on_shared_classes(
         spec, rows.truth[fresh], rows.answers[fresh], theirs, answers[fresh]
     )
@@ -83,19 +87,21 @@ def _trained_on(registry: Registry, version: Version) -> Array:
     return np.asarray(used_as(rows, "train", "ancestor")["hash"])
 
 
-def _answers(registry: Registry, version: Version, texts: list[list[str]], trust: bool) -> Array:
-    from finetide.inference import predictor
-    from finetide.inference.loading import load
-
-    loaded = load(registry.model_folder(version), "classifier", trust_remote_code=trust)
+def _answers(
+    registry: Registry, version: Version, texts: list[list[str]], request: Request
+) -> Array:
+    loaded = load(
+        registry.model_folder(version),
+        "classifier",
+        request.scoring_device,
+        request.trust_remote_code,
+    )
     return answers_of(predictor.scores(loaded, texts), predictor.spec_of(loaded))
 
 
 def _by_loss(
     store: Store, registry: Registry, outcome: Outcome, champion: Version | None
 ) -> Decision:
-    from finetide.tokenizer import load_tokenizer
-
     loss = outcome.evaluation.metrics["validation"]["loss"]
     rivals = {"its base": outcome.evaluation.baseline["validation"]["loss"]}
     if champion:

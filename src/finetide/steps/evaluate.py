@@ -66,7 +66,7 @@ def _supervised(
     from finetide.inference.loading import BATCH_SIZE, load
     from finetide.training.batches import Rows
 
-    loaded = load(model, "classifier", trust_remote_code=request.trust_remote_code)
+    loaded = load(model, "classifier", request.scoring_device, request.trust_remote_code)
     spec, truth, scores = request.spec, {}, {}
     for split in ("validation", "test"):
         if (data / split).exists():
@@ -96,7 +96,7 @@ def held_out_loss(store: Store, request: Request, model: Path | None) -> float:
     from finetide.training.forward import fastest_forward
     from finetide.training.hardware import choose_hardware
 
-    job, hardware = job_of(store, request), choose_hardware(precision="fp32")
+    job, hardware = job_of(store, request), choose_hardware(request.scoring_device, "fp32")
     job = replace(job, base=model, random_init=False) if model else job
     tokenizer = load_tokenizer(job.data / "tokenizer", job.trust_remote_code)
     rows = Rows(read_table(job.data / "validation"), tokenizer)

@@ -54,14 +54,14 @@ def describe_cuts(folder: Path) -> str:
     return f"{sum(summary['too_long'].values()):,} rows {verb} at {summary['max_length']} tokens"
 
 
-def count_tokens(store: Store, selected: Ref) -> Step:
+def count_tokens(store: Store, selected: Ref, trust_remote_code: bool) -> Step:
     def build(folder: Path) -> None:
         import numpy as np
 
         from finetide.arrow import read_table
 
         source = store.folder(selected)
-        size = len(load_tokenizer(source / "tokenizer"))
+        size = len(load_tokenizer(source / "tokenizer", trust_remote_code))
         counts = np.zeros(size, dtype=np.int64)
         for batch in read_table(source / "train").to_batches():
             ids, real = (

@@ -32,6 +32,11 @@ class Request:
     counts: Ref | None = None
     parent: Ref | None = None  # a warm start's plan; `base` is then the parent model
 
+    @property
+    def scoring_device(self) -> str:
+        """Evaluation may run on another machine than training, where a named GPU is not."""
+        return "cpu" if self.config.device == "cpu" else "auto"
+
 
 def request_of(config: Config, goal: Goal, base: Ref, data: Ref, counts: Ref | None) -> Request:
     masking = None

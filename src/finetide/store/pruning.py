@@ -4,6 +4,7 @@ Registered models lie in the registry, which has its own copy, so nothing here c
 """
 
 import re
+import shutil
 import time
 from collections import defaultdict
 from dataclasses import dataclass
@@ -50,9 +51,19 @@ def prune(store: Store, days: float, dry_run: bool = False) -> list[Entry]:
     starts = [entry.used for entry in found if _is_running(entry.key)]
     cutoff = min(time.time() - days * 86400, min(starts, default=time.time()) - RECENT_SECONDS)
     stale = [entry for entry in found if entry.used < cutoff and entry.step not in KEPT_STEPS]
-    for entry in () if dry_run else stale:
-        store.remove(f"{entry.step}/{entry.key}")
+    if not dry_run:
+        for entry in stale:
+            store.remove(f"{entry.step}/{entry.key}")
+        _clear_workspace(cutoff)
     return stale
+
+
+def _clear_workspace(cutoff: float) -> None:
+    """Copies of a remote store's outputs, and the scratch folders of killed runs."""
+    for pattern in ("store-copy/*/*/*", ".download-*", ".register-*"):
+        for folder in workspace.home().glob(pattern):
+            if folder.stat().st_mtime < cutoff:
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def _last_use(store: Store, step: str, key: str) -> float:

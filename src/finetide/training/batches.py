@@ -30,6 +30,13 @@ def take(batch: Batch, rows: slice | torch.Tensor) -> Batch:
     return {name: tensor[rows] for name, tensor in batch.items()}
 
 
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy to the device without waiting for it, which on CUDA takes pinned memory."""
+    if device.type != "cuda":
+        return tensor.to(device)
+    return tensor.contiguous().pin_memory().to(device, non_blocking=True)
+
+
 def split(batch: Batch, size: int) -> list[Batch]:
     starts = range(0, len(batch["input_ids"]), size)
     return [take(batch, slice(start, start + size)) for start in starts]

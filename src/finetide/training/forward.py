@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from finetide.training import packed
-from finetide.training.batches import Batch, Indexes, Rows, pad
+from finetide.training.batches import Batch, Indexes, Rows, pad, send
 
 log = logging.getLogger(__name__)
 
@@ -69,10 +69,10 @@ class Forward:
 
     def _inputs(self, batch: Batch) -> Batch:
         device = self.model.device
-        return {k: v.to(device, non_blocking=True) for k, v in batch.items() if k != "labels"}
+        return {k: send(v, device) for k, v in batch.items() if k != "labels"}
 
     def _places(self, wanted: Tensor) -> Tensor:
-        return wanted.flatten().nonzero()[:, 0].to(self.model.device, non_blocking=True)
+        return send(wanted.flatten().nonzero()[:, 0], self.model.device)
 
 
 def fastest_forward(model: Any, tokenizer: Any) -> tuple[Forward, str | None]:

@@ -88,9 +88,8 @@ def train(
                 hardware.total(
                     0
                 )  # the others wait for the checkpoint, or torchrun would cut it off
-                raise Unavailable(
-                    f"Training was stopped at step {progress.step}. Run it again to go on."
-                )
+                log.info("Stopped at step %d. The same command goes on from there.", progress.step)
+                raise Unavailable("Training was told to stop.")  # unless the signal ends it first
             started = time.monotonic()
 
     if is_leader:

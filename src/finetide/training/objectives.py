@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 
-from finetide.training.batches import Batch, Rows, split
+from finetide.training.batches import Batch, Rows, send, split
 from finetide.training.forward import Forward
 from finetide.training.hardware import Hardware
 from finetide.training.masking import NO_TARGET, Masker
@@ -36,7 +36,7 @@ class Supervised:
 
     def summed_loss(self, forward: Forward, batch: Batch) -> Tensor:
         logits = forward.logits(batch)
-        labels = batch["labels"].to(logits.device, non_blocking=True)
+        labels = send(batch["labels"], logits.device)
         if self.task == "regression":
             return mse_loss(logits[:, 0], (labels - self.mean) / self.spread, reduction="sum")
         if self.task == "multilabel":
@@ -62,7 +62,7 @@ class MaskedLanguage:
     def summed_loss(self, forward: Forward, batch: Batch) -> Tensor:
         wanted = batch["labels"] != NO_TARGET
         logits = forward.token_logits(batch, wanted)
-        targets = batch["labels"][wanted].to(logits.device, non_blocking=True)
+        targets = send(batch["labels"][wanted], logits.device)
         return cross_entropy(logits, targets, reduction="sum")
 
     @torch.no_grad()

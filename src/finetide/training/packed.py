@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from finetide.training.attention import FusedAttention, GroupedAttention
-from finetide.training.batches import Batch, take
+from finetide.training.batches import Batch, send, take
 from finetide.training.dropout import Dropout
 
 FAMILIES = ("bert", "roberta", "xlm-roberta")
@@ -20,31 +20,31 @@ def encode(encoder: Any, batch: Batch, wanted: Tensor | None, fused: bool = Fals
     """Last hidden states at the `wanted` positions, row by row, or at each row's first token."""
     device = encoder.device
     order = batch["attention_mask"].sum(1).argsort(stable=True)
+    back = order.argsort()
     batch = take(batch, order)  # rows of one length become neighbours
     mask = batch["attention_mask"].bool()
-
-    packed_place = (mask.flatten().cumsum(0) - 1).view_as(mask)[order.argsort()]
-    keep = packed_place[:, 0] if wanted is None else packed_place[wanted]
-    firsts = packed_place[order, 0].to(device, non_blocking=True)
+    places = (mask.flatten().cumsum(0) - 1).view_as(mask)  # of each token among the packed ones
 
     dropout = Dropout()
     attention = FusedAttention(mask, device) if fused else GroupedAttention(mask, dropout)
     hidden = dropout(_embed(encoder.embeddings, batch, mask, device), encoder.embeddings.dropout)
 
-    def attend(layer: Any, queries: Tensor) -> Tensor:
+    def attend(layer: Any, queries: Tensor, tokens: Tensor) -> Tensor:
         stock = layer.attention.self
-        return attention(stock, stock.query(queries), stock.key(hidden), stock.value(hidden))
+        return attention(stock, stock.query(queries), stock.key(tokens), stock.value(tokens))
+
+    def pick(values: Tensor, indexes: Tensor) -> Tensor:
+        return values.index_select(0, send(indexes, device))
 
     *layers, last = encoder.encoder.layer
     for layer in layers:
-        hidden = _finish(layer, attend(layer, hidden), hidden, dropout)
+        hidden = _finish(layer, attend(layer, hidden, hidden), hidden, dropout)
 
-    keep = keep.to(device, non_blocking=True)
     if wanted is None:
-        context = attend(last, hidden[firsts])[order.argsort().to(device, non_blocking=True)]
-    else:
-        context = attend(last, hidden)[keep]
-    return _finish(last, context, hidden[keep], dropout)
+        firsts = pick(hidden, places[:, 0])
+        return pick(_finish(last, attend(last, firsts, hidden), firsts, dropout), back)
+    kept = places[back][wanted]
+    return _finish(last, pick(attend(last, hidden, hidden), kept), pick(hidden, kept), dropout)
 
 
 def _embed(stock: Any, batch: Batch, mask: Tensor, device: torch.device) -> Tensor:
@@ -54,9 +54,7 @@ def _embed(stock: Any, batch: Batch, mask: Tensor, device: torch.device) -> Tens
         positions = stock.create_position_ids_from_input_ids(ids, stock.padding_idx)
     else:
         positions = torch.arange(ids.shape[1]).expand_as(ids)
-    ids, types, positions = torch.stack([ids, types, positions])[:, mask].to(
-        device, non_blocking=True
-    )
+    ids, types, positions = send(torch.stack([ids, types, positions])[:, mask], device)
     summed = stock.word_embeddings(ids) + stock.token_type_embeddings(types)
     embedded: Tensor = stock.LayerNorm(summed + stock.position_embeddings(positions))
     return embedded

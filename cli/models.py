@@ -79,6 +79,11 @@ def show(model: Registered, as_json: Json = False) -> None:
     }
     if as_json:
         return print_json(facts)
+    for key in ("metrics", "baseline"):
+        facts[key] = {
+            split: {name: round(value, 4) for name, value in values.items()}
+            for split, values in facts[key].items()
+        }
     text = yaml.safe_dump(
         plain(facts), sort_keys=False, default_flow_style=None, allow_unicode=True, width=100
     )

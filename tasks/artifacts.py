@@ -37,23 +37,25 @@ def validation(name: str, summary: Summary) -> None:
         "\n".join(f"- **Warning:** {markdown(warning)}" for warning in summary.warnings),
         _table(["label", "rows"], list(summary.labels.items())[:100]) if summary.labels else "",
     ]
-    _publish(name, "validation", "\n\n".join(parts))
+    gist = f"{summary.rows_read:,} rows read, {len(summary.warnings)} warnings"
+    _publish(name, "validation", "\n\n".join(parts), gist)
 
 
 def metrics(name: str, evaluation: Evaluation) -> None:
     header, rows = evaluation.table()
-    _publish(name, "metrics", _table(header, rows))
+    _publish(name, "metrics", _table(header, rows), "Held-out metrics beside the baseline")
 
 
 def plots(name: str, training: dict[str, Any], metric: str) -> None:
     from finetide.evaluation.plots import loss_curve
 
-    _publish(name, "plots", f"![Loss and validation metric]({loss_curve(training, metric)})")
+    title = "Loss and validation metric"
+    _publish(name, "plots", f"![{title}]({loss_curve(training, metric)})", title)
 
 
 def verdict(version: Version, decision: Decision) -> None:
     text = f"**{markdown(str(version))}: {decision.verdict}**\n\n{markdown(decision.reason)}"
-    _publish(version.name, "verdict", text)
+    _publish(version.name, "verdict", text, decision.verdict)
 
 
 def model_link(version: Version) -> None:
@@ -65,7 +67,7 @@ def model_link(version: Version) -> None:
             link, f"{markdown(str(version))} in MLflow", _key(version.name, "model")
         )
     else:
-        _publish(version.name, "model", f"`finetide models show {version}`")
+        _publish(version.name, "model", f"`finetide models show {version}`", markdown(str(version)))
 
 
 @contextmanager
@@ -99,8 +101,8 @@ def live_progress(name: str) -> Iterator[Report]:
         sender.join(5)
 
 
-def _publish(name: str, what: str, text: str) -> None:
-    create_markdown_artifact(text, _key(name, what))
+def _publish(name: str, what: str, text: str, description: str) -> None:
+    create_markdown_artifact(text, _key(name, what), description)
 
 
 def _key(name: str, what: str) -> str:

@@ -27,7 +27,7 @@ def cluster(tmp_path_factory, object_store, toy):
     cluster = Cluster(folder, object_store.env | {"FINETIDE_STORE": "s3://bucket/drills"})
     write_csv(folder / "rows.csv", messages(400))
     for seed, name in enumerate(NAMES):
-        train = {"epochs": 40, "learning_rate": 1e-3, "checkpoint_seconds": 1, "seed": seed}
+        train = {"epochs": 25, "learning_rate": 1e-3, "checkpoint_seconds": 1, "seed": seed}
         config = {
             "name": name,
             "data": {"source": "rows.csv"},

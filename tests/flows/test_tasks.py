@@ -9,15 +9,13 @@ import pytest
 from finetide.errors import UserError
 from finetide.files import read_json, write_json
 from finetide.inference import Predictor
+from support.toys import TOPICS, messages, save_toy, sentence, write_csv
 
 
 def pyfunc(result):
     import mlflow
 
     return mlflow.pyfunc.load_model(str(Path(result.model.path).parent))
-
-
-from support.toys import TOPICS, messages, save_toy, sentence, write_csv
 
 
 @pytest.mark.parametrize("family", ["distilbert", "roberta", "modernbert"])

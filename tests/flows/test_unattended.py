@@ -61,9 +61,16 @@ def test_up(toy, registry, tmp_path, monkeypatch):
         with browser_page() as page:
             token = base64.b64encode(b"me:secret").decode()
             page.add_init_script(f"localStorage.setItem('prefect-password', '{token}')")
-            page.goto(f"{api.url}/runs/flow-run/{first['id']}?tab=Artifacts")
+            page.goto(f"{api.url}/v2/runs/flow-run/{first['id']}?tab=Artifacts")
             for what in ("validation", "metrics", "plots", "verdict", "model"):
                 page.get_by_text(f"inbox-{what}").first.wait_for(timeout=60_000)
+            page.get_by_text("inbox-plots").first.click()
+            plot = page.get_by_alt_text("Loss and validation metric").first
+            until(lambda: plot.evaluate("image => image.naturalWidth"))
+            [progress] = api.post(
+                "artifacts/latest/filter", artifacts={"key": {"any_": ["inbox-progress"]}}
+            )
+            assert api.get(f"artifacts/{progress['latest_id']}")["data"] == 100
             page.goto(f"http://127.0.0.1:{port + 1}/#/models/inbox/versions/1")
             page.get_by_text("finetide.flow_run_id").first.wait_for(timeout=60_000)
 

@@ -20,7 +20,11 @@ class Api:
         return self.http.get(path).raise_for_status().json()
 
     def post(self, path, **body):
-        return self.http.post(path, json=body).raise_for_status().json()
+        def answered():  # SQLite is busy now and then, and Prefect's own client retries too
+            reply = self.http.post(path, json=body)
+            return reply.status_code != 503 and reply
+
+        return until(answered).raise_for_status().json()
 
     def runs(self, deployment, name=""):
         runs = self.post(

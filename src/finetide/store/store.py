@@ -132,7 +132,12 @@ class Store:
     def _create(self, path: str, content: bytes) -> None:
         """Create a file whole, or raise FileExistsError."""
         if self.is_remote:
-            self.fs.pipe_file(path, content, mode="create")
+            try:
+                self.fs.pipe_file(path, content, mode="create")
+            except OSError as error:  # s3fs knows only AWS's way of saying that it exists
+                if self.fs.exists(path):
+                    raise FileExistsError(path) from error
+                raise
             return
         draft = Path(f"{path}.{uuid.uuid4().hex[:8]}")
         try:

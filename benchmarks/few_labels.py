@@ -25,9 +25,8 @@ def write_few(source: Path, folder: Path, seed: int) -> None:
 
 def main(banking77: Path, scratch: Path) -> None:
     os.environ["FINETIDE_HOME"] = str(scratch / "home")
-    from finetide.flows import pretrain_pipeline, server, train_pipeline
-
     from finetide.config import load_config
+    from finetide.flows import pretrain_pipeline, server, train_pipeline
 
     with server.connected(or_temporary=True):
         result = pretrain_pipeline(

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Annotated
 
 import typer
-from finetide.cli import cache, data, inspect, models, operate, run, use
-from finetide.cli.common import err
 
 from finetide import environment
+from finetide.cli import cache, data, inspect, models, operate, run, use
+from finetide.cli.common import err
 from finetide.errors import Unavailable, UserError, causes, is_disk_full
 from finetide.text import printable
 

@@ -5,8 +5,9 @@ from itertools import groupby
 from typing import Annotated
 
 import typer
-from finetide.cli.common import Json, out, print_json, print_table
 from rich.filesize import decimal
+
+from finetide.cli.common import Json, out, print_json, print_table
 
 app = typer.Typer(no_args_is_help=True, help="Show and free the space that cached steps take.")
 

@@ -29,6 +29,12 @@ Source = Annotated[
 Model = Annotated[
     str, typer.Argument(help="NAME (its champion), NAME@3, NAME@latest, a folder or a hub id.")
 ]
+Checkpoint = Annotated[
+    str | None,
+    typer.Option(
+        "--model", help="The model to start from: a registered name, a folder or a hub id."
+    ),
+]
 Texts = Annotated[
     list[str] | None,
     typer.Option("--text", metavar="COL", help="The text column; give it twice for pairs."),

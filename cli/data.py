@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from finetide.cli.common import Json, Label, Settings, Source, Texts, config_from, out, print_json
 
+from finetide.cli.common import Json, Label, Settings, Source, Texts, config_from, out, print_json
 from finetide.errors import UserError
 from finetide.files import replacing
 from finetide.text import printable

@@ -3,7 +3,9 @@
 from typing import Annotated
 
 import typer
+
 from finetide.cli.common import (
+    Checkpoint,
     Json,
     Label,
     Settings,
@@ -14,8 +16,6 @@ from finetide.cli.common import (
     print_json,
     print_table,
 )
-from finetide.cli.run import Checkpoint
-
 from finetide.text import printable, shorten
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from finetide.cli.common import Json, out, print_json, print_table, quiet_prefect
 
+from finetide.cli.common import Json, out, print_json, print_table, quiet_prefect
 from finetide.text import printable
 
 if TYPE_CHECKING:

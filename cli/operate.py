@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from finetide.cli.common import out, quiet_prefect
 
+from finetide.cli.common import out, quiet_prefect
 from finetide.errors import UserError
 
 if TYPE_CHECKING:
@@ -68,9 +68,8 @@ def worker(pool: Annotated[str, typer.Argument(help="cpu or gpu.")]) -> None:
     """Start a worker for a pool."""
     if pool not in ("cpu", "gpu"):
         raise UserError(f"There is no pool '{pool}'. Give cpu or gpu.")
-    from finetide.flows import deployments, server
-
     from finetide import workspace
+    from finetide.flows import deployments, server
 
     with server.connected():
         deployments.prepare_server()

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
 from finetide.cli.common import (
+    Checkpoint,
     Json,
     Label,
     Settings,
@@ -21,25 +23,17 @@ from finetide.cli.common import (
     print_table,
     quiet_prefect,
 )
-
 from finetide.environment import torchrun_rank
 from finetide.errors import Unreachable
 from finetide.spec import Spec
 from finetide.text import printable
 
 if TYPE_CHECKING:
-    from finetide.flows import RunResult
-
     from finetide.config import Config
+    from finetide.flows import RunResult
 
 QUICKSTART_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
 Name = Annotated[str | None, typer.Option(help="The model's name. By default, the source's.")]
-Checkpoint = Annotated[
-    str | None,
-    typer.Option(
-        "--model", help="The model to start from: a registered name, a folder or a hub id."
-    ),
-]
 log = logging.getLogger(__name__)
 
 

@@ -2,10 +2,6 @@
 
 from typing import Any
 
-from finetide.flows.pipeline import run
-from finetide.flows.server import connected_flow
-from finetide.tasks import data, model
-from finetide.tasks.remote import TRAIN_FLOW, TrainingCancelled
 from prefect import flow, get_client
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.sorting import FlowRunSort
@@ -15,8 +11,12 @@ from prefect.states import Cancelled, Completed
 from finetide.config import Config
 from finetide.config.loading import complete
 from finetide.errors import UserError
+from finetide.flows.pipeline import run
+from finetide.flows.server import connected_flow
 from finetide.steps.changes import too_small_a_change
 from finetide.steps.train import Request
+from finetide.tasks import data, model
+from finetide.tasks.remote import TRAIN_FLOW, TrainingCancelled
 
 MAX_CRASHES = 3
 

@@ -6,9 +6,6 @@ Deployments are defined in the terms of prefect.yaml, and a test holds that file
 from contextlib import suppress
 from typing import Any
 
-from finetide.flows import deployed
-from finetide.tasks.events import DATA_CHANGED
-from finetide.tasks.remote import CPU_POOL, GPU_POOL, missing_worker
 from prefect import get_client
 from prefect.automations import AutomationCore
 from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate
@@ -21,6 +18,9 @@ from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
 
 from finetide.config import Config
+from finetide.flows import deployed
+from finetide.tasks.events import DATA_CHANGED
+from finetide.tasks.remote import CPU_POOL, GPU_POOL, missing_worker
 
 TAG = "finetide"
 BURST_SECONDS = 10

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import httpx
-from finetide.tasks import events
 from prefect import Flow, get_client
 from prefect.client.schemas.filters import TaskRunFilter
 from prefect.events.worker import EventsWorker
@@ -22,6 +21,7 @@ from finetide import addresses, workspace
 from finetide.config.loading import complete
 from finetide.errors import Unavailable, UserError
 from finetide.processes import Child, running
+from finetide.tasks import events
 from finetide.text import without_secrets
 
 P = ParamSpec("P")

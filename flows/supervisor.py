@@ -11,17 +11,17 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from finetide.flows import deployments, server
-from finetide.tasks.remote import CPU_POOL, GPU_POOL
 from prefect.settings import PREFECT_SERVER_API_AUTH_STRING
 
 from finetide import addresses, workspace
 from finetide.addresses import Addresses
 from finetide.config import Config
 from finetide.errors import UserError
+from finetide.flows import deployments, server
 from finetide.processes import Child
 from finetide.registry import connection
 from finetide.registry.versions import Registry
+from finetide.tasks.remote import CPU_POOL, GPU_POOL
 from finetide.text import without_secrets
 
 log = logging.getLogger(__name__)

@@ -5,14 +5,13 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from finetide.tasks import events
-
 from finetide import workspace
 from finetide.config import Config
 from finetide.config.data import DataConfig
 from finetide.data.sources import snapshot
 from finetide.files import digest_of_json, replacing
 from finetide.registry.versions import Registry
+from finetide.tasks import events
 
 POLL_SECONDS = 2
 log = logging.getLogger(__name__)

@@ -2,9 +2,6 @@
 
 import logging
 
-from finetide.tasks import artifacts
-from finetide.tasks.caching import step_task
-
 from finetide.config import Config
 from finetide.config.sections import ModelConfig
 from finetide.spec import Spec
@@ -18,6 +15,8 @@ from finetide.steps.download import Download
 from finetide.steps.goal import Goal, resolve_goal
 from finetide.store.step import Ref
 from finetide.store.store import Store
+from finetide.tasks import artifacts
+from finetide.tasks.caching import step_task
 
 log = logging.getLogger(__name__)
 

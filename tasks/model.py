@@ -2,8 +2,6 @@
 
 import logging
 
-from finetide.tasks import artifacts, events, remote
-from finetide.tasks.caching import step_task
 from prefect.runtime import flow_run
 
 from finetide.config import Config
@@ -21,6 +19,8 @@ from finetide.steps.train import Request
 from finetide.store.checkpoints import StoredCheckpoints
 from finetide.store.step import Ref
 from finetide.store.store import Store
+from finetide.tasks import artifacts, events, remote
+from finetide.tasks.caching import step_task
 
 log = logging.getLogger(__name__)
 

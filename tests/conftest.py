@@ -66,9 +66,8 @@ def registry(home, empty_database):
 @pytest.fixture
 def run(prefect, registry, toy):
     """Runs the real flow, with a toy model unless told otherwise: run(source, train__epochs=1)."""
-    from finetide.flows import train_pipeline
-
     from finetide.config import load_config
+    from finetide.flows import train_pipeline
 
     def run(source, flow=train_pipeline, **settings):
         defaults = {"name": "toy", "model__checkpoint": str(toy), "train__learning_rate": 5e-3}

@@ -28,9 +28,8 @@ retrain: {mode: warm}
 
 def make(folder):
     os.environ["FINETIDE_HOME"] = str(folder / "home")
-    from finetide.flows import train_pipeline
-
     from finetide.config import load_config
+    from finetide.flows import train_pipeline
     from finetide.inference import Predictor
 
     save_toy(folder / "base", hidden_size=16, num_hidden_layers=1)

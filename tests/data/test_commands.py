@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
-from finetide.cli.data import init, validate
 
+from finetide.cli.data import init, validate
 from finetide.config import load_config
 from finetide.errors import UserError
 

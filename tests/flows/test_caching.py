@@ -9,11 +9,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from finetide.tasks import caching
 
 from finetide.inference import Predictor
 from finetide.registry.versions import Registry
 from finetide.store.store import Store
+from finetide.tasks import caching
 from support.servers import FINETIDE, task_runs
 from support.toys import toy_tokenizer
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 import yaml
+
+from finetide.config import load_config
 from finetide.flows import deployed, deployments
 from finetide.flows.watcher import Watch
 from finetide.tasks import events
-
-from finetide.config import load_config
 from support.toys import messages, write_csv
 
 ROOT = Path(__file__).parents[2]

@@ -38,6 +38,9 @@ class Hardware:
             torch.distributed.all_reduce(tensor)
         return tensor
 
+    def wait_for_all(self) -> None:
+        self.total(0).item()
+
     def sum_gradients(self, parameters: list[torch.nn.Parameter]) -> None:
         """Once a step, not during the backward pass as DistributedDataParallel does it.
 

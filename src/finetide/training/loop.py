@@ -85,9 +85,7 @@ def train(
                 checkpoints.save(progress.step, lambda folder: _save(learner, progress, folder))
                 saved = time.monotonic()
             if stop:
-                hardware.total(
-                    0
-                )  # the others wait for the checkpoint, or torchrun would cut it off
+                hardware.wait_for_all()  # torchrun ends the others as soon as one exits
                 log.info("Stopped at step %d. The same command goes on from there.", progress.step)
                 raise Unavailable("Training was told to stop.")  # unless the signal ends it first
             started = time.monotonic()
@@ -146,7 +144,8 @@ def _resume(learner: Learner, checkpoints: Checkpoints | None) -> Progress | Non
         progress = Progress(**read_json(folder / "progress.json"))
         progress.resumed_from_step = progress.step
     step, hardware = progress.step if progress else 0, learner.hardware
-    if hardware.total(int(hardware.total(step) != step * hardware.processes)):
+    disagrees = int(hardware.total(step)) != step * hardware.processes
+    if hardware.total(int(disagrees)):
         raise UserError("The processes see different checkpoints. Give them one FINETIDE_STORE.")
     return progress
 

@@ -1,0 +1,110 @@
+"""What the commands that use a model share: texts in, results out, a chunk at a time."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from finetide.cli.common import (
+    err,
+    overrides_from,
+    print_json,
+    print_table,
+)
+from finetide.errors import UserError
+from finetide.text import shorten
+
+if TYPE_CHECKING:
+    from finetide.config import Config
+    from finetide.data.inputs import Input
+    from finetide.inference.loading import Loaded
+
+Results = list[dict[str, Any]]
+
+
+def checked_settings(
+    given: list[list[str]],
+    input_file: str | None,
+    output: Path | None,
+    columns: list[str] | None,
+    settings: list[str] | None,
+) -> "Config":
+    """The settings, once the arguments make sense: loading a model takes a while."""
+    from finetide.config.loading import changed
+    from finetide.data.export import check_output
+
+    if bool(given) == bool(input_file):
+        raise UserError("Give either the text itself or --input FILE.")
+    if output:
+        check_output(output)
+        if input_file and output.resolve() == Path(input_file).resolve():
+            raise UserError("--output would overwrite the input. Give another file.")
+    flags = {"data.source": input_file or "-", "data.text": columns}
+    return changed({}, overrides_from(settings, flags))
+
+
+def load_model(model: str, head: str, config: "Config") -> "Loaded":
+    from finetide.inference.loading import load
+
+    return load(model, head, config.train.device, config.model.trust_remote_code)
+
+
+def read_rows(
+    given: list[list[str]], file: str | None, config: "Config", prefer: list[str], count: int | None
+) -> "Input":
+    import pyarrow as pa
+
+    from finetide.data.inputs import Input, read_input
+
+    if file:
+        rows = read_input(file, config.data, prefer, count)
+        if not len(rows.table):
+            raise UserError(f"{file} has no rows. Give a file with at least one text.")
+        return rows
+    table = pa.table(dict(zip(("text", "text_pair"), given, strict=False)))
+    return Input(table, table.columns)
+
+
+def in_chunks(
+    rows: "Input", compute: Callable[[list[list[str]]], Any], size: int = 2048
+) -> Iterator[Any]:
+    from finetide.progress import progress_bar
+
+    total = len(rows.table)
+    with progress_bar("Rows") as update:
+        for start in range(0, total, size):
+            if total > size:
+                update(start, total, "")
+            yield compute([column[start : start + size].to_pylist() for column in rows.texts])
+
+
+def deliver(
+    rows: "Input",
+    chunks: Iterator[Any],
+    output: Path | None,
+    as_json: bool,
+    as_table: Callable[[Any], Any],
+) -> Results | None:
+    """Write the file and print the JSON that were asked for. If neither was, return the results."""
+    from finetide.data import export
+
+    if as_json or not output:
+        chunks = iter(kept := list(chunks))
+        results = [result for chunk in kept for result in chunk]
+        if not as_json:
+            return results
+        print_json(results)
+    if output:
+        export.write(rows.table, map(as_table, chunks), output)
+        err.print(f"Wrote {len(rows.table):,} rows to {output}.")
+    return None
+
+
+def show(rows: "Input", results: Results) -> None:
+    texts = [
+        " | ".join(row) for row in zip(*(column.to_pylist() for column in rows.texts), strict=True)
+    ]
+    lines = [
+        [*(f"{v:.5f}" if isinstance(v, float) else v for v in result.values()), shorten(text, 80)]
+        for text, result in zip(texts, results, strict=True)
+    ]
+    print_table([*results[0], "text"], lines)

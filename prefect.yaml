@@ -7,7 +7,9 @@ pull: [] # workers import the installed package
 deployments:
   - name: mrpc
     entrypoint: finetide.flows.deployed.retrain
-    work_pool: { name: cpu }
+    work_pool:
+      name: cpu
+      job_variables: { env: { PREFECT_FLOWS_HEARTBEAT_FREQUENCY: "30" } }
     tags: [finetide]
     parameters:
       config:
@@ -31,5 +33,7 @@ deployments:
 
   - name: gpu
     entrypoint: finetide.flows.deployed.train
-    work_pool: { name: gpu }
+    work_pool:
+      name: gpu
+      job_variables: { env: { PREFECT_FLOWS_HEARTBEAT_FREQUENCY: "30" } }
     tags: [finetide]

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from finetide import environment
 from finetide.cli.common import out, quiet_prefect
 from finetide.errors import UserError
 
@@ -68,17 +69,12 @@ def worker(pool: Annotated[str, typer.Argument(help="cpu or gpu.")]) -> None:
     """Start a worker for a pool."""
     if pool not in ("cpu", "gpu"):
         raise UserError(f"There is no pool '{pool}'. Give cpu or gpu.")
-    from finetide import workspace
     from finetide.flows import deployments, server
 
     with server.connected():
         deployments.prepare_server()
         os.environ.update(server.client_environment())
-    # Runs start in a folder of their own, where relative paths would mean something else.
-    os.environ["FINETIDE_HOME"] = str(workspace.home())
-    for name in ("FINETIDE_STORE", "FINETIDE_MRPC_MIRROR"):
-        if (place := os.environ.get(name)) and "://" not in place:
-            os.environ[name] = str(Path(place).expanduser().resolve())
+    environment.anchor_paths()  # each run starts in a temporary folder
     os.environ.setdefault("PREFECT_WORKER_QUERY_SECONDS", "3")
     # One training at a time, as a second would compete for the GPU's memory.
     limit = ["--limit", "1"] if pool == "gpu" else []

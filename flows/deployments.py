@@ -25,10 +25,12 @@ from finetide.tasks.remote import CPU_POOL, GPU_POOL, missing_worker
 TAG = "finetide"
 BURST_SECONDS = 10
 SILENCE_SECONDS = 90  # three missed heartbeats
+# Said here, as a worker that finetide did not start would leave it at 180 s.
+JOB_VARIABLES = {"env": {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "30"}}
 TRAINING = {
     "name": GPU_POOL,
     "entrypoint": "finetide.flows.deployed.train",
-    "work_pool": {"name": GPU_POOL},
+    "work_pool": {"name": GPU_POOL, "job_variables": JOB_VARIABLES},
     "tags": [TAG],
 }
 
@@ -39,7 +41,7 @@ def retraining(config: Config) -> dict[str, Any]:
     return {
         "name": name,
         "entrypoint": "finetide.flows.deployed.retrain",
-        "work_pool": {"name": CPU_POOL},
+        "work_pool": {"name": CPU_POOL, "job_variables": JOB_VARIABLES},
         "tags": [TAG],
         "parameters": {"config": config.model_dump(mode="json", exclude_defaults=True)},
         # Queued, not dropped: data that arrives in mid-run gets a run afterwards.
@@ -120,6 +122,7 @@ def _apply(flow: Any, definition: dict[str, Any]) -> None:
         name=definition["name"],
         entrypoint_type=EntrypointType.MODULE_PATH,
         work_pool_name=definition["work_pool"]["name"],
+        job_variables=definition["work_pool"]["job_variables"],
         tags=definition["tags"],
         parameters=definition.get("parameters"),
         concurrency_limit=ConcurrencyLimitConfig(**limit) if limit else None,
@@ -132,4 +135,9 @@ def _apply(flow: Any, definition: dict[str, Any]) -> None:
         ],
         triggers=[DeploymentEventTrigger(**trigger) for trigger in definition.get("triggers", [])],
     )
-    deployment.apply()
+    identity: Any = deployment.apply()
+    if not definition.get("schedules"):  # an update with no schedules leaves the old ones
+        with get_client(sync_client=True) as client:
+            for schedule in client.read_deployment_schedules(identity):
+                if schedule.slug == TAG:
+                    client.delete_deployment_schedule(identity, schedule.id)

@@ -15,9 +15,14 @@ from prefect.client.schemas.filters import TaskRunFilter
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogHandler
 from prefect.runtime import flow_run
-from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
+from prefect.settings import (
+    PREFECT_API_AUTH_STRING,
+    PREFECT_API_URL,
+    PREFECT_SERVER_API_AUTH_STRING,
+    temporary_settings,
+)
 
-from finetide import addresses, workspace
+from finetide import addresses, environment, workspace
 from finetide.config.loading import complete
 from finetide.errors import Unavailable, UserError
 from finetide.processes import Child, running
@@ -80,6 +85,8 @@ def connected(or_temporary: bool = False, check: bool = True) -> Iterator[None]:
 
 @contextmanager
 def using(address: str, auth: str | None = None) -> Iterator[None]:
+    """Use a server on this machine."""
+    environment.bypass_proxy(httpx.URL(address).host)
     settings: dict[Any, str] = {PREFECT_API_URL: f"{address}/api"}
     if auth:
         settings[PREFECT_API_AUTH_STRING] = auth
@@ -133,7 +140,7 @@ def _temporary_server() -> Iterator[None]:
             )
             address = f"http://127.0.0.1:{listener.getsockname()[1]}"
             wait_until_healthy(child, f"{address}/api/health", log_file)
-        stack.enter_context(using(address))
+        stack.enter_context(using(address, PREFECT_SERVER_API_AUTH_STRING.value()))
         stack.callback(_flush, datetime.now(UTC))
         yield
 

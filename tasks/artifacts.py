@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import quote
 
+import httpx
 from prefect.artifacts import (
-    create_link_artifact,
     create_markdown_artifact,
     create_progress_artifact,
     update_progress_artifact,
@@ -63,8 +63,11 @@ def model_link(version: Version) -> None:
     ui = without_secrets(uri) if uri.startswith("http") else servers and servers.mlflow
     if ui:
         link = f"{ui.rstrip('/')}/#/models/{quote(version.name)}/versions/{version.version}"
-        create_link_artifact(
-            link, f"{markdown(str(version))} in MLflow", _key(version.name, "model")
+        _publish(
+            version.name,
+            "model",
+            f"[{markdown(str(version))} in MLflow]({link})",
+            markdown(str(version)),
         )
     else:
         _publish(version.name, "model", f"`finetide models show {version}`", markdown(str(version)))
@@ -102,7 +105,8 @@ def live_progress(name: str) -> Iterator[Report]:
 
 
 def _publish(name: str, what: str, text: str, description: str) -> None:
-    create_markdown_artifact(text, _key(name, what), description)
+    with suppress(httpx.HTTPError):  # a step has not failed just because it cannot be shown
+        create_markdown_artifact(text, _key(name, what), description)
 
 
 def _key(name: str, what: str) -> str:

@@ -2,6 +2,8 @@
 
 import logging
 
+from prefect.runtime import deployment
+
 from finetide.config import Config
 from finetide.config.sections import ModelConfig
 from finetide.spec import Spec
@@ -23,7 +25,8 @@ log = logging.getLogger(__name__)
 
 @step_task
 def download(config: Config) -> tuple[Download, bool]:
-    files = download_step.download(Store(), config.data)
+    # A deployed run is there to find new data, so it waits for a source that is away.
+    files = download_step.download(Store(), config.data, or_last_copy=not deployment.id)
     return files, files.cached
 
 

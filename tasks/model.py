@@ -2,7 +2,7 @@
 
 import logging
 
-from prefect.runtime import flow_run
+from prefect.runtime import flow_run, task_run
 
 from finetide.config import Config
 from finetide.decision import Decision
@@ -72,7 +72,7 @@ def register(outcome: Outcome) -> tuple[Version, bool]:
 @step_task
 def gate(outcome: Outcome, version: Version) -> tuple[Decision, bool]:
     decision, cached = gate_step.gate(Store(), outcome, version)
-    artifacts.verdict(version, decision)
-    if not cached:
+    if not cached or task_run.run_count > 1:  # the failed try may have got as far as deciding
         events.about_model("promoted" if decision.promote else "refused", version, decision.reason)
+    artifacts.verdict(version, decision)
     return decision, cached

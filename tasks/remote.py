@@ -15,6 +15,7 @@ from pydantic import TypeAdapter
 
 from finetide.errors import Unavailable, UserError
 from finetide.steps.train import Request, train
+from finetide.store import pruning
 from finetide.store.step import Ref
 from finetide.store.store import Store
 
@@ -50,7 +51,8 @@ def train_on_gpu_pool(store: Store, request: Request, name: str) -> tuple[Ref, b
         raise UserError(
             "The training deployment is missing. Run `finetide deploy CONFIG`."
         ) from error
-    state = _wait_for(child.id)
+    with pruning.sparing_inputs():
+        state = _wait_for(child.id)
     if ref := store.find(step.name, step.key):
         return ref, False
     if state.is_cancelled():

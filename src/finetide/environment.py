@@ -32,13 +32,32 @@ def home_path() -> Path:
 def prefect_defaults() -> dict[str, str]:
     """Prefect reads these once, when it is imported."""
     settings = {
-        "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "30",
         "PREFECT_LOGGING_TO_API_WHEN_MISSING_FLOW": "ignore",
     }
     if "PREFECT_HOME" not in os.environ:  # runs stay with the workspace, profiles with the user
         settings["PREFECT_HOME"] = str(home_path() / "prefect")
         settings["PREFECT_PROFILES_PATH"] = str(Path("~/.prefect/profiles.toml").expanduser())
     return settings
+
+
+def anchor_paths() -> None:
+    """Make relative paths in the environment mean the same from any working folder."""
+    prefixes = dict.fromkeys(("FINETIDE_HOME", "FINETIDE_STORE", "FINETIDE_MRPC_MIRROR"), "")
+    prefixes |= dict.fromkeys(("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"), "sqlite:///")
+    for name, prefix in prefixes.items():
+        value = os.environ.get(name, "")
+        path = value.removeprefix(prefix)
+        if path and value.startswith(prefix) and "://" not in path:
+            os.environ[name] = f"{prefix}{Path(path).expanduser().resolve()}"
+
+
+def bypass_proxy(host: str) -> None:
+    """A proxy cannot reach a server on this machine, and HTTP clients make no exception for one."""
+    hosts = (os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or "").split(",")
+    if not {host, "*"} & set(hosts):
+        os.environ.update(
+            dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, [*hosts, host])))
+        )
 
 
 def torchrun_rank() -> int | None:

@@ -58,7 +58,8 @@ def resolve(repo: str, revision: str | None = None) -> Revision:
             raise
         folder = Path(config).parent
         files = [path.name for path in folder.iterdir()]
-        if not any(map(is_weights, files)):  # a part of the model must not pass for all of it
+        has_tokenizer = any(re.match(r"tokenizer\.json|vocab|.*\.model$", name) for name in files)
+        if not (has_tokenizer and any(map(is_weights, files))):  # a part must not pass for all
             raise
         return Revision(repo, folder.name, files)
     return Revision(repo, str(info.sha), [file.rfilename for file in info.siblings or ()])

@@ -11,7 +11,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from support.toys import messages, save_toy, write_csv
 
@@ -27,6 +27,7 @@ retrain: {mode: warm}
 
 
 def make(folder):
+    os.chdir(folder)  # MLflow records the working folder
     os.environ["FINETIDE_HOME"] = str(folder / "home")
     from finetide.config import load_config
     from finetide.flows import train_pipeline

@@ -14,7 +14,7 @@ from finetide.inference import Predictor
 from finetide.registry.versions import Registry
 from finetide.store.store import Store
 from finetide.tasks import caching
-from support.servers import FINETIDE, task_runs
+from support.servers import FINETIDE, free_port, task_runs
 from support.toys import toy_tokenizer
 
 STEPS = ["download", "validate", "tokenize", "select", "train", "evaluate", "register"]
@@ -131,6 +131,11 @@ def test_mistakes_and_a_full_disk_are_not_retried_and_lose_nothing(
 def test_two_runs_at_once_on_a_fresh_workspace_make_one_version(inbox, toy, monkeypatch):
 
     monkeypatch.delenv("PREFECT_HOME")
+    # Neither may come between a run and its own temporary server.
+    monkeypatch.setenv("PREFECT_SERVER_API_AUTH_STRING", "me:secret")
+    monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{free_port()}")
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
     command = [*FINETIDE, "run", inbox, "--model", toy, "--json"]
     runs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
     results = [json.loads(process.communicate()[0]) for process in runs]

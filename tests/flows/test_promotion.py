@@ -23,6 +23,8 @@ def events(prefect_url, name):
 def test_the_champions_life(run, cli, inbox, prefect_url, tmp_path):
     first = run(inbox, name="life")
     assert first.model.champion and "no champion to compare with" in first.gate.reason
+    assert "champion already" in run(inbox, name="life", gate__margin=0.2).gate.reason
+    assert first.gate.reason in cli("models", "list", "--json")[1]
     poor = run(inbox, name="life", train__learning_rate=1e-9)
     assert (poor.gate.verdict, poor.model.champion, poor.gate.champion_version) == (
         "worse",

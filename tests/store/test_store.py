@@ -1,6 +1,7 @@
 import json
 import os
 import time
+from contextlib import ExitStack
 
 import pytest
 
@@ -35,7 +36,8 @@ def test_a_step_is_built_once_for_its_settings(store):
 def test_a_loser_adopts_the_winner_and_leaves_nothing(store):
     winner = store.put(writing("winner"))
     assert store.put(writing("loser")) == winner
-    assert store.children(f"demo/{winner.key}") == [winner.attempt, "manifest.json"]
+    left = [path.removeprefix(f"{store.root}/") for path in store.fs.find(store.root)]
+    assert left == [f"{winner.path}/out", f"demo/{winner.key}/manifest.json"]
 
 
 def test_a_failed_attempt_commits_nothing(store):
@@ -119,11 +121,17 @@ def test_pruning_spares_what_is_recent_used_again_or_records_a_choice():
     assert store.children("notes") == ["mine.txt"]
 
 
-def test_pruning_spares_a_long_running_attempt_and_its_inputs():
+def test_pruning_spares_a_long_running_attempt_and_its_inputs(monkeypatch):
     store = Store()
     store.run(writing("input"))
     running = store.put(writing("output", "train"))
     age(store.local_root, 30)
     with workspace.lock(running.key):
+        assert pruning.prune(store, days=0) == []
+    long_ago = time.time() - 30 * 86400
+    with ExitStack() as waiting:
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "time", lambda: long_ago)
+            waiting.enter_context(pruning.sparing_inputs())
         assert pruning.prune(store, days=0) == []
     assert len(pruning.prune(store, days=0)) == 2

@@ -16,6 +16,7 @@ def package(trained: Path, spec: Spec, target: Path) -> None:
     import mlflow.transformers
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, Schema
+    from transformers import dynamic_module_utils
 
     # Without named inputs, pyfunc silently drops a pair's second text.
     names = ["text"] if spec.task == "mlm" else ["text", "text_pair"][: len(spec.text)]
@@ -23,6 +24,8 @@ def package(trained: Path, spec: Spec, target: Path) -> None:
     if spec.task == "multilabel":
         options["top_k"] = None  # every label's score, not only the best
     installed = library_versions()
+    # MLflow opens the tokenizer, which must not stop to ask about a model's own code.
+    dynamic_module_utils.TIME_OUT_REMOTE_CODE = 0
     mlflow.transformers.save_model(
         str(trained),
         str(target),

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from finetide.arrow import read_table, texts_of, truth_of
-from finetide.decision import Decision
+from finetide.decision import Decision, already_champion
 from finetide.evaluation import gate
 from finetide.evaluation.metrics import Array, answers_of, trivial_answers, trivial_scores
 from finetide.evaluation.report import Findings, HeldOut
@@ -37,7 +37,7 @@ def hold_contest(
         decision, evidence = _by_test_rows(store, registry, outcome, held_out, version, rival)
         findings = replace(findings, held_out=held_out, evidence=evidence)
     if is_champion:
-        decision = Decision("promoted", True, f"Version {version.version} is the champion already.")
+        decision = already_champion(version.version)
     return decision, findings
 
 

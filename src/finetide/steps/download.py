@@ -42,7 +42,7 @@ class _Copy:
     split: str  # `data.validation` and `data.test` overrule the file's name
 
 
-def download(store: Store, data: DataConfig) -> Download:
+def download(store: Store, data: DataConfig, *, or_last_copy: bool = True) -> Download:
     given = sources.sources_of(data)
     if "train" not in given:
         raise UserError("The config names no data. Set data.source to a file, a folder or a URL.")
@@ -52,7 +52,7 @@ def download(store: Store, data: DataConfig) -> Download:
     ignored: dict[str, str] = {}
     with tempfile.TemporaryDirectory(dir=workspace.home(), prefix=".download-") as scratch:
         for role, source in given.items():
-            found, passed_over = _gather(store, source, data, Path(scratch))
+            found, passed_over = _gather(store, source, data, Path(scratch), or_last_copy)
             ignored |= passed_over
             copies = _assign(copies, found, role, ignored)
         copies.sort(key=lambda copy: SPLITS.index(copy.split))
@@ -144,7 +144,7 @@ def _changed(copy: _Copy) -> Unavailable:
 
 
 def _gather(
-    store: Store, source: str, data: DataConfig, scratch: Path
+    store: Store, source: str, data: DataConfig, scratch: Path, or_last_copy: bool
 ) -> tuple[list[_Copy], dict[str, str]]:
     """A source's files on this machine, and the names that were passed over."""
     if source == "mrpc":
@@ -164,7 +164,7 @@ def _gather(
         by_name = {copy.file.name: copy for copy in last}
         copies = [_fetch(source, file, by_name.get(file.name), scratch) for file in listing.files]
     except Unreachable as error:
-        if not last:
+        if not (last and or_last_copy):
             raise
         log.warning("%s The last copy is used meanwhile.", error)
         return last, {}

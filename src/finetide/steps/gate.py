@@ -1,9 +1,9 @@
 """The gate step: one stored decision for a version, its test rows and the gate's settings."""
 
-from finetide.decision import Decision
+from finetide.decision import Decision, already_champion
 from finetide.files import digest_of_json
 from finetide.registry.champion import settle
-from finetide.registry.versions import Registry, Version
+from finetide.registry.versions import CHAMPION, Registry, Version
 from finetide.steps.outcome import Outcome
 from finetide.store.store import Store
 
@@ -18,8 +18,11 @@ def gate(store: Store, outcome: Outcome, version: Version) -> tuple[Decision, bo
         outcome.spec.positive_index,
     ]
     key = digest_of_json([rows, settings])[:16]
-    if decision := registry.get(str(version)).decision(key):
+    version = registry.get(str(version))
+    if decision := version.decision(key):
         return decision, True
+    if CHAMPION in version.aliases and version.decision():  # its own verdict and report stay
+        return already_champion(version.version), True
 
     from finetide.evaluation.report import render_report
     from finetide.steps.contest import hold_contest

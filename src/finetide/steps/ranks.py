@@ -76,6 +76,11 @@ def _run_here(store: Store, request: Request, output: Path, report: Report) -> N
 
 def _launch(store: Store, request: Request, output: Path, report: Report) -> None:
     count = request.config.processes
+    if request.config.device == "mps" or ":" in request.config.device:
+        raise UserError(
+            f"train.processes={count} needs a device for each, not {request.config.device}. "
+            "Set train.device to cuda or cpu; CUDA_VISIBLE_DEVICES chooses the GPUs."
+        )
     if choose_device(request.config.device).type == "cuda" and count > torch.cuda.device_count():
         raise UserError(
             f"train.processes is {count}, but there are {torch.cuda.device_count()} GPUs. Lower it."

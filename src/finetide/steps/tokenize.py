@@ -31,6 +31,11 @@ def tokenize(
                 f"{limit} tokens. Lower it, or set it to null for the model's limit."
             )
         tokenizer = load_tokenizer(checkpoint, trust_remote_code)
+        if not type(tokenizer).__module__.startswith("transformers."):
+            raise UserError(
+                f"{base.checkpoint} has a tokenizer class of its own, which MLflow cannot "
+                "register. Choose a model with one of transformers' tokenizers."
+            )
         if Spec.load(source).task == "mlm" and not (tokenizer.mask_token and tokenizer.is_fast):
             raise UserError(
                 f"{base.checkpoint} has no fast tokenizer with a mask token. "

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from finetide.config.sections import Config, TrainConfig
+from finetide.errors import UserError
 from finetide.progress import progress_bar
 from finetide.spec import Spec
 from finetide.steps.goal import Goal
@@ -34,8 +35,13 @@ class Request:
 
     @property
     def scoring_device(self) -> str:
-        """Evaluation may run on another machine than training, where a named GPU is not."""
-        return "cpu" if self.config.device == "cpu" else "auto"
+        """The device for training, if this machine has it: evaluation may run on another."""
+        from finetide.training.hardware import choose_device
+
+        try:
+            return str(choose_device(self.config.device))
+        except UserError:
+            return "auto"
 
 
 def request_of(config: Config, goal: Goal, base: Ref, data: Ref, counts: Ref | None) -> Request:

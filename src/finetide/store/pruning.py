@@ -7,7 +7,10 @@ import re
 import shutil
 import time
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from filelock import Timeout
 
@@ -49,6 +52,7 @@ def prune(store: Store, days: float, dry_run: bool = False) -> list[Entry]:
     found = entries(store)
     # A step that is running, however long, read its inputs shortly before it began.
     starts = [entry.used for entry in found if _is_running(entry.key)]
+    starts += [float(path.name) for path in _waits().iterdir() if _is_running(path.name)]
     cutoff = min(time.time() - days * 86400, min(starts, default=time.time()) - RECENT_SECONDS)
     stale = [entry for entry in found if entry.used < cutoff and entry.step not in KEPT_STEPS]
     if not dry_run:
@@ -56,6 +60,23 @@ def prune(store: Store, days: float, dry_run: bool = False) -> list[Entry]:
             store.remove(f"{entry.step}/{entry.key}")
         _clear_workspace(cutoff)
     return stale
+
+
+@contextmanager
+def sparing_inputs() -> Iterator[None]:
+    """Count as a running step, for a run whose training runs on another machine."""
+    marker = _waits() / str(time.time())
+    with workspace.lock(marker.name):
+        marker.touch()
+        try:
+            yield
+        finally:
+            marker.unlink()
+
+
+def _waits() -> Path:
+    (workspace.home() / "waiting").mkdir(exist_ok=True)
+    return workspace.home() / "waiting"
 
 
 def _clear_workspace(cutoff: float) -> None:

@@ -143,7 +143,7 @@ class Store:
         try:
             draft.write_bytes(content)
             os.link(draft, path)
-        except PermissionError:  # a file system without hard links
+        except OSError:  # no hard links here, or the file exists, which this finds too
             with Path(path).open("xb") as file:
                 file.write(content)
         finally:

@@ -1,6 +1,7 @@
 """Batches from memory-mapped Arrow files. The batch at step n depends only on the seed and n."""
 
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -113,4 +114,18 @@ class Batches(Dataset[Batch]):
 
     def from_step(self, step: int, pin: bool = False) -> Iterator[Batch]:
         steps, workers = range(step, len(self)), self.settings.workers
-        return iter(DataLoader(self, None, sampler=steps, num_workers=workers, pin_memory=pin))
+        return iter(
+            DataLoader(
+                self,
+                None,
+                sampler=steps,
+                num_workers=workers,
+                pin_memory=pin,
+                worker_init_fn=_leave_process_group,
+            )
+        )
+
+
+def _leave_process_group(worker: int) -> None:
+    """A signal to the group would kill the loader before the loop has saved its checkpoint."""
+    os.setpgrp()

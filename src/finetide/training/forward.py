@@ -11,6 +11,7 @@ from torch import Tensor
 
 from finetide.training import packed
 from finetide.training.batches import Batch, Indexes, Rows, pad, send
+from finetide.training.hardware import is_out_of_memory
 
 log = logging.getLogger(__name__)
 
@@ -59,8 +60,15 @@ class Forward:
     def all_logits(self, rows: Rows, batches: list[Indexes]) -> NDArray[np.float32]:
         """Logits in the rows' own order, with zeros for rows that are in none of the batches."""
         logits = np.zeros((len(rows), self.model.config.num_labels), dtype=np.float32)
-        for indexes in batches:
-            logits[indexes] = self.logits(rows.batch(indexes)).cpu().numpy()
+        waiting = list(reversed(batches))
+        while waiting:
+            indexes = waiting.pop()
+            try:
+                logits[indexes] = self.logits(rows.batch(indexes)).cpu().numpy()
+            except (RuntimeError, MemoryError) as error:
+                if len(indexes) == 1 or not is_out_of_memory(error):
+                    raise
+                waiting += np.array_split(indexes, 2)
         return logits
 
     def _encode(self, batch: Batch, wanted: Tensor | None = None) -> Tensor:

@@ -1,8 +1,8 @@
 """A model with its optimizer: one step of learning, and the state that a checkpoint holds."""
 
 import logging
+from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -14,7 +14,8 @@ from finetide.training.batches import Batch, split, take
 from finetide.training.forward import Forward
 from finetide.training.hardware import Hardware, is_out_of_memory
 from finetide.training.job import Settings
-from finetide.training.objectives import Objective
+from finetide.training.models import output_rate_factors
+from finetide.training.objectives import Objective, Supervised
 
 MAX_GRADIENT_NORM = 1.0
 log = logging.getLogger(__name__)
@@ -28,11 +29,16 @@ class Learner:
         self.model = forward.model
         self.micro_batch_size = settings.micro_batch_size or settings.batch_size
         self.parameters = [p for p in self.model.parameters() if p.requires_grad]
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in self.parameters if p.dim() > 1]},
-            {"params": [p for p in self.parameters if p.dim() <= 1], "weight_decay": 0.0},
+        boosts = output_rate_factors(self.model) if isinstance(objective, Supervised) else {}
+        kinds = defaultdict(list)
+        for parameter in self.parameters:
+            decay = settings.weight_decay if parameter.dim() > 1 else 0.0
+            kinds[decay, boosts.get(parameter, 1.0)].append(parameter)
+        groups = [
+            {"params": parameters, "weight_decay": decay, "factor": factor}
+            for (decay, factor), parameters in kinds.items()
         ]
-        self.optimizer = torch.optim.AdamW(groups, weight_decay=settings.weight_decay, fused=True)
+        self.optimizer = torch.optim.AdamW(groups, fused=True)
         self.scaler = torch.amp.GradScaler(
             hardware.device.type, enabled=hardware.precision == "fp16"
         )
@@ -44,7 +50,7 @@ class Learner:
         self.scaler.unscale_(self.optimizer)
         torch.nn.utils.clip_grad_norm_(self.parameters, MAX_GRADIENT_NORM)
         for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate
+            group["lr"] = learning_rate * group["factor"]
         self.scaler.step(self.optimizer)
         self.scaler.update()
         return loss

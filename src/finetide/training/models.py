@@ -54,6 +54,15 @@ def suitable_learning_rate(config: Any, random_init: bool) -> float:
     return max(rate, 1e-4) if random_init else rate
 
 
+def output_rate_factors(model: Any) -> dict[nn.Parameter, float]:
+    """The output layer learns faster the more labels it has, and with two at the model's own rate.
+
+    Telling many classes apart takes large weights, and Adam moves a weight by only the rate a step.
+    """
+    factor = min(max(model.config.num_labels / 2, 1.0), 20.0)
+    return dict.fromkeys(output_layer(model).parameters(), factor)
+
+
 def output_layer(model: Any) -> nn.Linear:
     layers = [module for module in model.modules() if isinstance(module, nn.Linear)]
     return [layer for layer in layers if layer.out_features == model.config.num_labels][-1]

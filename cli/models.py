@@ -54,7 +54,7 @@ def show(model: Registered, as_json: Json = False) -> None:
     registry = _registry()
     version = registry.get(model)
     record, report = registry.record(version), registry.report(version)
-    facts = _listed(version) | {
+    facts: dict[str, Any] = _listed(version) | {
         "path": str(registry.model_folder(version)),
         "report": str(report) if report else None,
         "tracking_uri": without_secrets(registry.uri),

@@ -61,12 +61,12 @@ class FusedAttention:
 
 
 def _heads(tokens: Tensor, stock: Any) -> Tensor:
-    return tokens.unflatten(1, (stock.num_attention_heads, -1))
+    return torch.unflatten(tokens, 1, (stock.num_attention_heads, -1))
 
 
 def _by_row(tokens: Tensor, rows: int) -> Tensor:
     """[tokens, heads, head size] as [rows, heads, length, head size]."""
-    return tokens.unflatten(0, (rows, -1)).transpose(1, 2)
+    return torch.unflatten(tokens, 0, (rows, -1)).transpose(1, 2)
 
 
 def _by_token(context: Tensor) -> Tensor:

@@ -36,10 +36,11 @@ class Forward:
 
     def token_logits(self, batch: Batch, wanted: Tensor) -> Tensor:
         """A masked language model's outputs at the wanted positions, [positions, vocabulary]."""
+        logits: Tensor
         model = self.model
         if self.is_packed:
             head = model.cls if model.config.model_type == "bert" else model.lm_head
-            logits: Tensor = head(self._encode(batch, wanted))
+            logits = head(self._encode(batch, wanted))
             return logits.float()
         places = self._places(wanted)
         output_layer = model.get_output_embeddings()

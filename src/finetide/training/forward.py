@@ -36,18 +36,11 @@ class Forward:
 
     def token_logits(self, batch: Batch, wanted: Tensor) -> Tensor:
         """A masked language model's outputs at the wanted positions, [positions, vocabulary]."""
-        logits: Tensor
         model = self.model
-        if self.is_packed:
-            head = model.cls if model.config.model_type == "bert" else model.lm_head
-            logits = head(self._encode(batch, wanted))
-            return logits.float()
-        places = self._places(wanted)
-        output_layer = model.get_output_embeddings()
-        with output_layer.register_forward_pre_hook(lambda _, args: args[0].flatten(0, 1)[places]):
-            logits = model(**self._inputs(batch)).logits
-        # A few models use their output layer's weights without calling it.
-        logits = logits if logits.dim() == 2 else logits.flatten(0, 1)[places]
+        if not self.is_packed:
+            return self._stock_token_logits(batch, wanted).float()
+        head = model.cls if model.config.model_type == "bert" else model.lm_head
+        logits: Tensor = head(self._encode(batch, wanted))
         return logits.float()
 
     def hidden_states(self, batch: Batch, wanted: Tensor) -> Tensor:
@@ -71,6 +64,13 @@ class Forward:
                     raise
                 waiting += np.array_split(indexes, 2)
         return logits
+
+    def _stock_token_logits(self, batch: Batch, wanted: Tensor) -> Tensor:
+        places, output_layer = self._places(wanted), self.model.get_output_embeddings()
+        with output_layer.register_forward_pre_hook(lambda _, args: args[0].flatten(0, 1)[places]):
+            logits: Tensor = self.model(**self._inputs(batch)).logits
+        # A few models use their output layer's weights without calling it.
+        return logits if logits.dim() == 2 else logits.flatten(0, 1)[places]
 
     def _encode(self, batch: Batch, wanted: Tensor | None = None) -> Tensor:
         fused = self.model.device.type != "cpu"

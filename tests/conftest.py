@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -21,6 +22,8 @@ os.environ.update(
     HF_MODULES_CACHE=f"{SESSION.name}/modules",
     PREFECT_HOME=f"{SESSION.name}/prefect",
 )
+# A shell's background job ignores Ctrl-C, and would pass that on to what the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest_plugins = ["support.servers", "support.toys"]
 

@@ -34,7 +34,9 @@ def test_multi_label(run, tmp_path):
     assert result.metrics["test"]["macro_f1"] > 0.9 > result.baseline["test"]["macro_f1"]
     assert result.metrics["test"]["average_precision"] > 0.9
     assert Predictor("toy").predict("ba cash prize de lunch garden")[0]["labels"] == ["ham", "spam"]
-    served = {cell["label"]: cell["score"] for cell in pyfunc(result).predict(["cash"]).iloc[0]}
+    served = {
+        cell["label"]: cell["score"] for cell in pyfunc(result).predict({"text": "cash"}).iloc[0]
+    }
     assert served == pytest.approx(Predictor("toy").predict("cash")[0]["scores"], abs=1e-5)
 
 
@@ -49,7 +51,7 @@ def test_regression_on_large_values_with_an_unlabelled_test_file(run, tmp_path, 
     assert Predictor("toy").predict("ba de cash prize fo") == [
         {"value": pytest.approx(9000, abs=1000)}
     ]
-    served = pyfunc(result).predict(["cash", "lunch"])["score"].tolist()
+    served = pyfunc(result).predict({"text": ["cash", "lunch"]})["score"].tolist()
     ours = [answer["value"] for answer in Predictor("toy").predict(["cash", "lunch"])]
     assert served == pytest.approx(ours, rel=1e-4)
 

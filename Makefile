@@ -37,7 +37,7 @@ bench: install
 	$(BIN)/python benchmarks/training.py minilm
 	$(BIN)/python benchmarks/training.py base
 	$(BIN)/python benchmarks/training.py small --objective mlm
-	$(BIN)/python benchmarks/training.py base --objective mlm
+	$(BIN)/python benchmarks/training.py base --objective mlm --batches 5
 	$(BIN)/python benchmarks/prediction.py
 	$(BIN)/python benchmarks/data_steps.py
 	$(BIN)/python benchmarks/cached_run.py

@@ -32,7 +32,7 @@ if __name__ == "__main__":
             "--help": ["-m", "finetide", "--help"],
         }
         results = race(
-            {name: partial(timed, command) for name, command in commands.items()}, rounds=3
+            {name: partial(timed, command) for name, command in commands.items()}, rounds=2
         )
     ours, empty = results["cached run"].seconds, results["empty flow"].seconds
     print(f"  the cached run takes {ours - empty:+.1f} s, or {ours / empty:.2f} times as long")

@@ -38,7 +38,7 @@ def mrpc_pairs() -> list[tuple[str, str, int]]:
 
 def race(contenders: dict[str, Callable[[], float]], rounds: int) -> dict[str, Result]:
     """Each contender returns the seconds of its timed part. The median round counts."""
-    print(f"{platform.machine()}, {os.cpu_count()} cores, median of {rounds} rounds", flush=True)
+    print(f"{platform.machine()}, median of {rounds} rounds", flush=True)
     runs: dict[str, list[Result]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():

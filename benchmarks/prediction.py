@@ -7,7 +7,7 @@ import time
 
 from harness import MODELS, compare, mrpc_pairs, race
 
-ROWS = 1024
+ROWS = 512
 
 
 def run_finetide() -> float:
@@ -31,4 +31,4 @@ def run_pipeline() -> float:
 
 
 if __name__ == "__main__":
-    compare(race({"finetide": run_finetide, "pipeline": run_pipeline}, rounds=3), ROWS)
+    compare(race({"finetide": run_finetide, "pipeline": run_pipeline}, rounds=2), ROWS)

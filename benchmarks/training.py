@@ -17,7 +17,7 @@ from harness import MODELS, compare, mrpc_pairs, race
 BATCH_SIZE = 16
 LEARNING_RATE = 3e-5
 WARM_UP_STEPS = 2
-BATCHES = {"small": 50, "minilm": 25, "base": 10}
+BATCHES = {"small": 50, "minilm": 25, "base": 7}
 
 
 def tokenized(model: str, objective: str, batches: int, grouped: bool = False):
@@ -136,7 +136,7 @@ def main() -> None:
     parser.add_argument("model", choices=MODELS)
     parser.add_argument("--objective", choices=["binary", "mlm"], default="binary")
     parser.add_argument("--batches", type=int)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()
     batches = options.batches or (200 if torch.cuda.is_available() else BATCHES[options.model])
     setup = (MODELS[options.model], options.objective, batches)

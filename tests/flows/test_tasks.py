@@ -51,7 +51,7 @@ def test_regression_on_large_values_with_an_unlabelled_test_file(run, tmp_path, 
     assert Predictor("toy").predict("ba de cash prize fo") == [
         {"value": pytest.approx(9000, abs=1000)}
     ]
-    served = pyfunc(result).predict({"text": ["cash", "lunch"]})["score"].tolist()
+    served = pyfunc(result).predict([{"text": "cash"}, {"text": "lunch"}])["score"].tolist()
     ours = [answer["value"] for answer in Predictor("toy").predict(["cash", "lunch"])]
     assert served == pytest.approx(ours, rel=1e-4)
 

@@ -23,7 +23,7 @@ from finetide.store.store import Store
 PLAN_FILE = "plan.json"
 MAX_GROWTH = 0.25
 MAX_GENERATIONS = 5
-# The recipe, found by experiment: one epoch in which each new row comes as often as in a full
+# The recipe: one epoch in which each new row comes as often as in a full
 # training, among this share of a full training's old rows.
 REPLAY_SHARE = 0.15
 RATE_SHARE = 0.5

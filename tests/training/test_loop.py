@@ -85,6 +85,19 @@ def test_micro_batches_give_the_same_gradient(toy, tmp_path, task):
     torch.testing.assert_close(gradient(in_parts)[1], gradient(job)[1])
 
 
+@pytest.mark.parametrize("task", ["binary", "mlm"])
+def test_the_kept_gradient_of_the_words_holds_only_the_last_batch(toy, tmp_path, task):
+    job = toy_job(tmp_path, toy)
+    job = replace(job, spec=replace(job.spec, task=task))
+    learner, batches = assemble(job, toy_tokenizer(), likelihood, choose_hardware("cpu"))
+    for step in (0, 1):
+        learner.backward(batches[step])
+    table = learner.model.get_input_embeddings()
+    table.sparse = False
+    [expected] = torch.autograd.grad(learner.model(**batches[1]).loss, table.weight)
+    torch.testing.assert_close(table.weight.grad, expected)
+
+
 def test_running_out_of_memory_halves_the_micro_batch(toy, tmp_path, monkeypatch):
     job, logits, room = toy_job(tmp_path, toy), Forward.logits, 2
     _, expected = gradient(job)

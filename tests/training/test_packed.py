@@ -1,8 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 import transformers
 
-from finetide.training import packed
+from finetide.training import packed, ragged
 from finetide.training.batches import pad
 from finetide.training.dropout import Dropout
 from finetide.training.forward import Forward, fastest_forward
@@ -37,7 +39,11 @@ def build(family, task, **options):
         return transformers.AutoModelForMaskedLM.from_config(config).eval()
     config.num_labels = {"binary": 2, "regression": 1}.get(task, 3)
     config.problem_type = PROBLEM_TYPES[task]
-    return transformers.AutoModelForSequenceClassification.from_config(config).eval()
+    model = transformers.AutoModelForSequenceClassification.from_config(config).eval()
+    for name, parameter in model.named_parameters():
+        if name.endswith("bias"):  # they start at 0, where leaving one out would not show
+            torch.nn.init.normal_(parameter, std=0.2)
+    return model
 
 
 def gradients(model, loss):
@@ -121,3 +127,15 @@ def test_dropout_disturbs_the_packed_pass_as_much_as_the_stock_pass(setting):
         )
     assert theirs.min() > 0.01
     torch.testing.assert_close(ours, theirs, rtol=0.1, atol=0)
+
+
+def test_attentions_own_backward_pass_is_right_with_dropout_on():
+    layout = ragged.Layout([(2, 3), (1, 1), (1, 4)], heads=2)
+    stock = SimpleNamespace(scaling=0.7, dropout=torch.nn.Dropout(0.4))
+
+    def attend(*parts):
+        torch.manual_seed(0)
+        return ragged.Attend.apply(layout, stock, Dropout(), *parts)
+
+    parts = [torch.randn(11, 6, dtype=torch.float64, requires_grad=True) for _ in range(3)]
+    assert torch.autograd.gradcheck(attend, parts)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from finetide.training import ragged
 from finetide.training.batches import send
 from finetide.training.dropout import Dropout
 
@@ -15,27 +16,22 @@ class GroupedAttention:
     """For the CPU: neighbouring rows of one length attend together, so nothing is padded."""
 
     def __init__(self, mask: Tensor, dropout: Dropout) -> None:
-        runs = [(len(list(run)), length) for length, run in groupby(mask.sum(1).tolist())]
-        self.rows = [rows for rows, _ in runs]
-        self.tokens = [rows * length for rows, length in runs]
+        self.groups = [(len(list(run)), length) for length, run in groupby(mask.sum(1).tolist())]
         self.dropout = dropout
+        self.layout: ragged.Layout | None = None  # made once, for all layers
 
-    def __call__(self, stock: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        """There is a query for every token, or else one for every row."""
-        # Heads are set apart before the split, so that joining the groups is the only copy.
-        sizes = (self.tokens if len(query) == len(key) else self.rows, self.tokens, self.tokens)
-        parts = (query * stock.scaling, key, value)
-        groups = [_heads(part, stock).split(size) for part, size in zip(parts, sizes, strict=True)]
-        contexts = [self._attend(stock, *group) for group in zip(self.rows, *groups, strict=True)]
-        return torch.cat(contexts).flatten(1)
-
-    def _attend(self, stock: Any, rows: int, *tokens: Tensor) -> Tensor:
-        query, key, value = (_by_row(part, rows) for part in tokens)
-        if stock.training:  # the CPU's fused kernel has no dropout
-            context = self.dropout((query @ key.mT).softmax(-1), stock.dropout) @ value
-        else:
-            context = scaled_dot_product_attention(query, key, value, scale=1.0)
-        return _by_token(context)
+    def __call__(self, stock: Any, tokens: Tensor) -> Tensor:
+        parts = stock.query(tokens), stock.key(tokens), stock.value(tokens)
+        if stock.training:
+            self.layout = self.layout or ragged.Layout(self.groups, stock.num_attention_heads)
+            context: Tensor = ragged.Attend.apply(self.layout, stock, self.dropout, *parts)
+            return context
+        sizes, contexts = [rows * length for rows, length in self.groups], []
+        for (rows, _), *group in zip(self.groups, *(p.split(sizes) for p in parts), strict=True):
+            query, key, value = (_by_head(part, rows, stock) for part in group)
+            context = scaled_dot_product_attention(query, key, value, scale=stock.scaling)
+            contexts.append(_by_token(context))
+        return torch.cat(contexts)
 
 
 class FusedAttention:
@@ -46,28 +42,43 @@ class FusedAttention:
         self.places = send(mask.flatten().nonzero()[:, 0], device)
         self.mask = send(mask[:, None, None, :], device)
 
-    def __call__(self, stock: Any, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        every_token = len(query) == len(key)
-        parts = (self._pad(query) if every_token else query, self._pad(key), self._pad(value))
-        query, key, value = (_by_row(_heads(part, stock), self.rows) for part in parts)
+    def __call__(self, stock: Any, tokens: Tensor) -> Tensor:
+        query, key, value = (
+            _by_head(self._pad(project(tokens)), self.rows, stock)
+            for project in (stock.query, stock.key, stock.value)
+        )
         rate = stock.dropout.p if stock.training else 0.0
-        context = _by_token(
-            scaled_dot_product_attention(query, key, value, self.mask, rate, scale=stock.scaling)
-        ).flatten(1)
-        return context.index_select(0, self.places) if every_token else context
+        context = scaled_dot_product_attention(
+            query, key, value, self.mask, rate, scale=stock.scaling
+        )
+        return _by_token(context).index_select(0, self.places)
 
     def _pad(self, tokens: Tensor) -> Tensor:
         return tokens.new_zeros(self.slots, tokens.shape[1]).index_copy(0, self.places, tokens)
 
 
-def _heads(tokens: Tensor, stock: Any) -> Tensor:
-    return torch.unflatten(tokens, 1, (stock.num_attention_heads, -1))
+def first_token_attention(stock: Any, padded: Tensor, mask: Tensor, dropout: Dropout) -> Tensor:
+    """The context of each row's first token, from [rows, length, width].
+
+    With one query a row, no token needs a key or a value: the key projection is applied to the
+    query instead, and the value projection to the weighted sum.
+    """
+
+    def by_head(tensor: Tensor, dim: int = 0) -> Tensor:
+        return torch.unflatten(tensor, dim, (stock.num_attention_heads, -1))
+
+    query = by_head(stock.query(padded[:, 0]) * stock.scaling, 1)
+    scores = torch.einsum("rhd,hdw->rhw", query, by_head(stock.key.weight)) @ padded.mT
+    scores = scores + (query * by_head(stock.key.bias)).sum(-1, keepdim=True)
+    weights = dropout(scores.masked_fill(~mask[:, None], -torch.inf).softmax(-1), stock.dropout)
+    context = torch.einsum("rhw,hdw->rhd", weights @ padded, by_head(stock.value.weight))
+    return (context + weights.sum(-1, keepdim=True) * by_head(stock.value.bias)).flatten(1)
 
 
-def _by_row(tokens: Tensor, rows: int) -> Tensor:
-    """[tokens, heads, head size] as [rows, heads, length, head size]."""
-    return torch.unflatten(tokens, 0, (rows, -1)).transpose(1, 2)
+def _by_head(tokens: Tensor, rows: int, stock: Any) -> Tensor:
+    """[tokens, width] as [rows, heads, length, head size]."""
+    return tokens.view(rows, len(tokens) // rows, stock.num_attention_heads, -1).transpose(1, 2)
 
 
 def _by_token(context: Tensor) -> Tensor:
-    return context.transpose(1, 2).flatten(0, 1)
+    return context.transpose(1, 2).flatten(2).flatten(0, 1)

@@ -43,6 +43,13 @@ class Learner:
             hardware.device.type, enabled=hardware.precision == "fp16"
         )
         self.best: dict[str, Tensor] = {}
+        # Only a batch's own words are added to a gradient that is kept, as a new one of the
+        # table's size each step makes the heap grow. Finding those words would make a GPU wait.
+        self.kept_gradients: dict[Tensor, Tensor] = {}
+        if forward.is_packed and hardware.device.type == "cpu":
+            table = self.model.get_input_embeddings()
+            table.sparse = True
+            self.kept_gradients[table.weight] = torch.empty_like(table.weight)
 
     def step(self, batch: Batch, learning_rate: float) -> Tensor:
         """Learn from one batch. The loss returned is this process's part, still on the device."""
@@ -70,6 +77,8 @@ class Learner:
 
     def _accumulate(self, batch: Batch) -> Tensor:
         self.optimizer.zero_grad()
+        for parameter, gradient in self.kept_gradients.items():
+            parameter.grad = gradient.zero_()
         targets = max(self.objective.targets_in(batch), 1)
         total = torch.zeros((), device=self.hardware.device)
         self.scaler.scale(total)  # sets the scaler up, even if this process gets no rows

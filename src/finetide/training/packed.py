@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from finetide.training.attention import FusedAttention, GroupedAttention
+from finetide.training.attention import FusedAttention, GroupedAttention, first_token_attention
 from finetide.training.batches import Batch, send, take
 from finetide.training.dropout import Dropout
 
@@ -29,22 +29,21 @@ def encode(encoder: Any, batch: Batch, wanted: Tensor | None, fused: bool = Fals
     attention = FusedAttention(mask, device) if fused else GroupedAttention(mask, dropout)
     hidden = dropout(_embed(encoder.embeddings, batch, mask, device), encoder.embeddings.dropout)
 
-    def attend(layer: Any, queries: Tensor, tokens: Tensor) -> Tensor:
-        stock = layer.attention.self
-        return attention(stock, stock.query(queries), stock.key(tokens), stock.value(tokens))
-
     def pick(values: Tensor, indexes: Tensor) -> Tensor:
-        return values.index_select(0, send(indexes, device))
+        picked = values.index_select(0, send(indexes.flatten(), device))
+        return picked.view(*indexes.shape, values.shape[1])
 
     *layers, last = encoder.encoder.layer
     for layer in layers:
-        hidden = _finish(layer, attend(layer, hidden, hidden), hidden, dropout)
+        hidden = _finish(layer, attention(layer.attention.self, hidden), hidden, dropout)
 
     if wanted is None:
-        firsts = pick(hidden, places[:, 0])
-        return pick(_finish(last, attend(last, firsts, hidden), firsts, dropout), back)
+        padded, real = pick(hidden, places[back]), send(mask[back], device)
+        context = first_token_attention(last.attention.self, padded, real, dropout)
+        return _finish(last, context, pick(hidden, places[back, 0]), dropout)
     kept = places[back][wanted]
-    return _finish(last, pick(attend(last, hidden, hidden), kept), pick(hidden, kept), dropout)
+    context = attention(last.attention.self, hidden)
+    return _finish(last, pick(context, kept), pick(hidden, kept), dropout)
 
 
 def _embed(stock: Any, batch: Batch, mask: Tensor, device: torch.device) -> Tensor:

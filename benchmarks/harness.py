@@ -6,9 +6,11 @@ import platform
 import resource
 import statistics
 import sys
+import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from finetide.environment import NO_TELEMETRY, QUIET, set_defaults
@@ -51,6 +53,44 @@ def race(contenders: dict[str, Callable[[], float]], rounds: int) -> dict[str, R
         spread = " ".join(f"{seconds:.1f}" for seconds in times)
         print(f"  {name}: {spread} s, peak {results[name].peak_mb:,.0f} MB", flush=True)
     return results
+
+
+def relay(contenders: dict[str, Callable[[Callable[[], None]], None]]) -> dict[str, Result]:
+    """Like `race`, but in short turns, so that a machine whose speed wanders slows all alike.
+
+    Each contender calls the function it is given when it has warmed up, and after each turn.
+    """
+    context, lines, results = multiprocessing.get_context("spawn"), {}, {}
+    for name, contender in contenders.items():
+        lines[name], theirs = context.Pipe()
+        context.Process(target=_take_turns, args=(contender, theirs), daemon=True).start()
+        theirs.close()
+        lines[name].recv()
+    while len(results) < len(lines):
+        for name in [name for name in lines if name not in results]:
+            lines[name].send("go")
+            if result := lines[name].recv():
+                results[name] = result
+    for name, result in results.items():
+        print(f"  {name}: {result.seconds:.1f} s, peak {result.peak_mb:,.0f} MB", flush=True)
+    return results
+
+
+def _take_turns(contender: Callable[[Callable[[], None]], None], line: Connection) -> None:
+    times = []
+
+    def hand_over() -> None:
+        times.append(time.perf_counter())
+        time.sleep(0.02)  # until its threads have stopped spinning
+        line.send(None)
+        line.recv()
+        times.append(time.perf_counter())
+
+    def timed() -> float:
+        contender(hand_over)
+        return sum(end - start for start, end in zip(times[1::2], times[2::2], strict=False))
+
+    line.send(_measure(timed))
 
 
 def compare(results: dict[str, Result], rows: int) -> None:

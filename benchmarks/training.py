@@ -1,23 +1,31 @@
 """One epoch of fine-tuning or pretraining: finetide's loop against Hugging Face Trainer.
 
-Both get the same model, rows, batch size, threads, precision and optimizer. The clock covers the
-loop with its batching, after two steps that allocate, and not loading, evaluating or saving.
+Both get the same model, rows, batch size, threads, precision and optimizer, and take turns step by
+step. The clock covers the loop with its batching, after a warm-up, and not loading or saving.
 Needs only finetide.training.
 """
 
 import argparse
 import random
 import tempfile
-import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from harness import MODELS, compare, mrpc_pairs, race
+import torch
+
+from harness import MODELS, compare, mrpc_pairs, relay
 
 BATCH_SIZE = 16
 LEARNING_RATE = 3e-5
-WARM_UP_STEPS = 2
-BATCHES = {"small": 50, "minilm": 25, "base": 7}
+BATCHES = {"small": 50, "minilm": 50, "base": 16}
+HAS_GPU = torch.cuda.is_available()
+# A turn ends by waiting for the GPU, which finetide's own loop does every 20 steps.
+WARM_UP_STEPS, TURN_STEPS = (20, 20) if HAS_GPU else (2, 1)
+
+
+def ends_turn(step: int, last: int) -> bool:
+    return step == last or (step >= WARM_UP_STEPS and step % TURN_STEPS == 0)
 
 
 def tokenized(model: str, objective: str, batches: int, grouped: bool = False):
@@ -41,33 +49,34 @@ def tokenized(model: str, objective: str, batches: int, grouped: bool = False):
     return tokenizer, shuffled[: WARM_UP_STEPS * BATCH_SIZE] + (rows if grouped else shuffled)
 
 
-def run_finetide(model: str, objective: str, batches: int) -> float:
+def run_finetide(model: str, objective: str, batches: int, hand_over: Callable) -> None:
     import pyarrow as pa
 
     from finetide.spec import Spec
     from finetide.training.job import Job, Settings
     from finetide.training.loop import train
 
+    def report(progress) -> None:
+        if ends_turn(progress.step, progress.total_steps):
+            hand_over()
+
     tokenizer, rows = tokenized(model, objective, batches)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         tokenizer.save_pretrained(folder / "tokenizer")
-        for split, part in (("train", rows), ("validation", rows[:2])):
+        for split, part in (("train", rows), ("validation", rows[:1])):
             table = pa.Table.from_pylist(part)
             (folder / split).mkdir()
             with pa.ipc.new_stream(folder / split / "data.arrow", table.schema) as writer:
                 writer.write_table(table)
         spec = Spec(objective, ["text"], None, [] if objective == "mlm" else ["no", "yes"])
         settings = Settings(1, BATCH_SIZE, learning_rate=LEARNING_RATE, shuffle=False)
-        job, times = Job(model, folder, spec, settings), {}
-        train(job, folder, lambda *_: 0.0, report=lambda p: times.update({p.step: p.seconds}))
-    # On a GPU the loop reports less often, so its first report stands in for the warm-up.
-    first, last = min(step for step in times if step >= WARM_UP_STEPS), max(times)
-    return (times[last] - times[first]) * (last - WARM_UP_STEPS) / (last - first)
+        train(Job(model, folder, spec, settings), folder, lambda *_: 0.0, report=report)
 
 
-def run_trainer(model: str, objective: str, batches: int, grouped: bool) -> float:
-    import torch
+def run_trainer(
+    model: str, objective: str, batches: int, hand_over: Callable, grouped: bool
+) -> None:
     import transformers as hf
 
     hf.utils.logging.disable_progress_bar()
@@ -80,14 +89,13 @@ def run_trainer(model: str, objective: str, batches: int, grouped: bool) -> floa
             model, num_labels=2, ignore_mismatched_sizes=True
         )
         collator = hf.DataCollatorWithPadding(tokenizer)
-    times = []
 
-    class Clock(hf.TrainerCallback):
+    class Turns(hf.TrainerCallback):
         def on_step_end(self, args, state, control, **kwargs):
-            if state.global_step in (WARM_UP_STEPS, state.max_steps):
-                if torch.cuda.is_available():
+            if ends_turn(state.global_step, state.max_steps):
+                if HAS_GPU:
                     torch.cuda.synchronize()
-                times.append(time.perf_counter())
+                hand_over()
 
     with tempfile.TemporaryDirectory() as scratch:
         arguments = hf.TrainingArguments(
@@ -97,48 +105,47 @@ def run_trainer(model: str, objective: str, batches: int, grouped: bool) -> floa
             learning_rate=LEARNING_RATE,
             weight_decay=0.01,
             train_sampling_strategy="sequential",
-            bf16=torch.cuda.is_available(),
-            dataloader_pin_memory=torch.cuda.is_available(),
+            bf16=HAS_GPU,
+            dataloader_pin_memory=HAS_GPU,
             save_strategy="no",
             report_to="none",
             disable_tqdm=True,
         )
-        trainer = hf.Trainer(network, arguments, collator, rows, callbacks=[Clock()])
+        trainer = hf.Trainer(network, arguments, collator, rows, callbacks=[Turns()])
         trainer.remove_callback(hf.PrinterCallback)
         trainer.train()
-    return times[1] - times[0]
 
 
-def least_seconds(model: str, rows: list[dict]) -> float:
-    """The time of the linear layers' matrix products alone, at this machine's best rate."""
-    import torch
+def run_products(model: str, objective: str, batches: int, hand_over: Callable) -> None:
+    """The limit: only the linear layers' matrix products, on real tokens, forward and backward."""
     from transformers import AutoConfig
 
-    config = AutoConfig.from_pretrained(model)
+    config, rows = AutoConfig.from_pretrained(model), tokenized(model, objective, batches)[1]
     width, inner = config.hidden_size, config.intermediate_size
-    tokens = sum(len(row["input_ids"]) for row in rows)
-    left, right = torch.randn(tokens * BATCH_SIZE // len(rows), width), torch.randn(width, inner)
-    product, times = left @ right, []
-    for _ in range(50):
-        started = time.perf_counter()
-        torch.mm(left, right, out=product)
-        times.append(time.perf_counter() - started)
-    rate = len(left) * width * inner / min(times)
-    # The last layer needs only keys and values for all tokens. Backward is twice forward.
-    weights = (config.num_hidden_layers - 1) * (4 * width**2 + 2 * width * inner) + 2 * width**2
-    return 3 * tokens * weights / rate
+    lengths = torch.tensor([len(row["input_ids"]) for row in rows])
+    counts = [int(batch.sum()) for batch in lengths.split(BATCH_SIZE)]
+    products = [
+        (torch.randn(fan_out, fan_in), *(torch.randn(max(counts), n) for n in (fan_in, fan_out)))
+        for fan_in, fan_out in [(width, width)] * 4 + [(width, inner), (inner, width)]
+    ]
+    results = [[torch.empty_like(tensor) for tensor in tensors] for tensors in products]
+    for step, tokens in enumerate(counts, 1):
+        for _ in range(config.num_hidden_layers - 1):  # the last needs only each row's first token
+            for (weight, inputs, gradient), out in zip(products, results, strict=True):
+                torch.mm(inputs[:tokens], weight.T, out=out[2][:tokens])
+                torch.mm(gradient[:tokens], weight, out=out[1][:tokens])
+                torch.mm(gradient[:tokens].T, inputs[:tokens], out=out[0])
+        if ends_turn(step, len(counts)):
+            hand_over()
 
 
 def main() -> None:
-    import torch
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", choices=MODELS)
     parser.add_argument("--objective", choices=["binary", "mlm"], default="binary")
     parser.add_argument("--batches", type=int)
-    parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()
-    batches = options.batches or (200 if torch.cuda.is_available() else BATCHES[options.model])
+    batches = options.batches or (200 if HAS_GPU else BATCHES[options.model])
     setup = (MODELS[options.model], options.objective, batches)
     contenders = {
         "finetide": partial(run_finetide, *setup),
@@ -146,14 +153,16 @@ def main() -> None:
     }
     if options.objective == "binary":
         contenders["Trainer, grouped by length"] = partial(run_trainer, *setup, grouped=True)
-    rows = tokenized(*setup)[1][WARM_UP_STEPS * BATCH_SIZE :]
-    print(f"{setup[0]}, {options.objective}, {len(rows)} rows")
-    results = race(contenders, options.rounds)
-    compare(results, len(rows))
-    if options.objective == "binary" and not torch.cuda.is_available():
-        least = least_seconds(setup[0], rows)
-        share = least / results["finetide"].seconds
-        print(f"  limit: {len(rows) / least:.1f} rows/s, of which finetide reaches {share:.0%}")
+        if not HAS_GPU:
+            contenders["the limit"] = partial(run_products, *setup)
+    rows = len(tokenized(*setup)[1]) - WARM_UP_STEPS * BATCH_SIZE
+    print(f"{setup[0]}, {options.objective}, {rows} rows, {torch.get_num_threads()} threads")
+    results = relay(contenders)
+    limit = results.pop("the limit", None)
+    compare(results, rows)
+    if limit:
+        share = limit.seconds / results["finetide"].seconds
+        print(f"  the limit: {rows / limit.seconds:,.1f} rows/s; finetide reaches {share:.0%}")
 
 
 if __name__ == "__main__":

@@ -76,7 +76,7 @@ def result_of(
         model=Model(
             version.name,
             version.version,
-            str(champion) == str(version),
+            champion == version,
             str(registry.model_folder(version)),
             str(report) if report else None,
         ),

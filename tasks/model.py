@@ -2,11 +2,11 @@
 
 import logging
 
-from prefect.runtime import flow_run, task_run
+from prefect.runtime import flow_run
 
 from finetide.config import Config
 from finetide.decision import Decision
-from finetide.registry.versions import Version
+from finetide.registry.versions import Registry, Version
 from finetide.steps import evaluate as evaluate_step
 from finetide.steps import gate as gate_step
 from finetide.steps import parent as parent_step
@@ -71,8 +71,10 @@ def register(outcome: Outcome) -> tuple[Version, bool]:
 
 @step_task
 def gate(outcome: Outcome, version: Version) -> tuple[Decision, bool]:
+    def announce(made: Decision) -> None:
+        events.about_model("promoted" if made.promote else "refused", version, made.reason)
+
     decision, cached = gate_step.gate(Store(), outcome, version)
-    if not cached or task_run.run_count > 1:  # the failed try may have got as far as deciding
-        events.about_model("promoted" if decision.promote else "refused", version, decision.reason)
+    Registry().announce_once(version, announce)
     artifacts.verdict(version, decision)
     return decision, cached

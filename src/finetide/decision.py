@@ -11,7 +11,3 @@ class Decision:
     verdict: Verdict
     promote: bool  # an inconclusive verdict can go either way
     reason: str  # one sentence, with its figures
-
-
-def already_champion(version: int) -> Decision:
-    return Decision("promoted", True, f"Version {version} is the champion already.")

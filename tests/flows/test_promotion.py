@@ -1,11 +1,15 @@
 import json
+from pathlib import Path
+from unittest.mock import Mock
 
 import httpx
 import pytest
 
+from finetide.errors import UserError
 from finetide.inference import Predictor
 from finetide.registry import connection
 from finetide.registry.versions import Registry
+from finetide.steps import gate as gate_step
 from support.servers import browser_page, mlflow_server, until
 from support.toys import TOPICS, messages, write_csv
 
@@ -46,6 +50,34 @@ def test_the_champions_life(run, cli, inbox, prefect_url, tmp_path):
     told = ["promoted", "refused", "promoted", "rolled-back", "refused", "promoted"]
     expected = [*(f"finetide.model.{what}" for what in told), "finetide.run.failed"]
     assert until(lambda: len(found := events(prefect_url, "life")) >= 7 and found) == expected
+
+
+def test_a_decision_is_announced_once_however_the_gate_is_retried(run, inbox, monkeypatch):
+    monkeypatch.setattr("finetide.tasks.caching.DIRECT_DELAYS", [0.01])
+    told, faults, gate = [], [], gate_step.gate
+
+    def decide_then_fail(*arguments):
+        decided = gate(*arguments)
+        if faults:
+            raise faults.pop()
+        return decided
+
+    monkeypatch.setattr(gate_step, "gate", decide_then_fail)
+    monkeypatch.setattr("finetide.tasks.events.emit", lambda event, *_, **__: told.append(event))
+    for _ in ("a first run", "a cached run"):
+        faults.append(ConnectionError("a passing fault"))
+        run(inbox)
+        assert not faults and told == ["finetide.model.promoted"]
+
+
+def test_a_version_promoted_before_it_was_judged_gets_its_report(run, cli, inbox, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(UserError):
+        patch.setattr(gate_step, "gate", Mock(side_effect=UserError("Stopped.")))
+        run(inbox, train__learning_rate=1e-9)
+    cli("models", "promote", "toy", 1)
+    result = run(inbox, train__learning_rate=1e-9)
+    assert result.model.champion and result.gate.reason == "Version 1 is the champion already."
+    assert result.gate.reason in Path(result.model.report).read_text()
 
 
 def test_rows_that_the_champion_trained_on_do_not_count(run, tmp_path):

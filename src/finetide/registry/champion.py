@@ -21,18 +21,17 @@ def settle(
         if stored := registry.get(str(version)).decision(key):
             return stored
         champion = registry.champion(name)
-        if str(champion) != str(against):
+        if champion != against:
             return None
-        is_champion = str(champion) == str(version)
-        is_held = version.version <= int(registry.model(name).tags.get(_HELD, 0))
-        if decision.promote and not is_champion and is_held:
-            reason = (
-                f"Not promoted, because a person chose the champion after "
-                f"version {version.version} was made; otherwise: {decision.reason}"
-            )
-            decision = replace(decision, promote=False, reason=reason)
-        elif decision.promote and not is_champion:
-            _crown(registry, version, _earlier(registry, name, champion))
+        if decision.promote and champion != version:
+            if version.version <= int(registry.model(name).tags.get(_HELD, 0)):
+                reason = (
+                    f"Not promoted, because a person chose the champion after "
+                    f"version {version.version} was made; otherwise: {decision.reason}"
+                )
+                decision = replace(decision, promote=False, reason=reason)
+            else:
+                _crown(registry, version, _earlier(registry, name, champion))
         registry.store_decision(version, key, decision)
     return decision
 
@@ -41,7 +40,7 @@ def promote(registry: Registry, name: str, which: str) -> Version:
     with exclusively(registry.uri, name):
         version, champion = registry.get(f"{name}@{which}"), registry.champion(name)
         _hold(registry, name)
-        if str(version) != str(champion):
+        if version != champion:
             _crown(registry, version, _earlier(registry, name, champion))
     return version
 

@@ -11,7 +11,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -28,16 +28,19 @@ from finetide.registry.connection import EXPERIMENT, has_code
 
 CHAMPION = "champion"
 RECORD_FILE, ROWS_FILE, REPORT_FILE = "record.json", "rows.arrow", "report.html"
+_UNANNOUNCED = "finetide.unannounced"
 
 
 @dataclass(frozen=True)
 class Version:
+    """As it was when it was read. Two readings of one version are equal."""
+
     name: str
     version: int
-    aliases: list[str]
     created: str
     run_id: str
-    tags: dict[str, str]
+    aliases: list[str] = field(compare=False)
+    tags: dict[str, str] = field(compare=False)
 
     def __str__(self) -> str:
         return f"{self.name}@{self.version}"
@@ -79,12 +82,10 @@ class Registry:
             Version(
                 name,
                 int(entry.version),
-                # Search results leave the aliases out.
-                sorted(
-                    a for a, number in model.aliases.items() if int(number) == int(entry.version)
-                ),
                 datetime.fromtimestamp(entry.creation_timestamp // 1000, UTC).isoformat(),
                 entry.run_id,
+                # Search results leave the aliases out.
+                sorted(a for a, n in model.aliases.items() if int(n) == int(entry.version)),
                 dict(entry.tags),
             )
             for entry in found
@@ -155,8 +156,15 @@ class Registry:
 
     def store_decision(self, version: Version, key: str, decision: Decision) -> None:
         text = json.dumps(asdict(decision))
-        for tag in ("finetide.gate", f"finetide.gate.{key}"):
+        # The key's tag last, as it says that the decision is made.
+        for tag in (_UNANNOUNCED, "finetide.gate", f"finetide.gate.{key}"):
             self.client.set_model_version_tag(version.name, str(version.version), tag, text)
+
+    def announce_once(self, version: Version, announce: Callable[[Decision], None]) -> None:
+        """Pass on a decision that has not been, even if the run that made it broke off."""
+        if stored := self.get(str(version)).tags.get(_UNANNOUNCED):
+            announce(Decision(**json.loads(stored)))
+            self.client.delete_model_version_tag(version.name, str(version.version), _UNANNOUNCED)
 
     def store_report(self, version: Version, page: str) -> None:
         self.client.log_text(version.run_id, page, REPORT_FILE)

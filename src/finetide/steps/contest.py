@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from finetide.arrow import read_table, texts_of, truth_of
-from finetide.decision import Decision, already_champion
+from finetide.decision import Decision
 from finetide.evaluation import gate
 from finetide.evaluation.metrics import Array, answers_of, trivial_answers, trivial_scores
 from finetide.evaluation.report import Findings, HeldOut
@@ -22,12 +22,10 @@ from finetide.tokenizer import load_tokenizer
 
 
 def hold_contest(
-    store: Store, registry: Registry, outcome: Outcome, version: Version, champion: Version | None
+    store: Store, registry: Registry, outcome: Outcome, version: Version, rival: Version | None
 ) -> tuple[Decision, Findings]:
     record = registry.record(version) | {"metrics": outcome.evaluation.metrics}
     findings = Findings(str(version), record)
-    is_champion = str(champion) == str(version)
-    rival = None if is_champion else champion
     if rival:
         findings = replace(findings, champion=str(rival), champion_record=registry.record(rival))
     if outcome.spec.task == "mlm":
@@ -36,8 +34,6 @@ def hold_contest(
         held_out = _held_out(store, outcome)
         decision, evidence = _by_test_rows(store, registry, outcome, held_out, version, rival)
         findings = replace(findings, held_out=held_out, evidence=evidence)
-    if is_champion:
-        decision = already_champion(version.version)
     return decision, findings
 
 

@@ -1,6 +1,6 @@
 """The gate step: one stored decision for a version, its test rows and the gate's settings."""
 
-from finetide.decision import Decision, already_champion
+from finetide.decision import Decision
 from finetide.files import digest_of_json
 from finetide.registry.champion import settle
 from finetide.registry.versions import CHAMPION, Registry, Version
@@ -21,15 +21,19 @@ def gate(store: Store, outcome: Outcome, version: Version) -> tuple[Decision, bo
     version = registry.get(str(version))
     if decision := version.decision(key):
         return decision, True
+    unopposed = Decision("promoted", True, f"Version {version.version} is the champion already.")
     if CHAMPION in version.aliases and version.decision():  # its own verdict and report stay
-        return already_champion(version.version), True
+        return unopposed, True
 
     from finetide.evaluation.report import render_report
     from finetide.steps.contest import hold_contest
 
     while not decision:  # again, if another run or a person changed the champion meanwhile
         champion = registry.champion(version.name)
-        proposal, findings = hold_contest(store, registry, outcome, version, champion)
+        if champion == version:  # crowned before it was judged, so only the report is missing
+            proposal, findings = unopposed, hold_contest(store, registry, outcome, version, None)[1]
+        else:
+            proposal, findings = hold_contest(store, registry, outcome, version, champion)
         # The report first, so that no stored decision lacks one.
         registry.store_report(version, render_report(findings, proposal))
         decision = settle(registry, version, champion, key, proposal)

@@ -14,6 +14,8 @@ from finetide.steps.parent import settings_digest
 from finetide.steps.select import SUMMARY_FILE
 from finetide.store.store import Store
 
+Record = dict[str, Any]
+
 
 def register(store: Store, outcome: Outcome, flow_run_id: str) -> tuple[Version, bool]:
     """The version, and whether it was there already."""
@@ -28,14 +30,13 @@ def register(store: Store, outcome: Outcome, flow_run_id: str) -> tuple[Version,
     from finetide.registry import packaging, rows
 
     seen = rows.rows_of(store.folder(outcome.validated), outcome.config.data.limit)
-    parent = outcome.plan.parent if outcome.plan else None
-    if ancestor := parent or (outcome.base.checkpoint if outcome.base.is_registered else None):
-        ancestor_version = registry.get(ancestor)
-        if registry.record(ancestor_version)["spec"]["task"] != "mlm":  # that one saw no labels
-            seen = rows.with_ancestors(
-                seen, read_table(registry.artifact(ancestor_version, ROWS_FILE))
-            )
-    record = _record(store, registry, outcome) | {
+    parent = registry.get(outcome.plan.parent) if outcome.plan and outcome.plan.parent else None
+    base = registry.get(outcome.base.checkpoint) if outcome.base.is_registered else None
+    of_parent, of_base = (registry.record(v) if v else {} for v in (parent, base))
+    # A masked language model saw no labels.
+    if ancestor := parent or (base if base and of_base["spec"]["task"] != "mlm" else None):
+        seen = rows.with_ancestors(seen, read_table(registry.artifact(ancestor, ROWS_FILE)))
+    record = _record(store, outcome, of_parent, of_base) | {
         "flow_run_id": flow_run_id,
         "libraries": packaging.library_versions(),
     }
@@ -47,19 +48,18 @@ def register(store: Store, outcome: Outcome, flow_run_id: str) -> tuple[Version,
         return registry.add(name, digest, folder), False
 
 
-def _record(store: Store, registry: Registry, outcome: Outcome) -> dict[str, Any]:
+def _record(store: Store, outcome: Outcome, of_parent: Record, of_base: Record) -> Record:
     from finetide.evaluation.profile import profile_of
 
     config, plan, request = outcome.config, outcome.plan, outcome.request
     training = store.read_json(outcome.trained, "training.json")
     parents, full_rate = [], training["learning_rate"]
     if plan and plan.parent:
-        of_parent = registry.record(registry.get(plan.parent))
         parents = [plan.parent, *of_parent["parents"]]
         full_rate = of_parent["training"]["full_learning_rate"]
     base = {"checkpoint": outcome.base.checkpoint, "revision": outcome.base.revision}
-    if outcome.base.is_registered:
-        base["base"] = registry.record(registry.get(outcome.base.checkpoint))["base"]
+    if of_base:
+        base["base"] = of_base["base"]
     return {
         "format": 1,
         "spec": asdict(outcome.spec),

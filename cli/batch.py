@@ -4,12 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from finetide.cli.common import (
-    err,
-    overrides_from,
-    print_json,
-    print_table,
-)
+from finetide.cli.common import err, overrides_from, print_json, print_table
 from finetide.errors import UserError
 from finetide.text import shorten
 

@@ -2,9 +2,8 @@
 
 import json
 import shlex
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -36,7 +35,7 @@ def validate(
         _check_output(output, config)
     summary, folder = _validated(config)
     if output:
-        _write_rows(output, _rows(folder))
+        _write_rows(output, folder)
     if as_json:
         print_json(summary)
     else:
@@ -112,29 +111,11 @@ def _check_output(path: Path, config: "Config") -> None:
             raise UserError(f"--output {path} would overwrite the data. Give another file.")
 
 
-def _rows(folder: Path) -> Iterator[dict[str, Any]]:
-    import pyarrow as pa
+def _write_rows(path: Path, validated: Path) -> None:
+    from finetide.steps.validate import rows_in_use
 
-    from finetide.spec import SPLITS, Spec
-
-    spec = Spec.load(folder)
-    for split in SPLITS:
-        for batch in pa.ipc.open_stream(folder / f"{split}.arrow"):
-            for row in batch.to_pylist():
-                label = row["label"]
-                if spec.task == "regression":
-                    label = float(f"{label:.7g}")  # as it was written, not as float32 holds it
-                elif spec.task == "multilabel":
-                    label = [spec.labels[index] for index in label]
-                else:
-                    label = spec.labels[label]
-                pair = {"text_pair": row["sentence2"]} if "sentence2" in row else {}
-                yield {"split": split, "text": row["sentence1"], **pair, "label": label}
-
-
-def _write_rows(path: Path, rows: Iterator[dict[str, Any]]) -> None:
     try:
         with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(row) + "\n" for row in rows)
+            file.writelines(json.dumps(row) + "\n" for row in rows_in_use(validated))
     except OSError as error:
         raise UserError(f"{path} cannot be written: {error.strerror}. Give another.") from error

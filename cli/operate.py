@@ -99,22 +99,18 @@ def watch(
 
 def _load(sources: list[str]) -> list["Config"]:
     from finetide.config import load_config
+    from finetide.registry.locate import locate
 
     configs = [load_config(source) for source in sources]
     for name, count in Counter(config.name for config in configs).items():
         if count > 1:
             raise UserError(f"{count} configs have the name '{name}'. Give each its own `name`.")
     for config in configs:
-        if isinstance(place := _local_checkpoint(config), Path):
-            config.model.checkpoint = str(place)
+        # A bare name can mean a folder here, which a worker would not find.
+        checkpoint = config.model.checkpoint
+        if Path(checkpoint).is_dir() and isinstance(folder := locate(checkpoint), Path):
+            config.model.checkpoint = str(folder)
     return configs
-
-
-def _local_checkpoint(config: "Config") -> object:
-    """A bare name can mean a folder here, which a worker would not find."""
-    from finetide.registry.locate import locate
-
-    return locate(config.model.checkpoint) if Path(config.model.checkpoint).is_dir() else None
 
 
 def _describe(configs: list["Config"]) -> None:

@@ -7,14 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from finetide.cli import batch
-from finetide.cli.common import (
-    Json,
-    Model,
-    Settings,
-    Texts,
-    print_json,
-    print_table,
-)
+from finetide.cli.common import Json, Model, Settings, Texts, print_json, print_table
 from finetide.errors import UserError
 
 InputFile = Annotated[

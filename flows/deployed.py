@@ -11,8 +11,8 @@ from prefect.states import Cancelled, Completed
 from finetide.config import Config
 from finetide.config.loading import complete
 from finetide.errors import UserError
+from finetide.flows.connected import connected_flow
 from finetide.flows.pipeline import run
-from finetide.flows.server import connected_flow
 from finetide.steps.changes import too_small_a_change
 from finetide.steps.train import Request
 from finetide.tasks import data, model

@@ -7,8 +7,8 @@ from prefect.runtime import flow_run
 
 from finetide.config import Config
 from finetide.config.loading import complete
+from finetide.flows.connected import connected_flow
 from finetide.flows.result import RunResult, result_of
-from finetide.flows.server import connected_flow
 from finetide.steps.outcome import Outcome
 from finetide.steps.pretraining import after_pretraining, pretraining_config
 from finetide.steps.train import request_of

@@ -3,14 +3,14 @@
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import httpx
-from prefect import Flow, get_client
+from prefect import get_client
 from prefect.client.schemas.filters import TaskRunFilter
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogHandler
@@ -23,42 +23,11 @@ from prefect.settings import (
 )
 
 from finetide import addresses, environment, workspace
-from finetide.config.loading import complete
 from finetide.errors import Unavailable, UserError
 from finetide.processes import Child, running
-from finetide.tasks import events
 from finetide.text import without_secrets
 
-P = ParamSpec("P")
-R = TypeVar("R")
 START_SECONDS = 300
-
-
-class _ConnectedFlow(Flow[P, R]):
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        with connected(or_temporary=True):
-            return super().__call__(*args, **kwargs)
-
-
-def connected_flow(name: str) -> Callable[[Callable[P, R]], Flow[P, R]]:
-    """Like `prefect.flow`, for flows of a config, which find a server when they are called."""
-
-    def run_name() -> str:
-        return f"{name.removeprefix('finetide-')} {_model_name(flow_run.parameters)}"
-
-    def announce_failure(flow: Any, run: Any, state: Any) -> None:
-        events.notify("finetide.run.failed", _model_name(run.parameters), reason=state.message)
-
-    return lambda function: _ConnectedFlow(
-        function, name, flow_run_name=run_name, persist_result=False, on_failure=[announce_failure]
-    )
-
-
-def _model_name(parameters: dict[str, Any]) -> str:
-    try:
-        return str(complete(parameters["config"]).name)
-    except UserError:  # the flow itself will say what is wrong
-        return "unnamed"
 
 
 def is_configured() -> bool:

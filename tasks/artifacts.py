@@ -16,12 +16,12 @@ from prefect.artifacts import (
 )
 
 from finetide import addresses
+from finetide.data.summary import Summary
 from finetide.decision import Decision
 from finetide.registry.connection import tracking_uri
 from finetide.registry.versions import Version
 from finetide.steps.evaluate import Evaluation
 from finetide.steps.train import Report
-from finetide.steps.validate import Summary
 from finetide.text import markdown, without_secrets
 from finetide.training.job import Progress
 

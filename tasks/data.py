@@ -6,8 +6,10 @@ from prefect.runtime import deployment
 
 from finetide.config import Config
 from finetide.config.sections import ModelConfig
+from finetide.data.summary import require_trainable
 from finetide.spec import Spec
 from finetide.steps import base as base_step
+from finetide.steps import count as count_step
 from finetide.steps import download as download_step
 from finetide.steps import select as select_step
 from finetide.steps import tokenize as tokenize_step
@@ -42,7 +44,7 @@ def validate(files: Download, config: Config, labelled: bool) -> tuple[Goal, boo
     counts = ", ".join(f"{count:,} {split}" for split, count in summary.rows.items())
     log.info("Rows: %s, %s set aside. Task: %s.", counts, f"{summary.set_aside:,}", summary.task)
     artifacts.validation(str(config.name), summary)
-    validate_step.require_trainable(summary)
+    require_trainable(summary)
     return resolve_goal(ref, Spec.load(store.folder(ref)), config), cached
 
 
@@ -71,4 +73,4 @@ def select(tokenized: Ref, limit: int | None) -> tuple[Ref, bool]:
 @step_task
 def count(selected: Ref, model: ModelConfig) -> tuple[Ref, bool]:
     store = Store()
-    return store.run(tokenize_step.count_tokens(store, selected, model.trust_remote_code))
+    return store.run(count_step.count_tokens(store, selected, model.trust_remote_code))

@@ -31,9 +31,7 @@ def home_path() -> Path:
 
 def prefect_defaults() -> dict[str, str]:
     """Prefect reads these once, when it is imported."""
-    settings = {
-        "PREFECT_LOGGING_TO_API_WHEN_MISSING_FLOW": "ignore",
-    }
+    settings = {"PREFECT_LOGGING_TO_API_WHEN_MISSING_FLOW": "ignore"}
     if "PREFECT_HOME" not in os.environ:  # runs stay with the workspace, profiles with the user
         settings["PREFECT_HOME"] = str(home_path() / "prefect")
         settings["PREFECT_PROFILES_PATH"] = str(Path("~/.prefect/profiles.toml").expanduser())

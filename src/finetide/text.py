@@ -1,8 +1,10 @@
-"""Users' text stays text: in a terminal, in Markdown and in a spreadsheet."""
+"""Showing users' text so that it stays text: in a message, a terminal, Markdown or a sheet."""
 
 import re
+from collections.abc import Iterable
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_BREAKS = str.maketrans({"\n": r"\n", "\r": r"\r", "\t": r"\t"})
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 
 
@@ -30,3 +32,18 @@ def shorten(text: str, width: int) -> str:
 def without_secrets(address: str) -> str:
     """A URL without its password and query. A path stays as it is."""
     return re.sub(r"://[^/]*@", "://", address).partition("?")[0] if "://" in address else address
+
+
+def quoted(value: object, width: int = 60) -> str:
+    """A user's value for a message, on one line."""
+    return "'" + shorten(str(value), width).translate(_BREAKS) + "'"
+
+
+def listed(values: Iterable[str], limit: int = 5) -> str:
+    items = list(values)
+    more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + more
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pytest
 
 from finetide.data.splits import hash_text
+from finetide.data.summary import require_trainable
 from finetide.errors import UserError
 from finetide.spec import Spec
-from finetide.steps.validate import require_trainable
 
 
 def tickets(numbers, header="text,label\n"):

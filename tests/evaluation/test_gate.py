@@ -3,6 +3,7 @@ import pytest
 
 from finetide.config.sections import GateConfig
 from finetide.evaluation import gate
+from finetide.evaluation.evidence import Evidence, on_shared_classes
 from finetide.spec import Spec
 
 BINARY = Spec("binary", ["text"], "label", ["a", "b"])
@@ -14,7 +15,7 @@ def contest(only_challenger, only_champion, rows, **settings):
     challenger, champion = truth.copy(), truth.copy()
     champion[:only_challenger] ^= 1
     challenger[only_challenger : only_challenger + only_champion] ^= 1
-    evidence = gate.Evidence(BINARY, truth, challenger, champion)
+    evidence = Evidence(BINARY, truth, challenger, champion)
     return gate.against_champion(evidence, "accuracy", GateConfig(**settings), 1, resamples=400)
 
 
@@ -58,7 +59,7 @@ def test_the_rows_said_to_settle_it_do(wins, losses, settled):
 def test_a_first_model_must_beat_the_baseline():
     truth, majority = np.array([0, 1, 1, 1]), np.ones(4, dtype=int)
     for answers, promote in ((truth, True), (majority, False)):
-        evidence = gate.Evidence(BINARY, truth, answers, majority)
+        evidence = Evidence(BINARY, truth, answers, majority)
         assert gate.against_baseline(evidence, "macro_f1", "it is the first").promote == promote
 
 
@@ -72,7 +73,7 @@ def test_new_classes_are_set_apart_and_labels_matched_by_name(knows_new, mistake
     answers = truth.copy() if knows_new else truth % 2
     answers[: 3 * mistakes : 3] = 1
     reversed_spec = Spec("binary", ["text"], "label", ["b", "a"])
-    evidence, new = gate.on_shared_classes(spec, truth, answers, reversed_spec, 1 - truth % 2)
+    evidence, new = on_shared_classes(spec, truth, answers, reversed_spec, 1 - truth % 2)
     assert evidence.champion.tolist() == evidence.truth.tolist() == [0, 1] * 100
     assert (new.names, new.rows, new.f1) == (["new"], 100, float(knows_new))
     assert gate.against_champion(evidence, "macro_f1", GateConfig(), 1, new).verdict == verdict

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
 from finetide.config.data import BUILT_IN_SOURCES
+from finetide.config.parsing import parse_yaml
 from finetide.config.sections import SOURCE_KEYS, Config
 from finetide.errors import UserError
 from finetide.text import without_secrets
@@ -53,43 +53,13 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
     if not equals:
         raise UserError(f"--set {assignment} has no value. Write it as --set KEY=VALUE.")
     if text in ("", "null") or text.startswith(("[", "{", "'", '"')):
-        return key.strip(), _parse_yaml(text, f"--set {key}")
+        return key.strip(), parse_yaml(text, f"--set {key}")
     return key.strip(), text
-
-
-class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text for pydantic: YAML would retype labels like `no` or `007`."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for place, (key, _) in enumerate(node.value):
-            if key.value in keys[:place]:
-                raise yaml.MarkedYAMLError(
-                    None, None, f"'{key.value}' is set twice", key.start_mark
-                )
-        return super().construct_mapping(node, deep)
-
-
-for _tag in ("bool", "int", "float", "timestamp", "value"):
-    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
-
-
-def _parse_yaml(content: str | bytes, where: str) -> Any:
-    try:
-        return yaml.load(content, _TextLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(
-            f"{where}{line}: {error.problem}. Indent with spaces, and put quotes around values "
-            "that hold special characters."
-        ) from error
-    except yaml.YAMLError as error:
-        raise UserError(f"{where} is not readable text. Save it as UTF-8.") from error
 
 
 def _read_file(path: Path) -> dict[str, Any]:
     try:
-        values = _parse_yaml(path.read_bytes(), str(path))
+        values = parse_yaml(path.read_bytes(), str(path))
     except OSError as error:
         raise UserError(
             f"The config {path} cannot be read: {error.strerror}. "

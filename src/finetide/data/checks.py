@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from finetide.data.splits import sides_of
-from finetide.data.table import counted, listed, quoted
+from finetide.text import counted, listed, quoted
 
 RARE_BELOW = 5
 IMBALANCE = 10

@@ -8,8 +8,9 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from finetide.data.table import check_unpacked_size, quoted
+from finetide.data.limits import check_unpacked_size
 from finetide.errors import UserError
+from finetide.text import quoted
 
 CHUNK = 2**22
 _MARKS = {  # UTF-32's begins with UTF-16's, so it comes first

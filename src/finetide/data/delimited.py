@@ -13,8 +13,10 @@ from finetide.data import names
 from finetide.data.decoding import Text
 from finetide.data.dialect import NO_SEPARATOR, Dialect, Tally, split_rows
 from finetide.data.layout import NUMBER, SAMPLE_ROWS, Cells, Layout, build_table, find_layout
-from finetide.data.table import MAX_FIELD_BYTES, Malformed, Table, counted, field_too_large
+from finetide.data.limits import MAX_FIELD_BYTES, field_too_large
+from finetide.data.table import Malformed, Table
 from finetide.errors import UserError
+from finetide.text import counted
 
 _NAMES = {separator: name for name, separator in SEPARATORS.items()}
 _QUOTING = {

@@ -29,9 +29,7 @@ class Tally:
     """Lines of note, each by its number."""
 
     unclosed: list[int] = field(default_factory=list)  # a field opens with a quote that is text
-    enclosed: list[int] = field(
-        default_factory=list
-    )  # some fields are in quotes, for no clear need
+    enclosed: list[int] = field(default_factory=list)  # has quotes for no clear need
     against: list[int] = field(default_factory=list)  # no writer of this dialect would write it
     joined: list[int] = field(default_factory=list)  # with others, into one row
     has_doubled: bool = False  # quotes inside a field, which only a writer that quotes does

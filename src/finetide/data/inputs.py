@@ -8,11 +8,11 @@ from pathlib import Path
 import pyarrow as pa
 
 from finetide.config.data import DataConfig
-from finetide.data import columns, sources, web
+from finetide.data import choosing, columns, sources, web
 from finetide.data.reading import read_file
-from finetide.data.table import Table, counted, listed, quoted
+from finetide.data.table import Table
 from finetide.errors import UserError
-from finetide.text import printable
+from finetide.text import counted, listed, printable, quoted
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def read_input(path: str, data: DataConfig, prefer: list[str], count: int | None
         tables, text = _with_text(_read_source(path, data), data, prefer, count)
         _require_well_formed(tables)
     except UserError as error:
-        raise UserError("\n".join(map(printable, str(error).split("\n")))) from None
+        raise UserError(printable(str(error))) from None
     for table in tables:
         for warning in table.warnings:
             log.warning("%s", printable(f"{table.name}: {warning}"))
@@ -82,7 +82,7 @@ def _with_text(
     if not data.text and prefer and is_named and all(columns.find(model, name) for name in prefer):
         text = prefer
     else:
-        text = columns.choose_text(model, data, count)
+        text = choosing.choose_text(model, data, count)
     if count is not None and len(text) != count:
         raise UserError(
             f"The model reads {'pairs' if count == 2 else 'single texts'}, but --text names "

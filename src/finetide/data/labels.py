@@ -11,9 +11,9 @@ from decimal import Decimal
 
 from finetide.config.data import DataConfig
 from finetide.data import names, numbers
-from finetide.data.table import listed, quoted
 from finetide.errors import UserError
 from finetide.spec import Task
+from finetide.text import listed, quoted
 
 MAX_CLASSES = 10_000
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|REF!|VALUE!|DIV/0!|NUM!|NULL!|SPILL!)|Err:\d+")

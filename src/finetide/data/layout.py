@@ -11,15 +11,9 @@ import pyarrow as pa
 
 from finetide.config.data import DataConfig
 from finetide.data import names
-from finetide.data.table import (
-    Malformed,
-    Table,
-    check_width,
-    counted,
-    distinct_names,
-    name_key,
-    quoted,
-)
+from finetide.data.limits import check_width
+from finetide.data.table import Malformed, Table, distinct_names, name_key
+from finetide.text import counted, quoted
 
 SAMPLE_ROWS = 500
 MAX_TITLE_ROWS = 30

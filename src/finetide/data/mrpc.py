@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from huggingface_hub import constants, try_to_load_from_cache
 
-from finetide.data import hub, sources, web
+from finetide.data import buckets, hub, sources, web
 from finetide.errors import Unavailable, Unreachable, UserError
 from finetide.files import digest_of_file, digest_of_json
 from finetide.spec import SPLITS
@@ -122,7 +122,7 @@ def _read_original(place: str, digest: str, copy: Path) -> list[list[str]]:
     if sources.is_web(place):
         web.fetch(place, copy)
     elif sources.is_remote(place):
-        sources.fetch_object(place, copy)
+        buckets.fetch(place, copy)
     else:
         shutil.copyfile(Path(place.removeprefix("file://")).expanduser(), copy)
     if digest_of_file(copy) != digest:

@@ -12,10 +12,11 @@ import pyarrow.parquet as pq
 from finetide.config.data import DataConfig
 from finetide.data.decoding import decode, unpack
 from finetide.data.delimited import read_delimited
+from finetide.data.limits import MAX_FIELD_BYTES, check_unpacked_size, field_too_large
 from finetide.data.records import read_json_text
 from finetide.data.sheets import read_workbook
 from finetide.data.sources import FORMAT_NAMES, format_of
-from finetide.data.table import MAX_FIELD_BYTES, Table, check_unpacked_size, field_too_large
+from finetide.data.table import Table
 from finetide.errors import UserError
 
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")

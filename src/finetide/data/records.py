@@ -11,9 +11,11 @@ import pyarrow as pa
 from finetide.config.data import DataConfig
 from finetide.data.decoding import Text
 from finetide.data.layout import SAMPLE_ROWS, build_table, find_layout
+from finetide.data.limits import check_width
 from finetide.data.sources import SPLIT_WORDS
-from finetide.data.table import BATCH_ROWS, Malformed, Table, check_width, quoted
+from finetide.data.table import BATCH_ROWS, Malformed, Table
 from finetide.errors import UserError
+from finetide.text import quoted
 
 MAX_DEPTH = 64
 _SURROGATE = re.compile("[\ud800-\udfff]")

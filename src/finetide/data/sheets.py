@@ -10,8 +10,10 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 
 from finetide.config.data import DataConfig
 from finetide.data.layout import SAMPLE_ROWS, Cells, build_table, find_layout
-from finetide.data.table import Table, check_unpacked_size, listed, name_key, quoted
+from finetide.data.limits import check_unpacked_size
+from finetide.data.table import Table, name_key
 from finetide.errors import UserError
+from finetide.text import listed, quoted
 
 MAX_CELLS = 50_000_000
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})([0-9]+)"[^>]*(?<!/)>')

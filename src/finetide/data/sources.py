@@ -3,16 +3,13 @@
 import glob
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib.resources import files as resources
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from finetide.config.data import BUILT_IN_SOURCES, DataConfig
-from finetide.data import web
-from finetide.errors import Unavailable, Unreachable, UserError, causes, is_disk_full
+from finetide.data import buckets, web
+from finetide.errors import UserError
 
 FORMATS = {
     **{name: name for name in ("csv", "tsv", "txt", "json", "jsonl", "parquet", "arrow", "xlsx")},
@@ -149,15 +146,7 @@ def fetch(file: File, path: Path) -> None:
 
         hub.fetch(file.location, path)
     else:
-        fetch_object(file.location, path)
-
-
-def fetch_object(location: str, path: Path) -> None:
-    with _object_store(location) as (fs, key):
-        try:
-            fs.get_file(key, str(path))
-        except FileNotFoundError as error:
-            raise Unavailable(f"{location} went away while it was read. Try again.") from error
+        buckets.fetch(file.location, path)
 
 
 def _natural_order(name: str) -> list[tuple[str, int]]:
@@ -217,7 +206,7 @@ def _fixed_part(pattern: str) -> str:
 
 
 def _scan_objects(source: str) -> tuple[list[File], bool]:
-    with _object_store(source) as (fs, key):
+    with buckets.opened(source) as (fs, key):
         key = key.rstrip("/")
         try:
             found = fs.find(key, detail=True) or fs.glob(key, detail=True)
@@ -230,36 +219,3 @@ def _scan_objects(source: str) -> tuple[list[File], bool]:
         if info["type"] == "file" and not path.endswith("/")
     ]
     return files, list(found) == [key]
-
-
-@contextmanager
-def _object_store(location: str) -> Iterator[tuple[Any, str]]:
-    """A file system and a path in it, with the library's errors turned into ours."""
-    import fsspec
-    from botocore import exceptions as boto
-
-    options: dict[str, Any] = {"use_listings_cache": False}
-    if location.startswith("s3://"):  # the calling task retries, with back-off
-        options["config_kwargs"] = {
-            "connect_timeout": web.CONNECT_SECONDS,
-            "retries": {"total_max_attempts": 1},
-        }
-    try:
-        fs, key = fsspec.url_to_fs(location, **options)
-    except (ValueError, ImportError) as error:
-        raise UserError(
-            f"{location} cannot be used: {error}. Give a path, or an https://, s3:// or hf:// one."
-        ) from error
-    try:
-        yield fs, key
-    except (PermissionError, boto.NoCredentialsError, boto.ParamValidationError) as error:
-        raise UserError(
-            f"{location} cannot be read: {error}. Check the address and your credentials."
-        ) from error
-    except (OSError, boto.BotoCoreError, boto.ClientError) as error:
-        if is_disk_full(error):
-            raise
-        is_offline = any(isinstance(cause, boto.ConnectionError) for cause in causes(error))
-        raise (Unreachable if is_offline else Unavailable)(
-            f"{location} did not answer ({error}). Check the network, and try again."
-        ) from error

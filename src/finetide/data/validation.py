@@ -13,10 +13,10 @@ from finetide.data.gathering import Gathered, gather
 from finetide.data.labels import Labels, understand
 from finetide.data.splits import set_aside
 from finetide.data.summary import SET_ASIDE_FILE, SUMMARY_FILE, Summary
-from finetide.data.table import BATCH_ROWS, counted
+from finetide.data.table import BATCH_ROWS
 from finetide.files import write_json
 from finetide.spec import SPLITS, Spec
-from finetide.text import inert
+from finetide.text import counted, inert
 
 HELD_OUT_PERCENT, PLAIN_TEXT_PERCENT = 10, 5
 SUPERSEDED = "a later row has the same id"

@@ -1,9 +1,9 @@
 """One HTTP download, with its failures sorted into those worth retrying and the rest."""
 
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from finetide.errors import Unavailable, Unreachable, UserError
+from finetide.text import without_secrets
 
 CONNECT_SECONDS = 4
 SILENCE_SECONDS = 60  # between two pieces of an answer, so a slow transfer is never cut short
@@ -21,9 +21,8 @@ class Refused(UserError):
 
 
 def public(url: str) -> str:
-    """An address without its password and query, where access tokens travel."""
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    """An address to show, and to tell a file's format by."""
+    return without_secrets(url).partition("#")[0]
 
 
 def fetch(url: str, path: Path, headers: dict[str, str] | None = None) -> str | None:

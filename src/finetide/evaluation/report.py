@@ -10,7 +10,7 @@ from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 from finetide.decision import Decision
 from finetide.evaluation import plots
 from finetide.evaluation.bootstrap import on_all_rows, resampled
-from finetide.evaluation.gate import Evidence
+from finetide.evaluation.evidence import Evidence
 from finetide.evaluation.metrics import Array
 from finetide.spec import Spec
 from finetide.text import printable, shorten

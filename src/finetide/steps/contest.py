@@ -7,6 +7,7 @@ import numpy as np
 from finetide.arrow import read_table, texts_of, truth_of
 from finetide.decision import Decision
 from finetide.evaluation import gate
+from finetide.evaluation.evidence import Evidence, on_shared_classes
 from finetide.evaluation.metrics import Array, answers_of, trivial_answers, trivial_scores
 from finetide.evaluation.report import Findings, HeldOut
 from finetide.inference import predictor
@@ -55,9 +56,9 @@ def _by_test_rows(
     rows: HeldOut,
     version: Version,
     champion: Version | None,
-) -> tuple[Decision, gate.Evidence | None]:
+) -> tuple[Decision, Evidence | None]:
     spec, metric = outcome.spec, outcome.request.metric
-    trivial = gate.Evidence(spec, rows.truth, rows.answers, rows.trivial)
+    trivial = Evidence(spec, rows.truth, rows.answers, rows.trivial)
     if not champion:
         return gate.against_baseline(trivial, metric, "there is no champion to compare with"), None
     theirs = Spec(**registry.record(champion)["spec"])
@@ -70,7 +71,7 @@ def _by_test_rows(
         hashes, np.concatenate([_trained_on(registry, v) for v in (version, champion)])
     )
     answers = _answers(registry, champion, rows.texts, outcome.request)
-    evidence, new = gate.on_shared_classes(
+    evidence, new = on_shared_classes(
         spec, rows.truth[fresh], rows.answers[fresh], theirs, answers[fresh]
     )
     return gate.against_champion(

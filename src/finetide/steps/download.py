@@ -1,25 +1,22 @@
 """The download step: a source's bytes, copied into the store under a key made of their content."""
 
-import logging
 import shutil
 import tempfile
-import uuid
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from finetide import workspace
 from finetide.config.data import DataConfig
-from finetide.data import sources, web
-from finetide.data.sources import File, Listing
+from finetide.data import sources
+from finetide.data.sources import File
 from finetide.errors import Unavailable, Unreachable, UserError
-from finetide.files import digest_of_file, digest_of_json, read_json, replacing, write_json
+from finetide.files import digest_of_file
 from finetide.spec import SPLITS
+from finetide.steps.copies import Copy, copies_of, remember
 from finetide.store.step import Ref, Step
 from finetide.store.store import Store
 
 NAME, VERSION = "download", 1
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -32,23 +29,13 @@ class Download:
     ignored: dict[str, str] = field(default_factory=dict)  # the reason, by name
 
 
-@dataclass(frozen=True)
-class _Copy:
-    """A source's file, and where its bytes lie on this machine."""
-
-    source: str
-    file: File
-    path: Path
-    split: str  # `data.validation` and `data.test` overrule the file's name
-
-
 def download(store: Store, data: DataConfig, *, or_last_copy: bool = True) -> Download:
     given = sources.sources_of(data)
     if "train" not in given:
         raise UserError("The config names no data. Set data.source to a file, a folder or a URL.")
     if given == {"train": "mrpc"}:
         return _download_mrpc(store)
-    copies: list[_Copy] = []
+    copies: list[Copy] = []
     ignored: dict[str, str] = {}
     with tempfile.TemporaryDirectory(dir=workspace.home(), prefix=".download-") as scratch:
         for role, source in given.items():
@@ -62,7 +49,7 @@ def download(store: Store, data: DataConfig, *, or_last_copy: bool = True) -> Do
         }
         ref, cached = store.run(_copy_step(stored))
     for source in filter(sources.is_remote, given.values()):
-        _remember(source, ref, {name: c.file for name, c in stored.items() if c.source == source})
+        remember(source, ref, {name: c.file for name, c in stored.items() if c.source == source})
     return Download(ref, cached, {name: copy.file.name for name, copy in stored.items()}, ignored)
 
 
@@ -102,8 +89,8 @@ def _mrpc_step() -> Step:
 
 
 def _assign(
-    copies: list[_Copy], found: list[_Copy], role: str, ignored: dict[str, str]
-) -> list[_Copy]:
+    copies: list[Copy], found: list[Copy], role: str, ignored: dict[str, str]
+) -> list[Copy]:
     """Add a source's files. Those given for a held-out split take the place of any others."""
     if role == "train":
         return found
@@ -117,7 +104,7 @@ def _assign(
     return kept + [replace(copy, split=role) for copy in found]
 
 
-def _copy_step(stored: dict[str, _Copy]) -> Step:
+def _copy_step(stored: dict[str, Copy]) -> Step:
     digests = {name: _digest(copy) for name, copy in stored.items()}
 
     def build(folder: Path) -> None:
@@ -130,7 +117,7 @@ def _copy_step(stored: dict[str, _Copy]) -> Step:
     return Step(NAME, VERSION, build, inputs=digests)
 
 
-def _digest(copy: _Copy) -> str:
+def _digest(copy: Copy) -> str:
     try:
         return digest_of_file(copy.path)
     except FileNotFoundError as error:
@@ -139,76 +126,18 @@ def _digest(copy: _Copy) -> str:
         raise UserError(f"{copy.path} cannot be read. Check its permissions.") from error
 
 
-def _changed(copy: _Copy) -> Unavailable:
+def _changed(copy: Copy) -> Unavailable:
     return Unavailable(f"{copy.file.name} changed while it was read. Try again once it is saved.")
 
 
 def _gather(
     store: Store, source: str, data: DataConfig, scratch: Path, or_last_copy: bool
-) -> tuple[list[_Copy], dict[str, str]]:
-    """A source's files on this machine, and the names that were passed over."""
+) -> tuple[list[Copy], dict[str, str]]:
     if source == "mrpc":
         mrpc = _download_mrpc(store)
         paths = [store.folder(mrpc.ref) / name for name in mrpc.names]
         return [
-            _Copy(source, File(str(path), f"mrpc/{split}.arrow", split), path, split)
+            Copy(source, File(str(path), f"mrpc/{split}.arrow", split), path, split)
             for split, path in zip(SPLITS, paths, strict=True)
         ], {}
-    if not sources.is_remote(source):
-        listing = _select(source, data)
-        copies = [_Copy(source, file, Path(file.location), file.split) for file in listing.files]
-        return copies, listing.ignored
-    last = _recall(store, source)
-    try:
-        listing = _select(source, data)
-        by_name = {copy.file.name: copy for copy in last}
-        copies = [_fetch(source, file, by_name.get(file.name), scratch) for file in listing.files]
-    except Unreachable as error:
-        if not (last and or_last_copy):
-            raise
-        log.warning("%s The last copy is used meanwhile.", error)
-        return last, {}
-    return copies, listing.ignored
-
-
-def _select(source: str, data: DataConfig) -> Listing:
-    listing = sources.list_source(source)
-    return sources.latest(listing) if data.files == "latest" else listing
-
-
-def _fetch(source: str, file: File, last: _Copy | None, scratch: Path) -> _Copy:
-    """A remote file, which is transferred only if its stamp has changed."""
-    known = last.file.stamp if last else None
-    path = scratch / uuid.uuid4().hex
-    if sources.is_web(source):
-        etag = web.fetch(source, path, {"If-None-Match": known} if known else None)
-        file = replace(file, stamp=etag if path.exists() else known)
-    elif known is None or known != file.stamp:
-        sources.fetch(file, path)
-    return _Copy(source, file, last.path if last and not path.exists() else path, file.split)
-
-
-def _record(source: str) -> Path:
-    return workspace.home() / "sources" / f"{digest_of_json(source)}.json"
-
-
-def _remember(source: str, ref: Ref, files: dict[str, File]) -> None:
-    # Without the locations, which may hold a password.
-    facts = {stored: [file.name, file.split, file.stamp] for stored, file in files.items()}
-    with replacing(_record(source)) as draft:
-        write_json(draft, {"key": ref.key, "files": facts})
-
-
-def _recall(store: Store, source: str) -> list[_Copy]:
-    """The files last fetched from a remote source, if the store still has them."""
-    try:
-        record: dict[str, Any] = read_json(_record(source))
-    except (FileNotFoundError, ValueError):
-        return []
-    if not (ref := store.find(NAME, record["key"])):
-        return []
-    paths = {stored: store.folder(ref) / stored for stored in record["files"]}
-    return [
-        _Copy(source, File(str(paths[stored]), name, split, stamp), paths[stored], split)
-        for stored, (name, split, stamp) in record["files"].items()
-    ]
+    return copies_of(store, source, data, scratch, or_last_copy)

@@ -1,4 +1,4 @@
-"""The tokenize step, and the count of tokens that pretraining weighs its masks by."""
+"""The tokenize step: validated rows in, token ids and their tokenizer out."""
 
 import shutil
 from pathlib import Path
@@ -13,7 +13,6 @@ from finetide.store.store import Store
 from finetide.tokenizer import load_tokenizer, model_limit
 
 SUMMARY_FILE = "summary.json"
-COUNTS_FILE = "counts.npy"
 
 
 def tokenize(
@@ -57,22 +56,3 @@ def describe_cuts(folder: Path) -> str:
     summary = read_json(folder / SUMMARY_FILE)
     verb = "split" if Spec.load(folder).task == "mlm" else "cut"
     return f"{sum(summary['too_long'].values()):,} rows {verb} at {summary['max_length']} tokens"
-
-
-def count_tokens(store: Store, selected: Ref, trust_remote_code: bool) -> Step:
-    def build(folder: Path) -> None:
-        import numpy as np
-
-        from finetide.arrow import read_table
-
-        source = store.folder(selected)
-        size = len(load_tokenizer(source / "tokenizer", trust_remote_code))
-        counts = np.zeros(size, dtype=np.int64)
-        for batch in read_table(source / "train").to_batches():
-            ids, real = (
-                batch[name].flatten().to_numpy() for name in ("input_ids", "attention_mask")
-            )
-            counts += np.bincount(ids[real == 1], minlength=size)
-        np.save(folder / COUNTS_FILE, counts)
-
-    return Step("count", 1, build, {"rows": selected.digest("train", "tokenizer")})

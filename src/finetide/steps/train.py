@@ -8,8 +8,8 @@ from finetide.config.sections import Config, TrainConfig
 from finetide.errors import UserError
 from finetide.progress import progress_bar
 from finetide.spec import Spec
+from finetide.steps.count import COUNTS_FILE
 from finetide.steps.goal import Goal
-from finetide.steps.tokenize import COUNTS_FILE
 from finetide.store.step import Ref, Step
 from finetide.store.store import Store
 from finetide.training.job import Job, Masking, Progress, Settings

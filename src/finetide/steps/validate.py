@@ -2,20 +2,21 @@
 
 import csv
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from finetide import workspace
 from finetide.config.data import DataConfig
-from finetide.data.summary import SET_ASIDE_FILE, SUMMARY_FILE, Summary, require_trainable
+from finetide.data.summary import SET_ASIDE_FILE, SUMMARY_FILE, Summary
 from finetide.errors import UserError
 from finetide.files import digest_of_json, replacing
+from finetide.spec import SPLITS, Spec
 from finetide.steps.download import Download
 from finetide.store.step import Ref, Step
 from finetide.store.store import Store
 from finetide.text import inert, printable
-
-__all__ = ["Summary", "require_trainable", "summary", "validate"]
 
 NAME, VERSION = "validate", 1
 _USED_ELSEWHERE = {"source", "validation", "test", "files", "limit", "positive_label"}
@@ -30,8 +31,7 @@ def validate(download: Download, store: Store, data: DataConfig, *, labelled: bo
         try:
             validate_files(paths, data, folder, labelled=labelled)
         except UserError as error:
-            lines = _renamed(str(error), download).split("\n")
-            raise UserError("\n".join(map(printable, lines))) from None
+            raise UserError(printable(_renamed(str(error), download))) from None
 
     # Without the defaults, so that a new option does not change every key.
     unused = _USED_ELSEWHERE if labelled else _USED_ELSEWHERE | _ABOUT_LABELS
@@ -70,3 +70,22 @@ def _named_set_aside(store: Store, download: Download, ref: Ref) -> Path:
                 [inert(_renamed(file, download)), *rest] for file, *rest in csv.reader(stored)
             )
     return path
+
+
+def rows_in_use(folder: Path) -> Iterator[dict[str, Any]]:
+    """The step's rows with their labels as the user knows them."""
+    from finetide.arrow import read_table
+
+    spec = Spec.load(folder)
+    for split in SPLITS:
+        for batch in read_table(folder / f"{split}.arrow").to_batches():
+            for row in batch.to_pylist():
+                label = row["label"]
+                if spec.task == "regression":
+                    label = float(f"{label:.7g}")  # as it was written, not as float32 holds it
+                elif spec.task == "multilabel":
+                    label = [spec.labels[index] for index in label]
+                else:
+                    label = spec.labels[label]
+                pair = {"text_pair": row["sentence2"]} if "sentence2" in row else {}
+                yield {"split": split, "text": row["sentence1"], **pair, "label": label}

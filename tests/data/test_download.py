@@ -81,6 +81,8 @@ def test_a_url_is_looked_at_each_time_and_its_last_copy_used_offline(server, cap
     server.stop()
     assert list(contents(get(url)).values()) == [TWO]
     assert "last copy" in caplog.text and "secret" not in caplog.text
+    with pytest.raises(Unreachable):  # as a deployed run asks
+        download(Store(), DataConfig(source=url), or_last_copy=False)
     with pytest.raises(Unreachable):
         get(f"{server.url}/never-seen.csv")
 

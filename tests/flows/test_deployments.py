@@ -74,6 +74,7 @@ def test_small_changes_wait_until_they_add_up(run, inbox, monkeypatch):
     relabelled = [(text, "ham" if label == "spam" else "spam") for text, label in rows[:3]]
     nine = relabelled + rows[6:] + messages(3, seed=1)
     assert outcome(nine).startswith("9 rows were added, changed or removed since toy@1")
+    assert outcome(nine, gate__margin=0.1, train__device="cpu") == outcome(nine)
     assert (
         outcome(nine, train__epochs=1)
         == outcome(nine + messages(1, seed=2))

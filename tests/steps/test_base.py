@@ -36,6 +36,19 @@ def test_offline_a_downloaded_model_is_found_and_another_explained(go_offline):
         hub.resolve("finetide-tests/absent")
 
 
+def test_offline_a_tokenizer_alone_does_not_pass_for_the_model(go_offline, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    files = hub.download(hub.resolve(SMALL_BERT), weights=False)
+    references = files[0].parents[2] / "refs"
+    references.mkdir(exist_ok=True)
+    (references / "main").write_text(files[0].parent.name)  # as transformers leaves it
+    go_offline()
+    with pytest.raises(Unavailable, match="Check the network"):
+        hub.resolve(SMALL_BERT)
+    (files[0].parent / "model.safetensors").touch()
+    assert hub.resolve(SMALL_BERT).commit == files[0].parent.name
+
+
 @pytest.mark.parametrize("name", ["finetide-tests/absent", "not a name/at/all"])
 def test_an_unknown_model_is_the_users_mistake(name):
     with pytest.raises(UserError, match="not a registered model, a folder, or a hub model"):
@@ -69,3 +82,14 @@ def test_a_checkpoints_code_is_not_run_unasked(tmp_path):
     with pytest.raises(UserError, match="trust_remote_code=true"):
         Predictor(folder)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_tokenizer_that_could_not_be_registered_is_refused_before_training(run, inbox, tmp_path):
+    folder = save_toy(tmp_path / "custom")
+    (folder / "words.py").write_text(
+        "from transformers import BertTokenizer\nclass Words(BertTokenizer): pass"
+    )
+    own = {"tokenizer_class": "Words", "auto_map": {"AutoTokenizer": [None, "words.Words"]}}
+    write_json(folder / "tokenizer_config.json", read_json(folder / "tokenizer_config.json") | own)
+    with pytest.raises(UserError, match="a tokenizer class of its own"):
+        run(inbox, model__checkpoint=str(folder), model__trust_remote_code=True)

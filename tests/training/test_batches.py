@@ -1,3 +1,5 @@
+import os
+
 import pyarrow as pa
 
 from finetide.training.batches import Batches, Rows
@@ -5,9 +7,10 @@ from finetide.training.job import Settings
 from support.toys import toy_tokenizer
 
 
-def draw(start=0, **settings):
+def draw(start=0, prepare=None, **settings):
     table = pa.table({"input_ids": [[5] * (n + 1) for n in range(10)], "labels": range(10)})
-    batches = Batches(Rows(table, toy_tokenizer()), Settings(batch_size=8, epochs=2, **settings))
+    settings = Settings(batch_size=8, epochs=2, **settings)
+    batches = Batches(Rows(table, toy_tokenizer()), settings, prepare)
     return list(batches.from_step(start))
 
 
@@ -35,3 +38,12 @@ def test_drop_last_and_no_shuffle():
 def test_a_batch_is_as_wide_as_its_longest_row():
     batches = draw()
     assert [b["input_ids"].shape[1] for b in batches] == [b["labels"].max() + 1 for b in batches]
+
+
+def process_group(batch, rng):
+    return os.getpgrp()
+
+
+def test_ctrl_c_in_a_terminal_does_not_reach_the_loaders():
+    assert set(draw(prepare=process_group)) == {os.getpgrp()}
+    assert os.getpgrp() not in draw(prepare=process_group, workers=1)

@@ -116,6 +116,21 @@ def test_running_out_of_memory_halves_the_micro_batch(toy, tmp_path, monkeypatch
         gradient(job)
 
 
+def test_scoring_halves_a_batch_that_does_not_fit(toy, tmp_path, monkeypatch):
+    job, logits = toy_job(tmp_path, toy), Forward.logits
+    learner, batches = assemble(job, toy_tokenizer(), likelihood, choose_hardware("cpu"))
+    rows = batches.rows
+    expected = learner.forward.all_logits(rows, rows.by_length(32))
+
+    def scarce(self, batch):
+        if len(batch["input_ids"]) > 3:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return logits(self, batch)
+
+    monkeypatch.setattr(Forward, "logits", scarce)
+    torch.testing.assert_close(learner.forward.all_logits(rows, rows.by_length(32)), expected)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

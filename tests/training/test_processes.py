@@ -4,8 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 
+from finetide.errors import UserError
 from support.toys import toy_job
 
 SCRIPT = str(Path(__file__).with_name("two_processes.py"))
@@ -33,3 +35,9 @@ def test_two_processes_have_one_processs_gradient_and_count_every_row_once(
     assert len(alone) == 4 and alone[-1].shape == (11, 2)
     for rank in (0, 1):
         torch.testing.assert_close(torch.load(tmp_path / f"{rank}-of-2"), alone)
+
+
+@pytest.mark.parametrize("device", ["mps", "cuda:0"])
+def test_several_processes_cannot_share_one_device(run, inbox, device):
+    with pytest.raises(UserError, match="needs a device for each"):
+        run(inbox, train__processes=2, train__device=device)

@@ -72,6 +72,8 @@ def test_labels_in_yaml_stay_text_and_paths_follow_the_file(tmp_path):
     [
         ("name: a\nname: b\n", "line 2: 'name' is set twice"),
         ("data:\n\tsource: x", "line 2"),
+        ("name:\xa0a\ndata: {}", "line 1, has a special space .U.00A0"),
+        ("data:\n\u3000source: x", "line 2, has a special space .U.3000"),
         ("", "no settings"),
     ],
 )

@@ -135,7 +135,7 @@ def test_attentions_own_backward_pass_is_right_with_dropout_on():
 
     def attend(*parts):
         torch.manual_seed(0)
-        return ragged.Attend.apply(layout, stock, Dropout(), *parts)
+        return ragged.attend(layout, stock, Dropout(), *parts)
 
     parts = [torch.randn(11, 6, dtype=torch.float64, requires_grad=True) for _ in range(3)]
     assert torch.autograd.gradcheck(attend, parts)

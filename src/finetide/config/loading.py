@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from finetide.config.data import BUILT_IN_SOURCES
-from finetide.config.parsing import parse_yaml
+from finetide.config.parsing import blaming_odd_spaces, parse_yaml
 from finetide.config.sections import SOURCE_KEYS, Config
 from finetide.errors import UserError
 from finetide.text import without_secrets
@@ -19,13 +19,13 @@ SPLIT_NAMES = ("train", "validation", "valid", "dev", "test")
 
 def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
     """The config for a SOURCE (data, or a YAML file), changed by keys like `train.epochs`."""
-    if str(source).lower().endswith((".yaml", ".yml")):
-        path = Path(source).expanduser()
+    if not str(source).lower().endswith((".yaml", ".yml")):
+        return changed({"data": {"source": str(source)}}, overrides or {})
+    path = Path(source).expanduser()
+    with blaming_odd_spaces(path):
         values = _read_file(path)
         _anchor_paths(values, path.resolve().parent)
-    else:
-        values = {"data": {"source": str(source)}}
-    return changed(values, overrides or {})
+        return changed(values, overrides or {})
 
 
 def changed(config: Config | dict[str, Any], overrides: Mapping[str, Any]) -> Config:

@@ -1,10 +1,16 @@
 """YAML with its scalars left as text, and its errors explained."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import yaml
 
 from finetide.errors import UserError
+
+_ODD_SPACE = re.compile(r" *(?:\w+: *)?([\u00a0\u2000-\u200b\u202f\u3000])")
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -35,3 +41,21 @@ def parse_yaml(content: str | bytes, where: str) -> Any:
         ) from error
     except yaml.YAMLError as error:
         raise UserError(f"{where} is not readable text. Save it as UTF-8.") from error
+
+
+@contextmanager
+def blaming_odd_spaces(path: Path) -> Iterator[None]:
+    """To YAML a no-break space is a letter, so the error that follows points somewhere else."""
+    try:
+        yield
+    except UserError as error:
+        lines = []
+        with suppress(OSError):
+            lines = path.read_text("utf-8-sig", "replace").splitlines()
+        for number, line in enumerate(lines, 1):
+            if odd := _ODD_SPACE.match(line):
+                raise UserError(
+                    f"{error}\n{path}, line {number}, has a special space (U+{ord(odd[1]):04X}), "
+                    "as text copied from a web page can. Type an ordinary one there."
+                ) from None
+        raise

@@ -24,8 +24,7 @@ class GroupedAttention:
         parts = stock.query(tokens), stock.key(tokens), stock.value(tokens)
         if stock.training:
             self.layout = self.layout or ragged.Layout(self.groups, stock.num_attention_heads)
-            context: Tensor = ragged.Attend.apply(self.layout, stock, self.dropout, *parts)
-            return context
+            return ragged.attend(self.layout, stock, self.dropout, *parts)
         sizes, contexts = [rows * length for rows, length in self.groups], []
         for (rows, _), *group in zip(self.groups, *(p.split(sizes) for p in parts), strict=True):
             query, key, value = (_by_head(part, rows, stock) for part in group)

@@ -4,6 +4,7 @@ Only the products and the softmax are done group by group, into flat tensors. Th
 is written out, as autograd would copy every group's part to and fro.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -60,7 +61,7 @@ class Layout:
         return [part.view(*shape, -1) for part, shape in parts]
 
 
-class Attend(torch.autograd.Function):
+class _Attend(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, layout: Layout, stock: Any, dropout: Dropout, *parts: Tensor) -> Tensor:
         query, key, value = map(layout.by_head, parts)
@@ -85,3 +86,6 @@ class Attend(torch.autograd.Function):
         d_key = layout.mix([square.mT for square in d_scores], query, ctx.scaling)
         d_value = layout.mix([square.mT for square in layout.squares(dropped)], d_context)
         return None, None, None, d_query, d_key, d_value
+
+
+attend: Callable[..., Tensor] = _Attend.apply

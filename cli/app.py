@@ -74,7 +74,10 @@ def main() -> None:
 
 
 def _explanation(error: Exception) -> str | None:
-    if is_disk_full(error):
+    from finetide import workspace
+
+    # A server that a full disk stops does not pass on the cause.
+    if is_disk_full(error) or (not isinstance(error, UserError) and workspace.is_full()):
         return (
             "The disk is full. Free some space (`finetide cache prune` can) or set FINETIDE_HOME "
             "to a larger disk, then run again; finished steps are kept."

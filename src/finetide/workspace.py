@@ -1,6 +1,7 @@
 """The workspace: one folder for the store, the registry and the servers' state."""
 
 import hashlib
+import shutil
 from pathlib import Path
 
 from filelock import FileLock
@@ -31,3 +32,8 @@ def lock(name: str) -> FileLock:
 def log_file(name: str) -> Path:
     (home() / "logs").mkdir(exist_ok=True)
     return home() / "logs" / f"{name}.log"
+
+
+def is_full() -> bool:
+    """Whether its disk has too little room for a database to grow or a log to say so."""
+    return home_path().is_dir() and shutil.disk_usage(home_path()).free < 5 * 2**20

@@ -3,7 +3,9 @@ import json
 import subprocess
 import sys
 import threading
+from unittest.mock import Mock
 
+from finetide.errors import Unavailable
 from support.servers import FINETIDE, free_port
 
 
@@ -73,3 +75,12 @@ def test_show_gives_the_lineage_and_pruning_leaves_the_model(run, cli, inbox, to
     assert json.loads(cli("cache", "prune", "--days=0", "--json")[1])["outputs"] == 7
     assert json.loads(cli("cache", "list", "--json")[1]) == []
     assert "spam" in cli("predict", "toy", "cash prize")[1]
+
+
+def test_a_server_that_cannot_start_on_a_full_disk_is_explained_by_the_disk(cli, home, monkeypatch):
+    home.mkdir()
+    silence = Unavailable("A server did not start.")
+    monkeypatch.setattr("finetide.flows.train_pipeline", Mock(side_effect=silence))
+    assert cli("run", "sample") == (1, "", f"Error: {silence}\n")
+    monkeypatch.setattr("shutil.disk_usage", lambda path: Mock(free=4096))
+    assert cli("run", "sample")[2].startswith("Error: The disk is full.")

@@ -2,26 +2,20 @@
 
 import functools
 import os
-import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from finetide import workspace
 from finetide.environment import NO_TELEMETRY, QUIET, set_defaults
 from finetide.errors import Unavailable
+from finetide.registry import database
 from finetide.text import without_secrets
 
 EXPERIMENT = "finetide"
 _LOCK_SECONDS = 120
-_PATH_COLUMNS = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("model_versions", "source"),
-    ("model_versions", "storage_location"),
-)
 
 
 def workspace_uri() -> str:
@@ -48,7 +42,7 @@ def connect(uri: str) -> Any:
 
     with workspace.lock("registry"):  # concurrent first opens of a SQLite file fail
         if uri == workspace_uri():
-            _follow_move(workspace.home() / "mlflow.db")
+            database.prepare(workspace.home() / "mlflow.db", EXPERIMENT, artifact_root())
         client = MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
         try:
             client.search_registered_models(max_results=1)
@@ -94,24 +88,3 @@ def exclusively(uri: str, name: str) -> Iterator[None]:
             yield
         finally:
             client.delete_registered_model(lock)
-
-
-def _follow_move(database: Path) -> None:
-    """MLflow stores absolute paths, so rewrite them if the workspace was moved or copied."""
-    if not database.exists():
-        return
-    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
-        if not connection.execute(
-            "SELECT 1 FROM sqlite_master WHERE name = 'experiments'"
-        ).fetchone():
-            return
-        query = "SELECT artifact_location FROM experiments WHERE name = ?"
-        row, new = connection.execute(query, (EXPERIMENT,)).fetchone(), artifact_root().as_uri()
-        if not row or row[0] == new:
-            return
-        for table, column in _PATH_COLUMNS:
-            connection.execute(
-                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                f"WHERE substr({column}, 1, length(:old)) = :old",
-                {"old": row[0], "new": new},
-            )

@@ -10,8 +10,8 @@ import typer
 
 from finetide import environment
 from finetide.cli import cache, data, inspect, models, operate, run, use
-from finetide.cli.common import err
 from finetide.errors import Unavailable, UserError, causes, is_disk_full
+from finetide.progress import console
 from finetide.text import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -53,7 +53,7 @@ class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         is_warning = record.levelno >= logging.WARNING
         text = printable("Warning: " * is_warning + record.getMessage())
-        err.print(text, style="yellow" if is_warning else None)
+        console.print(text, style="yellow" if is_warning else None)
 
 
 def main() -> None:
@@ -69,7 +69,7 @@ def main() -> None:
     except Exception as error:
         if not (message := _explanation(error)):
             raise
-        err.print(printable(f"Error: {message}"), style="red")
+        console.print(printable(f"Error: {message}"), style="red")
         sys.exit(2 if isinstance(error, UserError) else 1)
 
 

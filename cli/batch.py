@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from finetide.cli.common import err, overrides_from, print_json, print_table
+from finetide.cli.common import overrides_from, print_json, print_table
 from finetide.errors import UserError
+from finetide.progress import console, progress_bar, status
 from finetide.text import shorten
 
 if TYPE_CHECKING:
@@ -38,9 +39,10 @@ def checked_settings(
 
 
 def load_model(model: str, head: str, config: "Config") -> "Loaded":
-    from finetide.inference.loading import load
+    with status("Loading the model"):
+        from finetide.inference.loading import load
 
-    return load(model, head, config.train.device, config.model.trust_remote_code)
+        return load(model, head, config.train.device, config.model.trust_remote_code)
 
 
 def read_rows(
@@ -62,8 +64,6 @@ def read_rows(
 def in_chunks(
     rows: "Input", compute: Callable[[list[list[str]]], Any], size: int = 2048
 ) -> Iterator[Any]:
-    from finetide.progress import progress_bar
-
     total = len(rows.table)
     with progress_bar("Rows") as update:
         for start in range(0, total, size):
@@ -90,7 +90,7 @@ def deliver(
         print_json(results)
     if output:
         export.write(rows.table, map(as_table, chunks), output)
-        err.print(f"Wrote {len(rows.table):,} rows to {output}.")
+        console.print(f"Wrote {len(rows.table):,} rows to {output}.")
     return None
 
 

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 # Markup, emoji and highlighting are off, so that users' text is shown as it is.
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
 Source = Annotated[
     str,
@@ -29,6 +28,7 @@ Source = Annotated[
 Model = Annotated[
     str, typer.Argument(help="NAME (its champion), NAME@3, NAME@latest, a folder or a hub id.")
 ]
+Name = Annotated[str | None, typer.Option(help="The model's name. By default, the source's.")]
 Checkpoint = Annotated[
     str | None,
     typer.Option(
@@ -42,7 +42,11 @@ Texts = Annotated[
 Label = Annotated[str | None, typer.Option("--label", metavar="COL", help="The label column.")]
 Settings = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, such as train.epochs=5."),
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change a config key, such as data.encoding=cp1252 or train.device=cpu.",
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 

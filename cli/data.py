@@ -7,10 +7,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from finetide.cli.common import Json, Label, Settings, Source, Texts, config_from, out, print_json
+from finetide.cli.common import (
+    Checkpoint,
+    Json,
+    Label,
+    Name,
+    Settings,
+    Source,
+    Texts,
+    config_from,
+    out,
+    print_json,
+)
 from finetide.errors import UserError
 from finetide.files import replacing
-from finetide.text import printable
+from finetide.progress import status
+from finetide.text import printable, shorten, without_secrets
 
 if TYPE_CHECKING:
     from finetide.config import Config
@@ -40,18 +52,32 @@ def validate(
         print_json(summary)
     else:
         _show(summary)
+        if summary.rows["train"] and summary.rows["validation"]:
+            flags = {
+                "--text": text or [],
+                "--label": [label] if label else [],
+                "--set": settings or [],
+            }
+            words = [word for flag, values in flags.items() for v in values for word in (flag, v)]
+            command = shlex.join(["finetide", "run", without_secrets(source), *words])
+            out.print(printable(f"\nNext: {command}"))
 
 
 def init(
-    source: Source, text: Texts = None, label: Label = None, settings: Settings = None
+    source: Source,
+    name: Name = None,
+    model: Checkpoint = None,
+    text: Texts = None,
+    label: Label = None,
+    settings: Settings = None,
 ) -> None:
     """Write a commented config for this data."""
     from finetide.config.template import render
 
-    config = config_from(source, text, label, settings)
+    config = config_from(source, text, label, settings, name, model)
     path = Path(f"{config.name}.yaml")
     if path.exists():
-        raise UserError(f"{path} exists already. Move it away, or give --set name=OTHER.")
+        raise UserError(f"{path} exists already. Move it away, or give another --name.")
     summary, _ = _validated(config)
     inferred = {"text": summary.text, "label": summary.label, "task": summary.task}
     content = render(config, inferred, Path.cwd())
@@ -63,7 +89,8 @@ def init(
             f"{path} cannot be written: {error.strerror}. Try another folder."
         ) from error
     _show(summary)
-    out.print(f"\nWrote {path}. Train with: finetide run {shlex.quote(str(path))}")
+    out.print(printable(f"\nWrote {path}, which starts from {config.model.checkpoint}."))
+    out.print(f"Next: finetide run {shlex.quote(str(path))}")
 
 
 def _validated(config: "Config") -> tuple["Summary", Path]:
@@ -72,14 +99,15 @@ def _validated(config: "Config") -> tuple["Summary", Path]:
     from finetide.store.store import Store
 
     store = Store()
-    files = download(store, config.data)
-    ref, _ = store.run(step.validate(files, store, config.data))
+    with status("Reading"):
+        files = download(store, config.data)
+        ref, _ = store.run(step.validate(files, store, config.data))
     return step.summary(store, files, ref), store.folder(ref)
 
 
 def _show(summary: "Summary") -> None:
     splits = ", ".join(f"{count:,} {split}" for split, count in summary.rows.items())
-    classes = [f"{name} ({count:,})" for name, count in summary.labels.items()]
+    classes = [f"{shorten(name, 40)} ({count:,})" for name, count in summary.labels.items()]
     if len(classes) > CLASSES_SHOWN:
         classes[CLASSES_SHOWN:] = [f"and {len(classes) - CLASSES_SHOWN:,} more"]
     facts = {

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from finetide.cli.common import Json, out, print_json, print_table, quiet_prefect
+from finetide.errors import UserError
 from finetide.text import printable
 
 if TYPE_CHECKING:
@@ -79,26 +80,29 @@ def show(model: Registered, as_json: Json = False) -> None:
     }
     if as_json:
         return print_json(facts)
-    for key in ("metrics", "baseline"):
-        facts[key] = {
-            split: {name: round(value, 4) for name, value in values.items()}
-            for split, values in facts[key].items()
-        }
     text = yaml.safe_dump(
-        plain(facts), sort_keys=False, default_flow_style=None, allow_unicode=True, width=100
+        _readable(plain(facts)),
+        sort_keys=False,
+        default_flow_style=None,
+        allow_unicode=True,
+        width=100,
     )
     return out.print(printable(text.rstrip()))
 
 
 @app.command()
 def promote(
-    name: Name,
-    version: Annotated[str, typer.Argument(help="A number, or latest.")],
+    name: Annotated[str, typer.Argument(help="A registered model's name, or NAME@VERSION.")],
+    version: Annotated[str | None, typer.Argument(help="A number, or latest.")] = None,
     as_json: Json = False,
 ) -> None:
     """Make a version the champion, whatever the gate said."""
     from finetide.registry import champion
 
+    if version is None:
+        name, _, version = name.partition("@")
+    if not version:
+        raise UserError(f"Say which version, as in `finetide models promote {name} latest`.")
     _announce("promoted", champion.promote(_registry(), name, version), as_json)
 
 
@@ -120,7 +124,9 @@ def export(
     registry = _registry()
     version = registry.get(model)
     export_version(registry, version, folder)
-    out.print(f"Wrote {version} to {folder}.")
+    out.print(f"Wrote {version} to {folder}. Its README.md shows how to load it.")
+    if registry.report(version):
+        out.print("report.html quotes test rows, so look at it before you publish the folder.")
 
 
 def _registry() -> "Registry":
@@ -138,6 +144,13 @@ def _listed(version: "Version") -> dict[str, Any]:
         },
         "gate": {"verdict": decision.verdict, "reason": decision.reason} if decision else None,
     }
+
+
+def _readable(value: Any) -> Any:
+    """Without what is not set, and with numbers of four digits."""
+    if isinstance(value, dict):
+        return {key: _readable(item) for key, item in value.items() if item is not None}
+    return float(f"{value:.4g}") if isinstance(value, float) else value
 
 
 def _headline(version: "Version") -> str:

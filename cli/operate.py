@@ -41,6 +41,7 @@ def up(
 
     def ready(addresses: "Addresses") -> None:
         out.print(f"Prefect UI: {addresses.prefect}\nMLflow UI:  {addresses.mlflow}")
+        out.print(f"Logs:       {environment.home_path() / 'logs'}")
         _describe(loaded)
         if not _has_gpu():
             out.print("This machine has no GPU, so the gpu pool trains on CPU.")

@@ -38,10 +38,10 @@ def predict(
     """Classify a text, a pair, or every row of a file."""
     given = [[one] for one in (text, text_pair) if one is not None]
     config = batch.checked_settings(given, input_file, output, columns, settings)
+    loaded = batch.load_model(model, "classifier", config)
     from finetide.inference import predictor
     from finetide.inference.tables import prediction_table
 
-    loaded = batch.load_model(model, "classifier", config)
     spec = predictor.spec_of(loaded)
     rows = batch.read_rows(given, input_file, config, spec.text, len(spec.text) or None)
     chunks = batch.in_chunks(rows, lambda texts: predictor.answers(loaded, texts))
@@ -76,10 +76,10 @@ def score(
     config = batch.checked_settings(given, input_file, output, columns, settings)
     if len(config.data.text or ()) > 1:
         raise UserError("score takes one column at a time. Give --text once.")
+    loaded = batch.load_model(model, "masked language model", config)
     from finetide.inference.scoring import pseudo_log_likelihoods
     from finetide.inference.tables import score_table
 
-    loaded = batch.load_model(model, "masked language model", config)
     rows = batch.read_rows(given, input_file, config, [], 1)
     chunks = batch.in_chunks(
         rows, lambda texts: pseudo_log_likelihoods(loaded, texts[0], within_word), 256
@@ -98,11 +98,11 @@ def fill_mask(
     as_json: Json = False,
 ) -> None:
     """List the likeliest tokens for each [MASK]."""
-    from finetide.inference import scoring
-
     loaded = batch.load_model(
         model, "masked language model", batch.checked_settings([[text]], None, None, None, settings)
     )
+    from finetide.inference import scoring
+
     candidates = scoring.fill_mask(loaded, text, top)
     if as_json:
         print_json(candidates)
@@ -125,9 +125,9 @@ def embed(
 
     check_output(output, (".parquet",))
     config = batch.checked_settings([], input_file, output, columns, settings)
+    loaded = batch.load_model(model, "encoder", config)
     from finetide.inference import embedding
 
-    loaded = batch.load_model(model, "encoder", config)
     rows = batch.read_rows([], input_file, config, loaded.spec.text if loaded.spec else [], None)
     chunks = batch.in_chunks(rows, lambda texts: embedding.embed(loaded, texts, pooling.value), 512)
     batch.deliver(rows, chunks, output, False, lambda table: table)

@@ -25,17 +25,17 @@ def connected_flow(name: str) -> Callable[[Callable[P, R]], Flow[P, R]]:
     """Like `prefect.flow`, for flows of a config, which find a server when they are called."""
 
     def run_name() -> str:
-        return f"{name.removeprefix('finetide-')} {_model_name(flow_run.parameters)}"
+        return f"{name.removeprefix('finetide-')} {model_name(flow_run.parameters)}"
 
     def announce_failure(flow: Any, run: Any, state: Any) -> None:
-        events.notify("finetide.run.failed", _model_name(run.parameters), reason=state.message)
+        events.notify("finetide.run.failed", model_name(run.parameters), reason=state.message)
 
     return lambda function: _ConnectedFlow(
         function, name, flow_run_name=run_name, persist_result=False, on_failure=[announce_failure]
     )
 
 
-def _model_name(parameters: dict[str, Any]) -> str:
+def model_name(parameters: dict[str, Any]) -> str:
     try:
         return str(complete(parameters["config"]).name)
     except UserError:  # the flow itself will say what is wrong

@@ -31,9 +31,12 @@ def retrain(config: Config) -> Any:
         if reason := too_small_a_change(config, goal.validated):
             return Completed(name="Skipped", message=reason)
     try:
-        return run(config, on_gpu_pool=True)
+        result = run(config, on_gpu_pool=True)
     except TrainingCancelled as error:
         return Cancelled(message=str(error))
+    number, is_new = result.model.version, result.steps["register"] == "ran"
+    message = f"Version {number} is {'new' if is_new else 'unchanged'}. {result.gate.reason}"
+    return Completed(message=message, data=result)
 
 
 @flow(name=TRAIN_FLOW, persist_result=False)

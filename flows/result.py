@@ -46,6 +46,7 @@ class RunResult:
     training: Training
     model: Model
     gate: Gate
+    positive_label: str | None = None  # the class that F1 and the threshold are about
 
 
 def result_of(
@@ -59,6 +60,7 @@ def result_of(
     store, registry = Store(), Registry()
     training = store.read_json(outcome.trained, "training.json")
     champion, report = registry.champion(version.name), registry.report(version)
+    positive = outcome.spec.positive_index
     return RunResult(
         flow_run_id,
         seconds,
@@ -81,4 +83,5 @@ def result_of(
             str(report) if report else None,
         ),
         gate=Gate(decision.verdict, decision.reason, champion.version if champion else None),
+        positive_label=None if positive is None else outcome.spec.labels[positive],
     )

@@ -25,6 +25,7 @@ from prefect.settings import (
 from finetide import addresses, environment, workspace
 from finetide.errors import Unavailable, UserError
 from finetide.processes import Child, running
+from finetide.progress import status
 from finetide.text import without_secrets
 
 START_SECONDS = 300
@@ -99,6 +100,7 @@ def _temporary_server() -> Iterator[None]:
     with ExitStack() as stack:
         # The first start creates the database, which two at once would break.
         with (
+            status("Starting a temporary Prefect server"),
             workspace.lock("prefect"),
             socket.create_server(("127.0.0.1", 0)) as listener,
             log_file.open("wb") as log,

@@ -18,6 +18,7 @@ from finetide.addresses import Addresses
 from finetide.config import Config
 from finetide.errors import UserError
 from finetide.flows import deployments, server
+from finetide.flows.news import News
 from finetide.processes import Child
 from finetide.registry import connection
 from finetide.registry.versions import Registry
@@ -103,13 +104,16 @@ def up(
                     part.start()
                 for part in servers:
                     part.wait_until_healthy()
+            news = News()
             deployments.deploy(configs)
             addresses.publish(here)
             for part in clients:
                 part.start()
             ready(here)
             while True:
-                time.sleep(1)
+                time.sleep(2)
+                for line in news.fresh():
+                    log.info("%s", line)
                 for part in servers + clients:
                     part.revive()
         finally:

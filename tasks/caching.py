@@ -17,6 +17,7 @@ from prefect.runtime import deployment
 from prefect.states import Completed
 
 from finetide.errors import UserError, is_disk_full
+from finetide.progress import status
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -43,7 +44,8 @@ def step_task(function: Callable[P, tuple[T, bool]]) -> Callable[P, Done[T]]:
     @wraps(function)
     def attempt(*args: P.args, **kwargs: P.kwargs) -> Any:
         try:
-            done = Done(*function(*args, **kwargs))
+            with status(f"Step {name}"):
+                done = Done(*function(*args, **kwargs))
         except Exception as error:
             if _is_transient(error):
                 log.warning("The step '%s' failed: %s", name, str(error) or repr(error))

@@ -84,3 +84,17 @@ def test_a_server_that_cannot_start_on_a_full_disk_is_explained_by_the_disk(cli,
     assert cli("run", "sample") == (1, "", f"Error: {silence}\n")
     monkeypatch.setattr("shutil.disk_usage", lambda path: Mock(free=4096))
     assert cli("run", "sample")[2].startswith("Error: The disk is full.")
+
+
+def test_the_summary_names_the_positive_class_a_repeat_and_a_way_round_the_gate(
+    run, cli, inbox, toy
+):
+    arguments = ["run", inbox, "--model", toy, "--set=train.learning_rate=5e-3"]
+    first = cli(*arguments)[1]
+    assert "are about 'spam'" in first and "No new version" not in first and "promote " not in first
+    again = cli(*arguments, "--set=data.positive_label=ham")[1]
+    assert "are about 'ham'" in again and "No new version was made" in again
+    assert "finetide models promote inbox 2" in cli(*arguments, "--set=train.learning_rate=1e-9")[1]
+    assert cli("models", "promote", "inbox")[0] == 2
+    assert cli("models", "promote", "inbox@2")[1] == "inbox@2 is the champion.\n"
+    assert "Did you mean 'inbox'?" in cli("predict", "inboxq", "ba")[2]

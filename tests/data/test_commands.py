@@ -50,3 +50,32 @@ def test_init_writes_a_config_that_gives_the_same_result(write, monkeypatch, cap
     assert json.loads(capsys.readouterr().out)["labels"] == {"007": 1, "no: ß": 1}
     with pytest.raises(UserError, match="exists already"):
         init("fragen.csv")
+
+
+def test_init_takes_a_name_and_a_model(write, cli, monkeypatch):
+    monkeypatch.chdir(write("text,label\none,a\n").parent)
+    assert "starts from me/small" in cli("init", "data.csv", "--name=n", "--model=me/small")[1]
+    assert load_config("n.yaml").model.checkpoint == "me/small"
+
+
+def test_validate_ends_with_the_command_that_trains(cli, inbox):
+    shown = cli("validate", inbox, "--text=text", "--set=data.label_map={ham: fine}")[1]
+    assert shown.endswith(
+        f"finetide run {inbox} --text text --set 'data.label_map={{ham: fine}}'\n"
+    )
+
+
+def test_ids_do_not_pass_for_labels(write, cli):
+    path = write("Package,Blurb\n" + "".join(f"p{n},what number {n} is for\n" for n in range(30)))
+    status, _, message = cli("validate", path)
+    assert status == 2 and "No column looks like labels: 'Package'" in message
+    status, shown, _ = cli("validate", path, "--label=Blurb", "--text=Package")
+    assert status == 0 and "--text is not swapped" in shown
+
+
+def test_corrections_in_a_later_export_point_to_the_settings_for_them(write, cli):
+    folder = write("id,text,label\n1,one,a\n2,two,b\n3,two,a\n", "week1.csv").parent
+    assert "data.id" not in cli("validate", folder)[1]
+    write("id,text,label\n1,one,b\n", "week2.csv")
+    assert "set data.id" in cli("validate", folder)[1]
+    assert "set data.id" not in cli("validate", folder, "--set=data.id=id")[1]

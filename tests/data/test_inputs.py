@@ -57,3 +57,8 @@ def test_two_columns_of_prose_are_a_pair_for_a_model_of_pairs(write):
 def test_a_malformed_row_stops_with_its_line(write):
     with pytest.raises(UserError, match=r"data\.csv, line 3: 3 fields"):
         texts(write("id,text\n1,fine\n2,not, fine\n"))
+
+
+def test_the_models_own_column_shows_that_the_first_row_is_a_header(write, caplog):
+    path = write("Package,Blurb\nvim,an editor\nmutt,mail reader\n")
+    assert texts(path, text="1", header=True) == texts(path, ["Blurb"]) and not caplog.text

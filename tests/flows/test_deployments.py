@@ -58,7 +58,8 @@ def test_prefect_deploy_all_takes_the_checked_in_file(prefect):
 
 
 def test_small_changes_wait_until_they_add_up(run, inbox, monkeypatch):
-    monkeypatch.setattr(deployed, "run", lambda config, on_gpu_pool: "trained")  # needs workers
+    first = run(inbox)
+    monkeypatch.setattr(deployed, "run", lambda config, on_gpu_pool: first)  # needs workers
 
     def outcome(rows, **settings):
         state = run(
@@ -69,7 +70,6 @@ def test_small_changes_wait_until_they_add_up(run, inbox, monkeypatch):
         )
         return state.message if state.name == "Skipped" else state.result()
 
-    run(inbox)
     rows = messages(400)
     relabelled = [(text, "ham" if label == "spam" else "spam") for text, label in rows[:3]]
     nine = relabelled + rows[6:] + messages(3, seed=1)
@@ -79,7 +79,7 @@ def test_small_changes_wait_until_they_add_up(run, inbox, monkeypatch):
         outcome(nine, train__epochs=1)
         == outcome(nine + messages(1, seed=2))
         == outcome(rows)
-        == "trained"
+        == first
     )
 
 

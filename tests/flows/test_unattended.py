@@ -54,6 +54,14 @@ def test_up(toy, registry, tmp_path, monkeypatch):
         write_csv(folder / "bad.csv", [("ba be", "ham"), ("be bi", "ham")])
         assert ended(3)["state_name"] == "Completed" and len(registry.versions("inbox")) == 2
 
+        until(lambda: "inbox: Completed. Version 2 is new." in log.read_text())
+        for news in (
+            "inbox: Running.",
+            "Version 1 is new. Promoted:",
+            "inbox: Failed. Found 1 bad",
+        ):
+            assert news in log.read_text()
+
         direct = json.loads(subprocess.check_output([*FINETIDE, "run", config, "--json"]))
         assert api.get(f"flow_runs/{direct['flow_run_id']}")["name"] == "run inbox"
         assert set(direct["steps"].values()) == {"cached"}

@@ -27,6 +27,17 @@ def text_warnings(rows: pl.DataFrame, place: Place, *, labelled: bool) -> Iterat
     for found, what in _findings(rows, labelled):
         if not found.is_empty():
             yield f"{what}: {counted(len(found), 'row')}, such as {examples(found, place)}."
+    if labelled and "id" not in rows.columns and _files_disagree(rows):
+        yield (
+            "Files give one text different labels. If the later ones are corrections, set "
+            "data.id to a column that names the row, or data.files=latest."
+        )
+
+
+def _files_disagree(rows: pl.DataFrame) -> bool:
+    repeated = rows.filter(pl.col("hash").is_duplicated())
+    several = pl.col("label", "table").n_unique().over("split", "hash") > 1
+    return not repeated.filter(pl.all_horizontal(several)).is_empty()
 
 
 def _findings(rows: pl.DataFrame, labelled: bool) -> Iterator[tuple[pl.DataFrame, str]]:

@@ -26,7 +26,7 @@ class Input:
 def read_input(path: str, data: DataConfig, prefer: list[str], count: int | None) -> Input:
     """`prefer` is the columns that the model was trained on; `count`, how many texts it reads."""
     try:
-        tables, text = _with_text(_read_source(path, data), data, prefer, count)
+        tables, text = _with_text(_read_source(path, data, prefer), data, prefer, count)
         _require_well_formed(tables)
     except UserError as error:
         raise UserError(printable(str(error))) from None
@@ -53,7 +53,10 @@ def read_input(path: str, data: DataConfig, prefer: list[str], count: int | None
     return Input(cells, texts)
 
 
-def _read_source(source: str, data: DataConfig) -> list[Table]:
+def _read_source(source: str, data: DataConfig, prefer: list[str]) -> list[Table]:
+    # The model's own columns show where the header is, but are no sign that a .txt is a table.
+    names = data.text or [name for name in prefer if not name.isdecimal()] or None
+    for_tables = data.model_copy(update={"text": names})
     tables = []
     with tempfile.TemporaryDirectory() as scratch:
         for file in sources.list_source(source).files:
@@ -63,7 +66,7 @@ def _read_source(source: str, data: DataConfig) -> list[Table]:
             elif sources.is_remote(source):
                 sources.fetch(file, path)
             try:
-                tables += read_file(path, file.name, data)
+                tables += read_file(path, file.name, data if file.format == "txt" else for_tables)
             except PermissionError as error:
                 raise UserError(f"{path} cannot be read. Check its permissions.") from error
     return tables

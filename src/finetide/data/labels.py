@@ -72,7 +72,17 @@ def understand(counts: Counts, column: str, declared: list[str], data: DataConfi
             f"{listed(map(quoted, labels.names))}. Merge them with data.label_map, or leave "
             "data.task out."
         )
-    if not data.task and not data.label_separator:
+    if labels.task == "multiclass" and len(labels.names) > max(20, 0.9 * sum(counts.values())):
+        finding = f"{quoted(column)} has another value in nearly every row, as an id or a text has"
+        if not data.label and not declared:
+            raise UserError(
+                f"No column looks like labels: {finding}. Give --label COL; for texts that have "
+                "no labels, use `finetide predict` or `finetide pretrain`."
+            )
+        labels.warnings.insert(
+            0, f"{finding}. Check --label, and that --text is not swapped with it."
+        )
+    elif not data.task and not data.label_separator:
         labels.warnings += _notes_on_task(labels, column, separator)
     return labels
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from finetide import hub
 from finetide.errors import UserError
-from finetide.registry.locate import locate
+from finetide.registry.locate import locate, on_hub
 from finetide.registry.versions import Registry, Version
 from finetide.spec import SPEC_FILE, Spec
 from finetide.tokenizer import load_tokenizer, model_limit
@@ -59,5 +59,5 @@ def _folder_of(model: str, trust_remote_code: bool) -> Path:
     if isinstance(place, Version):
         return Registry().model_folder(place)
     if isinstance(place, str):
-        return hub.download(hub.resolve(place), code=trust_remote_code)[0].parent
+        return hub.download(on_hub(place), code=trust_remote_code)[0].parent
     return place

@@ -1,8 +1,10 @@
 """What a MODEL argument names: a registered version, else a folder, else a hub model."""
 
+import difflib
 import re
 from pathlib import Path
 
+from finetide import hub
 from finetide.config.sections import NAME_PATTERN
 from finetide.errors import UserError
 from finetide.registry.versions import Registry, Version
@@ -22,3 +24,18 @@ def locate(model: str) -> Version | Path | str:
     if folder.exists() or model.startswith((".", "/", "~")):
         raise UserError(f"{model} is not a folder. Give the folder that holds config.json.")
     return model
+
+
+def on_hub(repo: str, revision: str | None = None) -> hub.Revision:
+    """A bare name that the hub does not know was more likely meant for a registered model."""
+    try:
+        return hub.resolve(repo, revision)
+    except UserError as error:
+        if "/" in repo or revision:
+            raise
+        names = Registry().names()
+        if not names:
+            raise UserError(f"{error} None is registered yet; `finetide run` makes one.") from error
+        if nearest := difflib.get_close_matches(repo, names, n=1):
+            raise UserError(f"There is no model '{repo}'. Did you mean '{nearest[0]}'?") from error
+        raise

@@ -8,7 +8,7 @@ from finetide import hub
 from finetide.config.sections import ModelConfig
 from finetide.errors import UserError
 from finetide.files import digest_of_file, write_json
-from finetide.registry.locate import locate
+from finetide.registry.locate import locate, on_hub
 from finetide.registry.versions import Registry, Version
 from finetide.store.step import Ref, Step
 from finetide.store.store import Store
@@ -53,7 +53,7 @@ def _remembered_revision(store: Store, repo: str, revision: str | None) -> hub.R
     """Resolved once, so that later runs work offline and a moved branch retrains nothing."""
 
     def build(folder: Path) -> None:
-        write_json(folder / "revision.json", asdict(hub.resolve(repo, revision)))
+        write_json(folder / "revision.json", asdict(on_hub(repo, revision)))
 
     ref, _ = store.run(Step("revision", 1, build, settings={"repo": repo, "revision": revision}))
     return hub.Revision(**store.read_json(ref, "revision.json"))

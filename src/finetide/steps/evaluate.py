@@ -25,7 +25,9 @@ class Evaluation:
         columns: Metrics = {}
         for split, values in self.metrics.items():
             columns |= {split: values, f"{split} baseline": self.baseline[split]}
-        names = self.metrics["validation"]
+        names = list(self.metrics["validation"])
+        if "f1" in names and "precision" not in names:  # without a positive class it is macro-F1
+            names.remove("f1")
         return ["metric", *columns], [
             [name, *(column[name] for column in columns.values())] for name in names
         ]

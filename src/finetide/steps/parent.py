@@ -113,7 +113,8 @@ def _plan(config: Config, settings: str, validated: Path, folder: Path) -> Plan:
     replayed = np.resize(rng.permutation(old), round(REPLAY_SHARE * epochs * len(old)))
     np.save(folder / ROWS_FILE, np.concatenate([np.tile(new, epochs), replayed]))
     return Plan(
-        f"Continuing from {champion} on {len(new):,} new rows and {len(replayed):,} replayed.",
+        f"Continuing from {champion} on {len(new):,} new rows and {len(replayed):,} draws "
+        f"from the {len(old):,} old ones.",
         str(champion),
         champion.tags["finetide.digest"],
         RATE_SHARE * record["training"]["full_learning_rate"],

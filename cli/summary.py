@@ -1,0 +1,63 @@
+"""What a run prints when it ends."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from finetide.cli.common import out, print_table
+from finetide.spec import Spec
+from finetide.text import printable, quoted
+
+if TYPE_CHECKING:
+    from finetide.flows import RunResult
+
+
+def summarise(result: "RunResult") -> None:
+    from finetide.steps.evaluate import Evaluation
+
+    out.print()
+    print_table(*Evaluation(result.metrics, result.baseline).table())
+    out.print()
+    if result.threshold is not None:
+        _say(f"Threshold: {result.threshold:.4f}.")
+    if result.positive_label is not None:
+        what = "F1, precision and recall"
+        if result.threshold is not None:
+            what = "F1, precision, recall and the threshold"
+        _say(f"{what} are about {quoted(result.positive_label)} (data.positive_label).")
+    for state in ("ran", "cached"):
+        if steps := [step for step, was in result.steps.items() if was == state]:
+            _say(f"{state.capitalize()}: {', '.join(steps)}.")
+    _verdict(result)
+    _next(result)
+
+
+def _verdict(result: "RunResult") -> None:
+    model, champion = result.model, result.gate.champion_version
+    version = f"{model.name}@{model.version}"
+    if result.steps["register"] == "cached":
+        _say(f"No new version was made. The gate's decision about {version}:")
+    _say(result.gate.reason)
+    standing = f"the champion is version {champion}" if champion else "there is no champion yet"
+    line = (
+        f"{version} is the champion." if model.champion else f"{version} is registered; {standing}."
+    )
+    out.print(line, style="bold")
+    if model.report:
+        out.print(f"Report: {model.report}")
+
+
+def _next(result: "RunResult") -> None:
+    model = result.model
+    handle = model.name if model.champion else f"{model.name}@{model.version}"
+    spec = Spec.load(Path(model.path))
+    texts = '"A sentence." "Another sentence."' if len(spec.text) == 2 else '"Some text."'
+    command = f"run SOURCE --model {handle}" if spec.task == "mlm" else f"predict {handle} {texts}"
+    out.print(f"Next:   finetide {command}")
+    if not model.champion:
+        out.print(
+            f"        finetide models promote {model.name} {model.version}  # to use it anyway"
+        )
+
+
+def _say(sentence: str) -> None:
+    out.print(printable(sentence), soft_wrap=not out.is_terminal)  # break between words

@@ -13,6 +13,8 @@ from finetide.errors import UserError
 from finetide.flows import deployed
 from finetide.flows.connected import model_name
 
+_WORTH_TELLING = ["RUNNING", "COMPLETED", "FAILED", "CRASHED", "CANCELLED"]
+
 
 @dataclass
 class News:
@@ -21,15 +23,13 @@ class News:
 
     def fresh(self) -> list[str]:
         """A line for each run that has started or ended since the last call."""
+        flows = {"name": {"any_": [deployed.retrain.name]}}
+        begun = {"start_time": {"after_": self.since}, "state": {"type": {"any_": _WORTH_TELLING}}}
         try:
             with get_client(sync_client=True) as client:
                 runs = client.read_flow_runs(
-                    flow_filter=FlowFilter.model_validate(
-                        {"name": {"any_": [deployed.retrain.name]}}
-                    ),
-                    flow_run_filter=FlowRunFilter.model_validate(
-                        {"start_time": {"after_": self.since}}
-                    ),
+                    flow_filter=FlowFilter.model_validate(flows),
+                    flow_run_filter=FlowRunFilter.model_validate(begun),
                     sort=FlowRunSort.START_TIME_DESC,
                     limit=50,
                 )

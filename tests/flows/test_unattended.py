@@ -61,6 +61,7 @@ def test_up(toy, registry, tmp_path, monkeypatch):
             "inbox: Failed. Found 1 bad",
         ):
             assert news in log.read_text()
+        assert "Scheduled" not in log.read_text()
 
         direct = json.loads(subprocess.check_output([*FINETIDE, "run", config, "--json"]))
         assert api.get(f"flow_runs/{direct['flow_run_id']}")["name"] == "run inbox"

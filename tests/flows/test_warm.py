@@ -9,7 +9,9 @@ from support.toys import messages, write_csv
 
 def test_new_rows_continue_from_the_champion_once(run, cli, inbox, registry, caplog, monkeypatch):
     def retrain(rows):
-        return run(write_csv(inbox, rows), retrain__mode="warm", gate__on_inconclusive="promote")
+        # In batches of 16, a warm epoch has so few steps that most seeds miss a new class.
+        settings = {"train__batch_size": 4, "train__learning_rate": 2e-3, "retrain__mode": "warm"}
+        return run(write_csv(inbox, rows), gate__on_inconclusive="promote", **settings)
 
     rows = messages(400)
     assert retrain(rows).training.parent is None and "there is no champion" in caplog.text

@@ -80,8 +80,10 @@ def show(model: Registered, as_json: Json = False) -> None:
     }
     if as_json:
         return print_json(facts)
+    facts |= {key: _readable(facts[key]) for key in ("metrics", "baseline", "training")}
+    facts["config"]["data"] = _readable(facts["config"]["data"])
     text = yaml.safe_dump(
-        _readable(plain(facts)),
+        plain(facts),
         sort_keys=False,
         default_flow_style=None,
         allow_unicode=True,

@@ -37,6 +37,6 @@ def connected_flow(name: str) -> Callable[[Callable[P, R]], Flow[P, R]]:
 
 def model_name(parameters: dict[str, Any]) -> str:
     try:
-        return str(complete(parameters["config"]).name)
+        return str(complete(parameters.get("config") or {}).name)
     except UserError:  # the flow itself will say what is wrong
         return "unnamed"

@@ -8,6 +8,7 @@ import httpx
 from prefect import get_client
 from prefect.client.schemas.filters import FlowFilter, FlowRunFilter
 from prefect.client.schemas.sorting import FlowRunSort
+from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
 from finetide.errors import UserError
 from finetide.flows import deployed
@@ -26,14 +27,18 @@ class News:
         flows = {"name": {"any_": [deployed.retrain.name]}}
         begun = {"start_time": {"after_": self.since}, "state": {"type": {"any_": _WORTH_TELLING}}}
         try:
-            with get_client(sync_client=True) as client:
+            # Waiting for a dead server would keep the caller from restarting it.
+            with (
+                temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}),
+                get_client(sync_client=True) as client,
+            ):
                 runs = client.read_flow_runs(
                     flow_filter=FlowFilter.model_validate(flows),
                     flow_run_filter=FlowRunFilter.model_validate(begun),
                     sort=FlowRunSort.START_TIME_DESC,
                     limit=50,
                 )
-        except httpx.HTTPError:  # the server is being restarted
+        except httpx.HTTPError:
             return []
         lines = []
         for run in reversed(runs):

@@ -5,11 +5,14 @@ from pathlib import Path
 
 import pytest
 import yaml
+from prefect.states import Failed, Running
 
 from finetide.config import load_config
-from finetide.flows import deployed, deployments
+from finetide.flows import deployed, deployments, server
+from finetide.flows.news import News
 from finetide.flows.watcher import Watch
 from finetide.tasks import events
+from support.servers import free_port
 from support.toys import messages, write_csv
 
 ROOT = Path(__file__).parents[2]
@@ -112,3 +115,14 @@ def test_up_refuses_a_busy_port_and_an_open_door(cli):
     assert status == 2 and f"Port {port} on 127.0.0.1, for Prefect, is in use" in message
     status, _, message = cli("up", "--host", "0.0.0.0")
     assert status == 2 and "needs a password" in message
+
+
+def test_each_change_of_a_run_is_told_once_and_a_dead_server_is_no_error(prefect):
+    news = News()
+    run = prefect.create_flow_run(deployed.retrain, state=Running())
+    assert [line.split(maxsplit=2)[2] for line in news.fresh()] == ["unnamed: Running."]
+    with server.using(f"http://127.0.0.1:{free_port()}"):
+        assert news.fresh() == []
+    assert news.fresh() == []
+    prefect.set_flow_run_state(run.id, Failed(message="It raised UserError: Mend line 3."))
+    assert news.fresh()[0].endswith("unnamed: Failed. Mend line 3.")

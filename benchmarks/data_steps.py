@@ -1,6 +1,6 @@
 """From a CSV of pairs to selected rows: finetide's four steps against `load_dataset` and `map`.
 
-The pairs are MRPC's sentences, recombined and numbered. The clock starts after the imports.
+The pairs are MRPC's sentences, recombined and tagged. The clock starts after the imports.
 """
 
 import argparse
@@ -21,9 +21,8 @@ def write_pairs(path: Path, rows: int) -> None:
         writer = csv.writer(file)
         writer.writerow(["sentence1", "sentence2", "label"])
         for number in range(rows):
-            writer.writerow(
-                [*(f"{text} {number}" for text in rng.sample(sentences, 2)), number % 2]
-            )
+            tag = rng.randrange(10**6, 10**7)  # not the row's number, which grows with the file
+            writer.writerow([*(f"{text} {tag}" for text in rng.sample(sentences, 2)), number % 2])
 
 
 def run_finetide(path: Path) -> float:

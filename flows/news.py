@@ -10,7 +10,7 @@ from prefect.client.schemas.filters import FlowFilter, FlowRunFilter
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 
-from finetide.errors import UserError
+from finetide.errors import mistake_in
 from finetide.flows import deployed
 from finetide.flows.connected import model_name
 
@@ -43,7 +43,8 @@ class News:
         lines = []
         for run in reversed(runs):
             if run.state and self.told.get(run.id) != run.state.name:
-                message = (run.state.message or "").rpartition(f"{UserError.__name__}: ")[2]
+                report = run.state.message or ""
+                message = mistake_in(report) or report
                 when = f"{run.state.timestamp.astimezone():%Y-%m-%d %H:%M:%S}"
                 lines.append(
                     f"{when} {model_name(run.parameters)}: {run.state.name}. {message}".rstrip()

@@ -13,7 +13,7 @@ from prefect.runtime import task_run
 from prefect.states import Cancelled, Cancelling, Crashed
 from pydantic import TypeAdapter
 
-from finetide.errors import Unavailable, UserError
+from finetide.errors import Unavailable, UserError, mistake_in
 from finetide.steps.train import Request, train
 from finetide.store import pruning
 from finetide.store.step import Ref
@@ -62,8 +62,7 @@ def train_on_gpu_pool(store: Store, request: Request, name: str) -> tuple[Ref, b
             "The training finished, but its model is not in this worker's store. "
             "Give all workers the same FINETIDE_STORE."
         )
-    _, is_mistake, message = (state.message or "").partition(f"{UserError.__name__}: ")
-    if is_mistake:
+    if message := mistake_in(state.message or ""):
         raise UserError(message)
     raise Unavailable(f"The training run ended as {state.name}: {state.message}")
 

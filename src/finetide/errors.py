@@ -19,6 +19,12 @@ class Unreachable(Unavailable):
     """No connection could be made at all, as opposed to a slow or broken transfer."""
 
 
+def mistake_in(report: str) -> str | None:
+    """A UserError's own message, from another process's report of what was raised."""
+    _, is_mistake, message = report.partition(f"{UserError.__name__}: ")
+    return message if is_mistake else None
+
+
 def causes(error: BaseException) -> Iterator[BaseException]:
     """The error and those that led to it: libraries often wrap the one that matters."""
     seen: list[BaseException] = []

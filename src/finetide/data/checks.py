@@ -24,26 +24,27 @@ def examples(rows: pl.DataFrame, place: Place) -> str:
 
 
 def text_warnings(rows: pl.DataFrame, place: Place, *, labelled: bool) -> Iterator[str]:
-    for found, what in _findings(rows, labelled):
+    repeated = rows.filter(pl.col("hash").is_duplicated())
+    for found, what in _findings(rows, repeated, labelled):
         if not found.is_empty():
             yield f"{what}: {counted(len(found), 'row')}, such as {examples(found, place)}."
-    if labelled and "id" not in rows.columns and _files_disagree(rows):
+    if labelled and "id" not in rows.columns and _files_disagree(repeated):
         yield (
             "Files give one text different labels. If the later ones are corrections, set "
             "data.id to a column that names the row, or data.files=latest."
         )
 
 
-def _files_disagree(rows: pl.DataFrame) -> bool:
-    repeated = rows.filter(pl.col("hash").is_duplicated())
+def _files_disagree(repeated: pl.DataFrame) -> bool:
     several = pl.col("label", "table").n_unique().over("split", "hash") > 1
     return not repeated.filter(pl.all_horizontal(several)).is_empty()
 
 
-def _findings(rows: pl.DataFrame, labelled: bool) -> Iterator[tuple[pl.DataFrame, str]]:
+def _findings(
+    rows: pl.DataFrame, repeated: pl.DataFrame, labelled: bool
+) -> Iterator[tuple[pl.DataFrame, str]]:
     sides = sides_of(rows)
     is_train = pl.col("split") == "train"
-    repeated = rows.filter(pl.col("hash").is_duplicated())
     yield repeated.filter(~pl.struct("split", "hash").is_first_distinct()), "Duplicate texts"
     if labelled:
         conflicts = repeated.filter(pl.col("label").n_unique().over("hash") > 1)

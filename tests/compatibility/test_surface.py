@@ -1,0 +1,164 @@
+"""Everything that a user's program can rely on, held to the list in surface.txt.
+
+A line never leaves that list. A new one is added by hand, as it is a promise for good.
+"""
+
+import dataclasses
+import enum
+import importlib
+import inspect
+import json
+import re
+from pathlib import Path
+
+import jsonschema
+import pytest
+import typer
+from pydantic import BaseModel
+
+from finetide.cli.app import app
+from finetide.config import Config, load_config
+from finetide.flows import deployed, deployments
+from support.toys import messages, write_csv
+
+HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
+PACKAGES = ["finetide", *(f"finetide.{name}" for name in ("cli", "config", "flows", "inference"))]
+# The keys below these are the user's own, or are listed as config keys.
+OPEN_ENDED = ("scores", "labels", "config", "tokenized", "selected")
+
+
+def commands(command=None, path="finetide"):
+    command = command or typer.main.get_command(app)
+    yield f"command {path}"
+    arguments = [p for p in command.params if p.param_type_name == "argument"]
+    for place, argument in enumerate(arguments, 1):
+        yield f"command {path} argument {place}{'' if argument.required else ', optional'}"
+    for option in (p for p in command.params if p not in arguments):
+        for flag in option.opts:
+            yield f"command {path} {flag}{', required' * option.required}"
+            if isinstance(kind := option.type_descriptor.annotation, enum.EnumType):
+                yield from (f"command {path} {flag} {choice}" for choice in kind)
+    for name, below in getattr(command, "commands", {}).items():
+        yield from commands(below, f"{path} {name}")
+
+
+def config_keys(schema=None, path=""):
+    whole = Config.model_json_schema()
+    schema = schema or whole
+    if "$ref" in schema:
+        schema = whole["$defs"][schema["$ref"].rpartition("/")[2]]
+    yield from (f"config {path}: {choice}" for choice in schema.get("enum", ()))
+    for alternative in schema.get("anyOf", ()):
+        yield from config_keys(alternative, path)
+    for key, below in schema.get("properties", {}).items():
+        yield f"config {(name := f'{path}.{key}'.lstrip('.'))}"
+        yield from config_keys(below, name)
+
+
+def python_names():
+    for package in PACKAGES:
+        module = importlib.import_module(package)
+        for name in module.__all__:
+            yield from described(f"{package}.{name}", getattr(module, name))
+
+
+def described(path, thing):
+    yield f"python {path}"
+    if isinstance(thing, type) and issubclass(thing, Exception | BaseModel):
+        return
+    if dataclasses.is_dataclass(thing):
+        for field in dataclasses.fields(thing):
+            yield f"python {path}.{field.name}"
+            if dataclasses.is_dataclass(field.type):
+                yield from described(f"{path}.{field.name}", field.type)
+        return
+    for place, one in enumerate(inspect.signature(getattr(thing, "fn", thing)).parameters.values()):
+        how = "keyword" if one.kind == one.KEYWORD_ONLY else place
+        yield f"python {path}({how}: {one.name}{'' if one.default is one.empty else '='})"
+    for name, method in vars(thing).items() if isinstance(thing, type) else ():
+        if not name.startswith("_"):
+            yield from described(f"{path}.{name}", method)
+
+
+def deployed_names():
+    for one in (deployments.retraining(load_config("mrpc")), deployments.TRAINING):
+        module, _, name = one["entrypoint"].rpartition(".")
+        flow = getattr(importlib.import_module(module), name)
+        line = f"deployment {flow.name}/{one['name']}"
+        yield f"{line} runs {one['entrypoint']} on the pool {one['work_pool']['name']}"
+        yield from (f"{line} takes {parameter}" for parameter in flow.parameters.properties)
+
+
+def documented_names():
+    manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    events = re.findall(r"`(finetide\.(?:data|drift|model|run)\.[a-z-]+)`", manual)
+    yield from (f"event {name}" for name in events)
+    yield from (f"variable {name}" for name in re.findall(r"\| `(FINETIDE_\w+)` \|", manual))
+
+
+def fields(value, path):
+    yield path
+    for item in value if isinstance(value, list) else ():
+        yield from fields(item, path)
+    if isinstance(value, dict) and not path.endswith(OPEN_ENDED):
+        for key, item in value.items():
+            yield from fields(item, f"{path} {key}")
+
+
+def hold_to_the_list(found, *kinds):
+    listed = {n for n in (HERE / "surface.txt").read_text().splitlines() if n.startswith(kinds)}
+    assert not sorted(listed - set(found)), "These were released, and must stay."
+    assert not sorted(set(found) - listed), "Add these to surface.txt if they are to stay for good."
+
+
+def test_commands_settings_and_names():
+    found = [*commands(), *config_keys(), *python_names(), *deployed_names(), *documented_names()]
+    hold_to_the_list(found, "command", "config", "python", "deployment", "event", "variable")
+
+
+def test_json_fields(run, cli, inbox, toy, tmp_path):
+    rows, found = messages(200), []
+    several = [(text, f"{topic}|all" if n % 2 else topic) for n, (text, topic) in enumerate(rows)]
+    sources = {
+        "multilabel": write_csv(tmp_path / "several.csv", several),
+        "regression": write_csv(tmp_path / "values.csv", [(t, len(t) / 7) for t, _ in rows]),
+        "binary": inbox,
+    }
+
+    def note(title, *arguments):
+        status, output, notices = cli(*arguments, "--json")
+        assert status == 0, notices
+        found.extend(fields(json.loads(output), f"json {title}:"))
+
+    def note_written(title, *arguments):
+        path = tmp_path / "out.jsonl"
+        assert cli(*arguments, "--output", path)[0] == 0
+        found.extend(fields(json.loads(path.read_text().splitlines()[0]), f"file {title}:"))
+
+    for task, source in sources.items():
+        note(f"run, {task}", "run", source, "--name", task, "--model", toy)
+        note(f"predict, {task}", "predict", f"{task}@1", "cash")
+        note_written(f"predict, {task}", "predict", f"{task}@1", "--input", source)
+    note("pretrain", "pretrain", inbox, "--model", toy, "--set=train.epochs=1")
+    run(inbox, name="binary")
+    for command in ("list binary", "promote binary 1", "promote binary 2", "rollback binary"):
+        note(f"models {command.split()[0]}", "models", *command.split())
+    note("models show", "models", "show", "binary")
+    note("validate", "validate", inbox)
+    note_written("validate", "validate", "sample")
+    note("inspect", "inspect", inbox, "--model", toy)
+    note("score", "score", toy, "ba be")
+    note_written("score", "score", toy, "--input", inbox)
+    note("fill-mask", "fill-mask", toy, "ba [MASK]")
+    note("cache list", "cache", "list")
+    note("cache prune", "cache", "prune")
+    hold_to_the_list(found, "json", "file")
+
+
+@pytest.mark.parametrize("flow", ["retrain", "train"])
+def test_the_parameters_that_a_released_deployment_stored_are_taken(flow):
+    stored = json.loads((HERE / "deployments.json").read_text())[flow]
+    for parameters in stored["parameters"]:
+        jsonschema.validate(parameters, getattr(deployed, flow).parameters.model_dump_for_openapi())
+        assert getattr(deployed, flow).validate_parameters(parameters).keys() == parameters.keys()

@@ -5,12 +5,13 @@ import sys
 from pathlib import Path
 
 import harness  # noqa: F401  (turns telemetry off)
-from finetide.inference.loading import load
-from finetide.inference.scoring import pseudo_log_likelihoods
+from finetide.encoder.forward import load_encoder
+from finetide.inference.masked_lm import pseudo_log_likelihoods
+from finetide.registry.locate import folder_of
 
 if __name__ == "__main__":
     pairs = [json.loads(line) for line in Path(sys.argv[1]).read_text().splitlines()]
-    model = load("google-bert/bert-base-cased", "masked language model")
+    model = load_encoder(folder_of("google-bert/bert-base-cased"), "masked language model")
     for within_word in (False, True):
         good, bad = (
             pseudo_log_likelihoods(model, [pair[column] for pair in pairs], within_word)

@@ -28,20 +28,19 @@ def write_pairs(path: Path, rows: int) -> None:
 def run_finetide(path: Path) -> float:
     with tempfile.TemporaryDirectory() as home:
         os.environ["FINETIDE_HOME"] = home
+        import datasets  # noqa: F401
+
         from finetide.config import load_config
-        from finetide.data import tokens, validation  # noqa: F401
-        from finetide.steps import base, download, select, tokenize, validate
+        from finetide.encoder.loading import load_tokenizer
+        from finetide.steps import download, fetch_model, select, tokenize, validate
         from finetide.store.store import Store
-        from finetide.tokenizer import load_tokenizer
 
         store, config = Store(), load_config(path, {"model.checkpoint": MODELS["small"]})
-        model, _ = base.fetch_base(store, config.model)
-        load_tokenizer(store.folder(model.ref))
+        model, _ = fetch_model.fetch_model(store, config.model)
+        load_tokenizer(store.folder(model))
         started = time.perf_counter()
-        ref, _ = store.run(
-            validate.validate(download.download(store, config.data), store, config.data)
-        )
-        ref, _ = store.run(tokenize.tokenize(store, ref, model, config.tokenize, False))
+        dataset, _ = validate.validate(store, download.download(store, config.data), config.data)
+        ref, _ = store.run(tokenize.tokenize(store, dataset, model, config.tokenize, False))
         store.run(select.select(store, ref, None))
         return time.perf_counter() - started
 

@@ -12,7 +12,7 @@ from finetide.text import shorten
 if TYPE_CHECKING:
     from finetide.config import Config
     from finetide.data.inputs import Input
-    from finetide.inference.loading import Loaded
+    from finetide.encoder.forward import Encoder
 
 Results = list[dict[str, Any]]
 
@@ -26,7 +26,7 @@ def checked_settings(
 ) -> "Config":
     """The settings, once the arguments make sense: loading a model takes a while."""
     from finetide.config.loading import changed
-    from finetide.data.export import check_output
+    from finetide.data.outputs import check_output
 
     if bool(given) == bool(input_file):
         raise UserError("Give either the text itself or --input FILE.")
@@ -38,11 +38,13 @@ def checked_settings(
     return changed({}, overrides_from(settings, flags))
 
 
-def load_model(model: str, head: str, config: "Config") -> "Loaded":
+def load_encoder(model: str, head: str, config: "Config") -> "Encoder":
     with status("Loading the model"):
-        from finetide.inference.loading import load
+        from finetide.encoder.forward import load_encoder
+        from finetide.registry.locate import folder_of
 
-        return load(model, head, config.train.device, config.model.trust_remote_code)
+        trust = config.model.trust_remote_code
+        return load_encoder(folder_of(model, trust), head, config.train.device, trust)
 
 
 def read_rows(
@@ -80,7 +82,7 @@ def deliver(
     as_table: Callable[[Any], Any],
 ) -> Results | None:
     """Write the file and print the JSON that were asked for. If neither was, return the results."""
-    from finetide.data import export
+    from finetide.data import outputs
 
     if as_json or not output:
         chunks = iter(kept := list(chunks))
@@ -89,7 +91,7 @@ def deliver(
             return results
         print_json(results)
     if output:
-        export.write(rows.table, map(as_table, chunks), output)
+        outputs.write(rows.table, map(as_table, chunks), output)
         console.print(f"Wrote {len(rows.table):,} rows to {output}.")
     return None
 

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -26,7 +27,7 @@ from finetide.text import printable, shorten, without_secrets
 
 if TYPE_CHECKING:
     from finetide.config import Config
-    from finetide.data.summary import Summary
+    from finetide.data.dataset import Dataset, Summary
 
 CLASSES_SHOWN = 12
 
@@ -45,9 +46,10 @@ def validate(
     config = config_from(source, text, label, settings)
     if output:
         _check_output(output, config)
-    summary, folder = _validated(config)
+    dataset = _validated(config)
+    summary = dataset.summary()
     if output:
-        _write_rows(output, folder)
+        _write_rows(output, dataset)
     if as_json:
         print_json(summary)
     else:
@@ -78,7 +80,7 @@ def init(
     path = Path(f"{config.name}.yaml")
     if path.exists():
         raise UserError(f"{path} exists already. Move it away, or give another --name.")
-    summary, _ = _validated(config)
+    summary = _validated(config).summary()
     inferred = {"text": summary.text, "label": summary.label, "task": summary.task}
     content = render(config, inferred, Path.cwd())
     try:
@@ -93,16 +95,14 @@ def init(
     out.print(f"Next: finetide run {shlex.quote(str(path))}")
 
 
-def _validated(config: "Config") -> tuple["Summary", Path]:
-    from finetide.steps import validate as step
+def _validated(config: "Config") -> "Dataset":
     from finetide.steps.download import download
+    from finetide.steps.validate import validate
     from finetide.store.store import Store
 
     store = Store()
     with status("Reading"):
-        files = download(store, config.data)
-        ref, _ = store.run(step.validate(files, store, config.data))
-    return step.summary(store, files, ref), store.folder(ref)
+        return replace(validate(store, download(store, config.data), config.data)[0], limit=None)
 
 
 def _show(summary: "Summary") -> None:
@@ -129,7 +129,8 @@ def _show(summary: "Summary") -> None:
 
 
 def _check_output(path: Path, config: "Config") -> None:
-    from finetide.data.sources import is_remote, snapshot, sources_of
+    from finetide.data.sources.finding import snapshot, sources_of
+    from finetide.data.sources.transfer import is_remote
 
     if path.suffix.lower() not in (".jsonl", ".ndjson", ".json") or path.is_dir():
         raise UserError(f"--output writes JSON Lines, so give a file like {path.stem}.jsonl.")
@@ -139,11 +140,9 @@ def _check_output(path: Path, config: "Config") -> None:
             raise UserError(f"--output {path} would overwrite the data. Give another file.")
 
 
-def _write_rows(path: Path, validated: Path) -> None:
-    from finetide.steps.validate import rows_in_use
-
+def _write_rows(path: Path, dataset: "Dataset") -> None:
     try:
         with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(row) + "\n" for row in rows_in_use(validated))
+            file.writelines(json.dumps(row) + "\n" for row in dataset.records())
     except OSError as error:
         raise UserError(f"{path} cannot be written: {error.strerror}. Give another.") from error

@@ -30,7 +30,7 @@ def inspect(
 ) -> None:
     """Show what the model sees: tokens, lengths, batches and padding."""
     config = config_from(source, text, label, settings, model=model)
-    from finetide.steps import inspection
+    from finetide import inspection
     from finetide.store.store import Store
 
     found = inspection.inspect(Store(), config, examples)

@@ -23,6 +23,8 @@ def list_versions(
     as_json: Json = False,
 ) -> None:
     """List the registered versions."""
+    from finetide.promotion.champion import decision_of
+
     registry = _registry()
     if name:
         registry.get(f"{name}@latest")
@@ -36,7 +38,7 @@ def list_versions(
             v,
             ", ".join(v.aliases),
             _headline(v),
-            d.verdict if (d := v.decision()) else "",
+            d.verdict if (d := decision_of(v)) else "",
             v.created[:16].replace("T", " "),
         ]
         for v in versions
@@ -60,12 +62,13 @@ def show(model: Registered, as_json: Json = False) -> None:
         "report": str(report) if report else None,
         "tracking_uri": without_secrets(registry.uri),
         **{
-            key: record[key]
-            for key in ("flow_run_id", "base", "parents", "spec", "baseline", "libraries")
+            key: getattr(record, key)
+            for key in ("flow_run_id", "base", "parents", "baseline", "libraries")
         },
-        "data": {key: record["data"][key] for key in ("digest", "rows")},
+        "spec": record.spec.as_json(),
+        "data": {key: record.data[key] for key in ("digest", "rows")},
         "training": {
-            key: record["training"][key]
+            key: record.training[key]
             for key in (
                 "learning_rate",
                 "best_epoch",
@@ -76,7 +79,7 @@ def show(model: Registered, as_json: Json = False) -> None:
                 "forward",
             )
         },
-        "config": record["config"],
+        "config": record.config,
     }
     if as_json:
         return print_json(facts)
@@ -99,7 +102,7 @@ def promote(
     as_json: Json = False,
 ) -> None:
     """Make a version the champion, whatever the gate said."""
-    from finetide.registry import champion
+    from finetide.promotion import champion
 
     if version is None:
         name, _, version = name.partition("@")
@@ -111,7 +114,7 @@ def promote(
 @app.command()
 def rollback(name: Name, as_json: Json = False) -> None:
     """Go back to the champion before this one. No later run undoes it."""
-    from finetide.registry import champion
+    from finetide.promotion import champion
 
     _announce("rolled-back", champion.rollback(_registry(), name), as_json)
 
@@ -121,11 +124,12 @@ def export(
     model: Registered, folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]
 ) -> None:
     """Write a version as a Hugging Face folder, with a model card."""
-    from finetide.registry.export import export as export_version
+
+    from finetide.registry import packaging
 
     registry = _registry()
     version = registry.get(model)
-    export_version(registry, version, folder)
+    packaging.export(registry, version, folder)
     out.print(f"Wrote {version} to {folder}. Its README.md shows how to load it.")
     if registry.report(version):
         out.print("report.html quotes test rows, so look at it before you publish the folder.")
@@ -138,7 +142,9 @@ def _registry() -> "Registry":
 
 
 def _listed(version: "Version") -> dict[str, Any]:
-    decision = version.decision()
+    from finetide.promotion.champion import decision_of
+
+    decision = decision_of(version)
     return {
         **{
             key: getattr(version, key)

@@ -17,8 +17,8 @@ from finetide.cli.common import out, quiet_prefect
 from finetide.errors import UserError
 
 if TYPE_CHECKING:
-    from finetide.addresses import Addresses
     from finetide.config import Config
+    from finetide.workspace import Addresses
 
 Configs = Annotated[list[str], typer.Argument(help="Config files, or any SOURCE.")]
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def up(
 ) -> None:
     """Start the servers, workers, deployments and watcher on this machine."""
     loaded = _load(configs or [])
-    from finetide.flows import supervisor
+    from finetide.flows.services import supervisor
 
     def ready(addresses: "Addresses") -> None:
         out.print(f"Prefect UI: {addresses.prefect}\nMLflow UI:  {addresses.mlflow}")
@@ -92,7 +92,8 @@ def watch(
     """Ask for a run whenever a source's files have changed."""
     loaded = _load(configs)
     quiet_prefect()
-    from finetide.flows import server, watcher
+    from finetide.flows import server
+    from finetide.flows.services import watcher
 
     with server.connected():
         watcher.watch(loaded, settle)

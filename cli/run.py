@@ -83,11 +83,14 @@ def pretrain(
 
 def _run(config: "Config", as_json: bool, pretraining: bool = False) -> None:
     if (rank := torchrun_rank()) is not None:
-        from finetide.steps import ranks
+        from finetide.steps.train import take_part
+        from finetide.training import distributed
 
         if rank > 0:
-            return ranks.follow()
-        atexit.register(ranks.dismiss)
+            for order in distributed.announced():
+                take_part(order)
+            return None
+        atexit.register(distributed.announce, b"")
     quiet_prefect()
     with status("Loading Prefect"):
         from finetide.flows import pretrain_pipeline, train_pipeline

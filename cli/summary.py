@@ -12,10 +12,10 @@ if TYPE_CHECKING:
 
 
 def summarise(result: "RunResult") -> None:
-    from finetide.steps.evaluate import Evaluation
+    from finetide.candidate import metrics_table
 
     out.print()
-    print_table(*Evaluation(result.metrics, result.baseline).table())
+    print_table(*metrics_table(result.metrics, result.baseline))
     out.print()
     if result.threshold is not None:
         _say(f"Threshold: {result.threshold:.4f}.")

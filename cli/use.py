@@ -9,6 +9,8 @@ import typer
 from finetide.cli import batch
 from finetide.cli.common import Json, Model, Settings, Texts, print_json, print_table
 from finetide.errors import UserError
+from finetide.progress import status
+from finetide.spec import SPEC_FILE, Spec
 
 InputFile = Annotated[
     str | None, typer.Option("--input", help="A file of texts, in any format that `run` reads.")
@@ -38,13 +40,13 @@ def predict(
     """Classify a text, a pair, or every row of a file."""
     given = [[one] for one in (text, text_pair) if one is not None]
     config = batch.checked_settings(given, input_file, output, columns, settings)
-    loaded = batch.load_model(model, "classifier", config)
-    from finetide.inference import predictor
-    from finetide.inference.tables import prediction_table
+    with status("Loading the model"):
+        from finetide.inference.classifier import load_classifier, prediction_table
 
-    spec = predictor.spec_of(loaded)
+        classifier = load_classifier(model, config.train.device, config.model.trust_remote_code)
+    spec = classifier.spec
     rows = batch.read_rows(given, input_file, config, spec.text, len(spec.text) or None)
-    chunks = batch.in_chunks(rows, lambda texts: predictor.answers(loaded, texts))
+    chunks = batch.in_chunks(rows, classifier.predict)
     answers = batch.deliver(
         rows, chunks, output, as_json, lambda part: prediction_table(part, spec)
     )
@@ -76,13 +78,12 @@ def score(
     config = batch.checked_settings(given, input_file, output, columns, settings)
     if len(config.data.text or ()) > 1:
         raise UserError("score takes one column at a time. Give --text once.")
-    loaded = batch.load_model(model, "masked language model", config)
-    from finetide.inference.scoring import pseudo_log_likelihoods
-    from finetide.inference.tables import score_table
+    encoder = batch.load_encoder(model, "masked language model", config)
+    from finetide.inference.masked_lm import pseudo_log_likelihoods, score_table
 
     rows = batch.read_rows(given, input_file, config, [], 1)
     chunks = batch.in_chunks(
-        rows, lambda texts: pseudo_log_likelihoods(loaded, texts[0], within_word), 256
+        rows, lambda texts: pseudo_log_likelihoods(encoder, texts[0], within_word), 256
     )
     if results := batch.deliver(rows, chunks, output, as_json, score_table):
         for result in results:
@@ -98,12 +99,12 @@ def fill_mask(
     as_json: Json = False,
 ) -> None:
     """List the likeliest tokens for each [MASK]."""
-    loaded = batch.load_model(
+    encoder = batch.load_encoder(
         model, "masked language model", batch.checked_settings([[text]], None, None, None, settings)
     )
-    from finetide.inference import scoring
+    from finetide.inference import masked_lm
 
-    candidates = scoring.fill_mask(loaded, text, top)
+    candidates = masked_lm.fill_mask(encoder, text, top)
     if as_json:
         print_json(candidates)
     else:
@@ -121,13 +122,22 @@ def embed(
     settings: Settings = None,
 ) -> None:
     """Write each row's last hidden states to Parquet."""
-    from finetide.data.export import check_output
+    from finetide.data.outputs import check_output
 
     check_output(output, (".parquet",))
     config = batch.checked_settings([], input_file, output, columns, settings)
-    loaded = batch.load_model(model, "encoder", config)
+    encoder = batch.load_encoder(model, "encoder", config)
     from finetide.inference import embedding
 
-    rows = batch.read_rows([], input_file, config, loaded.spec.text if loaded.spec else [], None)
-    chunks = batch.in_chunks(rows, lambda texts: embedding.embed(loaded, texts, pooling.value), 512)
+    folder = Path(encoder.model.name_or_path)
+    rows = batch.read_rows(
+        [],
+        input_file,
+        config,
+        Spec.load(folder).text if (folder / SPEC_FILE).exists() else [],
+        None,
+    )
+    chunks = batch.in_chunks(
+        rows, lambda texts: embedding.embed(encoder, texts, pooling.value), 512
+    )
     batch.deliver(rows, chunks, output, False, lambda table: table)

@@ -8,13 +8,16 @@ from prefect.client.schemas.sorting import FlowRunSort
 from prefect.runtime import deployment
 from prefect.states import Cancelled, Completed
 
+from finetide.candidate import Candidate
 from finetide.config import Config
 from finetide.config.loading import complete
+from finetide.data.dataset import Dataset
 from finetide.errors import UserError
-from finetide.flows.connected import connected_flow
 from finetide.flows.pipeline import run
-from finetide.steps.changes import too_small_a_change
-from finetide.steps.train import Request
+from finetide.flows.server import connected_flow
+from finetide.promotion.champion import decision_of
+from finetide.registry.record import changes_between, rows_of, used_as
+from finetide.registry.versions import Registry
 from finetide.tasks import data, model
 from finetide.tasks.remote import TRAIN_FLOW, TrainingCancelled
 
@@ -27,8 +30,8 @@ def retrain(config: Config) -> Any:
     config = complete(config)
     _stop_a_crash_loop()
     if config.retrain.min_new_rows and config.data.source:
-        goal = data.validate(data.download(config).value, config, labelled=True).value
-        if reason := too_small_a_change(config, goal.validated):
+        dataset = data.validate(data.download(config), config, labelled=True)
+        if reason := _too_small_a_change(config, dataset):
             return Completed(name="Skipped", message=reason)
     try:
         result = run(config, on_gpu_pool=True)
@@ -40,7 +43,7 @@ def retrain(config: Config) -> Any:
 
 
 @flow(name=TRAIN_FLOW, persist_result=False)
-def train(request: Request, name: str) -> None:
+def train(request: Candidate, name: str) -> None:
     """Train one model for a retraining run. The result goes to the store."""
     model.train(request, name)
 
@@ -64,3 +67,30 @@ def _stop_a_crash_loop() -> None:
             f"The last {MAX_CRASHES} runs crashed, so no more are started by themselves. "
             "Look at their logs (memory is the usual cause), then start a run."
         )
+
+
+def _too_small_a_change(config: Config, dataset: Dataset) -> str | None:
+    """Why not to retrain yet. Changes count from the latest version, so small ones add up."""
+    registry = Registry()
+    if not (versions := registry.versions(str(config.name))):
+        return None
+    latest = versions[-1]
+    then = Config.model_validate(registry.record(latest).config)
+    if config.pretrain:  # the record names the pretrained model as its checkpoint
+        then.model = config.model
+    if not decision_of(latest) or _what_matters(then) != _what_matters(config):
+        return None
+    before = used_as(registry.rows(latest), "train", "validation", "test", "unused")
+    changed = changes_between(before, rows_of(dataset)).total
+    if 0 < changed < config.retrain.min_new_rows:
+        return (
+            f"{changed:,} rows were added, changed or removed since {latest}, and "
+            f"retrain.min_new_rows is {config.retrain.min_new_rows:,}."
+        )
+    return None
+
+
+def _what_matters(config: Config) -> dict[str, Any]:
+    """The settings whose change makes a new version."""
+    values = {k: v for k, v in config.shareable().items() if k not in ("gate", "retrain")}
+    return values | {"train": config.train.keyed()}

@@ -1,18 +1,22 @@
-"""download -> validate -> tokenize -> select -> train -> evaluate -> register -> gate"""
+"""The order of the steps: prepare, fit, register, gate."""
 
 import logging
 import time
+from dataclasses import replace
 
 from prefect.runtime import flow_run
 
+from finetide.candidate import Candidate
 from finetide.config import Config
+from finetide.config.data import DataConfig
 from finetide.config.loading import complete
-from finetide.flows.connected import connected_flow
+from finetide.config.sections import EvaluateConfig, PretrainConfig
+from finetide.data.dataset import Dataset
 from finetide.flows.result import RunResult, result_of
-from finetide.steps.outcome import Outcome
-from finetide.steps.pretraining import after_pretraining, pretraining_config
-from finetide.steps.train import request_of
+from finetide.flows.server import connected_flow
 from finetide.tasks import data, model
+from finetide.tasks.caching import steps_done
+from finetide.training.job import Masking
 
 log = logging.getLogger(__name__)
 
@@ -41,32 +45,54 @@ def run(config: Config, on_gpu_pool: bool = False) -> RunResult:
 
 def run_steps(config: Config, on_gpu_pool: bool = False, pretraining: bool = False) -> RunResult:
     started = time.monotonic()
-    files = data.download(config)
-    goal = data.validate(files.value, config, labelled=not pretraining)
-    validated = goal.value.validated
-    base = data.fetch_model(config.model).value
-    tokenized = data.tokenize(validated, base, config)
-    selected = data.select(tokenized.value, config.data.limit)
-
-    counts = data.count(selected.value, config.model).value if pretraining else None
-    plan, request = None, request_of(config, goal.value, base.ref, selected.value, counts)
-    if config.retrain.mode == "warm" and not pretraining:
-        plan, request = model.choose_parent(config, validated, request).value
-    trained = model.train(request, str(config.name), on_gpu_pool)
-    evaluated = model.evaluate(request, trained.value, config)
-
-    outcome = Outcome(config, validated, base, plan, request, trained.value, *evaluated.value)
-    version = model.register(outcome)
-    decision = model.gate(outcome, version.value).value
-
-    cached = {
-        "download": files.cached,
-        "validate": goal.cached,
-        "tokenize": tokenized.cached,
-        "select": selected.cached,
-        "train": trained.cached,
-        "evaluate": evaluated.cached,
-        "register": version.cached,
-    }
+    with steps_done() as steps:
+        dataset = data.validate(data.download(config), config, labelled=not pretraining)
+        candidate = _prepare(config, dataset)
+        fitted = model.train(candidate, str(config.name), on_gpu_pool)
+        evaluation = model.evaluate(fitted, dataset, config)
+        version = model.register(fitted, evaluation, dataset, config)
+        decision = model.gate(version, fitted, evaluation, dataset, config)
     seconds = time.monotonic() - started
-    return result_of(outcome, version.value, decision, cached, str(flow_run.id), seconds)
+    return result_of(fitted, evaluation, version, decision, steps, str(flow_run.id), seconds)
+
+
+def _prepare(config: Config, dataset: Dataset) -> Candidate:
+    spec, base = dataset.spec, data.fetch_model(config.model)
+    rows = data.select(data.tokenize(dataset, base, config), config.data.limit)
+    random_init, trust = config.model.init == "random", config.model.trust_remote_code
+    metric = config.metric or spec.metrics[0]
+    candidate = Candidate(base, rows, spec, config.train, metric, random_init, trust)
+    if spec.task == "mlm" and config.pretrain:
+        masking = Masking(**config.pretrain.model_dump(exclude={"source", "text", "train"}))
+        counts = data.count(rows, config.model)
+        return replace(candidate, metric="loss", masking=masking, counts=counts)
+    if config.retrain.mode == "warm":
+        return model.choose_parent(config, dataset, candidate)
+    return candidate
+
+
+def pretraining_config(config: Config) -> Config:
+    """Pretraining is the same steps under this config."""
+    pretrain = config.pretrain or PretrainConfig()
+    is_chained = bool(config.pretrain and config.data.source)
+    data = config.data.model_copy(update={"limit": None}) if is_chained else config.data
+    if pretrain.source:  # the settings for reading one source say nothing about another
+        data = (DataConfig() if is_chained else data).model_copy(update={"source": pretrain.source})
+    return config.model_copy(
+        update={
+            "name": f"{str(config.name)[:96]}-mlm" if is_chained else config.name,
+            "data": data.model_copy(update={"text": pretrain.text or data.text}),
+            "train": pretrain.train if config.pretrain else config.train,
+            "evaluate": EvaluateConfig(),
+            "pretrain": pretrain,
+        }
+    )
+
+
+def after_pretraining(config: Config, name: str, champion: int | None) -> Config:
+    """The config that fine-tunes from the pretrained model's champion."""
+    if champion is None:
+        log.warning("'%s' has no champion, so training starts from the base model.", name)
+        return config
+    start = {"checkpoint": f"{name}@{champion}", "revision": None, "init": "pretrained"}
+    return config.model_copy(update={"model": config.model.model_copy(update=start)})

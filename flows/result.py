@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from finetide.decision import Decision, Verdict
+from finetide.candidate import Evaluation, Fitted
+from finetide.promotion.champion import Decision, Verdict
 from finetide.registry.versions import Registry, Version
-from finetide.steps.outcome import Outcome
-from finetide.steps.select import SUMMARY_FILE
+from finetide.steps.select import rows_in
 from finetide.store.store import Store
+
+STEPS = ("download", "validate", "tokenize", "select", "train", "evaluate", "register")
 
 
 @dataclass(frozen=True)
@@ -50,30 +52,30 @@ class RunResult:
 
 
 def result_of(
-    outcome: Outcome,
+    fitted: Fitted,
+    evaluation: Evaluation,
     version: Version,
     decision: Decision,
     cached: dict[str, bool],
     flow_run_id: str,
     seconds: float,
 ) -> RunResult:
-    store, registry = Store(), Registry()
-    training = store.read_json(outcome.trained, "training.json")
+    registry, training = Registry(), fitted.training
     champion, report = registry.champion(version.name), registry.report(version)
-    positive = outcome.spec.positive_index
+    positive = fitted.spec.positive_index
     return RunResult(
         flow_run_id,
         seconds,
-        rows=store.read_json(outcome.request.data, SUMMARY_FILE)["rows"],
-        steps={step: "cached" if was else "ran" for step, was in cached.items()},
-        metrics=outcome.evaluation.metrics,
-        baseline=outcome.evaluation.baseline,
-        threshold=outcome.evaluation.threshold,
+        rows=rows_in(Store(), fitted.data),
+        steps={step: "cached" if cached[step] else "ran" for step in STEPS},
+        metrics=evaluation.metrics,
+        baseline=evaluation.baseline,
+        threshold=evaluation.threshold,
         training=Training(
             training["seconds"],
             training["examples"] / training["seconds"],
             training["resumed_from_step"],
-            outcome.plan.parent if outcome.plan else None,
+            fitted.start.checkpoint if fitted.parent else None,
         ),
         model=Model(
             version.name,
@@ -83,5 +85,5 @@ def result_of(
             str(report) if report else None,
         ),
         gate=Gate(decision.verdict, decision.reason, champion.version if champion else None),
-        positive_label=None if positive is None else outcome.spec.labels[positive],
+        positive_label=None if positive is None else fitted.spec.labels[positive],
     )

@@ -3,14 +3,14 @@
 import socket
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import httpx
-from prefect import get_client
+from prefect import Flow, get_client
 from prefect.client.schemas.filters import TaskRunFilter
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogHandler
@@ -22,17 +22,21 @@ from prefect.settings import (
     temporary_settings,
 )
 
-from finetide import addresses, environment, workspace
+from finetide import environment, workspace
+from finetide.config.loading import complete
 from finetide.errors import Unavailable, UserError
 from finetide.processes import Child, running
 from finetide.progress import status
+from finetide.tasks import events
 from finetide.text import without_secrets
 
 START_SECONDS = 300
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 def is_configured() -> bool:
-    return bool(PREFECT_API_URL.value() or addresses.current())
+    return bool(PREFECT_API_URL.value() or workspace.servers())
 
 
 @contextmanager
@@ -42,7 +46,7 @@ def connected(or_temporary: bool = False, check: bool = True) -> Iterator[None]:
             # A run that is under way has reached its server, and can wait for it.
             if check and not flow_run.id:
                 _check(url)
-        elif servers := addresses.current():
+        elif servers := workspace.servers():
             stack.enter_context(using(servers.prefect, servers.auth))
         elif or_temporary:
             stack.enter_context(_temporary_server())
@@ -128,3 +132,30 @@ def _flush(since: datetime) -> None:
             time.sleep(0.1)
             if not client.read_task_runs(task_run_filter=unfinished, limit=1):
                 break
+
+
+class _ConnectedFlow(Flow[P, R]):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with connected(or_temporary=True):
+            return super().__call__(*args, **kwargs)
+
+
+def connected_flow(name: str) -> Callable[[Callable[P, R]], Flow[P, R]]:
+    """Like `prefect.flow`, for flows of a config, which find a server when they are called."""
+
+    def run_name() -> str:
+        return f"{name.removeprefix('finetide-')} {model_name(flow_run.parameters)}"
+
+    def announce_failure(flow: Any, run: Any, state: Any) -> None:
+        events.notify("finetide.run.failed", model_name(run.parameters), reason=state.message)
+
+    return lambda function: _ConnectedFlow(
+        function, name, flow_run_name=run_name, persist_result=False, on_failure=[announce_failure]
+    )
+
+
+def model_name(parameters: dict[str, Any]) -> str:
+    try:
+        return str(complete(parameters.get("config") or {}).name)
+    except UserError:  # the flow itself will say what is wrong
+        return "unnamed"

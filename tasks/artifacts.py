@@ -15,15 +15,14 @@ from prefect.artifacts import (
     update_progress_artifact,
 )
 
-from finetide import addresses
-from finetide.data.summary import Summary
-from finetide.decision import Decision
+from finetide import workspace
+from finetide.candidate import Evaluation, metrics_table
+from finetide.data.dataset import Summary
+from finetide.promotion.champion import Decision
 from finetide.registry.connection import tracking_uri
 from finetide.registry.versions import Version
-from finetide.steps.evaluate import Evaluation
-from finetide.steps.train import Report
 from finetide.text import markdown, without_secrets
-from finetide.training.job import Progress
+from finetide.training.job import Progress, Report
 
 PROGRESS_SECONDS = 3
 
@@ -42,12 +41,12 @@ def validation(name: str, summary: Summary) -> None:
 
 
 def metrics(name: str, evaluation: Evaluation) -> None:
-    header, rows = evaluation.table()
+    header, rows = metrics_table(evaluation.metrics, evaluation.baseline)
     _publish(name, "metrics", _table(header, rows), "Held-out metrics beside the baseline")
 
 
 def plots(name: str, training: dict[str, Any], metric: str) -> None:
-    from finetide.evaluation.plots import loss_curve
+    from finetide.evaluation.report import loss_curve
 
     title = "Loss and validation metric"
     _publish(name, "plots", f"![{title}]({loss_curve(training, metric)})", title)
@@ -59,7 +58,7 @@ def verdict(version: Version, decision: Decision) -> None:
 
 
 def model_link(version: Version) -> None:
-    servers, uri = addresses.current(), tracking_uri()
+    servers, uri = workspace.servers(), tracking_uri()
     ui = without_secrets(uri) if uri.startswith("http") else servers and servers.mlflow
     if ui:
         link = f"{ui.rstrip('/')}/#/models/{quote(version.name)}/versions/{version.version}"

@@ -4,10 +4,11 @@ The store decides what is cached, as Prefect's own cache reports a hit after the
 """
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import wraps
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -31,13 +32,20 @@ log.addHandler(APILogHandler())  # what the library logs shows in the UI too
 log.setLevel(log.level or logging.INFO)
 
 
-@dataclass(frozen=True)
-class Done(Generic[T]):
-    value: T
-    cached: bool
+_steps: ContextVar[dict[str, bool]] = ContextVar("steps")
 
 
-def step_task(function: Callable[P, tuple[T, bool]]) -> Callable[P, Done[T]]:
+@contextmanager
+def steps_done() -> Iterator[dict[str, bool]]:
+    """Notes the tasks that end meanwhile, and whether every run of each was cached."""
+    token = _steps.set({})
+    try:
+        yield _steps.get()
+    finally:
+        _steps.reset(token)
+
+
+def step_task(function: Callable[P, tuple[T, bool]]) -> Callable[P, T]:
     """Make a Prefect task of a function that returns its result and whether that was cached."""
     name = function.__name__.replace("_", "-")
 
@@ -45,12 +53,12 @@ def step_task(function: Callable[P, tuple[T, bool]]) -> Callable[P, Done[T]]:
     def attempt(*args: P.args, **kwargs: P.kwargs) -> Any:
         try:
             with status(f"Step {name}"):
-                done = Done(*function(*args, **kwargs))
+                done = function(*args, **kwargs)
         except Exception as error:
             if _is_transient(error):
                 log.warning("The step '%s' failed: %s", name, str(error) or repr(error))
             raise
-        return Completed(name="Cached", data=done) if done.cached else done
+        return Completed(name="Cached", data=done) if done[1] else done
 
     prefect_task = task(
         name=name,
@@ -61,14 +69,16 @@ def step_task(function: Callable[P, tuple[T, bool]]) -> Callable[P, Done[T]]:
     )(attempt)
 
     @wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> Done[T]:
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
         delays = DEPLOYED_DELAYS if deployment.id else DIRECT_DELAYS
         retried: Any = prefect_task.with_options(retries=len(delays), retry_delay_seconds=[*delays])
         result = retried(*args, **kwargs)
         while isinstance(result, State):  # a task that returns a state gives that to its caller
             result = result.result()
-        done: Done[T] = result
-        return done
+        value, cached = cast(tuple[T, bool], result)
+        steps = _steps.get({})
+        steps[name] = cached and steps.get(name, True)
+        return value
 
     return call
 

@@ -4,21 +4,18 @@ import logging
 
 from prefect.runtime import deployment
 
+from finetide.candidate import Base
 from finetide.config import Config
 from finetide.config.sections import ModelConfig
-from finetide.data.summary import require_trainable
-from finetide.spec import Spec
-from finetide.steps import base as base_step
+from finetide.data.dataset import Dataset, require_trainable
 from finetide.steps import count as count_step
 from finetide.steps import download as download_step
+from finetide.steps import fetch_model as fetch_step
 from finetide.steps import select as select_step
 from finetide.steps import tokenize as tokenize_step
 from finetide.steps import validate as validate_step
-from finetide.steps.base import Base
 from finetide.steps.download import Download
-from finetide.steps.goal import Goal, resolve_goal
-from finetide.store.step import Ref
-from finetide.store.store import Store
+from finetide.store.store import Ref, Store
 from finetide.tasks import artifacts
 from finetide.tasks.caching import step_task
 
@@ -33,10 +30,9 @@ def download(config: Config) -> tuple[Download, bool]:
 
 
 @step_task
-def validate(files: Download, config: Config, labelled: bool) -> tuple[Goal, bool]:
-    store = Store()
-    ref, cached = store.run(validate_step.validate(files, store, config.data, labelled=labelled))
-    summary = validate_step.summary(store, files, ref)
+def validate(files: Download, config: Config, labelled: bool) -> tuple[Dataset, bool]:
+    dataset, cached = validate_step.validate(Store(), files, config.data, labelled=labelled)
+    summary = dataset.summary()
     for line in summary.reading:
         log.info("%s", line)
     for warning in summary.warnings:
@@ -45,18 +41,18 @@ def validate(files: Download, config: Config, labelled: bool) -> tuple[Goal, boo
     log.info("Rows: %s, %s set aside. Task: %s.", counts, f"{summary.set_aside:,}", summary.task)
     artifacts.validation(str(config.name), summary)
     require_trainable(summary)
-    return resolve_goal(ref, Spec.load(store.folder(ref)), config), cached
+    return validate_step.for_training(dataset, config), cached
 
 
 @step_task
 def fetch_model(model: ModelConfig) -> tuple[Base, bool]:
-    return base_step.fetch_base(Store(), model)
+    return fetch_step.fetch_model(Store(), model)
 
 
 @step_task
-def tokenize(validated: Ref, base: Base, config: Config) -> tuple[Ref, bool]:
+def tokenize(dataset: Dataset, base: Base, config: Config) -> tuple[Ref, bool]:
     store, trust = Store(), config.model.trust_remote_code
-    ref, cached = store.run(tokenize_step.tokenize(store, validated, base, config.tokenize, trust))
+    ref, cached = store.run(tokenize_step.tokenize(store, dataset, base, config.tokenize, trust))
     log.info("Tokenized: %s.", tokenize_step.describe_cuts(store.folder(ref)))
     return ref, cached
 
@@ -73,4 +69,4 @@ def select(tokenized: Ref, limit: int | None) -> tuple[Ref, bool]:
 @step_task
 def count(selected: Ref, model: ModelConfig) -> tuple[Ref, bool]:
     store = Store()
-    return store.run(count_step.count_tokens(store, selected, model.trust_remote_code))
+    return store.run(count_step.count(store, selected, model.trust_remote_code))

@@ -11,13 +11,12 @@ from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound
 from prefect.runtime import task_run
 from prefect.states import Cancelled, Cancelling, Crashed
-from pydantic import TypeAdapter
 
+from finetide.candidate import Candidate
 from finetide.errors import Unavailable, UserError, mistake_in
-from finetide.steps.train import Request, train
+from finetide.steps.train import CANDIDATE, train
 from finetide.store import pruning
-from finetide.store.step import Ref
-from finetide.store.store import Store
+from finetide.store.store import Ref, Store
 
 CPU_POOL, GPU_POOL = "cpu", "gpu"
 TRAIN_FLOW = "finetide-train"
@@ -31,17 +30,14 @@ class TrainingCancelled(UserError):
     pass
 
 
-def train_on_gpu_pool(store: Store, request: Request, name: str) -> tuple[Ref, bool]:
-    step = train(store, request)
+def train_on_gpu_pool(store: Store, candidate: Candidate, name: str) -> tuple[Ref, bool]:
+    step = train(store, candidate)
     if ref := store.find(step.name, step.key):
         return ref, task_run.run_count == 1
     try:
         child: Any = run_deployment(
             f"{TRAIN_FLOW}/{GPU_POOL}",
-            parameters={
-                "request": TypeAdapter(Request).dump_python(request, mode="json"),
-                "name": name,
-            },
+            parameters=parameters_of(candidate, name),
             flow_run_name=f"train {name}",
             # Without the attempt's number, a retry would be given the same failed run again.
             idempotency_key=f"{task_run.id}-{task_run.run_count}",
@@ -65,6 +61,10 @@ def train_on_gpu_pool(store: Store, request: Request, name: str) -> tuple[Ref, b
     if message := mistake_in(state.message or ""):
         raise UserError(message)
     raise Unavailable(f"The training run ended as {state.name}: {state.message}")
+
+
+def parameters_of(candidate: Candidate, name: str) -> dict[str, Any]:
+    return {"request": CANDIDATE.dump_python(candidate, mode="json"), "name": name}
 
 
 def missing_worker(client: Any, pool: str) -> str | None:

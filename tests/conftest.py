@@ -25,7 +25,7 @@ os.environ.update(
 # A shell's background job ignores Ctrl-C, and would pass that on to what the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-pytest_plugins = ["support.servers", "support.toys"]
+pytest_plugins = ["support.servers", "support.sources", "support.toys"]
 
 
 @pytest.fixture(autouse=True)

@@ -3,13 +3,14 @@
 import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from finetide.files import read_json, write_json
 
 Task = Literal["binary", "multiclass", "multilabel", "regression", "mlm"]
 SPLITS = ("train", "validation", "test")
 SPEC_FILE = "finetide.json"
+_FORMAT_1 = ("task", "text", "label", "labels", "positive_label", "threshold")
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,12 @@ class Spec:
         task = "classification" if self.is_single_label else self.task
         return f"{task} of {'pairs' if len(self.text) == 2 else 'single texts'}"
 
+    def as_json(self) -> dict[str, Any]:
+        """Its bytes feed later keys, so a field that was added is left out while it is unset."""
+        return {k: v for k, v in asdict(self).items() if k in _FORMAT_1 or v is not None}
+
     def save(self, folder: Path) -> None:
-        write_json(folder / SPEC_FILE, asdict(self))
+        write_json(folder / SPEC_FILE, self.as_json())
 
     @classmethod
     def load(cls, folder: Path) -> Self:

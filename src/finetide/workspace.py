@@ -2,12 +2,16 @@
 
 import hashlib
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from finetide.environment import home_path
 from finetide.errors import UserError
+from finetide.files import read_json, replacing, write_json
 
 
 def home() -> Path:
@@ -37,3 +41,52 @@ def log_file(name: str) -> Path:
 def is_full() -> bool:
     """Whether its disk has too little room for a database to grow or a log to say so."""
     return home_path().is_dir() and shutil.disk_usage(home_path()).free < 5 * 2**20
+
+
+@dataclass(frozen=True)
+class Addresses:
+    """Where this workspace's servers listen while `finetide up` runs."""
+
+    prefect: str
+    mlflow: str
+    auth: str | None = None
+
+
+def servers() -> Addresses | None:
+    try:
+        with lock("up").acquire(timeout=0):
+            return None  # any file is left from a killed process
+    except Timeout:
+        try:
+            return Addresses(**read_json(_servers_file()))
+        except FileNotFoundError:
+            return None
+
+
+@contextmanager
+def claimed_by_up() -> Iterator[None]:
+    """Be the workspace's one `finetide up`."""
+    claim = lock("up")
+    try:
+        claim.acquire(timeout=2)
+    except Timeout:
+        raise UserError(
+            f"`finetide up` already runs for {home()}. Stop it first, add a config "
+            "with `finetide deploy`, or set FINETIDE_HOME to another workspace."
+        ) from None
+    try:
+        _servers_file().unlink(missing_ok=True)
+        yield
+    finally:
+        _servers_file().unlink(missing_ok=True)
+        claim.release()
+
+
+def publish(addresses: Addresses) -> None:
+    with replacing(_servers_file()) as draft:
+        draft.touch(0o600)  # it may hold the password
+        write_json(draft, asdict(addresses))
+
+
+def _servers_file() -> Path:
+    return home() / "servers.json"

@@ -1,6 +1,5 @@
-"""What released versions stored, and the names that they offered."""
+"""What released versions stored."""
 
-import importlib
 import json
 import tarfile
 from pathlib import Path
@@ -8,14 +7,6 @@ from pathlib import Path
 import pytest
 
 from finetide.inference import Predictor
-
-PUBLIC = {
-    "finetide": {"UserError"},
-    "finetide.cli": {"main"},
-    "finetide.config": {"Config", "load_config"},
-    "finetide.flows": {"RunResult", "pretrain_pipeline", "train_pipeline"},
-    "finetide.inference": {"Predictor", "mask_at_indexes"},
-}
 
 
 @pytest.mark.parametrize("archive", ["format-1.tar.gz"])
@@ -35,9 +26,3 @@ def test_a_released_workspace_opens_whole(archive, prefect, cli, tmp_path):
     assert cli("models", "rollback", "toy")[1] == "toy@1 is the champion.\n"
     later = json.loads(cli("run", tmp_path / "toy.yaml", "--set=train.seed=1", "--json")[1])
     assert "against version 1's" in later["gate"]["reason"]
-
-
-@pytest.mark.parametrize("package", PUBLIC)
-def test_the_public_names_stay(package):
-    module = importlib.import_module(package)
-    assert {name for name in module.__all__ if hasattr(module, name)} >= PUBLIC[package]

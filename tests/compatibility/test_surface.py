@@ -19,6 +19,9 @@ from pydantic import BaseModel
 from finetide.cli.app import app
 from finetide.config import Config, load_config
 from finetide.flows import deployed, deployments
+from finetide.steps.train import CANDIDATE, train
+from finetide.store.store import Store
+from finetide.tasks import remote
 from support.toys import messages, write_csv
 
 HERE = Path(__file__).parent
@@ -162,3 +165,11 @@ def test_the_parameters_that_a_released_deployment_stored_are_taken(flow):
     for parameters in stored["parameters"]:
         jsonschema.validate(parameters, getattr(deployed, flow).parameters.model_dump_for_openapi())
         assert getattr(deployed, flow).validate_parameters(parameters).keys() == parameters.keys()
+
+
+def test_a_training_that_a_release_queued_keeps_its_key_and_fits_its_deployment():
+    stored = json.loads((HERE / "deployments.json").read_text())["train"]
+    for parameters, key in zip(stored["parameters"], stored["keys"], strict=True):
+        candidate = CANDIDATE.validate_python(parameters["request"])
+        assert train(Store(), candidate).key == key
+        jsonschema.validate(remote.parameters_of(candidate, "name"), stored["schema"])

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from finetide.config import Config, load_config
-from finetide.config.base import Section
+from finetide.config.keys import Section
 from finetide.config.loading import parse_assignment
 from finetide.errors import UserError
 

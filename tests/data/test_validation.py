@@ -8,8 +8,8 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
+from finetide.data.dataset import require_trainable
 from finetide.data.splits import hash_text
-from finetide.data.summary import require_trainable
 from finetide.errors import UserError
 from finetide.spec import Spec
 

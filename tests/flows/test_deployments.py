@@ -9,11 +9,8 @@ from prefect.states import Failed, Running
 
 from finetide.config import load_config
 from finetide.flows import deployed, deployments, server
-from finetide.flows.news import News
-from finetide.flows.watcher import Watch
-from finetide.tasks import events
+from finetide.flows.services.supervisor import News
 from support.servers import free_port
-from support.toys import messages, write_csv
 
 ROOT = Path(__file__).parents[2]
 
@@ -58,55 +55,6 @@ def test_prefect_deploy_all_takes_the_checked_in_file(prefect):
     assert deployment.schedules[0].schedule.cron == "0 3 * * *"
     [trigger] = prefect.read_automations_by_name("mrpc: retrain when data changes")
     assert trigger.actions[0].schedule_after.total_seconds() == 10
-
-
-def test_small_changes_wait_until_they_add_up(run, inbox, monkeypatch):
-    first = run(inbox)
-    monkeypatch.setattr(deployed, "run", lambda config, on_gpu_pool: first)  # needs workers
-
-    def outcome(rows, **settings):
-        state = run(
-            write_csv(inbox, rows),
-            lambda c: deployed.retrain(c, return_state=True),
-            retrain__min_new_rows=10,
-            **settings,
-        )
-        return state.message if state.name == "Skipped" else state.result()
-
-    rows = messages(400)
-    relabelled = [(text, "ham" if label == "spam" else "spam") for text, label in rows[:3]]
-    nine = relabelled + rows[6:] + messages(3, seed=1)
-    assert outcome(nine).startswith("9 rows were added, changed or removed since toy@1")
-    assert outcome(nine, gate__margin=0.1, train__device="cpu") == outcome(nine)
-    assert (
-        outcome(nine, train__epochs=1)
-        == outcome(nine + messages(1, seed=2))
-        == outcome(rows)
-        == first
-    )
-
-
-def test_the_watcher_waits_for_rest_and_remembers_across_a_restart(run, tmp_path, monkeypatch):
-    folder = write_csv(tmp_path / "in/a.csv", messages(300)).parent
-    run(folder)
-    watch = Watch(load_config(folder, {"name": "toy"}), settle_seconds=5)
-    assert [watch.look(now) for now in (0, 4, 5, 20)] == [False, False, True, False]
-    for name in ("~$a.xlsx", ".~lock.a.csv#", "b.csv.part", ".b.csv.swp"):
-        (folder / name).write_text("not data")
-    assert [watch.look(now) for now in (30, 40)] == [False, False]
-    for now in (50, 53, 56):  # a burst
-        write_csv(folder / f"{now}.csv", messages(5))
-        assert not watch.look(now)
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(events, "emit", lambda *_: 1 / 0)
-        watch.look(61)
-    assert [watch.look(now) for now in (62, 70)] == [True, False]
-
-    restarted = Watch(watch.config, settle_seconds=0)
-    restarted.recall()
-    assert not restarted.look(0)
-    (folder / "50.csv").unlink()
-    assert restarted.look(1)
 
 
 def test_up_refuses_a_busy_port_and_an_open_door(cli):

@@ -85,7 +85,7 @@ class Drill:
         registry = Registry()
         [version] = registry.versions(self.name)
         assert version.aliases == ["champion"]
-        return registry.record(version)["training"]
+        return registry.record(version).training
 
 
 def pid_of(run):

@@ -6,8 +6,9 @@ import datasets
 import pytest
 
 from finetide.arrow import read_table
-from finetide.tokenizer import load_tokenizer
-from finetide.training.batches import Batches, Rows
+from finetide.encoder.loading import load_tokenizer
+from finetide.encoder.rows import Rows
+from finetide.training.batches import Batches
 from finetide.training.job import Settings
 from support.toys import SMALL_BERT
 

@@ -9,8 +9,7 @@ from finetide import workspace
 from finetide.errors import UserError
 from finetide.store import pruning
 from finetide.store.checkpoints import StoredCheckpoints
-from finetide.store.step import Step
-from finetide.store.store import Store
+from finetide.store.store import Step, Store
 
 
 def writing(content, name="demo", **settings):

@@ -2,7 +2,8 @@ import os
 
 import pyarrow as pa
 
-from finetide.training.batches import Batches, Rows
+from finetide.encoder.rows import Rows
+from finetide.training.batches import Batches
 from finetide.training.job import Settings
 from support.toys import toy_tokenizer
 

@@ -6,16 +6,15 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from finetide.encoder.forward import Encoder
+from finetide.encoder.hardware import choose_hardware
 from finetide.errors import UserError
-from finetide.spec import Spec
 from finetide.store.checkpoints import StoredCheckpoints
 from finetide.store.store import Store
-from finetide.training import models
-from finetide.training.assemble import assemble
-from finetide.training.forward import Forward
-from finetide.training.hardware import choose_hardware
-from finetide.training.loop import schedule, train
-from support.toys import save_toy, toy_job, toy_tokenizer
+from finetide.training.learner import assemble
+from finetide.training.loop import train
+from finetide.training.recipes import schedule
+from support.toys import toy_job, toy_tokenizer
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 
@@ -99,7 +98,7 @@ def test_the_kept_gradient_of_the_words_holds_only_the_last_batch(toy, tmp_path,
 
 
 def test_running_out_of_memory_halves_the_micro_batch(toy, tmp_path, monkeypatch):
-    job, logits, room = toy_job(tmp_path, toy), Forward.logits, 2
+    job, logits, room = toy_job(tmp_path, toy), Encoder.logits, 2
     _, expected = gradient(job)
 
     def scarce(self, batch):
@@ -107,7 +106,7 @@ def test_running_out_of_memory_halves_the_micro_batch(toy, tmp_path, monkeypatch
             raise torch.OutOfMemoryError("CUDA out of memory")
         return logits(self, batch)
 
-    monkeypatch.setattr(Forward, "logits", scarce)
+    monkeypatch.setattr(Encoder, "logits", scarce)
     learner, actual = gradient(job)
     assert learner.micro_batch_size == 2
     torch.testing.assert_close(actual, expected)
@@ -117,18 +116,18 @@ def test_running_out_of_memory_halves_the_micro_batch(toy, tmp_path, monkeypatch
 
 
 def test_scoring_halves_a_batch_that_does_not_fit(toy, tmp_path, monkeypatch):
-    job, logits = toy_job(tmp_path, toy), Forward.logits
+    job, logits = toy_job(tmp_path, toy), Encoder.logits
     learner, batches = assemble(job, toy_tokenizer(), likelihood, choose_hardware("cpu"))
     rows = batches.rows
-    expected = learner.forward.all_logits(rows, rows.by_length(32))
+    expected = learner.encoder.all_logits(rows, rows.by_length(32))
 
     def scarce(self, batch):
         if len(batch["input_ids"]) > 3:
             raise torch.OutOfMemoryError("CUDA out of memory")
         return logits(self, batch)
 
-    monkeypatch.setattr(Forward, "logits", scarce)
-    torch.testing.assert_close(learner.forward.all_logits(rows, rows.by_length(32)), expected)
+    monkeypatch.setattr(Encoder, "logits", scarce)
+    torch.testing.assert_close(learner.encoder.all_logits(rows, rows.by_length(32)), expected)
 
 
 @pytest.mark.parametrize(
@@ -162,24 +161,3 @@ def test_it_learns_in_mixed_precision(toy, tmp_path, device, precision):
 def test_the_rate_rises_and_then_falls():
     assert [schedule(step, 6, 0.3) for step in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
     assert schedule(0, 1, 0) == schedule(0, 1, 1) == 1
-
-
-@pytest.mark.parametrize(
-    ("labels", "grow", "kept"),
-    [
-        (["ham", "spam"], False, {0: 1, 1: 0}),
-        (["no", "yes"], False, {}),
-        (["ham", "news", "spam"], False, {}),
-        (["ham", "news", "spam"], True, {0: 1, 2: 0}),
-    ],
-)
-def test_a_trained_head_is_matched_by_name_or_replaced(tmp_path, labels, grow, kept):
-    save_toy(tmp_path, head="AutoModelForSequenceClassification", id2label={0: "SPAM", 1: "HAM"})
-    model, missing = models.load_model(tmp_path, "classifier")
-    before = model.classifier.weight.clone()
-    models.fit_head(model, Spec("multiclass", ["text"], "label", labels), missing, grow)
-    after = model.classifier.weight
-    assert {
-        new: old for new in range(len(labels)) for old in (0, 1) if after[new].equal(before[old])
-    } == kept
-    assert list(model.config.id2label.values()) == labels

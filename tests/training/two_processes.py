@@ -7,10 +7,10 @@ from pathlib import Path
 import torch
 
 from finetide.arrow import read_table
-from finetide.tokenizer import load_tokenizer
-from finetide.training.assemble import assemble
-from finetide.training.batches import Rows
-from finetide.training.hardware import choose_hardware
+from finetide.encoder.hardware import choose_hardware
+from finetide.encoder.loading import load_tokenizer
+from finetide.encoder.rows import Rows
+from finetide.training.learner import assemble
 
 folder = Path(sys.argv[1])
 job = pickle.loads((folder / "job").read_bytes())
@@ -22,6 +22,6 @@ for step in range(batches.per_epoch):
     learner.backward(batches[step])
     found.append([parameter.grad.clone() for parameter in learner.parameters])
 learner.objective.score(
-    learner.forward, Rows(read_table(job.data / "validation"), tokenizer), hardware, 4
+    learner.encoder, Rows(read_table(job.data / "validation"), tokenizer), hardware, 4
 )
 torch.save(found, folder / f"{hardware.rank}-of-{hardware.processes}")

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from finetide.config.base import Section
+from finetide.config.keys import Section
 
 BUILT_IN_SOURCES = ("mrpc", "sample")
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
@@ -20,6 +20,8 @@ Columns = Annotated[list[str], BeforeValidator(_as_list)]
 
 
 class DataConfig(Section):
+    never_keyed = ("source", "validation", "test", "files", "limit", "positive_label")
+
     source: str | None = None
     """`mrpc`, `sample`, a file, a folder, a glob, a URL or `hf://OWNER/NAME[/CONFIG]`."""
     validation: str | None = None

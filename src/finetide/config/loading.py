@@ -2,19 +2,21 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import yaml
 from pydantic import ValidationError
 
 from finetide.config.data import BUILT_IN_SOURCES
-from finetide.config.parsing import blaming_odd_spaces, parse_yaml
 from finetide.config.sections import SOURCE_KEYS, Config
 from finetide.errors import UserError
 from finetide.text import without_secrets
 
 SPLIT_NAMES = ("train", "validation", "valid", "dev", "test")
+_ODD_SPACE = re.compile(r" *(?:\w+: *)?([\u00a0\u2000-\u200b\u202f\u3000])")
 
 
 def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -22,7 +24,7 @@ def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) 
     if not str(source).lower().endswith((".yaml", ".yml")):
         return changed({"data": {"source": str(source)}}, overrides or {})
     path = Path(source).expanduser()
-    with blaming_odd_spaces(path):
+    with _blaming_odd_spaces(path):
         values = _read_file(path)
         _anchor_paths(values, path.resolve().parent)
         return changed(values, overrides or {})
@@ -125,3 +127,51 @@ def _describe(problem: Mapping[str, Any]) -> str:
         message = "give auto, cpu, mps, cuda or cuda:N"
     given = "" if isinstance(problem["input"], dict) else f" cannot be {problem['input']!r}"
     return f"{key}{given}: {message}{'' if message.endswith('?') else '.'}"
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text for pydantic: YAML would retype labels like `no` or `007`."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for place, (key, _) in enumerate(node.value):
+            if key.value in keys[:place]:
+                raise yaml.MarkedYAMLError(
+                    None, None, f"'{key.value}' is set twice", key.start_mark
+                )
+        return super().construct_mapping(node, deep)
+
+
+for _tag in ("bool", "int", "float", "timestamp", "value"):
+    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
+
+
+def parse_yaml(content: str | bytes, where: str) -> Any:
+    try:
+        return yaml.load(content, _TextLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(
+            f"{where}{line}: {error.problem}. Indent with spaces, and put quotes around values "
+            "that hold special characters."
+        ) from error
+    except yaml.YAMLError as error:
+        raise UserError(f"{where} is not readable text. Save it as UTF-8.") from error
+
+
+@contextmanager
+def _blaming_odd_spaces(path: Path) -> Iterator[None]:
+    """To YAML a no-break space is a letter, so the error that follows points somewhere else."""
+    try:
+        yield
+    except UserError as error:
+        lines = []
+        with suppress(OSError):
+            lines = path.read_text("utf-8-sig", "replace").splitlines()
+        for number, line in enumerate(lines, 1):
+            if odd := _ODD_SPACE.match(line):
+                raise UserError(
+                    f"{error}\n{path}, line {number}, has a special space (U+{ord(odd[1]):04X}), "
+                    "as text copied from a web page can. Type an ordinary one there."
+                ) from None
+        raise

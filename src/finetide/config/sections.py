@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 from pydantic import Field, field_validator, model_validator
 
-from finetide.config.base import Section
 from finetide.config.data import Columns, DataConfig
+from finetide.config.keys import Section
 from finetide.text import without_secrets
 
 SOURCE_KEYS = (("data", "source"), ("data", "validation"), ("data", "test"), ("pretrain", "source"))
@@ -29,6 +29,8 @@ class ModelConfig(Section):
 
 
 class TokenizeConfig(Section):
+    always_keyed = ("max_length", "padding")
+
     max_length: int | None = Field(default=128, ge=8)
     """Longer rows are cut to this many tokens. `null` is the model's limit."""
     padding: Literal["dynamic", "fixed"] = "dynamic"
@@ -36,6 +38,13 @@ class TokenizeConfig(Section):
 
 
 class TrainConfig(Section):
+    always_keyed = (
+        *("epochs", "batch_size", "learning_rate", "warmup", "weight_decay"),
+        *("seed", "keep", "shuffle", "drop_last", "precision"),
+    )
+    # These change where and how fast a model is trained, not what it learns.
+    never_keyed = ("micro_batch_size", "workers", "device", "processes", "checkpoint_seconds")
+
     epochs: int = Field(default=3, gt=0)
     """Passes over the training rows."""
     batch_size: int = Field(default=16, gt=0)
@@ -84,6 +93,8 @@ class EvaluateConfig(Section):
 
 
 class GateConfig(Section):
+    always_keyed = ("margin", "confidence", "on_inconclusive")
+
     margin: float = Field(default=0.01, ge=0)
     """How much worse than the champion a promoted model may turn out to be."""
     confidence: float = Field(default=0.95, ge=0.5, lt=1)

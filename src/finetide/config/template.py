@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from finetide.config.base import Section
 from finetide.config.data import BUILT_IN_SOURCES
+from finetide.config.keys import Section
 from finetide.config.sections import Config
 
 HEADING = """\

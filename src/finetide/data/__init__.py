@@ -1,3 +1,1 @@
 """From a user's files to checked, split and tokenized rows."""
-
-__all__: list[str] = []

@@ -8,12 +8,12 @@ import polars as pl
 import pyarrow as pa
 
 from finetide.config.data import DataConfig
-from finetide.data import choosing, columns
-from finetide.data.choosing import Columns
-from finetide.data.reading import read_file
-from finetide.data.sources import SPLIT_WORDS
-from finetide.data.splits import SIDES
-from finetide.data.table import Table
+from finetide.data import columns
+from finetide.data.columns import Columns
+from finetide.data.dataset import SIDES
+from finetide.data.readers.formats import read_file
+from finetide.data.readers.table import Table
+from finetide.data.sources.listing import SPLIT_WORDS
 from finetide.errors import UserError
 from finetide.text import counted, listed, quoted
 
@@ -94,8 +94,8 @@ def _choose_model(
             continue
         try:
             if labelled:
-                return table, choosing.choose(table, data)
-            return table, Columns(choosing.choose_text(table, data), [])
+                return table, columns.choose_columns(table, data)
+            return table, Columns(columns.choose_text(table, data), [])
         except UserError as error:
             failures.append((table.is_plain_text, error))
     if failures:
@@ -166,8 +166,8 @@ def _flags_as_list(flags: dict[str, pl.Series]) -> pl.Series:
 
     def cell(row: tuple[str | None, ...]) -> str | None:
         marks = [(mark or "").strip().lower() for mark in row]
-        if not choosing.YES.union(choosing.NO).issuperset(marks) or set(row) == {None}:
+        if not columns.YES.union(columns.NO).issuperset(marks) or set(row) == {None}:
             return None
-        return json.dumps([name for name, m in zip(flags, marks, strict=True) if m in choosing.YES])
+        return json.dumps([name for name, m in zip(flags, marks, strict=True) if m in columns.YES])
 
     return pl.Series(map(cell, pl.DataFrame(flags).iter_rows()), dtype=pl.String)

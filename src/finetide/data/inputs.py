@@ -8,9 +8,11 @@ from pathlib import Path
 import pyarrow as pa
 
 from finetide.config.data import DataConfig
-from finetide.data import choosing, columns, sources, web
-from finetide.data.reading import read_file
-from finetide.data.table import Table
+from finetide.data import columns
+from finetide.data.readers.formats import read_file
+from finetide.data.readers.table import Table
+from finetide.data.sources import finding
+from finetide.data.sources.transfer import fetch_url, is_remote, is_web
 from finetide.errors import UserError
 from finetide.text import counted, listed, printable, quoted
 
@@ -59,12 +61,12 @@ def _read_source(source: str, data: DataConfig, prefer: list[str]) -> list[Table
     for_tables = data.model_copy(update={"text": names})
     tables = []
     with tempfile.TemporaryDirectory() as scratch:
-        for file in sources.list_source(source).files:
-            path = Path(scratch, "copy") if sources.is_remote(source) else Path(file.location)
-            if sources.is_web(source):
-                web.fetch(source, path)
-            elif sources.is_remote(source):
-                sources.fetch(file, path)
+        for file in finding.list_source(source).files:
+            path = Path(scratch, "copy") if is_remote(source) else Path(file.location)
+            if is_web(source):
+                fetch_url(source, path)
+            elif is_remote(source):
+                finding.fetch(file, path)
             try:
                 tables += read_file(path, file.name, data if file.format == "txt" else for_tables)
             except PermissionError as error:
@@ -85,7 +87,7 @@ def _with_text(
     if not data.text and prefer and is_named and all(columns.find(model, name) for name in prefer):
         text = prefer
     else:
-        text = choosing.choose_text(model, data, count)
+        text = columns.choose_text(model, data, count)
     if count is not None and len(text) != count:
         raise UserError(
             f"The model reads {'pairs' if count == 2 else 'single texts'}, but --text names "

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from finetide.config.data import DataConfig
-from finetide.data import names, numbers
+from finetide.data import numbers
+from finetide.data.readers import names
 from finetide.errors import UserError
 from finetide.spec import Task
 from finetide.text import listed, quoted
@@ -32,7 +33,7 @@ class Labels:
     warnings: list[str] = field(default_factory=list)
 
 
-def understand(counts: Counts, column: str, declared: list[str], data: DataConfig) -> Labels:
+def parse_labels(counts: Counts, column: str, declared: list[str], data: DataConfig) -> Labels:
     """`declared` is the classes in order, if the file names them."""
     renames = {_key(old): new.strip() for old, new in data.label_map.items()}
     cells = {

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Collection
 from contextlib import suppress
 
-from finetide.data import names
+from finetide.data.readers import names
 from finetide.errors import UserError
 from finetide.text import quoted
 

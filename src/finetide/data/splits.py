@@ -6,9 +6,9 @@ import unicodedata
 import numpy as np
 import polars as pl
 
-from finetide.data.table import BATCH_ROWS
+from finetide.data.dataset import SIDES
+from finetide.data.readers.table import BATCH_ROWS
 
-SIDES = ("sentence1", "sentence2")
 DUPLICATE = "repeats an earlier row of its held-out split"
 OVERLAP = "also stands in a held-out split"
 _MIXER = 0x9E3779B97F4A7C16  # even, or a pair of two equal texts would always have an even hash

@@ -8,12 +8,12 @@ import polars as pl
 import pyarrow as pa
 
 from finetide.config.data import DataConfig
-from finetide.data import checks, schema, splits
+from finetide.data import checks, splits
+from finetide.data.dataset import SET_ASIDE_FILE, SUMMARY_FILE, Summary
 from finetide.data.gathering import Gathered, gather
-from finetide.data.labels import Labels, understand
+from finetide.data.labels import Labels, parse_labels
+from finetide.data.readers.table import BATCH_ROWS
 from finetide.data.splits import set_aside
-from finetide.data.summary import SET_ASIDE_FILE, SUMMARY_FILE, Summary
-from finetide.data.table import BATCH_ROWS
 from finetide.files import write_json
 from finetide.spec import SPLITS, Spec
 from finetide.text import counted, inert
@@ -30,8 +30,8 @@ def validate_files(paths: list[Path], data: DataConfig, folder: Path, *, labelle
     rows, labels = _without_superseded(found.rows), None
     if labelled:
         rows, labels = _with_labels(_without_unlabelled_files(rows), found, data)
-    faults = schema.find_faults(rows, found, labels)
-    rows, about_bad_rows = schema.set_aside_bad(rows, faults, found, data.max_bad_rows)
+    faults = checks.find_faults(rows, found, labels)
+    rows, about_bad_rows = checks.set_aside_bad(rows, faults, found, data.max_bad_rows)
     rows = _split(splits.with_hashes(rows), is_plain_text=found.tables[0].is_plain_text)
 
     label = ",".join(found.columns.label) or None
@@ -71,7 +71,7 @@ def _with_labels(
     counts = dict(rows.filter(IN_USE).group_by("cell").len().sort("cell").iter_rows())
     if len(found.columns.label) > 1 and "[]" in counts and not data.task:
         data = data.model_copy(update={"task": "multilabel"})  # all 0 is an answer, not a gap
-    labels = understand(counts, ",".join(found.columns.label), found.declared, data)
+    labels = parse_labels(counts, ",".join(found.columns.label), found.declared, data)
     if data.unlabelled == "skip":
         rows = set_aside(rows, pl.col("cell").is_in(list(labels.missing)), NOT_YET_LABELLED)
     kinds = {"regression": pl.Float32(), "multilabel": pl.List(pl.Int32)}

@@ -1,3 +1,1 @@
-"""Metrics, thresholds, the gate's statistics and the report."""
-
-__all__: list[str] = []
+"""Metrics, thresholds, their intervals and the report."""

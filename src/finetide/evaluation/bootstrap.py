@@ -3,6 +3,8 @@
 scikit-learn takes milliseconds a resample, so here the same metrics come from weighted counts.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import sparse, stats
 
@@ -11,6 +13,16 @@ from finetide.spec import Spec
 
 RESAMPLES = 2000
 _CELLS_AT_ONCE = 2_000_000
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Two models' answers for the same rows, in the terms of one spec."""
+
+    spec: Spec
+    truth: Array
+    challenger: Array
+    champion: Array
 
 
 def resampled(

@@ -1,22 +1,24 @@
 """A version's report: one HTML page that needs no network and runs no script."""
 
-from dataclasses import dataclass, field
+import base64
+import io
+from dataclasses import dataclass
 from typing import Any
 
 import jinja2
 import numpy as np
+from matplotlib.figure import Figure
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
-from finetide.decision import Decision
-from finetide.evaluation import plots
-from finetide.evaluation.bootstrap import on_all_rows, resampled
-from finetide.evaluation.evidence import Evidence
+from finetide.evaluation.bootstrap import Evidence, on_all_rows, resampled
 from finetide.evaluation.metrics import Array
+from finetide.registry.record import Record
 from finetide.spec import Spec
 from finetide.text import printable, shorten
 
 MAX_MATRIX_CLASSES = 100
 MISTAKES = 25
+BLUE = "#1f6feb"
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class HeldOut:
     split: str
     spec: Spec
     texts: list[list[str]]
-    lines: list[int]
+    origins: list[tuple[str, int]]
     truth: Array
     scores: Array
     answers: Array
@@ -36,25 +38,23 @@ class HeldOut:
 @dataclass(frozen=True)
 class Findings:
     version: str
-    record: dict[str, Any]
+    record: Record
     held_out: HeldOut | None = None  # a masked language model has none
     champion: str | None = None
-    champion_record: dict[str, Any] = field(default_factory=dict)
+    champion_record: Record | None = None
     evidence: Evidence | None = None
 
 
-def render_report(findings: Findings, decision: Decision) -> str:
+def render_report(findings: Findings, verdict: str, reason: str) -> str:
     record, rows, evidence = findings.record, findings.held_out, findings.evidence
-    sections: dict[str, Any] = {
-        "loss_curve": plots.loss_curve(record["training"], record["metric"])
-    }
+    sections: dict[str, Any] = {"loss_curve": loss_curve(record.training, record.metric)}
     if rows:
         sections["alone"] = _intervals(Evidence(rows.spec, rows.truth, rows.answers, rows.trivial))
         sections["mistakes"] = _mistakes(rows)
         if rows.spec.labels:
             sections["classes"] = _classes(rows)
         else:
-            sections["scatter"] = plots.scatter(rows.truth, rows.answers)
+            sections["scatter"] = _scatter(rows.truth, rows.answers)
         if rows.spec.is_single_label:
             sections["confusion"] = _confusion(rows)
     if evidence and len(evidence.truth):
@@ -67,7 +67,9 @@ def render_report(findings: Findings, decision: Decision) -> str:
     )
     environment.filters["shorten"] = lambda text, width: shorten(printable(text), width)
     template = environment.get_template("report.html.jinja")
-    return template.render(vars(findings), decision=decision, shares=_shares(findings), **sections)
+    return template.render(
+        vars(findings), verdict=verdict, reason=reason, shares=_shares(findings), **sections
+    )
 
 
 def _intervals(evidence: Evidence) -> dict[str, list[tuple[float, float, float]]]:
@@ -129,7 +131,7 @@ def _mistakes(rows: HeldOut) -> list[dict[str, Any]]:
 
     return [
         {
-            "line": rows.lines[row],
+            "line": rows.origins[row][1],
             "texts": [column[row] for column in rows.texts],
             "label": words(truth[row]),
             "answer": words(answers[row]),
@@ -142,7 +144,47 @@ def _mistakes(rows: HeldOut) -> list[dict[str, Any]]:
 
 def _shares(findings: Findings) -> list[tuple[str, float, float]]:
     """Each label's share of the training rows now and for the champion, the largest move first."""
-    now = findings.record["data"]["label_shares"]
-    before = findings.champion_record.get("data", {}).get("label_shares", {})
+    now = findings.record.data["label_shares"]
+    before = findings.champion_record.data["label_shares"] if findings.champion_record else {}
     shares = [(name, now.get(name, 0), before.get(name, 0)) for name in now | before]
     return sorted(shares, key=lambda share: -abs(share[1] - share[2]))
+
+
+def loss_curve(training: dict[str, Any], metric: str) -> str:
+    figure = Figure(figsize=(9, 2.8), layout="constrained")
+    left, right = figure.subplots(1, 2, width_ratios=(2, 1))
+    parts = np.array_split(np.array(training["losses"]), min(len(training["losses"]), 80))
+    left.plot(*np.array([part.mean(axis=0) for part in parts]).T, ".-", color=BLUE, markersize=3)
+    left.set(xlabel="step", ylabel="training loss")
+    scores = np.array(training["scores"]) * (-1 if metric == "loss" else 1)
+    right.plot(range(1, len(scores) + 1), scores, "o-", color=BLUE)
+    right.plot(
+        kept := training["best_epoch"],
+        scores[kept - 1],
+        "o",
+        markersize=12,
+        fillstyle="none",
+        color=BLUE,
+    )
+    right.set(xlabel="epoch (the ring was kept)", ylabel=f"validation {metric}")
+    right.locator_params(axis="x", integer=True, min_n_ticks=1)
+    right.margins(0.15)
+    return _address(figure)
+
+
+def _scatter(truth: Array, values: Array) -> str:
+    figure = Figure(figsize=(4.5, 4), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(truth, values, ".", color=BLUE, alpha=0.3)
+    axes.axline((float(truth.mean()),) * 2, slope=1, color="grey", linewidth=1)
+    axes.set(xlabel="label", ylabel="predicted")
+    return _address(figure)
+
+
+def _address(figure: Figure) -> str:
+    """As a `data:` address, which both the report and Prefect's artifacts can show."""
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=110)
+    return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()

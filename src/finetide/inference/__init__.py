@@ -1,6 +1,6 @@
 """Using a model."""
 
-from finetide.inference.predictor import Predictor
-from finetide.training.masking import mask_at_indexes
+from finetide.inference.classifier import Predictor
+from finetide.inference.masked_lm import mask_at_indexes
 
 __all__ = ["Predictor", "mask_at_indexes"]

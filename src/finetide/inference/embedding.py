@@ -4,19 +4,19 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from finetide.inference.loading import BATCH_SIZE, Loaded
+from finetide.encoder.forward import BATCH_SIZE, Encoder
 
 
 @torch.no_grad()
-def embed(loaded: Loaded, columns: list[list[str]], pooling: str) -> pa.Table:
+def embed(encoder: Encoder, columns: list[list[str]], pooling: str) -> pa.Table:
     """A vector for each row (`first` token or `mean`), or one for each of its tokens (`all`)."""
-    rows = loaded.rows(*columns)
+    rows = encoder.rows(*columns)
     states = {}
     for indexes in rows.by_length(BATCH_SIZE):
         batch = rows.batch(indexes)
         real = batch["attention_mask"].bool()
         wanted = real & (real.cumsum(1) == 1) if pooling == "first" else real
-        by_row = loaded.forward.hidden_states(batch, wanted).cpu().split(wanted.sum(1).tolist())
+        by_row = encoder.hidden_states(batch, wanted).cpu().split(wanted.sum(1).tolist())
         for index, tokens in zip(indexes.tolist(), by_row, strict=True):
             states[index] = tokens if pooling == "all" else tokens.mean(0, keepdim=True)
     ordered = [states[index].numpy() for index in range(len(rows))]

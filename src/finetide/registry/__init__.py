@@ -1,3 +1,1 @@
-"""Model versions and the champion alias, kept in MLflow."""
-
-__all__: list[str] = []
+"""Model versions and their records, kept in MLflow."""

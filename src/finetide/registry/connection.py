@@ -2,20 +2,27 @@
 
 import functools
 import os
+import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from finetide import workspace
 from finetide.environment import NO_TELEMETRY, QUIET, set_defaults
 from finetide.errors import Unavailable
-from finetide.registry import database
+from finetide.files import replacing
 from finetide.text import without_secrets
 
 EXPERIMENT = "finetide"
 _LOCK_SECONDS = 120
+_PATH_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 
 
 def workspace_uri() -> str:
@@ -42,7 +49,7 @@ def connect(uri: str) -> Any:
 
     with workspace.lock("registry"):  # concurrent first opens of a SQLite file fail
         if uri == workspace_uri():
-            database.prepare(workspace.home() / "mlflow.db", EXPERIMENT, artifact_root())
+            _prepare(workspace.home() / "mlflow.db")
         client = MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
         try:
             client.search_registered_models(max_results=1)
@@ -88,3 +95,38 @@ def exclusively(uri: str, name: str) -> Iterator[None]:
             yield
         finally:
             client.delete_registered_model(lock)
+
+
+def _prepare(path: Path) -> None:
+    """The workspace's own database: made whole or not at all, and right after a move."""
+    with closing(sqlite3.connect(path, timeout=60)) as connection, connection:
+        if _has_rows(connection, "experiments") or _has_rows(connection, "registered_models"):
+            return _follow_move(connection, artifact_root().as_uri())
+    return _create(path)
+
+
+def _has_rows(connection: sqlite3.Connection, table: str) -> bool:
+    exists = connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (table,)).fetchone()
+    return bool(exists and connection.execute(f"SELECT 1 FROM {table}").fetchone())
+
+
+def _create(path: Path) -> None:
+    """MLflow takes seconds over it, and cannot open one whose making was interrupted."""
+    from mlflow import MlflowClient
+
+    with replacing(path) as draft:
+        MlflowClient(f"sqlite:///{draft}").search_experiments()  # adds its default experiment
+
+
+def _follow_move(connection: sqlite3.Connection, new: str) -> None:
+    """MLflow stores absolute paths, so rewrite them if the workspace was moved or copied."""
+    query = "SELECT artifact_location FROM experiments WHERE name = ?"
+    row = connection.execute(query, (EXPERIMENT,)).fetchone()
+    if not row or row[0] == new:
+        return
+    for table, column in _PATH_COLUMNS:
+        connection.execute(
+            f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+            f"WHERE substr({column}, 1, length(:old)) = :old",
+            {"old": row[0], "new": new},
+        )

@@ -4,8 +4,8 @@ import difflib
 import re
 from pathlib import Path
 
-from finetide import hub
 from finetide.config.sections import NAME_PATTERN
+from finetide.encoder import hub
 from finetide.errors import UserError
 from finetide.registry.versions import Registry, Version
 
@@ -24,6 +24,15 @@ def locate(model: str) -> Version | Path | str:
     if folder.exists() or model.startswith((".", "/", "~")):
         raise UserError(f"{model} is not a folder. Give the folder that holds config.json.")
     return model
+
+
+def folder_of(model: str | Path, trust_remote_code: bool = False) -> Path:
+    place = model if isinstance(model, Path) else locate(model)
+    if isinstance(place, Version):
+        return Registry().model_folder(place)
+    if isinstance(place, str):
+        return hub.download(on_hub(place), code=trust_remote_code)[0].parent
+    return place
 
 
 def on_hub(repo: str, revision: str | None = None) -> hub.Revision:

@@ -1,15 +1,23 @@
-"""A trained folder as an MLflow model that stock MLflow loads and serves."""
+"""A trained folder as stock tools take it: an MLflow model, or a folder with a model card."""
 
-from importlib.metadata import version
+import shutil
+import tempfile
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import yaml
+
+from finetide.errors import UserError
+from finetide.registry.record import Record
+from finetide.registry.versions import REPORT_FILE, Registry, Version
 from finetide.spec import Spec
+from finetide.text import markdown
 
 
 def library_versions() -> dict[str, str]:
     names = ("finetide", "torch", "transformers", "accelerate", "datasets", "mlflow", "prefect")
-    return {name: version(name) for name in names}
+    return {name: metadata.version(name) for name in names}
 
 
 def package(trained: Path, spec: Spec, target: Path) -> None:
@@ -41,3 +49,57 @@ def package(trained: Path, spec: Spec, target: Path) -> None:
     # It only says that a folder has no page on the hub.
     (target / "LICENSE.txt").unlink(missing_ok=True)
     spec.save(target / "model")
+
+
+def export(registry: Registry, version: Version, target: Path) -> None:
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise UserError(f"{target} is in use. Give a new or empty folder.")
+    target.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target) as scratch:  # a failure leaves the folder empty
+        draft = Path(shutil.copytree(registry.model_folder(version), f"{scratch}/model"))
+        (draft / "README.md").write_text(model_card(version, registry.record(version)), "utf-8")
+        if report := registry.report(version):
+            shutil.copyfile(report, draft / REPORT_FILE)
+        for file in draft.iterdir():
+            file.rename(target / file.name)
+
+
+def model_card(version: Version, record: Record) -> str:
+    spec, base, data = record.spec, record.base, record.data
+    task = "fill-mask" if spec.task == "mlm" else "text-classification"
+    header = {"library_name": "transformers", "pipeline_tag": task, "tags": ["finetide"]}
+    while "base" in base:
+        base = base["base"]
+    origin = "a local checkpoint"
+    if not Path(base["checkpoint"]).is_absolute():
+        header["base_model"] = base["checkpoint"]
+        origin = f"{markdown(base['checkpoint'])} at revision `{base['revision']}`"
+    example = '{"text": "...", "text_pair": "..."}' if len(spec.text) == 2 else '"..."'
+    call = (
+        'f"... {model.tokenizer.mask_token} ..."'
+        if spec.task == "mlm"
+        else f"{example}, truncation=True"
+    )
+    splits = record.metrics
+    counts = ", ".join(f"{count:,} {split}" for split, count in data["rows"].items() if count)
+    lines = [
+        f"---\n{yaml.safe_dump(header)}---\n",
+        f"# {markdown(version.name)}, version {version.version}\n",
+        f"A model for {spec.kind}, trained with finetide from {origin}.",
+        f"Its data has {counts} rows and the digest `{data['digest']}`.\n",
+        *([f"Labels: {', '.join(map(markdown, spec.labels))}\n"] if spec.labels else []),
+        "## Use\n\n```python\nfrom transformers import pipeline\n",
+        f'model = pipeline("{task}", "path/to/this/folder")\nmodel({call})\n```\n',
+        f"## Metrics\n\n| metric | {' | '.join(splits)} |\n| --- |{' --- |' * len(splits)}",
+        *(
+            f"| {name} | {' | '.join(f'{values[name]:.4f}' for values in splits.values())} |"
+            for name in splits["validation"]
+        ),
+    ]
+    if spec.threshold is not None:
+        lines.append(
+            f"\nThese use a threshold of {spec.threshold:.6g}, which `finetide predict` applies. "
+            "With `pipeline`, apply it to the scores yourself."
+        )
+    lines.append("\nThe licences of the base model and of the data apply to this model too.\n")
+    return "\n".join(lines)

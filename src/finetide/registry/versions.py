@@ -11,24 +11,25 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+import pyarrow as pa
+
 from finetide import workspace
+from finetide.arrow import read_table
 from finetide.config.sections import NAME_PATTERN
-from finetide.decision import Decision
 from finetide.errors import UserError
-from finetide.files import read_json
 from finetide.registry import connection
 from finetide.registry.connection import EXPERIMENT, has_code
+from finetide.registry.record import Metrics, Record
 
 CHAMPION = "champion"
 RECORD_FILE, ROWS_FILE, REPORT_FILE = "record.json", "rows.arrow", "report.html"
-_UNANNOUNCED = "finetide.unannounced"
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,8 @@ class Version:
         return f"{self.name}@{self.version}"
 
     @property
-    def metrics(self) -> dict[str, dict[str, float]]:
+    def metrics(self) -> Metrics:
         return dict(json.loads(self.tags.get("finetide.metrics", "{}")))
-
-    def decision(self, key: str | None = None) -> Decision | None:
-        """The gate's decision under a key, or its latest."""
-        stored = self.tags.get(f"finetide.gate.{key}" if key else "finetide.gate")
-        return Decision(**json.loads(stored)) if stored else None
 
 
 class Registry:
@@ -121,26 +117,26 @@ class Registry:
         """Register a folder of artifacts, unless another run got in first with the same model."""
         from mlflow.entities import Metric, Param
 
-        record = read_json(artifacts / RECORD_FILE)
+        record = Record.load(artifacts / RECORD_FILE)
         run = self.client.create_run(self._experiment(), run_name=name).info
         self.client.log_artifacts(run.run_id, str(artifacts))
         metrics = [
             Metric(f"{split}_{key}", value, run.start_time, 0)
-            for split, values in record["metrics"].items()
+            for split, values in record.metrics.items()
             for key, value in values.items()
         ]
         params = [
             Param(f"{section}.{key}", str(value))
             for section in ("model", "tokenize", "train")
-            for key, value in record["config"][section].items()
+            for key, value in record.config[section].items()
         ]
         self.client.log_batch(run.run_id, metrics, params)
         self.client.set_terminated(run.run_id)
         tags = {
             "finetide.digest": digest,
-            "finetide.metrics": json.dumps(record["metrics"]),
-            "finetide.data_digest": record["data"]["digest"],
-            "finetide.flow_run_id": record["flow_run_id"],
+            "finetide.metrics": json.dumps(record.metrics),
+            "finetide.data_digest": record.data["digest"],
+            "finetide.flow_run_id": record.flow_run_id,
         }
         with connection.exclusively(self.uri, name):
             if winner := self.with_digest(name, digest):
@@ -154,24 +150,18 @@ class Registry:
             )
         return self.get(f"{name}@{entry.version}")
 
-    def store_decision(self, version: Version, key: str, decision: Decision) -> None:
-        text = json.dumps(asdict(decision))
-        # The key's tag last, as it says that the decision is made.
-        for tag in (_UNANNOUNCED, "finetide.gate", f"finetide.gate.{key}"):
-            self.client.set_model_version_tag(version.name, str(version.version), tag, text)
-
-    def announce_once(self, version: Version, announce: Callable[[Decision], None]) -> None:
-        """Pass on a decision that has not been, even if the run that made it broke off."""
-        if stored := self.get(str(version)).tags.get(_UNANNOUNCED):
-            announce(Decision(**json.loads(stored)))
-            self.client.delete_model_version_tag(version.name, str(version.version), _UNANNOUNCED)
+    def tag(self, version: Version, key: str, value: str) -> None:
+        self.client.set_model_version_tag(version.name, str(version.version), key, value)
 
     def store_report(self, version: Version, page: str) -> None:
         self.client.log_text(version.run_id, page, REPORT_FILE)
         self._copy_of(version, REPORT_FILE).unlink(missing_ok=True)
 
-    def record(self, version: Version) -> dict[str, Any]:
-        return dict(read_json(self.artifact(version, RECORD_FILE)))
+    def record(self, version: Version) -> Record:
+        return Record.load(self.artifact(version, RECORD_FILE))
+
+    def rows(self, version: Version) -> pa.Table:
+        return read_table(self.artifact(version, ROWS_FILE))
 
     def model_folder(self, version: Version) -> Path:
         return self.artifact(version, "model/model")

@@ -1,3 +1,1 @@
 """The pipeline's steps: each says what its result depends on and how to build it."""
-
-__all__: list[str] = []

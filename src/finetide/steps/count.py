@@ -2,19 +2,16 @@
 
 from pathlib import Path
 
-from finetide.store.step import Ref, Step
-from finetide.store.store import Store
-from finetide.tokenizer import load_tokenizer
+import numpy as np
 
-COUNTS_FILE = "counts.npy"
+from finetide.arrow import read_table
+from finetide.candidate import COUNTS_FILE
+from finetide.encoder.loading import load_tokenizer
+from finetide.store.store import Ref, Step, Store
 
 
-def count_tokens(store: Store, selected: Ref, trust_remote_code: bool) -> Step:
+def count(store: Store, selected: Ref, trust_remote_code: bool) -> Step:
     def build(folder: Path) -> None:
-        import numpy as np
-
-        from finetide.arrow import read_table
-
         source = store.folder(selected)
         size = len(load_tokenizer(source / "tokenizer", trust_remote_code))
         counts = np.zeros(size, dtype=np.int64)

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from finetide import workspace
 from finetide.config.data import DataConfig
-from finetide.data import sources
-from finetide.data.sources import File
+from finetide.data.sources.copies import Copy, copies_of, remember
+from finetide.data.sources.finding import sources_of
+from finetide.data.sources.listing import File
+from finetide.data.sources.transfer import is_remote
 from finetide.errors import Unavailable, Unreachable, UserError
 from finetide.files import digest_of_file
 from finetide.spec import SPLITS
-from finetide.steps.copies import Copy, copies_of, remember
-from finetide.store.step import Ref, Step
-from finetide.store.store import Store
+from finetide.store.store import Ref, Step, Store
 
 NAME, VERSION = "download", 1
 
@@ -30,7 +30,7 @@ class Download:
 
 
 def download(store: Store, data: DataConfig, *, or_last_copy: bool = True) -> Download:
-    given = sources.sources_of(data)
+    given = sources_of(data)
     if "train" not in given:
         raise UserError("The config names no data. Set data.source to a file, a folder or a URL.")
     if given == {"train": "mrpc"}:
@@ -48,7 +48,7 @@ def download(store: Store, data: DataConfig, *, or_last_copy: bool = True) -> Do
             for number, copy in enumerate(copies)
         }
         ref, cached = store.run(_copy_step(stored))
-    for source in filter(sources.is_remote, given.values()):
+    for source in filter(is_remote, given.values()):
         remember(source, ref, {name: c.file for name, c in stored.items() if c.source == source})
     return Download(ref, cached, {name: copy.file.name for name, copy in stored.items()}, ignored)
 
@@ -80,7 +80,7 @@ def _mrpc_step() -> Step:
     stored = {split: _stored_name(number, split, "arrow") for number, split in enumerate(SPLITS)}
 
     def build(folder: Path) -> None:
-        from finetide.data import mrpc
+        from finetide.data.sources import mrpc
 
         mrpc.save({split: folder / name for split, name in stored.items()})
 

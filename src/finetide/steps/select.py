@@ -4,10 +4,15 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from finetide.arrow import read_table, write_table
+from finetide.data.dataset import truth_of
 from finetide.files import write_json
 from finetide.spec import SPEC_FILE, Spec
-from finetide.store.step import Ref, Step
-from finetide.store.store import Store
+from finetide.steps.tokenize import save_splits
+from finetide.store.store import Ref, Step, Store
 
 SUMMARY_FILE = "summary.json"
 REMOVED = ("idx", "sentence1", "sentence2")
@@ -16,9 +21,6 @@ REMOVED = ("idx", "sentence1", "sentence2")
 def select(store: Store, tokenized: Ref, limit: int | None) -> Step:
     def build(folder: Path) -> None:
         import datasets
-
-        from finetide.arrow import read_table, write_table
-        from finetide.data.tokens import save
 
         source = store.folder(tokenized)
         spec, splits = Spec.load(source), dict(datasets.load_from_disk(str(source)))
@@ -32,7 +34,7 @@ def select(store: Store, tokenized: Ref, limit: int | None) -> Step:
                 read_table(source / "rows/train.arrow")[:limit], folder / "rows/train.arrow"
             )
             warnings = _lost_classes(read_table(source / "train"), limit, spec)
-        save({name: _for_model(split, spec) for name, split in splits.items()}, folder)
+        save_splits({name: _for_model(split, spec) for name, split in splits.items()}, folder)
         rows = {name: len(split) for name, split in splits.items()}
         write_json(
             folder / SUMMARY_FILE,
@@ -42,11 +44,11 @@ def select(store: Store, tokenized: Ref, limit: int | None) -> Step:
     return Step("select", 1, build, {"tokenize": tokenized.digest()}, {"limit": limit})
 
 
+def rows_in(store: Store, selected: Ref) -> dict[str, int]:
+    return dict(store.read_json(selected, SUMMARY_FILE)["rows"])
+
+
 def _for_model(split: Any, spec: Spec) -> Any:
-    import pyarrow as pa
-
-    from finetide.arrow import truth_of
-
     split = split.remove_columns([name for name in REMOVED if name in split.column_names])
     if spec.task == "multilabel":
         truth = truth_of(split.data["label"], spec)
@@ -58,8 +60,6 @@ def _for_model(split: Any, spec: Spec) -> Any:
 
 
 def _lost_classes(train: Any, limit: int, spec: Spec) -> list[str]:
-    import pyarrow.compute as pc
-
     def classes(labels: Any) -> set[int]:
         return set((labels if spec.is_single_label else pc.list_flatten(labels)).to_pylist())
 

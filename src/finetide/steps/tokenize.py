@@ -1,28 +1,35 @@
-"""The tokenize step: validated rows in, token ids and their tokenizer out."""
+"""The tokenize step: validated rows in; token ids out, as `datasets.load_from_disk` opens them."""
 
 import shutil
+import tempfile
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
+from finetide.candidate import Base
 from finetide.config.sections import TokenizeConfig
+from finetide.data.dataset import Dataset, texts_of
+from finetide.encoder.hub import is_weights
+from finetide.encoder.loading import load_tokenizer, token_limit
 from finetide.errors import UserError
 from finetide.files import read_json, write_json
 from finetide.spec import SPEC_FILE, SPLITS, Spec
-from finetide.steps.base import Base
-from finetide.store.step import Ref, Step
-from finetide.store.store import Store
-from finetide.tokenizer import load_tokenizer, model_limit
+from finetide.store.store import Step, Store
 
 SUMMARY_FILE = "summary.json"
+BATCH_ROWS = 1000
+_TYPES = {"input_ids": pa.int32(), "token_type_ids": pa.int8(), "attention_mask": pa.int8()}
 
 
 def tokenize(
-    store: Store, validated: Ref, base: Base, config: TokenizeConfig, trust_remote_code: bool
+    store: Store, dataset: Dataset, base: Base, config: TokenizeConfig, trust_remote_code: bool
 ) -> Step:
     def build(folder: Path) -> None:
-        from finetide.data.tokens import tokenize_splits
-
-        source, checkpoint = store.folder(validated), store.folder(base.ref)
-        limit = model_limit(checkpoint)
+        checkpoint = store.folder(base)
+        limit = token_limit(read_json(checkpoint / "config.json"))
         max_length = config.max_length or limit
         if max_length > limit:
             raise UserError(
@@ -35,24 +42,101 @@ def tokenize(
                 f"{base.checkpoint} has a tokenizer class of its own, which MLflow cannot "
                 "register. Choose a model with one of transformers' tokenizers."
             )
-        if Spec.load(source).task == "mlm" and not (tokenizer.mask_token and tokenizer.is_fast):
+        if dataset.spec.task == "mlm" and not (tokenizer.mask_token and tokenizer.is_fast):
             raise UserError(
                 f"{base.checkpoint} has no fast tokenizer with a mask token. "
                 "Pretrain a masked language model such as BERT or RoBERTa."
             )
         tokenizer.model_max_length = max_length  # so that every user of the model cuts alike
         tokenizer.save_pretrained(folder / "tokenizer")
-        too_long = tokenize_splits(source, folder, tokenizer, max_length, config.padding == "fixed")
+        whole = replace(dataset, limit=None)
+        too_long = _encode_splits(whole, folder, tokenizer, max_length, config.padding == "fixed")
         write_json(folder / SUMMARY_FILE, {"max_length": max_length, "too_long": too_long})
-        shutil.copyfile(source / SPEC_FILE, folder / SPEC_FILE)
-        shutil.copytree(source / "rows", folder / "rows")
+        shutil.copyfile(dataset.folder / SPEC_FILE, folder / SPEC_FILE)
+        shutil.copytree(dataset.folder / "rows", folder / "rows")
 
-    rows = validated.digest(SPEC_FILE, "rows", *(f"{split}.arrow" for split in SPLITS))
-    inputs = {"rows": rows, "tokenizer": base.tokenizer_digest()}
-    return Step("tokenize", 1, build, inputs, config.model_dump())
+    files = base.digest(*(name for name in base.files if not is_weights(name)))
+    inputs = {"rows": dataset.digest("rows"), "tokenizer": files}
+    return Step("tokenize", 1, build, inputs, config.keyed())
 
 
 def describe_cuts(folder: Path) -> str:
     summary = read_json(folder / SUMMARY_FILE)
     verb = "split" if Spec.load(folder).task == "mlm" else "cut"
     return f"{sum(summary['too_long'].values()):,} rows {verb} at {summary['max_length']} tokens"
+
+
+def _encode_splits(
+    dataset: Dataset, target: Path, tokenizer: Any, max_length: int, fixed: bool
+) -> dict[str, int]:
+    """Write a DatasetDict, and return how many of each split's rows were too long."""
+    from datasets import Dataset as Split
+    from datasets.arrow_writer import ArrowWriter
+
+    spec = dataset.spec
+    options = {"max_length": max_length, "truncation": True, "padding": fixed and "max_length"}
+    encode = _encode_in_pieces if spec.task == "mlm" else _encode
+    splits, too_long = {}, {}
+    with tempfile.TemporaryDirectory(dir=target) as scratch:
+        for split in SPLITS:
+            table, path = dataset.table(split), f"{scratch}/{split}.arrow"
+            if not len(table):
+                continue
+            too_long[split] = 0
+            with ArrowWriter(path=path) as writer:
+                for start in range(0, len(table), BATCH_ROWS):
+                    encoded, count = encode(table.slice(start, BATCH_ROWS), tokenizer, options)
+                    writer.write_table(encoded)
+                    too_long[split] += count
+                writer.finalize()
+            splits[split] = _with_class_names(Split.from_file(path), spec)
+        save_splits(splits, target)
+    return too_long
+
+
+def save_splits(splits: dict[str, Any], folder: Path) -> None:
+    """Save so that the same rows give the same bytes, and later steps stay cached."""
+    import datasets
+
+    for name, split in splits.items():
+        split._fingerprint = name  # else it is made from paths and times
+    datasets.DatasetDict(splits).save_to_disk(str(folder))
+
+
+def _with_class_names(split: Any, spec: Spec) -> Any:
+    import datasets
+
+    if not spec.is_single_label:
+        return split
+    features = datasets.Features(split.features, label=datasets.ClassLabel(names=spec.labels))
+    return datasets.Dataset(split.data, datasets.DatasetInfo(features=features))
+
+
+def _encode(rows: pa.Table, tokenizer: Any, options: dict[str, Any]) -> tuple[pa.Table, int]:
+    texts = texts_of(rows)
+    encoded = tokenizer(*texts, **options)
+    limit = options["max_length"]
+    full = [
+        n for n, mask in enumerate(encoded["attention_mask"]) if len(mask) == limit and all(mask)
+    ]
+    uncut = tokenizer(*([column[n] for n in full] for column in texts))["input_ids"] if full else []
+    return _with_tokens(rows, encoded), sum(len(ids) > limit for ids in uncut)
+
+
+def _encode_in_pieces(
+    rows: pa.Table, tokenizer: Any, options: dict[str, Any]
+) -> tuple[pa.Table, int]:
+    """For pretraining: each text stands alone, and a long one is split instead of cut."""
+    columns = texts_of(rows)
+    texts = [text for row in zip(*columns, strict=True) for text in row]
+    encoded = tokenizer(texts, return_overflowing_tokens=True, **options)
+    origins = np.array(encoded["overflow_to_sample_mapping"])
+    pieces = rows.select(["idx"]).take(origins // len(columns))
+    return _with_tokens(pieces, encoded), int((np.bincount(origins) > 1).sum())
+
+
+def _with_tokens(rows: pa.Table, encoded: Any) -> pa.Table:
+    for name, kind in _TYPES.items():
+        if name in encoded:
+            rows = rows.append_column(name, pa.array(encoded[name], pa.list_(kind)))
+    return rows

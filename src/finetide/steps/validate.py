@@ -1,29 +1,25 @@
 """The validate step: stored files in; checked, labelled and split rows out."""
 
-import csv
-import re
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from finetide import workspace
 from finetide.config.data import DataConfig
-from finetide.data.summary import SET_ASIDE_FILE, SUMMARY_FILE, Summary
+from finetide.config.sections import Config
+from finetide.data.dataset import Dataset, with_names
 from finetide.errors import UserError
-from finetide.files import digest_of_json, replacing
-from finetide.spec import SPLITS, Spec
+from finetide.registry.versions import Registry
+from finetide.spec import Spec
 from finetide.steps.download import Download
-from finetide.store.step import Ref, Step
-from finetide.store.store import Store
-from finetide.text import inert, printable
+from finetide.store.store import Step, Store
+from finetide.text import printable
 
 NAME, VERSION = "validate", 1
-_USED_ELSEWHERE = {"source", "validation", "test", "files", "limit", "positive_label"}
 _ABOUT_LABELS = {"task", "label_map", "unlabelled", "label_separator", "decimal"}
 
 
-def validate(download: Download, store: Store, data: DataConfig, *, labelled: bool = True) -> Step:
+def validate(
+    store: Store, download: Download, data: DataConfig, *, labelled: bool = True
+) -> tuple[Dataset, bool]:
     def build(folder: Path) -> None:
         from finetide.data.validation import validate_files
 
@@ -31,61 +27,42 @@ def validate(download: Download, store: Store, data: DataConfig, *, labelled: bo
         try:
             validate_files(paths, data, folder, labelled=labelled)
         except UserError as error:
-            raise UserError(printable(_renamed(str(error), download))) from None
+            raise UserError(printable(with_names(str(error), download.names))) from None
 
-    # Without the defaults, so that a new option does not change every key.
-    unused = _USED_ELSEWHERE if labelled else _USED_ELSEWHERE | _ABOUT_LABELS
-    settings = data.model_dump(exclude=unused, exclude_defaults=True) | {"labelled": labelled}
-    return Step(NAME, VERSION, build, {"download": download.ref.digest()}, settings)
-
-
-def summary(store: Store, download: Download, ref: Ref) -> Summary:
-    """What the step found, with the files under the names that they have now."""
-    stored = Summary(**store.read_json(ref, SUMMARY_FILE))
-    ignored = [f"{name}: ignored, {reason}" for name, reason in download.ignored.items()]
-    return replace(
-        stored,
-        warnings=[_renamed(warning, download) for warning in stored.warnings],
-        reading=[_renamed(line, download) for line in stored.reading] + ignored,
-        set_aside_file=str(_named_set_aside(store, download, ref)) if stored.set_aside else None,
-    )
-
-
-def _renamed(message: str, download: Download) -> str:
-    return re.sub(r"\d{6}-[a-z]+\.[a-z]+", lambda m: download.names.get(m[0], m[0]), message)
-
-
-def _named_set_aside(store: Store, download: Download, ref: Ref) -> Path:
-    """A copy of the set-aside rows for the user to open, since the store's knows no file names."""
-    digest = digest_of_json([ref.files[SET_ASIDE_FILE], download.names])
-    path = workspace.home() / "set-aside" / f"{digest[:12]}.csv"
-    if not path.exists():
-        csv.field_size_limit(2**31 - 1)
-        with (
-            (store.folder(ref) / SET_ASIDE_FILE).open(encoding="utf-8", newline="") as stored,
-            replacing(path) as draft,
-            draft.open("w", encoding="utf-8-sig", newline="") as copy,  # the mark is for Excel
-        ):
-            csv.writer(copy).writerows(
-                [inert(_renamed(file, download)), *rest] for file, *rest in csv.reader(stored)
-            )
-    return path
-
-
-def rows_in_use(folder: Path) -> Iterator[dict[str, Any]]:
-    """The step's rows with their labels as the user knows them."""
-    from finetide.arrow import read_table
-
+    settings = {k: v for k, v in data.keyed().items() if labelled or k not in _ABOUT_LABELS}
+    inputs = {"download": download.ref.digest()}
+    ref, cached = store.run(Step(NAME, VERSION, build, inputs, settings | {"labelled": labelled}))
+    folder = store.folder(ref)
     spec = Spec.load(folder)
-    for split in SPLITS:
-        for batch in read_table(folder / f"{split}.arrow").to_batches():
-            for row in batch.to_pylist():
-                label = row["label"]
-                if spec.task == "regression":
-                    label = float(f"{label:.7g}")  # as it was written, not as float32 holds it
-                elif spec.task == "multilabel":
-                    label = [spec.labels[index] for index in label]
-                else:
-                    label = spec.labels[label]
-                pair = {"text_pair": row["sentence2"]} if "sentence2" in row else {}
-                yield {"split": split, "text": row["sentence1"], **pair, "label": label}
+    return Dataset(ref, folder, spec, download.names, download.ignored, data.limit), cached
+
+
+def for_training(dataset: Dataset, config: Config) -> Dataset:
+    """With its positive label. Settings that do not suit the rows stop the run before training."""
+    spec, positive, registry = dataset.spec, config.data.positive_label, Registry()
+    versions = registry.versions(str(config.name))
+    if versions and (kind := registry.record(versions[-1]).spec.kind) != spec.kind:
+        raise UserError(
+            f"The model '{config.name}' does {kind}, but this run would do {spec.kind}. Give "
+            "another --name, or set data.task, --text and --label to what they were."
+        )
+    if spec.task == "mlm":
+        return dataset
+    if config.metric and config.metric not in spec.metrics:
+        raise UserError(
+            f"The metric {config.metric} does not suit a {spec.task} task. "
+            f"Choose {', '.join(spec.metrics)}."
+        )
+    if positive is not None:
+        matches = [name for name in spec.labels if name.casefold() == positive.casefold()]
+        if not matches:
+            raise UserError(
+                f"data.positive_label is {positive!r}, which is not a class. "
+                f"The classes are: {', '.join(map(repr, spec.labels[:30])) or 'none'}."
+            )
+        positive = positive if positive in matches else matches[0]
+    if config.evaluate.threshold is not None and spec.task not in ("binary", "multilabel"):
+        raise UserError(
+            f"evaluate.threshold is for binary and multi-label tasks, not {spec.task}. Remove it."
+        )
+    return replace(dataset, spec=replace(spec, positive_label=positive))

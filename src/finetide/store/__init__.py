@@ -1,3 +1,1 @@
 """Where step outputs are kept, each under a key made from what it depends on."""
-
-__all__: list[str] = []

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from finetide.errors import is_disk_full
-from finetide.store.step import Step
-from finetide.store.store import Store
+from finetide.store.store import Step, Store
 
 NAME = "checkpoint"
 log = logging.getLogger(__name__)

@@ -1,10 +1,10 @@
 """What the training loop takes and gives: plain data and local paths."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol, Self
 
 from finetide.spec import Spec
 
@@ -27,6 +27,10 @@ class Settings:
     device: str = "auto"
     precision: str = "auto"
     checkpoint_seconds: float = 300
+
+    @classmethod
+    def of(cls, section: Any) -> Self:
+        return cls(**{one.name: getattr(section, one.name) for one in fields(cls)})
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,9 @@ class Progress:
         recent = [loss for _, loss in self.losses[-10:]]
         left = round(self.seconds / self.step * (self.total_steps - self.step))
         return f"loss {sum(recent) / len(recent):.4f}, {timedelta(seconds=left)} left"
+
+
+Report = Callable[[Progress], None]
 
 
 class Checkpoints(Protocol):

@@ -2,8 +2,11 @@
 
 import logging
 import math
+import signal
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
@@ -11,17 +14,16 @@ import numpy as np
 import torch
 
 from finetide.arrow import read_table
+from finetide.encoder.hardware import choose_hardware, reusing_memory
+from finetide.encoder.heads import rescale_outputs
+from finetide.encoder.loading import load_tokenizer
+from finetide.encoder.rows import Rows
 from finetide.errors import Unavailable, UserError
 from finetide.files import read_json, write_json
-from finetide.tokenizer import load_tokenizer
-from finetide.training import models, signals
-from finetide.training.allocator import reusing_memory
-from finetide.training.assemble import assemble
-from finetide.training.batches import Rows
-from finetide.training.hardware import choose_hardware
-from finetide.training.job import Checkpoints, Job, Progress
-from finetide.training.learner import Learner
+from finetide.training.job import Checkpoints, Job, Progress, Report
+from finetide.training.learner import Learner, assemble
 from finetide.training.objectives import Metric, Supervised
+from finetide.training.recipes import schedule, suitable_learning_rate
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,7 @@ def train(
     output: Path,
     metric: Metric,
     checkpoints: Checkpoints | None = None,
-    report: Callable[[Progress], None] = lambda progress: None,
+    report: Report = lambda progress: None,
 ) -> None:
     """Write model/ and training.json to `output`, going on from the latest checkpoint if any."""
     settings = job.settings
@@ -40,9 +42,7 @@ def train(
     tokenizer = load_tokenizer(job.data / "tokenizer", job.trust_remote_code)
     learner, batches = assemble(job, tokenizer, metric, hardware)
     validation = Rows(read_table(job.data / "validation"), tokenizer)
-    peak = settings.learning_rate or models.suitable_learning_rate(
-        learner.model.config, job.random_init
-    )
+    peak = settings.learning_rate or suitable_learning_rate(learner.model.config, job.random_init)
     progress = _resume(learner, checkpoints) or Progress(len(batches), peak)
     if is_leader:
         log.info(
@@ -58,7 +58,7 @@ def train(
     losses: list[torch.Tensor] = []
     started = saved = time.monotonic()
     learner.model.train()
-    with signals.held_back() as signalled, reusing_memory():
+    with signals_held_back() as signalled, reusing_memory():
         for batch in batches.from_step(progress.step, pin=hardware.device.type == "cuda"):
             # Seeding each step leaves no random state for a checkpoint to carry.
             seed = np.random.SeedSequence([settings.seed, 2, progress.step, hardware.rank])
@@ -95,12 +95,6 @@ def train(
         tokenizer.save_pretrained(output / "model")
 
 
-def schedule(step: int, total_steps: int, warmup: float) -> float:
-    """The share of the peak rate: up in a straight line, then down in one. No step gets 0."""
-    rising = math.ceil(warmup * total_steps)
-    return (step + 1) / rising if step < rising else (total_steps - step) / (total_steps - rising)
-
-
 def _record_loss(progress: Progress, loss: float) -> None:
     if not math.isfinite(loss):
         raise _diverged(progress)
@@ -118,7 +112,7 @@ def _validate(learner: Learner, rows: Rows, progress: Progress, keep: str) -> No
     learner.model.eval()
     with learner.hardware.autocast():
         score = learner.objective.score(
-            learner.forward, rows, learner.hardware, 2 * learner.micro_batch_size
+            learner.encoder, rows, learner.hardware, 2 * learner.micro_batch_size
         )
     learner.model.train()
     if math.isnan(score):
@@ -155,12 +149,37 @@ def _finish(learner: Learner, progress: Progress, output: Path) -> None:
         learner.set_weights(learner.best)
     objective, hardware = learner.objective, learner.hardware
     if isinstance(objective, Supervised) and (objective.spread, objective.mean) != (1, 0):
-        models.rescale_outputs(learner.model, objective.spread, objective.mean)
+        rescale_outputs(learner.model, objective.spread, objective.mean)
     learner.model.save_pretrained(output / "model")
     provenance = {
         "device": str(hardware.device),
         "precision": hardware.precision,
         "processes": hardware.processes,
-        "forward": "packed" if learner.forward.is_packed else "stock",
+        "forward": "packed" if learner.encoder.is_packed else "stock",
     }
     write_json(output / "training.json", asdict(progress) | provenance)
+
+
+@contextmanager
+def signals_held_back() -> Iterator[list[int]]:
+    """Ctrl-C and SIGTERM wait for a checkpoint, and are then raised. A second acts at once."""
+    received: list[int] = []
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    previous = {number: signal.getsignal(number) for number in numbers}
+
+    def hold(number: int, _: object) -> None:
+        received.append(number)
+        if number == signal.SIGINT:  # supervisors repeat SIGTERM, and then send SIGKILL anyway
+            signal.signal(number, previous[signal.SIGINT])
+
+    for number, handler in previous.items():
+        if handler is not signal.SIG_IGN:
+            signal.signal(number, hold)
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])

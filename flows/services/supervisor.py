@@ -1,0 +1,220 @@
+"""`finetide up`: the servers, workers and watcher as child processes, and news of their runs."""
+
+import errno
+import ipaddress
+import logging
+import os
+import socket
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from uuid import UUID
+
+import httpx
+from prefect import get_client
+from prefect.client.schemas.filters import FlowFilter, FlowRunFilter
+from prefect.client.schemas.sorting import FlowRunSort
+from prefect.settings import (
+    PREFECT_CLIENT_MAX_RETRIES,
+    PREFECT_SERVER_API_AUTH_STRING,
+    temporary_settings,
+)
+
+from finetide import workspace
+from finetide.config import Config
+from finetide.errors import UserError, mistake_in
+from finetide.flows import deployed, deployments, server
+from finetide.flows.server import model_name
+from finetide.processes import Child
+from finetide.registry import connection
+from finetide.registry.versions import Registry
+from finetide.tasks.remote import CPU_POOL, GPU_POOL
+from finetide.text import without_secrets
+from finetide.workspace import Addresses
+
+log = logging.getLogger(__name__)
+_WORTH_TELLING = ["RUNNING", "COMPLETED", "FAILED", "CRASHED", "CANCELLED"]
+
+
+@dataclass
+class Part:
+    name: str
+    arguments: list[str]  # of `python -m`
+    env: dict[str, str] = field(default_factory=dict)
+    health_url: str | None = None
+    child: Child | None = None
+    started: float = 0.0
+    pause: float = 0.0
+
+    def start(self) -> None:
+        with workspace.log_file(self.name).open("ab") as output:
+            command, env = [sys.executable, "-m", *self.arguments], os.environ | self.env
+            self.child = Child(command, env=env, stdout=output, stderr=output)
+        self.started = time.monotonic()
+
+    def wait_until_healthy(self) -> None:
+        if self.child and self.health_url:
+            server.wait_until_healthy(self.child, self.health_url, workspace.log_file(self.name))
+
+    def revive(self) -> None:
+        """Restart it if it died: at once, unless it keeps dying young."""
+        if not self.child or self.child.is_running or time.monotonic() < self.started + self.pause:
+            return
+        log.warning(
+            "The %s stopped and is started again. Its log is %s.",
+            self.name,
+            workspace.log_file(self.name),
+        )
+        self.pause = min(2 * self.pause + 5, 120) if time.monotonic() - self.started < 150 else 0
+        self.child.stop()
+        self.start()
+
+    def stop(self) -> None:
+        if self.child:
+            self.child.stop(patience=20)
+
+
+def up(
+    sources: list[str],
+    configs: list[Config],
+    host: str,
+    port: int,
+    ready: Callable[[Addresses], None],
+) -> None:
+    """Runs until it is interrupted."""
+    secret = PREFECT_SERVER_API_AUTH_STRING.value()
+    if not secret and not _is_loopback(host):
+        raise UserError(
+            f"Listening on {host} lets others run code on this machine, so it needs a password. "
+            "Set PREFECT_SERVER_API_AUTH_STRING=USER:PASSWORD."
+        )
+    uri = connection.tracking_uri()
+    local = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+    mlflow = without_secrets(uri) if connection.is_server(uri) else f"http://127.0.0.1:{port + 1}"
+    here = Addresses(f"http://{local}:{port}", mlflow, secret)
+    with workspace.claimed_by_up(), server.using(here.prefect, secret):
+        reach = server.client_environment()
+        _check_free(host, port, "Prefect")
+        servers = [_prefect_server(host, port, here)]
+        if not connection.is_server(uri):
+            _check_free("127.0.0.1", port + 1, "the MLflow UI, on the port after --port")
+            Registry()  # creates the database, or mends its paths, before the UI opens it
+            servers.append(_mlflow_ui(uri, port + 1, here))
+        clients = [
+            Part(f"{pool}-worker", ["finetide", "worker", pool], reach)
+            for pool in (CPU_POOL, GPU_POOL)
+        ]
+        if sources:
+            clients.append(Part("watcher", ["finetide", "watch", *sources], reach))
+        try:
+            with workspace.lock("prefect"):
+                for part in servers:
+                    part.start()
+                for part in servers:
+                    part.wait_until_healthy()
+            news = News()
+            deployments.deploy(configs)
+            workspace.publish(here)
+            for part in clients:
+                part.start()
+            ready(here)
+            while True:
+                time.sleep(2)
+                for line in news.fresh():
+                    log.info("%s", line)
+                for part in servers + clients:
+                    part.revive()
+        finally:
+            log.info("Stopping.")
+            with ThreadPoolExecutor() as pool:
+                for group in (clients, servers):  # runs need the server to say that they stopped
+                    list(pool.map(Part.stop, group))
+
+
+def _prefect_server(host: str, port: int, here: Addresses) -> Part:
+    defaults = {
+        # In memory, a restart of the server would lose the leases and end healthy runs.
+        "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": (
+            "prefect.server.concurrency.lease_storage.filesystem"
+        ),
+        "PREFECT_UI_API_URL": "/api",  # right under whatever name a browser reaches this machine
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        "PREFECT_UI_STATIC_DIRECTORY": str(workspace.home() / "prefect-ui"),
+    }
+    env = {name: os.environ.get(name, value) for name, value in defaults.items()}
+    arguments = ["prefect", "--no-prompt", "server", "start", "--host", host, "--port", str(port)]
+    return Part(
+        "prefect-server", arguments, env | server.client_environment(), f"{here.prefect}/api/health"
+    )
+
+
+def _mlflow_ui(uri: str, port: int, here: Addresses) -> Part:
+    # Always on loopback, because it has no password.
+    arguments = ["mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    arguments += [
+        "--default-artifact-root",
+        connection.artifact_root().as_uri(),
+        "--no-serve-artifacts",
+    ]
+    env = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    return Part("mlflow-ui", arguments, env, f"{here.mlflow}/health")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _check_free(host: str, port: int, purpose: str) -> None:
+    try:
+        socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        ).close()
+    except OSError as error:
+        problem = "is in use" if error.errno == errno.EADDRINUSE else f"cannot be opened ({error})"
+        raise UserError(
+            f"Port {port} on {host}, for {purpose}, {problem}. Choose another with --port."
+        ) from error
+
+
+@dataclass
+class News:
+    """What the deployed runs are doing, for the terminal."""
+
+    since: datetime = field(default_factory=lambda: datetime.now(UTC))
+    told: dict[UUID, str | None] = field(default_factory=dict)  # each run's state
+
+    def fresh(self) -> list[str]:
+        """A line for each run that has started or ended since the last call."""
+        flows = {"name": {"any_": [deployed.retrain.name]}}
+        begun = {"start_time": {"after_": self.since}, "state": {"type": {"any_": _WORTH_TELLING}}}
+        try:
+            # Waiting for a dead server would keep the caller from restarting it.
+            with (
+                temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}),
+                get_client(sync_client=True) as client,
+            ):
+                runs = client.read_flow_runs(
+                    flow_filter=FlowFilter.model_validate(flows),
+                    flow_run_filter=FlowRunFilter.model_validate(begun),
+                    sort=FlowRunSort.START_TIME_DESC,
+                    limit=50,
+                )
+        except httpx.HTTPError:
+            return []
+        lines = []
+        for run in reversed(runs):
+            if run.state and self.told.get(run.id) != run.state.name:
+                report = run.state.message or ""
+                message = mistake_in(report) or report
+                when = f"{run.state.timestamp.astimezone():%Y-%m-%d %H:%M:%S}"
+                lines.append(
+                    f"{when} {model_name(run.parameters)}: {run.state.name}. {message}".rstrip()
+                )
+        self.told = {run.id: run.state_name for run in runs}
+        return lines

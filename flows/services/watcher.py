@@ -1,0 +1,77 @@
+"""Watching sources, and telling Prefect once their files have changed and come to rest."""
+
+import logging
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from finetide import workspace
+from finetide.config import Config
+from finetide.config.data import DataConfig
+from finetide.data.sources.finding import snapshot
+from finetide.files import digest_of_json, replacing
+from finetide.registry.versions import Registry
+from finetide.tasks import events
+
+POLL_SECONDS = 2
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Watch:
+    config: Config
+    settle_seconds: float
+    announced: str | None = None
+    seen: str | None = None
+    seen_since: float = 0.0
+    trouble: str | None = None
+
+    def recall(self) -> None:
+        """Start from what was last announced, so that changes made while down get their run."""
+        has_model = bool(Registry().versions(str(self.config.name)))
+        self.announced = self._memory.read_text() if has_model and self._memory.exists() else None
+
+    def look(self, now: float) -> bool:
+        """Look once, and say whether that led to an event."""
+        config = self.config
+        sources = [config.data] if config.data.source else []
+        if config.pretrain and config.pretrain.source:
+            sources.append(DataConfig(source=config.pretrain.source))
+        snapshots = [snapshot(source) for source in sources]
+        state = digest_of_json([snapshots, config.model_dump(mode="json", exclude={"retrain"})])
+        if state != self.seen:
+            self.seen, self.seen_since = state, now
+        is_waiting_for_files = self.announced is None and {} in snapshots
+        if (
+            state == self.announced
+            or is_waiting_for_files
+            or now - self.seen_since < self.settle_seconds
+        ):
+            return False
+        events.emit(events.DATA_CHANGED, str(config.name))
+        with replacing(self._memory) as draft:
+            draft.write_text(state)
+        self.announced = state
+        return True
+
+    @property
+    def _memory(self) -> Path:
+        return workspace.home() / "watched" / str(self.config.name)
+
+
+def watch(configs: list[Config], settle_seconds: float) -> None:
+    watches = [Watch(config, settle_seconds) for config in configs]
+    for one in watches:
+        one.recall()
+        log.info("Watching for '%s'.", one.config.name)
+    while True:
+        for one in watches:
+            try:
+                if one.look(time.monotonic()):
+                    log.info("Asked for a run of '%s'.", one.config.name)
+                one.trouble = None
+            except Exception as error:  # a source or the server is down; the next look tries again
+                if repr(error) != one.trouble:
+                    log.warning("Watching for '%s' fails for now: %s", one.config.name, error)
+                one.trouble = repr(error)
+        time.sleep(POLL_SECONDS)

@@ -1,0 +1,121 @@
+"""One model that a run may make: before it is fitted, after, and how it did."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from finetide.config.sections import TrainConfig
+from finetide.errors import UserError
+from finetide.files import read_json, write_json
+from finetide.registry.record import Metrics
+from finetide.spec import Spec
+from finetide.store.store import Ref, Store
+from finetide.training.job import Job, Masking, Settings
+
+COUNTS_FILE, ROWS_FILE, EVALUATION_FILE = "counts.npy", "rows.npy", "evaluation.json"
+SCORES_FILE = "test-scores.npy"
+
+
+@dataclass(frozen=True)
+class Base(Ref):
+    """A base model's files in the store, and where they came from."""
+
+    checkpoint: str = ""  # a hub id, a folder, or NAME@VERSION
+    revision: str = ""  # the hub's commit, else the digest of the files
+    is_registered: bool = False
+
+
+@dataclass(frozen=True)
+class Parent(Ref):
+    """The rows that a warm retrain takes, and the version that it continues from."""
+
+    model: Base | None = None  # format 1 sent it as the candidate's base
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """Plain data, so that another process or machine can fit it.
+
+    Prefect stores its JSON, so a field is never renamed, and a new one has a default.
+    """
+
+    base: Base
+    data: Ref  # the selected rows
+    spec: Spec
+    config: TrainConfig
+    metric: str
+    random_init: bool = False
+    trust_remote_code: bool = False
+    masking: Masking | None = None
+    counts: Ref | None = None
+    parent: Parent | None = None
+
+    @property
+    def start(self) -> Base:
+        """The weights that training starts from."""
+        return (self.parent and self.parent.model) or self.base
+
+    @property
+    def scoring_device(self) -> str:
+        """The device for training, if this machine has it: evaluation may run on another."""
+        from finetide.encoder.hardware import choose_device
+
+        try:
+            return str(choose_device(self.config.device))
+        except UserError:
+            return "auto"
+
+    def job(self, store: Store) -> Job:
+        """With its references as local paths."""
+        return Job(
+            base=store.folder(self.start),
+            data=store.folder(self.data),
+            spec=self.spec,
+            settings=Settings.of(self.config),
+            masking=self.masking or Masking(),
+            token_counts=store.folder(self.counts) / COUNTS_FILE if self.counts else None,
+            rows=store.folder(self.parent) / ROWS_FILE if self.parent else None,
+            random_init=self.random_init,
+            grow_head=self.parent is not None,
+            trust_remote_code=self.trust_remote_code,
+        )
+
+    def fitted(self, store: Store, trained: Ref) -> "Fitted":
+        folder = store.folder(trained)
+        training = read_json(folder / "training.json")
+        return Fitted(**vars(self), trained=trained, folder=folder / "model", training=training)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fitted(Candidate):
+    trained: Ref
+    folder: Path  # as `save_pretrained` left it
+    training: dict[str, Any]  # the losses, the scores on validation, and how it ran
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    folder: Path  # holds the scores of the test rows
+    metrics: Metrics
+    baseline: Metrics  # of the trivial answer or, for pretraining, of the model before it
+    threshold: float | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    def save(self) -> None:
+        values = {name: value for name, value in vars(self).items() if name != "folder"}
+        write_json(self.folder / EVALUATION_FILE, values)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(folder, **read_json(folder / EVALUATION_FILE))
+
+
+def metrics_table(metrics: Metrics, baseline: Metrics) -> tuple[list[str], list[list[object]]]:
+    """A header, and a row for each metric with the baseline beside each split."""
+    columns: Metrics = {}
+    for split, values in metrics.items():
+        columns |= {split: values, f"{split} baseline": baseline[split]}
+    names = list(metrics["validation"])
+    if "f1" in names and "precision" not in names:  # without a positive class it is macro-F1
+        names.remove("f1")
+    return ["metric", *columns], [[name, *(c[name] for c in columns.values())] for name in names]

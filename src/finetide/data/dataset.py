@@ -1,0 +1,175 @@
+"""Validated rows, as every later step reads them, and what validation found."""
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from finetide import workspace
+from finetide.arrow import read_table
+from finetide.errors import UserError
+from finetide.files import digest_of_json, read_json, replacing
+from finetide.spec import SPEC_FILE, SPLITS, Spec, Task
+from finetide.store.store import Ref
+from finetide.text import inert
+
+SUMMARY_FILE = "summary.json"
+SET_ASIDE_FILE = "set-aside.csv"
+SIDES = ("sentence1", "sentence2")
+Texts = list[list[str]]  # one column, or the two of a pair
+
+
+@dataclass(frozen=True)
+class Summary:
+    rows_read: int  # always the sum of `rows` and `set_aside`
+    rows: dict[str, int]  # by split
+    set_aside: int
+    task: Task
+    text: list[str]
+    label: str | None
+    labels: dict[str, int]  # rows in use, by class
+    train_labels: dict[str, int]  # the same, in the training split
+    warnings: list[str]
+    reading: list[str]  # one line a file: how it was read, or why it was not
+    set_aside_file: str | None = None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    ref: Ref
+    folder: Path
+    spec: Spec
+    # The store calls files NUMBER-SPLIT.FORMAT, so that renaming one reruns nothing.
+    file_names: dict[str, str] = field(default_factory=dict)  # the user's, by the store's
+    ignored: dict[str, str] = field(default_factory=dict)  # the reason, by the user's name
+    limit: int | None = None  # on the training rows
+
+    def table(self, split: str, below: str = "") -> pa.Table:
+        rows = read_table(self.folder / below / f"{split}.arrow")
+        return rows[: self.limit] if split == "train" else rows
+
+    def texts(self, split: str) -> Texts:
+        return texts_of(self.table(split))
+
+    def truth(self, split: str) -> NDArray[Any]:
+        return truth_of(self.table(split)["label"], self.spec)
+
+    def hashes(self, split: str) -> NDArray[np.uint64]:
+        return np.asarray(self.table(split, "rows")["hash"])
+
+    def origins(self, split: str) -> list[tuple[str, int]]:
+        """Each row's file and line."""
+        rows = self.table(split, "rows").to_pylist()
+        return [(self.file_names.get(row["file"], row["file"]), row["line"]) for row in rows]
+
+    def labels(self, split: str) -> list[Any]:
+        """As the user knows them: a class's name, a list of names, or a value."""
+        names, labels = self.spec.labels, self.table(split)["label"].to_pylist()
+        if self.spec.task == "multilabel":
+            return [[names[index] for index in label] for label in labels]
+        return [names[label] if names else label for label in labels]
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        for split in SPLITS:
+            for *texts, label in zip(*self.texts(split), self.labels(split), strict=True):
+                if isinstance(label, float):
+                    label = float(f"{label:.7g}")  # as it was written, not as float32 holds it
+                named = dict(zip(("text", "text_pair"), texts, strict=False))
+                yield {"split": split, **named, "label": label}
+
+    @property
+    def held_out(self) -> str:
+        """The split that judges a model: validation stands in when test has no labelled rows."""
+        return "test" if len(self.table("test")) else "validation"
+
+    def digest(self, *more: str) -> str:
+        return self.ref.digest(SPEC_FILE, *(f"{split}.arrow" for split in SPLITS), *more)
+
+    def profile(self) -> dict[str, Any]:
+        """The shape of the training rows, kept so that a later report can show how it moved."""
+        spec, rows = self.spec, read_table(self.folder / "train.arrow")
+        lengths = sum(pc.utf8_length(rows[s]).to_numpy() for s in SIDES if s in rows.column_names)
+        profile = {"label_shares": {}, "characters": _percentiles(lengths), "values": {}}
+        if spec.labels:
+            labels = rows["label"] if spec.is_single_label else pc.list_flatten(rows["label"])
+            shares = np.bincount(labels.to_numpy(), minlength=len(spec.labels)) / len(rows)
+            profile["label_shares"] = dict(zip(spec.labels, shares.tolist(), strict=True))
+        elif spec.task == "regression":
+            profile["values"] = _percentiles(rows["label"].to_numpy())
+        return profile
+
+    def summary(self) -> Summary:
+        stored = Summary(**read_json(self.folder / SUMMARY_FILE))
+        ignored = [f"{name}: ignored, {reason}" for name, reason in self.ignored.items()]
+        return replace(
+            stored,
+            warnings=[with_names(warning, self.file_names) for warning in stored.warnings],
+            reading=[with_names(line, self.file_names) for line in stored.reading] + ignored,
+            set_aside_file=str(self._set_aside_copy()) if stored.set_aside else None,
+        )
+
+    def _set_aside_copy(self) -> Path:
+        """For the user to open, since the store's own knows no file names."""
+        digest = digest_of_json([self.ref.files[SET_ASIDE_FILE], self.file_names])
+        path = workspace.home() / "set-aside" / f"{digest[:12]}.csv"
+        if not path.exists():
+            csv.field_size_limit(2**31 - 1)
+            with (
+                (self.folder / SET_ASIDE_FILE).open(encoding="utf-8", newline="") as stored,
+                replacing(path) as draft,
+                draft.open("w", encoding="utf-8-sig", newline="") as copy,  # the mark is for Excel
+            ):
+                csv.writer(copy).writerows(
+                    [inert(with_names(file, self.file_names)), *rest]
+                    for file, *rest in csv.reader(stored)
+                )
+        return path
+
+
+def with_names(message: str, file_names: dict[str, str]) -> str:
+    """Stored messages name files as the store does."""
+    return re.sub(
+        r"\d{6}-[a-z]+\.[a-z]+", lambda found: file_names.get(found[0], found[0]), message
+    )
+
+
+def texts_of(rows: pa.Table) -> Texts:
+    return [rows[side].to_pylist() for side in SIDES if side in rows.column_names]
+
+
+def truth_of(labels: pa.ChunkedArray, spec: Spec) -> NDArray[Any]:
+    """Class numbers, values, or for multi-label a row of 0 and 1 each."""
+    if spec.task != "multilabel":
+        return np.asarray(labels)
+    lists = labels.combine_chunks()
+    truth = np.zeros((len(lists), len(spec.labels)), dtype=np.float32)
+    truth[pc.list_parent_indices(lists).to_numpy(), lists.flatten().to_numpy()] = 1
+    return truth
+
+
+def _percentiles(values: Any) -> dict[str, float]:
+    return {str(level): float(np.percentile(values, level)) for level in (10, 50, 90, 99)}
+
+
+def require_trainable(summary: Summary) -> None:
+    """Stop if the data is sound but too little to train on."""
+    if empty := [split for split in ("train", "validation") if not summary.rows[split]]:
+        counts = ", ".join(f"{count:,} {split}" for split, count in summary.rows.items())
+        raise UserError(
+            f"There are too few rows to train on: the {empty[0]} split is empty ({counts}). Add "
+            "rows (a few hundred is a good start), or give held-out rows as data.validation."
+        )
+    present = [name for name, count in summary.train_labels.items() if count]
+    if summary.task not in ("regression", "mlm") and len(present) < 2:
+        found = f"only the class '{present[0]}'" if present else "no class"
+        raise UserError(
+            f"The training rows have {found}, and a classifier needs two. Add rows of another "
+            f"class, or give --label if '{summary.label}' is not the label column."
+        )

@@ -1,0 +1,224 @@
+"""Finds the table in a grid of cells: below its titles, under its header, above its total."""
+
+import re
+from array import array
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+
+import pyarrow as pa
+
+from finetide.config.data import DataConfig
+from finetide.data.readers import names
+from finetide.data.readers.names import name_key
+from finetide.data.readers.table import Malformed, Table, check_width, distinct_names
+from finetide.text import counted, quoted
+
+SAMPLE_ROWS = 500
+MAX_TITLE_ROWS = 30
+_BATCH_ROWS = 500  # few enough to be gone before the garbage collector looks at them
+NUMBER = re.compile(r"\s*[+\-−]?([0-9][0-9.,]*|[.,][0-9]+)([eE][+-]?[0-9]+)?\s*")
+_RULE = re.compile(r"[ :]*---[-: ]*")  # under the header, in Markdown and SQL clients
+_TOTAL = re.compile(r"(grand |sub)?totals?|sum|count|average|summe|gesamt|totale|totaal|合計", re.I)
+
+Cells = list[str]
+Row = tuple[int, Cells]  # with its line
+
+
+@dataclass(frozen=True)
+class Layout:
+    title_rows: int
+    header: Cells | None
+    width: int
+    is_named: bool = False  # the header holds a name that is known, or that the user gave
+    is_guess: bool = False  # nothing tells whether the first row is a header
+
+
+def find_layout(rows: list[Cells], data: DataConfig) -> Layout:
+    """The layout of a grid, from its first rows."""
+    start = data.title_rows if data.title_rows is not None else _table_start(rows, data)
+    start = next((at for at in range(start, len(rows)) if _filled(rows[at])), len(rows))
+    body = [row for row in rows[start:] if _filled(row)]
+    if not body:
+        return Layout(start, None, 0)
+    first, usual = body[0], _usual_width(body)
+    is_named = _is_named(first, body[1:], data)
+    votes = 1 if is_named else _header_votes(first, body[1:])
+    by_number = all(column.isdecimal() for column in _given(data) or ["name"])
+    has_header = votes > 0 or (votes == 0 and not by_number)
+    if not (has_header if data.header is None else data.header):
+        return Layout(start, None, usual)
+    # Some programs end every row but the header with a separator.
+    is_padded = usual > len(first) and not any(_filled(row[len(first) :]) for row in body)
+    is_guess = votes == 0 and data.header is None
+    return Layout(start, first, usual if is_padded else len(first), is_named, is_guess)
+
+
+def build_table(file: str, rows: Iterable[Row], layout: Layout, data: DataConfig) -> Table:
+    check_width(file, layout.width)
+    header, width = layout.header or [], layout.width
+    keys = [name_key(cell) for cell in header]
+    # Looking at the first cell alone keeps the loop quick for ordinary rows.
+    first = header[0].strip().lower() if header else ""
+    unusual_starts = {"", first, f"\ufeff{first}", f'\ufeff"{first}"'}
+    batches: list[pa.RecordBatch] = []
+    batch: list[Cells] = []
+    lines = array("i")
+    malformed: list[Malformed] = []
+    empty: list[int] = []
+    repeats = 0
+    for line, cells in islice(rows, layout.title_rows + bool(header), None):
+        if not lines and _RULE.fullmatch("".join(cells)):
+            continue
+        if len(cells) != width or cells[0].strip().lower() in unusual_starts:
+            if not _filled(cells):
+                empty.append(line)
+                if data.empty_rows == "stop":
+                    break
+                continue
+            if header and [name_key(cell).strip('"') for cell in cells] == keys:
+                repeats += 1
+                continue
+            if header and not _filled(header[len(cells) :]):  # only unnamed fields are missing
+                cells = cells + [""] * (width - len(cells))
+            if len(cells) != width:
+                reason = f"{counted(len(cells), 'field')} where the table has {width}"
+                malformed.append(Malformed(line, reason, " | ".join(cells)))
+                continue
+        if len(batch) == _BATCH_ROWS:
+            batches.append(_to_arrow(batch, width))
+            batch = []
+        batch.append(cells)
+        lines.append(line)
+
+    warnings = []
+    if len(lines) > 1 and _is_total(batch[-1], batch[:-1]):
+        warnings.append(f"The last row, {quoted(' '.join(batch.pop()))}, is left out as a total.")
+        lines.pop()
+    if layout.is_guess:
+        warnings.append(
+            f"The first row, {quoted(' | '.join(header))}, is taken for the header. "
+            "If it is data, set data.header=false."
+        )
+    empty = [line for line in empty if lines and line < lines[-1]]
+    if data.empty_rows == "error":
+        malformed = sorted(malformed + [Malformed(line, "an empty row", "") for line in empty])
+    skipped = {"title row": layout.title_rows, "empty row": len(empty), "repeated header": repeats}
+    how = ["header" if header else "no header"]
+    how += [counted(count, what) for what, count in skipped.items() if count]
+    cells_by_number = pa.Table.from_batches([*batches, _to_arrow(batch, width)])
+    return Table(
+        file,
+        _with_names(cells_by_number, header),
+        pa.array(lines.tolist(), pa.int32()),
+        has_header=bool(header),
+        malformed=malformed,
+        how=how,
+        warnings=warnings,
+    )
+
+
+def _to_arrow(rows: list[Cells], width: int) -> pa.RecordBatch:
+    columns = zip(*rows, strict=True) if rows else [()] * width
+    return pa.record_batch(
+        {str(n): pa.array(cells, pa.string()) for n, cells in enumerate(columns)}
+    )
+
+
+def _with_names(table: pa.Table, header: Cells) -> pa.Table:
+    """A column without a name goes by its number, or is dropped if it is empty as well."""
+    if not header:
+        return table
+    given = {str(n): " ".join(cell.strip("\ufeff").split()) for n, cell in enumerate(header)}
+    kept = [
+        number
+        for number in table.schema.names
+        if given.get(number) or _filled(table[number].unique().to_pylist())
+    ]
+    return table.select(kept).rename_columns(distinct_names(given.get(n) or n for n in kept))
+
+
+def _filled(cells: Cells) -> int:
+    return sum(1 for cell in cells if cell.strip())
+
+
+def _usual_width(rows: list[Cells]) -> int:
+    return Counter(map(len, rows)).most_common(1)[0][0]
+
+
+def _given(data: DataConfig) -> list[str]:
+    return [*(data.text or ()), *([data.label] if data.label else ())]
+
+
+def _is_named(row: Cells, below: list[Cells], data: DataConfig) -> bool:
+    given = {name_key(column) for column in _given(data) if not column.isdecimal()}
+    known = [at for at, cell in enumerate(row) if names.is_known(cell) or name_key(cell) in given]
+    if len(known) > 1 or any(name_key(row[at]) in given for at in known):
+        return True
+    # One such word may as well be a label, in a file without a header.
+    return bool(known) and _header_votes(row, below) >= 0
+
+
+def _table_start(rows: list[Cells], data: DataConfig) -> int:
+    """Titles fill fewer cells than rows do, are unlike them, begin with #, or end at a gap."""
+    filled = [_filled(row) for row in rows]
+    usual = max(Counter(filter(None, filled)).items(), key=lambda pair: pair[::-1], default=(0,))[0]
+    starts = [at for at, count in enumerate(filled[: MAX_TITLE_ROWS + 1]) if count >= min(2, usual)]
+
+    def is_title(at: int) -> bool:
+        is_unlike_rows = at < 3 and _header_votes(rows[at], rows[at + 2 :]) >= 0
+        return filled[at] < usual or rows[at][0].startswith("#") or is_unlike_rows
+
+    def is_below_titles(at: int) -> bool:
+        gap = max((above for above in range(at) if not filled[above]), default=-1)
+        return all(map(is_title, range(gap + 1, at)))
+
+    for at in starts:
+        if usual > 1 and is_below_titles(at) and _is_named(rows[at], rows[at + 1 :], data):
+            return at
+    # With no name to go by, rows are passed over only above a gap or what may be a header.
+    for at in starts:
+        if filled[at] < usual and (0 in filled[at + 1 : at + 4] or rows[at][0].startswith("#")):
+            continue
+        is_apart = at == 0 or not filled[at - 1] or rows[at - 1][0].startswith("#")
+        return at if is_apart or _header_votes(rows[at], rows[at + 1 :]) >= 0 else 0
+    return 0
+
+
+def _header_votes(first: Cells, below: list[Cells]) -> int:
+    """Each column votes on whether its first cell is unlike the others."""
+    counting = [str(number) for number in range(len(first))]
+    if len(first) > 1 and first in (counting, ["", *counting[:-1]]):
+        return 1  # as pandas names columns that have no names
+    below = [row for row in below if len(row) >= len(first) and row != first]
+    votes = 0
+    for at, cell in enumerate(cell.strip().casefold() for cell in first):
+        column = [row[at].strip().casefold() for row in below if row[at].strip()]
+        if not cell:
+            continue
+        numbers = sum(NUMBER.fullmatch(value) is not None for value in column)
+        if cell in column or (NUMBER.fullmatch(cell) and 2 * numbers >= len(column)):
+            votes -= 2
+        elif column and numbers >= 0.9 * len(column):
+            votes += 2
+        elif len(column) >= 10 and min(Counter(column).values()) > 1:
+            votes += 1  # every other value comes again
+        elif len(cell.split()) > 3 or cell[-1] in ".!。":
+            votes -= 1
+        elif len(cell.split()) < 3 and column and min(len(value.split()) for value in column) > 3:
+            votes += 1
+    return votes
+
+
+def _is_total(last: Cells, above: list[Cells]) -> bool:
+    """A word like "Total" and nothing but numbers, none of which is a value of its column."""
+    (_, word), *rest = ((at, cell.strip()) for at, cell in enumerate(last) if cell.strip())
+    return (
+        len(last) > 1
+        and _TOTAL.fullmatch(word.rstrip(": ")) is not None
+        and all(
+            NUMBER.fullmatch(cell) and all(cell != row[at].strip() for row in above)
+            for at, cell in rest
+        )
+    )

@@ -1,0 +1,58 @@
+"""Column names that say what a column is. All are spelled as `name_key` leaves them."""
+
+import re
+import unicodedata
+
+# In each of these, a name of an earlier group wins over those of later ones.
+TEXTS = (
+    {"text", "sentence"},
+    {"texts", "content", "message", "review", "reviewtext", "comment", "commenttext", "tweet"}
+    | {"utterance", "document", "query", "input", "sms", "phrase"},
+)
+LABELS = (
+    {"label", "labels", "goldlabel"},
+    {"class", "category", "categories", "target", "tags", "sentiment", "intent", "emotion"}
+    | {"score", "rating", "stars", "similarity", "quality", "isduplicate", "polarity", "y"},
+)
+PAIRS = (
+    ("sentence1", "sentence2"),
+    ("premise", "hypothesis"),
+    ("text", "textpair"),
+    ("text", "hypothesis"),
+    ("question", "sentence"),
+    ("question", "passage"),
+    ("question", "answer"),
+    ("query", "passage"),
+    ("query", "document"),
+)
+HALVES = {*PAIRS[0], *PAIRS[1]}  # never a text on its own
+SCORES = {"score", "rating", "stars", "similarity"}
+SEVERAL_LABELS = {"labels", "tags", "categories"}
+BOOKKEEPING = {
+    "id",
+    "idx",
+    "index",
+    "guid",
+    "uuid",
+    "split",
+    "set",
+    "fold",
+    "labeltext",
+    "labelname",
+}
+
+_KNOWN = BOOKKEEPING.union(*TEXTS, *LABELS, *PAIRS)
+
+
+def leaf(column: str) -> str:
+    """The key of a name, or of the last step of a dotted path."""
+    return name_key(column.rpartition(".")[2])
+
+
+def is_known(cell: str) -> bool:
+    return name_key(cell) in _KNOWN
+
+
+def name_key(name: str) -> str:
+    """What is left of a column's name without its case, spacing and invisible marks."""
+    return re.sub(r"[\s_\-\ufeff\u200b]+", "", unicodedata.normalize("NFKC", name).casefold())

@@ -1,0 +1,245 @@
+"""JSON and JSON Lines, with nested values as columns under dotted paths."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from finetide.config.data import DataConfig
+from finetide.data.readers.decoding import Text
+from finetide.data.readers.grid import SAMPLE_ROWS, build_table, find_layout
+from finetide.data.readers.table import BATCH_ROWS, Malformed, Table, check_width
+from finetide.data.sources.listing import SPLIT_WORDS
+from finetide.errors import UserError
+from finetide.text import quoted
+
+MAX_DEPTH = 64
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+Numbered = Iterable[tuple[int, Any]]
+
+
+class _Decimal(str):
+    """A number as it was written: as a text or a label, 1.50 is not 1.5."""
+
+
+class _Repeated(dict[str, Any]):
+    """An object that has one key twice, with different values."""
+
+    key: str
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    result = dict(pairs)
+    if len(result) < len(pairs):
+        for key, value in pairs:
+            if result[key] != value:
+                repeated = _Repeated(result)
+                repeated.key = key
+                return repeated
+    return result
+
+
+# NaN is how Python and pandas write a missing value.
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=_object, parse_float=_Decimal, parse_constant=lambda _: None, strict=False
+)
+
+
+def read_json_text(name: str, text: Text, data: DataConfig) -> list[Table]:
+    """Goes by the content, since both kinds are often saved under the other's ending."""
+    try:
+        if _is_json_lines(text):
+            tables = [_from_records(name, _parse_lines(text), data, "line")]
+            kind = "JSON Lines"
+        else:
+            tables = _from_document(name, _parse_document(name, text), data)
+            kind = "JSON"
+    except RecursionError as error:
+        raise UserError(
+            f"{name} is nested more than {MAX_DEPTH} levels deep, which is the limit. "
+            "Export only the texts and labels."
+        ) from error
+    for table in tables:
+        table.how[:0] = [kind, text.encoding]
+    return tables
+
+
+def _parse_lines(text: Text) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(text.lines(text.newline(None)), 1):
+        if line := line.strip().lstrip("\ufeff"):  # files that were joined keep their marks
+            try:
+                yield number, _DECODER.decode(line)
+            except ValueError as error:
+                cause = getattr(error, "msg", "a number is too long").removesuffix(" at")
+                yield number, Malformed(number, f"not valid JSON ({cause})", line)
+
+
+def _is_json_lines(text: Text) -> bool:
+    """Whether the first or, if that is broken, the next lines are each a whole value."""
+    lines = _parse_lines(text)
+    first, second = (next(lines, (0, None))[1] for _ in range(2))
+    if isinstance(first, Malformed):
+        opens_document = first.content.startswith("[") or first.content.endswith(("{", "[", ","))
+        return not opens_document and isinstance(second, dict)
+    return second is not None
+
+
+def _parse_document(name: str, text: Text) -> Any:
+    """One value, or a list of the values that follow one another."""
+    content = text.content.decode("utf-8-sig")
+    values, at, space = [], 0, re.compile(r"\s*")
+    try:
+        while (at := space.match(content, at).end()) < len(content):  # type: ignore[union-attr]
+            value, at = _DECODER.raw_decode(content, at)
+            values.append(value)
+    except ValueError as error:
+        cause = getattr(error, "msg", "a number is too long").removesuffix(" at")
+        raise UserError(
+            f"{name}, line {getattr(error, 'lineno', 1)}: not valid JSON ({cause}, column "
+            f"{getattr(error, 'colno', 1)}). Mend it there, or export the file again."
+        ) from error
+    return values[0] if len(values) == 1 else values
+
+
+def _from_document(name: str, document: Any, data: DataConfig) -> list[Table]:
+    parts = _parts(document)
+    tables = [_from_records(name, enumerate(rows, 1), data, "record") for rows in parts.values()]
+    for table, part in zip(tables, parts, strict=True):
+        table.part = part
+    return tables
+
+
+def _parts(document: Any, depth: int = 1) -> dict[str | None, list[Any]]:
+    """The lists of records in a document, by their keys. It knows the shapes that pandas writes."""
+    if depth > MAX_DEPTH:
+        raise RecursionError
+    if not isinstance(document, dict):
+        return {None: document if isinstance(document, list) else [document]}
+    if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
+        return {None: [document["columns"], *document["data"]]}
+    values = list(document.values())
+    lists = {key: value for key, value in document.items() if _holds_records(value)}
+    is_record = any(key.lower() in ("text", "sentence1") for key in document)
+    if lists and not is_record:
+        return dict(lists.items())
+    if len(values) > 1 and all(isinstance(value, list) for value in values):
+        if len({len(value) for value in values}) == 1:
+            return {
+                None: [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+            }
+    elif values and all(isinstance(value, dict) for value in values):
+        if len(values) == 1 or set(document) <= set(SPLIT_WORDS):
+            return {
+                part or key: rows
+                for key, value in document.items()
+                for part, rows in _parts(value, depth + 1).items()
+            }
+        if all(key.isdecimal() for key in values[0]):  # columns, each by row number
+            rows = dict.fromkeys(row for value in values for row in value)
+            return {None: [{key: document[key].get(row) for key in document} for row in rows]}
+        return {None: values}
+    return {None: [document]}
+
+
+def _holds_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
+def _from_records(name: str, records: Numbered, data: DataConfig, unit: str) -> Table:
+    batches: list[dict[str, pa.Array]] = []
+    batch: list[dict[str, Any]] = []
+    arrays: list[tuple[int, list[str]]] = []
+    lines: list[int] = []
+    malformed: list[Malformed] = []
+    for line, record in records:
+        if isinstance(record, Malformed):
+            malformed.append(record)
+        elif isinstance(record, list) and not lines and not _holds_records(record):
+            arrays.append((line, [_spelled(cell) or "" for cell in record]))
+        elif arrays or not isinstance(record, dict | str):
+            malformed.append(
+                Malformed(line, "not a record like the others", _spelled(record) or "null")
+            )
+        else:
+            row: dict[str, Any] = {}
+            try:
+                _flatten(record if isinstance(record, dict) else {"text": record}, "", row, 1)
+            except ValueError as error:
+                malformed.append(Malformed(line, str(error), json.dumps(record)))
+                continue
+            batch.append(row)
+            lines.append(line)
+            if len(batch) == BATCH_ROWS:
+                batches.append(_to_arrays(name, batch))
+                batch = []
+    if arrays:
+        layout = find_layout([cells for _, cells in arrays[:SAMPLE_ROWS]], data)
+        table = build_table(name, arrays, layout, data)
+    else:
+        table = Table(
+            name, _joined(name, [*batches, _to_arrays(name, batch)]), pa.array(lines, pa.int32())
+        )
+    table.unit, table.malformed = unit, sorted(table.malformed + malformed)
+    return table
+
+
+def _flatten(value: dict[str, Any], path: str, row: dict[str, Any], depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise RecursionError
+    if isinstance(value, _Repeated):
+        raise ValueError(f"the key {quoted(path + value.key)} stands twice")
+    for key, item in value.items():
+        if isinstance(item, list) and any(isinstance(entry, dict | list) for entry in item):
+            item = {str(number): entry for number, entry in enumerate(item)}
+        if isinstance(item, dict):
+            _flatten(item, f"{path}{key}.", row, depth + 1)
+        else:
+            row[path + key] = item
+
+
+def _spelled(value: Any) -> str | None:
+    """A value as text. Half an emoji, left where a text was cut short, becomes U+FFFD."""
+    if value is None:
+        return None
+    if isinstance(value, list):
+        return json.dumps([_spelled(item) for item in value], ensure_ascii=False)
+    return _SURROGATE.sub("\ufffd", value) if isinstance(value, str) else json.dumps(value)
+
+
+def _to_arrays(name: str, rows: list[dict[str, Any]]) -> dict[str, pa.Array]:
+    keys = dict.fromkeys(key for row in rows for key in row)
+    check_width(name, len(keys))
+    return {str(_spelled(key)): _to_array([row.get(key) for row in rows]) for key in keys}
+
+
+def _to_array(values: list[Any]) -> pa.Array:
+    """A column keeps its type only if it has one, and nothing of its spelling is lost by it."""
+    kinds = {type(value) for value in values} - {type(None)}
+    try:
+        if kinds in ({str}, {int}, {bool}, set()):
+            return pa.array(values)
+        if kinds == {_Decimal} and all(v is None or repr(float(v)) == v for v in values):
+            return pa.array([value and float(value) for value in values])
+        if kinds == {list}:
+            lists = [value and list(map(_spelled, value)) for value in values]
+            return pa.array(lists, pa.list_(pa.string()))
+    except (OverflowError, UnicodeError):
+        pass
+    return pa.array([_spelled(value) for value in values], pa.string())
+
+
+def _joined(name: str, batches: list[dict[str, pa.Array]]) -> pa.Table:
+    """One table of batches that may differ in their columns, and in a column's type."""
+    kinds: dict[str, set[pa.DataType]] = defaultdict(set)
+    for batch in batches:
+        for key, array in batch.items():
+            kinds[key].add(array.type)
+    check_width(name, len(kinds))
+    for key in (key for key, types in kinds.items() if len(types - {pa.null()}) > 1):
+        for batch in (batch for batch in batches if key in batch):
+            batch[key] = pa.array(map(_spelled, batch[key].to_pylist()), pa.string())
+    return pa.concat_tables(map(pa.table, batches), promote_options="default")

@@ -1,0 +1,91 @@
+"""What every reader returns, and the limits that it keeps."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from finetide.errors import UserError
+
+BATCH_ROWS = 10_000
+MAX_FIELD_BYTES = 10_000_000
+MAX_COLUMNS = 5_000
+MAX_UNPACKED_BYTES = 4 * 2**30
+# Text packs to a third or a tenth. A file that grows far more is refused before it fills memory.
+MAX_GROWTH, GROWTH_IS_FREE_TO = 200, 256 * 2**20
+
+
+class Malformed(NamedTuple):
+    line: int
+    reason: str
+    content: str
+
+
+@dataclass
+class Table:
+    """The rows of one file, or of one sheet or named part of it."""
+
+    file: str
+    cells: pa.Table
+    lines: pa.Array  # where each row starts, from 1
+    unit: str = "line"  # what `lines` counts
+    part: str | None = None
+    has_header: bool = True
+    is_plain_text: bool = False
+    malformed: list[Malformed] = field(default_factory=list)
+    class_names: dict[str, list[str]] = field(default_factory=dict)  # as declared, by column
+    how: list[str] = field(default_factory=list)  # the format and what was detected
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return f"{self.file} [{self.part}]" if self.part else self.file
+
+    @cached_property
+    def columns(self) -> dict[str, pa.ChunkedArray]:
+        """By name, with the fields of nested columns under dotted paths."""
+        flat = self.cells
+        while any(pa.types.is_struct(kind) for kind in flat.schema.types):
+            flat = flat.flatten()
+        return dict(zip(distinct_names(flat.schema.names), flat.columns, strict=True))
+
+    def place(self, line: int) -> str:
+        return f"{self.name}, {self.unit} {line}"
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """A name that repeats becomes `name (2)`."""
+    taken: dict[str, None] = {}
+    for name in names:
+        candidate, count = name, 1
+        while candidate in taken:
+            count += 1
+            candidate = f"{name} ({count})"
+        taken[candidate] = None
+    return list(taken)
+
+
+def check_unpacked_size(name: str, packed: int, unpacked: int) -> None:
+    limit = min(MAX_UNPACKED_BYTES, max(GROWTH_IS_FREE_TO, MAX_GROWTH * packed))
+    if unpacked > limit:
+        raise UserError(
+            f"{name} unpacks to more than {limit / 2**20:,.0f} MiB, the limit for a file of its "
+            "size. If it really holds that much, give it unpacked, or as several files."
+        )
+
+
+def check_width(name: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise UserError(
+            f"{name} has more than {MAX_COLUMNS:,} columns, which is the limit. Save it with one "
+            "row for each text, and only the columns that are needed."
+        )
+
+
+def field_too_large(place: str) -> UserError:
+    return UserError(
+        f"{place}: a field is larger than {MAX_FIELD_BYTES // 10**6} MB, which is the limit. "
+        "Split the text, or check that the file has line ends."
+    )

@@ -1,0 +1,1 @@
+"""Listing and fetching a source's files."""

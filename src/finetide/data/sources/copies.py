@@ -1,0 +1,92 @@
+"""A source's files on this machine. Remote ones are transferred only when they have changed."""
+
+import logging
+import uuid
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from finetide import workspace
+from finetide.config.data import DataConfig
+from finetide.data.sources import finding
+from finetide.data.sources.listing import File, Listing, latest
+from finetide.data.sources.transfer import fetch_url, is_remote, is_web
+from finetide.errors import Unreachable
+from finetide.files import digest_of_json, read_json, replacing, write_json
+from finetide.store.store import Ref, Store
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A source's file, and where its bytes lie on this machine."""
+
+    source: str
+    file: File
+    path: Path
+    split: str  # `data.validation` and `data.test` overrule the file's name
+
+
+def copies_of(
+    store: Store, source: str, data: DataConfig, scratch: Path, or_last_copy: bool
+) -> tuple[list[Copy], dict[str, str]]:
+    """A source's files on this machine, and the names that were passed over."""
+    if not is_remote(source):
+        listing = _select(source, data)
+        copies = [Copy(source, file, Path(file.location), file.split) for file in listing.files]
+        return copies, listing.ignored
+    last = _recall(store, source)
+    try:
+        listing = _select(source, data)
+        by_name = {copy.file.name: copy for copy in last}
+        copies = [_fetch(source, file, by_name.get(file.name), scratch) for file in listing.files]
+    except Unreachable as error:
+        if not (last and or_last_copy):
+            raise
+        log.warning("%s The last copy is used meanwhile.", error)
+        return last, {}
+    return copies, listing.ignored
+
+
+def _select(source: str, data: DataConfig) -> Listing:
+    listing = finding.list_source(source)
+    return latest(listing) if data.files == "latest" else listing
+
+
+def _fetch(source: str, file: File, last: Copy | None, scratch: Path) -> Copy:
+    """A remote file, which is transferred only if its stamp has changed."""
+    known = last.file.stamp if last else None
+    path = scratch / uuid.uuid4().hex
+    if is_web(source):
+        etag = fetch_url(source, path, {"If-None-Match": known} if known else None)
+        file = replace(file, stamp=etag if path.exists() else known)
+    elif known is None or known != file.stamp:
+        finding.fetch(file, path)
+    return Copy(source, file, last.path if last and not path.exists() else path, file.split)
+
+
+def _record(source: str) -> Path:
+    return workspace.home() / "sources" / f"{digest_of_json(source)}.json"
+
+
+def remember(source: str, ref: Ref, files: dict[str, File]) -> None:
+    # Without the locations, which may hold a password.
+    facts = {stored: [file.name, file.split, file.stamp] for stored, file in files.items()}
+    with replacing(_record(source)) as draft:
+        write_json(draft, {"key": ref.key, "files": facts})
+
+
+def _recall(store: Store, source: str) -> list[Copy]:
+    """The files last fetched from a remote source, if the store still has them."""
+    try:
+        record: dict[str, Any] = read_json(_record(source))
+    except (FileNotFoundError, ValueError):
+        return []
+    if not (ref := store.find("download", record["key"])):
+        return []
+    paths = {stored: store.folder(ref) / stored for stored in record["files"]}
+    return [
+        Copy(source, File(str(paths[stored]), name, split, stamp), paths[stored], split)
+        for stored, (name, split, stamp) in record["files"].items()
+    ]

@@ -1,0 +1,126 @@
+"""Finding the files that a source stands for, wherever it lies."""
+
+import glob
+import os
+import re
+from importlib.resources import files as resources
+from pathlib import Path
+
+from finetide.config.data import BUILT_IN_SOURCES, DataConfig
+from finetide.data.sources import hub_datasets
+from finetide.data.sources.listing import FORMAT_NAMES, TRANSIENT, File, Listing, sort_out
+from finetide.data.sources.transfer import bucket, fetch_object, is_remote, is_web, public
+from finetide.errors import UserError
+
+
+def sources_of(data: DataConfig) -> dict[str, str]:
+    """Each configured source, by the split that it is for."""
+    given = {"train": data.source, "validation": data.validation, "test": data.test}
+    return {split: source for split, source in given.items() if source}
+
+
+def list_source(source: str) -> Listing:
+    """The data files of a file, folder, glob or URL, in the order of their names."""
+    if source == "sample":
+        return Listing([File(str(resources("finetide.bundled") / "sample.csv"), "sample.csv")], {})
+    if is_web(source):
+        return Listing([File(source, public(source))], {})
+    if source.startswith("hf://"):
+        return hub_datasets.list_dataset(source)
+    found, is_one_file = _scan(source)
+    listing = Listing(found, {}) if is_one_file else sort_out(found)
+    if not listing.files:
+        seen = f" It holds only {', '.join(list(listing.ignored)[:5])}." if found else ""
+        raise UserError(
+            f"There is no data at {source}.{seen} Give mrpc, sample, a URL, hf://OWNER/NAME, or "
+            f"the path of {FORMAT_NAMES} files."
+        )
+    return listing
+
+
+def snapshot(data: DataConfig) -> dict[str, str] | None:
+    """A change stamp for each data file, or None if no source is a local or s3:// one."""
+    watched = [
+        source
+        for source in sources_of(data).values()
+        if source not in BUILT_IN_SOURCES and not is_web(source) and not source.startswith("hf://")
+    ]
+    stamps = {}
+    for source in watched:
+        found, is_one_file = _scan(source)
+        for file in found if is_one_file else sort_out(found).files:
+            stamps[file.location] = str(file.stamp)
+    return stamps if watched else None
+
+
+def fetch(file: File, path: Path) -> None:
+    """Save a file that was listed on the hub or in an object store."""
+    if is_web(file.location):
+        hub_datasets.fetch(file.location, path)
+    else:
+        fetch_object(file.location, path)
+
+
+def _scan(source: str) -> tuple[list[File], bool]:
+    """Every file at a source, named relative to it, and whether the source is itself a file."""
+    if is_remote(source):
+        return _scan_objects(source)
+    path = Path(source.removeprefix("file://")).expanduser()
+    try:
+        if path.is_file():
+            return _stamped([path], path.parent), True
+        if path.is_dir():
+            return _stamped(_walk(path), path), False
+        root = Path(_fixed_part(str(path)))
+        matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+        below = {file for match in matches if match.is_dir() for file in _walk(match)}
+        return _stamped(list(below.union(matches)), root), False
+    except OSError as error:
+        raise UserError(
+            f"{error.filename} cannot be read: {error.strerror}. Check its path and permissions."
+        ) from error
+
+
+def _walk(folder: Path) -> list[Path]:
+    def stop_unless_gone(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            raise error
+
+    paths = []
+    for parent, folders, names in os.walk(folder, onerror=stop_unless_gone):
+        folders[:] = [name for name in folders if not TRANSIENT.search(name)]
+        paths += [Path(parent, name) for name in names]
+    return paths
+
+
+def _stamped(paths: list[Path], root: Path) -> list[File]:
+    found = []
+    for path in filter(Path.is_file, paths):
+        try:
+            stat = path.stat()
+        except FileNotFoundError:  # renamed since the listing
+            continue
+        stamp = f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"
+        found.append(File(str(path), path.relative_to(root).as_posix(), stamp=stamp))
+    return found
+
+
+def _fixed_part(pattern: str) -> str:
+    """The folder in which a glob starts."""
+    return re.split(r"[*?\[]", pattern)[0].rpartition("/")[0] + "/" if "/" in pattern else ""
+
+
+def _scan_objects(source: str) -> tuple[list[File], bool]:
+    with bucket(source) as (fs, key):
+        key = key.rstrip("/")
+        try:
+            found = fs.find(key, detail=True) or fs.glob(key, detail=True)
+        except FileNotFoundError:
+            found = {}
+    root = f"{key}/" if all(path.startswith(f"{key}/") for path in found) else _fixed_part(key)
+    files = [
+        File(fs.unstrip_protocol(path), path.removeprefix(root), stamp=info.get("ETag"))
+        for path, info in found.items()
+        if info["type"] == "file" and not path.endswith("/")
+    ]
+    return files, list(found) == [key]

@@ -1,0 +1,1 @@
+"""Loading a transformer and running it fast, with no more libraries than `training` needs."""

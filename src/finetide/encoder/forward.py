@@ -1,0 +1,157 @@
+"""A model's outputs, by the packed pass where that is shown to be right, else the stock pass."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from finetide.encoder import hub, packed
+from finetide.encoder.hardware import choose_device, is_out_of_memory
+from finetide.encoder.loading import load_model, load_tokenizer, token_limit
+from finetide.encoder.rows import Batch, Indexes, Rows, pad, send
+from finetide.errors import UserError
+
+BATCH_SIZE = 32  # when no gradient is needed
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """A transformer with any head, ready to run."""
+
+    model: Any
+    tokenizer: Any
+    is_packed: bool
+
+    @property
+    def limit(self) -> int:
+        return token_limit(self.model.config.to_dict())
+
+    def rows(self, *columns: Sequence[str]) -> Rows:
+        """One or two columns of text, cut as in training."""
+        max_length = min(self.tokenizer.model_max_length, self.limit)
+        encoded = self.tokenizer(*map(list, columns), truncation=True, max_length=max_length)
+        return Rows(pa.table(dict(encoded)), self.tokenizer)
+
+    def logits(self, batch: Batch) -> Tensor:
+        """A sequence classifier's outputs, [rows, labels]."""
+        model = self.model
+        if not self.is_packed:
+            logits: Tensor = model(**self._inputs(batch)).logits
+        elif model.config.model_type == "bert":
+            logits = model.classifier(
+                model.dropout(model.bert.pooler(self._encode(batch)[:, None]))
+            )
+        else:
+            logits = model.classifier(self._encode(batch)[:, None])
+        return logits.float()
+
+    def token_logits(self, batch: Batch, wanted: Tensor) -> Tensor:
+        """A masked language model's outputs at the wanted positions, [positions, vocabulary]."""
+        model = self.model
+        if not self.is_packed:
+            return self._stock_token_logits(batch, wanted).float()
+        head = model.cls if model.config.model_type == "bert" else model.lm_head
+        logits: Tensor = head(self._encode(batch, wanted))
+        return logits.float()
+
+    def hidden_states(self, batch: Batch, wanted: Tensor) -> Tensor:
+        """Last hidden states at the wanted positions, [positions, hidden]."""
+        if self.is_packed:
+            return self._encode(batch, wanted).float()
+        states: Tensor = self.model.base_model(**self._inputs(batch)).last_hidden_state
+        return states.flatten(0, 1)[self._places(wanted)].float()
+
+    @torch.no_grad()
+    def all_logits(self, rows: Rows, batches: list[Indexes]) -> NDArray[np.float32]:
+        """Logits in the rows' own order, with zeros for rows that are in none of the batches."""
+        logits = np.zeros((len(rows), self.model.config.num_labels), dtype=np.float32)
+        waiting = list(reversed(batches))
+        while waiting:
+            indexes = waiting.pop()
+            try:
+                logits[indexes] = self.logits(rows.batch(indexes)).cpu().numpy()
+            except (RuntimeError, MemoryError) as error:
+                if len(indexes) == 1 or not is_out_of_memory(error):
+                    raise
+                waiting += np.array_split(indexes, 2)
+        return logits
+
+    def _stock_token_logits(self, batch: Batch, wanted: Tensor) -> Tensor:
+        places, output_layer = self._places(wanted), self.model.get_output_embeddings()
+        with output_layer.register_forward_pre_hook(lambda _, args: args[0].flatten(0, 1)[places]):
+            logits: Tensor = self.model(**self._inputs(batch)).logits
+        # A few models use their output layer's weights without calling it.
+        return logits if logits.dim() == 2 else logits.flatten(0, 1)[places]
+
+    def _encode(self, batch: Batch, wanted: Tensor | None = None) -> Tensor:
+        fused = self.model.device.type != "cpu"
+        return packed.encode(self.model.base_model, batch, wanted, fused)
+
+    def _inputs(self, batch: Batch) -> Batch:
+        device = self.model.device
+        return {k: send(v, device) for k, v in batch.items() if k != "labels"}
+
+    def _places(self, wanted: Tensor) -> Tensor:
+        return send(wanted.flatten().nonzero()[:, 0], self.model.device)
+
+
+def load_encoder(
+    folder: Path, head: str, device: str = "auto", trust_remote_code: bool = False
+) -> Encoder:
+    """A checkpoint to use as it is, so its head must have been trained."""
+    hub.needed_files(
+        (path.name for path in folder.iterdir()), str(folder), weights=True, code=False
+    )
+    model, missing = load_model(folder, head, trust_remote_code=trust_remote_code)
+    if missing and head != "encoder":  # its answers would be random
+        command = "run" if head == "classifier" else "pretrain"
+        raise UserError(
+            f"The model is not a trained {head}. Choose one that is, "
+            f"or train it by giving it as --model to `finetide {command} SOURCE`."
+        )
+    return fastest(model.to(choose_device(device)), load_tokenizer(folder, trust_remote_code))[0]
+
+
+def fastest(model: Any, tokenizer: Any) -> tuple[Encoder, str | None]:
+    """The pass to use, and why it is not the packed one if it is not. Leaves dropout off."""
+    model.eval()
+    stock = Encoder(model, tokenizer, is_packed=False)
+    if model.config.model_type not in packed.FAMILIES or tokenizer.padding_side != "right":
+        return stock, f"there is no faster one for {model.config.model_type} models"
+    fast, batch = replace(stock, is_packed=True), _probe(model, tokenizer)
+    try:
+        agree = torch.allclose(_outputs(fast, batch), _outputs(stock, batch), rtol=1e-3, atol=1e-3)
+    except (AttributeError, TypeError, RuntimeError):  # the modules are not the ones it knows
+        log.debug("The packed pass failed.", exc_info=True)
+        agree = False
+    return (fast, None) if agree else (stock, "the faster one did not match it on this model")
+
+
+def _probe(model: Any, tokenizer: Any) -> Batch:
+    rows = [torch.arange(5, 5 + length) for length in (7, 3, 8, 3)]
+    ids = pad(rows, tokenizer.pad_token_id or 0)
+    return {
+        "input_ids": ids,
+        "token_type_ids": ids % model.config.type_vocab_size,
+        "attention_mask": pad([torch.ones(len(row)) for row in rows], 0),
+    }
+
+
+@torch.no_grad()
+def _outputs(encoder: Encoder, batch: Batch) -> Tensor:
+    # Hidden states too: a new head's logits are so small that they would hide a mismatch.
+    real, kind = batch["attention_mask"].bool(), type(encoder.model).__name__
+    outputs = [encoder.hidden_states(batch, real)]
+    if kind.endswith("ForSequenceClassification"):
+        outputs.append(encoder.logits(batch))
+    elif kind.endswith("ForMaskedLM"):
+        outputs.append(encoder.token_logits(batch, real))
+    return torch.cat([output.flatten() for output in outputs])

@@ -1,0 +1,123 @@
+"""The device and its memory, the precision, and the other processes that share a training."""
+
+import ctypes
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from finetide.errors import UserError
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str
+    rank: int = 0
+    processes: int = 1
+
+    @property
+    def share(self) -> slice:
+        """This process's part of any rows. The parts cover every row once."""
+        return slice(self.rank, None, self.processes)
+
+    def autocast(self) -> Any:
+        is_mixed = self.precision != "fp32"
+        return torch.autocast(
+            self.device.type, DTYPES[self.precision] if is_mixed else None, is_mixed
+        )
+
+    def total(self, values: Any) -> Tensor:
+        """The sum over all processes."""
+        tensor = torch.as_tensor(values)
+        if self.processes > 1:
+            tensor = tensor.to(self.device)
+            torch.distributed.all_reduce(tensor)
+        return tensor
+
+    def wait_for_all(self) -> None:
+        self.total(0).item()
+
+    def sum_gradients(self, parameters: list[torch.nn.Parameter]) -> None:
+        """Once a step, not during the backward pass as DistributedDataParallel does it.
+
+        A process can then have no rows, or run out of memory and retry, without the others knowing.
+        """
+        if self.processes == 1:
+            return
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+        summed = self.total(torch.cat([gradient.flatten() for gradient in gradients]))
+        parts = summed.split([parameter.numel() for parameter in parameters])
+        for parameter, part in zip(parameters, parts, strict=True):
+            parameter.grad = part.view_as(parameter)
+
+
+def choose_hardware(
+    device: str = "auto", precision: str = "auto", shared: bool = False
+) -> Hardware:
+    """With `shared`, join the other processes if torchrun started this one."""
+    chosen, rank, processes = choose_device(device), 0, 1
+    if shared and int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        from accelerate import PartialState
+
+        state = PartialState(cpu=chosen.type != "cuda")
+        rank, processes = state.process_index, state.num_processes
+        chosen = state.device if chosen.type == "cuda" else torch.device("cpu")
+    is_cuda = chosen.type == "cuda"
+    has_bf16 = is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+    if precision == "auto":
+        precision = "bf16" if has_bf16 else "fp16" if is_cuda else "fp32"
+    elif precision == "bf16" and is_cuda and not has_bf16:
+        raise UserError("This GPU has no bf16. Set train.precision to fp16 or auto.")
+    return Hardware(chosen, precision, rank, processes)
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    counts = {
+        "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
+        "mps": int(torch.backends.mps.is_available()),
+        "cpu": 1,
+    }
+    if name == "auto":
+        name = next(kind for kind, count in counts.items() if count)
+    device = torch.device(name)
+    if (device.index or 0) >= counts[device.type]:
+        raise UserError(
+            f"train.device is {name}, but torch {torch.__version__} finds "
+            f"{counts[device.type]} such devices here. Check the driver and the torch build, "
+            "or set train.device=auto."
+        )
+    return device
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    phrases = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in phrases)
+    )
+
+
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """glibc returns large blocks to the system, which then has to map and zero them every step."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, -1)
+    try:
+        yield
+    finally:  # to where glibc's own tuning ends up in a program with large blocks
+        libc.mallopt(_M_MMAP_MAX, 65536)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
+        libc.malloc_trim(0)

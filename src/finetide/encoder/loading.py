@@ -1,0 +1,70 @@
+"""Loading a checkpoint's model and tokenizer. The libraries are imported on first use."""
+
+from pathlib import Path
+from typing import Any
+
+from finetide.errors import UserError
+
+# These number their positions from the padding id, so the first two are never used.
+_ROBERTA_LIKE = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer", "data2vec-text")
+HEADS = {
+    "classifier": "AutoModelForSequenceClassification",
+    "masked language model": "AutoModelForMaskedLM",
+    "encoder": "AutoModel",
+}
+
+
+def load_tokenizer(folder: Path | str, trust_remote_code: bool = False) -> Any:
+    from transformers import AutoTokenizer
+
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+    except (ValueError, OSError, ImportError, TypeError) as error:
+        raise _unloadable("tokenizer", error) from error
+    if len(tokenizer) <= len(tokenizer.all_special_ids):  # transformers makes up an empty one
+        raise UserError("The model has no tokenizer files. Save its tokenizer into its folder.")
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token
+    return tokenizer
+
+
+def _unloadable(part: str, error: Exception) -> UserError:
+    if "trust_remote_code" in str(error):
+        return UserError(
+            "The model needs its own Python code to be run. If you trust its authors, "
+            "add --set model.trust_remote_code=true."
+        )
+    return UserError(
+        f"The checkpoint cannot be loaded as a {part}: {str(error).strip().splitlines()[0]} "
+        "Check its files, or choose an encoder such as BERT, DistilBERT, RoBERTa or ModernBERT."
+    )
+
+
+def token_limit(config: dict[str, Any]) -> int:
+    """The most tokens that a model with this config can take."""
+    positions = config.get("max_position_embeddings") or config.get("n_positions") or 512
+    return int(positions) - (2 if config.get("model_type") in _ROBERTA_LIKE else 0)
+
+
+def load_model(
+    folder: Path, head: str, random_init: bool = False, trust_remote_code: bool = False
+) -> tuple[Any, set[str]]:
+    """The model in fp32, and the names of the weights that the checkpoint did not have."""
+    import torch
+    import transformers
+    from safetensors import SafetensorError
+
+    transformers.utils.logging.disable_progress_bar()
+    auto = getattr(transformers, HEADS[head])
+    options = {"dtype": torch.float32, "trust_remote_code": trust_remote_code}
+    try:
+        if random_init:
+            config = transformers.AutoConfig.from_pretrained(
+                folder, trust_remote_code=trust_remote_code
+            )
+            model = auto.from_config(config, **options)
+            return model, set(model.state_dict())
+        model, report = auto.from_pretrained(folder, output_loading_info=True, **options)
+    except (ValueError, OSError, SafetensorError) as error:
+        raise _unloadable(head, error) from error
+    return model, set(report["missing_keys"])

@@ -1,0 +1,54 @@
+"""The model to start from, copied into the store: a worker then needs neither hub nor registry."""
+
+import shutil
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from finetide.candidate import Base
+from finetide.config.sections import ModelConfig
+from finetide.encoder import hub
+from finetide.errors import UserError
+from finetide.files import digest_of_file, write_json
+from finetide.registry.locate import locate, on_hub
+from finetide.registry.versions import Registry, Version
+from finetide.store.store import Step, Store
+
+
+def fetch_model(store: Store, model: ModelConfig) -> tuple[Base, bool]:
+    """The base model, and whether it was in the store already."""
+    wanted = {"weights": model.init == "pretrained", "code": model.trust_remote_code}
+    place = locate(model.checkpoint)
+    if isinstance(place, str):
+        revision = _remembered_revision(store, place, model.revision)
+
+        def build(folder: Path) -> None:
+            _copy(hub.download(revision, **wanted), folder)
+
+        settings = {"repo": place, "commit": revision.commit, **wanted}
+        ref, cached = store.run(Step("base", 1, build, settings=settings))
+        return Base(**vars(ref), checkpoint=place, revision=revision.commit), cached
+    if model.revision:
+        raise UserError(f"model.revision is for hub models, not {model.checkpoint}. Remove it.")
+
+    source = Registry().model_folder(place) if isinstance(place, Version) else place
+    names = hub.needed_files((path.name for path in source.iterdir()), model.checkpoint, **wanted)
+    digests = {name: digest_of_file(source / name) for name in names}
+    step = Step("base", 1, lambda folder: _copy([source / name for name in names], folder), digests)
+    ref, cached = store.run(step)
+    base = Base(**vars(ref), checkpoint=str(place), revision=ref.digest())
+    return replace(base, is_registered=isinstance(place, Version)), cached
+
+
+def _remembered_revision(store: Store, repo: str, revision: str | None) -> hub.Revision:
+    """Resolved once, so that later runs work offline and a moved branch retrains nothing."""
+
+    def build(folder: Path) -> None:
+        write_json(folder / "revision.json", asdict(on_hub(repo, revision)))
+
+    ref, _ = store.run(Step("revision", 1, build, settings={"repo": repo, "revision": revision}))
+    return hub.Revision(**store.read_json(ref, "revision.json"))
+
+
+def _copy(files: list[Path], folder: Path) -> None:
+    for file in files:
+        shutil.copyfile(file, folder / file.name)

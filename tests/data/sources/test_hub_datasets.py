@@ -1,0 +1,61 @@
+import json
+
+import pytest
+
+from finetide.config.data import DataConfig
+from finetide.data.sources.hub_datasets import list_dataset
+from finetide.errors import UserError
+from finetide.steps.download import download
+from finetide.store.store import Store
+
+ONE, TWO = b"text,label\none,a\n", b"text,label\ntwo,b\n"
+
+
+def get(source, **settings):
+    return download(Store(), DataConfig(source=str(source), **settings))
+
+
+def contents(result):
+    return {name: (Store().folder(result.ref) / s).read_bytes() for s, name in result.names.items()}
+
+
+def test_a_hub_data_set_is_read_by_its_card(hub):
+    files = {"en/a.csv": ONE, "en/b.csv": TWO, "de/a.csv": ONE}
+    splits = [{"split": "train", "path": "en/a*"}, {"split": "test", "path": "en/b*"}]
+    configs = [{"config_name": "en", "data_files": splits}, {"config_name": "de", "data_dir": "de"}]
+    info = {"sha": "c1", "siblings": [{"rfilename": name} for name in files]}
+    hub.pages = {f"/datasets/me/set/resolve/c1/{name}": body for name, body in files.items()}
+    hub.pages["/api/datasets/me/set"] = json.dumps(
+        info | {"cardData": {"configs": configs}}
+    ).encode()
+    assert get("hf://me/set/en").names == {
+        "000000-train.csv": "en/a.csv",
+        "000001-test.csv": "en/b.csv",
+    }
+    hub.asked.clear()
+    assert get("hf://me/set/en").cached
+    assert hub.asked == ["/api/datasets/me/set"]
+    assert contents(get("hf://me/set/de")) == {"de/a.csv": ONE}
+    with pytest.raises(UserError, match="configs en, de"):
+        get("hf://me/set")
+    with pytest.raises(UserError, match="HF_TOKEN"):
+        get("hf://me/other")
+
+
+@pytest.mark.parametrize(
+    ("data_files", "expected"),
+    [
+        (None, {"data/train.csv": "train", "data/eval.csv": "test"}),
+        ("*.csv", {"extra.csv": "train"}),
+        ([{"split": "dev", "path": "./data/train.csv"}], {"data/train.csv": "validation"}),
+    ],
+)
+def test_the_splits_are_those_of_datasets(hub, data_files, expected):
+    names = ["data/train.csv", "data/eval.csv", "extra.csv"]
+    info = {"sha": "c1", "siblings": [{"rfilename": name} for name in names]}
+    if data_files:
+        info["cardData"] = {"configs": [{"config_name": "default", "data_files": data_files}]}
+    hub.pages["/api/datasets/me/set"] = json.dumps(info).encode()
+    listing = list_dataset("hf://me/set")
+    assert {file.name: file.split for file in listing.files} == expected
+    assert data_files or listing.ignored == {"extra.csv": "of no split"}

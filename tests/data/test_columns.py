@@ -1,0 +1,41 @@
+import pytest
+
+from finetide.errors import UserError
+
+
+@pytest.mark.parametrize(
+    ("header", "text", "label"),
+    [
+        ("id,premise,hypothesis,gold_label", ["premise", "hypothesis"], "gold_label"),
+        ("idx,question2,question1,is_duplicate", ["question1", "question2"], "is_duplicate"),
+        ("Nr,Satz A,Satz B,Klasse", ["Satz A", "Satz B"], "Klasse"),
+        ("ticket_id,text,notes,category", ["text"], "category"),
+        (",sentence,label_text,label", ["sentence"], "label"),
+    ],
+)
+def test_clear_columns_are_inferred(validated, write, header, text, label):
+    rows = "".join(f"{n},first text {n},second text {n},{'ab'[n % 2]}\n" for n in range(12))
+    summary = validated(write(f"{header}\n{rows}")).summary
+    assert (summary.text, summary.label) == (text, label)
+
+
+@pytest.mark.parametrize(
+    "header", ["id,subject,body,label", "id,text,label,label", "id,text,text,label"]
+)
+def test_columns_that_could_be_either_are_not_guessed(validated, write, header):
+    rows = "".join(f"{n},first text {n},second text {n},{'ab'[n % 2]}\n" for n in range(12))
+    with pytest.raises(UserError, match="not clear which columns"):
+        validated(write(f"{header}\n{rows}"))
+
+
+def test_a_misspelled_column_gets_a_suggestion(validated, write):
+    with pytest.raises(UserError, match=r"no column 'lable'\. Did you mean 'label'"):
+        validated(write("text,label\na,b\n"), label="lable")
+
+
+def test_one_column_for_each_label(validated, write):
+    path = write("text,rude,spam,urgent\nfirst one,1,0,1\nsecond one,0,0,0\nthird one,0,1,0\n")
+    assert validated(path).labels == [["rude", "urgent"], [], ["spam"]]
+    assert validated(path, label="spam,rude").labels == [["rude"], [], ["spam"]]
+    one_hot = write("text,rude,spam,urgent\nfirst one,x,,\nsecond one,,,x\nthird one,,x,\n")
+    assert validated(one_hot).labels == ["rude", "urgent", "spam"]

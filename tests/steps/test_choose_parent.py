@@ -1,0 +1,57 @@
+import json
+
+from finetide.inference import Predictor
+from finetide.promotion.champion import promote
+from finetide.registry.versions import Registry
+from finetide.steps import choose_parent
+from support.toys import messages, write_csv
+
+
+def test_new_rows_continue_from_the_champion_once(run, cli, inbox, registry, caplog, monkeypatch):
+    def retrain(rows):
+        # In batches of 16, a warm epoch has so few steps that most seeds miss a new class.
+        settings = {"train__batch_size": 4, "train__learning_rate": 2e-3, "retrain__mode": "warm"}
+        return run(write_csv(inbox, rows), gate__on_inconclusive="promote", **settings)
+
+    rows = messages(400)
+    assert retrain(rows).training.parent is None and "there is no champion" in caplog.text
+    rows += messages(20, seed=1)
+    second = retrain(rows)
+    assert (second.training.parent, second.model.version, second.model.champion) == (
+        "toy@1",
+        2,
+        True,
+    )
+    first_rows, second_rows = (
+        registry.record(v).training["examples"] for v in registry.versions("toy")
+    )
+    assert second_rows < 0.25 * first_rows
+    again = retrain(rows)
+    assert set(again.steps.values()) == {"cached"} and again.training.parent == "toy@1"
+
+    rows += messages(80, ["news"], seed=2)
+    assert retrain(rows).training.parent == "toy@2"
+    assert json.loads(cli("models", "show", "toy@3", "--json")[1])["parents"] == ["toy@2", "toy@1"]
+    answers = Predictor("toy@3").predict(["ba vote storm", "ba cash prize", "ba lunch garden"])
+    assert [answer["label"] for answer in answers] == ["news", "spam", "ham"]
+
+    monkeypatch.setattr(choose_parent, "MAX_GENERATIONS", 2)
+    assert retrain(rows + messages(20, seed=3)).training.parent is None
+    assert "already 2 warm generations" in caplog.text
+
+
+def test_it_starts_from_the_base_and_says_why(run, inbox, caplog):
+    rows = messages(400)
+    flipped = [(text, "ham") for text, _ in rows[:10]]
+    run(inbox)
+    for changed, settings, why in [
+        (rows[20:], {}, "were removed and 0 relabelled"),
+        (flipped + rows[10:], {}, "0 training rows were removed and"),
+        (rows + messages(300, seed=1), {}, "grew by"),
+        (rows + messages(20, seed=1), {"tokenize__max_length": 64}, "settings changed"),
+        (rows, {}, "no training row is new"),
+    ]:
+        caplog.clear()
+        result = run(write_csv(inbox, changed), retrain__mode="warm", **settings)
+        assert result.training.parent is None and why in caplog.text
+        promote(Registry(), "toy", "1")

@@ -1,0 +1,127 @@
+import os
+import shutil
+
+import pytest
+
+from finetide.config.data import DataConfig
+from finetide.data.sources.finding import snapshot
+from finetide.data.sources.listing import split_in
+from finetide.errors import Unavailable, Unreachable, UserError
+from finetide.steps.download import download
+from finetide.store.store import Store
+
+ONE, TWO = b"text,label\none,a\n", b"text,label\ntwo,b\n"
+
+
+def get(source, **settings):
+    return download(Store(), DataConfig(source=str(source), **settings))
+
+
+def contents(result):
+    return {name: (Store().folder(result.ref) / s).read_bytes() for s, name in result.names.items()}
+
+
+def test_the_key_follows_content_and_nothing_else(write, tmp_path):
+    path = write(ONE)
+    first, times = get(path), path.stat()
+    moved = get(shutil.copy(path, tmp_path / "other.csv"))
+    assert (moved.cached, moved.ref, contents(moved)) == (True, first.ref, {"other.csv": ONE})
+    path.write_bytes(TWO)
+    os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert contents(get(path)) == {"data.csv": TWO}
+
+
+def test_a_file_that_changes_while_it_is_copied_is_not_committed(write, monkeypatch):
+    path, copy = write(ONE), shutil.copyfile
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "copyfile", lambda *paths: (path.write_bytes(TWO), copy(*paths)))
+        with pytest.raises(Unavailable, match="changed while it was read"):
+            get(path)
+    assert contents(get(write(ONE))) == {"data.csv": ONE}
+
+
+@pytest.mark.parametrize(
+    ("name", "split"),
+    [
+        ("in_domain_dev.tsv", "validation"),
+        ("test/part-0.csv", "test"),
+        ("test/myTrain2.csv", "train"),
+        ("latest-devices-contest.csv", None),
+    ],
+)
+def test_only_whole_words_name_a_split(name, split):
+    assert split_in(name) == split
+
+
+def test_folders_globs_and_the_watcher_pass_over_the_same_files(write):
+    for name in ("~$a.xlsx", ".a.csv", "a.csv.crdownload", ".git/b.csv", "README.txt", "a.png"):
+        write(ONE, name)
+    folder = write(ONE, "week10.csv").parent
+    write(TWO, "week9.csv")
+    for source in (folder, folder / "*"):
+        assert list(get(source).names.values()) == ["week9.csv", "week10.csv"]
+        stamps = snapshot(DataConfig(source=str(source)))
+        assert set(stamps) == {str(folder / "week9.csv"), str(folder / "week10.csv")}
+    write(TWO + ONE, "week9.csv")
+    assert snapshot(DataConfig(source=str(folder))) != stamps
+
+
+def test_an_absent_folder_can_be_watched_but_not_read(tmp_path):
+    assert snapshot(DataConfig(source=str(tmp_path / "none"))) == {}
+    assert snapshot(DataConfig(source="mrpc")) is None
+    with pytest.raises(UserError, match="There is no data at"):
+        get(tmp_path / "none")
+
+
+def test_a_url_is_looked_at_each_time_and_its_last_copy_used_offline(server, caplog):
+    url = f"{server.url}/data.csv?token=secret"
+    for body in (ONE, TWO):
+        server.pages["/data.csv"] = body
+        assert contents(get(url)) == {f"{server.url}/data.csv": body}
+    server.stop()
+    assert list(contents(get(url)).values()) == [TWO]
+    assert "last copy" in caplog.text and "secret" not in caplog.text
+    with pytest.raises(Unreachable):  # as a deployed run asks
+        download(Store(), DataConfig(source=url), or_last_copy=False)
+    with pytest.raises(Unreachable):
+        get(f"{server.url}/never-seen.csv")
+
+
+def test_an_unchanged_url_is_not_transferred_again(server):
+    def page(request):
+        is_known = request.headers["If-None-Match"] == '"v1"'
+        request.answer(*((b"", 304) if is_known else (ONE, 200)), ETag='"v1"')
+        sent.append(not is_known)
+
+    sent, server.pages["/data.csv"] = [], page
+    assert [get(f"{server.url}/data.csv").cached for _ in range(3)] == [False, True, True]
+    assert sum(sent) == 1
+
+
+@pytest.mark.parametrize(
+    ("page", "kind"),
+    [
+        (503, Unavailable),
+        (lambda request: request.answer(ONE, **{"Content-Length": 999}), Unavailable),
+        (404, UserError),
+    ],
+)
+def test_a_failed_transfer_is_told_apart_and_never_cached(server, page, kind):
+    server.pages["/data.csv"] = page
+    with pytest.raises(kind) as error:
+        get(f"{server.url}/data.csv")
+    assert not isinstance(error.value, Unreachable)
+    server.pages["/data.csv"] = ONE
+    assert not get(f"{server.url}/data.csv").cached
+
+
+@pytest.mark.slow
+def test_a_bucket_is_watched_and_read(s3, object_store):
+    data = DataConfig(source=s3)
+    stamps = [snapshot(data)]
+    for body in (ONE, TWO):
+        object_store.files().pipe(f"{s3}/a.csv", body)
+        stamps.append(snapshot(data))
+        for source in (s3, f"{s3}/a.csv", f"{s3}/*.csv"):
+            assert contents(get(source)) == {"a.csv": body}
+    assert stamps[0] == {} and stamps[1] != stamps[2] and list(stamps[2]) == [f"{s3}/a.csv"]

@@ -1,0 +1,37 @@
+import json
+
+import pytest
+
+from support.toys import SMALL_BERT, write_csv
+
+TEXTS = ["This is a sentence", "This is another sentence."]
+IDS = [[101, 2023, 2003, 1037, 6251, 102, 0], [101, 2023, 2003, 2178, 6251, 1012, 102]]
+
+
+@pytest.fixture
+def two_lines(tmp_path):
+    (tmp_path / "two.txt").write_text("\n".join(TEXTS))
+    return tmp_path / "two.txt"
+
+
+def test_inspect_shows_ids_and_what_is_cut(cli, two_lines):
+    found = json.loads(cli("inspect", two_lines, "--model", SMALL_BERT, "--json")[1])
+    assert [example["input_ids"] for example in found["examples"]] == IDS
+    assert (
+        "[CLS] this is a sentence [SEP] [PAD]"
+        in cli("inspect", two_lines, "--model", SMALL_BERT)[1]
+    )
+
+
+def test_only_rows_over_the_limit_count_as_cut(cli, toy, tmp_path):
+    path = write_csv(
+        tmp_path / "rows.csv", [("ba " * words, "ab"[words % 2]) for words in (5, 6, 7, 20)]
+    )
+    for padding in ("dynamic", "fixed"):
+        settings = ["--set=tokenize.max_length=8", f"--set=tokenize.padding={padding}"]
+        assert (
+            json.loads(cli("inspect", path, "--model", toy, *settings, "--json")[1])[
+                "truncated_share"
+            ]
+            == 0.5
+        )

@@ -35,7 +35,10 @@ def run_finetide(path: Path) -> float:
         from finetide.steps import download, fetch_model, select, tokenize, validate
         from finetide.store.store import Store
 
-        store, config = Store(), load_config(path, {"model.checkpoint": MODELS["small"]})
+        store, config = (
+            Store(),
+            load_config(path, {"model.checkpoint": MODELS["small"], "tokenize.max_length": 128}),
+        )
         model, _ = fetch_model.fetch_model(store, config.model)
         load_tokenizer(store.folder(model))
         started = time.perf_counter()

@@ -43,6 +43,7 @@ def main(banking77: Path, scratch: Path) -> None:
                     "data.test": str(banking77 / "test.csv"),
                 }
                 settings |= {"train.epochs": 20, "train.seed": seed, "train.keep": "last"}
+                settings |= {"train.recipe": "classic"}
                 accuracy = train_pipeline(load_config(folder, settings)).metrics["test"]["accuracy"]
                 print(f"seed {seed}, {name}: accuracy {accuracy:.4f}", flush=True)
 

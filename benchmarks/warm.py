@@ -58,10 +58,10 @@ def run(folder: Path, name: str, model: str, mode: str) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("source", help="mrpc, or a folder such as Banking77's")
-    parser.add_argument("--model", choices=MODELS, default="minilm")
+    parser.add_argument("--model", choices=MODELS)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        folder, model = Path(scratch), MODELS[options.model]
+        folder, model = Path(scratch), MODELS.get(options.model, "auto")
         os.environ["FINETIDE_HOME"] = str(folder / "home")
         write_splits(options.source, folder)
         run(folder / "before", "kept", model, "full")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from finetide.cli.common import overrides_from, print_json, print_table
 from finetide.errors import UserError
 from finetide.progress import console, progress_bar, status
+from finetide.spec import Spec
 from finetide.text import shorten
 
 if TYPE_CHECKING:
@@ -48,14 +49,14 @@ def load_encoder(model: str, head: str, config: "Config") -> "Encoder":
 
 
 def read_rows(
-    given: list[list[str]], file: str | None, config: "Config", prefer: list[str], count: int | None
+    given: list[list[str]], file: str | None, config: "Config", spec: Spec | None, count: int | None
 ) -> "Input":
     import pyarrow as pa
 
     from finetide.data.inputs import Input, read_input
 
     if file:
-        rows = read_input(file, config.data, prefer, count)
+        rows = read_input(file, config.data, spec, count)
         if not len(rows.table):
             raise UserError(f"{file} has no rows. Give a file with at least one text.")
         return rows

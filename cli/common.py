@@ -32,7 +32,8 @@ Name = Annotated[str | None, typer.Option(help="The model's name. By default, th
 Checkpoint = Annotated[
     str | None,
     typer.Option(
-        "--model", help="The model to start from: a registered name, a folder or a hub id."
+        "--model",
+        help="A registered name, folder or hub id to start from. By default, one that suits.",
     ),
 ]
 Texts = Annotated[

@@ -81,7 +81,8 @@ def init(
     if path.exists():
         raise UserError(f"{path} exists already. Move it away, or give another --name.")
     summary = _validated(config).summary()
-    inferred = {"text": summary.text, "label": summary.label, "task": summary.task}
+    text = None if config.data.join else summary.text
+    inferred = {"text": text, "label": summary.label, "task": summary.task}
     content = render(config, inferred, Path.cwd())
     try:
         with path.open("x", encoding="utf-8") as file:
@@ -91,7 +92,9 @@ def init(
             f"{path} cannot be written: {error.strerror}. Try another folder."
         ) from error
     _show(summary)
-    out.print(printable(f"\nWrote {path}, which starts from {config.model.checkpoint}."))
+    start = config.model.checkpoint
+    start = "a model chosen for the data" if start == "auto" else start
+    out.print(printable(f"\nWrote {path}, which starts from {start}."))
     out.print(f"Next: finetide run {shlex.quote(str(path))}")
 
 

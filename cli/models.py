@@ -63,7 +63,16 @@ def show(model: Registered, as_json: Json = False) -> None:
         "tracking_uri": without_secrets(registry.uri),
         **{
             key: getattr(record, key)
-            for key in ("flow_run_id", "base", "parents", "baseline", "libraries")
+            for key in (
+                "flow_run_id",
+                "base",
+                "parents",
+                "baseline",
+                "yardstick",
+                "out_of_fold",
+                "candidates",
+                "libraries",
+            )
         },
         "spec": record.spec.as_json(),
         "data": {key: record.data[key] for key in ("digest", "rows")},
@@ -83,7 +92,10 @@ def show(model: Registered, as_json: Json = False) -> None:
     }
     if as_json:
         return print_json(facts)
-    facts |= {key: _readable(facts[key]) for key in ("metrics", "baseline", "training")}
+    facts |= {
+        key: _readable(facts[key])
+        for key in ("metrics", "baseline", "yardstick", "out_of_fold", "training")
+    }
     facts["config"]["data"] = _readable(facts["config"]["data"])
     text = yaml.safe_dump(
         plain(facts),

@@ -4,7 +4,10 @@ import atexit
 import logging
 import sys
 from contextlib import redirect_stdout
-from typing import TYPE_CHECKING
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from finetide.cli.common import (
     Checkpoint,
@@ -27,8 +30,13 @@ from finetide.progress import status
 if TYPE_CHECKING:
     from finetide.config import Config
 
-QUICKSTART_MODEL = "cross-encoder/ms-marco-MiniLM-L6-v2"
 log = logging.getLogger(__name__)
+
+
+class Effort(StrEnum):
+    QUICK = "quick"
+    STANDARD = "standard"
+    THOROUGH = "thorough"
 
 
 def quickstart(model: Checkpoint = None, settings: Settings = None, as_json: Json = False) -> None:
@@ -42,7 +50,7 @@ def quickstart(model: Checkpoint = None, settings: Settings = None, as_json: Jso
     except Unreachable as error:
         log.warning("%s Training on the bundled sample instead, under the name 'sample'.", error)
         source = "sample"
-    _run(config_from(source, settings=settings, model=model or QUICKSTART_MODEL), as_json)
+    _run(config_from(source, settings=settings, model=model), as_json)
 
 
 def run(
@@ -51,13 +59,22 @@ def run(
     model: Checkpoint = None,
     text: Texts = None,
     label: Label = None,
+    effort: Annotated[
+        Effort | None,
+        typer.Option(
+            help="quick fits one layer, standard (the default) fine-tunes once, "
+            "thorough tries several models, rates and seeds."
+        ),
+    ] = None,
+    search: Annotated[
+        bool, typer.Option("--search", help="Choose afresh, though the name remembers a choice.")
+    ] = False,
     settings: Settings = None,
     as_json: Json = False,
 ) -> None:
-    """Validate, train, evaluate and register, redoing only what changed.
-
-    Without --model, it starts from BERT-base, which is slow on a CPU.
-    """
+    """Validate, train, evaluate and register, redoing only what changed."""
+    flags = [f"effort={effort}"] * bool(effort) + ["model.search=true"] * search
+    settings = [*flags, *(settings or ())]
     _run(config_from(source, text, label, settings, name, model), as_json)
 
 

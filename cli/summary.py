@@ -13,11 +13,20 @@ if TYPE_CHECKING:
 
 def summarise(result: "RunResult") -> None:
     from finetide.candidate import metrics_table
+    from finetide.selection.trials import trials_table
 
+    for table in (
+        trials_table(result.candidates, result.metric),
+        metrics_table(result.metrics, result.baseline, result.yardstick, result.out_of_fold),
+    ):
+        out.print()
+        print_table(*table)
     out.print()
-    print_table(*metrics_table(result.metrics, result.baseline))
-    out.print()
-    if result.threshold is not None:
+    for sentence in result.advice:
+        _say(sentence)
+    if result.thresholds:
+        _say("Each label has a threshold of its own; `finetide models show` lists them.")
+    elif result.threshold is not None:
         _say(f"Threshold: {result.threshold:.4f}.")
     if result.positive_label is not None:
         what = "F1, precision and recall"

@@ -45,7 +45,7 @@ def predict(
 
         classifier = load_classifier(model, config.train.device, config.model.trust_remote_code)
     spec = classifier.spec
-    rows = batch.read_rows(given, input_file, config, spec.text, len(spec.text) or None)
+    rows = batch.read_rows(given, input_file, config, spec, len(spec.text) or None)
     chunks = batch.in_chunks(rows, classifier.predict)
     answers = batch.deliver(
         rows, chunks, output, as_json, lambda part: prediction_table(part, spec)
@@ -81,7 +81,7 @@ def score(
     encoder = batch.load_encoder(model, "masked language model", config)
     from finetide.inference.masked_lm import pseudo_log_likelihoods, score_table
 
-    rows = batch.read_rows(given, input_file, config, [], 1)
+    rows = batch.read_rows(given, input_file, config, None, 1)
     chunks = batch.in_chunks(
         rows, lambda texts: pseudo_log_likelihoods(encoder, texts[0], within_word), 256
     )
@@ -134,7 +134,7 @@ def embed(
         [],
         input_file,
         config,
-        Spec.load(folder).text if (folder / SPEC_FILE).exists() else [],
+        Spec.load(folder) if (folder / SPEC_FILE).exists() else None,
         None,
     )
     chunks = batch.in_chunks(

@@ -6,6 +6,7 @@ data:
 model:
   checkpoint: google-bert/bert-base-uncased
 train:
+  recipe: classic
   batch_size: 32
   learning_rate: 2e-5
   epochs: 3

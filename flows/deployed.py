@@ -18,8 +18,10 @@ from finetide.flows.server import connected_flow
 from finetide.promotion.champion import decision_of
 from finetide.registry.record import changes_between, rows_of, used_as
 from finetide.registry.versions import Registry
+from finetide.selection.choice import recall
 from finetide.tasks import data, model
 from finetide.tasks.remote import TRAIN_FLOW, TrainingCancelled
+from finetide.training.recipes import CLASSIC_EPOCHS
 
 MAX_CRASHES = 3
 
@@ -76,9 +78,13 @@ def _too_small_a_change(config: Config, dataset: Dataset) -> str | None:
         return None
     latest = versions[-1]
     then = Config.model_validate(registry.record(latest).config)
+    then.train.recipe = then.train.recipe or "classic"
     if config.pretrain:  # the record names the pretrained model as its checkpoint
-        then.model = config.model
-    if not decision_of(latest) or _what_matters(then) != _what_matters(config):
+        config = config.model_copy(update={"model": then.model})
+    choice = recall(config, dataset)
+    if not (choice and decision_of(latest)) or _what_matters(then) != _what_matters(
+        choice.configs[0]
+    ):
         return None
     before = used_as(registry.rows(latest), "train", "validation", "test", "unused")
     changed = changes_between(before, rows_of(dataset)).total
@@ -93,4 +99,6 @@ def _too_small_a_change(config: Config, dataset: Dataset) -> str | None:
 def _what_matters(config: Config) -> dict[str, Any]:
     """The settings whose change makes a new version."""
     values = {k: v for k, v in config.shareable().items() if k not in ("gate", "retrain")}
+    if pretrain := values["pretrain"]:  # format 1 recorded the default, which is unset now
+        pretrain["train"]["epochs"] = pretrain["train"]["epochs"] or CLASSIC_EPOCHS
     return values | {"train": config.train.keyed()}

@@ -1,22 +1,19 @@
-"""The order of the steps: prepare, fit, register, gate."""
+"""The order of the steps: validate, choose and fit, evaluate, register, gate."""
 
 import logging
 import time
-from dataclasses import replace
 
 from prefect.runtime import flow_run
 
-from finetide.candidate import Candidate
 from finetide.config import Config
 from finetide.config.data import DataConfig
 from finetide.config.loading import complete
 from finetide.config.sections import EvaluateConfig, PretrainConfig
-from finetide.data.dataset import Dataset
 from finetide.flows.result import RunResult, result_of
+from finetide.flows.search import select_model
 from finetide.flows.server import connected_flow
 from finetide.tasks import data, model
 from finetide.tasks.caching import steps_done
-from finetide.training.job import Masking
 
 log = logging.getLogger(__name__)
 
@@ -47,28 +44,14 @@ def run_steps(config: Config, on_gpu_pool: bool = False, pretraining: bool = Fal
     started = time.monotonic()
     with steps_done() as steps:
         dataset = data.validate(data.download(config), config, labelled=not pretraining)
-        candidate = _prepare(config, dataset)
-        fitted = model.train(candidate, str(config.name), on_gpu_pool)
-        evaluation = model.evaluate(fitted, dataset, config)
-        version = model.register(fitted, evaluation, dataset, config)
-        decision = model.gate(version, fitted, evaluation, dataset, config)
+        choice = data.choose_model(config, dataset)
+        tfidf = None if pretraining else model.yardstick(dataset, config)
+        selection = select_model(config, choice, dataset, on_gpu_pool)
+        evaluation = model.evaluate(selection, dataset, tfidf)
+        version = model.register(selection, evaluation, dataset)
+        decision = model.gate(version, selection.fitted, evaluation, dataset, config)
     seconds = time.monotonic() - started
-    return result_of(fitted, evaluation, version, decision, steps, str(flow_run.id), seconds)
-
-
-def _prepare(config: Config, dataset: Dataset) -> Candidate:
-    spec, base = dataset.spec, data.fetch_model(config.model)
-    rows = data.select(data.tokenize(dataset, base, config), config.data.limit)
-    random_init, trust = config.model.init == "random", config.model.trust_remote_code
-    metric = config.metric or spec.metrics[0]
-    candidate = Candidate(base, rows, spec, config.train, metric, random_init, trust)
-    if spec.task == "mlm" and config.pretrain:
-        masking = Masking(**config.pretrain.model_dump(exclude={"source", "text", "train"}))
-        counts = data.count(rows, config.model)
-        return replace(candidate, metric="loss", masking=masking, counts=counts)
-    if config.retrain.mode == "warm":
-        return model.choose_parent(config, dataset, candidate)
-    return candidate
+    return result_of(selection, evaluation, version, decision, steps, str(flow_run.id), seconds)
 
 
 def pretraining_config(config: Config) -> Config:

@@ -1,11 +1,13 @@
 """What a run returns, and `--json` prints."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
-from finetide.candidate import Evaluation, Fitted
+from finetide.candidate import Evaluation
 from finetide.promotion.champion import Decision, Verdict
+from finetide.registry.record import Record
 from finetide.registry.versions import Registry, Version
+from finetide.selection.trials import Selection, Trial
 from finetide.steps.select import rows_in
 from finetide.store.store import Store
 
@@ -49,10 +51,17 @@ class RunResult:
     model: Model
     gate: Gate
     positive_label: str | None = None  # the class that F1 and the threshold are about
+    metric: str = ""  # the one that scores the candidates
+    candidates: list[Trial] = field(default_factory=list)
+    yardstick: dict[str, dict[str, float]] | None = None  # TF-IDF's metrics
+    out_of_fold: dict[str, float] | None = None
+    thresholds: dict[str, float] | None = None  # by label
+    unmeasured_classes: list[str] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
 
 
 def result_of(
-    fitted: Fitted,
+    selection: Selection,
     evaluation: Evaluation,
     version: Version,
     decision: Decision,
@@ -60,7 +69,7 @@ def result_of(
     flow_run_id: str,
     seconds: float,
 ) -> RunResult:
-    registry, training = Registry(), fitted.training
+    registry, fitted, training = Registry(), selection.fitted, selection.fitted.training
     champion, report = registry.champion(version.name), registry.report(version)
     positive = fitted.spec.positive_index
     return RunResult(
@@ -86,4 +95,18 @@ def result_of(
         ),
         gate=Gate(decision.verdict, decision.reason, champion.version if champion else None),
         positive_label=None if positive is None else fitted.spec.labels[positive],
+        metric=fitted.metric,
+        candidates=_trials(selection, registry.record(version)),
+        yardstick=evaluation.yardstick,
+        out_of_fold=evaluation.out_of_fold,
+        thresholds=evaluation.thresholds,
+        unmeasured_classes=evaluation.unmeasured or [],
+        advice=evaluation.advice,
     )
+
+
+def _trials(selection: Selection, record: Record) -> list[Trial]:
+    """A run that only repeats a search's winner shows the whole search again."""
+    searched = [Trial(**trial) for trial in record.candidates]
+    is_repeat = selection.config.effort == "thorough" and len(searched) > len(selection.trials)
+    return searched if is_repeat else selection.trials

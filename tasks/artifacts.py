@@ -21,6 +21,7 @@ from finetide.data.dataset import Summary
 from finetide.promotion.champion import Decision
 from finetide.registry.connection import tracking_uri
 from finetide.registry.versions import Version
+from finetide.selection.trials import Selection, trials_table
 from finetide.text import markdown, without_secrets
 from finetide.training.job import Progress, Report
 
@@ -41,8 +42,16 @@ def validation(name: str, summary: Summary) -> None:
 
 
 def metrics(name: str, evaluation: Evaluation) -> None:
-    header, rows = metrics_table(evaluation.metrics, evaluation.baseline)
-    _publish(name, "metrics", _table(header, rows), "Held-out metrics beside the baseline")
+    table = metrics_table(
+        evaluation.metrics, evaluation.baseline, evaluation.yardstick, evaluation.out_of_fold
+    )
+    text = "\n\n".join([_table(*table), *map(markdown, evaluation.advice)])
+    _publish(name, "metrics", text, "Held-out metrics beside TF-IDF and the baseline")
+
+
+def candidates(name: str, selection: Selection) -> None:
+    table = _table(*trials_table(selection.trials, selection.fitted.metric))
+    _publish(name, "candidates", table, "What was tried; a star marks the one chosen")
 
 
 def plots(name: str, training: dict[str, Any], metric: str) -> None:

@@ -8,9 +8,12 @@ from finetide.candidate import Base
 from finetide.config import Config
 from finetide.config.sections import ModelConfig
 from finetide.data.dataset import Dataset, require_trainable
+from finetide.selection.choice import Choice
+from finetide.steps import choose_model as choose_step
 from finetide.steps import count as count_step
 from finetide.steps import download as download_step
 from finetide.steps import fetch_model as fetch_step
+from finetide.steps import fold as fold_step
 from finetide.steps import select as select_step
 from finetide.steps import tokenize as tokenize_step
 from finetide.steps import validate as validate_step
@@ -41,7 +44,17 @@ def validate(files: Download, config: Config, labelled: bool) -> tuple[Dataset, 
     log.info("Rows: %s, %s set aside. Task: %s.", counts, f"{summary.set_aside:,}", summary.task)
     artifacts.validation(str(config.name), summary)
     require_trainable(summary)
+    if not cached and (moved := validate_step.newly_held_out(dataset, str(config.name))):
+        log.warning("%s", moved)
     return validate_step.for_training(dataset, config), cached
+
+
+@step_task
+def choose_model(config: Config, dataset: Dataset) -> tuple[Choice, bool]:
+    choice, cached = choose_step.choose_model(Store(), config, dataset)
+    if choice.reason:
+        log.info("%s", choice.reason)
+    return choice, cached
 
 
 @step_task
@@ -70,3 +83,9 @@ def select(tokenized: Ref, limit: int | None) -> tuple[Ref, bool]:
 def count(selected: Ref, model: ModelConfig) -> tuple[Ref, bool]:
     store = Store()
     return store.run(count_step.count(store, selected, model.trust_remote_code))
+
+
+@step_task
+def fold(selected: Ref, dataset: Dataset, number: int) -> tuple[Ref, bool]:
+    store = Store()
+    return store.run(fold_step.fold(store, selected, dataset, number))

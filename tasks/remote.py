@@ -4,12 +4,13 @@ import logging
 import time
 from contextlib import suppress
 from typing import Any
+from uuid import UUID
 
 import httpx
 from prefect import get_client
 from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound
-from prefect.runtime import task_run
+from prefect.runtime import flow_run, task_run
 from prefect.states import Cancelled, Cancelling, Crashed
 
 from finetide.candidate import Candidate
@@ -30,41 +31,77 @@ class TrainingCancelled(UserError):
     pass
 
 
-def train_on_gpu_pool(store: Store, candidate: Candidate, name: str) -> tuple[Ref, bool]:
-    step = train(store, candidate)
-    if ref := store.find(step.name, step.key):
-        return ref, task_run.run_count == 1
-    try:
-        child: Any = run_deployment(
-            f"{TRAIN_FLOW}/{GPU_POOL}",
-            parameters=parameters_of(candidate, name),
-            flow_run_name=f"train {name}",
+class Pool:
+    """A run's trainings on the `gpu` pool. Those that are left when the run ends are cancelled."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._queued: dict[str, UUID] = {}  # flow runs, by the training's key
+
+    def queue(self, store: Store, candidates: list[Candidate]) -> None:
+        """Start several at once, so that every worker of the pool has one."""
+        for candidate in candidates:
+            step = train(store, candidate)
+            if step.key not in self._queued and not store.find(step.name, step.key):
+                with suppress(httpx.HTTPError):  # its own task will try again
+                    self._queued[step.key] = self._start(candidate, f"{flow_run.id}-{step.key}")
+
+    def train(self, store: Store, candidate: Candidate) -> tuple[Ref, bool]:
+        step = train(store, candidate)
+        if step.key not in self._queued:
+            if ref := store.find(step.name, step.key):
+                return ref, task_run.run_count == 1
             # Without the attempt's number, a retry would be given the same failed run again.
-            idempotency_key=f"{task_run.id}-{task_run.run_count}",
+            self._queued[step.key] = self._start(candidate, f"{task_run.id}-{task_run.run_count}")
+        with pruning.sparing_inputs():
+            state = _wait_for(self._queued[step.key])
+        del self._queued[step.key]
+        if ref := store.find(step.name, step.key):
+            return ref, False
+        if state.is_cancelled():
+            raise TrainingCancelled("The training was cancelled.")
+        if state.is_completed():
+            raise UserError(
+                "The training finished, but its model is not in this worker's store. "
+                "Give all workers the same FINETIDE_STORE."
+            )
+        if message := mistake_in(state.message or ""):
+            raise UserError(message)
+        raise Unavailable(f"The training run ended as {state.name}: {state.message}")
+
+    def close(self) -> None:
+        for run_id in self._queued.values():
+            with suppress(Exception), get_client(sync_client=True) as client:
+                state: Any = client.read_flow_run(run_id).state
+                if not state.is_final():
+                    ending: Any = Cancelled() if state.is_scheduled() else Cancelling()
+                    client.set_flow_run_state(run_id, ending)
+
+    def _start(self, candidate: Candidate, idempotency_key: str) -> UUID:
+        with get_client(sync_client=True) as client:
+            try:
+                deployment = client.read_deployment_by_name(f"{TRAIN_FLOW}/{GPU_POOL}")
+            except ObjectNotFound as error:
+                raise UserError(
+                    "The training deployment is missing. Run `finetide deploy CONFIG`."
+                ) from error
+            # An earlier release's schema would refuse newer settings. The flow checks them itself.
+            if deployment.enforce_parameter_schema:
+                lenient = {"enforce_parameter_schema": False}
+                client.request(
+                    "PATCH", "/deployments/{id}", path_params={"id": deployment.id}, json=lenient
+                )
+        child: Any = run_deployment(
+            deployment.id,
+            parameters={
+                "request": CANDIDATE.dump_python(candidate, mode="json"),
+                "name": self.name,
+            },
+            flow_run_name=f"train {self.name}",
+            idempotency_key=idempotency_key,
             timeout=0,
         )
-    except ObjectNotFound as error:
-        raise UserError(
-            "The training deployment is missing. Run `finetide deploy CONFIG`."
-        ) from error
-    with pruning.sparing_inputs():
-        state = _wait_for(child.id)
-    if ref := store.find(step.name, step.key):
-        return ref, False
-    if state.is_cancelled():
-        raise TrainingCancelled("The training was cancelled.")
-    if state.is_completed():
-        raise UserError(
-            "The training finished, but its model is not in this worker's store. "
-            "Give all workers the same FINETIDE_STORE."
-        )
-    if message := mistake_in(state.message or ""):
-        raise UserError(message)
-    raise Unavailable(f"The training run ended as {state.name}: {state.message}")
-
-
-def parameters_of(candidate: Candidate, name: str) -> dict[str, Any]:
-    return {"request": CANDIDATE.dump_python(candidate, mode="json"), "name": name}
+        return UUID(str(child.id))
 
 
 def missing_worker(client: Any, pool: str) -> str | None:
@@ -79,24 +116,17 @@ def _wait_for(run_id: Any) -> Any:
     """The run's final state. Prefect's own waiting gives up when the server restarts."""
     next_reminder, last_not_pending = 0.0, time.monotonic()
     with get_client(sync_client=True) as client:
-        state: Any = None
-        try:
-            while True:
-                with suppress(httpx.HTTPError):
-                    state = client.read_flow_run(run_id).state
-                    if state.is_final():
-                        return state
-                    if not state.is_pending():
-                        last_not_pending = time.monotonic()
-                    elif time.monotonic() - last_not_pending > START_SECONDS:
-                        client.set_flow_run_state(run_id, Crashed(message="It never started."))
-                    is_due = state.is_scheduled() and time.monotonic() > next_reminder
-                    if is_due and (advice := missing_worker(client, GPU_POOL)):
-                        log.warning("%s", advice)
-                        next_reminder = time.monotonic() + REMINDER_SECONDS
-                time.sleep(POLL_SECONDS)
-        except BaseException:  # this run is being cancelled or stopped, so the training is too
-            with suppress(Exception):
-                has_begun = state and not state.is_scheduled()
-                client.set_flow_run_state(run_id, Cancelling() if has_begun else Cancelled())
-            raise
+        while True:
+            with suppress(httpx.HTTPError):
+                state: Any = client.read_flow_run(run_id).state
+                if state.is_final():
+                    return state
+                if not state.is_pending():
+                    last_not_pending = time.monotonic()
+                elif time.monotonic() - last_not_pending > START_SECONDS:
+                    client.set_flow_run_state(run_id, Crashed(message="It never started."))
+                is_due = state.is_scheduled() and time.monotonic() > next_reminder
+                if is_due and (advice := missing_worker(client, GPU_POOL)):
+                    log.warning("%s", advice)
+                    next_reminder = time.monotonic() + REMINDER_SECONDS
+            time.sleep(POLL_SECONDS)

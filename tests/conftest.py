@@ -74,6 +74,7 @@ def run(prefect, registry, toy):
 
     def run(source, flow=train_pipeline, **settings):
         defaults = {"name": "toy", "model__checkpoint": str(toy), "train__learning_rate": 5e-3}
+        defaults["train__epochs"] = 3  # a toy needs no 400 steps
         overrides = {key.replace("__", "."): value for key, value in (defaults | settings).items()}
         return flow(load_config(source, overrides))
 

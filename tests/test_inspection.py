@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from support.toys import SMALL_BERT, write_csv
+from support.toys import SMALL_BERT, messages, write_csv
 
 TEXTS = ["This is a sentence", "This is another sentence."]
 IDS = [[101, 2023, 2003, 1037, 6251, 102, 0], [101, 2023, 2003, 2178, 6251, 1012, 102]]
@@ -35,3 +35,10 @@ def test_only_rows_over_the_limit_count_as_cut(cli, toy, tmp_path):
             ]
             == 0.5
         )
+
+
+@pytest.mark.parametrize(("words", "max_length"), [(5, 64), (70, 128), (400, 130)])
+def test_the_length_follows_the_texts_up_to_the_models_limit(cli, toy, tmp_path, words, max_length):
+    rows = [("ba " * words + text, label) for text, label in messages(40)]
+    shown = cli("inspect", write_csv(tmp_path / "rows.csv", rows), "--model", toy, "--json")[1]
+    assert json.loads(shown)["max_length"] == max_length

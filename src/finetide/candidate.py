@@ -1,6 +1,6 @@
 """One model that a run may make: before it is fitted, after, and how it did."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -83,7 +83,12 @@ class Candidate:
     def fitted(self, store: Store, trained: Ref) -> "Fitted":
         folder = store.folder(trained)
         training = read_json(folder / "training.json")
-        return Fitted(**vars(self), trained=trained, folder=folder / "model", training=training)
+        return Fitted(
+            **{f.name: getattr(self, f.name) for f in fields(Candidate)},
+            trained=trained,
+            folder=folder / "model",
+            training=training,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +96,12 @@ class Fitted(Candidate):
     trained: Ref
     folder: Path  # as `save_pretrained` left it
     training: dict[str, Any]  # the losses, the scores on validation, and how it ran
+
+    @property
+    def score(self) -> float:
+        """On validation, of the epoch that was kept or of the averaged weights."""
+        kept = self.training["scores"][self.training["best_epoch"] - 1]
+        return float(self.training.get("averaged_score", -kept if self.masking else kept))
 
 
 @dataclass(frozen=True)
@@ -100,9 +111,22 @@ class Evaluation:
     baseline: Metrics  # of the trivial answer or, for pretraining, of the model before it
     threshold: float | None = None
     warnings: list[str] = field(default_factory=list)
+    thresholds: dict[str, float] | None = None
+    unmeasured: list[str] | None = None  # the classes with no test row; format 1 did not look
+    # These are added by the run, and are not stored with the step.
+    yardstick: Metrics | None = None
+    out_of_fold: dict[str, float] | None = None
+    advice: list[str] = field(default_factory=list)
+
+    def decided(self, spec: Spec) -> Spec:
+        return replace(spec, threshold=self.threshold, thresholds=self.thresholds)
 
     def save(self) -> None:
-        values = {name: value for name, value in vars(self).items() if name != "folder"}
+        values = {
+            k: v
+            for k, v in vars(self).items()
+            if k not in ("folder", "yardstick", "out_of_fold", "advice")
+        }
         write_json(self.folder / EVALUATION_FILE, values)
 
     @classmethod
@@ -110,11 +134,17 @@ class Evaluation:
         return cls(folder, **read_json(folder / EVALUATION_FILE))
 
 
-def metrics_table(metrics: Metrics, baseline: Metrics) -> tuple[list[str], list[list[object]]]:
-    """A header, and a row for each metric with the baseline beside each split."""
-    columns: Metrics = {}
-    for split, values in metrics.items():
-        columns |= {split: values, f"{split} baseline": baseline[split]}
+def metrics_table(
+    metrics: Metrics,
+    baseline: Metrics,
+    yardstick: Metrics | None,
+    out_of_fold: dict[str, float] | None = None,
+) -> tuple[list[str], list[list[object]]]:
+    """A header, and a row for each metric: the model's figures, then its rivals'."""
+    split = "test" if "test" in metrics else "validation"
+    columns = metrics | ({"out of fold": out_of_fold} if out_of_fold else {})
+    columns |= {"test TF-IDF": yardstick["test"]} if yardstick else {}
+    columns |= {f"{split} baseline": baseline[split]}
     names = list(metrics["validation"])
     if "f1" in names and "precision" not in names:  # without a positive class it is macro-F1
         names.remove("f1")

@@ -7,7 +7,6 @@ from typing import Any
 import datasets
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from finetide.arrow import read_table
 from finetide.config import Config
@@ -15,6 +14,7 @@ from finetide.data.dataset import Dataset
 from finetide.encoder.loading import load_tokenizer
 from finetide.encoder.rows import Rows
 from finetide.errors import UserError
+from finetide.selection.choice import likeliest
 from finetide.steps.download import download
 from finetide.steps.fetch_model import fetch_model
 from finetide.steps.select import select
@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 def inspect(store: Store, config: Config, examples: int) -> dict[str, Any]:
     trust = config.model.trust_remote_code
     dataset = _validated(store, config)
+    config = likeliest(config, dataset)
     base, _ = fetch_model(store, config.model.model_copy(update={"init": "random"}))  # no weights
     tokenized, _ = store.run(tokenize(store, dataset, base, config.tokenize, trust))
     selected, _ = store.run(select(store, tokenized, config.data.limit))
@@ -38,7 +39,7 @@ def inspect(store: Store, config: Config, examples: int) -> dict[str, Any]:
     splits = datasets.load_from_disk(str(folder))
     tables = [read_table(folder / split) for split in splits]
     everything = Rows(pa.concat_tables(tables), tokenizer)
-    lengths = _lengths(everything.table)
+    lengths = everything.lengths()
     counts, edges = np.histogram(
         lengths, np.unique(np.linspace(lengths.min(), lengths.max() + 1, 11).round())
     )
@@ -86,16 +87,10 @@ def _validated(store: Store, config: Config) -> Dataset:
         return dataset
 
 
-def _lengths(table: pa.Table) -> Any:
-    masks = table["attention_mask"]
-    is_real = pc.list_flatten(masks).to_numpy()
-    return np.bincount(pc.list_parent_indices(masks).to_numpy(), is_real).astype(np.int64)
-
-
 def _padding(rows: Rows, config: Config, max_length: int) -> dict[str, Any]:
     """Of the first epoch's batches, as training would draw them."""
     batches = Batches(rows, replace(Settings.of(config.train), drop_last=False))
-    lengths = _lengths(rows.table)
+    lengths = rows.lengths()
     by_batch = [lengths[batches.indexes(step)] for step in range(batches.per_epoch)]
     shapes = {
         "dynamic": [[len(batch), int(batch.max())] for batch in by_batch],

@@ -21,6 +21,8 @@ class Spec:
     labels: list[str]  # class names in the order of the model's outputs; none for regression
     positive_label: str | None = None
     threshold: float | None = None  # fitted on validation, so only a trained model has one
+    thresholds: dict[str, float] | None = None  # the labels that have one of their own
+    join: list[str] | None = None  # the columns that the one text is made of
 
     @property
     def is_single_label(self) -> bool:

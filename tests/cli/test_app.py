@@ -21,7 +21,7 @@ def test_help_imports_no_heavy_library():
 def test_quickstart_falls_back_to_the_sample_and_run_does_not(run, cli, toy, monkeypatch):
     monkeypatch.setattr("finetide.tasks.caching.DIRECT_DELAYS", [0.01])
     monkeypatch.setenv("FINETIDE_MRPC_MIRROR", f"http://127.0.0.1:{free_port()}")
-    status, output, notices = cli("quickstart", "--model", toy, "--json")
+    status, output, notices = cli("quickstart", "--model", toy, "--set=train.epochs=1", "--json")
     assert (status, json.loads(output)["model"]["name"]) == (0, "sample")
     assert "bundled sample instead" in notices
     status, output, notices = cli("run", "mrpc", "--model", toy)
@@ -72,7 +72,7 @@ def test_show_gives_the_lineage_and_pruning_leaves_the_model(run, cli, inbox, to
 
     assert json.loads(cli("cache", "prune", "--days=0", "--json")[1])["outputs"] == 0
     monkeypatch.setattr("finetide.store.pruning.RECENT_SECONDS", 0)
-    assert json.loads(cli("cache", "prune", "--days=0", "--json")[1])["outputs"] == 7
+    assert json.loads(cli("cache", "prune", "--days=0", "--json")[1])["outputs"] == 8
     assert json.loads(cli("cache", "list", "--json")[1]) == []
     assert "spam" in cli("predict", "toy", "cash prize")[1]
 
@@ -90,6 +90,7 @@ def test_the_summary_names_the_positive_class_a_repeat_and_a_way_round_the_gate(
     run, cli, inbox, toy
 ):
     arguments = ["run", inbox, "--model", toy, "--set=train.learning_rate=5e-3"]
+    arguments.append("--set=train.epochs=3")
     first = cli(*arguments)[1]
     assert "are about 'spam'" in first and "No new version" not in first and "promote " not in first
     again = cli(*arguments, "--set=data.positive_label=ham")[1]

@@ -1,12 +1,15 @@
 """What released versions stored."""
 
 import json
+import sqlite3
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from finetide.inference import Predictor
+from support.toys import messages, write_csv
 
 
 @pytest.mark.parametrize("archive", ["format-1.tar.gz"])
@@ -22,7 +25,31 @@ def test_a_released_workspace_opens_whole(archive, prefect, cli, tmp_path):
 
     again = json.loads(cli("run", tmp_path / "toy.yaml", "--json")[1])
     assert set(again["steps"].values()) == {"cached"} and again["model"]["version"] == 2
+    assert again["candidates"][0]["recipe"] == "classic" and again["yardstick"]["test"]
     assert cli("models", "export", "toy", tmp_path / "out")[0] == 0
     assert cli("models", "rollback", "toy")[1] == "toy@1 is the champion.\n"
     later = json.loads(cli("run", tmp_path / "toy.yaml", "--set=train.seed=1", "--json")[1])
     assert "against version 1's" in later["gate"]["reason"]
+
+
+def test_a_released_name_keeps_its_model_and_recipe_until_it_is_asked(prefect, cli, tmp_path):
+    with tarfile.open(Path(__file__).with_name("format-1.tar.gz")) as packed:
+        packed.extractall(tmp_path, filter="data")
+    with closing(sqlite3.connect(tmp_path / "home/mlflow.db")) as database:
+        [(run_id,)] = database.execute("SELECT run_id FROM model_versions WHERE version = 2")
+    path = tmp_path / "home/models" / run_id / "artifacts/record.json"
+    record = json.loads(path.read_text())
+    record["config"]["model"]["checkpoint"] = str(tmp_path / "base")  # the archive was moved
+    path.write_text(json.dumps(record))
+
+    def run(*arguments):
+        _, output, notices = cli("run", tmp_path / "toy.yaml", "--json", *arguments)
+        result = json.loads(output)
+        return result["steps"]["train"], result["candidates"][0]["recipe"], "--search" in notices
+
+    assert run("--model=auto") == ("cached", "classic", True)
+    assert run("--effort=quick") == ("ran", "frozen", False)
+    write_csv(tmp_path / "rows.csv", messages(700))
+    assert run("--model=auto") == ("ran", "classic", True)
+    assert run("--search", "--set=train.epochs=1") == ("ran", "adaptive", False)
+    assert run("--set=train.epochs=1") == ("cached", "adaptive", False)

@@ -19,6 +19,9 @@ ROOT = Path(__file__).parents[2]
         ("train.epochs=many", "train.epochs cannot be 'many'"),
         ("train.learning_rate=nan", "finite number"),
         ("train.device=tpu", "give auto, cpu, mps, cuda"),
+        ("tokenize.max_length=long", "tokenize.max_length cannot be 'long'"),
+        ("evaluate.threshold={a: 2}", "give each label a number"),
+        ("data.text=[a, b, c]", "data.join makes one text"),
         ("train=3", "this is a section"),
         ("evaluate.threshold=recall>=0.9", "best_f1"),
         ("retrain.schedule=daily", "cron line"),
@@ -90,6 +93,7 @@ def test_passwords_do_not_reach_the_registry():
 
 def test_the_example_is_berts_published_recipe():
     train = load_config(ROOT / "data" / "mrpc-bert.yaml").train
+    assert train.recipe == "classic"
     assert (train.batch_size, train.learning_rate, train.epochs, train.keep) == (
         32,
         2e-5,

@@ -5,23 +5,25 @@ import pytest
 from finetide.config.data import DataConfig
 from finetide.data.inputs import read_input
 from finetide.errors import UserError
+from finetide.spec import Spec
 
 
-def texts(path, prefer=(), count=1, **settings):
-    found = read_input(str(path), DataConfig(**settings), list(prefer), count)
+def texts(path, prefer=(), count=1, joins=None, **settings):
+    spec = Spec("binary", list(prefer), None, [], join=joins)
+    found = read_input(str(path), DataConfig(**settings), spec, count)
     return [column.to_pylist() for column in found.texts]
 
 
 def test_every_row_and_column_is_kept_as_it_is(write):
     path = write("id,text\n007,null\n2,\n\n007,null\n")
-    found = read_input(str(path), DataConfig(), [], 1)
+    found = read_input(str(path), DataConfig(), None, 1)
     assert found.table.to_pydict() == {"id": ["007", "2", "007"], "text": ["null", "", "null"]}
 
 
 def test_typed_columns_keep_their_types(tmp_path):
     table = pa.table({"n": pa.array([1, 2], pa.int8()), "text": ["one", None]})
     pq.write_table(table, path := tmp_path / "in.parquet")
-    assert read_input(str(path), DataConfig(), [], 1).table == table
+    assert read_input(str(path), DataConfig(), None, 1).table == table
     assert texts(path) == [["one", ""]]
 
 
@@ -62,3 +64,13 @@ def test_a_malformed_row_stops_with_its_line(write):
 def test_the_models_own_column_shows_that_the_first_row_is_a_header(write, caplog):
     path = write("Package,Blurb\nvim,an editor\nmutt,mail reader\n")
     assert texts(path, text="1", header=True) == texts(path, ["Blurb"]) and not caplog.text
+
+
+def test_a_model_of_joined_columns_gets_them_joined_or_one_plain_text(write):
+    model = {"prefer": ["subject + body"], "joins": ["subject", "body"]}
+    both = write("Body,id,Subject\nplease call,1,hello\n,2,only this\n")
+    assert texts(both, **model) == [["hello\nplease call", "only this"]]
+    assert texts(both, text="body", **model) == [["please call", ""]]
+    assert texts(write("text\nall in one\n"), **model) == [["all in one"]]
+    with pytest.raises(UserError, match="has no column 'subject'"):
+        texts(write("id,body\n1,please call\n"), **model)

@@ -1,6 +1,8 @@
 """Splits, repeated exports, checks and the step's output."""
 
 import csv
+import datetime
+import random
 import subprocess
 import sys
 from pathlib import Path
@@ -108,7 +110,7 @@ def test_set_aside_rows_are_saved_with_reasons_and_no_live_formula(validated, wr
 
 
 def test_doubtful_rows_are_warned_of_with_counts_and_examples(validated, write):
-    extra = f"ticket number 1,a\nthe cafÃ© is shut,a\n{'long ' * 200},a\nlonely,c\n"
+    extra = f"ticket number 1,a\nthe cafÃ© is shut,a\n{'long ' * 500},a\nlonely,c\n"
     warnings = validated(write(tickets(range(100)) + extra)).warnings
     assert "different labels: 2 rows, such as 'ticket number 1' (data.csv, line 3)" in warnings
     assert "Duplicate texts: 1 row" in warnings
@@ -177,3 +179,53 @@ def test_plain_text_is_a_document_a_line(validated, write):
     result = validated(write("\n\n".join(lines), "corpus.txt"), labelled=False)
     assert result.texts == lines
     assert result.summary.rows == pytest.approx({"train": 950, "validation": 50, "test": 0}, abs=15)
+
+
+def test_joined_columns_are_one_text_and_only_a_row_with_none_is_bad(validated, write):
+    rows = "hello,please call,,a\n,no subject, ,b\nno body,,ps,a\n"
+    path, join = write("subject,body,note,queue\n" + rows), ["subject", "body", "note"]
+    result = validated(path, join=join)
+    assert result.texts == ["hello\nplease call", "no subject", "no body\nps"]
+    assert (result.labels, Spec.load(result.folder).join) == (["a", "b", "a"], join)
+    with pytest.raises(UserError, match=r"line 2, column 'subject \+ body': the text is empty"):
+        validated(write("subject,body,queue\n, ,a\nx,y,b\n"), join=join[:2])
+
+
+def dated(days, spell=str):
+    first = datetime.date(2024, 1, 1)
+    rows = (f"ticket {n},{'ab'[n % 2]},{spell(first + datetime.timedelta(n))}\n" for n in days)
+    return "text,label,created\n" + "".join(rows)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%Y-%m-%d",
+        "%Y-%m-%dT08:00:00+02:00",
+        "%d/%m/%Y",
+        "%m/%d/%y 3:04 PM",
+        "%d.%m.%Y",
+        "%d/%b/%y",
+        "%Y%m%d",
+    ],
+)
+def test_with_a_time_the_newest_rows_are_held_out(validated, write, spelling):
+    days = random.Random(0).sample(range(100), 100)
+    result = validated(write(dated(days, lambda day: day.strftime(spelling))), time="created")
+    expected = ["train"] * 80 + ["validation"] * 10 + ["test"] * 10
+    assert [result.splits[f"ticket {n}"] for n in range(100)] == expected
+
+
+def test_dates_that_are_missing_or_could_mean_two_things_are_not_guessed(validated, write):
+    with pytest.raises(UserError, match="may begin with the day or the month"):
+        validated(write(dated(range(10), lambda day: day.strftime("%d/%m/%Y"))), time="created")
+    with pytest.raises(UserError, match=r"(?s)line 22, column 'created': the date .*line 23"):
+        validated(write(dated(range(20)) + "late,a,May\nlater,b,\n"), time="created")
+
+
+def test_a_text_that_comes_again_in_the_newest_rows_is_not_trained_on(validated, write):
+    write(tickets(range(900, 910)), "validation.csv")
+    path = write(dated(range(50)) + "ticket 0,a,2030-01-01\n", "train.csv")
+    result = validated(path.parent, time="created")
+    assert (result.splits["ticket 0"], result.texts.count("ticket 0")) == ("test", 1)
+    assert (result.summary.rows["test"], result.summary.rows["validation"]) == (6, 10)

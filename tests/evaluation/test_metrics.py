@@ -5,7 +5,7 @@ import pytest
 
 from finetide.evaluation import metrics as m
 from finetide.evaluation.bootstrap import on_draws
-from finetide.evaluation.threshold import fit_threshold
+from finetide.evaluation.threshold import with_thresholds
 from finetide.spec import Spec
 
 BINARY = Spec("binary", ["text"], "label", ["no", "yes"])
@@ -60,13 +60,33 @@ def test_the_default_positive_class(labels, positive):
 def test_a_threshold_is_fitted_and_applied(rule, expected):
     truth, yes = np.array([0, 0, 1, 0, 1, 1]), np.array([0.05, 0.1, 0.2, 0.4, 0.45, 0.9])
     scores = np.stack([1 - yes, yes], axis=1)
-    threshold, warning = fit_threshold(rule, truth, scores, BINARY)
-    assert (m.answers_of(scores, replace(BINARY, threshold=threshold)).tolist(), warning) == (
-        expected,
-        None,
-    )
+    spec, warnings = with_thresholds(rule, truth, scores, BINARY, by_label=False)
+    assert (m.answers_of(scores, spec).tolist(), warnings) == (expected, [])
 
 
 def test_a_precision_out_of_reach_is_a_warning():
     scores = np.array([[0.8, 0.2], [0.1, 0.9]])
-    assert "0.500" in fit_threshold("precision>=0.9", np.array([1, 0]), scores, BINARY)[1]
+    assert (
+        "0.500" in with_thresholds("precision>=0.9", np.array([1, 0]), scores, BINARY, False)[1][0]
+    )
+
+
+def test_each_label_gets_its_own_threshold_unless_it_has_too_few_rows():
+    spec = Spec("multilabel", ["text"], "label", ["loud", "quiet", "rare"])
+    truth = np.stack([np.arange(400) % 2, np.arange(400) % 4 == 0, np.arange(400) < 2], axis=1)
+    scores = np.where(truth, [0.95, 0.4, 0.9], [0.6, 0.02, 0.01])
+    pooled, _ = with_thresholds("best_f1", truth, scores, spec, by_label=False)
+    own, _ = with_thresholds("best_f1", truth, scores, spec, by_label=True)
+    assert (m.answers_of(scores, own) == truth).all() and (
+        m.answers_of(scores, pooled) != truth
+    ).any()
+    assert own.thresholds["rare"] == pooled.threshold
+    given, _ = with_thresholds({"quiet": 0.3}, truth, scores, spec, by_label=True)
+    assert m.answers_of(scores, given).sum(0).tolist() == [400, 100, 2]
+
+
+def test_a_class_with_no_rows_is_left_out_of_the_average():
+    truth, answers = np.array([0, 0, 1, 1]), np.array([0, 0, 1, 2])
+    assert m.metric_of("macro_f1", truth, answers, SPECS[2]) == pytest.approx((1 + 2 / 3) / 2)
+    assert m.metric_of("macro_f1", truth, answers, SPECS[2], True) == pytest.approx((1 + 2 / 3) / 3)
+    assert m.metric_of("macro_f1", np.eye(4)[truth], np.eye(4)[truth], SPECS[3]) == 1

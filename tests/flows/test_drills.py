@@ -35,6 +35,9 @@ def cluster(tmp_path_factory, object_store, toy):
             "train": train,
         }
         (folder / f"{name}.yaml").write_text(yaml.safe_dump(config))
+    train = {"epochs": 10, "learning_rate": 1e-3, "seed": 100}
+    config |= {"name": "thorough", "effort": "thorough", "train": train}
+    (folder / "thorough.yaml").write_text(yaml.safe_dump(config))
     try:
         cluster.start_server()
         subprocess.run(
@@ -144,4 +147,15 @@ def test_the_run_itself_is_killed_and_its_slot_is_freed(drill):
     os.kill(pid_of(drill.api.runs("parent")[0]), signal.SIGKILL)
     until(lambda: len(drill.api.runs("parent")) == 2)
     assert drill.states()[0] == ["CRASHED", "COMPLETED"]
+    drill.one_version()
+
+
+def test_thorough_spreads_its_trainings_over_the_pools_workers(drill, cluster):
+    cluster.start_worker("gpu", "second-gpu")
+    until(lambda: "started!" in (cluster.folder / "second-gpu.log").read_text())
+    drill.name = "thorough"
+    drill.api.start("thorough")
+    assert drill.states() == [["COMPLETED"], ["COMPLETED"] * 6]  # three folds and three seeds
+    for machine in (name for name in cluster.parts if name.endswith("gpu")):
+        assert "train thorough" in (cluster.folder / f"{machine}.log").read_text()
     drill.one_version()

@@ -91,6 +91,7 @@ def test_settings_that_do_not_suit_the_task_stop_before_training(run, inbox, tmp
         (inbox, {"metric": "pearson"}, "does not suit a binary task"),
         (inbox, {"data__positive_label": "eggs"}, "The classes are: 'ham', 'spam'"),
         (three, {"evaluate__threshold": 0.3}, "not multiclass"),
+        (inbox, {"evaluate__threshold": {"spam": 0.3}}, "only the labels of a multi-label"),
         (inbox, {"model__checkpoint": "./absent"}, "not a folder"),
     ]:
         with pytest.raises(UserError, match=message):
@@ -104,3 +105,12 @@ def test_a_name_keeps_its_task(run, inbox):
         UserError, match="does classification of single texts, but this run would do multilabel"
     ):
         run(inbox, data__task="multilabel")
+
+
+def test_rows_that_move_from_training_to_a_held_out_split_are_announced(run, tmp_path, caplog):
+    rows = [(text, label, n) for n, (text, label) in enumerate(messages(200))]
+    path = write_csv(tmp_path / "rows.csv", rows, ["text", "label", "week"])
+    run(path, train__epochs=1)
+    assert "are now held out" not in caplog.text
+    run(path, train__epochs=1, data__time="week")
+    assert "that toy@1 was trained on are now held out" in caplog.text

@@ -16,9 +16,15 @@ from support.toys import SMALL_BERT
 @pytest.mark.parametrize("padding", ["dynamic", "fixed"])
 def test_mrpcs_arrow_caches_and_batches(cli, registry, mrpc, home, padding):
     found = json.loads(
-        cli("inspect", mrpc, "--model", SMALL_BERT, f"--set=tokenize.padding={padding}", "--json")[
-            1
-        ]
+        cli(
+            "inspect",
+            mrpc,
+            "--model",
+            SMALL_BERT,
+            "--set=train.recipe=classic",
+            f"--set=tokenize.padding={padding}",
+            "--json",
+        )[1]
     )
     assert (found["real_tokens"], found["padding"]["fixed"]["tokens"]) == (195_290, 469_504)
     assert found["padding"]["dynamic"]["tokens"] == pytest.approx(280_000, rel=0.02)
@@ -46,6 +52,7 @@ def test_mrpcs_arrow_caches_and_batches(cli, registry, mrpc, home, padding):
 @pytest.mark.slow
 def test_mrpc_quality_is_level_with_trainers(run, mrpc):
     settings = {"model__checkpoint": SMALL_BERT, "train__learning_rate": 1e-4}
+    settings["train__recipe"] = "classic"
     scores = [
         run(mrpc, train__seed=seed, **settings).metrics["validation"]["mcc"] for seed in (0, 1, 2)
     ]

@@ -114,7 +114,7 @@ def test_the_report_shows_users_text_as_text_in_a_browser(run, tmp_path):
         (text, label if topic == "spam" else topic) for text, topic in messages(340, list(TOPICS))
     ]
     write_csv(tmp_path / "d/train.csv", rows[:300])
-    write_csv(tmp_path / "d/test.csv", [*rows[300:], (f"cash prize {trap}", "ham")])
+    write_csv(tmp_path / "d/test.csv", [*rows[300:], (f"{trap}{' cash prize' * 20}", "ham")])
     run(tmp_path / "d")
     result = run(tmp_path / "d", train__seed=1)
     with browser_page() as page:
@@ -129,6 +129,7 @@ def test_the_report_shows_users_text_as_text_in_a_browser(run, tmp_path):
         trap,
         label,
         "Confusion matrix",
+        "TF-IDF",
         "champion, toy@1",
         "moved since toy@1",
     ):

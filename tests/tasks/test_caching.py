@@ -33,6 +33,7 @@ def test_a_second_run_is_cached_in_prefect_and_loads_no_torch(run, inbox, toy, p
         "--model",
         toy,
         "--set=train.learning_rate=5e-3",
+        "--set=train.epochs=3",
         "--json",
     ]
     second = subprocess.run(
@@ -43,11 +44,14 @@ def test_a_second_run_is_cached_in_prefect_and_loads_no_torch(run, inbox, toy, p
     result = json.loads(second.stdout)
     assert result["steps"] == dict.fromkeys(STEPS, "cached")
     imported = {line.split("|")[-1].strip() for line in second.stderr.splitlines()}
-    assert "prefect" in imported and not imported & {"torch", "transformers", "pandera"}
+    assert "prefect" in imported and not imported & {"torch", "transformers", "pandera", "sklearn"}
     states = {
-        name: task.state_name for name, task in task_runs(prefect, result["flow_run_id"], 9).items()
+        name: task.state_name
+        for name, task in task_runs(prefect, result["flow_run_id"], 11).items()
     }
-    assert states == dict.fromkeys([*STEPS, "fetch-model", "gate"], "Cached")
+    assert states == dict.fromkeys(
+        [*STEPS, "choose-model", "yardstick", "fetch-model", "gate"], "Cached"
+    )
     assert len(registry.versions("toy")) == 1
 
 
@@ -106,8 +110,10 @@ def test_each_step_is_retried_on_its_own(run, inbox, prefect, monkeypatch):
     monkeypatch.setattr(Store, "put", lambda self, step: fail_once(step.name) or put(self, step))
     monkeypatch.setattr(Registry, "add", lambda *given: fail_once("register") or add(*given))
     result = run(inbox)
-    assert [name for name in calls if name != "base"] == [step for step in STEPS for _ in range(2)]
-    tasks = task_runs(prefect, result.flow_run_id, 9)
+    assert [name for name in calls if name not in ("base", "yardstick")] == [
+        step for step in STEPS for _ in range(2)
+    ]
+    tasks = task_runs(prefect, result.flow_run_id, 11)
     assert [tasks[step].run_count for step in STEPS] == [2] * 7
 
 
@@ -136,7 +142,7 @@ def test_two_runs_at_once_on_a_fresh_workspace_make_one_version(inbox, toy, monk
     monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{free_port()}")
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
-    command = [*FINETIDE, "run", inbox, "--model", toy, "--json"]
+    command = [*FINETIDE, "run", inbox, "--model", toy, "--set=train.epochs=3", "--json"]
     runs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
     results = [json.loads(process.communicate()[0]) for process in runs]
     assert [result["model"]["version"] for result in results] == [1, 1]
@@ -145,4 +151,4 @@ def test_two_runs_at_once_on_a_fresh_workspace_make_one_version(inbox, toy, monk
         sqlite3.connect(Path(os.environ["FINETIDE_HOME"], "prefect/prefect.db"))
     ) as database:
         states = database.execute("SELECT state_type FROM task_run").fetchall()
-    assert states == [("COMPLETED",)] * 18  # recorded before the temporary servers went
+    assert states == [("COMPLETED",)] * 22  # recorded before the temporary servers went

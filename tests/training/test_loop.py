@@ -35,10 +35,12 @@ def gradient(job):
     return learner, [parameter.grad for parameter in learner.parameters]
 
 
-@pytest.mark.parametrize("task", ["binary", "mlm"])
+@pytest.mark.parametrize(
+    ("task", "recipe"), [("binary", "adaptive"), ("binary", "classic"), ("mlm", "classic")]
+)
 @pytest.mark.parametrize("stop", [7, 10, 15], ids=["mid-epoch", "end of an epoch", "last step"])
-def test_ctrl_c_saves_and_resuming_gives_identical_weights(toy, tmp_path, stop, task):
-    job = toy_job(tmp_path, toy, device="cpu")
+def test_ctrl_c_saves_and_resuming_gives_identical_weights(toy, tmp_path, stop, task, recipe):
+    job = toy_job(tmp_path, toy, device="cpu", recipe=recipe)
     job = replace(job, spec=replace(job.spec, task=task))
     unbroken, _ = trained(job, tmp_path / "unbroken")
     checkpoints = StoredCheckpoints(Store(), "key")
@@ -161,3 +163,21 @@ def test_it_learns_in_mixed_precision(toy, tmp_path, device, precision):
 def test_the_rate_rises_and_then_falls():
     assert [schedule(step, 6, 0.3) for step in range(6)] == [0.5, 1, 1, 0.75, 0.5, 0.25]
     assert schedule(0, 1, 0) == schedule(0, 1, 1) == 1
+
+
+def test_long_batches_are_split_by_tokens_for_the_same_gradient(toy, tmp_path, monkeypatch):
+    job, sizes, logits = toy_job(tmp_path, toy, recipe="adaptive"), [], Encoder.logits
+    _, whole = gradient(job)
+    monkeypatch.setattr("finetide.training.learner.TOKENS_AT_ONCE", 30)
+    monkeypatch.setattr(
+        Encoder, "logits", lambda *given: sizes.append(len(given[1]["input_ids"])) or logits(*given)
+    )
+    torch.testing.assert_close(gradient(job)[1], whole)
+    assert sizes[-3:] == [3, 3, 2]
+
+
+@pytest.mark.parametrize(("lead", "epoch"), [(0.1, 3), (0.2, 1)])
+def test_the_adaptive_recipe_keeps_an_early_epoch_only_for_a_clear_lead(toy, tmp_path, lead, epoch):
+    scores = iter([0.7 + lead, 0.7, 0.7])  # on 11 rows, whose noise is 0.15
+    job = toy_job(tmp_path, toy, recipe="adaptive")
+    assert trained(job, tmp_path, lambda *_: next(scores))[1]["best_epoch"] == epoch

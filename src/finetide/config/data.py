@@ -1,9 +1,9 @@
 """The `data` section: where the rows are and how to read them."""
 
 import codecs
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from finetide.config.keys import Section
 
@@ -30,6 +30,8 @@ class DataConfig(Section):
     """Where the test rows are, if not in `source`."""
     text: Columns | None = Field(default=None, min_length=1, max_length=2)
     """The text column, or the two of a pair. Inferred when that is clear."""
+    join: Columns | None = Field(default=None, min_length=1)
+    """Columns that become one text, such as a subject and a body. Some may be blank."""
     label: str | None = None
     """The label column, or `a,b,c` for one 0/1 column a label. Inferred when that is clear."""
     task: Literal["binary", "multiclass", "multilabel", "regression"] | None = None
@@ -44,6 +46,8 @@ class DataConfig(Section):
     """A column that identifies a row across exports: the last file's row wins."""
     group: str | None = None
     """A column whose rows stay in one split, such as a customer."""
+    time: str | None = None
+    """A column of dates. The newest rows are then the ones held out."""
     label_map: dict[str, str] = Field(default={})
     """Renames classes, or merges those given the same name."""
     positive_label: str | None = None
@@ -72,6 +76,14 @@ class DataConfig(Section):
     """The one sheet of a workbook to read. By default, every visible one with the same columns."""
     label_separator: str | None = Field(default=None, min_length=1)
     """Between the labels of one row, such as `comma` or `|`. It makes the task multi-label."""
+
+    @model_validator(mode="after")
+    def _check_rivals(self) -> Self:
+        if self.text and self.join:
+            raise ValueError("text and join both name the text; give one of them")
+        if self.group and self.time:
+            raise ValueError("group and time both decide the splits; give one of them")
+        return self
 
     @field_validator("encoding")
     @classmethod

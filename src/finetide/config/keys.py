@@ -26,7 +26,8 @@ class Section(BaseModel):
         return {
             name: value
             for name, value in self.model_dump(exclude=set(self.never_keyed)).items()
-            if name in self.always_keyed or value != self.released.get(name, fields[name].default)
+            if name in self.always_keyed
+            or value not in (None, self.released.get(name, fields[name].default))
         }
 
     @model_validator(mode="before")

@@ -11,7 +11,7 @@ import yaml
 from pydantic import ValidationError
 
 from finetide.config.data import BUILT_IN_SOURCES
-from finetide.config.sections import SOURCE_KEYS, Config
+from finetide.config.sections import AUTO, SOURCE_KEYS, Config
 from finetide.errors import UserError
 from finetide.text import without_secrets
 
@@ -91,6 +91,8 @@ def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
             continue
         if not place or "://" in place or place in BUILT_IN_SOURCES:
             continue
+        if (key, place) == ("checkpoint", AUTO):
+            continue
         path = folder / Path(place).expanduser()
         if key != "checkpoint" or place.startswith((".", "~")) or _is_model_folder(path, place):
             section[key] = os.path.normpath(path)
@@ -115,16 +117,25 @@ def _validate(values: dict[str, Any]) -> Config:
     try:
         return Config.model_validate(values)
     except ValidationError as error:
-        raise UserError("\n".join(_describe(problem) for problem in error.errors())) from None
+        # A value that fits none of a setting's forms is a problem for each. The first will do.
+        problems = {_key_of(problem): problem for problem in reversed(error.errors())}
+        raise UserError("\n".join(map(_describe, reversed(problems.values())))) from None
+
+
+def _key_of(problem: Mapping[str, Any]) -> str:
+    forms = re.compile(r"constrained-int|float|str|\w+\[.*")
+    return ".".join(str(part) for part in problem["loc"] if not forms.fullmatch(str(part)))
 
 
 def _describe(problem: Mapping[str, Any]) -> str:
-    key = ".".join(str(part) for part in problem["loc"]) or "config"
+    key = _key_of(problem) or "config"
     message = problem["msg"].removeprefix("Value error, ").rstrip(".")
     if problem["type"] == "model_type":
         message = "this is a section, so set the keys inside it"
     if problem["type"] == "string_pattern_mismatch":
         message = "give auto, cpu, mps, cuda or cuda:N"
+    if (key, problem["type"]) == ("data.text", "too_long"):
+        message = "a model reads one text or a pair; data.join makes one text of several columns"
     given = "" if isinstance(problem["input"], dict) else f" cannot be {problem['input']!r}"
     return f"{key}{given}: {message}{'' if message.endswith('?') else '.'}"
 

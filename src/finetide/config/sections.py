@@ -2,7 +2,7 @@
 
 import re
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
@@ -13,13 +13,17 @@ from finetide.config.keys import Section
 from finetide.text import without_secrets
 
 SOURCE_KEYS = (("data", "source"), ("data", "validation"), ("data", "test"), ("pretrain", "source"))
+AUTO = "auto"
 NAME_PATTERN = r"\w[\w.-]{0,99}"
+Threshold = float | str | dict[str, float] | None
 Metric = Literal["accuracy", "f1", "macro_f1", "micro_f1", "mcc", "pearson", "spearman"]
 
 
 class ModelConfig(Section):
-    checkpoint: str = Field(default="google-bert/bert-base-uncased", min_length=1)
-    """The model to start from: a registered name, a folder or a hub id."""
+    checkpoint: str = Field(default=AUTO, min_length=1)
+    """The model to start from: `auto`, a registered name, a folder or a hub id."""
+    search: bool = False
+    """Choose the model and recipe afresh, though the name remembers a choice."""
     revision: str | None = None
     """A hub branch, tag or commit. It is resolved once and then remembered."""
     init: Literal["pretrained", "random"] = "pretrained"
@@ -31,8 +35,8 @@ class ModelConfig(Section):
 class TokenizeConfig(Section):
     always_keyed = ("max_length", "padding")
 
-    max_length: int | None = Field(default=128, ge=8)
-    """Longer rows are cut to this many tokens. `null` is the model's limit."""
+    max_length: Annotated[int, Field(ge=8)] | Literal["auto"] | None = "auto"
+    """Longer rows are cut to this many tokens. `auto` follows the texts; `null` is the limit."""
     padding: Literal["dynamic", "fixed"] = "dynamic"
     """Pad to each batch's longest row, or always to `max_length`."""
 
@@ -44,9 +48,14 @@ class TrainConfig(Section):
     )
     # These change where and how fast a model is trained, not what it learns.
     never_keyed = ("micro_batch_size", "workers", "device", "processes", "checkpoint_seconds")
+    released = {"recipe": "classic"}  # noqa: RUF012
 
-    epochs: int = Field(default=3, gt=0)
-    """Passes over the training rows."""
+    recipe: Literal["adaptive", "classic", "frozen"] | None = None
+    """How to train. By default `adaptive`, unless the name has always been `classic`."""
+    epochs: int | None = Field(default=None, gt=0)
+    """Passes over the training rows. By default 3, and more for few rows."""
+    class_weights: Literal["none", "balanced"] = "none"
+    """`balanced` makes every class count alike, however few rows it has."""
     batch_size: int = Field(default=16, gt=0)
     """Rows in one optimizer step, over all processes."""
     micro_batch_size: int | None = Field(default=None, gt=0)
@@ -78,12 +87,16 @@ class TrainConfig(Section):
 
 
 class EvaluateConfig(Section):
-    threshold: float | str | None = None
-    """A number, `best_f1` or `precision>=X`, for binary and multi-label tasks."""
+    threshold: Threshold = None
+    """A number, `best_f1` or `precision>=X`; for multi-label also a number for each label."""
 
     @field_validator("threshold")
     @classmethod
-    def _check_threshold(cls, value: float | str | None) -> float | str | None:
+    def _check_threshold(cls, value: Threshold) -> Threshold:
+        if isinstance(value, dict):
+            if not all(0 < number <= 1 for number in value.values()):
+                raise ValueError("give each label a number above 0 and up to 1")
+            return value
         if value is None or value == "best_f1":
             return value
         match = re.fullmatch(r"(precision>=)?(\d*\.?\d+(e-\d+)?)", str(value).replace(" ", ""))
@@ -161,6 +174,8 @@ class Config(Section):
     """The registered model's name. By default, the source's."""
     metric: Metric | None = None
     """Picks the best epoch and decides the gate. Default `macro_f1`; regression: `spearman`."""
+    effort: Literal["quick", "standard", "thorough"] = "standard"
+    """`quick` fits one layer, `standard` fine-tunes once, `thorough` tries several ways."""
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
     tokenize: TokenizeConfig = TokenizeConfig()

@@ -15,10 +15,11 @@ from finetide.text import counted, listed, quoted
 
 ROWS_LISTED = 50
 EMPTY, MISSING = "the text is empty", "the label is missing"
+NO_DATE = "the date is missing or cannot be read"
 VISIBLE = r"[^\s\x00\u200b\ufeff]"
 RARE_BELOW = 5
 IMBALANCE = 10
-LONG_CHARACTERS = 600  # about the 128 tokens of the default tokenize.max_length
+LONG_CHARACTERS = 2400  # about the 512 tokens that most models take
 # What UTF-8 looks like after it was opened as cp1252 and saved again, and what a lost letter does.
 _GARBLED = "Ã[\u0080-¿ŸœƒˆŠ–—‰]|â€|Â[\u00a0-¿]|ðŸ|\ufffd"
 _SPREADSHEET_ERROR = r"^#(NAME\?|REF!|VALUE!|N/A|ERROR!)$"
@@ -26,10 +27,12 @@ _SPREADSHEET_ERROR = r"^#(NAME\?|REF!|VALUE!|N/A|ERROR!)$"
 Place = Callable[[dict[str, Any]], str]
 
 
-def find_faults(rows: pl.DataFrame, found: Gathered, labels: Labels | None) -> pl.DataFrame:
+def find_faults(
+    rows: pl.DataFrame, found: Gathered, labels: Labels | None, time: str | None
+) -> pl.DataFrame:
     """Every fault of the rows not yet set aside, as `row`, `column`, `value` and `fault`."""
     checks = {side: [pandera.Check.str_contains(VISIBLE, error=EMPTY)] for side in sides_of(rows)}
-    titles = dict(zip(checks, found.columns.text, strict=True))
+    titles = dict(zip(checks, found.text_names, strict=True))
     if labels:
         wrong = "is not a number" if labels.task == "regression" else "cannot be read as a class"
         checks["cell"] = [
@@ -37,6 +40,10 @@ def find_faults(rows: pl.DataFrame, found: Gathered, labels: Labels | None) -> p
             pandera.Check.isin(["", *labels.missing, *labels.values], error=f"the label {wrong}"),
         ]
         titles["cell"] = ",".join(found.columns.label)
+    if time:
+        titles["time"] = time
+        dates = rows.filter(pl.col("moment").is_not_null() | (pl.col("split") != "train"))["time"]
+        checks["time"] = [pandera.Check.isin(dates.fill_null("").unique().to_list(), error=NO_DATE)]
     schema = pandera.DataFrameSchema(
         {name: pandera.Column(pl.String, c) for name, c in checks.items()}
     )
@@ -133,7 +140,7 @@ def _findings(
         yield named.filter(~is_train, in_train), "Held-out rows are of a group that train has too"
     if labelled:  # pretraining splits long texts instead
         length = pl.sum_horizontal(pl.col(sides).str.len_chars())
-        what = f"Texts of over {LONG_CHARACTERS} characters may be cut at tokenize.max_length"
+        what = f"Texts of over {LONG_CHARACTERS:,} characters may be cut at tokenize.max_length"
         yield rows.filter(length > LONG_CHARACTERS), what
     for pattern, what in (
         (_GARBLED, "Texts look garbled by a wrong encoding before this file was saved"),

@@ -4,6 +4,7 @@ import difflib
 import json
 import re
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -25,6 +26,10 @@ _NUMBER_OR_DATE = re.compile(r"[-+0-9.,:/ TZ]+")
 _LABEL_STUDIO = re.compile(r"annotations\.0\.result\.\d+\.value\.(choices|rating|number)")
 
 
+class NoColumn(UserError):
+    pass
+
+
 def find(table: Table, wanted: str) -> str | None:
     """A column by its name, however it is spelled, or by its path, with or without its zeros."""
     if wanted in table.columns:
@@ -43,7 +48,7 @@ def require(table: Table, wanted: str, setting: str, *, by_number: bool = True) 
         return list(table.columns)[int(wanted)]
     nearest = difflib.get_close_matches(wanted, table.columns, n=1)
     hint = f"Did you mean {quoted(nearest[0])}?" if nearest else f"Give one of these as {setting}."
-    raise UserError(f"{table.name} has no column {quoted(wanted)}. {hint}\n{overview(table)}")
+    raise NoColumn(f"{table.name} has no column {quoted(wanted)}. {hint}\n{overview(table)}")
 
 
 def as_text(table: Table, name: str) -> pa.ChunkedArray:
@@ -135,7 +140,7 @@ class _Profile:
 def choose_columns(table: Table, data: DataConfig) -> Columns:
     """The text and label columns of a labelled table."""
     profiles = _profiles(table, data)
-    text = [require(table, name, "--text") for name in data.text or ()]
+    text = _given_text(table, data)
     label = _given_label(table, data.label) if data.label else _named_label(profiles, text)
     text = text or _infer_text([p for p in profiles if p.name not in label], table, None)
     if text and not label:
@@ -146,7 +151,7 @@ def choose_columns(table: Table, data: DataConfig) -> Columns:
         raise UserError(
             f"The column {quoted(repeated)} is given twice. Give each --text and --label its own."
         )
-    for inferred in ([] if data.text else text) + ([] if data.label else label):
+    for inferred in ([] if data.text or data.join else text) + ([] if data.label else label):
         if f"{inferred} (2)" in table.columns:
             raise _unclear(table, profiles, [], [])
     return Columns(text, label)
@@ -156,8 +161,8 @@ def choose_text(table: Table, data: DataConfig, count: int | None = None) -> lis
     """The text columns of a table that need not have labels."""
     if table.is_plain_text and count != 2:
         return ["text"]
-    if data.text:
-        return [require(table, name, "--text") for name in data.text]
+    if text := _given_text(table, data):
+        return text
     profiles = _profiles(table, data)
     label = [find(table, data.label)] if data.label else _named_label(profiles, [])
     if text := _infer_text([p for p in profiles if p.name not in label], table, count):
@@ -169,11 +174,21 @@ def choose_text(table: Table, data: DataConfig, count: int | None = None) -> lis
     )
 
 
+def _given_text(table: Table, data: DataConfig) -> list[str]:
+    setting = "data.join" if data.join else "--text"
+    return [require(table, name, setting) for name in data.join or data.text or ()]
+
+
+def joined(parts: Iterable[str | None]) -> str:
+    """The one text that `data.join` makes of a row's cells."""
+    return "\n".join(part for part in parts if part and not part.isspace())
+
+
 def _profiles(table: Table, data: DataConfig) -> list[_Profile]:
     """Of the columns that could be text or label, from rows all over the table."""
     rows = table.cells.num_rows
     positions = range(0, rows, max(1, rows // SAMPLE_ROWS))
-    reserved = {find(table, name) for name in (data.id, data.group) if name}
+    reserved = {find(table, name) for name in (data.id, data.group, data.time) if name}
     profiles = []
     for name, column in table.columns.items():
         is_id = re.search(r"(?i:(^|[\W_])id)$|[a-z]I[dD]$|^Unnamed: |^__index", name)
@@ -273,5 +288,6 @@ def _unclear(
     missing = " and ".join(what for what, found in (("text", text), ("label", label)) if not found)
     return UserError(
         f"It is not clear which columns of {table.name} hold the {missing}.\n{overview(table)}\n"
-        f"Name them, for example: {' '.join(flags)} (give --text twice for pairs)."
+        f"Name them, for example: {' '.join(flags)} (give --text twice for pairs).\n"
+        "To make one text of several columns, use --set 'data.join=[subject, body]'."
     )

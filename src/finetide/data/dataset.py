@@ -84,6 +84,15 @@ class Dataset:
                 named = dict(zip(("text", "text_pair"), texts, strict=False))
                 yield {"split": split, **named, "label": label}
 
+    def absent_classes(self, split: str) -> list[str]:
+        if not self.spec.labels:
+            return []
+        labels = self.table(split)["label"]
+        present = set(
+            (labels if self.spec.is_single_label else pc.list_flatten(labels)).to_pylist()
+        )
+        return [name for index, name in enumerate(self.spec.labels) if index not in present]
+
     @property
     def held_out(self) -> str:
         """The split that judges a model: validation stands in when test has no labelled rows."""

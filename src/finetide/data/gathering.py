@@ -22,13 +22,18 @@ from finetide.text import counted, listed, quoted
 class Gathered:
     # The rows have `row` (their number), `table` (an index into `tables`), `line`, `idx`, `split`,
     # `sentence1`, `is_malformed`, `reason` (why it is set aside), and where they apply `sentence2`,
-    # `cell` (the label as it is written), `id` and `group`.
+    # `cell` (the label as it is written), `id`, `group` and `time`.
     rows: pl.DataFrame
     tables: list[Table]
     columns: Columns
     declared: list[str]  # the classes, if the files name them
     reading: list[str]
     warnings: list[str]
+
+    @property
+    def text_names(self) -> list[str]:
+        """One for each of the model's texts, of which joined columns make one."""
+        return self.columns.text if "sentence2" in self.rows else [" + ".join(self.columns.text)]
 
     def place(self, row: dict[str, int]) -> str:
         return self.tables[row["table"]].place(row["line"])
@@ -123,10 +128,14 @@ def _misfit(
     needed = chosen.text + (chosen.label if split == "train" else [])
     if missing := [name for name in needed if not columns.find(table, name)]:
         return f"it has no column {listed(map(quoted, missing))}"
-    for setting, name in (("data.id", data.id), ("data.group", data.group)):
+    for setting, name in _extras(data).items():
         if name and split == "train":
-            columns.require(table, name, setting, by_number=False)
+            columns.require(table, name, f"data.{setting}", by_number=False)
     return None
+
+
+def _extras(data: DataConfig) -> dict[str, str | None]:
+    return {"id": data.id, "group": data.group, "time": data.time}
 
 
 def _frame(table: Table, chosen: Columns, data: DataConfig) -> pl.DataFrame:
@@ -135,8 +144,11 @@ def _frame(table: Table, chosen: Columns, data: DataConfig) -> pl.DataFrame:
             return pl.Series(columns.as_text(table, name), dtype=pl.String)
         return pl.repeat(None, table.cells.num_rows, dtype=pl.String, eager=True)
 
-    wanted = dict(zip(SIDES, chosen.text, strict=False)) | {"id": data.id, "group": data.group}
-    series = {role: column(name) for role, name in wanted.items() if name}
+    texts = list(map(column, chosen.text))
+    if data.join:
+        texts = [pl.Series(map(columns.joined, zip(*texts, strict=True)), dtype=pl.String)]
+    series = dict(zip(SIDES, texts, strict=False))
+    series |= {role: column(name) for role, name in _extras(data).items() if name}
     if len(chosen.label) == 1:
         series["cell"] = column(chosen.label[0])
     elif chosen.label:

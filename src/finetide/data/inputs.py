@@ -14,6 +14,7 @@ from finetide.data.readers.table import Table
 from finetide.data.sources import finding
 from finetide.data.sources.transfer import fetch_url, is_remote, is_web
 from finetide.errors import UserError
+from finetide.spec import Spec
 from finetide.text import counted, listed, printable, quoted
 
 log = logging.getLogger(__name__)
@@ -25,10 +26,17 @@ class Input:
     texts: list[pa.ChunkedArray]  # one, or the two of a pair; an empty text is ""
 
 
-def read_input(path: str, data: DataConfig, prefer: list[str], count: int | None) -> Input:
-    """`prefer` is the columns that the model was trained on; `count`, how many texts it reads."""
+def read_input(path: str, data: DataConfig, spec: Spec | None, count: int | None) -> Input:
+    """`spec` names the model's own columns, and `count` is how many texts it reads."""
+    prefer = (spec.join or spec.text) if spec else []
     try:
-        tables, text = _with_text(_read_source(path, data, prefer), data, prefer, count)
+        tables = _read_source(path, data, prefer)
+        largest = max(tables, key=lambda table: table.cells.nbytes)
+        # With only some of the joined columns, the others are asked for; with none, it is a text.
+        if spec and spec.join and not (data.text or data.join):
+            has_any = any(columns.find(largest, name) for name in spec.join)
+            data = data.model_copy(update={"join": spec.join if has_any else None})
+        tables, text = _with_text(tables, largest, data, prefer, count)
         _require_well_formed(tables)
     except UserError as error:
         raise UserError(printable(str(error))) from None
@@ -46,6 +54,9 @@ def read_input(path: str, data: DataConfig, prefer: list[str], count: int | None
         ).fill_null("")
         for name in text
     ]
+    if data.join:
+        parts = zip(*(column.to_pylist() for column in texts), strict=True)
+        texts = [pa.chunked_array([map(columns.joined, parts)], pa.string())]
     try:
         cells = pa.concat_tables([table.cells for table in tables], promote_options="permissive")
     except pa.ArrowException as error:
@@ -57,7 +68,7 @@ def read_input(path: str, data: DataConfig, prefer: list[str], count: int | None
 
 def _read_source(source: str, data: DataConfig, prefer: list[str]) -> list[Table]:
     # The model's own columns show where the header is, but are no sign that a .txt is a table.
-    names = data.text or [name for name in prefer if not name.isdecimal()] or None
+    names = data.text or data.join or [name for name in prefer if not name.isdecimal()] or None
     for_tables = data.model_copy(update={"text": names})
     tables = []
     with tempfile.TemporaryDirectory() as scratch:
@@ -75,22 +86,22 @@ def _read_source(source: str, data: DataConfig, prefer: list[str]) -> list[Table
 
 
 def _with_text(
-    tables: list[Table], data: DataConfig, prefer: list[str], count: int | None
+    tables: list[Table], model: Table, data: DataConfig, prefer: list[str], count: int | None
 ) -> tuple[list[Table], list[str]]:
     """The text columns of the largest table, and the tables that have them too."""
-    model = max(tables, key=lambda table: table.cells.nbytes)
     if not model.cells.num_columns:
         _require_well_formed(tables)
         raise UserError(f"{model.name} holds no rows. Give a file with texts in it.")
     # Numbers name no column, so they say nothing about a file of another shape.
     is_named = not any(name.isdecimal() for name in prefer) or len(model.columns) > len(prefer)
-    if not data.text and prefer and is_named and all(columns.find(model, name) for name in prefer):
+    is_given = data.text or data.join
+    if not is_given and prefer and is_named and all(columns.find(model, name) for name in prefer):
         text = prefer
     else:
         text = columns.choose_text(model, data, count)
-    if count is not None and len(text) != count:
+    if count is not None and (1 if data.join else len(text)) != count:
         raise UserError(
-            f"The model reads {'pairs' if count == 2 else 'single texts'}, but --text names "
+            f"The model reads {'pairs' if count == 2 else 'single texts'}, but is given "
             f"{listed(map(quoted, text))}. Give --text {'twice' if count == 2 else 'once'}."
         )
     kept = []

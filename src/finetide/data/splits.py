@@ -61,10 +61,13 @@ def assign(rows: pl.DataFrame, carve: list[str], percent: int) -> pl.DataFrame:
     bucket = key % 100
     ranges = {"validation": bucket < percent, "test": bucket >= 100 - percent}
     rows = _without_overlap(rows)
+    if "moment" in rows.columns:
+        ranges = _newest(carve, percent)
+        rows = rows.with_columns(age=_age_rank())
     for split in carve:
         is_carved = ranges[split] & (pl.col("split") == "train")
         rows = rows.with_columns(split=pl.when(is_carved).then(pl.lit(split)).otherwise("split"))
-    if "group" in rows.columns:  # the same text may have come from two groups
+    if {"group", "moment"} & set(rows.columns):  # one text may be of two groups, or two days
         rows = _without_overlap(rows)
 
     same = [name for name in ("split", *SIDES, "label") if name in rows.columns]
@@ -72,6 +75,21 @@ def assign(rows: pl.DataFrame, carve: list[str], percent: int) -> pl.DataFrame:
     suspects = held_out.filter(pl.col("hash").is_duplicated())
     repeats = suspects.filter(pl.int_range(pl.len()).over(same) > 0)
     return set_aside(rows, pl.col("row").is_in(repeats["row"].implode()), DUPLICATE)
+
+
+def _age_rank() -> pl.Expr:
+    """Among the training rows in use, from 0 for the newest up to 100. Hashes break ties."""
+    usable = (pl.col("split") == "train") & pl.col("reason").is_null()
+    rank = pl.when(usable).then(pl.struct("moment", "hash")).rank("ordinal", descending=True)
+    return 100 * (rank - 1) / usable.sum()
+
+
+def _newest(carve: list[str], percent: int) -> dict[str, pl.Expr]:
+    """Test takes the newest rows, and validation those before them."""
+    return {
+        split: pl.col("age").is_between(at * percent, (at + 1) * percent, closed="left")
+        for at, split in enumerate(reversed(carve))
+    }
 
 
 def _without_overlap(rows: pl.DataFrame) -> pl.DataFrame:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from finetide.config.data import DataConfig
 from finetide.data import checks, splits
 from finetide.data.dataset import SET_ASIDE_FILE, SUMMARY_FILE, Summary
+from finetide.data.dates import moments
 from finetide.data.gathering import Gathered, gather
 from finetide.data.labels import Labels, parse_labels
 from finetide.data.readers.table import BATCH_ROWS
@@ -25,22 +26,32 @@ UNLABELLED_SPLIT = "its held-out file has no labels"
 IN_USE = pl.col("reason").is_null()
 
 
-def validate_files(paths: list[Path], data: DataConfig, folder: Path, *, labelled: bool) -> None:
+def validate_files(
+    paths: list[Path], data: DataConfig, folder: Path, *, labelled: bool, whole: bool
+) -> None:
+    """With `whole`, every row is a test row: they are to judge a model that exists."""
     found = gather(paths, data, labelled=labelled)
     rows, labels = _without_superseded(found.rows), None
     if labelled:
         rows, labels = _with_labels(_without_unlabelled_files(rows), found, data)
-    faults = checks.find_faults(rows, found, labels)
+    if data.time:
+        known = moments(rows["time"].drop_nulls().unique().sort().to_list(), data.time)
+        moment = pl.col("time").replace_strict(known, default=None, return_dtype=pl.Float64)
+        rows = rows.with_columns(moment=moment)
+    faults = checks.find_faults(rows, found, labels, data.time)
     rows, about_bad_rows = checks.set_aside_bad(rows, faults, found, data.max_bad_rows)
-    rows = _split(splits.with_hashes(rows), is_plain_text=found.tables[0].is_plain_text)
+    rows = splits.with_hashes(rows)
+    if whole:
+        rows = rows.with_columns(split=pl.lit("test"))
+    else:
+        rows = _split(rows, is_plain_text=found.tables[0].is_plain_text)
 
     label = ",".join(found.columns.label) or None
-    spec = Spec(
-        labels.task if labels else "mlm", found.columns.text, label, labels.names if labels else []
-    )
+    task, names = (labels.task, labels.names) if labels else ("mlm", [])
+    spec = Spec(task, found.text_names, label, names, join=data.join and found.columns.text)
     warnings = [*found.warnings, *(labels.warnings if labels else ()), *about_bad_rows]
     spec.save(folder)
-    write_json(folder / SUMMARY_FILE, asdict(_summarise(rows, found, spec, warnings)))
+    write_json(folder / SUMMARY_FILE, asdict(_summarise(rows, found, spec, warnings, whole)))
     _write_splits(rows.filter(IN_USE), found, spec, folder)
     _write_set_aside(rows.filter(~IN_USE), found, folder / SET_ASIDE_FILE)
 
@@ -90,7 +101,9 @@ def _split(rows: pl.DataFrame, *, is_plain_text: bool) -> pl.DataFrame:
     return splits.assign(rows, carve, PLAIN_TEXT_PERCENT if is_plain_text else HELD_OUT_PERCENT)
 
 
-def _summarise(rows: pl.DataFrame, found: Gathered, spec: Spec, warnings: list[str]) -> Summary:
+def _summarise(
+    rows: pl.DataFrame, found: Gathered, spec: Spec, warnings: list[str], whole: bool
+) -> Summary:
     used = rows.filter(IN_USE)
     sizes = {split: int((used["split"] == split).sum()) for split in SPLITS}
     for reason, what in (
@@ -103,13 +116,13 @@ def _summarise(rows: pl.DataFrame, found: Gathered, spec: Spec, warnings: list[s
         if count := len(aside := rows.filter(reason=reason)):
             examples = checks.examples(aside, found.place)
             warnings.append(f"Set aside {counted(count, 'row')} {what}, such as {examples}.")
-    if not sizes["train"] or not sizes["validation"]:
+    if not whole and not (sizes["train"] and sizes["validation"]):
         warnings.append(f"{counted(len(used), 'row')} in use: too few to split and train on.")
     elif not sizes["test"] and spec.task != "mlm":
         warnings.append("There are no labelled test rows, so validation stands in for test.")
     warnings += checks.text_warnings(used, found.place, labelled=spec.task != "mlm")
     in_train = _class_counts(used.filter(split="train"), spec)
-    warnings += checks.class_warnings(in_train)
+    warnings += () if whole else checks.class_warnings(in_train)
     return Summary(
         rows_read=len(rows),
         rows=sizes,
@@ -158,7 +171,7 @@ def _write_arrow(rows: pl.DataFrame, fields: pa.Schema, path: Path) -> None:
 
 def _write_set_aside(rows: pl.DataFrame, found: Gathered, path: Path) -> None:
     cells = splits.sides_of(rows) + (["cell"] if found.columns.label else [])
-    titles = found.columns.text + [",".join(found.columns.label)][: len(found.columns.label)]
+    titles = found.text_names + [",".join(found.columns.label)][: len(found.columns.label)]
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["file", "line", "reason", *map(inert, titles)])

@@ -1,7 +1,7 @@
 """A model's outputs, by the packed pass where that is shown to be right, else the stock pass."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -68,6 +68,18 @@ class Encoder:
             return self._encode(batch, wanted).float()
         states: Tensor = self.model.base_model(**self._inputs(batch)).last_hidden_state
         return states.flatten(0, 1)[self._places(wanted)].float()
+
+    @torch.no_grad()
+    def pooled(self, rows: Rows, batches: Iterable[Indexes], pooling: str) -> Tensor:
+        """Each row's `first` or `mean` hidden state, in the order of the batches."""
+        by_row = (self.states_by_row(rows.batch(indexes), pooling) for indexes in batches)
+        return torch.stack([tokens.mean(0) for states in by_row for tokens in states])
+
+    def states_by_row(self, batch: Batch, pooling: str) -> Sequence[Tensor]:
+        real = batch["attention_mask"].bool()
+        wanted = real & (real.cumsum(1) == 1) if pooling == "first" else real
+        states: Sequence[Tensor] = self.hidden_states(batch, wanted).split(wanted.sum(1).tolist())
+        return states
 
     @torch.no_grad()
     def all_logits(self, rows: Rows, batches: list[Indexes]) -> NDArray[np.float32]:

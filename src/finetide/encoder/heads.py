@@ -1,15 +1,23 @@
 """The layers on top of an encoder: giving a model the head that a task needs."""
 
+import copy
 import logging
+from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from finetide.encoder.forward import Encoder
+from finetide.encoder.rows import Indexes, Rows
 from finetide.spec import Spec
 
 log = logging.getLogger(__name__)
 
+# The dense layer between the encoder and the output layer, by the end of its name.
+_POOLERS = ("pooler.dense", "pooler", "classifier.dense", "pre_classifier", "head.dense")
+POOLED_SIZE = 0.5  # the root mean square of its outputs, which keeps tanh nearly straight
 PROBLEM_TYPES = {
     "binary": "single_label_classification",
     "multiclass": "single_label_classification",
@@ -65,3 +73,81 @@ def rescale_outputs(model: Any, scale: float, shift: float) -> None:
     layer = output_layer(model)
     layer.weight.mul_(scale)
     layer.bias.mul_(scale).add_(shift)
+
+
+@torch.no_grad()
+def open_pooler(encoder: Encoder, rows: Rows, by_mean: bool) -> None:
+    """Start the pooler as a rescaling of what the encoder makes of these rows.
+
+    A checkpoint's own is untrained or made for another task, and hides what the encoder knows.
+    """
+    model = encoder.model
+    linears = [(n, layer) for n, layer in model.named_modules() if isinstance(layer, nn.Linear)]
+    pooler = next((layer for name, layer in linears if name.endswith(_POOLERS)), None)
+    if pooler is None or pooler.in_features != pooler.out_features:
+        return
+    identity = torch.eye(pooler.in_features, device=model.device)
+    if by_mean and encoder.is_packed:
+        _add_mean_pooling(model, *_spread(encoder.pooled(rows, _sample(rows), "mean")))
+        weight, mean = POOLED_SIZE * identity, torch.zeros_like(identity[0])
+    else:
+        mean, spread = _spread(inputs_of(pooler, encoder, rows, _sample(rows)))
+        weight = POOLED_SIZE / spread * identity
+    if pooler.bias is None:  # then the mean's direction is taken out instead
+        weight = weight - torch.outer(weight @ mean, mean) / mean.dot(mean).clamp(min=1e-12)
+    else:
+        pooler.bias.copy_(-weight @ mean)
+    pooler.weight.copy_(weight)
+
+
+def inputs_of(layer: nn.Linear, encoder: Encoder, rows: Rows, batches: Iterable[Indexes]) -> Tensor:
+    """What a layer of the head is given for each row, in the order of the batches."""
+    seen: list[Tensor] = []
+    with torch.no_grad(), layer.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
+        for indexes in batches:
+            encoder.logits(rows.batch(indexes))
+    return torch.cat(seen)
+
+
+def _sample(rows: Rows) -> list[Indexes]:
+    """Batches from all over the rows, of about 10,000 tokens in all."""
+    count = np.clip(10_000 // rows.lengths().mean(), 32, 256)
+    chosen = np.linspace(0, len(rows) - 1, min(int(count), len(rows))).astype(np.int64)
+    return np.array_split(chosen, -(-len(chosen) // 16))
+
+
+def _spread(states: Tensor) -> tuple[Tensor, float]:
+    mean = states.mean(0)
+    return mean, float((states - mean).square().mean().sqrt()) or 1.0
+
+
+def _add_mean_pooling(model: Any, mean: Tensor, spread: float) -> None:
+    """Stock classifiers read the first token, so one more stock layer puts the tokens' mean there.
+
+    With no queries, attention is even. Its output is made large enough to drown the residual, and
+    the layer's norm brings it back to size.
+    """
+    layers = model.base_model.encoder.layer
+    layer = copy.deepcopy(layers[-1])
+    for parameter in layer.parameters():
+        parameter.zero_()
+    attention, identity = layer.attention, torch.eye(len(mean), device=mean.device)
+    attention.self.value.weight.copy_(identity)
+    attention.self.value.bias.copy_(-mean)
+    attention.output.dense.weight.copy_(100 / spread * identity)
+    for norm in (attention.output.LayerNorm, layer.output.LayerNorm):
+        norm.weight.fill_(1)
+    layers.append(layer)
+    model.config.num_hidden_layers += 1
+    model.config.last_layer_is_mean_pooling = True
+
+
+def mean_pooling_of(model: Any) -> nn.Module | None:
+    is_there = getattr(model.config, "last_layer_is_mean_pooling", False)
+    return model.base_model.encoder.layer[-1] if is_there else None
+
+
+def drop_mean_pooling(model: Any) -> None:
+    if mean_pooling_of(model):
+        del model.base_model.encoder.layer[-1], model.config.last_layer_is_mean_pooling
+        model.config.num_hidden_layers -= 1

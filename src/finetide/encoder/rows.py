@@ -68,6 +68,12 @@ class Rows:
     def labels(self) -> NDArray[Any]:
         return np.array(self.table["labels"].to_pylist())
 
+    def lengths(self) -> NDArray[np.int64]:
+        """Real tokens a row."""
+        masks = self.table["attention_mask"]
+        is_real = pc.list_flatten(masks).to_numpy()
+        return np.bincount(pc.list_parent_indices(masks).to_numpy(), is_real).astype(np.int64)
+
     def by_length(self, batch_size: int, share: slice = slice(None)) -> list[Indexes]:
         """Batches of rows of like length, longest first, for when order does not matter."""
         lengths = pc.list_value_length(self.table["input_ids"]).to_numpy()

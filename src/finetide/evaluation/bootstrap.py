@@ -65,10 +65,8 @@ def on_draws(metric: str, truth: Array, answers: Array, spec: Spec, draws: Array
     f1 = _ratio(2 * hits, true + said)
     if metric == "f1" and spec.positive_index is not None:
         return f1[:, spec.positive_index]
-    if spec.is_single_label:
-        return _ratio(f1.sum(1), (true + said > 0).sum(1))
-    if metric == "macro_f1":
-        return np.asarray(f1.mean(axis=1))
+    if spec.is_single_label or metric == "macro_f1":
+        return _ratio(f1.sum(1), (true > 0).sum(1))
     return _ratio(2 * hits.sum(1), (true + said).sum(1))
 
 

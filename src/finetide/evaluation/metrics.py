@@ -3,6 +3,7 @@
 Truth and answers are class numbers, values, or for multi-label a row of 0 and 1 each.
 """
 
+import math
 import warnings
 from typing import Any
 
@@ -34,6 +35,8 @@ def answers_of(scores: Array, spec: Spec) -> Array:
             cuts[slice(None) if spec.positive_index is None else spec.positive_index] = (
                 spec.threshold
             )
+        for label, cut in (spec.thresholds or {}).items():
+            cuts[spec.labels.index(label)] = cut
         return (scores >= cuts).astype(np.int8)
     if spec.threshold is None or spec.positive_index is None:
         return np.asarray(scores.argmax(axis=1))
@@ -60,7 +63,14 @@ def trivial_answers(scores: Array, spec: Spec) -> Array:
     )
 
 
-def metric_of(name: str, truth: Array, answers: Array, spec: Spec) -> float:
+def rows_by_class(truth: Array, spec: Spec) -> Array:
+    return np.bincount(truth, minlength=len(spec.labels)) if truth.ndim == 1 else truth.sum(0)
+
+
+def metric_of(
+    name: str, truth: Array, answers: Array, spec: Spec, absent_as_zero: bool = False
+) -> float:
+    """A class with no rows is not measured, so macro-F1 leaves it out unless told otherwise."""
     from scipy import stats
     from sklearn import metrics
 
@@ -69,15 +79,18 @@ def metric_of(name: str, truth: Array, answers: Array, spec: Spec) -> float:
             return 0.0
         correlation = stats.pearsonr if name == "pearson" else stats.spearmanr
         return float(correlation(truth.astype(np.float64), answers).statistic)
-    with warnings.catch_warnings(action="ignore"):  # about absent classes, which count as 0
+    with warnings.catch_warnings(action="ignore"):  # about classes that are never answered
         if name == "accuracy":
             return float(metrics.accuracy_score(truth, answers))
         if name == "mcc":
             return float(metrics.matthews_corrcoef(truth.ravel(), answers.ravel()))
+        labels, average = None, "macro" if spec.is_single_label else "micro"
         if name in ("macro_f1", "micro_f1"):
-            return float(metrics.f1_score(truth, answers, average=name.removesuffix("_f1")))
-        labels = None if spec.positive_index is None else [spec.positive_index]
-        average = "macro" if spec.is_single_label else "micro"
+            name, average = "f1", name.removesuffix("_f1")
+        elif spec.positive_index is not None:
+            labels = [spec.positive_index]
+        if average == "macro" and not (labels or absent_as_zero):
+            labels = np.flatnonzero(rows_by_class(truth, spec)).tolist() or None
         measure = getattr(metrics, f"{name}_score")  # f1, precision or recall
         return float(measure(truth, answers, labels=labels, average=average))
 
@@ -87,19 +100,14 @@ def all_metrics(truth: Array, scores: Array, answers: Array, spec: Spec) -> dict
 
     values = {name: metric_of(name, truth, answers, spec) for name in spec.metrics}
     if spec.task == "regression":
-        errors = scores - truth
-        return values | {"mae": float(np.abs(errors).mean()), "loss": float((errors**2).mean())}
-    if spec.task == "multilabel" or spec.positive_index is not None:
+        values["mae"] = float(np.abs(scores - truth).mean())
+    elif spec.task == "multilabel" or spec.positive_index is not None:
         values |= {name: metric_of(name, truth, answers, spec) for name in ("precision", "recall")}
         is_positive, score = positives(truth, scores, spec)
         values["average_precision"] = (
             float(average_precision_score(is_positive, score)) if is_positive.any() else 0.0
         )
-    if spec.is_single_label:
-        of_truth = scores[np.arange(len(truth)), truth]
-    else:
-        of_truth = np.where(truth == 1, scores, 1 - scores)
-    return values | {"loss": float(-np.log(of_truth.clip(1e-15)).mean())}
+    return values | {"loss": loss_of(truth, scores, spec)}
 
 
 def positives(truth: Array, scores: Array, spec: Spec) -> tuple[Array, Array]:
@@ -108,3 +116,19 @@ def positives(truth: Array, scores: Array, spec: Spec) -> tuple[Array, Array]:
     if index is None:
         return truth.ravel() == 1, scores.ravel()
     return (truth == index if spec.is_single_label else truth[:, index] == 1), scores[:, index]
+
+
+def metric_of_logits(name: str, truth: Array, logits: Array, spec: Spec, **options: bool) -> float:
+    if not np.isfinite(logits).all():
+        return math.nan
+    return metric_of(name, truth, answers_of(scores_of(logits, spec), spec), spec, **options)
+
+
+def loss_of(truth: Array, scores: Array, spec: Spec) -> float:
+    if spec.task == "regression":
+        return float(((scores - truth) ** 2).mean())
+    if spec.is_single_label:
+        of_truth = scores[np.arange(len(truth)), truth]
+    else:
+        of_truth = np.where(truth == 1, scores, 1 - scores)
+    return float(-np.log(of_truth.clip(1e-15)).mean())

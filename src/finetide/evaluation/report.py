@@ -47,7 +47,9 @@ class Findings:
 
 def render_report(findings: Findings, verdict: str, reason: str) -> str:
     record, rows, evidence = findings.record, findings.held_out, findings.evidence
-    sections: dict[str, Any] = {"loss_curve": loss_curve(record.training, record.metric)}
+    sections: dict[str, Any] = {}
+    if record.training["losses"]:  # a frozen fit takes no steps
+        sections["loss_curve"] = loss_curve(record.training, record.metric)
     if rows:
         sections["alone"] = _intervals(Evidence(rows.spec, rows.truth, rows.answers, rows.trivial))
         sections["mistakes"] = _mistakes(rows)

@@ -1,19 +1,46 @@
-"""Fitting the decision threshold on validation rows."""
+"""Fitting decision thresholds on validation rows."""
+
+from dataclasses import replace
 
 import numpy as np
 from sklearn.metrics import precision_recall_curve
 
+from finetide.config.sections import Threshold
 from finetide.evaluation.metrics import Array, positives
 from finetide.spec import Spec
 
+MIN_POSITIVES = 5  # a label with fewer in validation takes the threshold of all labels together
+TRUST_AT = 20  # with this many, a label's best F1 threshold is half its own and half theirs
 
-def fit_threshold(
-    rule: float | str | None, truth: Array, scores: Array, spec: Spec
-) -> tuple[float | None, str | None]:
-    """The threshold, and a warning if the rule could not be met."""
+
+def with_thresholds(
+    rule: Threshold, truth: Array, scores: Array, spec: Spec, by_label: bool
+) -> tuple[Spec, list[str]]:
+    """The spec with its thresholds, and warnings where the rule could not be met."""
+    if isinstance(rule, dict):
+        return replace(spec, thresholds=rule), []
     if not isinstance(rule, str):
-        return rule, None
-    is_positive, score = positives(truth, scores, spec)
+        return replace(spec, threshold=rule), []
+    threshold, warning = fit_threshold(rule, *positives(truth, scores, spec))
+    spec, warnings = replace(spec, threshold=threshold), [warning] if warning else []
+    if not by_label or spec.task != "multilabel" or threshold is None:
+        return spec, warnings
+    if spec.positive_label:  # the rule is about that label alone
+        rule = "best_f1"
+    pooled = fit_threshold(rule, truth.ravel() == 1, scores.ravel())[0] or threshold
+    thresholds = {}
+    for label, is_positive, score in zip(spec.labels, truth.T == 1, scores.T, strict=True):
+        count, own = int(is_positive.sum()), pooled
+        if count >= MIN_POSITIVES:
+            fitted, warning = fit_threshold(rule, is_positive, score)
+            trust = count / (count + TRUST_AT) if rule == "best_f1" else 1
+            own = trust * (fitted or pooled) + (1 - trust) * pooled
+            warnings += [f"{label}: {warning}"] if warning else []
+        thresholds[label] = threshold if label == spec.positive_label else own
+    return replace(spec, thresholds=thresholds), warnings
+
+
+def fit_threshold(rule: str, is_positive: Array, score: Array) -> tuple[float | None, str | None]:
     if not is_positive.any():
         return None, f"evaluate.threshold={rule} is not applied: validation has no positive row."
     precision, recall, cuts = precision_recall_curve(is_positive, score)

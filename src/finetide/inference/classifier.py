@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from finetide.data.columns import joined
 from finetide.data.dataset import Texts
 from finetide.encoder.forward import BATCH_SIZE, load_encoder
 from finetide.encoder.hardware import reusing_memory
@@ -29,11 +30,17 @@ class Classifier:
     scores: Callable[[Texts], Array]  # probabilities by label, or the values
 
     def predict(self, texts: Texts) -> list[Answer]:
+        return list(_worded(self.checked_scores(texts), self.spec)) if texts[0] else []
+
+    def checked_scores(self, texts: Texts) -> Array:
+        """For a user's texts, which may not be of the model's kind."""
         spec = self.spec
+        if spec.join and len(texts) > 1:
+            texts = [list(map(joined, zip(*texts, strict=True)))]
         if spec.text and len(texts) != len(spec.text):
             wanted = "two texts" if len(spec.text) == 2 else "one text"
             raise UserError(f"The model was trained for {spec.kind}. Give {wanted} a row.")
-        return list(_worded(self.scores(texts), spec)) if texts[0] else []
+        return self.scores(texts)
 
 
 class Predictor:

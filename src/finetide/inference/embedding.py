@@ -5,18 +5,18 @@ import pyarrow as pa
 import torch
 
 from finetide.encoder.forward import BATCH_SIZE, Encoder
+from finetide.encoder.heads import drop_mean_pooling
 
 
 @torch.no_grad()
 def embed(encoder: Encoder, columns: list[list[str]], pooling: str) -> pa.Table:
     """A vector for each row (`first` token or `mean`), or one for each of its tokens (`all`)."""
+    if pooling == "all":  # after that layer, a row's tokens are all alike
+        drop_mean_pooling(encoder.model)
     rows = encoder.rows(*columns)
     states = {}
     for indexes in rows.by_length(BATCH_SIZE):
-        batch = rows.batch(indexes)
-        real = batch["attention_mask"].bool()
-        wanted = real & (real.cumsum(1) == 1) if pooling == "first" else real
-        by_row = encoder.hidden_states(batch, wanted).cpu().split(wanted.sum(1).tolist())
+        by_row = [one.cpu() for one in encoder.states_by_row(rows.batch(indexes), pooling)]
         for index, tokens in zip(indexes.tolist(), by_row, strict=True):
             states[index] = tokens if pooling == "all" else tokens.mean(0, keepdim=True)
     ordered = [states[index].numpy() for index in range(len(rows))]

@@ -17,7 +17,7 @@ from finetide.promotion.champion import Decision, settle, unopposed
 from finetide.registry.record import used_as
 from finetide.registry.versions import Registry, Version
 from finetide.store.store import Store
-from finetide.training.learner import held_out_loss
+from finetide.training.start import held_out_loss
 
 
 def judge(
@@ -29,7 +29,8 @@ def judge(
     key: str,
 ) -> Decision:
     registry, decision = Registry(), None
-    record = replace(registry.record(version), metrics=evaluation.metrics)
+    record = replace(registry.record(version), metrics=evaluation.metrics, advice=evaluation.advice)
+    record = replace(record, yardstick=evaluation.yardstick)
     rows = None if fitted.masking else _held_out(dataset, evaluation)
     while not decision:  # again, if another run or a person changed the champion meanwhile
         champion, findings = registry.champion(version.name), Findings(str(version), record, rows)
@@ -53,7 +54,7 @@ def judge(
 
 
 def _held_out(dataset: Dataset, evaluation: Evaluation) -> HeldOut:
-    split, spec = dataset.held_out, replace(dataset.spec, threshold=evaluation.threshold)
+    split, spec = dataset.held_out, evaluation.decided(dataset.spec)
     truth, scores = dataset.truth(split), np.load(evaluation.folder / SCORES_FILE)
     trivial = trivial_answers(trivial_scores(dataset.truth("train"), len(truth), spec), spec)
     texts, origins = dataset.texts(split), dataset.origins(split)

@@ -96,7 +96,17 @@ def model_card(version: Version, record: Record) -> str:
             for name in splits["validation"]
         ),
     ]
-    if spec.threshold is not None:
+    if spec.join:
+        lines.append(
+            f"\nIts text is the columns {', '.join(map(markdown, spec.join))}, in that order, with "
+            "a line break between them and blank ones left out."
+        )
+    if spec.thresholds:
+        lines.append(
+            "\nThese use a threshold for each label, which `finetide predict` applies. With "
+            "`pipeline`, apply the `thresholds` in finetide.json to the scores yourself."
+        )
+    elif spec.threshold is not None:
         lines.append(
             f"\nThese use a threshold of {spec.threshold:.6g}, which `finetide predict` applies. "
             "With `pipeline`, apply it to the scores yourself."

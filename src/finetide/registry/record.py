@@ -1,7 +1,7 @@
 """What is kept with a version: its record, and the rows that it was made from, as hashes."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -32,6 +32,11 @@ class Record:
     flow_run_id: str
     libraries: dict[str, str]
     format: int = 1
+    # Versions made by earlier releases have none of these.
+    yardstick: Metrics | None = None
+    out_of_fold: dict[str, float] | None = None
+    candidates: list[dict[str, Any]] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
 
     def save(self, path: Path) -> None:
         write_json(path, asdict(self) | {"spec": self.spec.as_json()})

@@ -113,7 +113,9 @@ class Registry:
             (v for v in self.versions(name) if v.tags.get("finetide.digest") == digest), None
         )
 
-    def add(self, name: str, digest: str, artifacts: Path) -> Version:
+    def add(
+        self, name: str, digest: str, artifacts: Path, tags: dict[str, str] | None = None
+    ) -> Version:
         """Register a folder of artifacts, unless another run got in first with the same model."""
         from mlflow.entities import Metric, Param
 
@@ -133,6 +135,7 @@ class Registry:
         self.client.log_batch(run.run_id, metrics, params)
         self.client.set_terminated(run.run_id)
         tags = {
+            **(tags or {}),
             "finetide.digest": digest,
             "finetide.metrics": json.dumps(record.metrics),
             "finetide.data_digest": record.data["digest"],

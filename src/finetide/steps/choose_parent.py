@@ -54,7 +54,10 @@ def choose_parent(
     settings = settings_digest(config, full.base)
 
     def build(folder: Path) -> None:
-        write_json(folder / PLAN_FILE, asdict(_plan(config, settings, dataset, folder)))
+        write_json(
+            folder / PLAN_FILE,
+            asdict(_plan(config, settings, dataset, full.config.epochs or 1, folder)),
+        )
 
     inputs = {"rows": full.data.digest("train", SPEC_FILE)}
     step = Step("parent", 1, build, inputs, {"name": config.name, "settings": settings})
@@ -77,7 +80,7 @@ def _from_base(why: str) -> Plan:
     return Plan(f"Training from the base model, because {why}.")
 
 
-def _plan(config: Config, settings: str, dataset: Dataset, folder: Path) -> Plan:
+def _plan(config: Config, settings: str, dataset: Dataset, epochs: int, folder: Path) -> Plan:
     registry = Registry()
     if not (champion := registry.champion(str(config.name))):
         return _from_base("there is no champion")
@@ -100,7 +103,7 @@ def _plan(config: Config, settings: str, dataset: Dataset, folder: Path) -> Plan
 
     is_new = _newcomers(labelled_hashes(before), labelled_hashes(after))
     new, old = np.flatnonzero(is_new), np.flatnonzero(np.logical_not(is_new))
-    epochs, rng = config.train.epochs, np.random.default_rng([config.train.seed, len(after)])
+    rng = np.random.default_rng([config.train.seed, len(after)])
     replayed = np.resize(rng.permutation(old), round(REPLAY_SHARE * epochs * len(old)))
     np.save(folder / ROWS_FILE, np.concatenate([np.tile(new, epochs), replayed]))
     return Plan(

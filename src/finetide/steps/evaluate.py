@@ -7,16 +7,24 @@ from pathlib import Path
 import numpy as np
 
 from finetide.candidate import SCORES_FILE, Evaluation, Fitted
+from finetide.config.sections import Threshold
 from finetide.data.dataset import Dataset
 from finetide.store.store import Step, Store
 
 
-def evaluate(store: Store, fitted: Fitted, dataset: Dataset, threshold: float | str | None) -> Step:
+def evaluate(
+    store: Store, fitted: Fitted, dataset: Dataset, rule: Threshold
+) -> tuple[Evaluation, bool]:
+    by_label = dataset.spec.task == "multilabel" and fitted.config.recipe != "classic"
+
     def build(folder: Path) -> None:
         if fitted.masking:
-            _masked(store, fitted, folder).save()
-        else:
-            _supervised(fitted, dataset, threshold, folder).save()
+            return _masked(store, fitted, folder).save()
+        from finetide.evaluation.held_out import assess
+        from finetide.inference.classifier import load_classifier
+
+        classifier = load_classifier(fitted.folder, fitted.scoring_device, fitted.trust_remote_code)
+        return assess(classifier.scores, dataset, rule, by_label, folder).save()
 
     inputs = {
         "model": fitted.trained.digest("model"),
@@ -24,36 +32,27 @@ def evaluate(store: Store, fitted: Fitted, dataset: Dataset, threshold: float | 
     }
     if fitted.masking:
         inputs["base"] = fitted.base.digest()
-    settings = {"threshold": threshold, "positive": fitted.spec.positive_index}
-    return Step("evaluate", 1, build, inputs, settings)
+    settings = {"threshold": rule, "positive": fitted.spec.positive_index}
+    settings |= {"by_label": True} if by_label else {}
+    ref, cached = store.run(Step("evaluate", 1, build, inputs, settings))
+    return _without_absent_classes(Evaluation.load(store.folder(ref)), dataset), cached
 
 
-def _supervised(
-    fitted: Fitted, dataset: Dataset, rule: float | str | None, folder: Path
-) -> Evaluation:
-    from finetide.evaluation import metrics as m
-    from finetide.evaluation.threshold import fit_threshold
-    from finetide.inference.classifier import load_classifier
+def _without_absent_classes(evaluation: Evaluation, dataset: Dataset) -> Evaluation:
+    """Format 1 stored averages in which a class with no test rows counts as a failure."""
+    if evaluation.unmeasured is not None or not (
+        absent := dataset.absent_classes(dataset.held_out)
+    ):
+        return evaluation
+    from finetide.evaluation.metrics import all_metrics, answers_of
 
-    classifier = load_classifier(fitted.folder, fitted.scoring_device, fitted.trust_remote_code)
-    spec, splits = dataset.spec, {"validation": "validation", "test": dataset.held_out}
-    scores = {split: classifier.scores(dataset.texts(split)) for split in set(splits.values())}
-    np.save(folder / SCORES_FILE, scores[dataset.held_out])
-
-    threshold, warning = fit_threshold(
-        rule, dataset.truth("validation"), scores["validation"], spec
-    )
-    spec, metrics, baseline = replace(spec, threshold=threshold), {}, {}
-    for name, split in splits.items():
-        truth, ours = dataset.truth(split), scores[split]
-        metrics[name] = m.all_metrics(truth, ours, m.answers_of(ours, spec), spec)
-        trivial = m.trivial_scores(dataset.truth("train"), len(truth), spec)
-        baseline[name] = m.all_metrics(truth, trivial, m.trivial_answers(trivial, spec), spec)
-    return Evaluation(folder, metrics, baseline, threshold, [warning] if warning else [])
+    spec, scores = evaluation.decided(dataset.spec), np.load(evaluation.folder / SCORES_FILE)
+    test = all_metrics(dataset.truth(dataset.held_out), scores, answers_of(scores, spec), spec)
+    return replace(evaluation, metrics=evaluation.metrics | {"test": test}, unmeasured=absent)
 
 
 def _masked(store: Store, fitted: Fitted, folder: Path) -> Evaluation:
-    from finetide.training.learner import held_out_loss
+    from finetide.training.start import held_out_loss
 
     job, device = fitted.job(store), fitted.scoring_device
     after, before = (

@@ -1,33 +1,33 @@
 """The register step: one version for a name and a model, with where it came from."""
 
 import tempfile
-from dataclasses import replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from finetide import workspace
 from finetide.arrow import write_table
-from finetide.candidate import Evaluation, Fitted
-from finetide.config import Config
+from finetide.candidate import Evaluation
 from finetide.data.dataset import Dataset
 from finetide.files import digest_of_json
 from finetide.registry import packaging
 from finetide.registry.record import Record, rows_of, with_ancestors
 from finetide.registry.versions import RECORD_FILE, ROWS_FILE, Registry, Version
+from finetide.selection.trials import Selection
 from finetide.steps.choose_parent import settings_digest
 from finetide.steps.select import rows_in
 from finetide.store.store import Store
 
 
 def register(
-    fitted: Fitted, evaluation: Evaluation, dataset: Dataset, config: Config, flow_run_id: str
+    selection: Selection, evaluation: Evaluation, dataset: Dataset, flow_run_id: str
 ) -> tuple[Version, bool]:
     """The version, and whether it was there already."""
+    fitted, config, spec = selection.fitted, selection.config, evaluation.decided(dataset.spec)
     registry, name = Registry(), str(config.name)
-    spec = replace(dataset.spec, threshold=evaluation.threshold)
     # A threshold changes the answers, so the same weights with another are another version.
     rule = None if spec.threshold is None else [spec.threshold, spec.positive_index]
-    digest = digest_of_json([fitted.trained.digest("model"), rule])
+    digest = digest_of_json([fitted.trained.digest("model"), spec.thresholds or rule])
     if version := registry.with_digest(name, digest):
         return version, True
 
@@ -59,10 +59,14 @@ def register(
         training=fitted.training | {"full_learning_rate": full_rate},
         flow_run_id=flow_run_id,
         libraries=packaging.library_versions(),
+        yardstick=evaluation.yardstick,
+        out_of_fold=evaluation.out_of_fold,
+        candidates=list(map(asdict, selection.trials)),
+        advice=evaluation.advice,
     )
     with tempfile.TemporaryDirectory(dir=workspace.home(), prefix=".register-") as scratch:
         folder = Path(scratch)
         packaging.package(fitted.folder, spec, folder / "model")
         write_table(rows, folder / ROWS_FILE)
         record.save(folder / RECORD_FILE)
-        return registry.add(name, digest, folder), False
+        return registry.add(name, digest, folder, selection.memory.as_tags()), False

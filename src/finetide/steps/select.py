@@ -48,6 +48,12 @@ def rows_in(store: Store, selected: Ref) -> dict[str, int]:
     return dict(store.read_json(selected, SUMMARY_FILE)["rows"])
 
 
+def size_of(store: Store, selected: Ref) -> tuple[int, int]:
+    """How many training rows there are, and how many tokens in them."""
+    masks = read_table(store.folder(selected) / "train")["attention_mask"]
+    return len(masks), pc.sum(pc.list_flatten(masks)).as_py()
+
+
 def _for_model(split: Any, spec: Spec) -> Any:
     split = split.remove_columns([name for name in REMOVED if name in split.column_names])
     if spec.task == "multilabel":

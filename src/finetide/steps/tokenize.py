@@ -1,5 +1,6 @@
 """The tokenize step: validated rows in; token ids out, as `datasets.load_from_disk` opens them."""
 
+import math
 import shutil
 import tempfile
 from dataclasses import replace
@@ -30,10 +31,9 @@ def tokenize(
     def build(folder: Path) -> None:
         checkpoint = store.folder(base)
         limit = token_limit(read_json(checkpoint / "config.json"))
-        max_length = config.max_length or limit
-        if max_length > limit:
+        if isinstance(config.max_length, int) and config.max_length > limit:
             raise UserError(
-                f"tokenize.max_length is {max_length}, but {base.checkpoint} takes at most "
+                f"tokenize.max_length is {config.max_length}, but {base.checkpoint} takes at most "
                 f"{limit} tokens. Lower it, or set it to null for the model's limit."
             )
         tokenizer = load_tokenizer(checkpoint, trust_remote_code)
@@ -47,9 +47,13 @@ def tokenize(
                 f"{base.checkpoint} has no fast tokenizer with a mask token. "
                 "Pretrain a masked language model such as BERT or RoBERTa."
             )
+        whole = replace(dataset, limit=None)
+        if config.max_length == "auto":
+            max_length = min(_length_for(whole, tokenizer), limit)
+        else:
+            max_length = config.max_length or limit
         tokenizer.model_max_length = max_length  # so that every user of the model cuts alike
         tokenizer.save_pretrained(folder / "tokenizer")
-        whole = replace(dataset, limit=None)
         too_long = _encode_splits(whole, folder, tokenizer, max_length, config.padding == "fixed")
         write_json(folder / SUMMARY_FILE, {"max_length": max_length, "too_long": too_long})
         shutil.copyfile(dataset.folder / SPEC_FILE, folder / SPEC_FILE)
@@ -58,6 +62,15 @@ def tokenize(
     files = base.digest(*(name for name in base.files if not is_weights(name)))
     inputs = {"rows": dataset.digest("rows"), "tokenizer": files}
     return Step("tokenize", 1, build, inputs, config.keyed())
+
+
+def _length_for(dataset: Dataset, tokenizer: Any) -> int:
+    """The power of two that holds nearly every training row whole, and leaves room for longer."""
+    rows = dataset.table("train")
+    sample = texts_of(rows.take(np.arange(0, len(rows), len(rows) // 2000 + 1)))
+    cut = ([text[:100_000] for text in column] for column in sample)
+    usual = np.percentile(list(map(len, tokenizer(*cut, verbose=False)["input_ids"])), 99)
+    return max(2 ** math.ceil(math.log2(usual)), 64)
 
 
 def describe_cuts(folder: Path) -> str:

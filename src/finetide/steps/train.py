@@ -1,11 +1,9 @@
 """The train step. Run as a module, this is what each of `train.processes` executes."""
 
-import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from pydantic import TypeAdapter
 
 from finetide.candidate import ROWS_FILE, Candidate
@@ -29,9 +27,10 @@ def train(store: Store, candidate: Candidate, report: Report = lambda progress: 
                 update(progress.step, progress.total_steps, progress.note)
                 report(progress)
 
-            if torchrun_rank() is not None:
+            is_shared = config.recipe != "frozen"
+            if is_shared and torchrun_rank() is not None:
                 distributed.announce(order)
-            elif config.processes > 1:
+            elif is_shared and config.processes > 1:
                 candidate.job(store)  # fetched once, not by every process
                 distributed.launch(__name__, order, config.processes, config.device, folder, show)
                 return
@@ -59,19 +58,23 @@ def train(store: Store, candidate: Candidate, report: Report = lambda progress: 
 
 def take_part(order: bytes, output: Path = Path(), report: Report = lambda progress: None) -> None:
     """This process's part of a training."""
-    from finetide.evaluation.metrics import answers_of, metric_of, scores_of
+    from finetide.evaluation.metrics import metric_of_logits
     from finetide.training import loop
 
     store, candidate = Store(), CANDIDATE.validate_json(order)
     spec = candidate.spec
 
-    def metric(logits: Any, truth: Any) -> float:
-        if not np.isfinite(logits).all():
-            return math.nan
-        return metric_of(candidate.metric, truth, answers_of(scores_of(logits, spec), spec), spec)
+    is_classic = candidate.config.recipe in (None, "classic")  # whose epochs stay as they were
 
+    def metric(logits: Any, truth: Any) -> float:
+        return metric_of_logits(candidate.metric, truth, logits, spec, absent_as_zero=is_classic)
+
+    if candidate.config.recipe == "frozen":
+        from finetide.linear.frozen import fit_frozen
+
+        return fit_frozen(candidate.job(store), output, metric, report)
     checkpoints = StoredCheckpoints(store, train(store, candidate).key)
-    loop.train(candidate.job(store), output, metric, checkpoints, report)
+    return loop.train(candidate.job(store), output, metric, checkpoints, report)
 
 
 if __name__ == "__main__":

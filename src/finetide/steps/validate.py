@@ -3,33 +3,42 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from finetide.config.data import DataConfig
 from finetide.config.sections import Config
 from finetide.data.dataset import Dataset, with_names
 from finetide.errors import UserError
+from finetide.registry.record import used_as
 from finetide.registry.versions import Registry
 from finetide.spec import Spec
 from finetide.steps.download import Download
 from finetide.store.store import Step, Store
-from finetide.text import printable
+from finetide.text import counted, printable
 
 NAME, VERSION = "validate", 1
 _ABOUT_LABELS = {"task", "label_map", "unlabelled", "label_separator", "decimal"}
 
 
 def validate(
-    store: Store, download: Download, data: DataConfig, *, labelled: bool = True
+    store: Store,
+    download: Download,
+    data: DataConfig,
+    *,
+    labelled: bool = True,
+    whole: bool = False,
 ) -> tuple[Dataset, bool]:
     def build(folder: Path) -> None:
         from finetide.data.validation import validate_files
 
         paths = [store.folder(download.ref) / name for name in sorted(download.ref.files)]
         try:
-            validate_files(paths, data, folder, labelled=labelled)
+            validate_files(paths, data, folder, labelled=labelled, whole=whole)
         except UserError as error:
-            raise UserError(printable(with_names(str(error), download.names))) from None
+            raise type(error)(printable(with_names(str(error), download.names))) from None
 
     settings = {k: v for k, v in data.keyed().items() if labelled or k not in _ABOUT_LABELS}
+    settings |= {"whole": True} if whole else {}
     inputs = {"download": download.ref.digest()}
     ref, cached = store.run(Step(NAME, VERSION, build, inputs, settings | {"labelled": labelled}))
     folder = store.folder(ref)
@@ -65,4 +74,28 @@ def for_training(dataset: Dataset, config: Config) -> Dataset:
         raise UserError(
             f"evaluate.threshold is for binary and multi-label tasks, not {spec.task}. Remove it."
         )
+    if isinstance(rule := config.evaluate.threshold, dict) and (
+        spec.task != "multilabel" or not set(rule) <= set(spec.labels)
+    ):
+        raise UserError(
+            "evaluate.threshold can name only the labels of a multi-label task. This one is "
+            f"{spec.task}, with {', '.join(map(repr, spec.labels[:30]))}."
+        )
+    if config.train.class_weights != "none" and not spec.labels:
+        raise UserError("train.class_weights is for classes, and this is a regression. Remove it.")
     return replace(dataset, spec=replace(spec, positive_label=positive))
+
+
+def newly_held_out(dataset: Dataset, name: str) -> str | None:
+    """A warning if rows that the name was last trained on have moved to a held-out split."""
+    registry = Registry()
+    if not (versions := registry.versions(name)):
+        return None
+    trained = used_as(registry.rows(versions[-1]), "train")["hash"]
+    count = sum(np.isin(dataset.hashes(split), trained).sum() for split in ("validation", "test"))
+    if not count:
+        return None
+    return (
+        f"{counted(count, 'row')} that {versions[-1]} was trained on are now held out, as the "
+        "files or their splits have changed. The gate leaves them out of its comparison."
+    )

@@ -27,10 +27,13 @@ class Settings:
     device: str = "auto"
     precision: str = "auto"
     checkpoint_seconds: float = 300
+    recipe: str | None = "classic"
+    class_weights: str = "none"
 
     @classmethod
     def of(cls, section: Any) -> Self:
-        return cls(**{one.name: getattr(section, one.name) for one in fields(cls)})
+        values = {one.name: getattr(section, one.name) for one in fields(cls)}
+        return cls(**{name: value for name, value in values.items() if value is not None})
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,11 @@ class Job:
     grow_head: bool = False  # keep what the base knows of some classes while adding others
     trust_remote_code: bool = False
 
+    @property
+    def adapts(self) -> bool:
+        """Whether the recipe builds on what the encoder knows, which a random one does not."""
+        return self.settings.recipe in ("adaptive", "frozen") and not self.random_init
+
 
 @dataclass
 class Progress:
@@ -74,8 +82,12 @@ class Progress:
     @property
     def note(self) -> str:
         recent = [loss for _, loss in self.losses[-10:]]
-        left = round(self.seconds / self.step * (self.total_steps - self.step))
-        return f"loss {sum(recent) / len(recent):.4f}, {timedelta(seconds=left)} left"
+        loss = f"loss {sum(recent) / len(recent):.4f}, " if recent else ""
+        return f"{loss}{timedelta(seconds=round(self.seconds_left))} left"
+
+    @property
+    def seconds_left(self) -> float:
+        return self.seconds / self.step * (self.total_steps - self.step)
 
 
 Report = Callable[[Progress], None]

@@ -1,8 +1,7 @@
-"""A model with its optimizer: where it starts, a step of learning, and what a checkpoint holds."""
+"""A model with its optimizer: one step of learning, and the state that a checkpoint holds."""
 
 import logging
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,34 +12,41 @@ from torch import Tensor
 
 from finetide.arrow import read_table
 from finetide.encoder import heads
-from finetide.encoder.forward import BATCH_SIZE, Encoder, fastest
-from finetide.encoder.hardware import Hardware, choose_hardware, is_out_of_memory
-from finetide.encoder.loading import load_model, load_tokenizer
+from finetide.encoder.forward import Encoder
+from finetide.encoder.hardware import Hardware, is_out_of_memory
 from finetide.encoder.rows import Batch, Rows, split, take
 from finetide.errors import UserError
 from finetide.files import read_json, write_json
 from finetide.training.batches import Batches
-from finetide.training.job import Job, Settings
-from finetide.training.objectives import MaskedLanguage, Masker, Metric, Objective, Supervised
-from finetide.training.recipes import output_rate_factors
+from finetide.training.job import Job
+from finetide.training.objectives import Metric, Objective, Supervised
+from finetide.training.recipes import layer_factors, output_factor
+from finetide.training.start import hold_still, starting_point
 
 MAX_GRADIENT_NORM = 1.0
+TOKENS_AT_ONCE = 2048
 log = logging.getLogger(__name__)
 
 
 class Learner:
     def __init__(
-        self, encoder: Encoder, objective: Objective, settings: Settings, hardware: Hardware
+        self, encoder: Encoder, objective: Objective, job: Job, hardware: Hardware
     ) -> None:
         self.encoder, self.objective, self.hardware = encoder, objective, hardware
-        self.model = encoder.model
+        self.model, settings = encoder.model, job.settings
         self.micro_batch_size = settings.micro_batch_size or settings.batch_size
-        self.parameters = [p for p in self.model.parameters() if p.requires_grad]
-        boosts = output_rate_factors(self.model) if isinstance(objective, Supervised) else {}
+        # A CPU has no error for running out of memory, so long texts are split up beforehand.
+        self.is_sparing = settings.recipe == "adaptive" and hardware.device.type == "cpu"
+        named = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
+        self.parameters = list(named.values())
+        factors = {named[n]: f for n, f in layer_factors(list(named)).items()} if job.adapts else {}
+        if isinstance(objective, Supervised):
+            factor = output_factor(self.model.config.num_labels)
+            factors |= dict.fromkeys(heads.output_layer(self.model).parameters(), factor)
         kinds = defaultdict(list)
         for parameter in self.parameters:
             decay = settings.weight_decay if parameter.dim() > 1 else 0.0
-            kinds[decay, boosts.get(parameter, 1.0)].append(parameter)
+            kinds[decay, factors.get(parameter, 1.0)].append(parameter)
         groups = [
             {"params": parameters, "weight_decay": decay, "factor": factor}
             for (decay, factor), parameters in kinds.items()
@@ -53,8 +59,8 @@ class Learner:
         # Only a batch's own words are added to a gradient that is kept, as a new one of the
         # table's size each step makes the heap grow. Finding those words would make a GPU wait.
         self.kept_gradients: dict[Tensor, Tensor] = {}
-        if encoder.is_packed and hardware.device.type == "cpu":
-            table = self.model.get_input_embeddings()
+        table = self.model.get_input_embeddings()
+        if encoder.is_packed and hardware.device.type == "cpu" and table.weight.requires_grad:
             table.sparse = True
             self.kept_gradients[table.weight] = torch.empty_like(table.weight)
 
@@ -89,7 +95,10 @@ class Learner:
         targets = max(self.objective.targets_in(batch), 1)
         total = torch.zeros((), device=self.hardware.device)
         self.scaler.scale(total)  # sets the scaler up, even if this process gets no rows
-        for part in split(take(batch, self.hardware.share), self.micro_batch_size):
+        mine, size = take(batch, self.hardware.share), self.micro_batch_size
+        if self.is_sparing and (tokens := int(mine["attention_mask"].sum())) > TOKENS_AT_ONCE:
+            size = min(size, max(len(mine["input_ids"]) * TOKENS_AT_ONCE // tokens, 1))
+        for part in split(mine, size):
             with self.hardware.autocast():
                 loss = self.objective.summed_loss(self.encoder, part) / targets
             self.scaler.scale(loss).backward()
@@ -147,10 +156,8 @@ def assemble(
     job: Job, tokenizer: Any, metric: Metric, hardware: Hardware
 ) -> tuple[Learner, Batches]:
     rows = Rows(read_table(job.data / "train"), tokenizer)
-    model, objective = starting_point(job, tokenizer, rows, metric)
-    encoder, why_stock = fastest(model.to(hardware.device), tokenizer)
-    if why_stock and hardware.rank == 0:
-        log.info("Using the stock forward pass: %s.", why_stock)
+    encoder, objective = starting_point(job, tokenizer, rows, metric, hardware)
+    hold_still(encoder.model, job.adapts)
     batches = Batches(
         rows, job.settings, objective.prepare, np.load(job.rows) if job.rows else None
     )
@@ -159,41 +166,4 @@ def assemble(
             f"train.drop_last leaves no batch: there are {len(batches.chosen)} training rows and "
             f"train.batch_size is {job.settings.batch_size}. Lower it, or turn drop_last off."
         )
-    return Learner(encoder, objective, job.settings, hardware), batches
-
-
-def starting_point(job: Job, tokenizer: Any, rows: Rows, metric: Metric) -> tuple[Any, Objective]:
-    """The model before its first step, the same each time, and what it is to learn."""
-    torch.manual_seed(job.settings.seed)
-    head = "masked language model" if job.spec.task == "mlm" else "classifier"
-    model, missing = load_model(job.base, head, job.random_init, job.trust_remote_code)
-    if getattr(model.config, "pad_token_id", None) is None:
-        model.config.pad_token_id = tokenizer.pad_token_id
-    if job.spec.task == "mlm":
-        counts = np.load(job.token_counts) if job.token_counts else None
-        return model, MaskedLanguage(Masker.of(tokenizer, counts, job.masking))
-
-    untrained = heads.fit_head(model, job.spec, missing, job.grow_head)
-    bias = heads.output_layer(model).bias
-    if job.spec.task == "multilabel" and bias is not None:
-        # Starting at each label's frequency saves the steps spent learning that most are absent.
-        shares = torch.tensor(rows.labels().mean(0), dtype=torch.float32)
-        bias.data[untrained] = shares.logit(eps=1e-4)[untrained]
-    if job.spec.task == "regression" and bias is not None:
-        values = rows.labels()
-        mean, spread = float(values.mean()), float(values.std()) or 1.0
-        if not untrained:
-            heads.rescale_outputs(model, 1 / spread, -mean / spread)
-        return model, Supervised("regression", metric, mean, spread)
-    return model, Supervised(job.spec.task, metric)
-
-
-def held_out_loss(job: Job, model: Path | None, device: str) -> float:
-    """A masked language model's loss on validation, or with None that of the starting point."""
-    hardware = choose_hardware(device, "fp32")
-    job = replace(job, base=model, random_init=False) if model else job
-    tokenizer = load_tokenizer(job.data / "tokenizer", job.trust_remote_code)
-    rows = Rows(read_table(job.data / "validation"), tokenizer)
-    network, objective = starting_point(job, tokenizer, rows, lambda logits, truth: 0.0)
-    encoder, _ = fastest(network.to(hardware.device), tokenizer)
-    return -objective.score(encoder, rows, hardware, BATCH_SIZE)
+    return Learner(encoder, objective, job, hardware), batches

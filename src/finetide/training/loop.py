@@ -14,13 +14,14 @@ import numpy as np
 import torch
 
 from finetide.arrow import read_table
-from finetide.encoder.hardware import choose_hardware, reusing_memory
+from finetide.encoder.forward import Encoder
+from finetide.encoder.hardware import Hardware, choose_hardware, reusing_memory
 from finetide.encoder.heads import rescale_outputs
 from finetide.encoder.loading import load_tokenizer
 from finetide.encoder.rows import Rows
 from finetide.errors import Unavailable, UserError
 from finetide.files import read_json, write_json
-from finetide.training.job import Checkpoints, Job, Progress, Report
+from finetide.training.job import Checkpoints, Job, Progress, Report, Settings
 from finetide.training.learner import Learner, assemble
 from finetide.training.objectives import Metric, Supervised
 from finetide.training.recipes import schedule, suitable_learning_rate
@@ -42,7 +43,9 @@ def train(
     tokenizer = load_tokenizer(job.data / "tokenizer", job.trust_remote_code)
     learner, batches = assemble(job, tokenizer, metric, hardware)
     validation = Rows(read_table(job.data / "validation"), tokenizer)
-    peak = settings.learning_rate or suitable_learning_rate(learner.model.config, job.random_init)
+    peak = settings.learning_rate or suitable_learning_rate(
+        settings.recipe, learner.model.config.hidden_size, job.random_init
+    )
     progress = _resume(learner, checkpoints) or Progress(len(batches), peak)
     if is_leader:
         log.info(
@@ -75,7 +78,7 @@ def train(
             losses.clear()
             progress.seconds += time.monotonic() - started
             if ends_epoch:
-                _validate(learner, validation, progress, settings.keep)
+                _validate(learner, validation, progress, settings)
             if is_leader:
                 report(progress)
 
@@ -92,7 +95,6 @@ def train(
 
     if is_leader:
         _finish(learner, progress, output)
-        tokenizer.save_pretrained(output / "model")
 
 
 def _record_loss(progress: Progress, loss: float) -> None:
@@ -108,7 +110,7 @@ def _diverged(progress: Progress) -> UserError:
     )
 
 
-def _validate(learner: Learner, rows: Rows, progress: Progress, keep: str) -> None:
+def _validate(learner: Learner, rows: Rows, progress: Progress, settings: Settings) -> None:
     learner.model.eval()
     with learner.hardware.autocast():
         score = learner.objective.score(
@@ -118,7 +120,9 @@ def _validate(learner: Learner, rows: Rows, progress: Progress, keep: str) -> No
     if math.isnan(score):
         raise _diverged(progress)
     # A tie goes to the later epoch: early ones tie when both just answer the majority class.
-    if keep == "last" or score >= max(progress.scores, default=score):
+    # The adaptive recipe takes any lead within the noise of so many rows for a tie.
+    keep, noise = settings.keep, 0.5 / math.sqrt(len(rows)) * (settings.recipe == "adaptive")
+    if keep == "last" or score >= max(progress.scores, default=score) - noise:
         progress.best_epoch = len(progress.scores) + 1
         learner.best = {}
         if keep == "best" and progress.step < progress.total_steps:
@@ -150,12 +154,17 @@ def _finish(learner: Learner, progress: Progress, output: Path) -> None:
     objective, hardware = learner.objective, learner.hardware
     if isinstance(objective, Supervised) and (objective.spread, objective.mean) != (1, 0):
         rescale_outputs(learner.model, objective.spread, objective.mean)
-    learner.model.save_pretrained(output / "model")
+    write_output(learner.encoder, progress, hardware, output)
+
+
+def write_output(encoder: Encoder, progress: Progress, hardware: Hardware, output: Path) -> None:
+    encoder.model.save_pretrained(output / "model")
+    encoder.tokenizer.save_pretrained(output / "model")
     provenance = {
         "device": str(hardware.device),
         "precision": hardware.precision,
         "processes": hardware.processes,
-        "forward": "packed" if learner.encoder.is_packed else "stock",
+        "forward": "packed" if encoder.is_packed else "stock",
     }
     write_json(output / "training.json", asdict(progress) | provenance)
 

@@ -69,6 +69,7 @@ class Supervised:
     # Regression is learned in standard units, so that prices train as well as ratings do.
     mean: float = 0.0
     spread: float = 1.0
+    class_weights: Tensor | None = None  # for multi-label, of each label's positive rows
 
     def prepare(self, batch: Batch, rng: np.random.Generator) -> Batch:
         return batch
@@ -81,9 +82,13 @@ class Supervised:
         labels = send(batch["labels"], logits.device)
         if self.task == "regression":
             return mse_loss(logits[:, 0], (labels - self.mean) / self.spread, reduction="sum")
+        weights = None if self.class_weights is None else send(self.class_weights, logits.device)
         if self.task == "multilabel":
-            return binary_cross_entropy_with_logits(logits, labels, reduction="none").mean(1).sum()
-        return cross_entropy(logits, labels, reduction="sum")
+            losses = binary_cross_entropy_with_logits(
+                logits, labels, reduction="none", pos_weight=weights
+            )
+            return losses.mean(1).sum()
+        return cross_entropy(logits, labels, weights, reduction="sum")
 
     def score(self, encoder: Encoder, rows: Rows, hardware: Hardware, batch_size: int) -> float:
         mine = rows.by_length(batch_size, hardware.share)

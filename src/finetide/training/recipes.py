@@ -1,27 +1,46 @@
-"""How fast each part of a model learns, and at which step."""
+"""The recipes' numbers: how long a model learns, and how fast each of its parts does."""
 
 import math
-from typing import Any
+import re
 
-from torch import nn
+CLASSIC_EPOCHS, MAX_EPOCHS = 3, 20
+MIN_STEPS = 400
+TOKEN_BUDGET = 1_000_000  # no epoch is added beyond it: long texts teach more in a step
+LAYER_DECAY = 0.8
+THIN_VALIDATION = 300  # with fewer rows, choices are made over folds instead
 
-from finetide.encoder.heads import output_layer
+
+def suitable_epochs(recipe: str | None, rows: int, tokens: int, batch_size: int) -> int:
+    if recipe != "adaptive":
+        return CLASSIC_EPOCHS
+    wanted = math.ceil(MIN_STEPS / math.ceil(rows / batch_size))
+    return max(min(wanted, MAX_EPOCHS, TOKEN_BUDGET // tokens), CLASSIC_EPOCHS)
 
 
-def suitable_learning_rate(config: Any, random_init: bool) -> float:
+def suitable_learning_rate(recipe: str | None, width: int, random_init: bool) -> float:
     """Narrow models need, and bear, larger steps. So do those that start from nothing."""
     rates = {256: 3e-4, 512: 1e-4, 768: 3e-5}
-    rate = next((rate for width, rate in rates.items() if config.hidden_size <= width), 1e-5)
-    return max(rate, 1e-4) if random_init else rate
+    rate = next((rate for widest, rate in rates.items() if width <= widest), 1e-5)
+    if random_init:
+        return max(rate, 1e-4)
+    return 2 * rate if recipe == "adaptive" else rate
 
 
-def output_rate_factors(model: Any) -> dict[nn.Parameter, float]:
+def output_factor(labels: int) -> float:
     """The output layer learns faster the more labels it has, and with two at the model's own rate.
 
     Telling many classes apart takes large weights, and Adam moves a weight by only the rate a step.
     """
-    factor = min(max(model.config.num_labels / 2, 1.0), 20.0)
-    return dict.fromkeys(output_layer(model).parameters(), factor)
+    return min(max(labels / 2, 1.0), 20.0)
+
+
+def layer_factors(names: list[str]) -> dict[str, float]:
+    """By parameter: lower layers know what is general, and are changed less."""
+    found = {name: re.search(r"\.(?:layers?|h|block)\.(\d+)\.", name) for name in names}
+    heights = {name: int(match[1]) + 1 for name, match in found.items() if match}
+    top = max(heights.values(), default=0)
+    heights |= {name: 0 for name in names if "embeddings" in name}
+    return {name: LAYER_DECAY ** (top - heights.get(name, top)) for name in names}
 
 
 def schedule(step: int, total_steps: int, warmup: float) -> float:

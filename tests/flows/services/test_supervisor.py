@@ -23,7 +23,7 @@ def test_up(toy, registry, tmp_path, monkeypatch):
     monkeypatch.setenv("PREFECT_SERVER_API_AUTH_STRING", "me:secret")
     folder, config, log = tmp_path / "labels", tmp_path / "inbox.yaml", tmp_path / "up.log"
     write_csv(folder / "first.csv", messages(400))
-    settings = {"model": {"checkpoint": str(toy)}, "train": {"learning_rate": 5e-3}}
+    settings = {"model": {"checkpoint": str(toy)}, "train": {"learning_rate": 5e-3, "epochs": 3}}
     config.write_text(yaml.safe_dump({"name": "inbox", "data": {"source": "labels"}, **settings}))
     port = free_port((0, 1))
     api = Api(f"http://127.0.0.1:{port}", auth=("me", "secret"))
@@ -71,7 +71,7 @@ def test_up(toy, registry, tmp_path, monkeypatch):
             token = base64.b64encode(b"me:secret").decode()
             page.add_init_script(f"localStorage.setItem('prefect-password', '{token}')")
             page.goto(f"{api.url}/v2/runs/flow-run/{first['id']}?tab=Artifacts")
-            for what in ("validation", "metrics", "plots", "verdict", "model"):
+            for what in ("validation", "metrics", "candidates", "plots", "verdict", "model"):
                 page.get_by_text(f"inbox-{what}").first.wait_for(timeout=60_000)
             page.get_by_text("inbox-plots").first.click()
             plot = page.get_by_alt_text("Loss and validation metric").first

@@ -245,7 +245,7 @@ def _choose_separator(source: _Source, may_be_prose: bool) -> list[_Trial]:
     def is_table(trial: _Trial) -> bool:
         if trial.layout.width < 2 or trial.layout.is_named:
             return trial.layout.width >= 2
-        if may_be_prose and not source.data.text:
+        if may_be_prose and not (source.data.text or source.data.join):
             return trial.fit >= 0.9 and not trial.splits_prose
         return not is_one_named and trial.fit > 0.5 and (trial.fit > 0.9 or not trial.splits_prose)
 

@@ -148,7 +148,7 @@ def _usual_width(rows: list[Cells]) -> int:
 
 
 def _given(data: DataConfig) -> list[str]:
-    return [*(data.text or ()), *([data.label] if data.label else ())]
+    return [*(data.text or data.join or ()), *([data.label] if data.label else ())]
 
 
 def _is_named(row: Cells, below: list[Cells], data: DataConfig) -> bool:

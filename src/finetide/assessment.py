@@ -1,0 +1,114 @@
+"""Any classifier's figures on any labelled source, and how many of its rows the model has seen."""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from finetide.config import Config
+from finetide.config.data import DataConfig
+from finetide.data.columns import NoColumn
+from finetide.data.dataset import Dataset
+from finetide.errors import UserError
+from finetide.evaluation.metrics import Array, all_metrics, answers_of, rows_by_class
+from finetide.inference.classifier import load_classifier
+from finetide.registry.locate import locate
+from finetide.registry.record import used_as
+from finetide.registry.versions import Registry, Version
+from finetide.spec import Spec
+from finetide.steps.download import download
+from finetide.steps.validate import validate
+from finetide.store.store import Store
+from finetide.text import listed, quoted
+
+log = logging.getLogger(__name__)
+
+
+def assess_on(model: str, config: Config) -> dict[str, Any]:
+    place, data = locate(model), config.data
+    if isinstance(place, Version):
+        model = str(place)  # the champion may change meanwhile
+        label_map = Registry().record(place).config["data"]["label_map"]
+        data = data.model_copy(update={"label_map": data.label_map or label_map})
+    classifier = load_classifier(model, config.train.device, config.model.trust_remote_code)
+    dataset = _read(data, classifier.spec)
+    for warning in dataset.summary().warnings:
+        log.warning("%s", warning)
+    spec, truth = _in_the_models_terms(dataset, classifier.spec)
+    scores = classifier.checked_scores(dataset.texts("test"))
+    answers = answers_of(scores, classifier.spec)
+    if unknown := len(spec.labels) - len(classifier.spec.labels):
+        scores = np.pad(scores, ((0, 0), (0, unknown)))
+        answers = answers if spec.is_single_label else np.pad(answers, ((0, 0), (0, unknown)))
+
+    is_seen = None  # nothing says what a model from elsewhere was trained on
+    if isinstance(place, Version):
+        seen = used_as(Registry().rows(place), "train", "ancestor")["hash"]
+        is_seen = np.isin(dataset.hashes("test"), seen)
+    new = None if is_seen is None or is_seen.all() else ~is_seen
+    present = rows_by_class(truth, spec) if spec.labels else np.empty(0)
+    return {
+        "model": model,
+        "rows": len(truth),
+        "rows_trained_on": None if is_seen is None else int(is_seen.sum()),
+        "metrics": all_metrics(truth, scores, answers, spec),
+        "new_rows_metrics": (
+            None if new is None else all_metrics(truth[new], scores[new], answers[new], spec)
+        ),
+        "unmeasured_classes": [
+            name for name, has in zip(spec.labels, present, strict=True) if not has
+        ],
+    }
+
+
+def _read(data: DataConfig, spec: Spec) -> Dataset:
+    """By the columns that the model was trained on, as far as the source has them."""
+    store, task = Store(), "multiclass" if spec.is_single_label else spec.task
+    data = data.model_copy(update={"task": task, "group": None, "time": None, "limit": None})
+    files = download(store, data)
+    text: dict[str, Any] = {"join": spec.join} if spec.join else {"text": spec.text or None}
+    text = {} if data.text or data.join else text
+    label = {"label": data.label or spec.label}
+    for columns in (text | label, text, label):
+        with suppress(NoColumn):
+            return validate(store, files, data.model_copy(update=columns), whole=True)[0]
+    return validate(store, files, data, whole=True)[0]
+
+
+def _in_the_models_terms(dataset: Dataset, spec: Spec) -> tuple[Spec, Array]:
+    """The model's spec with any classes that it does not know, and the labels numbered by that."""
+    truth, names = dataset.truth("test"), dataset.spec.labels
+    if not len(truth):
+        raise UserError("The source has no labelled rows. Give --label, or another file.")
+    if not spec.labels:
+        return spec, truth
+    known = {name.casefold(): at for at, name in enumerate(spec.labels)}
+    known |= {name: at for at, name in enumerate(spec.labels)}
+    numbers = {name: known.get(name, known.get(name.casefold())) for name in names}
+    if set(numbers.values()) == {None}:
+        if not set(names) <= set(map(str, range(len(spec.labels)))):
+            raise UserError(
+                f"The source's classes ({listed(map(quoted, names))}) are not the model's "
+                f"({listed(map(quoted, spec.labels))}). Rename them with data.label_map."
+            )
+        numbers = {name: int(name) for name in names}
+        pairs = (f"{name} is {quoted(spec.labels[int(name)])}" for name in names)
+        log.warning(
+            "The labels are taken for the numbers of the model's classes: %s.", listed(pairs)
+        )
+    if unknown := [name for name, number in numbers.items() if number is None]:
+        log.warning(
+            "The model does not know the classes %s, so those rows count as mistakes.",
+            listed(map(quoted, unknown)),
+        )
+        numbers |= {name: len(spec.labels) + at for at, name in enumerate(unknown)}
+        task = "multiclass" if spec.is_single_label else spec.task
+        spec = replace(spec, task=task, labels=spec.labels + unknown)
+    order = np.array(list(numbers.values()))
+    if spec.is_single_label:
+        return spec, order[truth]
+    wide = np.zeros((len(truth), len(spec.labels)), dtype=truth.dtype)
+    wide[:, order] = truth
+    return spec, wide

@@ -1,0 +1,1 @@
+"""Linear models from scikit-learn: on TF-IDF features, and on a frozen encoder's."""

@@ -1,0 +1,75 @@
+"""The frozen recipe: one pass over the rows, and a linear model as the output layer."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from finetide.arrow import read_table
+from finetide.data.dataset import Dataset, texts_of
+from finetide.encoder import heads
+from finetide.encoder.forward import BATCH_SIZE, load_encoder
+from finetide.encoder.hardware import choose_hardware, reusing_memory
+from finetide.encoder.loading import load_tokenizer
+from finetide.encoder.rows import Indexes, Rows
+from finetide.evaluation.metrics import metric_of_logits
+from finetide.linear.fitting import best_penalty, fit_linear
+from finetide.training.job import Job, Progress, Report
+from finetide.training.loop import write_output
+from finetide.training.objectives import Metric
+from finetide.training.recipes import THIN_VALIDATION
+from finetide.training.start import starting_point
+
+TRIAL_ROWS, TRIAL_TOKENS = 500, 128
+
+
+@torch.no_grad()
+def fit_frozen(job: Job, output: Path, metric: Metric, report: Report) -> None:
+    """Write model/ and training.json to `output`, as a fine-tuning does."""
+    hardware = choose_hardware(job.settings.device, "fp32")
+    tokenizer = load_tokenizer(job.data / "tokenizer", job.trust_remote_code)
+    train, validation = (read_table(job.data / split) for split in ("train", "validation"))
+    encoder, _ = starting_point(job, tokenizer, Rows(train, tokenizer), metric, hardware)
+    rows, started = Rows(pa.concat_tables([train, validation]), tokenizer), time.monotonic()
+    batches = rows.by_length(BATCH_SIZE)
+    np.random.default_rng(0).shuffle(batches)  # so that the first ones tell how long all take
+    progress = Progress(len(batches), 0.0, examples=len(train), best_epoch=1)
+
+    def reporting() -> Iterator[Indexes]:
+        for indexes in batches:
+            yield indexes
+            progress.step, progress.seconds = progress.step + 1, time.monotonic() - started
+            report(progress)
+
+    layer = heads.output_layer(encoder.model)
+    with reusing_memory():
+        seen = heads.inputs_of(layer, encoder, rows, reporting())
+    features, truth = seen.cpu().numpy()[np.concatenate(batches).argsort()], rows.labels()
+    known, spec, balanced = len(train), job.spec, job.settings.class_weights == "balanced"
+    if len(validation) < THIN_VALIDATION and known > 1:
+        c, _ = best_penalty(features[:known], truth[:known], spec, balanced)
+    else:
+        c, _ = best_penalty(features, truth, spec, balanced, len(validation))
+    linear = fit_linear(features[:known], truth[:known], spec, c, balanced)
+    layer.weight.copy_(torch.tensor(linear.weight))
+    if layer.bias is not None:
+        layer.bias.copy_(torch.tensor(linear.bias))
+    progress.scores = [metric(linear.logits(features[known:]), truth[known:])]
+    progress.seconds = time.monotonic() - started
+    write_output(encoder, progress, hardware, output)
+
+
+def trial_score(checkpoint: Path, dataset: Dataset, metric: str) -> float:
+    """How well a base model suits the rows: a frozen fit on a sample of them, over folds."""
+    encoder, table, spec = load_encoder(checkpoint, "encoder"), dataset.table("train"), dataset.spec
+    encoder.tokenizer.model_max_length = TRIAL_TOKENS
+    chosen = np.sort(dataset.hashes("train").argsort()[:TRIAL_ROWS])
+    rows, truth = encoder.rows(*texts_of(table.take(chosen))), dataset.truth("train")[chosen]
+    batches = rows.by_length(BATCH_SIZE)
+    states = encoder.pooled(rows, batches, "mean" if len(spec.text) == 1 else "first").cpu().numpy()
+    states = states[np.concatenate(batches).argsort()] - states.mean(0)
+    features = np.tanh(heads.POOLED_SIZE * states / (states.std() or 1))
+    return metric_of_logits(metric, truth, best_penalty(features, truth, spec, False)[1], spec)

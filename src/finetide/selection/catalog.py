@@ -1,0 +1,72 @@
+"""The base models that `model.checkpoint: auto` chooses from, and which suit which rows."""
+
+import re
+from dataclasses import dataclass
+
+from finetide.config import Config
+from finetide.config.sections import ModelConfig
+from finetide.data.dataset import Dataset, texts_of
+
+# English prose has 35 to 60% of such words, and other languages under 10%.
+ENGLISH_SHARE = 0.33
+FEW_ROWS = 3000
+
+
+@dataclass(frozen=True)
+class Entry:
+    checkpoint: str
+    revision: str | None
+    merit: str = ""
+
+    def in_config(self, model: ModelConfig) -> ModelConfig:
+        return model.model_copy(update={"checkpoint": self.checkpoint, "revision": self.revision})
+
+
+E5 = Entry(
+    "intfloat/e5-small-v2",
+    "ffb93f3bd4047442299a41ebb6fa998a38507c52",
+    "it learns most from few labels",
+)
+MINILM = Entry(
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    "it is the fastest, and needs no fine-tuning to tell topics apart",
+)
+PAIRS = Entry(
+    "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "233902d25c440f23af6f7d6e94d2946bac0bee0a",
+    "it was trained to compare two texts",
+)
+DEEPER_PAIRS = Entry(
+    "cross-encoder/ms-marco-MiniLM-L12-v2", "7b0235231ca2674cb8ca8f022859a6eba2b1c968"
+)
+MULTILINGUAL = Entry(
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+)
+# Not pinned, so that a name's remembered revision and stored steps are those of format 1.
+BERT = Entry("google-bert/bert-base-uncased", None)
+
+
+def contenders(config: Config, dataset: Dataset) -> tuple[list[Entry], str]:
+    """The models worth a try, the likeliest first, and what kind of rows these are."""
+    is_pairs, effort = len(dataset.spec.text) == 2, config.effort
+    kind = "pairs" if is_pairs else "single texts"
+    best, other = (PAIRS, DEEPER_PAIRS) if is_pairs else (E5, MINILM)
+    if effort == "quick" and not is_pairs:
+        best, other = other, best
+    if not _is_english(dataset):
+        return [MULTILINGUAL, best], f"{kind} that are not plainly English"
+    can_afford_a_trial = not is_pairs and len(dataset.table("train")) <= FEW_ROWS
+    tries_both = effort == "thorough" or (effort == "quick" and can_afford_a_trial)
+    return [best, other][: 1 + tries_both], f"English {kind}"
+
+
+def _is_english(dataset: Dataset) -> bool:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
+
+    sample = texts_of(dataset.table("train").take(dataset.hashes("train").argsort()[:1000]))
+    text = " ".join(text[:1000] for column in sample for text in column).lower()
+    # Scripts without spaces lie above U+0E00, and there each character counts as a word.
+    words = re.findall(r"[^\W\d_\u0e00-\uffff]+|[^\W\d_]", text)
+    return sum(word in ENGLISH_STOP_WORDS for word in words) > ENGLISH_SHARE * len(words)

@@ -1,0 +1,49 @@
+"""The choose-model step: the base model and the recipe, where the config leaves them open."""
+
+from pathlib import Path
+
+from finetide.config import Config
+from finetide.data.dataset import Dataset
+from finetide.files import write_json
+from finetide.selection.choice import Choice, memory_of, recall, with_contenders
+from finetide.steps.fetch_model import fetch_model
+from finetide.store.store import Step, Store
+
+SCORE_FILE = "score.json"
+
+
+def choose_model(store: Store, config: Config, dataset: Dataset) -> tuple[Choice, bool]:
+    """The choice, and whether it took no new work."""
+    if choice := recall(config, dataset):
+        return choice, True
+    (configs, entries, kind), memory = with_contenders(config, dataset), memory_of(config, dataset)
+    if config.effort == "thorough":
+        names = " and ".join(entry.checkpoint for entry in entries)
+        reason = f"Trying {names}{f', since these are {kind}' if kind else ''}."
+        return Choice(configs, memory, reason, is_settled=False), False
+    if len(configs) == 1:
+        reason = f"Chose {entries[0].checkpoint}: these are {kind}, and {entries[0].merit}."
+        return Choice(configs, memory, reason), False
+
+    metric = config.metric or dataset.spec.metrics[0]
+    scores = [_trial_score(store, one, dataset, metric) for one in configs]
+    best, second = sorted(range(len(configs)), key=lambda index: -scores[index])[:2]
+    reason = (
+        f"Chose {entries[best].checkpoint}: these are {kind}, and a quick fit gave it {metric} "
+        f"{scores[best]:.2f}, against {scores[second]:.2f} for {entries[second].checkpoint}."
+    )
+    return Choice([configs[best]], memory, reason), False
+
+
+def _trial_score(store: Store, config: Config, dataset: Dataset, metric: str) -> float:
+    base, _ = fetch_model(store, config.model)
+
+    def build(folder: Path) -> None:
+        from finetide.linear.frozen import trial_score
+
+        write_json(folder / SCORE_FILE, trial_score(store.folder(base), dataset, metric))
+
+    inputs = {"base": base.digest(), "rows": dataset.digest()}
+    settings = {"limit": dataset.limit, "metric": metric, "positive": dataset.spec.positive_index}
+    ref, _ = store.run(Step("trial", 1, build, inputs, settings))
+    return float(store.read_json(ref, SCORE_FILE))

@@ -1,0 +1,78 @@
+import csv
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+from transformers import BertTokenizer
+
+from finetide.config import load_config
+from finetide.selection import catalog
+from finetide.steps.download import download
+from finetide.steps.validate import validate
+from finetide.store.store import Store
+from support.toys import FILLER, SPECIAL, messages, write_csv
+
+
+def test_the_model_that_suits_the_rows_is_chosen_and_remembered(
+    run, inbox, toy, tmp_path, monkeypatch, caplog
+):
+    blind = shutil.copytree(toy, tmp_path / "blind")  # to every word that tells the topic
+    BertTokenizer({word: n for n, word in enumerate(SPECIAL + FILLER)}).save_pretrained(blind)
+    monkeypatch.setattr(catalog, "MULTILINGUAL", catalog.Entry(str(blind), None))
+    monkeypatch.setattr(catalog, "E5", catalog.Entry(str(toy), None))
+
+    def searches(rows, **settings):
+        caplog.clear()
+        settings |= {"model__checkpoint": "auto", "train__epochs": 1}
+        result = run(write_csv(inbox, messages(rows)), **settings)
+        assert [trial.checkpoint for trial in result.candidates] == [str(toy)]
+        return f"Chose {toy}" in caplog.text
+
+    assert searches(150) and "not plainly English" in caplog.text
+    run(inbox, model__checkpoint=str(blind), train__epochs=1)  # an experiment changes nothing
+    assert not searches(250) and "as toy@1 did" in caplog.text
+    assert searches(350)
+    assert searches(350, model__search=True)
+
+
+@pytest.mark.parametrize(
+    ("source", "settings", "expected"),
+    [
+        ("banking77", {}, ["E5"]),
+        ("banking77", {"effort": "quick"}, ["MINILM"]),
+        ("banking77", {"effort": "quick", "data.limit": 300}, ["MINILM", "E5"]),
+        ("cola", {"data.text": "3", "data.label": "1"}, ["E5"]),
+        ("stsb", {}, ["PAIRS"]),
+        ("mrpc", {"effort": "thorough"}, ["PAIRS", "DEEPER_PAIRS"]),
+        ("10kgnad", {"data.quoting": "single"}, ["MULTILINGUAL", "E5"]),
+    ],
+)
+def test_the_task_and_the_language_make_the_short_list(public_data, source, settings, expected):
+    config, store = load_config(public_data / source, settings), Store()
+    dataset, _ = validate(store, download(store, config.data), config.data)
+    assert catalog.contenders(config, dataset)[0] == [getattr(catalog, name) for name in expected]
+
+
+def test_the_manual_lists_each_model_at_its_revision():
+    manual = (Path(__file__).parents[2] / "docs/training.md").read_text()
+    for entry in vars(catalog).values():
+        if isinstance(entry, catalog.Entry):
+            assert f"`{entry.checkpoint}`" in manual and (entry.revision or "")[:7] in manual
+
+
+@pytest.mark.slow
+def test_with_no_flags_few_labels_beat_tf_idf(cli, prefect, registry, public_data, tmp_path):
+    for split in ("train", "test"):
+        with (public_data / f"banking77/{split}.csv").open(newline="") as file:
+            rows = list(csv.reader(file))[1:]
+        intents = sorted({intent for _, intent in rows})[::5]
+        rows = [row for row in rows if row[1] in intents]
+        write_csv(tmp_path / f"few/{split}.csv", random.Random(0).sample(rows, 300))
+    for effort in ("quick", "standard"):
+        _, output, notices = cli("run", tmp_path / "few", f"--effort={effort}", "--json")
+        result = json.loads(output)
+        ours, theirs = (result[key]["test"]["accuracy"] for key in ("metrics", "yardstick"))
+        assert ours > max(theirs, 0.93) and "these are English single texts" in notices
+    assert "Training has about" in notices

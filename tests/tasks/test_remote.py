@@ -1,0 +1,33 @@
+import json
+from pathlib import Path
+
+from prefect import flow
+
+from finetide.flows import deployments
+from finetide.steps.train import CANDIDATE
+from finetide.store.store import Store
+from finetide.tasks.remote import Pool
+
+RELEASED = json.loads((Path(__file__).parents[1] / "compatibility/deployments.json").read_text())
+
+
+def test_a_released_deployment_takes_newer_trainings_and_those_left_over_are_cancelled(prefect):
+    deployments.deploy([])
+    deployment = prefect.read_deployment_by_name("finetide-train/gpu")
+    schema = {"parameter_openapi_schema": RELEASED["train"]["schema"]}
+    prefect.request("PATCH", f"/deployments/{deployment.id}", json=schema)
+    candidates = [CANDIDATE.validate_python(p["request"]) for p in RELEASED["train"]["parameters"]]
+    candidates[0].config.recipe = "adaptive"
+
+    def states():
+        return [run.state_name for run in prefect.read_flow_runs() if run.name == "train left"]
+
+    @flow
+    def stopped_early():
+        pool = Pool("left")
+        pool.queue(Store(), candidates * 2)
+        assert states() == ["Scheduled"] * 3
+        pool.close()
+
+    stopped_early()
+    assert states() == ["Cancelled"] * 3

@@ -1,0 +1,50 @@
+import json
+
+import pytest
+
+from finetide.inference import Predictor
+from support.toys import messages, write_csv
+
+
+def test_a_version_is_scored_on_every_row_and_says_which_it_has_seen(run, cli, inbox, tmp_path):
+    result = run(inbox, data__label_map={"ham": "fine"})
+
+    def evaluate(model, rows, header=("Message", "Label")):
+        status, output, notices = cli(
+            "evaluate", model, write_csv(tmp_path / "new.csv", rows, header), "--json"
+        )
+        return json.loads(output) if status == 0 else None, notices
+
+    rows = messages(400) + messages(60, seed=1) * 2
+    rows[-1] = (rows[-1][0], {"ham": "SPAM", "spam": "ham"}[rows[-1][1]])
+    found, _ = evaluate("toy", rows)
+    answers = [answer["label"] for answer in Predictor("toy").predict([text for text, _ in rows])]
+    truth = [label.lower().replace("ham", "fine") for _, label in rows]
+    right = [answer == label for answer, label in zip(answers, truth, strict=True)]
+    assert (found["rows"], found["rows_trained_on"]) == (520, result.rows["train"])
+    assert found["metrics"]["accuracy"] == pytest.approx(sum(right) / 520)
+    assert found["new_rows_metrics"]["accuracy"] < 1
+
+    found, notices = evaluate("toy@1", messages(10, ["spam"]) + messages(30, ["news"]))
+    assert found["metrics"]["accuracy"] <= 0.25 and found["unmeasured_classes"] == ["fine"]
+    assert "does not know the classes 'news'" in notices
+
+    numbered = [(text, int(label == "spam")) for text, label in messages(50, seed=2)]
+    found, notices = evaluate(result.model.path, numbered)
+    assert found["rows_trained_on"] is None and found["metrics"]["accuracy"] > 0.9
+    assert "0 is 'fine', 1 is 'spam'" in notices
+    assert "Rename them with data.label_map" in evaluate("toy", [("ba", "x"), ("be", "y")])[1]
+
+
+def test_joined_columns_go_from_training_to_every_use(run, cli, tmp_path):
+    rows = [
+        ("", text, label) if n % 2 else (text, "ba", label)
+        for n, (text, label) in enumerate(messages(400))
+    ]
+    path = write_csv(tmp_path / "rows.csv", rows, ["subject", "body", "queue"])
+    run(path, data__join=["subject", "body"])
+    assert json.loads(cli("evaluate", "toy", path, "--json")[1])["metrics"]["accuracy"] > 0.95
+    whole = Predictor("toy").predict(f"{rows[0][0]}\nba")[0]["score"]
+    for arguments in (["--input", path], rows[0][:2]):
+        answer = json.loads(cli("predict", "toy", *arguments, "--json")[1])[0]
+        assert answer["score"] == pytest.approx(whole, abs=1e-5)

@@ -32,7 +32,9 @@ def test_rates_fall_from_the_top_down(family, tmp_path):
     learner, _ = start(toy_job(tmp_path, save_toy(tmp_path / "base", family), recipe="adaptive"))
     factors = {p: g["factor"] for g in learner.optimizer.param_groups for p in g["params"]}
     in_order = [factors[p] for p in learner.model.parameters() if p in factors]
-    assert in_order == sorted(in_order) and sorted(set(in_order)) == pytest.approx([0.64, 0.8, 1])
+    assert in_order == sorted(in_order) and sorted(set(in_order)) == pytest.approx(
+        [0.64, 0.8, 1, 10]
+    )
     assert learner.model.get_input_embeddings().weight not in factors
 
 

@@ -41,7 +41,7 @@ class Learner:
         self.parameters = list(named.values())
         factors = {named[n]: f for n, f in layer_factors(list(named)).items()} if job.adapts else {}
         if isinstance(objective, Supervised):
-            factor = output_factor(self.model.config.num_labels)
+            factor = output_factor(self.model.config.num_labels, job.adapts)
             factors |= dict.fromkeys(heads.output_layer(self.model).parameters(), factor)
         kinds = defaultdict(list)
         for parameter in self.parameters:

@@ -26,12 +26,12 @@ def suitable_learning_rate(recipe: str | None, width: int, random_init: bool) ->
     return 2 * rate if recipe == "adaptive" else rate
 
 
-def output_factor(labels: int) -> float:
-    """The output layer learns faster the more labels it has, and with two at the model's own rate.
+def output_factor(labels: int, starts_at_zero: bool) -> float:
+    """The output layer learns faster the more labels it has, and when it has to grow from zero.
 
     Telling many classes apart takes large weights, and Adam moves a weight by only the rate a step.
     """
-    return min(max(labels / 2, 1.0), 20.0)
+    return min(max(labels / 2, 10.0 if starts_at_zero else 1.0), 20.0)
 
 
 def layer_factors(names: list[str]) -> dict[str, float]:

@@ -83,6 +83,8 @@ def init(
     summary = _validated(config).summary()
     text = None if config.data.join else summary.text
     inferred = {"text": text, "label": summary.label, "task": summary.task}
+    if summary.task == "binary":  # one class a row, of however many there will be
+        inferred["task"] = "multiclass"
     content = render(config, inferred, Path.cwd())
     try:
         with path.open("x", encoding="utf-8") as file:

@@ -40,7 +40,7 @@ def up(
     from finetide.flows.services import supervisor
 
     def ready(addresses: "Addresses") -> None:
-        out.print(f"Prefect UI: {addresses.prefect}\nMLflow UI:  {addresses.mlflow}")
+        out.print(f"Prefect UI: {addresses.prefect}\nMLflow UI:  {addresses.mlflow}/#/models")
         out.print(f"Logs:       {environment.home_path() / 'logs'}")
         _describe(loaded)
         if not _has_gpu():

@@ -44,13 +44,15 @@ def _verdict(result: "RunResult") -> None:
     model, champion = result.model, result.gate.champion_version
     version = f"{model.name}@{model.version}"
     if result.steps["register"] == "cached":
-        _say(f"No new version was made. The gate's decision about {version}:")
+        _say(f"No new version was made: these rows and settings gave {version}.")
     _say(result.gate.reason)
     standing = f"the champion is version {champion}" if champion else "there is no champion yet"
     line = (
         f"{version} is the champion." if model.champion else f"{version} is registered; {standing}."
     )
     out.print(line, style="bold")
+    if result.gate.stale:
+        _say(result.gate.stale)
     if model.report:
         out.print(f"Report: {model.report}")
 

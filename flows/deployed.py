@@ -12,7 +12,7 @@ from finetide.candidate import Candidate
 from finetide.config import Config
 from finetide.config.loading import complete
 from finetide.data.dataset import Dataset
-from finetide.errors import UserError
+from finetide.errors import TrainingCancelled, UserError
 from finetide.flows.pipeline import run
 from finetide.flows.server import connected_flow
 from finetide.promotion.champion import decision_of
@@ -20,7 +20,7 @@ from finetide.registry.record import changes_between, rows_of, used_as
 from finetide.registry.versions import Registry
 from finetide.selection.choice import recall
 from finetide.tasks import data, model
-from finetide.tasks.remote import TRAIN_FLOW, TrainingCancelled
+from finetide.tasks.remote import TRAIN_FLOW
 from finetide.training.recipes import CLASSIC_EPOCHS
 
 MAX_CRASHES = 3
@@ -40,7 +40,10 @@ def retrain(config: Config) -> Any:
     except TrainingCancelled as error:
         return Cancelled(message=str(error))
     number, is_new = result.model.version, result.steps["register"] == "ran"
-    message = f"Version {number} is {'new' if is_new else 'unchanged'}. {result.gate.reason}"
+    gate, champion = result.gate, result.gate.champion_version
+    standing = f"The champion is version {champion}." if champion else "There is no champion."
+    news = f"Version {number} is {'new' if is_new else 'unchanged'}."
+    message = " ".join(filter(None, [news, gate.reason, standing, gate.stale]))
     return Completed(message=message, data=result)
 
 

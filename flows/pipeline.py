@@ -45,13 +45,15 @@ def run_steps(config: Config, on_gpu_pool: bool = False, pretraining: bool = Fal
     with steps_done() as steps:
         dataset = data.validate(data.download(config), config, labelled=not pretraining)
         choice = data.choose_model(config, dataset)
-        tfidf = None if pretraining else model.yardstick(dataset, config)
+        tfidf = None if pretraining else model.yardstick(dataset, choice.configs[0])
         selection = select_model(config, choice, dataset, on_gpu_pool)
         evaluation = model.evaluate(selection, dataset, tfidf)
         version = model.register(selection, evaluation, dataset)
-        decision = model.gate(version, selection.fitted, evaluation, dataset, config)
+        decision, stale = model.gate(version, selection, evaluation, dataset)
     seconds = time.monotonic() - started
-    return result_of(selection, evaluation, version, decision, steps, str(flow_run.id), seconds)
+    return result_of(
+        selection, evaluation, version, decision, stale, steps, str(flow_run.id), seconds
+    )
 
 
 def pretraining_config(config: Config) -> Config:

@@ -36,6 +36,7 @@ class Gate:
     verdict: Verdict
     reason: str
     champion_version: int | None  # as it stands at the end of the run
+    stale: str | None = None  # why the champion may be out of date
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ def result_of(
     evaluation: Evaluation,
     version: Version,
     decision: Decision,
+    stale: str | None,
     cached: dict[str, bool],
     flow_run_id: str,
     seconds: float,
@@ -93,7 +95,7 @@ def result_of(
             str(registry.model_folder(version)),
             str(report) if report else None,
         ),
-        gate=Gate(decision.verdict, decision.reason, champion.version if champion else None),
+        gate=Gate(decision.verdict, decision.reason, champion.version if champion else None, stale),
         positive_label=None if positive is None else fitted.spec.labels[positive],
         metric=fitted.metric,
         candidates=_trials(selection, registry.record(version)),

@@ -13,14 +13,14 @@ from finetide.candidate import Candidate, Fitted
 from finetide.config import Config
 from finetide.config.sections import TrainConfig
 from finetide.data.dataset import Dataset
-from finetide.errors import is_disk_full
+from finetide.errors import TrainingCancelled, is_disk_full
 from finetide.selection.choice import Choice
 from finetide.selection.trials import Selection, Trial
 from finetide.steps.fold import FOLDS, folds_of
 from finetide.steps.select import size_of
 from finetide.store.store import Ref, Store
 from finetide.tasks import data, model
-from finetide.tasks.remote import Pool, TrainingCancelled
+from finetide.tasks.remote import Pool
 from finetide.training.job import Masking
 from finetide.training.recipes import THIN_VALIDATION, suitable_epochs, suitable_learning_rate
 

@@ -12,6 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 import httpx
 from prefect import Flow, get_client
 from prefect.client.schemas.filters import TaskRunFilter
+from prefect.context import FlowRunContext
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogHandler
 from prefect.runtime import flow_run
@@ -31,6 +32,7 @@ from finetide.tasks import events
 from finetide.text import without_secrets
 
 START_SECONDS = 300
+SERVER_SCRIPT = ["-P", str(Path(__file__).with_name("prefect_server.py"))]
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -100,7 +102,6 @@ def _check(url: str) -> None:
 @contextmanager
 def _temporary_server() -> Iterator[None]:
     log_file = workspace.log_file("temporary-server")
-    script = Path(__file__).with_name("temporary_server.py")
     with ExitStack() as stack:
         # The first start creates the database, which two at once would break.
         with (
@@ -109,7 +110,7 @@ def _temporary_server() -> Iterator[None]:
             socket.create_server(("127.0.0.1", 0)) as listener,
             log_file.open("wb") as log,
         ):
-            command = [sys.executable, "-P", str(script), str(listener.fileno())]
+            command = [sys.executable, *SERVER_SCRIPT, f"--socket={listener.fileno()}"]
             child = stack.enter_context(
                 running(command, pass_fds=[listener.fileno()], stdout=log, stderr=log)
             )
@@ -144,6 +145,12 @@ def connected_flow(name: str) -> Callable[[Callable[P, R]], Flow[P, R]]:
     """Like `prefect.flow`, for flows of a config, which find a server when they are called."""
 
     def run_name() -> str:
+        run: Any = FlowRunContext.get().flow_run  # type: ignore[union-attr]
+        is_automatic = run.auto_scheduled or (
+            run.created_by and run.created_by.type == "AUTOMATION"
+        )
+        if run.deployment_id and not is_automatic:  # a person may have typed it
+            return str(run.name)
         return f"{name.removeprefix('finetide-')} {model_name(flow_run.parameters)}"
 
     def announce_failure(flow: Any, run: Any, state: Any) -> None:

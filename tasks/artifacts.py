@@ -3,12 +3,14 @@
 import contextvars
 import re
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import quote
 
 import httpx
+from prefect import get_run_logger
 from prefect.artifacts import (
     create_markdown_artifact,
     create_progress_artifact,
@@ -20,12 +22,11 @@ from finetide.candidate import Evaluation, metrics_table
 from finetide.data.dataset import Summary
 from finetide.promotion.champion import Decision
 from finetide.registry.connection import tracking_uri
-from finetide.registry.versions import Version
+from finetide.registry.versions import REPORT_FILE, Registry, Version
 from finetide.selection.trials import Selection, trials_table
 from finetide.text import markdown, without_secrets
-from finetide.training.job import Progress, Report
 
-PROGRESS_SECONDS = 3
+PROGRESS_SECONDS, LOG_SECONDS = 3, 20
 
 
 def validation(name: str, summary: Summary) -> None:
@@ -61,16 +62,28 @@ def plots(name: str, training: dict[str, Any], metric: str) -> None:
     _publish(name, "plots", f"![{title}]({loss_curve(training, metric)})", title)
 
 
-def verdict(version: Version, decision: Decision) -> None:
-    text = f"**{markdown(str(version))}: {decision.verdict}**\n\n{markdown(decision.reason)}"
-    _publish(version.name, "verdict", text, decision.verdict)
+def verdict(version: Version, decision: Decision, stale: str | None) -> None:
+    registry, ui = Registry(), _mlflow_ui()
+    if ui:
+        experiment = registry.client.get_run(version.run_id).info.experiment_id
+        address = f"{ui}/#/experiments/{experiment}/runs/{version.run_id}/artifacts/{REPORT_FILE}"
+        report = f"[Read the report]({address})"
+    else:
+        address = str(registry.report(version))
+        report = f"The report is {markdown(address)}"
+    get_run_logger().info("%s The report: %s", decision.reason, address)
+    outcome = "promoted" if decision.promote else decision.verdict
+    parts = [
+        f"**{markdown(str(version))}: {outcome}**",
+        markdown(decision.reason),
+        markdown(stale or ""),
+    ]
+    _publish(version.name, "verdict", "\n\n".join([*parts, report]), f"{outcome}. {report}")
 
 
 def model_link(version: Version) -> None:
-    servers, uri = workspace.servers(), tracking_uri()
-    ui = without_secrets(uri) if uri.startswith("http") else servers and servers.mlflow
-    if ui:
-        link = f"{ui.rstrip('/')}/#/models/{quote(version.name)}/versions/{version.version}"
+    if ui := _mlflow_ui():
+        link = f"{ui}/#/models/{quote(version.name)}/versions/{version.version}"
         _publish(
             version.name,
             "model",
@@ -82,22 +95,28 @@ def model_link(version: Version) -> None:
 
 
 @contextmanager
-def live_progress(name: str) -> Iterator[Report]:
-    """Sent from a thread of its own, so that a slow or absent server never holds up training."""
+def live_progress(name: str) -> Iterator[Callable[[float, str], None]]:
+    """Gives a function to call with a percentage and a note.
+
+    They are sent from a thread of its own, so that a slow or absent server never holds up
+    training. They go to the run's log too, which the UI keeps up to date without a reload.
+    """
     latest: list[tuple[float, str]] = []
     finished = threading.Event()
 
-    def report(progress: Progress) -> None:
-        note = f"Step {progress.step:,} of {progress.total_steps:,}, {progress.note}"
-        latest[:] = [(round(100 * progress.step / progress.total_steps, 1), note)]
+    def report(percent: float, note: str) -> None:
+        latest[:] = [(round(percent, 1), note)]
 
     def send() -> None:
         artifact: Any = None
-        is_last = False
+        is_last, logged = False, 0.0
         while not is_last:
             is_last = finished.wait(PROGRESS_SECONDS)
             for percent, note in latest[:]:
                 with suppress(Exception):
+                    if is_last or time.monotonic() - logged > LOG_SECONDS:
+                        get_run_logger().info("Training is at %.0f%%. %s", percent, note)
+                        logged = time.monotonic()
                     if artifact:
                         update_progress_artifact(artifact, percent, note)
                     else:
@@ -110,6 +129,13 @@ def live_progress(name: str) -> Iterator[Report]:
     finally:
         finished.set()
         sender.join(5)
+
+
+def _mlflow_ui() -> str | None:
+    if (uri := tracking_uri()).startswith("http"):
+        return without_secrets(uri).rstrip("/")
+    servers = workspace.servers()
+    return servers.mlflow if servers else None
 
 
 def _publish(name: str, what: str, text: str, description: str) -> None:

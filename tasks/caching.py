@@ -17,8 +17,9 @@ from prefect.logging.handlers import APILogHandler
 from prefect.runtime import deployment
 from prefect.states import Completed
 
-from finetide.errors import UserError, is_disk_full
+from finetide.errors import TrainingCancelled, UserError, is_disk_full, mistake_in
 from finetide.progress import status
+from finetide.text import printable
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -31,6 +32,20 @@ log = logging.getLogger("finetide")
 log.addHandler(APILogHandler())  # what the library logs shows in the UI too
 log.setLevel(log.level or logging.INFO)
 
+
+def _once(record: logging.LogRecord) -> bool:
+    """Prefect logs a mistake in the input four times, two of them with a traceback. One will do."""
+    error = record.exc_info[1] if record.exc_info else None
+    if isinstance(error, UserError):
+        record.msg, record.args, record.exc_info = "%s", (printable(str(error)),), None
+        return record.name == "prefect.flow_runs"
+    if (message := record.getMessage()).startswith("Finished in state") and mistake_in(message):
+        record.msg, record.args = "Finished in state Failed.", ()
+    return True
+
+
+for name in ("prefect.flow_runs", "prefect.task_runs"):
+    logging.getLogger(name).addFilter(_once)
 
 _steps: ContextVar[dict[str, bool]] = ContextVar("steps")
 
@@ -54,6 +69,8 @@ def step_task(function: Callable[P, tuple[T, bool]]) -> Callable[P, T]:
         try:
             with status(f"Step {name}"):
                 done = function(*args, **kwargs)
+        except UserError as error:  # by its plain name, by which other processes know it
+            raise UserError(str(error)) from None
         except Exception as error:
             if _is_transient(error):
                 log.warning("The step '%s' failed: %s", name, str(error) or repr(error))
@@ -84,4 +101,4 @@ def step_task(function: Callable[P, tuple[T, bool]]) -> Callable[P, T]:
 
 
 def _is_transient(error: Any) -> bool:
-    return not isinstance(error, UserError) and not is_disk_full(error)
+    return not isinstance(error, UserError | TrainingCancelled) and not is_disk_full(error)

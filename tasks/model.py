@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from prefect import get_run_logger
 from prefect.runtime import flow_run
@@ -11,9 +12,10 @@ from prefect.runtime import flow_run
 from finetide.candidate import Candidate, Evaluation, Fitted
 from finetide.config import Config
 from finetide.data.dataset import Dataset
-from finetide.promotion.champion import Decision, announce_once
+from finetide.promotion.champion import Decision, announce_once, staleness
 from finetide.registry.versions import Registry, Version
 from finetide.selection.trials import Selection, advice
+from finetide.spec import SPLITS
 from finetide.steps import average as average_step
 from finetide.steps import choose_parent as parent_step
 from finetide.steps import evaluate as evaluate_step
@@ -47,7 +49,8 @@ def train(
 
     def report(progress: Progress) -> None:
         nonlocal is_told
-        show(progress)
+        done, total = progress.step, progress.total_steps
+        show(100 * done / total, f"Step {done:,} of {total:,}, {progress.note}")
         if not is_told and progress.seconds > ESTIMATE_AFTER_SECONDS:
             what = "This run's trainings have" if times > 1 else "Training has"
             left = progress.seconds_left + (times - 1) * (progress.seconds + progress.seconds_left)
@@ -86,7 +89,7 @@ def evaluate(
 ) -> tuple[Evaluation, bool]:
     fitted, config, name = selection.fitted, selection.config, str(selection.config.name)
     evaluation, cached = evaluate_step.evaluate(Store(), fitted, dataset, config.evaluate.threshold)
-    evaluation = replace(evaluation, yardstick=tfidf.metrics if tfidf else None)
+    evaluation = replace(evaluation, tfidf=tfidf)
     if selection.out_of_fold is not None:
         figures = fold_step.figures(
             selection.out_of_fold, dataset, evaluation.decided(dataset.spec)
@@ -115,12 +118,20 @@ def register(
 
 @step_task
 def gate(
-    version: Version, fitted: Fitted, evaluation: Evaluation, dataset: Dataset, config: Config
-) -> tuple[Decision, bool]:
+    version: Version, selection: Selection, evaluation: Evaluation, dataset: Dataset
+) -> tuple[tuple[Decision, str | None], bool]:
+    """The decision, and a warning if the champion looks out of date."""
+    registry, fitted = Registry(), selection.fitted
+    decision, cached = gate_step.gate(version, fitted, evaluation, dataset, selection.config)
+    stale = staleness(registry, version, np.concatenate(list(map(dataset.hashes, SPLITS))))
+
     def announce(made: Decision) -> None:
         events.about_model("promoted" if made.promote else "refused", version, made.reason)
+        if stale:
+            events.about_model("stale", registry.get(version.name), stale)
 
-    decision, cached = gate_step.gate(version, fitted, evaluation, dataset, config.gate)
-    announce_once(Registry(), version, announce)
-    artifacts.verdict(version, decision)
-    return decision, cached
+    announce_once(registry, version, announce)
+    if stale:
+        get_run_logger().warning("%s", stale)
+    artifacts.verdict(version, decision, stale)
+    return (decision, stale), cached

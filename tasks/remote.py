@@ -2,22 +2,25 @@
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
 import httpx
 from prefect import get_client
+from prefect.client.schemas.filters import ArtifactFilter
 from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run, task_run
 from prefect.states import Cancelled, Cancelling, Crashed
 
 from finetide.candidate import Candidate
-from finetide.errors import Unavailable, UserError, mistake_in
+from finetide.errors import TrainingCancelled, Unavailable, UserError, mistake_in
 from finetide.steps.train import CANDIDATE, train
 from finetide.store import pruning
 from finetide.store.store import Ref, Store
+from finetide.tasks import artifacts
 
 CPU_POOL, GPU_POOL = "cpu", "gpu"
 TRAIN_FLOW = "finetide-train"
@@ -25,10 +28,6 @@ POLL_SECONDS = 2
 REMINDER_SECONDS = 600
 START_SECONDS = 900  # a worker killed before the first heartbeat leaves its run Pending for good
 log = logging.getLogger(__name__)
-
-
-class TrainingCancelled(UserError):
-    pass
 
 
 class Pool:
@@ -53,13 +52,13 @@ class Pool:
                 return ref, task_run.run_count == 1
             # Without the attempt's number, a retry would be given the same failed run again.
             self._queued[step.key] = self._start(candidate, f"{task_run.id}-{task_run.run_count}")
-        with pruning.sparing_inputs():
-            state = _wait_for(self._queued[step.key])
+        with pruning.sparing_inputs(), artifacts.live_progress(self.name) as show:
+            state = _wait_for(self._queued[step.key], show)
         del self._queued[step.key]
-        if ref := store.find(step.name, step.key):
-            return ref, False
         if state.is_cancelled():
             raise TrainingCancelled("The training was cancelled.")
+        if ref := store.find(step.name, step.key):
+            return ref, False
         if state.is_completed():
             raise UserError(
                 "The training finished, but its model is not in this worker's store. "
@@ -112,15 +111,23 @@ def missing_worker(client: Any, pool: str) -> str | None:
     return f"The work pool '{pool}' has no worker. Start one with `finetide worker {pool}`."
 
 
-def _wait_for(run_id: Any) -> Any:
+def _wait_for(run_id: UUID, show: Callable[[float, str], None]) -> Any:
     """The run's final state. Prefect's own waiting gives up when the server restarts."""
     next_reminder, last_not_pending = 0.0, time.monotonic()
+    its_progress = ArtifactFilter.model_validate(
+        {"flow_run_id": {"any_": [run_id]}, "type": {"any_": ["progress"]}}
+    )
     with get_client(sync_client=True) as client:
         while True:
             with suppress(httpx.HTTPError):
                 state: Any = client.read_flow_run(run_id).state
+                if state.is_running():
+                    for progress in client.read_artifacts(artifact_filter=its_progress, limit=1):
+                        show(float(str(progress.data)), progress.description or "")
+                # On its way to Cancelled, a run that is stopped passes through Crashed.
                 if state.is_final():
-                    return state
+                    history = client.read_flow_run_states(run_id)
+                    return Cancelled() if any(one.is_cancelling() for one in history) else state
                 if not state.is_pending():
                     last_not_pending = time.monotonic()
                 elif time.monotonic() - last_not_pending > START_SECONDS:

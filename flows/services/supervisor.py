@@ -42,7 +42,7 @@ _WORTH_TELLING = ["RUNNING", "COMPLETED", "FAILED", "CRASHED", "CANCELLED"]
 @dataclass
 class Part:
     name: str
-    arguments: list[str]  # of `python -m`
+    arguments: list[str]  # of `python`
     env: dict[str, str] = field(default_factory=dict)
     health_url: str | None = None
     child: Child | None = None
@@ -51,7 +51,7 @@ class Part:
 
     def start(self) -> None:
         with workspace.log_file(self.name).open("ab") as output:
-            command, env = [sys.executable, "-m", *self.arguments], os.environ | self.env
+            command, env = [sys.executable, *self.arguments], os.environ | self.env
             self.child = Child(command, env=env, stdout=output, stderr=output)
         self.started = time.monotonic()
 
@@ -104,11 +104,11 @@ def up(
             Registry()  # creates the database, or mends its paths, before the UI opens it
             servers.append(_mlflow_ui(uri, port + 1, here))
         clients = [
-            Part(f"{pool}-worker", ["finetide", "worker", pool], reach)
+            Part(f"{pool}-worker", ["-m", "finetide", "worker", pool], reach)
             for pool in (CPU_POOL, GPU_POOL)
         ]
         if sources:
-            clients.append(Part("watcher", ["finetide", "watch", *sources], reach))
+            clients.append(Part("watcher", ["-m", "finetide", "watch", *sources], reach))
         try:
             with workspace.lock("prefect"):
                 for part in servers:
@@ -145,7 +145,7 @@ def _prefect_server(host: str, port: int, here: Addresses) -> Part:
         "PREFECT_UI_STATIC_DIRECTORY": str(workspace.home() / "prefect-ui"),
     }
     env = {name: os.environ.get(name, value) for name, value in defaults.items()}
-    arguments = ["prefect", "--no-prompt", "server", "start", "--host", host, "--port", str(port)]
+    arguments = [*server.SERVER_SCRIPT, "--host", host, "--port", str(port)]
     return Part(
         "prefect-server", arguments, env | server.client_environment(), f"{here.prefect}/api/health"
     )
@@ -153,12 +153,9 @@ def _prefect_server(host: str, port: int, here: Addresses) -> Part:
 
 def _mlflow_ui(uri: str, port: int, here: Addresses) -> Part:
     # Always on loopback, because it has no password.
-    arguments = ["mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    arguments += [
-        "--default-artifact-root",
-        connection.artifact_root().as_uri(),
-        "--no-serve-artifacts",
-    ]
+    arguments = ["-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
+    root = connection.artifact_root().as_uri()
+    arguments += [f"--default-artifact-root={root}", "--no-serve-artifacts"]
     env = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     return Part("mlflow-ui", arguments, env, f"{here.mlflow}/health")
 

@@ -4,6 +4,9 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from finetide.config.sections import TrainConfig
 from finetide.errors import UserError
 from finetide.files import read_json, write_json
@@ -114,9 +117,16 @@ class Evaluation:
     thresholds: dict[str, float] | None = None
     unmeasured: list[str] | None = None  # the classes with no test row; format 1 did not look
     # These are added by the run, and are not stored with the step.
-    yardstick: Metrics | None = None
+    tfidf: "Evaluation | None" = None
     out_of_fold: dict[str, float] | None = None
     advice: list[str] = field(default_factory=list)
+
+    @property
+    def yardstick(self) -> Metrics | None:
+        return self.tfidf.metrics if self.tfidf else None
+
+    def test_scores(self) -> NDArray[Any]:
+        return np.asarray(np.load(self.folder / SCORES_FILE))
 
     def decided(self, spec: Spec) -> Spec:
         return replace(spec, threshold=self.threshold, thresholds=self.thresholds)
@@ -125,7 +135,7 @@ class Evaluation:
         values = {
             k: v
             for k, v in vars(self).items()
-            if k not in ("folder", "yardstick", "out_of_fold", "advice")
+            if k not in ("folder", "tfidf", "out_of_fold", "advice")
         }
         write_json(self.folder / EVALUATION_FILE, values)
 

@@ -11,6 +11,10 @@ class UserError(Exception):
     """
 
 
+class TrainingCancelled(Exception):
+    """A person cancelled a training's own run, so nothing starts it again."""
+
+
 class Unavailable(Exception):
     """Something outside did not answer or broke off. Trying again may help, so steps do."""
 

@@ -50,6 +50,8 @@ def test_a_released_name_keeps_its_model_and_recipe_until_it_is_asked(prefect, c
     assert run("--model=auto") == ("cached", "classic", True)
     assert run("--effort=quick") == ("ran", "frozen", False)
     write_csv(tmp_path / "rows.csv", messages(700))
-    assert run("--model=auto") == ("ran", "classic", True)
+    assert run("--model=auto", "--set=gate.on_inconclusive=") == ("ran", "classic", True)
+    shown = json.loads(cli("models", "show", "toy@latest", "--json")[1])
+    assert shown["config"]["gate"]["on_inconclusive"] == "keep"
     assert run("--search", "--set=train.epochs=1") == ("ran", "adaptive", False)
     assert run("--set=train.epochs=1") == ("cached", "adaptive", False)

@@ -39,7 +39,7 @@ def test_an_added_option_leaves_a_released_workspace_cached_until_it_is_set(pref
 
     same = run()
     assert set(same["steps"].values()) == {"cached"} and same["training"]["parent"] == "toy@1"
-    assert same["gate"]["reason"] != "Version 2 is the champion already."  # the stored decision
+    assert "against version 1's" in same["gate"]["reason"]  # the decision stored under the same key
     changed = run("--set=train.added=1")["steps"]
     assert (changed["select"], changed["train"]) == ("cached", "ran")
 

@@ -92,5 +92,8 @@ def test_labels_that_cannot_be_classes_are_refused(with_labels):
         with_labels([f"T{n}" for n in range(10_001)])
     with pytest.raises(UserError, match="amounts or the codes of classes"):
         with_labels(range(30))
-    with pytest.raises(UserError, match="binary, but 'label' has 3 classes"):
-        with_labels("abc", task="binary")
+
+
+def test_a_third_class_does_not_stop_a_config_written_for_two(with_labels):
+    result = with_labels("abc", task="binary")
+    assert result.summary.task == "multiclass" and "binary, but 'label' has 3" in result.warnings

@@ -18,7 +18,7 @@ from support.servers import FINETIDE, until
 from support.toys import messages, write_csv
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("drills")]
-NAMES = ["process", "worker", "server", "storage", "twice", "cancel", "parent"]
+NAMES = ["process", "worker", "server", "storage", "twice", "cancel", "child", "parent"]
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +28,7 @@ def cluster(tmp_path_factory, object_store, toy):
     write_csv(folder / "rows.csv", messages(400))
     for seed, name in enumerate(NAMES):
         train = {"epochs": 25, "learning_rate": 1e-3, "checkpoint_seconds": 1, "seed": seed}
+        train["epochs"] *= 10 if name == "child" else 1  # it must still be at work when cancelled
         config = {
             "name": name,
             "data": {"source": "rows.csv"},
@@ -140,6 +141,18 @@ def test_cancelling_the_run_stops_its_training(drill):
     assert drill.states() == [["CANCELLED"], ["CANCELLED"]]
     until(lambda: not process.is_running())
     assert Registry().versions("cancel") == []
+
+
+def test_cancelling_the_training_ends_the_run_and_nothing_starts_it_again(drill):
+    drill.start("child")
+    logs = {"flow_run_id": {"any_": [drill.run["id"]]}}
+    until(lambda: "Training is at" in str(drill.api.post("logs/filter", logs=logs)))
+    drill.api.post(
+        f"flow_runs/{drill.trainings()[0]['id']}/set_state", state={"type": "CANCELLING"}
+    )
+    until(lambda: drill.states() == [["CANCELLED"], ["CANCELLED"]])
+    assert Registry().versions("child") == []
+    assert drill.api.runs("child")[0]["name"] == drill.run["name"]  # as a person gave it
 
 
 def test_the_run_itself_is_killed_and_its_slot_is_freed(drill):

@@ -44,7 +44,7 @@ def test_regression_on_large_values_with_an_unlabelled_test_file(run, tmp_path, 
     prices = {"ham": 1000.5, "spam": 9000.5}
     write_csv(tmp_path / "d/train.csv", [(text, prices[topic]) for text, topic in messages(400)])
     write_csv(tmp_path / "d/test.csv", [[text] for text, _ in messages(20, seed=1)], ["text"])
-    result = run(tmp_path / "d", data__task="regression", metric="pearson")
+    result = run(tmp_path / "d", data__task="regression", metric="pearson", train__epochs=8)
     assert result.rows["test"] == 0 and result.metrics["test"] == result.metrics["validation"]
     assert "validation stands in" in caplog.text.lower()
     assert result.metrics["test"]["pearson"] > 0.95 and result.metrics["test"]["mae"] < 800

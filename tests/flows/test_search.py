@@ -1,7 +1,7 @@
 """`--effort thorough`."""
 
 import json
-from pathlib import Path
+from statistics import mean
 
 import pytest
 import torch
@@ -47,6 +47,7 @@ def score(trial):
     return trial.score
 
 
+@pytest.mark.slow
 def test_with_enough_rows_validation_chooses_and_the_average_is_that_of_the_seeds(
     run, tmp_path, home
 ):
@@ -56,14 +57,17 @@ def test_with_enough_rows_validation_chooses_and_the_average_is_that_of_the_seed
     assert [(one.seed, one.scored_on) for one in result.candidates] == [
         (seed, "validation") for seed in (42, 43, 44, None)
     ]
-    assert result.out_of_fold["accuracy"] > 0.9 and result.candidates[-1].chosen
+    *parts, average = result.candidates
+    assert result.out_of_fold["accuracy"] > 0.9
+    assert average.chosen == (average.score >= mean(map(score, parts)) - 1e-9)
     trainings = home.glob("store/train/*/*/training.json")
     seeds = [
         load_file(path.parent / "model/model.safetensors")["classifier.weight"]
         for path in trainings
         if json.loads(path.read_text())["examples"] == 5 * result.rows["train"]
     ]
-    averaged = load_file(Path(result.model.path, "model.safetensors"))["classifier.weight"]
+    [folder] = home.glob("store/average/*/*/model")
+    averaged = load_file(folder / "model.safetensors")["classifier.weight"]
     assert len(seeds) == 3 and not seeds[0].equal(seeds[1])
     torch.testing.assert_close(averaged, torch.stack(seeds).mean(0))
 

@@ -38,8 +38,8 @@ def test_two_challengers_cannot_both_win_against_the_old_champion(registry):
         decisions = list(
             pool.map(lambda version: settle(registry, version, old, "key", WIN), challengers)
         )
-    assert decisions.count(WIN) == decisions.count(None) == 1
-    assert registry.champion("m").version == challengers[decisions.index(WIN)].version
+    [winner] = [version for version, made in zip(challengers, decisions, strict=True) if made]
+    assert registry.champion("m") == winner
 
 
 def test_rollback_steps_back_through_champions_only(registry):

@@ -1,3 +1,4 @@
+import html
 import json
 from pathlib import Path
 from unittest.mock import Mock
@@ -7,6 +8,7 @@ import pytest
 
 from finetide.errors import UserError
 from finetide.inference import Predictor
+from finetide.promotion.changes import is_update
 from finetide.registry import connection
 from finetide.registry.versions import Registry
 from finetide.steps import gate as gate_step
@@ -47,9 +49,9 @@ def test_the_champions_life(run, cli, inbox, prefect_url, tmp_path):
     listed = json.loads(cli("models", "list", "life", "--json")[1])
     assert [(v["version"], v["aliases"]) for v in listed] == [(1, []), (2, ["champion"]), (3, [])]
     assert cli("run", inbox, "--name=life", "--set=metric=pearson")[0] == 2
-    told = ["promoted", "refused", "promoted", "rolled-back", "refused", "promoted"]
+    told = ["promoted", "refused", "promoted", "rolled-back", "refused", "refused", "promoted"]
     expected = [*(f"finetide.model.{what}" for what in told), "finetide.run.failed"]
-    assert until(lambda: len(found := events(prefect_url, "life")) >= 7 and found) == expected
+    assert until(lambda: len(found := events(prefect_url, "life")) >= 8 and found) == expected
 
 
 def test_a_decision_is_announced_once_however_the_gate_is_retried(run, inbox, monkeypatch):
@@ -107,7 +109,7 @@ def test_a_threshold_makes_a_version_that_the_gate_and_predict_apply(run, inbox)
 
 def test_the_report_shows_users_text_as_text_in_a_browser(run, tmp_path):
     label, trap = (
-        "<i>spam</i>",
+        "<i>spam</i>_with_a_name_that_goes_on_and_on_without_any_space_in_it",
         "<script>document.title='run'</script><img src=//example.invalid/x>",
     )
     rows = [
@@ -124,12 +126,17 @@ def test_the_report_shows_users_text_as_text_in_a_browser(run, tmp_path):
         text = page.inner_text("body")
         assert page.locator("script, i").count() == 0 and requests == [address]
         assert page.locator("img").evaluate("image => image.naturalWidth") > 0
+        page.set_viewport_size({"width": 360, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert page.locator(".mistakes .text").first.bounding_box()["width"] > 300
     for part in (
         result.gate.reason,
         trap,
         label,
         "Confusion matrix",
         "TF-IDF",
+        "How good is it?\nOn 41 rows that it was not trained on, it gets",
+        "test.csv, line 42",
         "champion, toy@1",
         "moved since toy@1",
     ):
@@ -153,3 +160,71 @@ def test_a_teams_mlflow_server(run, cli, inbox, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     status, _, message = cli("models", "list")
     assert status == 1 and f"MLflow server at {url}" in message
+
+
+@pytest.mark.slow
+def test_a_name_stays_current_through_a_third_class_a_rename_and_bad_exports(
+    run, cli, inbox, prefect_url, registry, caplog
+):
+    def week(rows, **names):
+        renamed = [(text, names.get(label, label)) for text, label in rows]
+        written = {"data__task": "binary", "evaluate__threshold": 0.5}  # in its first week
+        return run(write_csv(inbox, renamed), name="weeks", train__epochs=5, **written)
+
+    rows = messages(300)
+    week(rows)
+    rows += messages(200, ["news"], seed=1)
+    assert week(rows).model.champion and "this run goes without a setting" in caplog.text
+    renamed = week(rows, spam="junk")
+    assert renamed.model.champion and "read with 'spam' as 'junk'" in renamed.gate.reason
+
+    rows = [(text, label.replace("spam", "junk")) for text, label in rows]
+    for export, names, doubt in (
+        (rows[:300], {}, "1 of the champion's 3 classes have gone"),
+        (rows, {"ham": "news", "news": "ham"}, "most of the old rows of 'ham', 'news'"),
+        (rows[::2], {}, "there are 250 rows"),
+    ):
+        result = week(export, **names)
+        assert (result.gate.verdict, result.gate.champion_version) == ("held", 3)
+        assert doubt in result.gate.reason
+        assert f"`finetide models promote weeks {result.model.version}`" in result.gate.reason
+        assert bool(result.gate.stale) == (result.model.version == 6)
+    assert week(rows[::2]).gate.reason.startswith("Nothing has changed since it was judged. On 20")
+    told = until(
+        lambda: "finetide.model.stale" in (found := events(prefect_url, "weeks")) and found
+    )
+    assert told.count("finetide.model.stale") == 1
+
+    entry = registry.client.get_model_version("weeks", "6")
+    assert "Held for a person" in entry.description
+    assert registry.client.get_run(entry.run_id).info.run_name == "weeks@6"
+
+
+def test_going_back_to_earlier_data_is_judged_anew_and_both_judgements_stay(run, inbox):
+    rows = messages(300)
+    first = run(write_csv(inbox, rows))
+    assert run(write_csv(inbox, rows + messages(500, seed=1))).model.champion
+    back = run(write_csv(inbox, rows))
+    assert (back.model.version, back.gate.verdict, back.gate.champion_version) == (1, "held", 2)
+    page = html.unescape(Path(back.model.report).read_text())
+    assert "Promoted" not in back.gate.reason and page.count(" UTC.</b>") == 2
+    assert page.index(back.gate.reason) < page.index(first.gate.reason)
+
+
+def test_a_champion_that_has_seen_under_half_of_the_rows_is_called_stale(run, inbox):
+    run(inbox)
+    write_csv(inbox, messages(400) + messages(600, seed=1))
+    poor = run(inbox, train__learning_rate=1e-9, train__epochs=1)
+    assert "made with only 40% of today's rows" in poor.gate.stale
+    assert "It loses clearly to TF-IDF" in poor.gate.reason
+
+
+@pytest.mark.slow
+def test_only_the_same_recipe_on_other_data_is_an_update(run, inbox, registry):
+    run(inbox, train__epochs=1)
+    run(write_csv(inbox, messages(440)), train__epochs=1)
+    run(inbox, train__epochs=1, train__seed=1)
+    run(inbox, train__epochs=1, evaluate__threshold=0.4)
+    first, *later = map(registry.record, registry.versions("toy"))
+    assert [is_update(record, first) for record in later] == [True, False, False]
+    assert first.config["gate"]["on_inconclusive"] == "auto"

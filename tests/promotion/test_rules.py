@@ -1,23 +1,30 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from finetide.config.sections import GateConfig
 from finetide.evaluation.bootstrap import Evidence
 from finetide.promotion import rules
-from finetide.promotion.rules import on_shared_classes
 from finetide.spec import Spec
 
 BINARY = Spec("binary", ["text"], "label", ["a", "b"])
 
 
-def contest(only_challenger, only_champion, rows, **settings):
+def scored(spec, answers, sure=0.9):
+    others = (1 - sure) / (len(spec.labels) - 1)
+    return rules.Scored.of(spec, np.where(np.eye(len(spec.labels))[answers], sure, others))
+
+
+def contest(only_challenger, only_champion, rows, sure=0.9, is_update=False, **settings):
     """The two are right on the same rows, apart from the given numbers that only one gets."""
     truth = np.arange(rows) % 2
     challenger, champion = truth.copy(), truth.copy()
     champion[:only_challenger] ^= 1
     challenger[only_challenger : only_challenger + only_champion] ^= 1
-    evidence = Evidence(BINARY, truth, challenger, champion)
-    return rules.against_champion(evidence, "accuracy", GateConfig(**settings), 1, resamples=400)
+    ours, theirs = scored(BINARY, challenger, sure), scored(BINARY, champion)
+    comparison = rules.compare(truth, ours, theirs, is_update)
+    return rules.against_champion(comparison, "accuracy", GateConfig(**settings), 1, resamples=400)
 
 
 @pytest.mark.parametrize(
@@ -41,6 +48,10 @@ def test_promotion_rates_for_two_points_worse_equal_and_three_points_better(rows
         (25, 23, {"on_inconclusive": "promote"}, "inconclusive", True),
         (25, 23, {"margin": 0.05}, "promoted", True),
         (23, 25, {"margin": 0.05}, "inconclusive", False),
+        (25, 25, {"is_update": True, "sure": 0.94}, "inconclusive", True),
+        (25, 23, {"is_update": True, "sure": 0.6}, "inconclusive", False),
+        (25, 23, {"is_update": True, "on_inconclusive": "keep"}, "inconclusive", False),
+        (10, 40, {"is_update": True}, "worse", False),
     ],
 )
 def test_verdicts(wins, losses, settings, verdict, promote):
@@ -57,11 +68,42 @@ def test_the_rows_said_to_settle_it_do(wins, losses, settled):
     assert contest(wins * fewer, losses * fewer, 400 * fewer).verdict == "inconclusive"
 
 
-def test_a_first_model_must_beat_the_baseline():
-    truth, majority = np.array([0, 1, 1, 1]), np.ones(4, dtype=int)
-    for answers, promote in ((truth, True), (majority, False)):
-        evidence = Evidence(BINARY, truth, answers, majority)
-        assert rules.against_baseline(evidence, "macro_f1", "it is the first").promote == promote
+@pytest.mark.parametrize(("classes", "rows"), [(2, 40), (18, 27), (77, 300)])
+def test_a_first_model_must_beat_chance_by_a_bound(classes, rows, monkeypatch):
+    monkeypatch.setattr(rules, "SHUFFLES", 40)
+    rng, spec = (
+        np.random.default_rng(0),
+        replace(BINARY, task="multiclass", labels=[*range(classes)]),
+    )
+
+    def promotes(knows):
+        truth, guess = rng.integers(classes, size=(2, rows))
+        answers = np.where(rng.random(rows) < knows, truth, guess)
+        evidence = Evidence(spec, truth, answers, np.zeros(rows, dtype=int))
+        return rules.against_chance(evidence, "macro_f1", GateConfig(), "it is the first").promote
+
+    assert np.mean([promotes(0) for _ in range(100)]) <= 0.1  # 5%, give or take the draw
+    assert all(promotes(0.8) for _ in range(10))
+
+
+def test_a_champion_is_scored_through_a_merge_and_gives_way_unless_the_other_is_worse():
+    old = Spec("multiclass", ["text"], "label", ["a", "b1", "b2"])
+    said = np.arange(300) % 3
+    truth, config = said.clip(max=1), GateConfig(on_inconclusive="keep")
+    for mistakes, promote in ((2, True), (40, False)):
+        answers = np.where(np.arange(300) < mistakes, 1 - truth, truth)
+        ours, theirs = scored(BINARY, answers), scored(old, said)
+        comparison = rules.compare(truth, ours, theirs, False, {"b1": "b", "b2": "b"})
+        assert (comparison.evidence.champion == truth).all()
+        assert comparison.squared_errors[1][1] == pytest.approx(2 * 0.05**2)
+        decision = rules.against_champion(comparison, "accuracy", config, 1)
+        assert decision.promote == promote == ("are gone ('b1', 'b2')" in decision.reason)
+
+
+def test_a_new_class_with_no_test_rows_is_not_measured():
+    spec, truth = replace(BINARY, task="multiclass", labels=["a", "b", "c"]), np.arange(40) % 2
+    comparison = rules.compare(truth, scored(spec, truth), scored(BINARY, truth))
+    assert "(c) not measured" in rules.against_champion(comparison, "f1", GateConfig(), 1).reason
 
 
 @pytest.mark.parametrize(
@@ -74,10 +116,11 @@ def test_new_classes_are_set_apart_and_labels_matched_by_name(knows_new, mistake
     answers = truth.copy() if knows_new else truth % 2
     answers[: 3 * mistakes : 3] = 1
     reversed_spec = Spec("binary", ["text"], "label", ["b", "a"])
-    evidence, new = on_shared_classes(spec, truth, answers, reversed_spec, 1 - truth % 2)
+    comparison = rules.compare(truth, scored(spec, answers), scored(reversed_spec, 1 - truth % 2))
+    evidence, new = comparison.evidence, comparison.new
     assert evidence.champion.tolist() == evidence.truth.tolist() == [0, 1] * 100
     assert (new.names, new.rows, new.f1) == (["new"], 100, float(knows_new))
-    assert rules.against_champion(evidence, "macro_f1", GateConfig(), 1, new).verdict == verdict
+    assert rules.against_champion(comparison, "macro_f1", GateConfig(), 1).verdict == verdict
 
 
 def test_without_fresh_rows_nothing_can_be_said():

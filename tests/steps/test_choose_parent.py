@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from finetide.inference import Predictor
 from finetide.promotion.champion import promote
 from finetide.registry.versions import Registry
@@ -35,11 +37,13 @@ def test_new_rows_continue_from_the_champion_once(run, cli, inbox, registry, cap
     answers = Predictor("toy@3").predict(["ba vote storm", "ba cash prize", "ba lunch garden"])
     assert [answer["label"] for answer in answers] == ["news", "spam", "ham"]
 
+    assert cli("models", "promote", "toy@3")[0] == 0
     monkeypatch.setattr(choose_parent, "MAX_GENERATIONS", 2)
     assert retrain(rows + messages(20, seed=3)).training.parent is None
     assert "already 2 warm generations" in caplog.text
 
 
+@pytest.mark.slow
 def test_it_starts_from_the_base_and_says_why(run, inbox, caplog):
     rows = messages(400)
     flipped = [(text, "ham") for text, _ in rows[:10]]

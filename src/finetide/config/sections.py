@@ -112,8 +112,8 @@ class GateConfig(Section):
     """How much worse than the champion a promoted model may turn out to be."""
     confidence: float = Field(default=0.95, ge=0.5, lt=1)
     """The level of the one-sided bounds."""
-    on_inconclusive: Literal["keep", "promote"] = "keep"
-    """Whether the champion stays when the test rows cannot tell."""
+    on_inconclusive: Literal["auto", "keep", "promote"] | None = None
+    """When the test rows cannot tell. The default, `auto`, favours a model on newer data."""
 
 
 class RetrainConfig(Section):

@@ -68,10 +68,9 @@ def parse_labels(counts: Counts, column: str, declared: list[str], data: DataCon
     labels = _classes(cells, counts, declared, renames, column, task == "multilabel")
     labels.missing = missing
     if task == "binary" and len(labels.names) > 2:
-        raise UserError(
-            f"data.task is binary, but {quoted(column)} has {len(labels.names):,} classes: "
-            f"{listed(map(quoted, labels.names))}. Merge them with data.label_map, or leave "
-            "data.task out."
+        labels.warnings.append(
+            f"data.task is binary, but {quoted(column)} has {len(labels.names):,} classes, and all "
+            f"are used: {listed(map(quoted, labels.names))}. data.label_map can merge them."
         )
     if labels.task == "multiclass" and len(labels.names) > max(20, 0.9 * sum(counts.values())):
         finding = f"{quoted(column)} has another value in nearly every row, as an id or a text has"

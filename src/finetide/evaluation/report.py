@@ -8,13 +8,14 @@ from typing import Any
 import jinja2
 import numpy as np
 from matplotlib.figure import Figure
+from scipy.stats import binomtest
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
 from finetide.evaluation.bootstrap import Evidence, on_all_rows, resampled
 from finetide.evaluation.metrics import Array
 from finetide.registry.record import Record
 from finetide.spec import Spec
-from finetide.text import printable, shorten
+from finetide.text import counted, listed, printable, quoted, shorten
 
 MAX_MATRIX_CLASSES = 100
 MISTAKES = 25
@@ -33,6 +34,7 @@ class HeldOut:
     scores: Array
     answers: Array
     trivial: Array
+    tfidf: Array | None
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ class Findings:
     evidence: Evidence | None = None
 
 
-def render_report(findings: Findings, verdict: str, reason: str) -> str:
+def render_report(findings: Findings, decisions: list[dict[str, Any]]) -> str:
+    """`decisions` are all that the gate has made about the version, the oldest first."""
     record, rows, evidence = findings.record, findings.held_out, findings.evidence
     sections: dict[str, Any] = {}
     if record.training["losses"]:  # a frozen fit takes no steps
@@ -59,6 +62,7 @@ def render_report(findings: Findings, verdict: str, reason: str) -> str:
             sections["scatter"] = _scatter(rows.truth, rows.answers)
         if rows.spec.is_single_label:
             sections["confusion"] = _confusion(rows)
+        sections["plain"] = _in_plain_words(findings, rows, sections)
     if evidence and len(evidence.truth):
         sections["paired"] = _intervals(evidence)
     environment = jinja2.Environment(
@@ -70,8 +74,57 @@ def render_report(findings: Findings, verdict: str, reason: str) -> str:
     environment.filters["shorten"] = lambda text, width: shorten(printable(text), width)
     template = environment.get_template("report.html.jinja")
     return template.render(
-        vars(findings), verdict=verdict, reason=reason, shares=_shares(findings), **sections
+        vars(findings), decisions=decisions, shares=_shares(findings), **sections
     )
+
+
+def _in_plain_words(findings: Findings, rows: HeldOut, sections: dict[str, Any]) -> dict[str, str]:
+    """How good it is, against what, and where it fails, for a reader who knows no metric."""
+    spec, evidence, count = rows.spec, findings.evidence, len(rows.truth)
+
+    def mark(truth: Array, answers: Array) -> str:
+        if not spec.labels:
+            return f"is off by {np.abs(answers - truth).mean():.3g} on average"
+        if spec.is_single_label:
+            return f"gets {(truth == answers).mean():.0%} right"
+        hits = (truth * answers).sum()
+        found, right = hits / max(truth.sum(), 1), hits / max(answers.sum(), 1)
+        return f"finds {found:.0%} of the labels, and {right:.0%} of those it gives are right"
+
+    good = f"On {count:,} rows that it was not trained on, it {mark(rows.truth, rows.answers)}."
+    if spec.is_single_label:
+        share = binomtest(int((rows.truth == rows.answers).sum()), count).proportion_ci()
+        good += f" On more rows like these, expect between {share.low:.0%} and {share.high:.0%}."
+    rivals = [f"Giving every row the same answer {mark(rows.truth, rows.trivial)}."]
+    if rows.tfidf is not None:
+        rivals.insert(
+            0, f"A simple model that counts words (TF-IDF) {mark(rows.truth, rows.tfidf)}."
+        )
+    if evidence and len(evidence.truth):
+        rivals.insert(
+            0,
+            f"On the {len(evidence.truth):,} rows that are fair to both, the model in use before "
+            f"({findings.champion}) {mark(evidence.truth, evidence.champion)}, and this one "
+            f"{mark(evidence.truth, evidence.challenger)}.",
+        )
+    return {"good": good, "against": " ".join(rivals), "fails": _where_it_fails(sections)}
+
+
+def _where_it_fails(sections: dict[str, Any]) -> str:
+    if not sections["mistakes"]:
+        return "It made no mistake on these rows."
+    missed = [(name, recall, rows) for name, _, recall, _, rows in sections.get("classes", ())]
+    weakest = sorted((one for one in missed if one[2] and one[1] < 1), key=lambda one: one[1])[:3]
+    found = [
+        f"{quoted(name)} ({recall * rows:.0f} of {rows:.0f})" for name, recall, rows in weakest
+    ]
+    sentences = [f"It finds the fewest rows of {listed(found)}."] if found else []
+    for label, said, count in sections.get("confusion", {}).get("pairs", ())[:1]:
+        sentences.append(
+            f"Its commonest mistake is to answer {quoted(said)} for {quoted(label)} "
+            f"({counted(count, 'row')})."
+        )
+    return " ".join([*sentences, "Its worst mistakes are listed below."])
 
 
 def _intervals(evidence: Evidence) -> dict[str, list[tuple[float, float, float]]]:
@@ -133,7 +186,7 @@ def _mistakes(rows: HeldOut) -> list[dict[str, Any]]:
 
     return [
         {
-            "line": rows.origins[row][1],
+            "origin": rows.origins[row],
             "texts": [column[row] for column in rows.texts],
             "label": words(truth[row]),
             "answer": words(answers[row]),

@@ -3,13 +3,20 @@
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from datetime import UTC, datetime
 from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
 
 from finetide.errors import UserError
 from finetide.registry.connection import exclusively
 from finetide.registry.versions import CHAMPION, Registry, Version
+from finetide.text import markdown
 
-Verdict = Literal["promoted", "worse", "inconclusive"]
+Verdict = Literal["promoted", "worse", "inconclusive", "held"]
+STALE_AFTER = 3  # refusals
+_LATEST = "finetide.gate"  # and below it every decision, as KEY.NUMBER
 _UNANNOUNCED = "finetide.unannounced"
 _EARLIER = "finetide.earlier_champions"  # a stack, for rollback
 _HELD = "finetide.held_through"  # a person chose among the versions up to this one
@@ -19,17 +26,47 @@ _HELD = "finetide.held_through"  # a person chose among the versions up to this 
 class Decision:
     verdict: Verdict
     promote: bool  # an inconclusive verdict can go either way
-    reason: str  # one sentence, with its figures
+    reason: str  # with its figures
+    # Format 1 stored none of these.
+    summary: str = ""  # why, in plain words
+    against: int | None = None  # the champion of the time
+    date: str = ""
+
+
+def decision_of(version: Version) -> Decision | None:
+    """The gate's latest."""
+    stored = version.tags.get(_LATEST)
+    return Decision(**json.loads(stored)) if stored else None
+
+
+def decisions_of(version: Version, key: str = "") -> list[Decision]:
+    """Those about the test rows and settings that `key` stands for, or all; the oldest first."""
+    tags = sorted(
+        (tag for tag in version.tags if tag.startswith(f"{_LATEST}.{key}")),
+        key=lambda tag: int(tag.split(".")[3]) if tag.count(".") == 3 else 0,
+    )
+    return [Decision(**json.loads(version.tags[tag])) for tag in tags]
+
+
+def standing(version: Version, champion: Version | None, key: str) -> Decision | None:
+    """What an earlier decision still says today, if it does. Else the version is to be judged."""
+    earlier = next(reversed(decisions_of(version, key)), None)
+    when = f"On {earlier.date[:10]}" if earlier and earlier.date else "Earlier"
+    if champion == version and decision_of(version):
+        told = f" {when}: {earlier.reason}" if earlier and earlier.promote else ""
+        return replace(unopposed(version), reason=unopposed(version).reason + told)
+    if not earlier or earlier.promote:  # and yet it is not the champion
+        return None
+    if earlier.date and earlier.against != (champion and champion.version):
+        return None
+    return replace(
+        earlier, reason=f"Nothing has changed since it was judged. {when}: {earlier.reason}"
+    )
 
 
 def unopposed(version: Version) -> Decision:
-    return Decision("promoted", True, f"Version {version.version} is the champion already.")
-
-
-def decision_of(version: Version, key: str | None = None) -> Decision | None:
-    """The gate's decision under a key, or its latest."""
-    stored = version.tags.get(f"finetide.gate.{key}" if key else "finetide.gate")
-    return Decision(**json.loads(stored)) if stored else None
+    reason = f"Version {version.version} is the champion already."
+    return Decision("promoted", True, reason, "A person chose it before it was judged.")
 
 
 def announce_once(registry: Registry, version: Version, tell: Callable[[Decision], None]) -> None:
@@ -45,24 +82,49 @@ def settle(
     """Carry out and store a decision. None if the champion is no longer the one it was about."""
     name = version.name
     with exclusively(registry.uri, name):
-        if stored := decision_of(registry.get(str(version)), key):
+        version, champion = registry.get(str(version)), registry.champion(name)
+        if stored := standing(version, champion, key):  # another run got in first
             return stored
-        champion = registry.champion(name)
         if champion != against:
             return None
+        decision = dated(decision, champion)
         if decision.promote and champion != version:
             if version.version <= int(registry.model(name).tags.get(_HELD, 0)):
-                reason = (
-                    f"Not promoted, because a person chose the champion after "
-                    f"version {version.version} was made; otherwise: {decision.reason}"
-                )
-                decision = replace(decision, promote=False, reason=reason)
+                summary = f"a person chose the champion after version {version.version} was made"
+                reason = f"Not promoted, because {summary}, though the gate would have passed it."
+                summary = f"It passed, but {summary}."
+                decision = replace(decision, promote=False, reason=reason, summary=summary)
             else:
                 _crown(registry, version, _earlier(registry, name, champion))
+        registry.describe(version, markdown(f"{decision.date[:10]}: {decision.reason}"))
         # The key's tag last, as it says that the decision is made.
-        for tag in (_UNANNOUNCED, "finetide.gate", f"finetide.gate.{key}"):
+        for tag in (_UNANNOUNCED, _LATEST, f"{_LATEST}.{key}.{len(decisions_of(version)) + 1}"):
             registry.tag(version, tag, json.dumps(asdict(decision)))
     return decision
+
+
+def dated(decision: Decision, champion: Version | None) -> Decision:
+    date = decision.date or datetime.now(UTC).isoformat(timespec="seconds")
+    return replace(decision, date=date, against=champion.version if champion else None)
+
+
+def staleness(registry: Registry, version: Version, hashes: NDArray[np.uint64]) -> str | None:
+    """Why the champion may be out of date, after a run that has these rows left it in place."""
+    champion = registry.champion(version.name)
+    if not champion or champion == version:
+        return None
+    later = [v for v in registry.versions(version.name) if v.version > champion.version]
+    refused = sum(1 for one in later if (made := decision_of(one)) and not made.promote)
+    seen = np.isin(hashes, registry.rows(champion)["hash"]).mean()
+    signs = [f"{refused} newer versions have been refused"] * (refused >= STALE_AFTER)
+    signs += [f"it was made with only {seen:.0%} of today's rows"] * bool(seen < 0.5)
+    if not signs:
+        return None
+    return (
+        f"The champion, version {champion.version}, may be out of date: {' and '.join(signs)}. "
+        f"Read the report, and if version {version.version} looks right, run "
+        f"`finetide models promote {version.name} {version.version}`."
+    )
 
 
 def promote(registry: Registry, name: str, which: str) -> Version:

@@ -1,22 +1,25 @@
 """Judging a version: the champion is scored on its test rows, and the decision carried out."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 
-from finetide.candidate import SCORES_FILE, Evaluation, Fitted
-from finetide.config.sections import GateConfig
+from finetide.candidate import Evaluation, Fitted
+from finetide.config.sections import Config
 from finetide.data.dataset import Dataset
 from finetide.encoder.loading import load_tokenizer
 from finetide.evaluation.bootstrap import Evidence
-from finetide.evaluation.metrics import Array, answers_of, trivial_answers, trivial_scores
+from finetide.evaluation.metrics import answers_of, trivial_answers, trivial_scores
 from finetide.evaluation.report import Findings, HeldOut, render_report
 from finetide.inference.classifier import load_classifier
 from finetide.promotion import rules
-from finetide.promotion.champion import Decision, settle, unopposed
-from finetide.registry.record import used_as
+from finetide.promotion.champion import Decision, dated, decisions_of, settle, unopposed
+from finetide.promotion.changes import changes_since, is_update
+from finetide.promotion.rules import Scored
+from finetide.registry.record import rows_of, used_as
 from finetide.registry.versions import Registry, Version
 from finetide.store.store import Store
+from finetide.text import listed, quoted
 from finetide.training.start import held_out_loss
 
 
@@ -25,40 +28,56 @@ def judge(
     fitted: Fitted,
     evaluation: Evaluation,
     dataset: Dataset,
-    config: GateConfig,
+    config: Config,
     key: str,
 ) -> Decision:
     registry, decision = Registry(), None
-    record = replace(registry.record(version), metrics=evaluation.metrics, advice=evaluation.advice)
-    record = replace(record, yardstick=evaluation.yardstick)
+    record = replace(registry.record(version), metrics=evaluation.metrics)
+    record = replace(record, yardstick=evaluation.yardstick, advice=evaluation.advice)
     rows = None if fitted.masking else _held_out(dataset, evaluation)
+    earlier = decisions_of(registry.get(str(version)))
+
+    def report(made: Decision) -> None:
+        registry.store_report(version, render_report(findings, list(map(asdict, [*earlier, made]))))
+
     while not decision:  # again, if another run or a person changed the champion meanwhile
         champion, findings = registry.champion(version.name), Findings(str(version), record, rows)
+        if champion and champion != version:
+            theirs = registry.record(champion)
+            findings = replace(findings, champion=str(champion), champion_record=theirs)
         if champion == version:  # crowned before it was judged, so only the report is missing
             proposal = unopposed(version)
+        elif rows:
+            proposal, evidence = _by_rows(version, champion, fitted, rows, dataset, config)
+            findings = replace(findings, evidence=evidence)
+            if rows.tfidf is not None:
+                rival = Evidence(rows.spec, rows.truth, rows.answers, rows.tfidf)
+                if lost := rules.against_yardstick(rival, fitted.metric, config.gate):
+                    proposal = replace(proposal, reason=f"{proposal.reason} {lost}")
         else:
-            if rows:
-                hashes = dataset.hashes(rows.split)
-                proposal, evidence = _by_rows(version, champion, fitted, rows, hashes, config)
-            else:
-                proposal, evidence = _by_loss(champion, fitted, evaluation), None
-            if champion:
-                theirs = registry.record(champion)
-                findings = Findings(str(version), record, rows, str(champion), theirs, evidence)
-        # The report first, so that no stored decision lacks one.
-        registry.store_report(version, render_report(findings, proposal.verdict, proposal.reason))
+            proposal = _by_loss(champion, fitted, evaluation)
+        report(proposal := dated(proposal, champion))  # first, so that no stored decision lacks one
         decision = settle(registry, version, champion, key, proposal)
-    if decision != proposal:
-        registry.store_report(version, render_report(findings, decision.verdict, decision.reason))
+    if decision != proposal:  # a person's choice stood in the way, or another run was faster
+        *earlier, latest = decisions_of(registry.get(str(version)))
+        report(latest)
     return decision
 
 
 def _held_out(dataset: Dataset, evaluation: Evaluation) -> HeldOut:
-    split, spec = dataset.held_out, evaluation.decided(dataset.spec)
-    truth, scores = dataset.truth(split), np.load(evaluation.folder / SCORES_FILE)
-    trivial = trivial_answers(trivial_scores(dataset.truth("train"), len(truth), spec), spec)
-    texts, origins = dataset.texts(split), dataset.origins(split)
-    return HeldOut(split, spec, texts, origins, truth, scores, answers_of(scores, spec), trivial)
+    split, spec, tfidf = dataset.held_out, evaluation.decided(dataset.spec), evaluation.tfidf
+    truth, scores = dataset.truth(split), evaluation.test_scores()
+    return HeldOut(
+        split,
+        spec,
+        dataset.texts(split),
+        dataset.origins(split),
+        truth,
+        scores,
+        answers_of(scores, spec),
+        trivial_answers(trivial_scores(dataset.truth("train"), len(truth), spec), spec),
+        answers_of(tfidf.test_scores(), tfidf.decided(spec)) if tfidf else None,
+    )
 
 
 def _by_rows(
@@ -66,26 +85,37 @@ def _by_rows(
     champion: Version | None,
     fitted: Fitted,
     rows: HeldOut,
-    hashes: Array,
-    config: GateConfig,
+    dataset: Dataset,
+    config: Config,
 ) -> tuple[Decision, Evidence | None]:
-    registry, spec, metric = Registry(), rows.spec, fitted.metric
+    registry, spec, metric, evidence = Registry(), rows.spec, fitted.metric, None
     trivial = Evidence(spec, rows.truth, rows.answers, rows.trivial)
     if not champion:
-        return rules.against_baseline(trivial, metric, "there is no champion to compare with"), None
-    if spec.labels and not set(spec.labels) & set(registry.record(champion).spec.labels):
-        why = f"it has no class in common with version {champion.version}"
-        return rules.against_baseline(trivial, metric, why), None
+        why = "there is no champion to compare with"
+        return rules.against_chance(trivial, metric, config.gate, why), None
 
-    seen = [used_as(registry.rows(v), "train", "ancestor")["hash"] for v in (version, champion)]
-    fresh = ~np.isin(hashes, np.concatenate(seen))
-    folder = registry.model_folder(champion)
-    theirs = load_classifier(folder, fitted.scoring_device, fitted.trust_remote_code)
-    answers = answers_of(theirs.scores(rows.texts), theirs.spec)
-    evidence, new = rules.on_shared_classes(
-        spec, rows.truth[fresh], rows.answers[fresh], theirs.spec, answers[fresh]
-    )
-    return rules.against_champion(evidence, metric, config, champion.version, new), evidence
+    record, then = registry.record(champion), registry.rows(champion)
+    changes = changes_since(then, rows_of(dataset), record.spec, spec, config.data.label_map)
+    if spec.labels and not changes.renames and changes.gone == record.spec.labels:
+        why = f"it has no class in common with version {champion.version}"
+        decision = rules.against_chance(trivial, metric, config.gate, why)
+    else:
+        seen = [used_as(one, "train", "ancestor")["hash"] for one in (registry.rows(version), then)]
+        fresh = ~np.isin(dataset.hashes(rows.split), np.concatenate(seen))
+        folder = registry.model_folder(champion)
+        classifier = load_classifier(folder, fitted.scoring_device, fitted.trust_remote_code)
+        theirs = Scored.of(classifier.spec, classifier.scores(rows.texts)).on(fresh)
+        ours = Scored(spec, rows.scores, rows.answers).on(fresh)
+        update = is_update(registry.record(version), record)
+        comparison = rules.compare(rows.truth[fresh], ours, theirs, update, changes.renames)
+        decision = rules.against_champion(comparison, metric, config.gate, champion.version)
+        evidence = comparison.evidence
+    if changes.doubts:
+        return rules.held(decision, changes.doubts, version.name, version.version), evidence
+    if renames := [f"{quoted(old)} as {quoted(new)}" for old, new in changes.renames.items()]:
+        reason = f"{decision.reason} The champion's answers were read with {listed(renames)}."
+        decision = replace(decision, reason=reason)
+    return decision, evidence
 
 
 def _by_loss(champion: Version | None, fitted: Fitted, evaluation: Evaluation) -> Decision:

@@ -1,15 +1,47 @@
-"""Weighing a challenger against the champion, or a first model against the trivial baseline."""
+"""Weighing a challenger against the champion, or a first model against chance."""
 
 import math
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from finetide.config.sections import GateConfig
 from finetide.evaluation.bootstrap import RESAMPLES, Evidence, on_all_rows, resampled
-from finetide.evaluation.metrics import Array
-from finetide.promotion.champion import Decision, Verdict
+from finetide.evaluation.metrics import Array, answers_of
+from finetide.promotion.champion import Decision
 from finetide.spec import Spec
+from finetide.text import listed, quoted
+
+SHUFFLES, SHUFFLED_ROWS = 400, 2000
+
+
+@dataclass(frozen=True)
+class Scored:
+    """What one model made of the test rows."""
+
+    spec: Spec
+    scores: Array
+    answers: Array
+
+    @classmethod
+    def of(cls, spec: Spec, scores: Array) -> Self:
+        return cls(spec, scores, answers_of(scores, spec))
+
+    def on(self, rows: Array) -> Self:
+        return replace(self, scores=self.scores[rows], answers=self.answers[rows])
+
+    def in_terms_of(self, labels: list[str], renames: dict[str, str]) -> tuple[Array, Array]:
+        """Scores and answers for these classes, with -1 for any other. Merged classes add up."""
+        number = {name: index for index, name in enumerate(labels)}
+        places = np.array([number.get(renames.get(name, name), -1) for name in self.spec.labels])
+        scores, marks = (np.zeros((len(self.scores), len(labels) + 1)) for _ in range(2))
+        if self.spec.is_single_label:
+            np.add.at(scores.T, places, self.scores.T)
+            return scores[:, :-1], places[self.answers]
+        np.maximum.at(scores.T, places, self.scores.T)
+        np.maximum.at(marks.T, places, self.answers.T)
+        return scores[:, :-1], marks[:, :-1]
 
 
 @dataclass(frozen=True)
@@ -22,33 +54,207 @@ class NewClasses:
     def __str__(self) -> str:
         names = ", ".join(self.names[:3]) + ", …" * (len(self.names) > 3)
         classes = "1 new class" if len(self.names) == 1 else f"{len(self.names)} new classes"
+        if not self.rows:
+            return f"{classes} ({names}) not measured, for lack of test rows"
         return f"F1 {self.f1:.3f} on {self.rows:,} rows of {classes} ({names})"
 
 
-def on_shared_classes(
-    spec: Spec, truth: Array, answers: Array, champion_spec: Spec, champion_answers: Array
-) -> tuple[Evidence, NewClasses | None]:
+@dataclass(frozen=True)
+class Comparison:
+    evidence: Evidence  # on the classes that both know
+    squared_errors: tuple[Array, Array]  # by row, the challenger's and the champion's
+    is_update: bool = False  # the champion's own recipe on other data
+    new: NewClasses | None = None
+    gone: tuple[str, ...] = ()  # classes that the champion answers with, and the data has no more
+
+
+def compare(
+    truth: Array,
+    ours: Scored,
+    theirs: Scored,
+    is_update: bool = False,
+    renames: dict[str, str] | None = None,
+) -> Comparison:
     """Match labels by name, and set apart the classes that the champion does not know."""
+    spec, renames = ours.spec, renames or {}
     if spec.task == "regression":
-        return Evidence(spec, truth, answers, champion_answers), None
-    shared = [name for name in spec.labels if name in champion_spec.labels]
+        errors = (ours.scores - truth) ** 2, (theirs.scores - truth) ** 2
+        return Comparison(Evidence(spec, truth, ours.answers, theirs.answers), errors, is_update)
+    known = {renames.get(name, name) for name in theirs.spec.labels}
+    shared = [name for name in spec.labels if name in known]
     positive = None if spec.positive_index is None else spec.labels[spec.positive_index]
     common = replace(spec, labels=shared, positive_label=positive if positive in shared else None)
     if spec.is_single_label:
         common = replace(common, task="multiclass")
-    number = {name: index for index, name in enumerate(shared)}
+    marks = truth if truth.ndim == 2 else truth[:, None] == np.arange(len(spec.labels))
+    ideal, true = Scored(spec, marks.astype(float), truth).in_terms_of(shared, {})
+    kept = true >= 0 if spec.is_single_label else slice(None)
+    (our_scores, we_say), (their_scores, they_say) = (
+        ours.in_terms_of(shared, {}),
+        theirs.in_terms_of(shared, renames),
+    )
+    new = [index for index, name in enumerate(spec.labels) if name not in known]
+    return Comparison(
+        Evidence(common, true[kept], we_say[kept], they_say[kept]),
+        (((our_scores - ideal) ** 2).sum(1)[kept], ((their_scores - ideal) ** 2).sum(1)[kept]),
+        is_update,
+        _new_classes(spec, truth, ours.answers, new) if new else None,
+        tuple(name for name in theirs.spec.labels if name not in spec.labels),
+    )
 
-    def translate(values: Array, labels: list[str]) -> Array:
-        if spec.is_single_label:
-            return np.asarray(np.array([number.get(name, -1) for name in labels])[values])
-        return values[:, [labels.index(name) for name in shared]]
 
-    parts = [translate(truth, spec.labels), translate(answers, spec.labels)]
-    parts.append(translate(champion_answers, champion_spec.labels))
-    kept = parts[0] >= 0 if spec.is_single_label else slice(None)
-    new = [index for index, name in enumerate(spec.labels) if name not in number]
-    evidence = Evidence(common, *(part[kept] for part in parts))
-    return evidence, _new_classes(spec, truth, answers, new) if new else None
+def against_chance(evidence: Evidence, metric: str, config: GateConfig, why: str) -> Decision:
+    """For a model with no champion to meet. The evidence's other side is the trivial answer."""
+    (ours, theirs), rows = _values(evidence, metric), len(evidence.truth)
+    figures = f"{metric} {ours:.3f} against {theirs:.3f} on {rows:,} test rows"
+    if ours <= theirs:
+        reason = f"Not promoted: {why}, and it does not beat the trivial baseline, with {figures}."
+        return Decision("worse", False, reason, "It does no better than ignoring the text.")
+    # Its own answers, dealt to the wrong rows, show what guessing like it can reach by luck.
+    rng = np.random.default_rng(0)
+    some = rng.permutation(rows)[:SHUFFLED_ROWS]
+    truth, answers = evidence.truth[some], evidence.challenger[some]
+    guesses = (rng.permutation(answers) for _ in range(SHUFFLES))
+    lucky = [on_all_rows(metric, truth, guess, evidence.spec) for guess in guesses]
+    bound = np.quantile(lucky, config.confidence, method="higher")
+    if ours > bound + 1e-9:
+        reason = (
+            f"Promoted: {why}, and it beats the trivial baseline, with {figures}; "
+            f"lucky guessing reaches {bound:.3f}."
+        )
+        return Decision("promoted", True, reason, "It clearly does better than guessing.")
+    reason = (
+        f"Not promoted: {why}, and its {metric} of {ours:.3f} on {rows:,} test rows is within the "
+        f"{bound:.3f} that lucky guessing reaches. Add labelled rows."
+    )
+    return Decision("inconclusive", False, reason, "A lucky guesser could have done as well.")
+
+
+def against_champion(
+    comparison: Comparison,
+    metric: str,
+    config: GateConfig,
+    champion: int,
+    resamples: int = RESAMPLES,
+) -> Decision:
+    evidence, new = comparison.evidence, comparison.new
+    if not (rows := len(evidence.truth)):
+        figures = f"no test row is new to both it and version {champion}"
+        return _undecided(comparison, config, figures, "add test rows")
+    ours, theirs = _values(evidence, metric)
+    difference, (lower, upper) = ours - theirs, _bounds(evidence, metric, config, resamples)
+    figures = (
+        f"{metric} {ours:.3f} against version {champion}'s {theirs:.3f} on {rows:,} test rows "
+        f"(difference {difference:+.3f}, one-sided {config.confidence * 100:g}% bounds "
+        f"{lower:+.3f} and {upper:+.3f}){f', and {new}' if new else ''}"
+    )
+    if upper < 0:
+        reason = f"Not promoted: it is worse, with {figures}."
+        return Decision("worse", False, reason, "It makes clearly more mistakes.")
+    if difference >= 0 and lower > -config.margin:
+        summary = "The test rows show that it is at least as good."
+        return Decision("promoted", True, f"Promoted: {figures}.", summary)
+    if new and new.are_learned:
+        summary = "It knows new classes, and is not shown to be worse on the old ones."
+        return Decision("promoted", True, f"Promoted for its new classes: {figures}.", summary)
+    # Bounds close in with the square root of the number of rows.
+    width, room = (
+        (difference - lower, difference + config.margin)
+        if difference >= 0
+        else (upper - difference, -difference)
+    )
+    needed = max(rows * (width / room) ** 2, rows + 1) if room else math.inf
+    remedy = (
+        f"about {_round_up(needed):,} test rows would settle it"
+        if needed < 1e7
+        else "the two are too close for any likely number of test rows to settle it"
+    )
+    return _undecided(comparison, config, figures, remedy)
+
+
+def _undecided(comparison: Comparison, config: GateConfig, figures: str, remedy: str) -> Decision:
+    """When the metric shows neither model to be the better."""
+    tie = "The test rows are too few to tell the two apart"
+    if gone := listed(map(quoted, comparison.gone)):
+        reason = (
+            f"Promoted, because the champion answers with classes that are gone ({gone}) and this "
+            f"is not shown to be worse: {figures}."
+        )
+        return Decision("promoted", True, reason, "The old one answers with classes that are gone.")
+    if config.on_inconclusive == "promote":
+        reason = f"Inconclusive, so promoted as gate.on_inconclusive asks: {figures}; {remedy}."
+        return Decision(
+            "inconclusive", True, reason, f"{tie}, and the settings favour the new one."
+        )
+    if config.on_inconclusive == "keep" or not len(comparison.evidence.truth):
+        reason = f"Inconclusive, so not promoted: {figures}; {remedy}."
+        return Decision("inconclusive", False, reason, f"{tie}.")
+    if not comparison.is_update:
+        reason = (
+            f"Inconclusive, so not promoted, as another model or recipe has to prove itself: "
+            f"{figures}; {remedy}."
+        )
+        return Decision("inconclusive", False, reason, f"{tie}, and it was trained in another way.")
+    ours, theirs = (float(errors.mean()) for errors in comparison.squared_errors)
+    name = "Brier score" if comparison.evidence.spec.labels else "squared error"
+    brier = f"{name} {ours:.3g} against {theirs:.3g} (lower is better)"
+    if is_no_worse(*comparison.squared_errors):
+        reason = (
+            f"Promoted as the champion's own recipe on newer data, with {brier}; otherwise it is "
+            f"inconclusive: {figures}."
+        )
+        summary = (
+            f"{tie}, but it has learned from newer data and its scores are as close to the truth."
+        )
+        return Decision("inconclusive", True, reason, summary)
+    reason = f"Inconclusive, so not promoted, with {brier}: {figures}; {remedy}."
+    return Decision(
+        "inconclusive", False, reason, f"{tie}, and its scores are further from the truth."
+    )
+
+
+def is_no_worse(ours: Array, theirs: Array) -> bool:
+    return bool(ours.mean() <= theirs.mean())
+
+
+def against_yardstick(evidence: Evidence, metric: str, config: GateConfig) -> str | None:
+    """A sentence, if TF-IDF is clearly the better."""
+    if _bounds(evidence, metric, config, RESAMPLES)[1] >= 0:
+        return None
+    ours, theirs = _values(evidence, metric)
+    return f"It loses clearly to TF-IDF, with {metric} {ours:.3f} against {theirs:.3f}."
+
+
+def held(decision: Decision, doubts: list[str], name: str, version: int) -> Decision:
+    """The test rows come from the same export, so they cannot tell whether it is a bad one."""
+    found = "; ".join(doubts)
+    reason = (
+        f"Held for a person, because the data looks wrong: {found}. Check the export. If it is "
+        f"right, run `finetide models promote {name} {version}`."
+    )
+    if decision.verdict == "worse":
+        reason += f" {decision.reason}"
+    return Decision("held", False, reason, f"A person should check the data first: {found}.")
+
+
+def against_losses(loss: float, rivals: dict[str, float]) -> Decision:
+    """For a pretrained model: its held-out loss must be below every rival's."""
+    wins = all(loss < theirs for theirs in rivals.values())
+    others = " and ".join(f"{name}'s {theirs:.3f}" for name, theirs in rivals.items())
+    reason = f"{'Promoted' if wins else 'Not promoted'}: held-out loss {loss:.3f} against {others}."
+    summary = f"It fills in hidden words {'better' if wins else 'no better'} than what was there."
+    return Decision("promoted" if wins else "worse", wins, reason, summary)
+
+
+def _bounds(
+    evidence: Evidence, metric: str, config: GateConfig, resamples: int
+) -> tuple[float, float]:
+    ours, theirs = (
+        resampled(metric, evidence.truth, answers, evidence.spec, resamples)
+        for answers in (evidence.challenger, evidence.champion)
+    )
+    lower, upper = np.quantile(ours - theirs, [1 - config.confidence, config.confidence])
+    return float(lower), float(upper)
 
 
 def _new_classes(spec: Spec, truth: Array, answers: Array, new: list[int]) -> NewClasses:
@@ -64,83 +270,6 @@ def _new_classes(spec: Spec, truth: Array, answers: Array, new: list[int]) -> Ne
     )
     names = [spec.labels[index] for index in new]
     return NewClasses(names, int(is_true.any(axis=1).sum()), float(f1), bool(are_learned))
-
-
-def against_baseline(evidence: Evidence, metric: str, why: str) -> Decision:
-    ours, theirs = _values(evidence, metric)
-    figures = f"{metric} {ours:.3f} against {theirs:.3f} on {len(evidence.truth):,} test rows"
-    if ours > theirs:
-        return Decision(
-            "promoted", True, f"Promoted: {why}, and it beats the trivial baseline, with {figures}."
-        )
-    return Decision(
-        "worse",
-        False,
-        f"Not promoted: {why}, and it does not beat the trivial baseline, with {figures}.",
-    )
-
-
-def against_champion(
-    evidence: Evidence,
-    metric: str,
-    config: GateConfig,
-    champion: int,
-    new: NewClasses | None = None,
-    resamples: int = RESAMPLES,
-) -> Decision:
-    rows, may_promote = len(evidence.truth), config.on_inconclusive == "promote"
-    outcome = "Inconclusive, so " + (
-        "promoted as gate.on_inconclusive asks" if may_promote else "not promoted"
-    )
-    if not rows:
-        reason = f"{outcome}: no test row is new to both it and version {champion}; add test rows."
-        return Decision("inconclusive", may_promote, reason)
-
-    ours, theirs = _values(evidence, metric)
-    difference = ours - theirs
-    samples = [
-        resampled(metric, evidence.truth, answers, evidence.spec, resamples)
-        for answers in (evidence.challenger, evidence.champion)
-    ]
-    levels = [1 - config.confidence, config.confidence]
-    lower, upper = (float(bound) for bound in np.quantile(samples[0] - samples[1], levels))
-    figures = (
-        f"{metric} {ours:.3f} against version {champion}'s {theirs:.3f} on {rows:,} test rows "
-        f"(difference {difference:+.3f}, one-sided {config.confidence * 100:g}% bounds "
-        f"{lower:+.3f} and {upper:+.3f}){f', and {new}' if new else ''}"
-    )
-    verdict: Verdict
-    if upper < 0:
-        verdict, reason = "worse", f"Not promoted: it is worse, with {figures}."
-    elif difference >= 0 and lower > -config.margin:
-        verdict, reason = "promoted", f"Promoted: {figures}."
-    elif new and new.are_learned:
-        verdict, reason = "promoted", f"Promoted for its new classes: {figures}."
-    else:
-        # Bounds close in with the square root of the number of rows.
-        width, room = (
-            (difference - lower, difference + config.margin)
-            if difference >= 0
-            else (upper - difference, -difference)
-        )
-        needed = max(rows * (width / room) ** 2, rows + 1) if room else math.inf
-        remedy = (
-            f"about {_round_up(needed):,} test rows would settle it"
-            if needed < 1e7
-            else "the two are too close for any likely number of test rows to settle it"
-        )
-        verdict, reason = "inconclusive", f"{outcome}: {figures}; {remedy}."
-    return Decision(
-        verdict, verdict == "promoted" or (verdict == "inconclusive" and may_promote), reason
-    )
-
-
-def against_losses(loss: float, rivals: dict[str, float]) -> Decision:
-    """For a pretrained model: its held-out loss must be below every rival's."""
-    wins = all(loss < theirs for theirs in rivals.values())
-    others = " and ".join(f"{name}'s {theirs:.3f}" for name, theirs in rivals.items())
-    reason = f"{'Promoted' if wins else 'Not promoted'}: held-out loss {loss:.3f} against {others}."
-    return Decision("promoted" if wins else "worse", wins, reason)
 
 
 def _values(evidence: Evidence, metric: str) -> tuple[float, float]:

@@ -151,10 +151,14 @@ class Registry:
             entry = self.client.create_model_version(
                 name, f"{run.artifact_uri}/model", run.run_id, tags
             )
+        self.client.update_run(run.run_id, name=f"{name}@{entry.version}")
         return self.get(f"{name}@{entry.version}")
 
     def tag(self, version: Version, key: str, value: str) -> None:
         self.client.set_model_version_tag(version.name, str(version.version), key, value)
+
+    def describe(self, version: Version, description: str) -> None:
+        self.client.update_model_version(version.name, str(version.version), description)
 
     def store_report(self, version: Version, page: str) -> None:
         self.client.log_text(version.run_id, page, REPORT_FILE)

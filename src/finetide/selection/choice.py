@@ -80,11 +80,12 @@ def _kept(config: Config, dataset: Dataset, then: Config) -> Choice:
         config = _from(config, Entry(then.model.checkpoint, revision))
     if not config.train.recipe and dataset.spec.task != "mlm":
         reason = (
-            f"'{config.name}' keeps its base model and the classic recipe. For a better "
-            f"{'model and recipe' if is_auto else 'recipe'}, run once with --search."
+            f"'{config.name}' keeps its base model, the classic recipe and its gate rule. "
+            f"For a better {'model and recipe' if is_auto else 'recipe'}, run once with --search."
         )
     classic = config.model_copy(deep=True)
     classic.train.recipe = "classic"
+    classic.gate.on_inconclusive = config.gate.on_inconclusive or "keep"
     return Choice([completed(classic, dataset)], Memory({"effort": "standard"}, 0, True), reason)
 
 
@@ -106,6 +107,12 @@ def completed(config: Config, dataset: Dataset) -> Config:
     """With the recipe, and the defaults that go with it."""
     config, task = config.model_copy(deep=True), dataset.spec.task
     train, config.model.search = config.train, False
+    config.gate.on_inconclusive = config.gate.on_inconclusive or "auto"
+    # Validation has warned of settings about classes that have come or gone since.
+    if isinstance(rule := config.evaluate.threshold, dict):
+        config.evaluate.threshold = {k: v for k, v in rule.items() if k in dataset.spec.labels}
+    elif task == "multiclass":
+        config.evaluate.threshold = None
     if task == "mlm":
         train.recipe, train.class_weights = "classic", "none"
     else:

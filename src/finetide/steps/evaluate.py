@@ -4,9 +4,7 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from finetide.candidate import SCORES_FILE, Evaluation, Fitted
+from finetide.candidate import Evaluation, Fitted
 from finetide.config.sections import Threshold
 from finetide.data.dataset import Dataset
 from finetide.store.store import Step, Store
@@ -46,7 +44,7 @@ def _without_absent_classes(evaluation: Evaluation, dataset: Dataset) -> Evaluat
         return evaluation
     from finetide.evaluation.metrics import all_metrics, answers_of
 
-    spec, scores = evaluation.decided(dataset.spec), np.load(evaluation.folder / SCORES_FILE)
+    spec, scores = evaluation.decided(dataset.spec), evaluation.test_scores()
     test = all_metrics(dataset.truth(dataset.held_out), scores, answers_of(scores, spec), spec)
     return replace(evaluation, metrics=evaluation.metrics | {"test": test}, unmeasured=absent)
 

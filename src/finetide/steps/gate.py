@@ -1,24 +1,24 @@
 """The gate step: one stored decision for a version, its test rows and the gate's settings."""
 
 from finetide.candidate import Evaluation, Fitted
-from finetide.config.sections import GateConfig
+from finetide.config.sections import Config
 from finetide.data.dataset import Dataset
 from finetide.files import digest_of_json
-from finetide.promotion.champion import Decision, decision_of, unopposed
-from finetide.registry.versions import CHAMPION, Registry, Version
+from finetide.promotion.champion import Decision, standing
+from finetide.registry.versions import Registry, Version
 
 
 def gate(
-    version: Version, fitted: Fitted, evaluation: Evaluation, dataset: Dataset, config: GateConfig
+    version: Version, fitted: Fitted, evaluation: Evaluation, dataset: Dataset, config: Config
 ) -> tuple[Decision, bool]:
     """The decision, and whether it had been made before."""
     rows = dataset.ref.digest(f"{dataset.held_out}.arrow")
-    key = digest_of_json([rows, [config.keyed(), fitted.metric, dataset.spec.positive_index]])[:16]
-    version = Registry().get(str(version))
-    if decision := decision_of(version, key):
+    key = digest_of_json([rows, [config.gate.keyed(), fitted.metric, dataset.spec.positive_index]])[
+        :16
+    ]
+    registry = Registry()
+    if decision := standing(registry.get(str(version)), registry.champion(version.name), key):
         return decision, True
-    if CHAMPION in version.aliases and decision_of(version):  # its own verdict and report stay
-        return unopposed(version), True
 
     from finetide.promotion.gate import judge
 

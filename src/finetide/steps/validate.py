@@ -1,5 +1,6 @@
 """The validate step: stored files in; checked, labelled and split rows out."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from finetide.store.store import Step, Store
 from finetide.text import counted, printable
 
 NAME, VERSION = "validate", 1
+log = logging.getLogger(__name__)
 _ABOUT_LABELS = {"task", "label_map", "unlabelled", "label_separator", "decimal"}
 
 
@@ -48,7 +50,7 @@ def validate(
 
 def for_training(dataset: Dataset, config: Config) -> Dataset:
     """With its positive label. Settings that do not suit the rows stop the run before training."""
-    spec, positive, registry = dataset.spec, config.data.positive_label, Registry()
+    spec, registry = dataset.spec, Registry()
     versions = registry.versions(str(config.name))
     if versions and (kind := registry.record(versions[-1]).spec.kind) != spec.kind:
         raise UserError(
@@ -62,28 +64,45 @@ def for_training(dataset: Dataset, config: Config) -> Dataset:
             f"The metric {config.metric} does not suit a {spec.task} task. "
             f"Choose {', '.join(spec.metrics)}."
         )
-    if positive is not None:
-        matches = [name for name in spec.labels if name.casefold() == positive.casefold()]
-        if not matches:
-            raise UserError(
-                f"data.positive_label is {positive!r}, which is not a class. "
-                f"The classes are: {', '.join(map(repr, spec.labels[:30])) or 'none'}."
-            )
-        positive = positive if positive in matches else matches[0]
-    if config.evaluate.threshold is not None and spec.task not in ("binary", "multilabel"):
-        raise UserError(
+    if config.train.class_weights != "none" and not spec.labels:
+        raise UserError("train.class_weights is for classes, and this is a regression. Remove it.")
+    for misfit in (_about_positive, _about_threshold):
+        if not (problem := misfit(spec, config)):
+            continue
+        # Classes come and go, and a config that suited an earlier version must not stop a run.
+        if all(misfit(registry.record(version).spec, config) for version in reversed(versions)):
+            raise UserError(problem)
+        log.warning("The classes have changed, so this run goes without a setting: %s", problem)
+    return replace(dataset, spec=replace(spec, positive_label=_positive(spec, config)))
+
+
+def _positive(spec: Spec, config: Config) -> str | None:
+    if (given := config.data.positive_label) is None or given in spec.labels:
+        return given
+    return next((name for name in spec.labels if name.casefold() == given.casefold()), None)
+
+
+def _about_positive(spec: Spec, config: Config) -> str | None:
+    if config.data.positive_label is None or _positive(spec, config) is not None:
+        return None
+    return (
+        f"data.positive_label is {config.data.positive_label!r}, which is not a class. "
+        f"The classes are: {', '.join(map(repr, spec.labels[:30])) or 'none'}."
+    )
+
+
+def _about_threshold(spec: Spec, config: Config) -> str | None:
+    rule = config.evaluate.threshold
+    if rule is not None and spec.task not in ("binary", "multilabel"):
+        return (
             f"evaluate.threshold is for binary and multi-label tasks, not {spec.task}. Remove it."
         )
-    if isinstance(rule := config.evaluate.threshold, dict) and (
-        spec.task != "multilabel" or not set(rule) <= set(spec.labels)
-    ):
-        raise UserError(
+    if isinstance(rule, dict) and (spec.task != "multilabel" or not set(rule) <= set(spec.labels)):
+        return (
             "evaluate.threshold can name only the labels of a multi-label task. This one is "
             f"{spec.task}, with {', '.join(map(repr, spec.labels[:30]))}."
         )
-    if config.train.class_weights != "none" and not spec.labels:
-        raise UserError("train.class_weights is for classes, and this is a regression. Remove it.")
-    return replace(dataset, spec=replace(spec, positive_label=positive))
+    return None
 
 
 def newly_held_out(dataset: Dataset, name: str) -> str | None:

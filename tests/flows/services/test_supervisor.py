@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import signal
 import subprocess
 
@@ -38,7 +39,7 @@ def test_up(toy, registry, tmp_path, monkeypatch):
         ) as up,
     ):
         until(lambda: "Ready" in log.read_text())
-        assert f"http://127.0.0.1:{port + 1}" in log.read_text()
+        assert f"http://127.0.0.1:{port + 1}/#/models" in log.read_text()
         assert httpx.post(f"{api.url}/api/flow_runs/filter").status_code == 401
         first = ended(1)
         assert first["state_name"] == "Completed" and registry.champion("inbox").version == 1
@@ -49,6 +50,9 @@ def test_up(toy, registry, tmp_path, monkeypatch):
             write_csv(folder / f"more-{number}.csv", messages(20, seed=number + 1))
         write_csv(folder / "bad.csv", [("ba be", "ham"), ("be bi", "")])
         assert "bad.csv, line 3" in ended(2)["state"]["message"]
+        logs = api.post("logs/filter", logs={"flow_run_id": {"any_": [ended(2)["id"]]}})
+        assert sum(line["message"].count("bad.csv, line 3") for line in logs) == 1
+        assert (first["name"], "Traceback" in str(logs)) == ("retrain inbox", False)
         assert [version.aliases for version in registry.versions("inbox")] == [["champion"]]
 
         write_csv(folder / "bad.csv", [("ba be", "ham"), ("be bi", "ham")])
@@ -80,6 +84,11 @@ def test_up(toy, registry, tmp_path, monkeypatch):
                 "artifacts/latest/filter", artifacts={"key": {"any_": ["inbox-progress"]}}
             )
             assert api.get(f"artifacts/{progress['latest_id']}")["data"] == 100
+            [verdict] = api.post(
+                "artifacts/latest/filter", artifacts={"key": {"any_": ["inbox-verdict"]}}
+            )
+            page.goto(re.search(r"report\]\((.*?)\)", verdict["data"])[1])
+            page.frame_locator("iframe").get_by_text("How good is it?").wait_for(timeout=60_000)
             page.goto(f"http://127.0.0.1:{port + 1}/#/models/inbox/versions/1")
             page.get_by_text("finetide.flow_run_id").first.wait_for(timeout=60_000)
 

@@ -10,6 +10,7 @@ import argparse
 import csv
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -82,29 +83,33 @@ def weeks_of(name: str, seed: int) -> dict[str, np.ndarray]:
 
 
 def replay(weeks: dict[str, np.ndarray], rule: str, order: np.ndarray) -> tuple[float, ...]:
-    """The champion's mean lag in points, and the shares of good and damaged models promoted."""
+    """The champion's mean lag in points, and the shares of good and damaged models promoted.
+
+    Damaged ones are judged twice: as relabelled old rows give them away, and as if nothing did.
+    """
     truth, config = weeks["truth"], GateConfig(on_inconclusive=rule)
     spec = Spec("multiclass", ["text"], "label", list(map(str, range(weeks["good"].shape[2]))))
 
-    def wins(challenger: np.ndarray, rows: np.ndarray) -> bool:
+    def wins(challenger: np.ndarray, rows: np.ndarray, relabelled: float = 0) -> bool:
         ours, theirs = (rules.Scored.of(spec, scores[rows]) for scores in (challenger, champion))
-        comparison = rules.compare(truth[rows], ours, theirs, is_update=True)
+        comparison = replace(rules.compare(truth[rows], ours, theirs, True), relabelled=relabelled)
         return rules.against_champion(comparison, "macro_f1", config, 1, resamples=300).promote
 
     champion, lags, good, damaged = weeks["good"][0], [], [], []
+    changed = (1 - 1 / len(spec.labels)) / 3  # a random label may be the right one
     for week, newest in list(enumerate(weeks["good"]))[1:]:
         rows = order[: SIZES[week] // 10]
         good.append(wins(newest, rows))
         champion = newest if good[-1] else champion
         lags.append(np.mean(newest.argmax(1) == truth) - np.mean(champion.argmax(1) == truth))
         if week % 3 == 2:  # counted, and then taken back, so that the lag is the rule's own
-            damaged.append(wins(weeks["damaged"][week // 3], rows))
-    return 100 * np.mean(lags), np.mean(good), np.mean(damaged)
+            damaged.append([wins(weeks["damaged"][week // 3], rows, seen) for seen in (changed, 0)])
+    return 100 * np.mean(lags), np.mean(good), *np.mean(damaged, axis=0)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[2, 3, 4])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[2])
     parser.add_argument("--keep", type=Path, help="a folder that keeps the scores for another time")
     options = parser.parse_args()
     for name in ("intents", "sentiment"):
@@ -124,8 +129,9 @@ def main() -> None:
         orders = [np.random.default_rng(draw).permutation(POOL) for draw in range(DRAWS)]
         for rule in ("auto", "keep", "promote"):
             results = [replay(weeks, rule, order) for weeks in histories for order in orders]
-            lag, good, damaged = np.mean(results, axis=0)
-            print(f"  {rule}: lag {lag:.2f}; promoted {good:.0%} of good, {damaged:.1%} of damaged")
+            lag, good, damaged, unseen = np.mean(results, axis=0)
+            print(f"  {rule}: lag {lag:.2f}; promoted {good:.0%} of good,", end=" ")
+            print(f"{damaged:.1%} of damaged, {unseen:.1%} if no relabelling shows", flush=True)
 
 
 if __name__ == "__main__":

@@ -16,14 +16,16 @@ def scored(spec, answers, sure=0.9):
     return rules.Scored.of(spec, np.where(np.eye(len(spec.labels))[answers], sure, others))
 
 
-def contest(only_challenger, only_champion, rows, sure=0.9, is_update=False, **settings):
+def contest(
+    only_challenger, only_champion, rows, sure=0.9, is_update=False, relabelled=0, **settings
+):
     """The two are right on the same rows, apart from the given numbers that only one gets."""
     truth = np.arange(rows) % 2
     challenger, champion = truth.copy(), truth.copy()
     champion[:only_challenger] ^= 1
     challenger[only_challenger : only_challenger + only_champion] ^= 1
     ours, theirs = scored(BINARY, challenger, sure), scored(BINARY, champion)
-    comparison = rules.compare(truth, ours, theirs, is_update)
+    comparison = replace(rules.compare(truth, ours, theirs, is_update), relabelled=relabelled)
     return rules.against_champion(comparison, "accuracy", GateConfig(**settings), 1, resamples=400)
 
 
@@ -48,8 +50,11 @@ def test_promotion_rates_for_two_points_worse_equal_and_three_points_better(rows
         (25, 23, {"on_inconclusive": "promote"}, "inconclusive", True),
         (25, 23, {"margin": 0.05}, "promoted", True),
         (23, 25, {"margin": 0.05}, "inconclusive", False),
-        (25, 25, {"is_update": True, "sure": 0.94}, "inconclusive", True),
-        (25, 23, {"is_update": True, "sure": 0.6}, "inconclusive", False),
+        (24, 25, {"is_update": True}, "inconclusive", True),
+        (24, 25, {"is_update": True, "sure": 0.999}, "inconclusive", True),
+        (24, 25, {"is_update": True, "relabelled": 0.2}, "inconclusive", False),
+        (28, 22, {"is_update": True, "relabelled": 0.2}, "inconclusive", True),
+        (20, 25, {"is_update": True, "sure": 0.94}, "inconclusive", False),
         (25, 23, {"is_update": True, "on_inconclusive": "keep"}, "inconclusive", False),
         (10, 40, {"is_update": True}, "worse", False),
     ],
@@ -88,14 +93,14 @@ def test_a_first_model_must_beat_chance_by_a_bound(classes, rows, monkeypatch):
 
 def test_a_champion_is_scored_through_a_merge_and_gives_way_unless_the_other_is_worse():
     old = Spec("multiclass", ["text"], "label", ["a", "b1", "b2"])
-    said = np.arange(300) % 3
+    said, renames = np.arange(300) % 3, {"b1": "b", "b2": "b"}
     truth, config = said.clip(max=1), GateConfig(on_inconclusive="keep")
     for mistakes, promote in ((2, True), (40, False)):
         answers = np.where(np.arange(300) < mistakes, 1 - truth, truth)
         ours, theirs = scored(BINARY, answers), scored(old, said)
-        comparison = rules.compare(truth, ours, theirs, False, {"b1": "b", "b2": "b"})
+        comparison = rules.compare(truth, ours, theirs, False, renames)
         assert (comparison.evidence.champion == truth).all()
-        assert comparison.squared_errors[1][1] == pytest.approx(2 * 0.05**2)
+        assert theirs.in_terms_of(["a", "b"], renames)[0][1] == pytest.approx([0.05, 0.95])
         decision = rules.against_champion(comparison, "accuracy", config, 1)
         assert decision.promote == promote == ("are gone ('b1', 'b2')" in decision.reason)
 

@@ -24,6 +24,7 @@ class DataChanges:
     renames: dict[str, str] = field(default_factory=dict)  # the champion's classes in today's terms
     gone: list[str] = field(default_factory=list)  # those that it may answer and today has not
     doubts: list[str] = field(default_factory=list)  # what a person should look at
+    relabelled: float = 0.0  # the share of the rows that both know
 
 
 def changes_since(
@@ -35,7 +36,7 @@ def changes_since(
     if len(now) < ROWS_KEPT * len(then):
         doubts.append(f"there are {len(now):,} rows, where the champion had {len(then):,}")
     if not new.labels:
-        return DataChanges(doubts=doubts + _moved_values(before, after))
+        return DataChanges({}, [], doubts + _moved_values(before, after), _share(before, after, {}))
 
     rows_of = defaultdict(list)
     for row, labels in before.items():
@@ -58,7 +59,7 @@ def changes_since(
             f"({listed(map(quoted, lost))})"
         )
     doubts += _relabelled(rows_of, after, set(old.labels) & set(new.labels), renames)
-    return DataChanges(renames, gone, doubts)
+    return DataChanges(renames, gone, doubts, _share(before, after, renames))
 
 
 def is_update(ours: Record, theirs: Record) -> bool:
@@ -77,6 +78,12 @@ def _labels(rows: pa.Table) -> Labels:
     for row, cell in labelled_hashes(rows):
         labels.setdefault(row, set()).update(filter(None, cell.split("\n")))
     return labels
+
+
+def _share(before: Labels, after: Labels, renames: dict[str, str]) -> float:
+    rows = before.keys() & after.keys()
+    changed = sum({renames.get(name, name) for name in before[row]} != after[row] for row in rows)
+    return changed / max(len(rows), 1)
 
 
 def _successor(rows: list[int], before: Labels, after: Labels) -> str | None:

@@ -108,6 +108,7 @@ def _by_rows(
         ours = Scored(spec, rows.scores, rows.answers).on(fresh)
         update = is_update(registry.record(version), record)
         comparison = rules.compare(rows.truth[fresh], ours, theirs, update, changes.renames)
+        comparison = replace(comparison, relabelled=changes.relabelled)
         decision = rules.against_champion(comparison, metric, config.gate, champion.version)
         evidence = comparison.evidence
     if changes.doubts:

@@ -14,6 +14,9 @@ from finetide.spec import Spec
 from finetide.text import listed, quoted
 
 SHUFFLES, SHUFFLED_ROWS = 400, 2000
+SHARPENINGS = 2.0 ** np.arange(-2.5, 2.1, 0.5)
+LEANING = 0.25  # standard errors of the Brier score: for an update, or against one that relabels
+MANY_RELABELLED = 0.1
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class Comparison:
     is_update: bool = False  # the champion's own recipe on other data
     new: NewClasses | None = None
     gone: tuple[str, ...] = ()  # classes that the champion answers with, and the data has no more
+    relabelled: float = 0.0  # the share of the champion's rows that have another label now
 
 
 def compare(
@@ -96,7 +100,10 @@ def compare(
     new = [index for index, name in enumerate(spec.labels) if name not in known]
     return Comparison(
         Evidence(common, true[kept], we_say[kept], they_say[kept]),
-        (((our_scores - ideal) ** 2).sum(1)[kept], ((their_scores - ideal) ** 2).sum(1)[kept]),
+        (
+            _brier(our_scores[kept], ideal[kept], spec),
+            _brier(their_scores[kept], ideal[kept], spec),
+        ),
         is_update,
         _new_classes(spec, truth, ours.answers, new) if new else None,
         tuple(name for name in theirs.spec.labels if name not in spec.labels),
@@ -198,23 +205,36 @@ def _undecided(comparison: Comparison, config: GateConfig, figures: str, remedy:
     ours, theirs = (float(errors.mean()) for errors in comparison.squared_errors)
     name = "Brier score" if comparison.evidence.spec.labels else "squared error"
     brier = f"{name} {ours:.3g} against {theirs:.3g} (lower is better)"
-    if is_no_worse(*comparison.squared_errors):
+    # More rows seldom make a model worse. Many changed labels may.
+    is_suspect = comparison.relabelled > MANY_RELABELLED
+    excess = np.subtract(*comparison.squared_errors)
+    if excess.mean() <= (-LEANING if is_suspect else LEANING) * excess.std() / len(excess) ** 0.5:
         reason = (
             f"Promoted as the champion's own recipe on newer data, with {brier}; otherwise it is "
             f"inconclusive: {figures}."
         )
-        summary = (
-            f"{tie}, but it has learned from newer data and its scores are as close to the truth."
-        )
+        summary = f"{tie}, but it has learned from newer data and its scores are about as good."
         return Decision("inconclusive", True, reason, summary)
-    reason = f"Inconclusive, so not promoted, with {brier}: {figures}; {remedy}."
-    return Decision(
-        "inconclusive", False, reason, f"{tie}, and its scores are further from the truth."
-    )
+    doubt = f" and {comparison.relabelled:.0%} of the old rows relabelled" * is_suspect
+    reason = f"Inconclusive, so not promoted, with {brier}{doubt}: {figures}; {remedy}."
+    return Decision("inconclusive", False, reason, f"{tie}, and its scores do not speak for it.")
 
 
-def is_no_worse(ours: Array, theirs: Array) -> bool:
-    return bool(ours.mean() <= theirs.mean())
+def _brier(scores: Array, ideal: Array, spec: Spec) -> Array:
+    """By row, at the temperature that suits the model best.
+
+    Fine-tuned models are too sure of themselves. One that learned from noise is less so, and would
+    win by that alone.
+    """
+    rest = 1 - (scores.sum(1, keepdims=True) if spec.is_single_label else scores)
+    rest[rest < 1e-9] = 0  # rounding, which a low power would blow up
+
+    def errors(power: float) -> Array:
+        ours = scores**power
+        whole = (ours.sum(1, keepdims=True) if spec.is_single_label else ours) + rest**power
+        return np.asarray(((ours / whole - ideal) ** 2).sum(1))
+
+    return min(map(errors, SHARPENINGS), key=np.sum)
 
 
 def against_yardstick(evidence: Evidence, metric: str, config: GateConfig) -> str | None:

@@ -13,7 +13,7 @@ install: $(INSTALLED)
 
 .venv/dependencies: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	$(BIN)/python install.py
 	touch $@
 
 $(INSTALLED): .venv/dependencies

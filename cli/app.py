@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from finetide import environment
-from finetide.cli import cache, data, evaluate, inspect, models, operate, run, use
+from finetide.cli import cache, data, doctor, evaluate, inspect, models, operate, run, use
 from finetide.errors import Unavailable, UserError, causes, is_disk_full
 from finetide.progress import console
 from finetide.text import printable
@@ -24,6 +24,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
+app.command(rich_help_panel="Manage")(doctor.doctor)
 app.add_typer(models.app, name="models", rich_help_panel="Manage")
 app.add_typer(cache.app, name="cache", rich_help_panel="Manage")
 

@@ -8,7 +8,7 @@ from finetide.cli.common import overrides_from, print_json, print_table
 from finetide.errors import UserError
 from finetide.progress import console, progress_bar, status
 from finetide.spec import Spec
-from finetide.text import shorten
+from finetide.text import shorten, without_secrets
 
 if TYPE_CHECKING:
     from finetide.config import Config
@@ -27,14 +27,13 @@ def checked_settings(
 ) -> "Config":
     """The settings, once the arguments make sense: loading a model takes a while."""
     from finetide.config.loading import changed
-    from finetide.data.outputs import check_output
+    from finetide.data.outputs import check_apart, check_output
 
     if bool(given) == bool(input_file):
         raise UserError("Give either the text itself or --input FILE.")
     if output:
         check_output(output)
-        if input_file and output.resolve() == Path(input_file).resolve():
-            raise UserError("--output would overwrite the input. Give another file.")
+        check_apart(output, [input_file] if input_file else [])
     flags = {"data.source": input_file or "-", "data.text": columns}
     return changed({}, overrides_from(settings, flags))
 
@@ -58,7 +57,9 @@ def read_rows(
     if file:
         rows = read_input(file, config.data, spec, count)
         if not len(rows.table):
-            raise UserError(f"{file} has no rows. Give a file with at least one text.")
+            raise UserError(
+                f"{without_secrets(file)} has no rows. Give a file with at least one text."
+            )
         return rows
     table = pa.table(dict(zip(("text", "text_pair"), given, strict=False)))
     return Input(table, table.columns)

@@ -87,8 +87,9 @@ def init(
         inferred["task"] = "multiclass"
     content = render(config, inferred, Path.cwd())
     try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(content)
+        has_secrets = config.shareable() != config.model_dump(mode="json")
+        path.touch(0o600 if has_secrets else 0o666, exist_ok=False)
+        path.write_text(content, encoding="utf-8")
     except OSError as error:
         raise UserError(
             f"{path} cannot be written: {error.strerror}. Try another folder."
@@ -134,15 +135,12 @@ def _show(summary: "Summary") -> None:
 
 
 def _check_output(path: Path, config: "Config") -> None:
-    from finetide.data.sources.finding import snapshot, sources_of
-    from finetide.data.sources.transfer import is_remote
+    from finetide.data.outputs import check_apart
+    from finetide.data.sources.finding import sources_of
 
     if path.suffix.lower() not in (".jsonl", ".ndjson", ".json") or path.is_dir():
         raise UserError(f"--output writes JSON Lines, so give a file like {path.stem}.jsonl.")
-    if path.exists() and not all(map(is_remote, sources_of(config.data).values())):
-        inputs = [Path(place) for place in snapshot(config.data) or () if not is_remote(place)]
-        if any(map(path.samefile, inputs)):
-            raise UserError(f"--output {path} would overwrite the data. Give another file.")
+    check_apart(path, sources_of(config.data).values())
 
 
 def _write_rows(path: Path, dataset: "Dataset") -> None:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from rich.filesize import decimal
 
 from finetide.cli.common import Json, out, print_json, print_table, quiet_prefect
 from finetide.errors import UserError
@@ -12,7 +13,7 @@ from finetide.text import printable
 if TYPE_CHECKING:
     from finetide.registry.versions import Registry, Version
 
-app = typer.Typer(no_args_is_help=True, help="List, show, promote, roll back and export models.")
+app = typer.Typer(no_args_is_help=True, help="List, show, promote, roll back, export and prune.")
 Registered = Annotated[str, typer.Argument(help="NAME (its champion), NAME@3 or NAME@latest.")]
 Name = Annotated[str, typer.Argument(help="A registered model's name.")]
 
@@ -36,7 +37,7 @@ def list_versions(
     rows = [
         [
             v,
-            ", ".join(v.aliases),
+            "(pruned)" if v.is_pruned else ", ".join(v.aliases),
             _headline(v),
             d.verdict if (d := decision_of(v)) else "",
             v.created[:16].replace("T", " "),
@@ -58,7 +59,7 @@ def show(model: Registered, as_json: Json = False) -> None:
     version = registry.get(model)
     record, report = registry.record(version), registry.report(version)
     facts: dict[str, Any] = _listed(version) | {
-        "path": str(registry.model_folder(version)),
+        "path": None if version.is_pruned else str(registry.model_folder(version)),
         "report": str(report) if report else None,
         "tracking_uri": without_secrets(registry.uri),
         **{
@@ -147,6 +148,27 @@ def export(
         out.print("report.html quotes test rows, so look at it before you publish the folder.")
 
 
+@app.command()
+def prune(
+    name: Name,
+    keep: Annotated[int, typer.Option(min=1, help="How many of the newest versions stay.")] = 5,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Free old versions' weights. The champion, the one before it and any with an alias stay."""
+    from finetide.promotion.retention import prune_versions
+
+    freed = prune_versions(name, keep, dry_run)
+    if as_json:
+        return print_json({"versions": list(freed), "bytes": sum(freed.values())})
+    if not freed:
+        return out.print(f"'{name}' has nothing to prune with --keep {keep}.")
+    return out.print(
+        f"{'Would free' if dry_run else 'Freed'} {decimal(sum(freed.values()))}: the weights of "
+        f"versions {', '.join(map(str, freed))}. Their records and reports stay."
+    )
+
+
 def _registry() -> "Registry":
     from finetide.registry.versions import Registry
 
@@ -162,6 +184,7 @@ def _listed(version: "Version") -> dict[str, Any]:
             key: getattr(version, key)
             for key in ("name", "version", "aliases", "created", "metrics")
         },
+        "pruned": version.is_pruned,
         "gate": {"verdict": decision.verdict, "reason": decision.reason} if decision else None,
     }
 

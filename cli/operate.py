@@ -43,8 +43,7 @@ def up(
         out.print(f"Prefect UI: {addresses.prefect}\nMLflow UI:  {addresses.mlflow}/#/models")
         out.print(f"Logs:       {environment.home_path() / 'logs'}")
         _describe(loaded)
-        if not _has_gpu():
-            out.print("This machine has no GPU, so the gpu pool trains on CPU.")
+        out.print(f"The gpu pool: {_about_gpu()}")
         out.print("Ready. Ctrl-C stops everything.")
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -122,12 +121,8 @@ def _describe(configs: list["Config"]) -> None:
         out.print(f"Deployed finetide-retrain/{config.name}: it runs on new data{schedule}.")
 
 
-def _has_gpu() -> bool:
+def _about_gpu() -> str:
     # In a process of its own, or this one would hold torch's memory for as long as it runs.
-    check = (
-        "import torch; exit(not (torch.cuda.is_available() or torch.backends.mps.is_available()))"
-    )
-    return (
-        subprocess.run([sys.executable, "-c", check], capture_output=True, check=False).returncode
-        == 0
-    )
+    code = "from finetide.doctor import gpu; one = gpu(); print(one.found, one.remedy or '')"
+    ended = subprocess.run([sys.executable, "-Pc", code], capture_output=True, check=False)
+    return ended.stdout.decode().strip() or "`finetide doctor` can say why torch does not load."

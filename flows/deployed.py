@@ -13,6 +13,7 @@ from finetide.config import Config
 from finetide.config.loading import complete
 from finetide.data.dataset import Dataset
 from finetide.errors import TrainingCancelled, UserError
+from finetide.flows import credentials
 from finetide.flows.pipeline import run
 from finetide.flows.server import connected_flow
 from finetide.promotion.champion import decision_of
@@ -29,7 +30,7 @@ MAX_CRASHES = 3
 @connected_flow("finetide-retrain")
 def retrain(config: Config) -> Any:
     """Bring a model up to date with its data. Training runs on the gpu pool."""
-    config = complete(config)
+    config = credentials.restored(complete(config))
     _stop_a_crash_loop()
     if config.retrain.min_new_rows and config.data.source:
         dataset = data.validate(data.download(config), config, labelled=True)
@@ -101,7 +102,8 @@ def _too_small_a_change(config: Config, dataset: Dataset) -> str | None:
 
 def _what_matters(config: Config) -> dict[str, Any]:
     """The settings whose change makes a new version."""
-    values = {k: v for k, v in config.shareable().items() if k not in ("gate", "retrain")}
+    beside = ("gate", "retrain", "retention")
+    values = {key: value for key, value in config.shareable().items() if key not in beside}
     if pretrain := values["pretrain"]:  # format 1 recorded the default, which is unset now
         pretrain["train"]["epochs"] = pretrain["train"]["epochs"] or CLASSIC_EPOCHS
     return values | {"train": config.train.keyed()}

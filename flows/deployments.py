@@ -13,12 +13,13 @@ from prefect.client.schemas.objects import ConcurrencyLimitConfig
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.deployments.runner import RunnerDeployment
 from prefect.events import DeploymentEventTrigger
-from prefect.exceptions import ObjectAlreadyExists
+from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
 
 from finetide.config import Config
-from finetide.flows import deployed
+from finetide.config.sections import without_source_secrets
+from finetide.flows import credentials, deployed
 from finetide.tasks.events import DATA_CHANGED
 from finetide.tasks.remote import CPU_POOL, GPU_POOL, missing_worker
 
@@ -38,12 +39,13 @@ TRAINING = {
 def retraining(config: Config) -> dict[str, Any]:
     name, retrain = config.name, config.retrain
     schedule = {"slug": TAG, "cron": retrain.schedule, "timezone": retrain.timezone}
+    settings = config.model_dump(mode="json", exclude_defaults=True)
     return {
         "name": name,
         "entrypoint": "finetide.flows.deployed.retrain",
         "work_pool": {"name": CPU_POOL, "job_variables": JOB_VARIABLES},
         "tags": [TAG],
-        "parameters": {"config": config.model_dump(mode="json", exclude_defaults=True)},
+        "parameters": {"config": without_source_secrets(settings)},
         # Queued, not dropped: data that arrives in mid-run gets a run afterwards.
         "concurrency_limit": {"limit": 1, "collision_strategy": "ENQUEUE"},
         "schedules": [schedule] if retrain.schedule else [],
@@ -76,7 +78,12 @@ def deploy(configs: list[Config]) -> list[str]:
     prepare_server()
     _apply(deployed.train, TRAINING)
     for config in configs:
+        credentials.stow(config)
         _apply(deployed.retrain, retraining(config))
+    return missing_workers()
+
+
+def missing_workers() -> list[str]:
     with get_client(sync_client=True) as client:
         return [advice for pool in (CPU_POOL, GPU_POOL) if (advice := missing_worker(client, pool))]
 
@@ -116,24 +123,39 @@ def prepare_server() -> None:
 
 
 def _apply(flow: Any, definition: dict[str, Any]) -> None:
-    limit = definition.get("concurrency_limit")
+    """Create a deployment, or update it and keep what an operator has changed."""
+    limit, pool = definition.get("concurrency_limit"), definition["work_pool"]
+    variables, tags, is_paused, off = pool["job_variables"], definition["tags"], False, set()
+    with get_client(sync_client=True) as client, suppress(ObjectNotFound):
+        old = client.read_deployment_by_name(f"{flow.name}/{definition['name']}")
+        theirs, is_paused = old.job_variables or {}, old.paused
+        variables = theirs | {"env": variables["env"] | (theirs.get("env") or {})}
+        tags = sorted({*tags, *old.tags})
+        automations = client.read_resource_related_automations(f"prefect.deployment.{old.id}")
+        off = {automation.name for automation in automations if not automation.enabled}
+        off |= {str(schedule.slug) for schedule in old.schedules if not schedule.active}
     deployment = RunnerDeployment.from_flow(
         flow,
         name=definition["name"],
         entrypoint_type=EntrypointType.MODULE_PATH,
-        work_pool_name=definition["work_pool"]["name"],
-        job_variables=definition["work_pool"]["job_variables"],
-        tags=definition["tags"],
+        work_pool_name=pool["name"],
+        job_variables=variables,
+        tags=tags,
+        paused=is_paused,
         parameters=definition.get("parameters"),
         concurrency_limit=ConcurrencyLimitConfig(**limit) if limit else None,
         schedules=[
             DeploymentScheduleCreate(
                 slug=entry["slug"],
+                active=entry["slug"] not in off,
                 schedule=CronSchedule(cron=entry["cron"], timezone=entry["timezone"]),
             )
             for entry in definition.get("schedules", [])
         ],
-        triggers=[DeploymentEventTrigger(**trigger) for trigger in definition.get("triggers", [])],
+        triggers=[
+            DeploymentEventTrigger(**trigger, enabled=trigger["name"] not in off)
+            for trigger in definition.get("triggers", [])
+        ],
     )
     identity: Any = deployment.apply()
     if not definition.get("schedules"):  # an update with no schedules leaves the old ones

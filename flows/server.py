@@ -25,6 +25,7 @@ from prefect.settings import (
 
 from finetide import environment, workspace
 from finetide.config.loading import complete
+from finetide.config.sections import without_source_secrets
 from finetide.errors import Unavailable, UserError
 from finetide.processes import Child, running
 from finetide.progress import status
@@ -139,6 +140,12 @@ class _ConnectedFlow(Flow[P, R]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with connected(or_temporary=True):
             return super().__call__(*args, **kwargs)
+
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: without_source_secrets(value) if isinstance(value, dict) else value
+            for name, value in super().serialize_parameters(parameters).items()
+        }
 
 
 def connected_flow(name: str) -> Callable[[Callable[P, R]], Flow[P, R]]:

@@ -17,7 +17,7 @@ from prefect.logging.handlers import APILogHandler
 from prefect.runtime import deployment
 from prefect.states import Completed
 
-from finetide.errors import TrainingCancelled, UserError, is_disk_full, mistake_in
+from finetide.errors import GaveUp, TrainingCancelled, UserError, is_disk_full, mistake_in
 from finetide.progress import status
 from finetide.text import printable
 
@@ -29,23 +29,33 @@ DIRECT_DELAYS = [1, 3, 9]
 DEPLOYED_DELAYS = [*DIRECT_DELAYS, 20, 40, 60, 120, 240]
 
 log = logging.getLogger("finetide")
-log.addHandler(APILogHandler())  # what the library logs shows in the UI too
 log.setLevel(log.level or logging.INFO)
 
 
+def _harmless(record: logging.LogRecord) -> bool:
+    """A label or a file's name may hold what a terminal would obey."""
+    record.msg, record.args = printable(record.getMessage()), ()
+    return True
+
+
 def _once(record: logging.LogRecord) -> bool:
-    """Prefect logs a mistake in the input four times, two of them with a traceback. One will do."""
+    """Prefect logs a mistake in the input five times, mostly with a traceback. One will do."""
     error = record.exc_info[1] if record.exc_info else None
     if isinstance(error, UserError):
-        record.msg, record.args, record.exc_info = "%s", (printable(str(error)),), None
-        return record.name == "prefect.flow_runs"
+        is_first = record.name == "prefect.flow_runs" and "Encountered" in str(record.msg)
+        record.msg, record.args, record.exc_info = str(error), (), None
+        return is_first
     if (message := record.getMessage()).startswith("Finished in state") and mistake_in(message):
         record.msg, record.args = "Finished in state Failed.", ()
     return True
 
 
+_to_ui = APILogHandler()  # what the library logs shows in the UI too
+_to_ui.addFilter(_harmless)
+log.addHandler(_to_ui)
 for name in ("prefect.flow_runs", "prefect.task_runs"):
     logging.getLogger(name).addFilter(_once)
+    logging.getLogger(name).addFilter(_harmless)
 
 _steps: ContextVar[dict[str, bool]] = ContextVar("steps")
 
@@ -70,7 +80,7 @@ def step_task(function: Callable[P, tuple[T, bool]]) -> Callable[P, T]:
             with status(f"Step {name}"):
                 done = function(*args, **kwargs)
         except UserError as error:  # by its plain name, by which other processes know it
-            raise UserError(str(error)) from None
+            raise UserError(printable(str(error))) from None
         except Exception as error:
             if _is_transient(error):
                 log.warning("The step '%s' failed: %s", name, str(error) or repr(error))
@@ -101,4 +111,4 @@ def step_task(function: Callable[P, tuple[T, bool]]) -> Callable[P, T]:
 
 
 def _is_transient(error: Any) -> bool:
-    return not isinstance(error, UserError | TrainingCancelled) and not is_disk_full(error)
+    return not isinstance(error, UserError | TrainingCancelled | GaveUp) and not is_disk_full(error)

@@ -16,7 +16,7 @@ from prefect.runtime import flow_run, task_run
 from prefect.states import Cancelled, Cancelling, Crashed
 
 from finetide.candidate import Candidate
-from finetide.errors import TrainingCancelled, Unavailable, UserError, mistake_in
+from finetide.errors import GaveUp, TrainingCancelled, Unavailable, UserError, mistake_in
 from finetide.steps.train import CANDIDATE, train
 from finetide.store import pruning
 from finetide.store.store import Ref, Store
@@ -54,6 +54,8 @@ class Pool:
             self._queued[step.key] = self._start(candidate, f"{task_run.id}-{task_run.run_count}")
         with pruning.sparing_inputs(), artifacts.live_progress(self.name) as show:
             state = _wait_for(self._queued[step.key], show)
+            if state.is_completed():
+                show(100, "Done.")
         del self._queued[step.key]
         if state.is_cancelled():
             raise TrainingCancelled("The training was cancelled.")
@@ -66,7 +68,8 @@ class Pool:
             )
         if message := mistake_in(state.message or ""):
             raise UserError(message)
-        raise Unavailable(f"The training run ended as {state.name}: {state.message}")
+        kind = GaveUp if state.is_failed() else Unavailable  # a crash has had no retry yet
+        raise kind(f"The training run ended as {state.name}: {state.message}")
 
     def close(self) -> None:
         for run_id in self._queued.values():
@@ -105,7 +108,12 @@ class Pool:
 
 def missing_worker(client: Any, pool: str) -> str | None:
     """What to do if a pool has no worker."""
-    workers = client.read_workers_for_work_pool(pool)
+    try:
+        workers = client.read_workers_for_work_pool(pool)
+    except httpx.HTTPStatusError as error:
+        if error.response.status_code != 404:
+            raise
+        workers = []  # the first worker makes the pool
     if any(worker.status.value == "ONLINE" for worker in workers):
         return None
     return f"The work pool '{pool}' has no worker. Start one with `finetide worker {pool}`."

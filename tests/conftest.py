@@ -31,7 +31,17 @@ pytest_plugins = ["support.servers", "support.sources", "support.toys"]
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("FINETIDE_HOME", str(tmp_path / "home"))
+    # A test's files are whole once they are written, so there is nothing to wait for.
+    monkeypatch.setattr("finetide.data.sources.finding.REST_SECONDS", 0)
     return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def model_hub():
+    from finetide.doctor import hub
+
+    if hub().status != "ok":
+        pytest.skip("the Hugging Face hub cannot be reached")
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ def two_lines(tmp_path):
     return tmp_path / "two.txt"
 
 
-def test_inspect_shows_ids_and_what_is_cut(cli, two_lines):
+def test_inspect_shows_ids_and_what_is_cut(cli, two_lines, model_hub):
     found = json.loads(cli("inspect", two_lines, "--model", SMALL_BERT, "--json")[1])
     assert [example["input_ids"] for example in found["examples"]] == IDS
     assert (

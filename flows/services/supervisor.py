@@ -1,11 +1,13 @@
 """`finetide up`: the servers, workers and watcher as child processes, and news of their runs."""
 
+import base64
 import errno
-import ipaddress
+import functools
 import logging
 import os
 import socket
 import sys
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,28 +16,34 @@ from datetime import UTC, datetime
 from uuid import UUID
 
 import httpx
-from prefect import get_client
-from prefect.client.schemas.filters import FlowFilter, FlowRunFilter
-from prefect.client.schemas.sorting import FlowRunSort
+from prefect.client.schemas.objects import FlowRun
 from prefect.settings import (
-    PREFECT_CLIENT_MAX_RETRIES,
+    PREFECT_API_AUTH_STRING,
+    PREFECT_API_URL,
     PREFECT_SERVER_API_AUTH_STRING,
-    temporary_settings,
 )
 
 from finetide import workspace
 from finetide.config import Config
 from finetide.errors import UserError, mistake_in
 from finetide.flows import deployed, deployments, server
+from finetide.flows.prefect_server import is_loopback
 from finetide.flows.server import model_name
+from finetide.flows.services import housekeeping
 from finetide.processes import Child
-from finetide.registry import connection
+from finetide.registry import connection, database
 from finetide.registry.versions import Registry
 from finetide.tasks.remote import CPU_POOL, GPU_POOL
 from finetide.text import without_secrets
 from finetide.workspace import Addresses
 
 log = logging.getLogger(__name__)
+# Services that would look every few seconds, and keep an idle machine busy.
+_UNHURRIED = (
+    *("CANCELLATION_CLEANUP", "CLEANUP_RECONCILER", "FOREMAN", "LATE_RUNS", "PAUSE_EXPIRATIONS"),
+    "SCHEDULER_RECENT_DEPLOYMENTS",
+)
+_WORKER_PACE = "PREFECT_WORKER_QUERY_SECONDS"
 _WORTH_TELLING = ["RUNNING", "COMPLETED", "FAILED", "CRASHED", "CANCELLED"]
 
 
@@ -86,7 +94,7 @@ def up(
 ) -> None:
     """Runs until it is interrupted."""
     secret = PREFECT_SERVER_API_AUTH_STRING.value()
-    if not secret and not _is_loopback(host):
+    if not secret and not is_loopback(host):
         raise UserError(
             f"Listening on {host} lets others run code on this machine, so it needs a password. "
             "Set PREFECT_SERVER_API_AUTH_STRING=USER:PASSWORD."
@@ -98,13 +106,14 @@ def up(
     with workspace.claimed_by_up(), server.using(here.prefect, secret):
         reach = server.client_environment()
         _check_free(host, port, "Prefect")
-        servers = [_prefect_server(host, port, here)]
+        servers = [_prefect_server(host, port, here, configs)]
         if not connection.is_server(uri):
             _check_free("127.0.0.1", port + 1, "the MLflow UI, on the port after --port")
             Registry()  # creates the database, or mends its paths, before the UI opens it
             servers.append(_mlflow_ui(uri, port + 1, here))
+        pace = {_WORKER_PACE: os.environ.get(_WORKER_PACE, "10")}
         clients = [
-            Part(f"{pool}-worker", ["-m", "finetide", "worker", pool], reach)
+            Part(f"{pool}-worker", ["-m", "finetide", "worker", pool], reach | pace)
             for pool in (CPU_POOL, GPU_POOL)
         ]
         if sources:
@@ -121,8 +130,9 @@ def up(
             for part in clients:
                 part.start()
             ready(here)
+            threading.Thread(target=_tidy_daily, args=[configs], daemon=True).start()
             while True:
-                time.sleep(2)
+                time.sleep(5)
                 for line in news.fresh():
                     log.info("%s", line)
                 for part in servers + clients:
@@ -134,12 +144,23 @@ def up(
                     list(pool.map(Part.stop, group))
 
 
-def _prefect_server(host: str, port: int, here: Addresses) -> Part:
+def _tidy_daily(configs: list[Config]) -> None:
+    while True:
+        try:
+            housekeeping.tidy(configs)
+        except Exception as error:  # the store or the registry is away
+            log.warning("Nothing was cleared away today: %s", error)
+        time.sleep(housekeeping.DAY_SECONDS)
+
+
+def _prefect_server(host: str, port: int, here: Addresses, configs: list[Config]) -> Part:
     defaults = {
+        **housekeeping.prefect_settings(configs),
         # In memory, a restart of the server would lose the leases and end healthy runs.
         "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": (
             "prefect.server.concurrency.lease_storage.filesystem"
         ),
+        **{f"PREFECT_SERVER_SERVICES_{name}_LOOP_SECONDS": "60" for name in _UNHURRIED},
         "PREFECT_UI_API_URL": "/api",  # right under whatever name a browser reaches this machine
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         "PREFECT_UI_STATIC_DIRECTORY": str(workspace.home() / "prefect-ui"),
@@ -154,17 +175,10 @@ def _prefect_server(host: str, port: int, here: Addresses) -> Part:
 def _mlflow_ui(uri: str, port: int, here: Addresses) -> Part:
     # Always on loopback, because it has no password.
     arguments = ["-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
-    root = connection.artifact_root().as_uri()
+    root = database.artifact_root().as_uri()
     arguments += [f"--default-artifact-root={root}", "--no-serve-artifacts"]
     env = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     return Part("mlflow-ui", arguments, env, f"{here.mlflow}/health")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _check_free(host: str, port: int, purpose: str) -> None:
@@ -179,6 +193,15 @@ def _check_free(host: str, port: int, purpose: str) -> None:
         ) from error
 
 
+@functools.cache
+def _client(url: str, secret: str | None) -> httpx.Client:
+    """Not Prefect's, which would wait for a dead server while the caller should restart it."""
+    headers = (
+        {"Authorization": f"Basic {base64.b64encode(secret.encode()).decode()}"} if secret else {}
+    )
+    return httpx.Client(base_url=url, headers=headers, trust_env=False)
+
+
 @dataclass
 class News:
     """What the deployed runs are doing, for the terminal."""
@@ -188,23 +211,19 @@ class News:
 
     def fresh(self) -> list[str]:
         """A line for each run that has started or ended since the last call."""
-        flows = {"name": {"any_": [deployed.retrain.name]}}
-        begun = {"start_time": {"after_": self.since}, "state": {"type": {"any_": _WORTH_TELLING}}}
+        since, state = self.since.isoformat(), {"type": {"any_": _WORTH_TELLING}}
+        query = {
+            "flows": {"name": {"any_": [deployed.retrain.name]}},
+            "flow_runs": {"start_time": {"after_": since}, "state": state},
+            "sort": "START_TIME_DESC",
+            "limit": 50,
+        }
+        client = _client(PREFECT_API_URL.value(), PREFECT_API_AUTH_STRING.value())
         try:
-            # Waiting for a dead server would keep the caller from restarting it.
-            with (
-                temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}),
-                get_client(sync_client=True) as client,
-            ):
-                runs = client.read_flow_runs(
-                    flow_filter=FlowFilter.model_validate(flows),
-                    flow_run_filter=FlowRunFilter.model_validate(begun),
-                    sort=FlowRunSort.START_TIME_DESC,
-                    limit=50,
-                )
+            found = client.post("flow_runs/filter", json=query).raise_for_status().json()
         except httpx.HTTPError:
             return []
-        lines = []
+        lines, runs = [], list(map(FlowRun.model_validate, found))
         for run in reversed(runs):
             if run.state and self.told.get(run.id) != run.state.name:
                 report = run.state.message or ""

@@ -38,7 +38,8 @@ class Watch:
         if config.pretrain and config.pretrain.source:
             sources.append(DataConfig(source=config.pretrain.source))
         snapshots = [snapshot(source) for source in sources]
-        state = digest_of_json([snapshots, config.model_dump(mode="json", exclude={"retrain"})])
+        settings = config.model_dump(mode="json", exclude={"retrain", "retention"})
+        state = digest_of_json([snapshots, settings])
         if state != self.seen:
             self.seen, self.seen_since = state, now
         is_waiting_for_files = self.announced is None and {} in snapshots

@@ -19,6 +19,10 @@ class Unavailable(Exception):
     """Something outside did not answer or broke off. Trying again may help, so steps do."""
 
 
+class GaveUp(Unavailable):
+    """It has had its retries in another run, and they must not be multiplied."""
+
+
 class Unreachable(Unavailable):
     """No connection could be made at all, as opposed to a slow or broken transfer."""
 

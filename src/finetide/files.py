@@ -4,9 +4,10 @@ import dataclasses
 import hashlib
 import json
 import math
+import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -49,10 +50,15 @@ def digests_in(folder: Path) -> dict[str, str]:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path that becomes `path` on success, so that no one sees half a file."""
+    path = path.resolve()  # a link goes on pointing at it
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
     try:
+        if path.exists():
+            draft.touch(0o600)
         yield draft
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """The workspace: one folder for the store, the registry and the servers' state."""
 
 import hashlib
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,15 +11,17 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from finetide.environment import home_path
-from finetide.errors import UserError
+from finetide.errors import UserError, is_disk_full
 from finetide.files import read_json, replacing, write_json
 
 
 def home() -> Path:
     path = home_path()
     try:
-        path.mkdir(parents=True, exist_ok=True)
-    except (PermissionError, FileExistsError, NotADirectoryError) as error:
+        path.mkdir(0o700, parents=True, exist_ok=True)  # it holds the user's texts
+    except OSError as error:
+        if is_disk_full(error):
+            raise
         raise UserError(
             f"The workspace {path} cannot be created: {error.strerror}. "
             "Set FINETIDE_HOME to a folder that you can write to."
@@ -26,8 +29,17 @@ def home() -> Path:
     return path
 
 
+def is_read_only() -> bool:
+    return not os.access(home(), os.W_OK)
+
+
 def lock(name: str) -> FileLock:
     """A lock among this workspace's processes, which dies with its holder."""
+    if is_read_only():
+        raise UserError(
+            f"The workspace {home()} is read-only, so its models can be used but nothing can be "
+            "changed. Run this as its owner, or set FINETIDE_HOME to another workspace."
+        )
     folder = home() / "locks"
     folder.mkdir(exist_ok=True)
     return FileLock(folder / hashlib.sha256(name.encode()).hexdigest()[:32])

@@ -119,7 +119,7 @@ def test_commands_settings_and_names():
     hold_to_the_list(found, "command", "config", "python", "deployment", "event", "variable")
 
 
-def test_json_fields(run, cli, inbox, toy, tmp_path):
+def test_json_fields(run, cli, inbox, toy, tmp_path, hub):
     rows, found = messages(200), []
     several = [(text, f"{topic}|all" if n % 2 else topic) for n, (text, topic) in enumerate(rows)]
     sources = {
@@ -154,6 +154,8 @@ def test_json_fields(run, cli, inbox, toy, tmp_path):
     note("score", "score", toy, "ba be")
     note_written("score", "score", toy, "--input", inbox)
     note("fill-mask", "fill-mask", toy, "ba [MASK]")
+    note("models prune", "models", "prune", "binary")
+    note("doctor", "doctor")
     note("cache list", "cache", "list")
     note("cache prune", "cache", "prune")
     hold_to_the_list(found, "json", "file")

@@ -118,3 +118,33 @@ def test_the_manual_lists_every_setting_with_its_default():
     )
     listed = {key: yaml.safe_load(default) for key, default in rows if not key.isupper()}
     assert listed == dict(settings(Config(pretrain={}))) | {"pretrain.train": None}
+
+
+def test_a_schedule_is_read_as_prefect_will_read_it(caplog):
+    assert load_config("mrpc", {"retrain.schedule": "@daily"}).retrain.schedule == "@daily"
+    with pytest.raises(UserError, match="sixth field for the seconds"):
+        load_config("mrpc", {"retrain.schedule": "0 0 3 * * *"})
+    assert load_config("mrpc", {"retrain.schedule": "0 3 * * * 0"}) and "seconds" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12)),
+        "a0: &a0 {x: y}\n"
+        + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(40)),
+        "data: &loop {text: *loop}",
+        "data: " + "[" * 5000,
+    ],
+    ids=["aliases", "merges", "loop", "deep"],
+)
+def test_yaml_past_the_limits_is_refused(tmp_path, text):
+    (path := tmp_path / "large.yaml").write_text(text)
+    with pytest.raises(UserError, match="which is the limit"):
+        load_config(path)
+
+
+def test_an_ordinary_alias_and_a_path_are_taken(tmp_path):
+    (path := tmp_path / "c.yaml").write_text("train: &usual {epochs: 2}\npretrain: {train: *usual}")
+    config = load_config(path, {"data.source": tmp_path})
+    assert (config.pretrain.train.epochs, config.data.source) == (2, str(tmp_path))

@@ -14,7 +14,7 @@ def go_offline(monkeypatch):
     )
 
 
-def test_offline_a_downloaded_model_is_found_and_another_explained(go_offline):
+def test_offline_a_downloaded_model_is_found_and_another_explained(model_hub, go_offline):
     revision = hub.resolve(SMALL_BERT)
     files = hub.download(revision)
     hf_hub_download(SMALL_BERT, "config.json")  # as transformers does, which notes the branch
@@ -25,7 +25,9 @@ def test_offline_a_downloaded_model_is_found_and_another_explained(go_offline):
         hub.resolve("finetide-tests/absent")
 
 
-def test_offline_a_tokenizer_alone_does_not_pass_for_the_model(go_offline, tmp_path, monkeypatch):
+def test_offline_a_tokenizer_alone_does_not_pass_for_the_model(
+    model_hub, go_offline, tmp_path, monkeypatch
+):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     files = hub.download(hub.resolve(SMALL_BERT), weights=False)
     references = files[0].parents[2] / "refs"
@@ -52,3 +54,9 @@ def test_only_safetensors_are_taken_when_there_are_any_and_no_code():
         "vocab.txt",
         "model.safetensors",
     ]
+
+
+def test_shards_of_either_naming_are_found():
+    for shard in ("model-00001-of-00002", "model.safetensors-00001-of-00002"):
+        names = ["config.json", f"{shard}.safetensors", "model.safetensors.index.json"]
+        assert set(hub.needed_files(names, "m", weights=True, code=False)) == set(names)

@@ -74,3 +74,22 @@ def test_each_change_of_a_run_is_told_once_and_a_dead_server_is_no_error(prefect
     assert news.fresh() == []
     prefect.set_flow_run_state(run.id, Failed(message="It raised UserError: Mend line 3."))
     assert news.fresh()[0].endswith("unnamed: Failed. Mend line 3.")
+
+
+def test_deploying_again_keeps_what_an_operator_changed(prefect):
+    config = load_config("mrpc", {"name": "operated", "retrain.schedule": "@daily"})
+    deployments.deploy([config])
+    old = prefect.read_deployment_by_name("finetide-retrain/operated")
+    variables = {"image": "ours", "env": {"OMP_NUM_THREADS": "2"}}
+    prefect.request("PATCH", f"/deployments/{old.id}", json={"job_variables": variables})
+    prefect.request("POST", f"/deployments/{old.id}/pause_deployment")
+    prefect.update_deployment_schedule(old.id, old.schedules[0].id, active=False)
+    name = "operated: retrain when data changes"
+    prefect.pause_automation(prefect.read_automations_by_name(name)[0].id)
+
+    deployments.deploy([config])
+    new = prefect.read_deployment(old.id)
+    variables["env"] |= deployments.JOB_VARIABLES["env"]
+    assert (new.job_variables, new.paused, new.schedules[0].active) == (variables, True, False)
+    ours = [one for one in prefect.read_automations() if one.name.startswith("operated")]
+    assert len(ours) == 2 and [one.name for one in ours if not one.enabled] == [name]

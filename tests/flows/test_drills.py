@@ -119,15 +119,6 @@ def test_the_server_restarts(drill, cluster):
     drill.one_version()
 
 
-def test_the_object_store_stops_for_a_while(drill, object_store):
-    drill.start("storage")
-    object_store.stop()
-    time.sleep(20)
-    object_store.start()
-    assert drill.states()[0] == ["COMPLETED"]
-    drill.one_version()
-
-
 def test_the_same_run_is_started_twice_and_the_second_never_queues_for_the_gpu(drill):
     drill.start("twice")
     drill.api.start("twice")
@@ -171,4 +162,14 @@ def test_thorough_spreads_its_trainings_over_the_pools_workers(drill, cluster):
     assert drill.states() == [["COMPLETED"], ["COMPLETED"] * 6]  # three folds and three seeds
     for machine in (name for name in cluster.parts if name.endswith("gpu")):
         assert "train thorough" in (cluster.folder / f"{machine}.log").read_text()
+    drill.one_version()
+
+
+# Last, because SeaweedFS can keep a core busy once it has been restarted.
+def test_the_object_store_stops_for_a_while(drill, object_store):
+    drill.start("storage")
+    object_store.stop()
+    time.sleep(20)
+    object_store.start()
+    assert drill.states()[0] == ["COMPLETED"]
     drill.one_version()

@@ -1,3 +1,4 @@
+import httpx
 import pytest
 from starlette.applications import Starlette
 from starlette.responses import Response
@@ -5,6 +6,7 @@ from starlette.routing import Route
 from starlette.testclient import TestClient
 
 from finetide.flows import prefect_server
+from support.servers import browser_page
 
 
 @pytest.mark.parametrize(("faults", "status"), [(2, 200), (99, 503)])
@@ -23,3 +25,47 @@ def test_a_request_that_finds_the_database_busy_is_repeated_whole(faults, status
     client = TestClient(prefect_server.patient(app), raise_server_exceptions=False)
     assert client.post("/", content=b"form").status_code == status
     assert bodies == [b"form"] * min(faults + 1, 4)
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({}, 200),
+        ({"Host": "localhost:1", "Origin": "http://localhost:1"}, 200),
+        ({"Origin": "https://proxy.example", "Sec-Fetch-Site": "same-origin"}, 200),
+        ({"Origin": "https://site.example"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Origin": "http://127.0.0.1:1", "Sec-Fetch-Site": "same-site"}, 403),
+        ({"Host": "site.example", "Origin": "http://site.example"}, 403),
+        ({"Host": "127.0.0.1.site.example"}, 403),
+    ],
+)
+def test_only_its_own_pages_and_programs_are_answered(prefect_url, headers, status):
+    reply = httpx.post(f"{prefect_url}/flows/filter", headers=headers)
+    assert reply.status_code == status
+
+
+def test_with_a_password_any_name_will_do_and_a_listed_origin_is_admitted():
+    client = TestClient(prefect_server.guarded(Response(), True, ["https://ours.example"]))
+    assert client.get("/").headers["X-Frame-Options"] == "SAMEORIGIN"
+    replies = (client.get("/", headers={"Origin": f"https://{n}.example"}) for n in ("ours", "x"))
+    assert [reply.status_code for reply in replies] == [200, 403]
+
+
+def test_another_page_in_a_browser_can_neither_read_nor_write(prefect, prefect_url, server):
+    server.pages["/"] = b"<p>Another site"
+    attempts = """async api => {
+        const body = JSON.stringify({name: "planted"});
+        await fetch(`${api}/flows/`, {method: "POST", mode: "no-cors", body: new Blob([body])});
+        const read = await fetch(`${api}/flows/filter`, {method: "POST"}).then(r => 1, e => 0);
+        const socket = new WebSocket(`${api.replace("http", "ws")}/events/out`, "prefect");
+        return [read, await new Promise(end => {
+            socket.onopen = () => end(1); socket.onerror = () => end(0);
+        })];
+    }"""
+    with browser_page() as page:
+        page.goto(server.url)
+        assert page.evaluate(attempts, prefect_url) == [0, 0]
+        assert "planted" not in [flow.name for flow in prefect.read_flows()]
+        page.goto(f"{prefect_url}/health")
+        assert page.evaluate(attempts, prefect_url) == [1, 1]

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import httpx
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
@@ -12,7 +13,7 @@ from finetide.errors import UserError
 from finetide.inference import Predictor
 from finetide.processes import running
 from support.servers import free_port, until
-from support.toys import messages, sentence, write_csv
+from support.toys import messages, save_toy, sentence, write_csv
 
 PAIRS = [
     {"text": "ba be", "text_pair": second}
@@ -111,3 +112,12 @@ def test_a_hub_classifier(cli):
 def test_a_model_without_a_trained_head_is_refused(toy):
     with pytest.raises(UserError, match="not a trained classifier"):
         Predictor(toy)
+
+
+def test_a_table_is_not_taken_for_its_column_names(tmp_path):
+    predictor = Predictor(save_toy(tmp_path, head="AutoModelForSequenceClassification"))
+    columns = {"text": ["cash", "lunch"]}
+    for table in (columns, pd.DataFrame(columns)):
+        with pytest.raises(UserError, match="a table's column"):
+            predictor.predict(table)
+        assert len(predictor.predict(table["text"])) == 2

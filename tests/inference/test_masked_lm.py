@@ -27,7 +27,7 @@ def test_an_over_long_text_is_refused_and_an_empty_one_scores_zero(cli, toy):
     assert json.loads(cli("score", toy, "", "--json")[1]) == [{"score": 0, "tokens": []}]
 
 
-def test_fill_mask_agrees_with_the_stock_pipeline(cli):
+def test_fill_mask_agrees_with_the_stock_pipeline(cli, model_hub):
     text = "Paris is the [MASK] of France."
     stock = transformers.pipeline("fill-mask", SMALL_BERT)(text)
     ours = json.loads(cli("fill-mask", SMALL_BERT, text, "--json")[1])

@@ -1,6 +1,7 @@
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -77,3 +78,31 @@ def test_listings_follow_their_pages(registry):
     for digest in "abc":
         add(registry, digest)
     assert len(_every_page(registry.client.search_model_versions, max_results=2)) == 3
+
+
+@pytest.mark.parametrize("step", ["set_registered_model_alias", "set_registered_model_tag"])
+@pytest.mark.parametrize("move", [lambda r: promote(r, "m", "4"), lambda r: rollback(r, "m")])
+def test_a_kill_between_two_writes_makes_no_rollback_skip_a_champion(registry, step, move):
+    for version in [add(registry, digest) for digest in "abcd"][:3]:
+        win(registry, version)
+    write = getattr(registry.client, step)
+
+    def killed_after(name, key, value):
+        write(name, key, value)
+        if "held" not in key:
+            raise KeyboardInterrupt
+
+    with patch.object(registry.client, step, killed_after), pytest.raises(KeyboardInterrupt):
+        move(registry)
+    earlier = list(range(registry.champion("m").version - 1, 0, -1))
+    assert [rollback(registry, "m").version for _ in earlier] == earlier
+
+
+def test_what_a_killed_registration_left_is_removed_by_the_next(registry, home):
+    add(registry, "a")
+    killed = patch.object(registry.client, "create_model_version", side_effect=KeyboardInterrupt)
+    with killed, pytest.raises(KeyboardInterrupt):
+        add(registry, "b")
+    add(registry, "b")
+    stored = {path.parents[1].name for path in home.glob("models/*/artifacts/*")}
+    assert stored == {version.run_id for version in registry.versions("m")}

@@ -1,9 +1,12 @@
 import sqlite3
+import subprocess
 from contextlib import closing
 from unittest.mock import Mock
 
 import pytest
 
+from finetide.errors import UserError
+from finetide.registry import connection
 from finetide.registry.versions import Registry
 
 
@@ -19,3 +22,29 @@ def test_a_half_made_registry_with_nothing_in_it_is_made_again(home):
     with closing(sqlite3.connect(home / "mlflow.db")) as connection:
         connection.execute("CREATE TABLE experiments (name)")
     assert Registry().names() == []
+
+
+@pytest.mark.parametrize("content", [None, b"", b"x" * 5000, "torn"])
+def test_a_lost_registry_is_named_and_its_backup_restores_it(cli, registry, home, content):
+    with connection.exclusively(registry.uri, "m"):
+        registry.client.create_registered_model("m", {"finetide.format": "1"})
+    (home / "models/run/artifacts").mkdir(parents=True)
+    whole = (path := home / "mlflow.db").read_bytes()
+    path.unlink()
+    if content is not None:
+        path.write_bytes(whole[: len(whole) // 2] if content == "torn" else content)
+    connection.connect.cache_clear()
+    status, _, message = cli("models", "list")
+    assert status == 2 and ("is damaged" if content else "holds models") in message
+    subprocess.run(message.rpartition(": ")[2], shell=True, check=True)
+    assert Registry().names() == ["m"]
+
+
+@pytest.mark.parametrize(
+    ("variable", "uri", "name"),
+    [("TRACKING", "databricks", "Databricks"), ("REGISTRY", "azureml://team", "Azure ML")],
+)
+def test_a_registry_that_cannot_work_is_refused_by_name(monkeypatch, variable, uri, name):
+    monkeypatch.setenv(f"MLFLOW_{variable}_URI", uri)
+    with pytest.raises(UserError, match=name):
+        Registry()

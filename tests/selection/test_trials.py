@@ -8,7 +8,7 @@ def test_little_data_is_called_so_and_a_class_without_test_rows_is_not_measured(
     write_csv(tmp_path / "d/test.csv", messages(30, seed=1))
     result = run(tmp_path / "d", train__epochs=6)
     assert result.unmeasured_classes == ["news"] and result.metrics["test"]["macro_f1"] > 0.9
-    assert "only 30 test rows" in result.advice[0] and "1 of 3 classes" in result.advice[0]
+    assert "only 30 test rows" in result.advice[0] and "1 of 3: 'news'" in result.advice[0]
     assert "not measured<td" in Path(result.model.report).read_text()
 
 

@@ -1,12 +1,16 @@
 import os
 import shutil
+import ssl
+import subprocess
 
 import pytest
 
 from finetide.config.data import DataConfig
+from finetide.data.sources import finding
 from finetide.data.sources.finding import snapshot
 from finetide.data.sources.listing import split_in
 from finetide.errors import Unavailable, Unreachable, UserError
+from finetide.files import digest_of_file
 from finetide.steps.download import download
 from finetide.store.store import Store
 
@@ -125,3 +129,53 @@ def test_a_bucket_is_watched_and_read(s3, object_store):
         for source in (s3, f"{s3}/a.csv", f"{s3}/*.csv"):
             assert contents(get(source)) == {"a.csv": body}
     assert stamps[0] == {} and stamps[1] != stamps[2] and list(stamps[2]) == [f"{s3}/a.csv"]
+
+
+def test_a_file_that_is_being_rewritten_is_stored_whole(tmp_path, monkeypatch):
+    pieces = [b"text,label\n", b"one,a\n", b"two,b\n"]
+    (path := tmp_path / "rows.csv").write_bytes(pieces[0])
+    waiting = pieces[1:]
+
+    def write_more(seconds):
+        with path.open("ab") as file:
+            file.write(waiting.pop(0) if waiting else b"")
+
+    monkeypatch.setattr(finding, "REST_SECONDS", 1000)
+    monkeypatch.setattr(finding.time, "sleep", write_more)
+    ref = download(Store(), DataConfig(source=path)).ref
+    assert [(Store().folder(ref) / name).read_bytes() for name in ref.files] == [b"".join(pieces)]
+    waiting += [b"more,a\n"] * 100
+    with pytest.raises(Unavailable, match="keeps changing"):
+        download(Store(), DataConfig(source=path))
+
+
+def test_a_rewrite_that_begins_after_the_listing_is_noticed(inbox, monkeypatch):
+    def cut_short(path):
+        path.write_bytes(path.read_bytes()[:100])
+        return digest_of_file(path)
+
+    monkeypatch.setattr("finetide.steps.download.digest_of_file", cut_short)
+    with pytest.raises(Unavailable, match="changed while it was read"):
+        download(Store(), DataConfig(source=inbox))
+
+
+def test_the_systems_certificates_are_trusted(tmp_path, server, monkeypatch):
+    folder, key = tmp_path / "certificates", tmp_path / "key.pem"
+    folder.mkdir()
+    make = "openssl req -x509 -nodes -newkey rsa:2048 -subj /CN=test"
+    make += " -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*make.split(), "-keyout", key, "-out", folder / "ours.pem"], check=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "ours.pem", key)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    server.pages["/rows.csv"] = b"text,label\n"
+    data = DataConfig(source=f"{server.url.replace('http', 'https')}/rows.csv")
+    with pytest.raises(Unavailable, match="CERTIFICATE_VERIFY_FAILED"):
+        download(Store(), data)
+
+    # As if it were installed: OpenSSL's own place for certificates is where this looks.
+    def system(context):
+        context.load_verify_locations(folder / "ours.pem")
+
+    monkeypatch.setattr(ssl.SSLContext, "set_default_verify_paths", system)
+    assert download(Store(), data).ref.files

@@ -10,7 +10,7 @@ from finetide.store.store import Store
 from support.toys import SMALL_BERT, save_toy
 
 
-def test_a_revision_is_resolved_once(monkeypatch):
+def test_a_revision_is_resolved_once(monkeypatch, model_hub):
     base, was_cached = fetch_model(Store(), ModelConfig(checkpoint=SMALL_BERT))
     assert len(base.revision) == 40 and not was_cached
     monkeypatch.delattr(hub, "resolve")

@@ -134,3 +134,14 @@ def test_pruning_spares_a_long_running_attempt_and_its_inputs(monkeypatch):
             waiting.enter_context(pruning.sparing_inputs())
         assert pruning.prune(store, days=0) == []
     assert len(pruning.prune(store, days=0)) == 2
+
+
+def test_pruning_leaves_foreign_files_whose_names_look_like_its_own():
+    store = Store()
+    ours, digest = store.put(writing("old")), "0" * 64
+    names = [f"blobs/{digest}", f"train/{digest}/manifest.json", f"demo/{ours.key}/notes.txt"]
+    for name in names:
+        store.fs.pipe_file(f"{store.root}/{name}", b"mine")
+    age(store.local_root, 30)
+    assert [entry.key for entry in pruning.prune(store, days=0)] == [ours.key]
+    assert store.fs.find(store.root) == sorted(f"{store.root}/{name}" for name in names)

@@ -8,8 +8,10 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
+from pathlib import Path
 
 import httpx
 import pytest
@@ -72,17 +74,39 @@ def task_runs(client, flow_run_id, count):
 
 
 @contextlib.contextmanager
-def mlflow_server(folder):
+def mlflow_server(folder, database=None, artifacts=None):
     port = free_port()
     command = [sys.executable, "-m", "mlflow", "server", "--port", str(port), "--workers", "1"]
-    command += ["--backend-store-uri", f"sqlite:///{folder}/team.db"]
-    command += ["--artifacts-destination", f"{folder}/team-artifacts"]
+    command += ["--backend-store-uri", database or f"sqlite:///{folder}/team.db"]
+    command += ["--artifacts-destination", artifacts or f"{folder}/team-artifacts"]
     env = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with running(
         command, env=env, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     ):
         until(lambda: httpx.get(f"http://127.0.0.1:{port}/health").is_success)
         yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture
+def postgresql():
+    """The address, after `postgresql://`, of a server with the databases prefect and mlflow."""
+    debian = [str(path) for path in Path("/usr/lib/postgresql").glob("*/bin")]
+    if not (initdb := shutil.which("initdb", path=":".join([*debian, os.environ["PATH"]]))):
+        pytest.skip("PostgreSQL is not installed")
+    tools, port = Path(initdb).parent, str(free_port())
+    user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        options = {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL}
+        subprocess.run([initdb, "-A", "trust", "-U", "team", "-N", "data"], check=True, **options)
+        serve = [tools / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", "", "-F"]
+        reach = ["-h", "127.0.0.1", "-p", port, "-U", "team"]
+        with running(serve, **options):
+            until(lambda: subprocess.run([tools / "pg_isready", *reach]).returncode == 0)
+            for name in ("prefect", "mlflow"):
+                subprocess.run([tools / "createdb", *reach, name], check=True)
+            yield f"team@127.0.0.1:{port}"
 
 
 class ObjectStore:
@@ -130,7 +154,7 @@ class ObjectStore:
         )
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def object_store(tmp_path_factory):
     if not shutil.which("weed"):
         pytest.skip("SeaweedFS's `weed` is not on PATH")

@@ -1,6 +1,7 @@
 import contextlib
 import errno
 import json
+import logging
 import os
 import shutil
 import sqlite3
@@ -9,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from prefect import flow, get_run_logger
 
 from finetide.inference import Predictor
 from finetide.registry.versions import Registry
@@ -152,3 +154,14 @@ def test_two_runs_at_once_on_a_fresh_workspace_make_one_version(inbox, toy, monk
     ) as database:
         states = database.execute("SELECT state_type FROM task_run").fetchall()
     assert states == [("COMPLETED",)] * 22  # recorded before the temporary servers went
+
+
+def test_terminal_escapes_reach_no_log(prefect, caplog):
+    @flow
+    def noisy():
+        logging.getLogger("finetide.tasks.data").warning("The class %s is rare.", "\x1b[2J")
+        get_run_logger().warning("So is %s.", "\x1b]0;title\x07")
+
+    noisy()
+    lines = [record.getMessage() for record in caplog.records if record.levelname == "WARNING"]
+    assert lines == [r"The class \x1b[2J is rare.", r"So is \x1b]0;title\x07."]

@@ -1,11 +1,16 @@
 import json
 from pathlib import Path
+from unittest.mock import Mock
 
+import pytest
 from prefect import flow
+from prefect.states import Crashed, Failed
 
+from finetide.errors import Unavailable
 from finetide.flows import deployments
 from finetide.steps.train import CANDIDATE
 from finetide.store.store import Store
+from finetide.tasks import model
 from finetide.tasks.remote import Pool
 
 RELEASED = json.loads((Path(__file__).parents[1] / "compatibility/deployments.json").read_text())
@@ -31,3 +36,17 @@ def test_a_released_deployment_takes_newer_trainings_and_those_left_over_are_can
 
     stopped_early()
     assert states() == ["Cancelled"] * 3
+
+
+@pytest.mark.parametrize(("ending", "runs"), [(Failed, 1), (Crashed, 3)])
+def test_a_training_that_has_used_its_retries_is_not_started_again(
+    prefect, monkeypatch, ending, runs
+):
+    deployments.deploy([])
+    waited = Mock(return_value=ending(message="It broke."))
+    monkeypatch.setattr("finetide.tasks.remote._wait_for", waited)
+    monkeypatch.setattr("finetide.tasks.caching.DIRECT_DELAYS", [0, 0])
+    candidate = CANDIDATE.validate_python(RELEASED["train"]["parameters"][0]["request"])
+    with pytest.raises(Unavailable, match="It broke"):
+        flow(lambda: model.train(candidate, "broken", Pool("broken")))()
+    assert len({call.args[0] for call in waited.call_args_list}) == runs

@@ -1,11 +1,14 @@
 import os
+from functools import partial
 
 import pyarrow as pa
 
 from finetide.encoder.rows import Rows
+from finetide.training import batches
 from finetide.training.batches import Batches
 from finetide.training.job import Settings
-from support.toys import toy_tokenizer
+from finetide.training.loop import train
+from support.toys import toy_job, toy_tokenizer
 
 
 def draw(start=0, prepare=None, **settings):
@@ -48,3 +51,10 @@ def process_group(batch, rng):
 def test_ctrl_c_in_a_terminal_does_not_reach_the_loaders():
     assert set(draw(prepare=process_group)) == {os.getpgrp()}
     assert os.getpgrp() not in draw(prepare=process_group, workers=1)
+
+
+def test_loader_processes_can_be_spawned(tmp_path, toy, monkeypatch):
+    spawning = partial(batches.DataLoader, multiprocessing_context="spawn")
+    monkeypatch.setattr(batches, "DataLoader", spawning)
+    train(toy_job(tmp_path, toy, workers=1, epochs=1), tmp_path, lambda logits, truth: 0.0)
+    assert (tmp_path / "model/model.safetensors").exists()

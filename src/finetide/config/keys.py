@@ -1,9 +1,10 @@
 """What all sections share: explaining a wrong key, and which settings enter a step's key."""
 
 import difflib
+from pathlib import PurePath
 from typing import Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
 
 class Section(BaseModel):
@@ -29,6 +30,11 @@ class Section(BaseModel):
             if name in self.always_keyed
             or value not in (None, self.released.get(name, fields[name].default))
         }
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _path_as_text(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, PurePath) else value
 
     @model_validator(mode="before")
     @classmethod

@@ -1,5 +1,6 @@
 """From a SOURCE, a YAML file and `--set` keys to a complete config."""
 
+import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -10,24 +11,27 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from finetide import environment, workspace
 from finetide.config.data import BUILT_IN_SOURCES
 from finetide.config.sections import AUTO, SOURCE_KEYS, Config
 from finetide.errors import UserError
 from finetide.text import without_secrets
 
 SPLIT_NAMES = ("train", "validation", "valid", "dev", "test")
+MAX_DEPTH, MAX_VALUES = 20, 100_000
+log = logging.getLogger(__name__)
 _ODD_SPACE = re.compile(r" *(?:\w+: *)?([\u00a0\u2000-\u200b\u202f\u3000])")
 
 
 def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
     """The config for a SOURCE (data, or a YAML file), changed by keys like `train.epochs`."""
     if not str(source).lower().endswith((".yaml", ".yml")):
-        return changed({"data": {"source": str(source)}}, overrides or {})
+        return _with_usable_schedule(changed({"data": {"source": str(source)}}, overrides or {}))
     path = Path(source).expanduser()
     with _blaming_odd_spaces(path):
         values = _read_file(path)
         _anchor_paths(values, path.resolve().parent)
-        return changed(values, overrides or {})
+        return _with_usable_schedule(changed(values, overrides or {}))
 
 
 def changed(config: Config | dict[str, Any], overrides: Mapping[str, Any]) -> Config:
@@ -57,6 +61,31 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
     if text in ("", "null") or text.startswith(("[", "{", "'", '"')):
         return key.strip(), parse_yaml(text, f"--set {key}")
     return key.strip(), text
+
+
+def _with_usable_schedule(config: Config) -> Config:
+    """Checked on loading only, so that whatever was stored with a version still opens."""
+    if (line := config.retrain.schedule) is None:
+        return config
+    workspace.home()
+    environment.set_defaults(environment.NO_TELEMETRY | environment.prefect_defaults())
+    from prefect.client.schemas.schedules import CronSchedule
+
+    problem, sixth = None, "".join(line.split()[5:6])
+    try:
+        CronSchedule(cron=line)
+    except ValidationError:
+        problem = "Prefect cannot read it"
+    if not problem and sixth.isdecimal():
+        log.warning("Prefect takes the sixth field of '%s' for the seconds, not the first.", line)
+    elif sixth:
+        problem = "Prefect would take a sixth field for the seconds"
+    if problem:
+        raise UserError(
+            f"retrain.schedule cannot be {line!r}: {problem}; give a cron line of five fields, "
+            "such as '0 3 * * *', or @daily."
+        )
+    return config
 
 
 def _read_file(path: Path) -> dict[str, Any]:
@@ -143,10 +172,30 @@ def _describe(problem: Mapping[str, Any]) -> str:
 class _TextLoader(yaml.SafeLoader):
     """Leaves scalars as text for pydantic: YAML would retype labels like `no` or `007`."""
 
+    def __init__(self, stream: str | bytes) -> None:
+        super().__init__(stream)
+        self.depth, self.values = 0, 0
+        self.sizes: dict[Any, int] = {}
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """Counts values as they will be once aliases are spelled out."""
+        before, is_alias = self.values, self.check_event(yaml.AliasEvent)
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise OverflowError(f"is nested more than {MAX_DEPTH} levels deep")
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        # An alias whose node has no size yet lies inside that node.
+        self.values += self.sizes.get(node, MAX_VALUES + 1) if is_alias else 1
+        self.sizes[node] = self.values - before
+        if self.values > MAX_VALUES:
+            raise OverflowError(f"holds more than {MAX_VALUES:,} values, its aliases counted")
+        return node
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
+        firsts: dict[str, int] = {}
         for place, (key, _) in enumerate(node.value):
-            if key.value in keys[:place]:
+            if firsts.setdefault(str(key.value), place) != place:
                 raise yaml.MarkedYAMLError(
                     None, None, f"'{key.value}' is set twice", key.start_mark
                 )
@@ -160,6 +209,8 @@ for _tag in ("bool", "int", "float", "timestamp", "value"):
 def parse_yaml(content: str | bytes, where: str) -> Any:
     try:
         return yaml.load(content, _TextLoader)
+    except OverflowError as error:
+        raise UserError(f"{where} {error}, which is the limit. Write the settings out.") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UserError(

@@ -1,11 +1,10 @@
 """The config and its sections, apart from `data`."""
 
+import copy
 import re
-from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from cronsim import CronSim, CronSimError
 from pydantic import Field, field_validator, model_validator
 
 from finetide.config.data import Columns, DataConfig
@@ -126,16 +125,6 @@ class RetrainConfig(Section):
     mode: Literal["full", "warm"] = "full"
     """`warm` continues from the champion on the new rows and a sample of the old."""
 
-    @field_validator("schedule")
-    @classmethod
-    def _check_schedule(cls, line: str | None) -> str | None:
-        if line is not None:
-            try:
-                CronSim(line, datetime.now())
-            except CronSimError as error:
-                raise ValueError(f"{error}; give a cron line such as '0 3 * * *'") from error
-        return line
-
     @field_validator("timezone")
     @classmethod
     def _check_timezone(cls, name: str) -> str:
@@ -144,6 +133,13 @@ class RetrainConfig(Section):
         except (KeyError, ValueError, OSError) as error:
             raise ValueError("give a time zone such as UTC or Europe/Berlin") from error
         return name
+
+
+class RetentionConfig(Section):
+    versions: int | None = Field(default=None, ge=1)
+    """`up` frees the weights of all but this many of the newest versions. By default, of none."""
+    days: int | None = Field(default=90, ge=1)
+    """`up` removes cached steps, logs and Prefect runs that are older. `null` keeps them."""
 
 
 class PretrainConfig(Section):
@@ -183,15 +179,12 @@ class Config(Section):
     evaluate: EvaluateConfig = EvaluateConfig()
     gate: GateConfig = GateConfig()
     retrain: RetrainConfig = RetrainConfig()
+    retention: RetentionConfig = RetentionConfig()
     pretrain: PretrainConfig | None = None
 
     def shareable(self) -> dict[str, Any]:
         """The settings without the passwords and signatures that a URL may hold."""
-        values = self.model_dump(mode="json")
-        for name, key in SOURCE_KEYS:
-            if (section := values[name]) and section[key]:
-                section[key] = without_secrets(section[key])
-        return values
+        return without_source_secrets(self.model_dump(mode="json"))
 
     @field_validator("name")
     @classmethod
@@ -199,3 +192,11 @@ class Config(Section):
         if name is not None and not re.fullmatch(NAME_PATTERN, name):
             raise ValueError("use up to 100 letters, digits, '_', '-' and '.'")
         return name
+
+
+def without_source_secrets(values: dict[str, Any]) -> dict[str, Any]:
+    values = copy.deepcopy(values)
+    for name, key in SOURCE_KEYS:
+        if isinstance(section := values.get(name), dict) and isinstance(section.get(key), str):
+            section[key] = without_secrets(section[key])
+    return values

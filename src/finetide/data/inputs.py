@@ -15,7 +15,7 @@ from finetide.data.sources import finding
 from finetide.data.sources.transfer import fetch_url, is_remote, is_web
 from finetide.errors import UserError
 from finetide.spec import Spec
-from finetide.text import counted, listed, printable, quoted
+from finetide.text import counted, listed, printable, quoted, without_secrets
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,8 @@ def read_input(path: str, data: DataConfig, spec: Spec | None, count: int | None
         cells = pa.concat_tables([table.cells for table in tables], promote_options="permissive")
     except pa.ArrowException as error:
         raise UserError(
-            f"The files of {path} differ in a column's type ({error}). Give them one at a time."
+            f"The files of {without_secrets(path)} differ in a column's type ({error}). "
+            "Give them one at a time."
         ) from error
     return Input(cells, texts)
 
@@ -72,7 +73,7 @@ def _read_source(source: str, data: DataConfig, prefer: list[str]) -> list[Table
     for_tables = data.model_copy(update={"text": names})
     tables = []
     with tempfile.TemporaryDirectory() as scratch:
-        for file in finding.list_source(source).files:
+        for file in finding.list_at_rest(source).files:
             path = Path(scratch, "copy") if is_remote(source) else Path(file.location)
             if is_web(source):
                 fetch_url(source, path)
@@ -82,6 +83,7 @@ def _read_source(source: str, data: DataConfig, prefer: list[str]) -> list[Table
                 tables += read_file(path, file.name, data if file.format == "txt" else for_tables)
             except PermissionError as error:
                 raise UserError(f"{path} cannot be read. Check its permissions.") from error
+            finding.check_unchanged(file)
     return tables
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from finetide.data.sources.finding import local_files
 from finetide.errors import UserError
 from finetide.files import plain, replacing
 from finetide.text import inert
@@ -22,6 +23,16 @@ def check_output(path: Path, formats: tuple[str, ...] = FORMATS) -> None:
         raise UserError(
             f"{path} cannot be written. Give a file that ends in {' or '.join(formats)}."
         )
+
+
+def check_apart(path: Path, sources: Iterable[str]) -> None:
+    """A file that is passed over as input is still the user's."""
+    for source in sources:
+        if path.exists() and any(map(path.samefile, local_files(source))):
+            raise UserError(
+                f"--output {path} would overwrite the input, or a file among it. "
+                "Give a file that lies elsewhere."
+            )
 
 
 def write(table: pa.Table, results: Iterable[pa.Table], path: Path) -> None:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from finetide.encoder import hub, packed
 from finetide.encoder.hardware import choose_device, is_out_of_memory
-from finetide.encoder.loading import load_model, load_tokenizer, token_limit
+from finetide.encoder.loading import clipped, load_model, load_tokenizer, token_limit
 from finetide.encoder.rows import Batch, Indexes, Rows, pad, send
 from finetide.errors import UserError
 
@@ -37,7 +37,8 @@ class Encoder:
     def rows(self, *columns: Sequence[str]) -> Rows:
         """One or two columns of text, cut as in training."""
         max_length = min(self.tokenizer.model_max_length, self.limit)
-        encoded = self.tokenizer(*map(list, columns), truncation=True, max_length=max_length)
+        texts = (clipped(self.tokenizer, column, max_length) for column in columns)
+        encoded = self.tokenizer(*texts, truncation=True, max_length=max_length)
         return Rows(pa.table(dict(encoded)), self.tokenizer)
 
     def logits(self, batch: Batch) -> Tensor:

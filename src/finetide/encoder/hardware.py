@@ -1,8 +1,11 @@
 """The device and its memory, the precision, and the other processes that share a training."""
 
 import ctypes
+import functools
+import logging
 import os
 import platform
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +18,7 @@ from finetide.errors import UserError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,8 @@ def choose_device(name: str = "auto") -> torch.device:
     }
     if name == "auto":
         name = next(kind for kind, count in counts.items() if count)
+        if name == "cpu":
+            _warn_of_unusable_gpu()
     device = torch.device(name)
     if (device.index or 0) >= counts[device.type]:
         raise UserError(
@@ -96,6 +102,29 @@ def choose_device(name: str = "auto") -> torch.device:
             "or set train.device=auto."
         )
     return device
+
+
+def unusable_gpu() -> tuple[str, str] | None:
+    """The cause and the remedy, if the machine has an NVIDIA GPU that torch cannot use."""
+    if torch.cuda.is_available() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    try:
+        answer = subprocess.check_output(query, text=True, timeout=20, stderr=subprocess.DEVNULL)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    name, _, driver = answer.strip().partition("\n")[0].rpartition(", ")
+    found = f"The GPU ({name}, driver {driver}) is not used: torch {torch.__version__}"
+    if not torch.version.cuda:
+        return f"{found} is built for CPUs alone.", "Install a CUDA build of torch."
+    remedy = "Update the driver, or install a torch build for the CUDA version `nvidia-smi` shows."
+    return f"{found} needs a driver for CUDA {torch.version.cuda}.", remedy
+
+
+@functools.cache
+def _warn_of_unusable_gpu() -> None:
+    if problem := unusable_gpu():
+        log.warning("%s %s", *problem)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

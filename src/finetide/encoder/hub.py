@@ -9,7 +9,7 @@ from pathlib import Path
 from finetide.errors import Unavailable, UserError, is_disk_full
 
 _WEIGHTS = (
-    r"model(-.*)?\.safetensors(\.index\.json)?",
+    r"model([-.].*)?\.safetensors(\.index\.json)?",
     r"pytorch_model(-.*)?\.bin(\.index\.json)?",
 )
 _SETTINGS = r".*\.(json|txt|model|codes|spm)"

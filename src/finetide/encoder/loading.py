@@ -1,5 +1,6 @@
 """Loading a checkpoint's model and tokenizer. The libraries are imported on first use."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,22 @@ def load_tokenizer(folder: Path | str, trust_remote_code: bool = False) -> Any:
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token
     return tokenizer
+
+
+def clipped(tokenizer: Any, texts: Iterable[str], tokens: int) -> list[str]:
+    """As much of each text as gives more than so many tokens. A tokenizer reads all, then cuts."""
+    wanted = tokens + 128  # so that the word that is cut through lies beyond them
+
+    def clip(text: str) -> str:
+        width = 8 * wanted
+        while len(text) > width:
+            part = text[:width] if tokenizer.truncation_side == "right" else text[-width:]
+            if len(tokenizer(part, verbose=False)["input_ids"]) > wanted:
+                return part
+            width *= 2
+        return text
+
+    return list(map(clip, texts))
 
 
 def _unloadable(part: str, error: Exception) -> UserError:
@@ -67,4 +84,18 @@ def load_model(
         model, report = auto.from_pretrained(folder, output_loading_info=True, **options)
     except (ValueError, OSError, SafetensorError) as error:
         raise _unloadable(head, error) from error
+    _require_encoder(model, set(report["missing_keys"]), sorted(report["unexpected_keys"]))
     return model, set(report["missing_keys"])
+
+
+def _require_encoder(model: Any, missing: set[str], unexpected: list[str]) -> None:
+    """transformers fills in whatever it does not find with random numbers."""
+    inner = {id(weights) for weights in model.base_model.parameters()}
+    names = [n for n, w in model.named_parameters() if id(w) in inner and "pooler" not in n]
+    if lost := [name for name in names if name in missing]:
+        instead = f", and has names such as '{unexpected[0]}' instead" if unexpected else ""
+        raise UserError(
+            f"The checkpoint lacks {len(lost)} of its encoder's {len(names)} weights, such as "
+            f"'{lost[0]}'{instead}. Save it again with `save_pretrained`, without any wrapper "
+            "such as DataParallel, or set model.init=random to train from nothing."
+        )

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
+from scipy import sparse, special
 
 from finetide.spec import Spec
 
@@ -81,9 +81,9 @@ def metric_of(
         return float(correlation(truth.astype(np.float64), answers).statistic)
     with warnings.catch_warnings(action="ignore"):  # about classes that are never answered
         if name == "accuracy":
-            return float(metrics.accuracy_score(truth, answers))
+            return float((truth == answers).reshape(len(truth), -1).all(axis=1).mean())
         if name == "mcc":
-            return float(metrics.matthews_corrcoef(truth.ravel(), answers.ravel()))
+            return _mcc(truth, answers)
         labels, average = None, "macro" if spec.is_single_label else "micro"
         if name in ("macro_f1", "micro_f1"):
             name, average = "f1", name.removesuffix("_f1")
@@ -92,21 +92,41 @@ def metric_of(
         if average == "macro" and not (labels or absent_as_zero):
             labels = np.flatnonzero(rows_by_class(truth, spec)).tolist() or None
         measure = getattr(metrics, f"{name}_score")  # f1, precision or recall
-        return float(measure(truth, answers, labels=labels, average=average))
+        return float(measure(lean(truth), lean(answers), labels=labels, average=average))
+
+
+def lean(marks: Array) -> Any:
+    """scikit-learn sorts a dense table of labels several times, only to see what it holds."""
+    return sparse.csr_array(marks) if marks.ndim == 2 and marks.shape[1] > 1 else marks
+
+
+def _mcc(truth: Array, answers: Array) -> float:
+    """From the counts of pairs. scikit-learn's takes a cell for every two classes."""
+    if truth.ndim == 2:  # every label of every row is one yes-or-no answer
+        true, said = (np.array([m.size - m.sum(), m.sum()], float) for m in (truth, answers))
+    else:
+        classes = max(truth.max(), answers.max()) + 2  # an answer may be -1, for none of them
+        true, said = (np.bincount(m + 1, minlength=classes).astype(float) for m in (truth, answers))
+    cells = float(truth.size)
+    spread = (cells**2 - true @ true) * (cells**2 - said @ said)
+    covariance = np.count_nonzero(truth == answers) * cells - true @ said
+    return float(covariance / math.sqrt(spread)) if spread else 0.0
+
+
+def _average_precision(is_positive: Array, scores: Array) -> float:
+    """The precision at each positive's score. Only the positives need a rank."""
+    found = np.sort(scores[is_positive])
+    above = len(scores) - np.searchsorted(np.sort(scores), found)
+    return float(((len(found) - np.searchsorted(found, found)) / above).mean()) if len(found) else 0
 
 
 def all_metrics(truth: Array, scores: Array, answers: Array, spec: Spec) -> dict[str, float]:
-    from sklearn.metrics import average_precision_score
-
     values = {name: metric_of(name, truth, answers, spec) for name in spec.metrics}
     if spec.task == "regression":
         values["mae"] = float(np.abs(scores - truth).mean())
     elif spec.task == "multilabel" or spec.positive_index is not None:
         values |= {name: metric_of(name, truth, answers, spec) for name in ("precision", "recall")}
-        is_positive, score = positives(truth, scores, spec)
-        values["average_precision"] = (
-            float(average_precision_score(is_positive, score)) if is_positive.any() else 0.0
-        )
+        values["average_precision"] = float(_average_precision(*positives(truth, scores, spec)))
     return values | {"loss": loss_of(truth, scores, spec)}
 
 
@@ -130,5 +150,5 @@ def loss_of(truth: Array, scores: Array, spec: Spec) -> float:
     if spec.is_single_label:
         of_truth = scores[np.arange(len(truth)), truth]
     else:
-        of_truth = np.where(truth == 1, scores, 1 - scores)
-    return float(-np.log(of_truth.clip(1e-15)).mean())
+        np.copyto(of_truth := 1 - scores, scores, where=truth == 1)
+    return float(-np.log(of_truth.clip(1e-15, out=of_truth), out=of_truth).mean())

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +10,10 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 from scipy.stats import binomtest
-from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
+from sklearn.metrics import precision_recall_fscore_support
 
 from finetide.evaluation.bootstrap import Evidence, on_all_rows, resampled
-from finetide.evaluation.metrics import Array
+from finetide.evaluation.metrics import Array, lean, rows_by_class
 from finetide.registry.record import Record
 from finetide.spec import Spec
 from finetide.text import counted, listed, printable, quoted, shorten
@@ -145,28 +146,22 @@ def _classes(rows: HeldOut) -> list[tuple[Any, ...]]:
     """Name, precision, recall, F1 and rows, the weakest class first."""
     labels = rows.spec.labels
     columns = precision_recall_fscore_support(
-        rows.truth, rows.answers, labels=range(len(labels)), zero_division=0
+        lean(rows.truth), lean(rows.answers), labels=range(len(labels)), zero_division=0
     )
     return sorted(zip(labels, *columns, strict=True), key=lambda row: (not row[4], row[3]))
 
 
 def _confusion(rows: HeldOut) -> dict[str, Any]:
-    labels = rows.spec.labels
-    counts = confusion_matrix(rows.truth, rows.answers, labels=range(len(labels)))
-    wrong = counts - np.diag(counts.diagonal())
-    shown = np.sort(np.argsort(-(wrong.sum(0) + wrong.sum(1)), kind="stable")[:MAX_MATRIX_CLASSES])
-    worst = zip(
-        *np.unravel_index(np.argsort(-wrong.ravel(), kind="stable")[:10], wrong.shape), strict=True
-    )
+    labels, is_wrong = rows.spec.labels, rows.truth != rows.answers
+    counts = Counter(zip(rows.truth.tolist(), rows.answers.tolist(), strict=True))
+    involved = np.bincount(np.r_[rows.truth[is_wrong], rows.answers[is_wrong]], None, len(labels))
+    shown = np.sort(np.argsort(-involved, kind="stable")[:MAX_MATRIX_CLASSES]).tolist()
+    wrong = sorted((-count, true, said) for (true, said), count in counts.items() if true != said)
     return {
         "labels": [labels[index] for index in shown],
-        "counts": counts[np.ix_(shown, shown)].tolist(),
-        "totals": counts.sum(1)[shown].tolist(),
-        "pairs": [
-            (labels[true], labels[said], wrong[true, said])
-            for true, said in worst
-            if wrong[true, said]
-        ],
+        "counts": [[counts[true, said] for said in shown] for true in shown],
+        "totals": rows_by_class(rows.truth, rows.spec)[shown].tolist(),
+        "pairs": [(labels[true], labels[said], -count) for count, true, said in wrong[:10]],
     }
 
 

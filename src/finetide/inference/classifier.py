@@ -1,6 +1,6 @@
 """A classifier's or regressor's answers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
@@ -56,6 +56,8 @@ class Predictor:
     ) -> list[Answer]:
         """One answer for each text, or for each text with its pair, as in `predict --json`."""
         given = [texts] if pairs is None else [texts, pairs]
+        if any(isinstance(one, Mapping) or hasattr(one, "columns") for one in given):
+            raise UserError("Give a table's column of texts, as in predict(table['text']).")
         columns = [[column] if isinstance(column, str) else list(column) for column in given]
         if len(columns[0]) != len(columns[-1]):
             raise UserError(

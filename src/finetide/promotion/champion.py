@@ -95,7 +95,7 @@ def settle(
                 summary = f"It passed, but {summary}."
                 decision = replace(decision, promote=False, reason=reason, summary=summary)
             else:
-                _crown(registry, version, _earlier(registry, name, champion))
+                _crown(registry, version, champion)
         registry.describe(version, markdown(f"{decision.date[:10]}: {decision.reason}"))
         # The key's tag last, as it says that the decision is made.
         for tag in (_UNANNOUNCED, _LATEST, f"{_LATEST}.{key}.{len(decisions_of(version)) + 1}"):
@@ -130,39 +130,49 @@ def staleness(registry: Registry, version: Version, hashes: NDArray[np.uint64]) 
 def promote(registry: Registry, name: str, which: str) -> Version:
     with exclusively(registry.uri, name):
         version, champion = registry.get(f"{name}@{which}"), registry.champion(name)
+        version.require_weights()
         _hold(registry, name)
         if version != champion:
-            _crown(registry, version, _earlier(registry, name, champion))
+            _crown(registry, version, champion)
     return version
 
 
 def rollback(registry: Registry, name: str) -> Version:
     with exclusively(registry.uri, name):
         champion = registry.get(name)
-        others = {v.version: v for v in registry.versions(name) if v.version != champion.version}
-        earlier = _earlier(registry, name)
-        while earlier and earlier[-1] not in others:  # deleted in MLflow, or the champion itself
-            earlier.pop()
-        if not earlier:
+        if not (earlier := earlier_champions(registry, name)):
             raise UserError(
-                f"'{name}' had no champion before version {champion.version}. "
-                f"`finetide models promote {name} VERSION` makes any version champion."
+                f"'{name}' had no champion before version {champion.version} that can still be "
+                f"used. `finetide models promote {name} VERSION` makes any version champion."
             )
         _hold(registry, name)
-        _crown(registry, others[earlier[-1]], earlier[:-1])
-    return others[earlier[-1]]
+        registry.client.set_registered_model_alias(name, CHAMPION, str(earlier[-1].version))
+        _remember(registry, name, earlier[:-1])
+    return earlier[-1]
 
 
-def _earlier(registry: Registry, name: str, outgoing: Version | None = None) -> list[int]:
-    earlier: list[int] = json.loads(registry.model(name).tags.get(_EARLIER, "[]"))
-    return [*earlier, outgoing.version] if outgoing else earlier
+def earlier_champions(registry: Registry, name: str) -> list[Version]:
+    """Those that rollbacks would reach, the next one last."""
+    usable = {v.version: v for v in registry.versions(name) if not v.is_pruned}
+    numbers = json.loads(registry.model(name).tags.get(_EARLIER, "[]"))
+    earlier = [usable[number] for number in numbers if number in usable]
+    # The alias and this list are written in the order in which a kill between the two leaves the
+    # champion itself on top, and never loses one.
+    while earlier and CHAMPION in earlier[-1].aliases:
+        earlier.pop()
+    return earlier
 
 
 def _hold(registry: Registry, name: str) -> None:
     registry.client.set_registered_model_tag(name, _HELD, registry.get(f"{name}@latest").version)
 
 
-def _crown(registry: Registry, version: Version, earlier: list[int]) -> None:
+def _crown(registry: Registry, version: Version, outgoing: Version | None) -> None:
+    if outgoing:
+        _remember(registry, version.name, [*earlier_champions(registry, version.name), outgoing])
     registry.client.set_registered_model_alias(version.name, CHAMPION, str(version.version))
-    # MLflow limits a tag to 5,000 characters.
-    registry.client.set_registered_model_tag(version.name, _EARLIER, json.dumps(earlier[-500:]))
+
+
+def _remember(registry: Registry, name: str, earlier: list[Version]) -> None:
+    numbers = [version.version for version in earlier[-500:]]  # a tag holds 5,000 characters
+    registry.client.set_registered_model_tag(name, _EARLIER, json.dumps(numbers))

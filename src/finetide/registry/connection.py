@@ -2,31 +2,22 @@
 
 import functools
 import os
-import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from finetide import workspace
 from finetide.environment import NO_TELEMETRY, QUIET, set_defaults
-from finetide.errors import Unavailable
-from finetide.files import replacing
+from finetide.errors import Unavailable, UserError
+from finetide.registry import database
 from finetide.text import without_secrets
 
-EXPERIMENT = "finetide"
 _LOCK_SECONDS = 120
-_PATH_COLUMNS = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("model_versions", "source"),
-    ("model_versions", "storage_location"),
-)
 
 
 def workspace_uri() -> str:
-    return f"sqlite:///{workspace.home() / 'mlflow.db'}"
+    return f"sqlite:///{database.path()}"
 
 
 def tracking_uri() -> str:
@@ -34,11 +25,7 @@ def tracking_uri() -> str:
 
 
 def is_server(uri: str) -> bool:
-    return uri.startswith(("http:", "https:", "databricks"))
-
-
-def artifact_root() -> Path:
-    return workspace.home() / "models"
+    return uri.startswith(("http:", "https:"))
 
 
 @functools.cache
@@ -47,10 +34,14 @@ def connect(uri: str) -> Any:
     set_defaults(NO_TELEMETRY | QUIET | {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2"})
     from mlflow import MlflowClient
 
-    with workspace.lock("registry"):  # concurrent first opens of a SQLite file fail
+    models_uri = os.environ.get("MLFLOW_REGISTRY_URI")
+    _refuse_unusable(uri, models_uri)
+    is_read_only = workspace.is_read_only()
+    # Concurrent first opens of a SQLite file fail.
+    with nullcontext() if is_read_only else workspace.lock("registry"):
         if uri == workspace_uri():
-            _prepare(workspace.home() / "mlflow.db")
-        client = MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+            uri = f"sqlite:///{database.opened(as_copy=is_read_only)}"
+        client = MlflowClient(uri, models_uri or uri)
         try:
             client.search_registered_models(max_results=1)
         except Exception as error:
@@ -73,6 +64,7 @@ def exclusively(uri: str, name: str) -> Iterator[None]:
     with workspace.lock(f"registry/{name}"):
         if uri == workspace_uri():
             yield
+            database.back_up()
             return
         # Other machines share this registry. Creating a model is the one exclusive act it has.
         client, lock = connect(uri), f"finetide-lock-{name}"
@@ -97,36 +89,13 @@ def exclusively(uri: str, name: str) -> Iterator[None]:
             client.delete_registered_model(lock)
 
 
-def _prepare(path: Path) -> None:
-    """The workspace's own database: made whole or not at all, and right after a move."""
-    with closing(sqlite3.connect(path, timeout=60)) as connection, connection:
-        if _has_rows(connection, "experiments") or _has_rows(connection, "registered_models"):
-            return _follow_move(connection, artifact_root().as_uri())
-    return _create(path)
-
-
-def _has_rows(connection: sqlite3.Connection, table: str) -> bool:
-    exists = connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (table,)).fetchone()
-    return bool(exists and connection.execute(f"SELECT 1 FROM {table}").fetchone())
-
-
-def _create(path: Path) -> None:
-    """MLflow takes seconds over it, and cannot open one whose making was interrupted."""
-    from mlflow import MlflowClient
-
-    with replacing(path) as draft:
-        MlflowClient(f"sqlite:///{draft}").search_experiments()  # adds its default experiment
-
-
-def _follow_move(connection: sqlite3.Connection, new: str) -> None:
-    """MLflow stores absolute paths, so rewrite them if the workspace was moved or copied."""
-    query = "SELECT artifact_location FROM experiments WHERE name = ?"
-    row = connection.execute(query, (EXPERIMENT,)).fetchone()
-    if not row or row[0] == new:
-        return
-    for table, column in _PATH_COLUMNS:
-        connection.execute(
-            f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-            f"WHERE substr({column}, 1, length(:old)) = :old",
-            {"old": row[0], "new": new},
-        )
+def _refuse_unusable(*uris: str | None) -> None:
+    """Their registries lack the aliases, tags or names that versions are kept by."""
+    for uri in filter(None, uris):
+        for scheme, product in {"databricks": "Databricks", "azureml": "Azure ML"}.items():
+            if uri.startswith(scheme):
+                raise UserError(
+                    f"finetide cannot keep its models in {product}'s registry. Unset "
+                    "MLFLOW_TRACKING_URI and MLFLOW_REGISTRY_URI, or point them at an open-source "
+                    "MLflow server. `finetide models export` gives a folder to upload."
+                )

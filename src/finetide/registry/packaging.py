@@ -1,7 +1,6 @@
 """A trained folder as stock tools take it: an MLflow model, or a folder with a model card."""
 
 import shutil
-import tempfile
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,10 @@ import yaml
 from finetide.errors import UserError
 from finetide.registry.record import Record
 from finetide.registry.versions import REPORT_FILE, Registry, Version
-from finetide.spec import Spec
+from finetide.spec import SPEC_FILE, Spec
 from finetide.text import markdown
+
+CARD_FILE = "README.md"
 
 
 def library_versions() -> dict[str, str]:
@@ -49,19 +50,26 @@ def package(trained: Path, spec: Spec, target: Path) -> None:
     # It only says that a folder has no page on the hub.
     (target / "LICENSE.txt").unlink(missing_ok=True)
     spec.save(target / "model")
+    for file in (target / "model").iterdir():
+        shutil.copymode(target / "model" / SPEC_FILE, file)
 
 
 def export(registry: Registry, version: Version, target: Path) -> None:
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+    files = {file.name: file for file in registry.model_folder(version).iterdir()}
+    if report := registry.report(version):
+        files[REPORT_FILE] = report
+    # The draft goes last, so while it is there, so may be the files of an export that was killed.
+    draft = target / ".finetide-export"
+    ours = {draft.name, CARD_FILE, *files} if draft.exists() else set()
+    if target.exists() and (not target.is_dir() or {f.name for f in target.iterdir()} - ours):
         raise UserError(f"{target} is in use. Give a new or empty folder.")
-    target.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target) as scratch:  # a failure leaves the folder empty
-        draft = Path(shutil.copytree(registry.model_folder(version), f"{scratch}/model"))
-        (draft / "README.md").write_text(model_card(version, registry.record(version)), "utf-8")
-        if report := registry.report(version):
-            shutil.copyfile(report, draft / REPORT_FILE)
-        for file in draft.iterdir():
-            file.rename(target / file.name)
+    draft.mkdir(parents=True, exist_ok=True)
+    for name, file in files.items():
+        shutil.copyfile(file, draft / name)  # not the mode: safetensors writes for its owner alone
+    (draft / CARD_FILE).write_text(model_card(version, registry.record(version)), "utf-8")
+    for name in {*files, CARD_FILE}:
+        (draft / name).replace(target / name)
+    shutil.rmtree(draft)
 
 
 def model_card(version: Version, record: Record) -> str:

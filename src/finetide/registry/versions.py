@@ -10,6 +10,7 @@ import json
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -24,12 +25,16 @@ from finetide import workspace
 from finetide.arrow import read_table
 from finetide.config.sections import NAME_PATTERN
 from finetide.errors import UserError
-from finetide.registry import connection
-from finetide.registry.connection import EXPERIMENT, has_code
+from finetide.registry import connection, database
+from finetide.registry.connection import has_code
+from finetide.registry.database import EXPERIMENT
 from finetide.registry.record import Metrics, Record
 
 CHAMPION = "champion"
 RECORD_FILE, ROWS_FILE, REPORT_FILE = "record.json", "rows.arrow", "report.html"
+_PRUNED = "finetide.pruned"
+_RUN_FOR = "finetide.name"  # on a run, by which one that never got its version is found
+_UPLOAD_SECONDS = 86400
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,17 @@ class Version:
     @property
     def metrics(self) -> Metrics:
         return dict(json.loads(self.tags.get("finetide.metrics", "{}")))
+
+    @property
+    def is_pruned(self) -> bool:
+        return _PRUNED in self.tags
+
+    def require_weights(self) -> None:
+        if self.is_pruned:
+            raise UserError(
+                f"The weights of {self} were pruned. Use another version, or run again on its "
+                "data and settings."
+            )
 
 
 class Registry:
@@ -117,10 +133,15 @@ class Registry:
         self, name: str, digest: str, artifacts: Path, tags: dict[str, str] | None = None
     ) -> Version:
         """Register a folder of artifacts, unless another run got in first with the same model."""
+        with workspace.lock(f"register/{name}"):
+            self._remove_orphans(name)
+            return self.with_digest(name, digest) or self._add(name, digest, artifacts, tags or {})
+
+    def _add(self, name: str, digest: str, artifacts: Path, tags: dict[str, str]) -> Version:
         from mlflow.entities import Metric, Param
 
         record = Record.load(artifacts / RECORD_FILE)
-        run = self.client.create_run(self._experiment(), run_name=name).info
+        run = self.client.create_run(self._experiment(), tags={_RUN_FOR: name}, run_name=name).info
         self.client.log_artifacts(run.run_id, str(artifacts))
         metrics = [
             Metric(f"{split}_{key}", value, run.start_time, 0)
@@ -135,7 +156,7 @@ class Registry:
         self.client.log_batch(run.run_id, metrics, params)
         self.client.set_terminated(run.run_id)
         tags = {
-            **(tags or {}),
+            **tags,
             "finetide.digest": digest,
             "finetide.metrics": json.dumps(record.metrics),
             "finetide.data_digest": record.data["digest"],
@@ -143,7 +164,7 @@ class Registry:
         }
         with connection.exclusively(self.uri, name):
             if winner := self.with_digest(name, digest):
-                self.client.delete_run(run.run_id)
+                self._remove_run(run.run_id)
                 return winner
             if not self.model(name):
                 self.client.create_registered_model(name)
@@ -151,8 +172,47 @@ class Registry:
             entry = self.client.create_model_version(
                 name, f"{run.artifact_uri}/model", run.run_id, tags
             )
-        self.client.update_run(run.run_id, name=f"{name}@{entry.version}")
+            self.client.update_run(run.run_id, name=f"{name}@{entry.version}")
+            self.client.delete_tag(run.run_id, _RUN_FOR)
         return self.get(f"{name}@{entry.version}")
+
+    def _remove_orphans(self, name: str) -> None:
+        """What killed registrations left. In a shared registry, a recent one may be under way."""
+        wait = 0 if self.uri == connection.workspace_uri() else _UPLOAD_SECONDS
+        whole = {version.run_id for version in self.versions(name)}
+        for run in self.client.search_runs([self._experiment()], f"tags.`{_RUN_FOR}` = '{name}'"):
+            if run.info.run_id not in whole and run.info.start_time / 1000 <= time.time() - wait:
+                self._remove_run(run.info.run_id)
+
+    def _remove_run(self, run_id: str) -> None:
+        self._remove_artifacts(run_id)
+        self.client.delete_run(run_id)
+
+    def _remove_artifacts(self, run_id: str, name: str | None = None) -> None:
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+        address = self.client.get_run(run_id).info.artifact_uri
+        get_artifact_repository(address, tracking_uri=self.uri).delete_artifacts(name)
+
+    def prune(self, version: Version) -> None:
+        """Remove the model. Its record, rows and report stay, for lineage and for the gate."""
+        self.tag(version, _PRUNED, datetime.now(UTC).date().isoformat())
+        self._remove_artifacts(version.run_id, "model")
+        shutil.rmtree(self._copy_of(version, "model"), ignore_errors=True)
+
+    def restore(self, version: Version, model: Path) -> Version:
+        self.client.log_artifacts(version.run_id, str(model), "model")
+        self.client.delete_model_version_tag(version.name, str(version.version), _PRUNED)
+        return self.get(str(version))
+
+    def model_bytes(self, version: Version) -> int:
+        files = self.client.list_artifacts(version.run_id, "model/model")
+        return sum(file.file_size or 0 for file in files)
+
+    def local_weights(self, version: Version) -> list[Path]:
+        """The registry's own files, if it keeps them on this machine."""
+        folder = self._local_folder(version)
+        return sorted(folder.glob("model/model/*.safetensors")) if folder else []
 
     def tag(self, version: Version, key: str, value: str) -> None:
         self.client.set_model_version_tag(version.name, str(version.version), key, value)
@@ -171,6 +231,7 @@ class Registry:
         return read_table(self.artifact(version, ROWS_FILE))
 
     def model_folder(self, version: Version) -> Path:
+        version.require_weights()
         return self.artifact(version, "model/model")
 
     def report(self, version: Version) -> Path | None:
@@ -181,16 +242,16 @@ class Registry:
         """A local path: the registry's own file, or a copy that is fetched once."""
         if "finetide.digest" not in version.tags:
             raise UserError(f"{version} was not registered by finetide. Use another name.")
-        address = urlsplit(self.client.get_run(version.run_id).info.artifact_uri)
-        if address.scheme in ("", "file"):
-            path = Path(url2pathname(address.path)) / name
-            if not path.exists():
+        if folder := self._local_folder(version):
+            if not (path := folder / name).exists():
                 raise UserError(
                     f"{path}, a part of {version}, is missing. Restore it from a backup, "
                     "or delete the version in MLflow and run again."
                 )
             return path
         path = self._copy_of(version, name)
+        if path.exists():
+            return path
         with workspace.lock(str(path)):
             if not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
@@ -198,15 +259,17 @@ class Registry:
                     shutil.move(self.client.download_artifacts(version.run_id, name, scratch), path)
         return path
 
+    def _local_folder(self, version: Version) -> Path | None:
+        address = urlsplit(self.client.get_run(version.run_id).info.artifact_uri)
+        return Path(url2pathname(address.path)) if address.scheme in ("", "file") else None
+
     def _copy_of(self, version: Version, name: str) -> Path:
         return workspace.home() / "model-copies" / version.run_id / name
 
     def _experiment(self) -> str:
         with connection.exclusively(self.uri, EXPERIMENT):
             if not (experiment := self.client.get_experiment_by_name(EXPERIMENT)):
-                root = (
-                    None if connection.is_server(self.uri) else connection.artifact_root().as_uri()
-                )
+                root = None if connection.is_server(self.uri) else database.artifact_root().as_uri()
                 return str(self.client.create_experiment(EXPERIMENT, root))
             if experiment.lifecycle_stage == "deleted":
                 self.client.restore_experiment(experiment.experiment_id)

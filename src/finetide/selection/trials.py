@@ -73,8 +73,8 @@ def _about_test_rows(selection: Selection, evaluation: Evaluation, dataset: Data
         parts.append(f"With only {rows} test rows, the test figures are rough.")
     if absent:
         parts.append(
-            f"{len(absent)} of {len(dataset.spec.labels)} classes have no test row, so they are "
-            f"not measured and are left out of the averages: {listed(map(quoted, absent))}."
+            f"A class with no test row is not measured, and is left out of the averages "
+            f"({len(absent)} of {len(dataset.spec.labels)}: {listed(map(quoted, absent))})."
         )
     if parts and evaluation.out_of_fold:
         parts.append("The out-of-fold figures, over all rows, are the steadier ones.")

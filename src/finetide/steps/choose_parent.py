@@ -64,8 +64,8 @@ def choose_parent(
     ref, cached = store.run(step)
     plan = Plan(**store.read_json(ref, PLAN_FILE))
     version = plan.parent_digest and Registry().with_digest(str(config.name), plan.parent_digest)
-    if plan.parent and not version:
-        plan = _from_base(f"its parent, {plan.parent}, is no longer registered")
+    if plan.parent and (not version or version.is_pruned):
+        plan, version = _from_base(f"its parent, {plan.parent}, is gone"), None
     log.info("%s", plan.reason)
     if not version:
         return full, cached

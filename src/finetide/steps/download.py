@@ -8,7 +8,7 @@ from pathlib import Path
 from finetide import workspace
 from finetide.config.data import DataConfig
 from finetide.data.sources.copies import Copy, copies_of, remember
-from finetide.data.sources.finding import sources_of
+from finetide.data.sources.finding import changed_meanwhile, check_unchanged, sources_of
 from finetide.data.sources.listing import File
 from finetide.data.sources.transfer import is_remote
 from finetide.errors import Unavailable, Unreachable, UserError
@@ -112,22 +112,21 @@ def _copy_step(stored: dict[str, Copy]) -> Step:
             if copy.path.exists():
                 shutil.copyfile(copy.path, folder / name)
             if not (folder / name).exists() or digest_of_file(folder / name) != digests[name]:
-                raise _changed(copy)
+                raise changed_meanwhile(copy.file)
 
     return Step(NAME, VERSION, build, inputs=digests)
 
 
 def _digest(copy: Copy) -> str:
     try:
-        return digest_of_file(copy.path)
+        digest = digest_of_file(copy.path)
     except FileNotFoundError as error:
-        raise _changed(copy) from error
+        raise changed_meanwhile(copy.file) from error
     except PermissionError as error:
         raise UserError(f"{copy.path} cannot be read. Check its permissions.") from error
-
-
-def _changed(copy: Copy) -> Unavailable:
-    return Unavailable(f"{copy.file.name} changed while it was read. Try again once it is saved.")
+    if not is_remote(copy.source):
+        check_unchanged(copy.file)
+    return digest
 
 
 def _gather(

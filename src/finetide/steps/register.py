@@ -1,6 +1,7 @@
 """The register step: one version for a name and a model, with where it came from."""
 
 import tempfile
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from finetide import workspace
 from finetide.arrow import write_table
 from finetide.candidate import Evaluation
 from finetide.data.dataset import Dataset
-from finetide.files import digest_of_json
+from finetide.files import digest_of_json, replacing
 from finetide.registry import packaging
 from finetide.registry.record import Record, rows_of, with_ancestors
 from finetide.registry.versions import RECORD_FILE, ROWS_FILE, Registry, Version
@@ -28,9 +29,34 @@ def register(
     # A threshold changes the answers, so the same weights with another are another version.
     rule = None if spec.threshold is None else [spec.threshold, spec.positive_index]
     digest = digest_of_json([fitted.trained.digest("model"), spec.thresholds or rule])
-    if version := registry.with_digest(name, digest):
-        return version, True
+    known = registry.with_digest(name, digest)
+    if not (version := known) or version.is_pruned:
+        with tempfile.TemporaryDirectory(dir=workspace.home(), prefix=".register-") as scratch:
+            folder = Path(scratch)
+            packaging.package(fitted.folder, spec, folder / "model")
+            if known:
+                version = registry.restore(known, folder / "model")
+            else:
+                _write_lineage(folder, selection, evaluation, dataset, flow_run_id)
+                version = registry.add(name, digest, folder, selection.memory.as_tags())
+    for weights in registry.local_weights(version):
+        _share(fitted.folder / weights.name, weights)
+    return version, bool(known)
 
+
+def _share(stored: Path, registered: Path) -> None:
+    """Make two names of one file of them, where both lie on one file system that allows it."""
+    with suppress(OSError):
+        if not stored.samefile(registered):
+            with replacing(registered) as draft:
+                draft.unlink()
+                draft.hardlink_to(stored)
+
+
+def _write_lineage(
+    folder: Path, selection: Selection, evaluation: Evaluation, dataset: Dataset, flow_run_id: str
+) -> None:
+    fitted, config, registry = selection.fitted, selection.config, Registry()
     rows, parents, full_rate = rows_of(dataset), [], fitted.training["learning_rate"]
     base: dict[str, Any] = {"checkpoint": fitted.base.checkpoint, "revision": fitted.base.revision}
     if fitted.base.is_registered:
@@ -43,7 +69,7 @@ def register(
             parents = [str(ancestor), *earlier.parents]
             full_rate = earlier.training["full_learning_rate"]
     record = Record(
-        spec=spec,
+        spec=evaluation.decided(dataset.spec),
         metric=fitted.metric,
         metrics=evaluation.metrics,
         baseline=evaluation.baseline,
@@ -64,9 +90,5 @@ def register(
         candidates=list(map(asdict, selection.trials)),
         advice=evaluation.advice,
     )
-    with tempfile.TemporaryDirectory(dir=workspace.home(), prefix=".register-") as scratch:
-        folder = Path(scratch)
-        packaging.package(fitted.folder, spec, folder / "model")
-        write_table(rows, folder / ROWS_FILE)
-        record.save(folder / RECORD_FILE)
-        return registry.add(name, digest, folder, selection.memory.as_tags()), False
+    write_table(rows, folder / ROWS_FILE)
+    record.save(folder / RECORD_FILE)

@@ -14,7 +14,7 @@ from finetide.candidate import Base
 from finetide.config.sections import TokenizeConfig
 from finetide.data.dataset import Dataset, texts_of
 from finetide.encoder.hub import is_weights
-from finetide.encoder.loading import load_tokenizer, token_limit
+from finetide.encoder.loading import clipped, load_tokenizer, token_limit
 from finetide.errors import UserError
 from finetide.files import read_json, write_json
 from finetide.spec import SPEC_FILE, SPLITS, Spec
@@ -49,7 +49,7 @@ def tokenize(
             )
         whole = replace(dataset, limit=None)
         if config.max_length == "auto":
-            max_length = min(_length_for(whole, tokenizer), limit)
+            max_length = min(_length_for(whole, tokenizer, limit), limit)
         else:
             max_length = config.max_length or limit
         tokenizer.model_max_length = max_length  # so that every user of the model cuts alike
@@ -64,11 +64,11 @@ def tokenize(
     return Step("tokenize", 1, build, inputs, config.keyed())
 
 
-def _length_for(dataset: Dataset, tokenizer: Any) -> int:
+def _length_for(dataset: Dataset, tokenizer: Any, limit: int) -> int:
     """The power of two that holds nearly every training row whole, and leaves room for longer."""
     rows = dataset.table("train")
     sample = texts_of(rows.take(np.arange(0, len(rows), len(rows) // 2000 + 1)))
-    cut = ([text[:100_000] for text in column] for column in sample)
+    cut = (clipped(tokenizer, column, limit) for column in sample)
     usual = np.percentile(list(map(len, tokenizer(*cut, verbose=False)["input_ids"])), 99)
     return max(2 ** math.ceil(math.log2(usual)), 64)
 
@@ -126,9 +126,9 @@ def _with_class_names(split: Any, spec: Spec) -> Any:
 
 
 def _encode(rows: pa.Table, tokenizer: Any, options: dict[str, Any]) -> tuple[pa.Table, int]:
-    texts = texts_of(rows)
-    encoded = tokenizer(*texts, **options)
     limit = options["max_length"]
+    texts = [clipped(tokenizer, column, limit) for column in texts_of(rows)]
+    encoded = tokenizer(*texts, **options)
     full = [
         n for n, mask in enumerate(encoded["attention_mask"]) if len(mask) == limit and all(mask)
     ]

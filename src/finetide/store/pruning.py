@@ -1,25 +1,27 @@
 """What the store holds, and freeing what has not been used for a while.
 
-Registered models lie in the registry, which has its own copy, so nothing here can touch one.
+The registry has its own name for a model's weights, so removing the store's leaves them whole.
 """
 
 import re
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import Timeout
 
 from finetide import workspace
-from finetide.store.store import Store
+from finetide.store.store import MANIFEST, Store
 
 # Tiny, and they record choices: without them, unchanged data could be trained on again.
 KEPT_STEPS = ("revision", "parent")
 RECENT_SECONDS = 3600
+# The store's folder may hold other things, so only what lies as the store lays it out is ours.
+_IN_ATTEMPT = re.compile(r"([a-z-]+)/([0-9a-f]{64}(?:-\d+)?)/(\d{8}T\d{6}-[0-9a-f]{8})(?:/|$)")
 
 
 @dataclass(frozen=True)
@@ -28,23 +30,25 @@ class Entry:
     key: str
     bytes: int
     used: float
+    attempts: tuple[str, ...]
 
 
 def entries(store: Store) -> list[Entry]:
     sizes: dict[tuple[str, str], int] = defaultdict(int)
     times: dict[tuple[str, str], float] = defaultdict(float)
+    attempts: dict[tuple[str, str], set[str]] = defaultdict(set)
     for path, info in store.fs.find(store.root, withdirs=True, detail=True).items():
-        step, _, below = path.removeprefix(store.root).strip("/").partition("/")
-        key = below.partition("/")[0]
-        if re.fullmatch(r"[0-9a-f]{64}(-\d+)?", key):  # whatever else lies here is not ours
+        if match := _IN_ATTEMPT.match(path.removeprefix(store.root).strip("/")):
+            step, key, attempt = match.groups()
+            attempts[step, key].add(attempt)
             sizes[step, key] += info["size"] if info["type"] == "file" else 0
             written = (
                 info["LastModified"].timestamp() if "LastModified" in info else info.get("mtime", 0)
             )
             times[step, key] = max(times[step, key], written)
     return [
-        Entry(step, key, size, max(times[step, key], _last_use(store, step, key)))
-        for (step, key), size in sorted(sizes.items())
+        Entry(*at, size, max(times[at], _last_use(store, *at)), tuple(attempts[at]))
+        for at, size in sorted(sizes.items())
     ]
 
 
@@ -57,9 +61,19 @@ def prune(store: Store, days: float, dry_run: bool = False) -> list[Entry]:
     stale = [entry for entry in found if entry.used < cutoff and entry.step not in KEPT_STEPS]
     if not dry_run:
         for entry in stale:
-            store.remove(f"{entry.step}/{entry.key}")
+            _remove(store, f"{entry.step}/{entry.key}", entry.attempts)
         _clear_workspace(cutoff)
     return stale
+
+
+def remove_twins(store: Store, weights: list[Path]) -> None:
+    """Remove the outputs that share these files, as either name would hold on to the space."""
+    for file in weights:
+        for twin in list(store.local_root.glob(f"*/*/*/model/{file.name}")):
+            step, key, attempt = twin.relative_to(store.local_root).parts[:3]
+            # Another version may share it too, as after a change of threshold.
+            if twin.samefile(file) and twin.stat().st_nlink == 2 and not _is_running(key):
+                _remove(store, f"{step}/{key}", [attempt])
 
 
 @contextmanager
@@ -74,6 +88,15 @@ def sparing_inputs() -> Iterator[None]:
             marker.unlink()
 
 
+def _remove(store: Store, output: str, attempts: Iterable[str]) -> None:
+    for part in (MANIFEST, *attempts):
+        store.remove(f"{output}/{part}")
+    with suppress(OSError):  # something else lies in it
+        (store.local_root / output).rmdir()
+    if store.is_remote and not store.fs.find(f"{store.root}/{output}"):
+        store.remove(output)  # some object stores keep empty folders
+
+
 def _waits() -> Path:
     (workspace.home() / "waiting").mkdir(exist_ok=True)
     return workspace.home() / "waiting"
@@ -81,7 +104,7 @@ def _waits() -> Path:
 
 def _clear_workspace(cutoff: float) -> None:
     """Copies of a remote store's outputs, and the scratch folders of killed runs."""
-    for pattern in ("store-copy/*/*/*", ".download-*", ".register-*"):
+    for pattern in ("store-copy/*/*/*", ".download-????????", ".register-????????"):
         for folder in workspace.home().glob(pattern):
             if folder.stat().st_mtime < cutoff:
                 shutil.rmtree(folder, ignore_errors=True)

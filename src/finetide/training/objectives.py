@@ -71,7 +71,8 @@ class Supervised:
     spread: float = 1.0
     class_weights: Tensor | None = None  # for multi-label, of each label's positive rows
 
-    def prepare(self, batch: Batch, rng: np.random.Generator) -> Batch:
+    @staticmethod  # a loader process that is spawned gets it pickled, which `metric` cannot be
+    def prepare(batch: Batch, rng: np.random.Generator) -> Batch:
         return batch
 
     def targets_in(self, batch: Batch) -> int:

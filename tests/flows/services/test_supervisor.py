@@ -50,13 +50,14 @@ def test_up(toy, registry, tmp_path, monkeypatch):
             write_csv(folder / f"more-{number}.csv", messages(20, seed=number + 1))
         write_csv(folder / "bad.csv", [("ba be", "ham"), ("be bi", "")])
         assert "bad.csv, line 3" in ended(2)["state"]["message"]
-        logs = api.post("logs/filter", logs={"flow_run_id": {"any_": [ended(2)["id"]]}})
-        assert sum(line["message"].count("bad.csv, line 3") for line in logs) == 1
-        assert (first["name"], "Traceback" in str(logs)) == ("retrain inbox", False)
+        its = {"flow_run_id": {"any_": [ended(2)["id"]]}}
+        assert first["name"] == "retrain inbox"
         assert [version.aliases for version in registry.versions("inbox")] == [["champion"]]
 
         write_csv(folder / "bad.csv", [("ba be", "ham"), ("be bi", "ham")])
         assert ended(3)["state_name"] == "Completed" and len(registry.versions("inbox")) == 2
+        logs = str(api.post("logs/filter", logs=its))  # by now the failed run has sent them all
+        assert logs.count("bad.csv, line 3") == 1 and "Traceback" not in logs
 
         until(lambda: "inbox: Completed. Version 2 is new." in log.read_text())
         for news in (

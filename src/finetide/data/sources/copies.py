@@ -50,7 +50,7 @@ def copies_of(
 
 
 def _select(source: str, data: DataConfig) -> Listing:
-    listing = finding.list_source(source)
+    listing = finding.list_at_rest(source)
     return latest(listing) if data.files == "latest" else listing
 
 

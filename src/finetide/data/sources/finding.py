@@ -1,8 +1,10 @@
 """Finding the files that a source stands for, wherever it lies."""
 
 import glob
+import math
 import os
 import re
+import time
 from importlib.resources import files as resources
 from pathlib import Path
 
@@ -10,7 +12,9 @@ from finetide.config.data import BUILT_IN_SOURCES, DataConfig
 from finetide.data.sources import hub_datasets
 from finetide.data.sources.listing import FORMAT_NAMES, TRANSIENT, File, Listing, sort_out
 from finetide.data.sources.transfer import bucket, fetch_object, is_remote, is_web, public
-from finetide.errors import UserError
+from finetide.errors import Unavailable, UserError
+
+REST_SECONDS, REST_TRIES = 2.0, 15
 
 
 def sources_of(data: DataConfig) -> dict[str, str]:
@@ -32,10 +36,39 @@ def list_source(source: str) -> Listing:
     if not listing.files:
         seen = f" It holds only {', '.join(list(listing.ignored)[:5])}." if found else ""
         raise UserError(
-            f"There is no data at {source}.{seen} Give mrpc, sample, a URL, hf://OWNER/NAME, or "
-            f"the path of {FORMAT_NAMES} files."
+            f"There is no data at {public(source)}.{seen} Give mrpc, sample, a URL, "
+            f"hf://OWNER/NAME, or the path of {FORMAT_NAMES} files."
         )
     return listing
+
+
+def list_at_rest(source: str) -> Listing:
+    """The listing, once no local file of it is being written: half a CSV reads like a whole one."""
+    for _ in range(REST_TRIES):
+        listing = list_source(source)
+        if is_remote(source) or all(_age(file) >= REST_SECONDS for file in listing.files):
+            return listing
+        time.sleep(REST_SECONDS)
+        if list_source(source) == listing:
+            return listing
+    raise Unavailable(f"{source} keeps changing. Try again once it is saved.")
+
+
+def check_unchanged(file: File) -> None:
+    """After reading a file that was listed at rest."""
+    path = Path(file.location)
+    is_local = file.stamp and not is_remote(file.location)
+    if is_local and [now.stamp for now in _stamped([path], path.parent)] != [file.stamp]:
+        raise changed_meanwhile(file)
+
+
+def changed_meanwhile(file: File) -> Unavailable:
+    return Unavailable(f"{file.name} changed while it was read. Try again once it is saved.")
+
+
+def local_files(source: str) -> list[Path]:
+    """Every file at a source on this machine, whether it is data or not."""
+    return [] if is_remote(source) else [Path(file.location) for file in _scan(source)[0]]
 
 
 def snapshot(data: DataConfig) -> dict[str, str] | None:
@@ -59,6 +92,11 @@ def fetch(file: File, path: Path) -> None:
         hub_datasets.fetch(file.location, path)
     else:
         fetch_object(file.location, path)
+
+
+def _age(file: File) -> float:
+    """Seconds since a local file changed, by its stamp. The bundled sample has none."""
+    return time.time() - int(file.stamp.rpartition("-")[2]) / 1e9 if file.stamp else math.inf
 
 
 def _scan(source: str) -> tuple[list[File], bool]:

@@ -12,7 +12,7 @@ from urllib.parse import quote
 import huggingface_hub as hub
 
 from finetide.data.sources.listing import File, Listing, sort_out, split_in
-from finetide.data.sources.transfer import Refused, fetch_url
+from finetide.data.sources.transfer import Refused, fetch_url, public
 from finetide.errors import Unavailable, Unreachable, UserError
 from finetide.files import read_json
 
@@ -32,7 +32,9 @@ def list_dataset(source: str) -> Listing:
     """The files of `hf://OWNER/NAME[/CONFIG]` at its newest commit."""
     match = re.fullmatch(r"hf://(?:datasets/)?([\w.-]+/[\w.-]+)(?:/(.+?))?/?", source)
     if not match:
-        raise UserError(f"{source} names no data set. Write it as hf://OWNER/NAME[/CONFIG].")
+        raise UserError(
+            f"{public(source)} names no data set. Write it as hf://OWNER/NAME[/CONFIG]."
+        )
     repo, config = match.groups()
     info = _describe(repo)
     paths = [sibling["rfilename"] for sibling in info["siblings"]]

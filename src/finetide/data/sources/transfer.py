@@ -1,5 +1,6 @@
 """Fetching from the web or a bucket, telling failures worth a retry from the rest."""
 
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -39,11 +40,14 @@ def public(url: str) -> str:
 def fetch_url(url: str, path: Path, headers: dict[str, str] | None = None) -> str | None:
     """Save a URL as a file, and return its ETag. A "not modified" answer writes no file."""
     import httpx
+    import truststore
 
+    # The system's certificates, as for models: a company's own are installed there.
+    trusted = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     timeout = httpx.Timeout(SILENCE_SECONDS, connect=CONNECT_SECONDS)
     try:
         with httpx.stream(
-            "GET", url, headers=headers, timeout=timeout, follow_redirects=True
+            "GET", url, headers=headers, timeout=timeout, follow_redirects=True, verify=trusted
         ) as response:
             status = response.status_code
             if status >= 500 or status in (408, 429):
@@ -83,20 +87,21 @@ def bucket(location: str) -> Iterator[tuple[Any, str]]:
         fs, key = fsspec.url_to_fs(location, **options)
     except (ValueError, ImportError) as error:
         raise UserError(
-            f"{location} cannot be used: {error}. Give a path, or an https://, s3:// or hf:// one."
+            f"{public(location)} cannot be used: {error}. "
+            "Give a path, or an https://, s3:// or hf:// one."
         ) from error
     try:
         yield fs, key
     except (PermissionError, boto.NoCredentialsError, boto.ParamValidationError) as error:
         raise UserError(
-            f"{location} cannot be read: {error}. Check the address and your credentials."
+            f"{public(location)} cannot be read: {error}. Check the address and your credentials."
         ) from error
     except (OSError, boto.BotoCoreError, boto.ClientError) as error:
         if is_disk_full(error):
             raise
         is_offline = any(isinstance(cause, boto.ConnectionError) for cause in causes(error))
         raise (Unreachable if is_offline else Unavailable)(
-            f"{location} did not answer ({error}). Check the network, and try again."
+            f"{public(location)} did not answer ({error}). Check the network, and try again."
         ) from error
 
 
@@ -105,4 +110,6 @@ def fetch_object(location: str, path: Path) -> None:
         try:
             fs.get_file(key, str(path))
         except FileNotFoundError as error:
-            raise Unavailable(f"{location} went away while it was read. Try again.") from error
+            raise Unavailable(
+                f"{public(location)} went away while it was read. Try again."
+            ) from error

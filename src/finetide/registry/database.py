@@ -1,0 +1,110 @@
+"""The workspace's own MLflow database: made whole, right after a move, and backed up."""
+
+import atexit
+import shlex
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from finetide import workspace
+from finetide.errors import UserError
+from finetide.files import replacing
+
+EXPERIMENT = "finetide"
+_PATH_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
+
+
+def path() -> Path:
+    return workspace.home() / "mlflow.db"
+
+
+def artifact_root() -> Path:
+    return workspace.home() / "models"
+
+
+def opened(as_copy: bool) -> Path:
+    """The file for MLflow to open. Opening writes, so a read-only workspace needs a copy."""
+    file = _copy() if as_copy else path()
+    try:
+        with closing(sqlite3.connect(file, timeout=60)) as connection, connection:
+            if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+                raise _lost("is damaged")
+            is_made = any(_has_rows(connection, t) for t in ("experiments", "registered_models"))
+            if is_made:
+                _follow_move(connection, artifact_root().as_uri())
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise
+        raise _lost("is damaged") from error
+    if not is_made:
+        if any(artifact_root().glob("*/artifacts")):
+            raise _lost(f"is missing or empty, though {artifact_root()} holds models")
+        _create(file)
+    elif not as_copy and not _backup().exists():
+        back_up()
+    return file
+
+
+def back_up() -> None:
+    with (
+        workspace.lock("backup"),  # or an older state could be the one that is written last
+        replacing(_backup()) as draft,
+        closing(sqlite3.connect(path(), timeout=60)) as source,
+        closing(sqlite3.connect(draft)) as copy,
+    ):
+        source.backup(copy)
+
+
+def _backup() -> Path:
+    return path().with_suffix(".db.backup")
+
+
+def _lost(how: str) -> UserError:
+    restore = shlex.join(["cp", str(_backup()), str(path())])
+    remedy = (
+        f"Stop `finetide up`, and restore the copy from its last change: {restore}"
+        if _backup().exists()
+        else "Restore it from a backup. To start afresh, move it and the models' folder away."
+    )
+    return UserError(f"The registry {path()} {how}. {remedy}")
+
+
+def _copy() -> Path:
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    copy = Path(folder, path().name)
+    return shutil.copyfile(path(), copy) if path().exists() else copy
+
+
+def _has_rows(connection: sqlite3.Connection, table: str) -> bool:
+    exists = connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (table,)).fetchone()
+    return bool(exists and connection.execute(f"SELECT 1 FROM {table}").fetchone())
+
+
+def _create(file: Path) -> None:
+    """MLflow takes seconds over it, and cannot open one whose making was interrupted."""
+    from mlflow import MlflowClient
+
+    with replacing(file) as draft:
+        MlflowClient(f"sqlite:///{draft}").search_experiments()  # adds its default experiment
+
+
+def _follow_move(connection: sqlite3.Connection, new: str) -> None:
+    """MLflow stores absolute paths, so rewrite them if the workspace was moved or copied."""
+    query = "SELECT artifact_location FROM experiments WHERE name = ?"
+    row = connection.execute(query, (EXPERIMENT,)).fetchone()
+    if not row or row[0] == new:
+        return
+    for table, column in _PATH_COLUMNS:
+        connection.execute(
+            f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+            f"WHERE substr({column}, 1, length(:old)) = :old",
+            {"old": row[0], "new": new},
+        )

@@ -59,3 +59,20 @@ def test_balanced_weights_are_scikit_learns(toy, tmp_path):
     expected = losses.detach().numpy() @ compute_sample_weight("balanced", batch["labels"].numpy())
     actual = learner.objective.summed_loss(learner.encoder, batch).item()
     assert actual == pytest.approx(expected) and actual != pytest.approx(losses.sum().item())
+
+
+@pytest.mark.parametrize(
+    ("asked", "width", "has_bf16", "used"),
+    [
+        ("auto", 256, True, "bf16"),
+        ("auto", 256, False, "fp32"),
+        ("auto", 32, True, "fp32"),
+        ("fp32", 256, True, "fp32"),
+    ],
+)
+def test_a_cpu_takes_bf16_only_where_it_gains(tmp_path, monkeypatch, asked, width, has_bf16, used):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bf16)
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    job = toy_job(tmp_path, save_toy(tmp_path / "base", hidden_size=width), precision=asked)
+    learner, _ = assemble(job, toy_tokenizer(), lambda *_: 0.0, choose_hardware("cpu", asked))
+    assert learner.hardware.precision == used

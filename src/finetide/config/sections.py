@@ -78,7 +78,7 @@ class TrainConfig(Section):
     device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     """`auto`, `cpu`, `mps`, `cuda` or `cuda:N`."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """`auto` is bf16 on a GPU that has it, fp16 on other CUDA GPUs, and fp32 elsewhere."""
+    """`auto` is bf16 on a GPU or CPU that has it, fp16 on other CUDA GPUs, else fp32."""
     processes: int = Field(default=1, gt=0)
     """Data-parallel processes on this machine, one for each GPU."""
     checkpoint_seconds: float = Field(default=300, ge=0)

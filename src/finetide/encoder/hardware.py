@@ -8,7 +8,7 @@ import platform
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from torch import Tensor
 from finetide.errors import UserError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+BF16_WIDTH = 256
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,12 @@ class Hardware:
     def share(self) -> slice:
         """This process's part of any rows. The parts cover every row once."""
         return slice(self.rank, None, self.processes)
+
+    def suiting(self, width: int) -> "Hardware":
+        """What `auto` means for a model this wide. A narrow one would spend its time casting."""
+        has_bf16 = torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
+        gains = self.device.type == "cpu" and has_bf16 and width >= BF16_WIDTH
+        return replace(self, precision="bf16") if gains else self
 
     def autocast(self) -> Any:
         is_mixed = self.precision != "fp32"

@@ -33,6 +33,8 @@ def fit_frozen(job: Job, output: Path, metric: Metric, report: Report) -> None:
     tokenizer = load_tokenizer(job.data / "tokenizer", job.trust_remote_code)
     train, validation = (read_table(job.data / split) for split in ("train", "validation"))
     encoder, _ = starting_point(job, tokenizer, Rows(train, tokenizer), metric, hardware)
+    if job.settings.precision == "auto":
+        hardware = hardware.suiting(encoder.model.config.hidden_size)
     rows, started = Rows(pa.concat_tables([train, validation]), tokenizer), time.monotonic()
     batches = rows.by_length(BATCH_SIZE)
     np.random.default_rng(0).shuffle(batches)  # so that the first ones tell how long all take
@@ -45,9 +47,9 @@ def fit_frozen(job: Job, output: Path, metric: Metric, report: Report) -> None:
             report(progress)
 
     layer = heads.output_layer(encoder.model)
-    with reusing_memory():
+    with reusing_memory(), hardware.autocast():
         seen = heads.inputs_of(layer, encoder, rows, reporting())
-    features, truth = seen.cpu().numpy()[np.concatenate(batches).argsort()], rows.labels()
+    features, truth = seen.float().cpu().numpy()[np.concatenate(batches).argsort()], rows.labels()
     known, spec, balanced = len(train), job.spec, job.settings.class_weights == "balanced"
     if len(validation) < THIN_VALIDATION and known > 1:
         c, _ = best_penalty(features[:known], truth[:known], spec, balanced)

@@ -158,6 +158,8 @@ def assemble(
     rows = Rows(read_table(job.data / "train"), tokenizer)
     encoder, objective = starting_point(job, tokenizer, rows, metric, hardware)
     hold_still(encoder.model, job.adapts)
+    if job.settings.precision == "auto":
+        hardware = hardware.suiting(encoder.model.config.hidden_size)
     batches = Batches(
         rows, job.settings, objective.prepare, np.load(job.rows) if job.rows else None
     )

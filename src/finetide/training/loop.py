@@ -42,6 +42,7 @@ def train(
     is_leader = hardware.rank == 0
     tokenizer = load_tokenizer(job.data / "tokenizer", job.trust_remote_code)
     learner, batches = assemble(job, tokenizer, metric, hardware)
+    hardware = learner.hardware
     validation = Rows(read_table(job.data / "validation"), tokenizer)
     peak = settings.learning_rate or suitable_learning_rate(
         settings.recipe, learner.model.config.hidden_size, job.random_init

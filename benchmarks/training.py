@@ -2,7 +2,7 @@
 
 Both get the same model, rows, batch size, threads, precision and optimizer, and take turns step by
 step. The clock covers the loop with its batching, after a warm-up, and not loading or saving.
-Needs only finetide.training.
+Needs only finetide.training and finetide.encoder.
 """
 
 import argparse
@@ -26,6 +26,15 @@ WARM_UP_STEPS, TURN_STEPS = (20, 20) if HAS_GPU else (2, 1)
 
 def ends_turn(step: int, last: int) -> bool:
     return step == last or (step >= WARM_UP_STEPS and step % TURN_STEPS == 0)
+
+
+def precision_of(model: str) -> str:
+    """What finetide chooses on this machine, which the other contenders then get too."""
+    from transformers import AutoConfig
+
+    from finetide.encoder.hardware import choose_hardware
+
+    return choose_hardware().suiting(AutoConfig.from_pretrained(model).hidden_size).precision
 
 
 def tokenized(model: str, objective: str, batches: int, grouped: bool = False):
@@ -105,7 +114,9 @@ def run_trainer(
             learning_rate=LEARNING_RATE,
             weight_decay=0.01,
             train_sampling_strategy="sequential",
-            bf16=HAS_GPU,
+            use_cpu=not HAS_GPU,
+            bf16=precision_of(model) == "bf16",
+            fp16=precision_of(model) == "fp16",
             dataloader_pin_memory=HAS_GPU,
             save_strategy="no",
             report_to="none",
@@ -120,12 +131,15 @@ def run_products(model: str, objective: str, batches: int, hand_over: Callable) 
     """The limit: only the linear layers' matrix products, on real tokens, forward and backward."""
     from transformers import AutoConfig
 
+    from finetide.encoder.hardware import DTYPES
+
     config, rows = AutoConfig.from_pretrained(model), tokenized(model, objective, batches)[1]
     width, inner = config.hidden_size, config.intermediate_size
     lengths = torch.tensor([len(row["input_ids"]) for row in rows])
     counts = [int(batch.sum()) for batch in lengths.split(BATCH_SIZE)]
+    noise = partial(torch.randn, dtype=DTYPES[precision_of(model)])
     products = [
-        (torch.randn(fan_out, fan_in), *(torch.randn(max(counts), n) for n in (fan_in, fan_out)))
+        (noise(fan_out, fan_in), *(noise(max(counts), n) for n in (fan_in, fan_out)))
         for fan_in, fan_out in [(width, width)] * 4 + [(width, inner), (inner, width)]
     ]
     results = [[torch.empty_like(tensor) for tensor in tensors] for tensors in products]
@@ -156,7 +170,8 @@ def main() -> None:
         if not HAS_GPU:
             contenders["the limit"] = partial(run_products, *setup)
     rows = len(tokenized(*setup)[1]) - WARM_UP_STEPS * BATCH_SIZE
-    print(f"{setup[0]}, {options.objective}, {rows} rows, {torch.get_num_threads()} threads")
+    machine = f"{torch.get_num_threads()} threads, {precision_of(setup[0])}"
+    print(f"{setup[0]}, {options.objective}, {rows} rows, {machine}")
     results = relay(contenders)
     limit = results.pop("the limit", None)
     compare(results, rows)

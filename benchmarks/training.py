@@ -106,6 +106,7 @@ def run_trainer(
                     torch.cuda.synchronize()
                 hand_over()
 
+    precision = precision_of(model)
     with tempfile.TemporaryDirectory() as scratch:
         arguments = hf.TrainingArguments(
             scratch,
@@ -115,8 +116,8 @@ def run_trainer(
             weight_decay=0.01,
             train_sampling_strategy="sequential",
             use_cpu=not HAS_GPU,
-            bf16=precision_of(model) == "bf16",
-            fp16=precision_of(model) == "fp16",
+            bf16=precision == "bf16",
+            fp16=precision == "fp16",
             dataloader_pin_memory=HAS_GPU,
             save_strategy="no",
             report_to="none",

@@ -72,7 +72,8 @@ def rescale_outputs(model: Any, scale: float, shift: float) -> None:
     """Make the model answer `output * scale + shift`."""
     layer = output_layer(model)
     layer.weight.mul_(scale)
-    layer.bias.mul_(scale).add_(shift)
+    if layer.bias is not None:
+        layer.bias.mul_(scale).add_(shift)
 
 
 @torch.no_grad()

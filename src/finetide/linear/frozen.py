@@ -17,6 +17,7 @@ from finetide.encoder.loading import load_tokenizer
 from finetide.encoder.rows import Indexes, Rows
 from finetide.evaluation.metrics import metric_of_logits
 from finetide.linear.fitting import best_penalty, fit_linear
+from finetide.training.calibration import calibrate
 from finetide.training.job import Job, Progress, Report
 from finetide.training.loop import write_output
 from finetide.training.objectives import Metric
@@ -59,7 +60,9 @@ def fit_frozen(job: Job, output: Path, metric: Metric, report: Report) -> None:
     layer.weight.copy_(torch.tensor(linear.weight))
     if layer.bias is not None:
         layer.bias.copy_(torch.tensor(linear.bias))
-    progress.scores = [metric(linear.logits(features[known:]), truth[known:])]
+    logits = linear.logits(features[known:])
+    progress.scores = [metric(logits, truth[known:])]
+    progress.temperature = calibrate(encoder.model, logits, truth[known:])
     progress.seconds = time.monotonic() - started
     write_output(encoder, progress, hardware, output)
 

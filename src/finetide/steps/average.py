@@ -13,26 +13,26 @@ def average(parts: list[Fitted], dataset: Dataset) -> Step:
     first = parts[0]
 
     def build(folder: Path) -> None:
-        import torch
-        from safetensors.torch import load_file, save_file
+        from finetide.encoder.forward import BATCH_SIZE, load_encoder
+        from finetide.evaluation.metrics import metric_of_logits
+        from finetide.training.calibration import calibrate
 
-        from finetide.evaluation.metrics import answers_of, metric_of
-        from finetide.inference.classifier import load_classifier
-
-        model = Path(shutil.copytree(first.folder, folder / "model"))
-        for path in model.glob("*.safetensors"):
-            weights = [load_file(part.folder / path.name) for part in parts]
-            means = {
-                name: torch.stack([one[name] for one in weights]).mean(0)
-                for name, tensor in weights[0].items()
-                if tensor.is_floating_point()
-            }
-            save_file(weights[0] | means, path, {"format": "pt"})
-        classifier = load_classifier(model, first.scoring_device, first.trust_remote_code)
-        answers = answers_of(classifier.scores(dataset.texts("validation")), first.spec)
-        score = metric_of(first.metric, dataset.truth("validation"), answers, first.spec)
-        totals = {key: sum(p.training[key] for p in parts) for key in ("seconds", "examples")}
-        write_json(folder / "training.json", first.training | totals | {"averaged_score": score})
+        encoder, *others = (
+            load_encoder(part.folder, "classifier", first.scoring_device, first.trust_remote_code)
+            for part in parts
+        )
+        for name, weights in encoder.model.named_parameters():
+            weights.data += sum(other.model.get_parameter(name).data for other in others)
+            weights.data /= len(parts)
+        rows, truth = encoder.rows(*dataset.texts("validation")), dataset.truth("validation")
+        logits = encoder.all_logits(rows, rows.by_length(BATCH_SIZE))
+        found = {key: sum(p.training[key] for p in parts) for key in ("seconds", "examples")}
+        found["averaged_score"] = metric_of_logits(first.metric, truth, logits, first.spec)
+        if first.config.recipe != "classic":
+            found["temperature"] = calibrate(encoder.model, logits, truth)
+        shutil.copytree(first.folder, folder / "model", ignore=shutil.ignore_patterns("model*"))
+        encoder.model.save_pretrained(folder / "model")
+        write_json(folder / "training.json", first.training | found)
 
     inputs = {str(number): part.trained.digest("model") for number, part in enumerate(parts)}
     inputs["rows"] = first.data.digest("validation")

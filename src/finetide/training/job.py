@@ -78,6 +78,7 @@ class Progress:
     best_epoch: int | None = None
     losses: list[tuple[int, float]] = field(default_factory=list)  # by step
     scores: list[float] = field(default_factory=list)  # on validation, by epoch; higher is better
+    temperature: float = 1.0  # the saved head's outputs have been divided by it
 
     @property
     def note(self) -> str:

@@ -21,6 +21,7 @@ from finetide.encoder.loading import load_tokenizer
 from finetide.encoder.rows import Rows
 from finetide.errors import Unavailable, UserError
 from finetide.files import read_json, write_json
+from finetide.training.calibration import calibrate
 from finetide.training.job import Checkpoints, Job, Progress, Report, Settings
 from finetide.training.learner import Learner, assemble
 from finetide.training.objectives import Metric, Supervised
@@ -95,7 +96,7 @@ def train(
             started = time.monotonic()
 
     if is_leader:
-        _finish(learner, progress, output)
+        _finish(learner, validation, settings, progress, output)
 
 
 def _record_loss(progress: Progress, loss: float) -> None:
@@ -149,12 +150,20 @@ def _resume(learner: Learner, checkpoints: Checkpoints | None) -> Progress | Non
     return progress
 
 
-def _finish(learner: Learner, progress: Progress, output: Path) -> None:
+def _finish(
+    learner: Learner, validation: Rows, settings: Settings, progress: Progress, output: Path
+) -> None:
     if learner.best:
         learner.set_weights(learner.best)
     objective, hardware = learner.objective, learner.hardware
     if isinstance(objective, Supervised) and (objective.spread, objective.mean) != (1, 0):
         rescale_outputs(learner.model, objective.spread, objective.mean)
+    elif isinstance(objective, Supervised) and settings.recipe != "classic":
+        learner.model.eval()
+        with hardware.autocast():
+            batches = validation.by_length(2 * learner.micro_batch_size)
+            logits = learner.encoder.all_logits(validation, batches)
+        progress.temperature = calibrate(learner.model, logits, validation.labels())
     write_output(learner.encoder, progress, hardware, output)
 
 

@@ -38,6 +38,5 @@ bench: install
 	$(BIN)/python benchmarks/training.py base
 	$(BIN)/python benchmarks/training.py small --objective mlm
 	$(BIN)/python benchmarks/training.py base --objective mlm --batches 5
-	$(BIN)/python benchmarks/prediction.py
 	$(BIN)/python benchmarks/data_steps.py
 	$(BIN)/python benchmarks/cached_run.py

@@ -1,10 +1,13 @@
 """Runs contenders in turn, each in a fresh process, and compares them within the same run."""
 
+import csv
+import json
 import multiprocessing
 import os
 import platform
 import resource
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -36,6 +39,36 @@ def mrpc_pairs() -> list[tuple[str, str, int]]:
     lines = Path(folder, "msr_paraphrase_train.txt").read_text("utf-8").splitlines()[1:]
     fields = (line.split("\t") for line in lines)
     return [(first, second, int(label)) for label, _, _, first, second in fields]
+
+
+def public_data() -> Path:
+    if not (folder := os.environ.get("FINETIDE_TEST_DATA")):
+        sys.exit("Set FINETIDE_TEST_DATA to the folder of public data sets.")
+    return Path(folder)
+
+
+def banking77(split: str) -> list[tuple[str, str]]:
+    with (public_data() / f"banking77/{split}.csv").open(newline="", encoding="utf-8") as file:
+        return list(map(tuple, csv.reader(file)))[1:]
+
+
+def clinc150(part: str) -> list[tuple[str, str]]:
+    return list(
+        map(tuple, json.loads((public_data() / "clinc150/data_full.json").read_bytes())[part])
+    )
+
+
+def write_csv(path: Path, rows: list, header: tuple[str, ...] = ("text", "label")) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
+
+
+def finetide(*arguments: object) -> dict:
+    """A command's JSON."""
+    command = [sys.executable, "-m", "finetide", *map(str, arguments), "--json"]
+    return json.loads(subprocess.check_output(command))
 
 
 def race(contenders: dict[str, Callable[[], float]], rounds: int) -> dict[str, Result]:

@@ -5,7 +5,6 @@ a file. Needs FINETIDE_TEST_DATA and FINETIDE_MRPC_MIRROR.
 """
 
 import argparse
-import csv
 import json
 import os
 import random
@@ -17,7 +16,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from harness import MODELS, relay
+from harness import MODELS, banking77, public_data, relay, write_csv
 
 CLASSIC = "--set=train.recipe=classic"
 WAYS = {
@@ -41,12 +40,9 @@ SETS = {
 READING = {"goemotions": ["--text=0", "--label=1"], "10kgnad": ["--set=data.quoting=single"]}
 
 
-def few_of_banking77(data: Path, name: str, seed: int, folder: Path) -> Path:
+def few_of_banking77(name: str, seed: int, folder: Path) -> Path:
     """A sample of the training rows, and all test rows of the same intents."""
-    splits, rng = {}, random.Random(seed)
-    for split in ("train", "test"):
-        with (data / f"banking77/{split}.csv").open(newline="", encoding="utf-8") as file:
-            header, *splits[split] = csv.reader(file)
+    splits, rng = {split: banking77(split) for split in ("train", "test")}, random.Random(seed)
     intents = sorted({intent for _, intent in splits["train"]})
     if name == "banking-300":
         splits = {key: [r for r in rows if r[1] in intents[::5]] for key, rows in splits.items()}
@@ -54,19 +50,16 @@ def few_of_banking77(data: Path, name: str, seed: int, folder: Path) -> Path:
     else:
         by_intent = [[row for row in splits["train"] if row[1] == one] for one in intents]
         splits["train"] = [row for rows in by_intent for row in rng.sample(rows, 10)]
-    folder.mkdir()
     for split, rows in splits.items():
-        with (folder / f"{split}.csv").open("w", newline="", encoding="utf-8") as file:
-            csv.writer(file).writerows([header, *rows])
+        write_csv(folder / f"{split}.csv", rows, ("text", "category"))
     return folder
 
 
 def run(name: str, way: str, seed: int) -> dict:
-    data = Path(os.environ["FINETIDE_TEST_DATA"])
     with tempfile.TemporaryDirectory() as scratch:
-        source = name if name == "mrpc" else data / name
+        source = name if name == "mrpc" else public_data() / name
         if name.startswith("banking-"):
-            source = few_of_banking77(data, name, seed, Path(scratch, name))
+            source = few_of_banking77(name, seed, Path(scratch, name))
         command = [sys.executable, "-m", "finetide", "run", source, "--json"]
         command += [*READING.get(name, ()), *WAYS[way], f"--set=train.seed={42 + seed}"]
         env, started = os.environ | {"FINETIDE_HOME": f"{scratch}/home"}, time.perf_counter()

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from finetide import environment
-from finetide.cli import cache, data, doctor, evaluate, inspect, models, operate, run, use
+from finetide.cli import cache, data, doctor, evaluate, inspect, models, operate, run, serve, use
 from finetide.errors import Unavailable, UserError, causes, is_disk_full
 from finetide.progress import console
 from finetide.text import printable
@@ -18,7 +18,14 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Train": [run.quickstart, run.run, run.pretrain],
     "Look at data": [data.validate, data.init, inspect.inspect],
-    "Use a model": [use.predict, evaluate.evaluate, use.score, use.fill_mask, use.embed],
+    "Use a model": [
+        use.predict,
+        serve.serve,
+        evaluate.evaluate,
+        use.score,
+        use.fill_mask,
+        use.embed,
+    ],
     "Run unattended": [operate.up, operate.deploy, operate.worker, operate.watch],
 }
 for panel, commands in _PANELS.items():

@@ -41,6 +41,6 @@ def evaluate(
     if absent := found["unmeasured_classes"]:
         out.print(printable(f"\nNot measured, for lack of rows: {listed(map(quoted, absent))}."))
     if seen is None:
-        return out.print("\nIt is not a registered version, so what it was trained on is unknown.")
+        return out.print("\nfinetide did not train it, so what it was trained on is unknown.")
     flattery = ", which flatters it" if seen else ""
     return out.print(f"\n{found['model']} was trained on {seen:,} of these rows{flattery}.")

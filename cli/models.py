@@ -1,19 +1,31 @@
 """`finetide models`: what is registered, and which version is champion."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.filesize import decimal
 
-from finetide.cli.common import Json, out, print_json, print_table, quiet_prefect
+from finetide.cli.common import (
+    Json,
+    Settings,
+    out,
+    overrides_from,
+    print_json,
+    print_table,
+    quiet_prefect,
+)
 from finetide.errors import UserError
-from finetide.text import printable
+from finetide.progress import status
+from finetide.text import listed, printable, quoted
 
 if TYPE_CHECKING:
     from finetide.registry.versions import Registry, Version
 
-app = typer.Typer(no_args_is_help=True, help="List, show, promote, roll back, export and prune.")
+app = typer.Typer(
+    no_args_is_help=True, help="List, show, promote, roll back, export, import and prune."
+)
 Registered = Annotated[str, typer.Argument(help="NAME (its champion), NAME@3 or NAME@latest.")]
 Name = Annotated[str, typer.Argument(help="A registered model's name.")]
 
@@ -39,7 +51,7 @@ def list_versions(
             v,
             "(pruned)" if v.is_pruned else ", ".join(v.aliases),
             _headline(v),
-            d.verdict if (d := decision_of(v)) else "",
+            d.verdict if (d := decision_of(v)) else "(imported)" * v.is_imported,
             v.created[:16].replace("T", " "),
         ]
         for v in versions
@@ -72,13 +84,14 @@ def show(model: Registered, as_json: Json = False) -> None:
                 "yardstick",
                 "out_of_fold",
                 "candidates",
+                "automation",
                 "libraries",
             )
         },
         "spec": record.spec.as_json(),
         "data": {key: record.data[key] for key in ("digest", "rows")},
         "training": {
-            key: record.training[key]
+            key: record.training.get(key)
             for key in (
                 "learning_rate",
                 "best_epoch",
@@ -87,6 +100,7 @@ def show(model: Registered, as_json: Json = False) -> None:
                 "precision",
                 "processes",
                 "forward",
+                "temperature",
             )
         },
         "config": record.config,
@@ -132,20 +146,80 @@ def rollback(name: Name, as_json: Json = False) -> None:
     _announce("rolled-back", champion.rollback(_registry(), name), as_json)
 
 
+class Format(StrEnum):
+    TRANSFORMERS = "transformers"
+    ONNX = "onnx"
+
+
 @app.command()
 def export(
-    model: Registered, folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]
+    model: Registered,
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    form: Annotated[
+        Format, typer.Option("--format", help="onnx needs neither Python nor torch.")
+    ] = Format.TRANSFORMERS,
+    int8: Annotated[
+        bool, typer.Option("--int8", help="A quarter of the size, if that loses at most a point.")
+    ] = False,
+    as_json: Json = False,
 ) -> None:
-    """Write a version as a Hugging Face folder, with a model card."""
-
-    from finetide.registry import packaging
-
-    registry = _registry()
+    """Write a version as a Hugging Face folder with a model card, or in ONNX form."""
+    if int8 and form != Format.ONNX:
+        raise UserError("--int8 is for ONNX models. Add --format onnx.")
+    registry, figures = _registry(), None
     version = registry.get(model)
-    packaging.export(registry, version, folder)
-    out.print(f"Wrote {version} to {folder}. Its README.md shows how to load it.")
-    if registry.report(version):
+    if form == Format.ONNX:
+        with status("Converting"):
+            from finetide.inference.onnx_export import export_onnx
+
+            trust = registry.record(version).config["model"]["trust_remote_code"]
+            figures = export_onnx(registry, version, folder, int8, trust)
+    else:
+        from finetide.registry import packaging
+
+        packaging.export(registry, version, folder)
+    size = sum(file.stat().st_size for file in folder.iterdir())
+    if as_json:
+        about = {"name": version.name, "version": version.version, "path": str(folder.resolve())}
+        return print_json(about | {"format": form, "bytes": size, "quantization": figures})
+    if figures:
+        rows = [[name, value, figures["int8"][name]] for name, value in figures["fp32"].items()]
+        print_table([f"on {figures['rows']:,} test rows", "fp32", "int8"], rows)
+    out.print(f"Wrote {version} to {folder} ({decimal(size)}). Its README.md shows how to load it.")
+    if (folder / "report.html").exists():
         out.print("report.html quotes test rows, so look at it before you publish the folder.")
+    return None
+
+
+@app.command("import")
+def import_version(
+    source: Annotated[str, typer.Argument(help="A folder or a hub id.")],
+    name: Annotated[str, typer.Option(help="The name to register it under.")],
+    classes: Annotated[
+        list[str] | None,
+        typer.Option("--class", help="Your name for each of its outputs, in their order."),
+    ] = None,
+    settings: Settings = None,
+    as_json: Json = False,
+) -> None:
+    """Register a classifier that was trained elsewhere, as the champion to beat."""
+    from finetide.config.loading import changed
+
+    config = changed({}, overrides_from(settings, {"data.source": "-", "name": name}))
+    config.data.source = None
+    with status("Importing"):
+        from finetide.promotion.importing import import_model
+
+        version = import_model(source, config, classes or [])
+    if as_json:
+        return print_json(_listed(version))
+    if labels := _registry().record(version).spec.labels:
+        out.print(printable(f"Its classes are {listed(map(quoted, labels), 20)}."))
+    if "champion" in version.aliases:
+        return out.print(f"{version} is the champion. `finetide run --name {name}` challenges it.")
+    return out.print(
+        f"{version} is registered. `finetide models promote {version}` makes it the champion."
+    )
 
 
 @app.command()

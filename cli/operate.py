@@ -38,11 +38,16 @@ def up(
     """Start the servers, workers, deployments and watcher on this machine."""
     loaded = _load(configs or [])
     from finetide.flows.services import supervisor
+    from finetide.listening import address_of
 
     def ready(addresses: "Addresses") -> None:
         out.print(f"Prefect UI: {addresses.prefect}\nMLflow UI:  {addresses.mlflow}/#/models")
         out.print(f"Logs:       {environment.home_path() / 'logs'}")
         _describe(loaded)
+        for config in loaded:
+            if config.serve:
+                address = address_of(config.serve.host, config.serve.port)
+                out.print(f"{config.name} is served at {address}, once it has a champion.")
         out.print(f"The gpu pool: {_about_gpu()}")
         out.print("Ready. Ctrl-C stops everything.")
 

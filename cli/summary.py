@@ -22,7 +22,7 @@ def summarise(result: "RunResult") -> None:
         out.print()
         print_table(*table)
     out.print()
-    for sentence in result.advice:
+    for sentence in filter(None, [result.about_automation, *result.advice]):
         _say(sentence)
     if result.thresholds:
         _say("Each label has a threshold of its own; `finetide models show` lists them.")

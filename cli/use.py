@@ -58,7 +58,8 @@ def _in_brief(answer: dict[str, Any]) -> dict[str, Any]:
     if "labels" not in answer:
         return {key: value for key, value in answer.items() if key != "scores"}
     labels = [f"{name} ({answer['scores'][name]:.3f})" for name in answer["labels"]]
-    return {"labels": ", ".join(labels) or "(none)"}
+    marked = {key: value for key, value in answer.items() if key == "confident"}
+    return {"labels": ", ".join(labels) or "(none)"} | marked
 
 
 def score(

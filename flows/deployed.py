@@ -11,6 +11,7 @@ from prefect.states import Cancelled, Completed
 from finetide.candidate import Candidate
 from finetide.config import Config
 from finetide.config.loading import complete
+from finetide.config.sections import OPERATIONAL
 from finetide.data.dataset import Dataset
 from finetide.errors import TrainingCancelled, UserError
 from finetide.flows import credentials
@@ -102,7 +103,7 @@ def _too_small_a_change(config: Config, dataset: Dataset) -> str | None:
 
 def _what_matters(config: Config) -> dict[str, Any]:
     """The settings whose change makes a new version."""
-    beside = ("gate", "retrain", "retention")
+    beside = ("gate", *OPERATIONAL)
     values = {key: value for key, value in config.shareable().items() if key not in beside}
     if pretrain := values["pretrain"]:  # format 1 recorded the default, which is unset now
         pretrain["train"]["epochs"] = pretrain["train"]["epochs"] or CLASSIC_EPOCHS

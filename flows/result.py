@@ -5,7 +5,7 @@ from typing import Literal
 
 from finetide.candidate import Evaluation
 from finetide.promotion.champion import Decision, Verdict
-from finetide.registry.record import Record
+from finetide.registry.record import Automation, Record
 from finetide.registry.versions import Registry, Version
 from finetide.selection.trials import Selection, Trial
 from finetide.steps.select import rows_in
@@ -59,6 +59,8 @@ class RunResult:
     thresholds: dict[str, float] | None = None  # by label
     unmeasured_classes: list[str] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
+    automation: Automation | None = None  # if evaluate.target_accuracy is set
+    about_automation: str | None = None  # in words, also if it is not
 
 
 def result_of(
@@ -104,6 +106,8 @@ def result_of(
         thresholds=evaluation.thresholds,
         unmeasured_classes=evaluation.unmeasured or [],
         advice=evaluation.advice,
+        automation=evaluation.target,
+        about_automation=evaluation.about_automation,
     )
 
 

@@ -46,7 +46,8 @@ def metrics(name: str, evaluation: Evaluation) -> None:
     table = metrics_table(
         evaluation.metrics, evaluation.baseline, evaluation.yardstick, evaluation.out_of_fold
     )
-    text = "\n\n".join([_table(*table), *map(markdown, evaluation.advice)])
+    sentences = filter(None, [evaluation.about_automation, *evaluation.advice])
+    text = "\n\n".join([_table(*table), *map(markdown, sentences)])
     _publish(name, "metrics", text, "Held-out metrics beside TF-IDF and the baseline")
 
 

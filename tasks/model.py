@@ -88,7 +88,7 @@ def evaluate(
     selection: Selection, dataset: Dataset, tfidf: Evaluation | None
 ) -> tuple[Evaluation, bool]:
     fitted, config, name = selection.fitted, selection.config, str(selection.config.name)
-    evaluation, cached = evaluate_step.evaluate(Store(), fitted, dataset, config.evaluate.threshold)
+    evaluation, cached = evaluate_step.evaluate(Store(), fitted, dataset, config.evaluate)
     evaluation = replace(evaluation, tfidf=tfidf)
     if selection.out_of_fold is not None:
         figures = fold_step.figures(

@@ -1,16 +1,15 @@
 """`finetide up`: the servers, workers and watcher as child processes, and news of their runs."""
 
 import base64
-import errno
 import functools
 import logging
 import os
-import socket
 import sys
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from uuid import UUID
@@ -27,12 +26,13 @@ from finetide import workspace
 from finetide.config import Config
 from finetide.errors import UserError, mistake_in
 from finetide.flows import deployed, deployments, server
-from finetide.flows.prefect_server import is_loopback
 from finetide.flows.server import model_name
 from finetide.flows.services import housekeeping
+from finetide.listening import address_of, is_loopback, listening
 from finetide.processes import Child
 from finetide.registry import connection, database
 from finetide.registry.versions import Registry
+from finetide.serving.server import required_token
 from finetide.tasks.remote import CPU_POOL, GPU_POOL
 from finetide.text import without_secrets
 from finetide.workspace import Addresses
@@ -100,15 +100,15 @@ def up(
             "Set PREFECT_SERVER_API_AUTH_STRING=USER:PASSWORD."
         )
     uri = connection.tracking_uri()
-    local = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
     mlflow = without_secrets(uri) if connection.is_server(uri) else f"http://127.0.0.1:{port + 1}"
-    here = Addresses(f"http://{local}:{port}", mlflow, secret)
+    here = Addresses(address_of(host, port), mlflow, secret)
     with workspace.claimed_by_up(), server.using(here.prefect, secret):
         reach = server.client_environment()
-        _check_free(host, port, "Prefect")
+        with listening(host, port, "Prefect"):
+            models = _model_servers(configs)
         servers = [_prefect_server(host, port, here, configs)]
         if not connection.is_server(uri):
-            _check_free("127.0.0.1", port + 1, "the MLflow UI, on the port after --port")
+            listening("127.0.0.1", port + 1, "the MLflow UI, on the port after --port").close()
             Registry()  # creates the database, or mends its paths, before the UI opens it
             servers.append(_mlflow_ui(uri, port + 1, here))
         pace = {_WORKER_PACE: os.environ.get(_WORKER_PACE, "10")}
@@ -129,9 +129,11 @@ def up(
             workspace.publish(here)
             for part in clients:
                 part.start()
+            clients += models.values()
             ready(here)
             threading.Thread(target=_tidy_daily, args=[configs], daemon=True).start()
             while True:
+                _start_those_with_a_champion(models)
                 time.sleep(5)
                 for line in news.fresh():
                     log.info("%s", line)
@@ -181,16 +183,29 @@ def _mlflow_ui(uri: str, port: int, here: Addresses) -> Part:
     return Part("mlflow-ui", arguments, env, f"{here.mlflow}/health")
 
 
-def _check_free(host: str, port: int, purpose: str) -> None:
-    try:
-        socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        ).close()
-    except OSError as error:
-        problem = "is in use" if error.errno == errno.EADDRINUSE else f"cannot be opened ({error})"
-        raise UserError(
-            f"Port {port} on {host}, for {purpose}, {problem}. Choose another with --port."
-        ) from error
+def _model_servers(configs: list[Config]) -> dict[str, Part]:
+    """By the model's name. They are checked now, though each starts only once it has a champion."""
+    parts = {}
+    with ExitStack() as taken:
+        for config in configs:
+            if not (serve := config.serve):
+                continue
+            name, trust = str(config.name), config.model.trust_remote_code
+            required_token(serve.host)
+            taken.enter_context(listening(serve.host, serve.port, f"'{name}'", "serve.port"))
+            arguments = ["-m", "finetide", "serve", name, f"--host={serve.host}"]
+            arguments += [f"--port={serve.port}", f"--set=model.trust_remote_code={trust}"]
+            arguments += [f"--log={serve.log}"] * bool(serve.log)
+            parts[name] = Part(f"{name}-server", arguments)
+    return parts
+
+
+def _start_those_with_a_champion(models: dict[str, Part]) -> None:
+    for name, part in models.items():
+        with suppress(Exception):  # the registry is away, and is asked again shortly
+            if not part.child and Registry().champion(name):
+                part.start()
+                log.info("The server of '%s' is starting.", name)
 
 
 @functools.cache

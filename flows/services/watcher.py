@@ -8,6 +8,7 @@ from pathlib import Path
 from finetide import workspace
 from finetide.config import Config
 from finetide.config.data import DataConfig
+from finetide.config.sections import OPERATIONAL
 from finetide.data.sources.finding import snapshot
 from finetide.files import digest_of_json, replacing
 from finetide.registry.versions import Registry
@@ -38,7 +39,7 @@ class Watch:
         if config.pretrain and config.pretrain.source:
             sources.append(DataConfig(source=config.pretrain.source))
         snapshots = [snapshot(source) for source in sources]
-        settings = config.model_dump(mode="json", exclude={"retrain", "retention"})
+        settings = config.model_dump(mode="json", exclude=OPERATIONAL)
         state = digest_of_json([snapshots, settings])
         if state != self.seen:
             self.seen, self.seen_since = state, now

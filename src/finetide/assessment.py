@@ -37,14 +37,14 @@ def assess_on(model: str, config: Config) -> dict[str, Any]:
     for warning in dataset.summary().warnings:
         log.warning("%s", warning)
     spec, truth = _in_the_models_terms(dataset, classifier.spec)
-    scores = classifier.checked_scores(dataset.texts("test"))
+    scores = classifier.scores(dataset.texts("test"))
     answers = answers_of(scores, classifier.spec)
     if unknown := len(spec.labels) - len(classifier.spec.labels):
         scores = np.pad(scores, ((0, 0), (0, unknown)))
         answers = answers if spec.is_single_label else np.pad(answers, ((0, 0), (0, unknown)))
 
     is_seen = None  # nothing says what a model from elsewhere was trained on
-    if isinstance(place, Version):
+    if isinstance(place, Version) and not place.is_imported:
         seen = used_as(Registry().rows(place), "train", "ancestor")["hash"]
         is_seen = np.isin(dataset.hashes("test"), seen)
     new = None if is_seen is None or is_seen.all() else ~is_seen

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from finetide.config.sections import TrainConfig
 from finetide.errors import UserError
-from finetide.files import read_json, write_json
-from finetide.registry.record import Metrics
+from finetide.files import plain, read_json, write_json
+from finetide.registry.record import Automation, Metrics
 from finetide.spec import Spec
 from finetide.store.store import Ref, Store
 from finetide.training.job import Job, Masking, Settings
@@ -116,6 +116,8 @@ class Evaluation:
     warnings: list[str] = field(default_factory=list)
     thresholds: dict[str, float] | None = None
     unmeasured: list[str] | None = None  # the classes with no test row; format 1 did not look
+    automation: Automation | None = None  # for the usual target, if none is set
+    max_distance: float | None = None  # from the training rows; only a target gives one
     # These are added by the run, and are not stored with the step.
     tfidf: "Evaluation | None" = None
     out_of_fold: dict[str, float] | None = None
@@ -125,11 +127,23 @@ class Evaluation:
     def yardstick(self) -> Metrics | None:
         return self.tfidf.metrics if self.tfidf else None
 
+    @property
+    def target(self) -> Automation | None:
+        """What came of `evaluate.target_accuracy`, if that is set."""
+        return None if self.max_distance is None else self.automation
+
+    @property
+    def about_automation(self) -> str | None:
+        return self.automation.in_words(bool(self.target)) if self.automation else None
+
     def test_scores(self) -> NDArray[Any]:
         return np.asarray(np.load(self.folder / SCORES_FILE))
 
     def decided(self, spec: Spec) -> Spec:
-        return replace(spec, threshold=self.threshold, thresholds=self.thresholds)
+        spec = replace(spec, threshold=self.threshold, thresholds=self.thresholds)
+        if not (target := self.target):
+            return spec
+        return replace(spec, min_confidence=target.threshold, max_distance=self.max_distance)
 
     def save(self) -> None:
         values = {
@@ -137,11 +151,13 @@ class Evaluation:
             for k, v in vars(self).items()
             if k not in ("folder", "tfidf", "out_of_fold", "advice")
         }
-        write_json(self.folder / EVALUATION_FILE, values)
+        write_json(self.folder / EVALUATION_FILE, values | {"automation": plain(self.automation)})
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(folder, **read_json(folder / EVALUATION_FILE))
+        values = read_json(folder / EVALUATION_FILE)
+        automation = Automation(**found) if (found := values.get("automation")) else None
+        return cls(folder, **values | {"automation": automation})
 
 
 def metrics_table(

@@ -9,7 +9,7 @@ from finetide.files import read_json, write_json
 
 Task = Literal["binary", "multiclass", "multilabel", "regression", "mlm"]
 SPLITS = ("train", "validation", "test")
-SPEC_FILE = "finetide.json"
+SPEC_FILE, FAMILIARITY_FILE = "finetide.json", "familiarity.npz"
 _FORMAT_1 = ("task", "text", "label", "labels", "positive_label", "threshold")
 
 
@@ -23,6 +23,9 @@ class Spec:
     threshold: float | None = None  # fitted on validation, so only a trained model has one
     thresholds: dict[str, float] | None = None  # the labels that have one of their own
     join: list[str] | None = None  # the columns that the one text is made of
+    # With a target accuracy, an answer is confident above the first and within the second.
+    min_confidence: float | None = None
+    max_distance: float | None = None  # from the training rows
 
     @property
     def is_single_label(self) -> bool:
@@ -54,7 +57,12 @@ class Spec:
         if self.task == "mlm":
             return "masked language modelling"
         task = "classification" if self.is_single_label else self.task
+        if not self.text:  # a model from elsewhere does not say
+            return task
         return f"{task} of {'pairs' if len(self.text) == 2 else 'single texts'}"
+
+    def is_like(self, other: "Spec") -> bool:
+        return self.kind.startswith(other.kind) or other.kind.startswith(self.kind)
 
     def as_json(self) -> dict[str, Any]:
         """Its bytes feed later keys, so a field that was added is left out while it is unset."""

@@ -147,6 +147,13 @@ def test_json_fields(run, cli, inbox, toy, tmp_path, hub):
     for command in ("list binary", "promote binary 1", "promote binary 2", "rollback binary"):
         note(f"models {command.split()[0]}", "models", *command.split())
     note("models show", "models", "show", "binary")
+    note("models export", "models", "export", "binary", tmp_path / "exported")
+    note("models import", "models", "import", tmp_path / "exported", "--name=imported")
+    target = "--set=evaluate.target_accuracy=0.9"
+    note(
+        "run, a target", "run", inbox, "--name=sure", "--model", toy, "--set=train.epochs=1", target
+    )
+    note("predict, a target", "predict", "sure@1", "cash")
     note("evaluate", "evaluate", "binary", write_csv(tmp_path / "new.csv", messages(450)))
     note("validate", "validate", inbox)
     note_written("validate", "validate", "sample")

@@ -6,6 +6,7 @@ from starlette.routing import Route
 from starlette.testclient import TestClient
 
 from finetide.flows import prefect_server
+from finetide.listening import guarded
 from support.servers import browser_page
 
 
@@ -46,7 +47,7 @@ def test_only_its_own_pages_and_programs_are_answered(prefect_url, headers, stat
 
 
 def test_with_a_password_any_name_will_do_and_a_listed_origin_is_admitted():
-    client = TestClient(prefect_server.guarded(Response(), True, ["https://ours.example"]))
+    client = TestClient(guarded(Response(), None, ["https://ours.example"]))
     assert client.get("/").headers["X-Frame-Options"] == "SAMEORIGIN"
     replies = (client.get("/", headers={"Origin": f"https://{n}.example"}) for n in ("ours", "x"))
     assert [reply.status_code for reply in replies] == [200, 403]

@@ -72,6 +72,12 @@ def save_toy(folder, family="bert", head="AutoModelForMaskedLM", **options):
     return folder
 
 
+def save_toy_classifier(folder, labels=("ham", "spam"), **options):
+    """An untrained one, as if from elsewhere."""
+    names = {"id2label": dict(enumerate(labels))}
+    return save_toy(folder, head="AutoModelForSequenceClassification", **names | options)
+
+
 def toy_job(folder, base, count=40, **settings):
     """A job for the training loop alone, on ham and spam."""
     import pyarrow as pa

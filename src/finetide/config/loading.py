@@ -98,8 +98,8 @@ def _read_file(path: Path) -> dict[str, Any]:
         ) from error
     if not isinstance(values, dict):
         raise UserError(f"{path} holds no settings. `finetide init SOURCE` writes a config.")
-    if "pretrain" in values:  # the bare heading asks for pretraining with the defaults
-        values["pretrain"] = values["pretrain"] or {}
+    for section in values.keys() & {"pretrain", "serve"}:  # a bare heading asks for the defaults
+        values[section] = values[section] or {}
     return values
 
 
@@ -114,7 +114,7 @@ def _set(values: dict[str, Any], key: str, value: Any) -> None:
 
 
 def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
-    for name, key in (*SOURCE_KEYS, ("model", "checkpoint")):
+    for name, key in (*SOURCE_KEYS, ("model", "checkpoint"), ("serve", "log")):
         section = values.get(name)
         if not isinstance(section, dict) or not isinstance(place := section.get(key), str):
             continue

@@ -14,6 +14,8 @@ from finetide.text import without_secrets
 SOURCE_KEYS = (("data", "source"), ("data", "validation"), ("data", "test"), ("pretrain", "source"))
 AUTO = "auto"
 NAME_PATTERN = r"\w[\w.-]{0,99}"
+# Sections about what happens around a training, which never change the model.
+OPERATIONAL = {"retrain", "retention", "serve"}
 Threshold = float | str | dict[str, float] | None
 Metric = Literal["accuracy", "f1", "macro_f1", "micro_f1", "mcc", "pearson", "spearman"]
 
@@ -88,6 +90,8 @@ class TrainConfig(Section):
 class EvaluateConfig(Section):
     threshold: Threshold = None
     """A number, `best_f1` or `precision>=X`; for multi-label also a number for each label."""
+    target_accuracy: float | None = Field(default=None, gt=0, lt=1)
+    """Such as 0.95: answers are marked `confident` only as far as those are this often right."""
 
     @field_validator("threshold")
     @classmethod
@@ -142,6 +146,15 @@ class RetentionConfig(Section):
     """`up` removes cached steps, logs and Prefect runs that are older. `null` keeps them."""
 
 
+class ServeConfig(Section):
+    host: str = "127.0.0.1"
+    """Beyond loopback, FINETIDE_SERVE_TOKEN must be set."""
+    port: int = Field(default=8000, ge=1, le=65535)
+    """The port that answers requests."""
+    log: str | None = None
+    """A folder to keep texts and answers in. By default none are kept."""
+
+
 class PretrainConfig(Section):
     source: str | None = None
     """The unlabelled text. By default, the training rows of `data`."""
@@ -181,6 +194,7 @@ class Config(Section):
     retrain: RetrainConfig = RetrainConfig()
     retention: RetentionConfig = RetentionConfig()
     pretrain: PretrainConfig | None = None
+    serve: ServeConfig | None = None
 
     def shareable(self) -> dict[str, Any]:
         """The settings without the passwords and signatures that a URL may hold."""

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -30,15 +31,18 @@ class Encoder:
     tokenizer: Any
     is_packed: bool
 
-    @property
+    @cached_property
     def limit(self) -> int:
         return token_limit(self.model.config.to_dict())
 
+    @property
+    def max_length(self) -> int:
+        return int(min(self.tokenizer.model_max_length, self.limit))
+
     def rows(self, *columns: Sequence[str]) -> Rows:
         """One or two columns of text, cut as in training."""
-        max_length = min(self.tokenizer.model_max_length, self.limit)
-        texts = (clipped(self.tokenizer, column, max_length) for column in columns)
-        encoded = self.tokenizer(*texts, truncation=True, max_length=max_length)
+        texts = (clipped(self.tokenizer, column, self.max_length) for column in columns)
+        encoded = self.tokenizer(*texts, truncation=True, max_length=self.max_length)
         return Rows(pa.table(dict(encoded)), self.tokenizer)
 
     def logits(self, batch: Batch) -> Tensor:
@@ -94,7 +98,7 @@ class Encoder:
             except (RuntimeError, MemoryError) as error:
                 if len(indexes) == 1 or not is_out_of_memory(error):
                     raise
-                waiting += np.array_split(indexes, 2)
+                waiting += reversed(np.array_split(indexes, 2))
         return logits
 
     def _stock_token_logits(self, batch: Batch, wanted: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ _WEIGHTS = (
     r"model([-.].*)?\.safetensors(\.index\.json)?",
     r"pytorch_model(-.*)?\.bin(\.index\.json)?",
 )
-_SETTINGS = r".*\.(json|txt|model|codes|spm)"
+_SETTINGS = r".*\.(json|txt|model|codes|spm)|familiarity\.npz"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Loading a checkpoint's model and tokenizer. The libraries are imported on first use."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -30,19 +30,22 @@ def load_tokenizer(folder: Path | str, trust_remote_code: bool = False) -> Any:
 
 
 def clipped(tokenizer: Any, texts: Iterable[str], tokens: int) -> list[str]:
-    """As much of each text as gives more than so many tokens. A tokenizer reads all, then cuts."""
+    def count(text: str) -> int:
+        return len(tokenizer(text, verbose=False)["input_ids"])
+
+    return [clip(text, tokens, count, tokenizer.truncation_side) for text in texts]
+
+
+def clip(text: str, tokens: int, count: Callable[[str], int], side: str) -> str:
+    """As much of a text as gives more than so many tokens. A tokenizer reads all, then cuts."""
     wanted = tokens + 128  # so that the word that is cut through lies beyond them
-
-    def clip(text: str) -> str:
-        width = 8 * wanted
-        while len(text) > width:
-            part = text[:width] if tokenizer.truncation_side == "right" else text[-width:]
-            if len(tokenizer(part, verbose=False)["input_ids"]) > wanted:
-                return part
-            width *= 2
-        return text
-
-    return list(map(clip, texts))
+    width = 8 * wanted
+    while len(text) > width:
+        part = text[:width] if side == "right" else text[-width:]
+        if count(part) > wanted:
+            return part
+        width *= 2
+    return text
 
 
 def _unloadable(part: str, error: Exception) -> UserError:

@@ -14,6 +14,8 @@ from scipy import sparse, special
 from finetide.spec import Spec
 
 Array = NDArray[Any]
+# Scores, and each row's distance from the training rows if the model measures that.
+Judged = tuple[Array, Array | None]
 
 
 def scores_of(logits: Array, spec: Spec) -> Array:
@@ -42,6 +44,23 @@ def answers_of(scores: Array, spec: Spec) -> Array:
         return np.asarray(scores.argmax(axis=1))
     positive = spec.positive_index
     return np.where(scores[:, positive] >= spec.threshold, positive, 1 - positive)
+
+
+def are_right(truth: Array, answers: Array) -> Array:
+    return np.asarray((truth == answers).reshape(len(truth), -1).all(axis=1))
+
+
+def confidence_of(scores: Array, answers: Array, spec: Spec) -> Array:
+    """How likely the scores make it that a row's answer is wholly right."""
+    if spec.is_single_label:
+        return np.asarray(scores[np.arange(len(scores)), answers])
+    return np.asarray(np.where(answers == 1, scores, 1 - scores).prod(axis=1))
+
+
+def calibration_error(confidence: Array, is_right: Array) -> float:
+    """How far confidence is from accuracy on average, among rows in the same tenth of its range."""
+    tenths = np.minimum(confidence * 10, 9).astype(int)
+    return float(np.abs(np.bincount(tenths, confidence - is_right)).sum() / len(tenths))
 
 
 def trivial_scores(train_truth: Array, rows: int, spec: Spec) -> Array:
@@ -81,7 +100,7 @@ def metric_of(
         return float(correlation(truth.astype(np.float64), answers).statistic)
     with warnings.catch_warnings(action="ignore"):  # about classes that are never answered
         if name == "accuracy":
-            return float((truth == answers).reshape(len(truth), -1).all(axis=1).mean())
+            return float(are_right(truth, answers).mean())
         if name == "mcc":
             return _mcc(truth, answers)
         labels, average = None, "macro" if spec.is_single_label else "micro"
@@ -127,7 +146,11 @@ def all_metrics(truth: Array, scores: Array, answers: Array, spec: Spec) -> dict
     elif spec.task == "multilabel" or spec.positive_index is not None:
         values |= {name: metric_of(name, truth, answers, spec) for name in ("precision", "recall")}
         values["average_precision"] = float(_average_precision(*positives(truth, scores, spec)))
-    return values | {"loss": loss_of(truth, scores, spec)}
+    values["loss"] = loss_of(truth, scores, spec)
+    if spec.task != "regression":
+        confidence = confidence_of(scores, answers, spec)
+        values["calibration_error"] = calibration_error(confidence, are_right(truth, answers))
+    return values
 
 
 def positives(truth: Array, scores: Array, spec: Spec) -> tuple[Array, Array]:

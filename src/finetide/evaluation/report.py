@@ -13,8 +13,8 @@ from scipy.stats import binomtest
 from sklearn.metrics import precision_recall_fscore_support
 
 from finetide.evaluation.bootstrap import Evidence, on_all_rows, resampled
-from finetide.evaluation.metrics import Array, lean, rows_by_class
-from finetide.registry.record import Record
+from finetide.evaluation.metrics import Array, are_right, confidence_of, lean, rows_by_class
+from finetide.registry.record import Automation, Record
 from finetide.spec import Spec
 from finetide.text import counted, listed, printable, quoted, shorten
 
@@ -59,6 +59,7 @@ def render_report(findings: Findings, decisions: list[dict[str, Any]]) -> str:
         sections["mistakes"] = _mistakes(rows)
         if rows.spec.labels:
             sections["classes"] = _classes(rows)
+            sections["coverage"] = _coverage(rows, record.automation)
         else:
             sections["scatter"] = _scatter(rows.truth, rows.answers)
         if rows.spec.is_single_label:
@@ -219,6 +220,23 @@ def loss_curve(training: dict[str, Any], metric: str) -> str:
     right.set(xlabel="epoch (the ring was kept)", ylabel=f"validation {metric}")
     right.locator_params(axis="x", integer=True, min_n_ticks=1)
     right.margins(0.15)
+    return _address(figure)
+
+
+def _coverage(rows: HeldOut, automation: Automation | None) -> str:
+    confidence = confidence_of(rows.scores, rows.answers, rows.spec)
+    is_right = are_right(rows.truth, rows.answers)[np.argsort(-confidence, kind="stable")]
+    counts = np.arange(1, len(is_right) + 1)
+    shown = slice(len(counts) // 20, None)  # the first few rows would only show noise
+    figure = Figure(figsize=(6, 3), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(100 * counts[shown] / len(counts), 100 * (is_right.cumsum() / counts)[shown], BLUE)
+    if automation:
+        axes.axhline(100 * automation.target, color="grey", linestyle="--", linewidth=1)
+    if automation and automation.accuracy is not None:
+        axes.plot(100 * automation.coverage, 100 * automation.accuracy, "o", color=BLUE)
+    axes.set(xlabel="% of rows answered, the surest first", ylabel="% of those right")
+    axes.set_xlim(0, 102)
     return _address(figure)
 
 

@@ -1,6 +1,15 @@
 """Using a model."""
 
+from typing import Any
+
 from finetide.inference.classifier import Predictor
-from finetide.inference.masked_lm import mask_at_indexes
 
 __all__ = ["Predictor", "mask_at_indexes"]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "mask_at_indexes":
+        raise AttributeError(name)
+    from finetide.inference.masked_lm import mask_at_indexes  # only now, as it loads torch
+
+    return mask_at_indexes

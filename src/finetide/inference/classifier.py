@@ -6,19 +6,18 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from finetide.data.columns import joined
 from finetide.data.dataset import Texts
-from finetide.encoder.forward import BATCH_SIZE, load_encoder
-from finetide.encoder.hardware import reusing_memory
 from finetide.errors import UserError
-from finetide.evaluation.metrics import Array, answers_of, scores_of
-from finetide.registry.locate import folder_of
-from finetide.spec import SPEC_FILE, Spec
+from finetide.evaluation.abstaining import familiar_confidence
+from finetide.evaluation.metrics import Array, Judged, answers_of
+from finetide.inference.onnx_model import ONNX_FILE, OnnxModel, faster_copy
+from finetide.registry.locate import fetched, locate
+from finetide.registry.versions import Version
+from finetide.spec import Spec
 
-CHUNK_ROWS = 2048  # sorted by length together, then given back in order
 Answer = dict[str, Any]
 
 
@@ -27,20 +26,33 @@ class Classifier:
     """Any model that scores texts, a regressor included."""
 
     spec: Spec
-    scores: Callable[[Texts], Array]  # probabilities by label, or the values
+    judge: Callable[[Texts], Judged]
+    runtime: str = "torch"
+
+    def scores(self, texts: Texts) -> Array:
+        """Probabilities by label, or the values."""
+        return self.judge(self.checked(texts))[0]
 
     def predict(self, texts: Texts) -> list[Answer]:
-        return list(_worded(self.checked_scores(texts), self.spec)) if texts[0] else []
+        if not texts[0]:
+            return []
+        spec, (scores, distances) = self.spec, self.judge(self.checked(texts))
+        answers = list(_worded(scores, spec))
+        if spec.min_confidence is not None:
+            marks = familiar_confidence(scores, distances, spec) > spec.min_confidence
+            for answer, is_confident in zip(answers, marks.tolist(), strict=True):
+                answer["confident"] = is_confident
+        return answers
 
-    def checked_scores(self, texts: Texts) -> Array:
-        """For a user's texts, which may not be of the model's kind."""
+    def checked(self, texts: Texts) -> Texts:
+        """A user's texts may not be of the model's kind."""
         spec = self.spec
         if spec.join and len(texts) > 1:
             texts = [list(map(joined, zip(*texts, strict=True)))]
         if spec.text and len(texts) != len(spec.text):
             wanted = "two texts" if len(spec.text) == 2 else "one text"
             raise UserError(f"The model was trained for {spec.kind}. Give {wanted} a row.")
-        return self.scores(texts)
+        return texts
 
 
 class Predictor:
@@ -69,31 +81,20 @@ class Predictor:
 
 
 def load_classifier(
-    model: str | Path, device: str = "auto", trust_remote_code: bool = False
+    model: str | Path | Version, device: str = "auto", trust_remote_code: bool = False
 ) -> Classifier:
-    folder = folder_of(model, trust_remote_code)
-    encoder = load_encoder(folder, "classifier", device, trust_remote_code)
-    is_ours = (folder / SPEC_FILE).exists()
-    spec = Spec.load(folder) if is_ours else _assumed_spec(encoder.model.config)
+    place, folder = locate(model) if isinstance(model, str) else model, None
+    if isinstance(place, Version) and device in ("auto", "cpu"):
+        folder = faster_copy(place)
+    folder = folder or fetched(place, trust_remote_code)
+    if (folder / ONNX_FILE).exists() and not (folder / "config.json").exists():
+        converted = OnnxModel.load(folder)
+        return Classifier(converted.spec, converted.judge, "onnx")
 
-    def scores(texts: Texts) -> Array:
-        logits = []
-        with reusing_memory():
-            for start in range(0, len(texts[0]), CHUNK_ROWS):
-                rows = encoder.rows(*(column[start : start + CHUNK_ROWS] for column in texts))
-                logits.append(encoder.all_logits(rows, rows.by_length(BATCH_SIZE)))
-        return scores_of(np.concatenate(logits), spec)
+    from finetide.inference.torch_model import TorchModel
 
-    return Classifier(spec, scores)
-
-
-def _assumed_spec(config: Any) -> Spec:
-    """What transformers' pipeline assumes of a model from elsewhere."""
-    labels = [config.id2label[index] for index in range(config.num_labels)]
-    if config.problem_type == "regression":
-        return Spec("regression", [], None, [])
-    is_multilabel = config.problem_type == "multi_label_classification" or len(labels) == 1
-    return Spec("multilabel" if is_multilabel else "multiclass", [], None, labels)
+    original = TorchModel.load(folder, device, trust_remote_code)
+    return Classifier(original.spec, original.judge)
 
 
 def _worded(scores: Array, spec: Spec) -> Iterator[Answer]:
@@ -111,6 +112,7 @@ def _worded(scores: Array, spec: Spec) -> Iterator[Answer]:
 def prediction_table(answers: list[dict[str, Any]], spec: Spec) -> pa.Table:
     """With a prefix, because the input often has a `label` or a `score` of its own."""
     types = {
+        "confident": pa.bool_(),
         "label": pa.string(),
         "labels": pa.list_(pa.string()),
         "score": pa.float64(),

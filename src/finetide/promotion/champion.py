@@ -115,7 +115,7 @@ def staleness(registry: Registry, version: Version, hashes: NDArray[np.uint64]) 
         return None
     later = [v for v in registry.versions(version.name) if v.version > champion.version]
     refused = sum(1 for one in later if (made := decision_of(one)) and not made.promote)
-    seen = np.isin(hashes, registry.rows(champion)["hash"]).mean()
+    seen = 1 if champion.is_imported else np.isin(hashes, registry.rows(champion)["hash"]).mean()
     signs = [f"{refused} newer versions have been refused"] * (refused >= STALE_AFTER)
     signs += [f"it was made with only {seen:.0%} of today's rows"] * bool(seen < 0.5)
     if not signs:

@@ -1,7 +1,7 @@
 """What became of the champion's rows and classes: renames, merges, and signs of a bad export."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -62,6 +62,20 @@ def changes_since(
     return DataChanges(renames, gone, doubts, _share(before, after, renames))
 
 
+def of_imported(changes: DataChanges, old: Spec, new: Spec) -> DataChanges:
+    """With no rows to go by, classes that have no name in common are matched by their numbers."""
+    renames, numbers = changes.renames, [str(number) for number in range(len(old.labels))]
+    if old.labels and not renames and changes.gone == old.labels:
+        if not set(new.labels) <= set(numbers):
+            doubt = (
+                f"its classes ({listed(map(quoted, new.labels))}) are not those of the imported "
+                f"champion ({listed(map(quoted, old.labels))}), which `models import --class` names"
+            )
+            return replace(changes, doubts=[doubt])
+        renames = dict(zip(old.labels, numbers, strict=True))
+    return DataChanges(renames, [name for name in changes.gone if name not in renames])
+
+
 def is_update(ours: Record, theirs: Record) -> bool:
     """Whether a version is the champion's own recipe on other data."""
     recipes = []
@@ -69,7 +83,8 @@ def is_update(ours: Record, theirs: Record) -> bool:
         config = Config.model_validate(record.config)
         # A model that is pretrained in the same run is another one each time the data grows.
         base = config.pretrain or record.settings_digest
-        recipes.append([base, config.tokenize.keyed(), config.train.keyed(), config.evaluate])
+        rule = config.evaluate.threshold
+        recipes.append([base, config.tokenize.keyed(), config.train.keyed(), rule])
     return recipes[0] == recipes[1] and ours.data["digest"] != theirs.data["digest"]
 
 

@@ -14,7 +14,7 @@ from finetide.evaluation.report import Findings, HeldOut, render_report
 from finetide.inference.classifier import load_classifier
 from finetide.promotion import rules
 from finetide.promotion.champion import Decision, dated, decisions_of, settle, unopposed
-from finetide.promotion.changes import changes_since, is_update
+from finetide.promotion.changes import changes_since, is_update, of_imported
 from finetide.promotion.rules import Scored
 from finetide.registry.record import rows_of, used_as
 from finetide.registry.versions import Registry, Version
@@ -34,6 +34,7 @@ def judge(
     registry, decision = Registry(), None
     record = replace(registry.record(version), metrics=evaluation.metrics)
     record = replace(record, yardstick=evaluation.yardstick, advice=evaluation.advice)
+    record = replace(record, automation=evaluation.automation)
     rows = None if fitted.masking else _held_out(dataset, evaluation)
     earlier = decisions_of(registry.get(str(version)))
 
@@ -96,6 +97,8 @@ def _by_rows(
 
     record, then = registry.record(champion), registry.rows(champion)
     changes = changes_since(then, rows_of(dataset), record.spec, spec, config.data.label_map)
+    if champion.is_imported:
+        changes = of_imported(changes, record.spec, spec)
     if spec.labels and not changes.renames and changes.gone == record.spec.labels:
         why = f"it has no class in common with version {champion.version}"
         decision = rules.against_chance(trivial, metric, config.gate, why)
@@ -109,8 +112,13 @@ def _by_rows(
         update = is_update(registry.record(version), record)
         comparison = rules.compare(rows.truth[fresh], ours, theirs, update, changes.renames)
         comparison = replace(comparison, relabelled=changes.relabelled)
+        if champion.is_imported:  # its own names for the classes are no reason to replace it
+            comparison = replace(comparison, gone=tuple(changes.gone))
         decision = rules.against_champion(comparison, metric, config.gate, champion.version)
         evidence = comparison.evidence
+        if champion.is_imported:
+            caveat = f"Version {champion.version} was imported, and may have seen these rows."
+            decision = replace(decision, reason=f"{decision.reason} {caveat}")
     if changes.doubts:
         return rules.held(decision, changes.doubts, version.name, version.version), evidence
     if renames := [f"{quoted(old)} as {quoted(new)}" for old, new in changes.renames.items()]:

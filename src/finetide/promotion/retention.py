@@ -1,5 +1,8 @@
 """Which versions may lose their weights, and freeing those."""
 
+import shutil
+
+from finetide.inference.onnx_model import copy_folder
 from finetide.promotion.champion import earlier_champions
 from finetide.registry.connection import exclusively
 from finetide.registry.versions import Registry
@@ -21,4 +24,5 @@ def prune_versions(name: str, keep: int, dry_run: bool = False) -> dict[int, int
                 if not dry_run:
                     pruning.remove_twins(Store(), registry.local_weights(version))
                     registry.prune(version)
+                    shutil.rmtree(copy_folder(version), ignore_errors=True)
     return freed

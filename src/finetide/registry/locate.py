@@ -27,7 +27,10 @@ def locate(model: str) -> Version | Path | str:
 
 
 def folder_of(model: str | Path, trust_remote_code: bool = False) -> Path:
-    place = model if isinstance(model, Path) else locate(model)
+    return fetched(model if isinstance(model, Path) else locate(model), trust_remote_code)
+
+
+def fetched(place: Version | Path | str, trust_remote_code: bool = False) -> Path:
     if isinstance(place, Version):
         return Registry().model_folder(place)
     if isinstance(place, str):

@@ -1,6 +1,8 @@
 """A trained folder as stock tools take it: an MLflow model, or a folder with a model card."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ import yaml
 from finetide.errors import UserError
 from finetide.registry.record import Record
 from finetide.registry.versions import REPORT_FILE, Registry, Version
-from finetide.spec import SPEC_FILE, Spec
+from finetide.spec import FAMILIARITY_FILE, SPEC_FILE, Spec
 from finetide.text import markdown
 
 CARD_FILE = "README.md"
@@ -21,14 +23,17 @@ def library_versions() -> dict[str, str]:
     return {name: metadata.version(name) for name in names}
 
 
-def package(trained: Path, spec: Spec, target: Path) -> None:
+def package(trained: Path, spec: Spec, target: Path, evaluated: Path) -> None:
+    """`evaluated` holds what was fitted to the model after its training."""
     import mlflow.transformers
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, Schema
     from transformers import dynamic_module_utils
 
     # Without named inputs, pyfunc silently drops a pair's second text.
-    names = ["text"] if spec.task == "mlm" else ["text", "text_pair"][: len(spec.text)]
+    inputs = [ColSpec("string", "text")]
+    if spec.task != "mlm" and len(spec.text) != 1:  # an imported model may take either
+        inputs.append(ColSpec("string", "text_pair", required=bool(spec.text)))
     options: dict[str, Any] = {} if spec.task == "mlm" else {"truncation": True}
     if spec.task == "multilabel":
         options["top_k"] = None  # every label's score, not only the best
@@ -39,7 +44,7 @@ def package(trained: Path, spec: Spec, target: Path) -> None:
         str(trained),
         str(target),
         task="fill-mask" if spec.task == "mlm" else "text-classification",
-        signature=ModelSignature(Schema([ColSpec("string", name) for name in names])),
+        signature=ModelSignature(Schema([*inputs])),
         model_config=options,
         # Left to itself, MLflow asks for torchvision too.
         pip_requirements=[
@@ -50,6 +55,8 @@ def package(trained: Path, spec: Spec, target: Path) -> None:
     # It only says that a folder has no page on the hub.
     (target / "LICENSE.txt").unlink(missing_ok=True)
     spec.save(target / "model")
+    if spec.max_distance is not None:
+        shutil.copyfile(evaluated / FAMILIARITY_FILE, target / "model" / FAMILIARITY_FILE)
     for file in (target / "model").iterdir():
         shutil.copymode(target / "model" / SPEC_FILE, file)
 
@@ -58,16 +65,27 @@ def export(registry: Registry, version: Version, target: Path) -> None:
     files = {file.name: file for file in registry.model_folder(version).iterdir()}
     if report := registry.report(version):
         files[REPORT_FILE] = report
+    with filling(target, [*files, CARD_FILE]) as draft:
+        for name, file in files.items():
+            shutil.copyfile(file, draft / name)  # not the mode: safetensors is for its owner alone
+        (draft / CARD_FILE).write_text(model_card(version, registry.record(version)), "utf-8")
+
+
+@contextmanager
+def filling(target: Path, names: list[str]) -> Iterator[Path]:
+    """A draft, whose files of these names go into a new or empty folder if all goes well."""
     # The draft goes last, so while it is there, so may be the files of an export that was killed.
     draft = target / ".finetide-export"
-    ours = {draft.name, CARD_FILE, *files} if draft.exists() else set()
-    if target.exists() and (not target.is_dir() or {f.name for f in target.iterdir()} - ours):
+    ours, is_new = {draft.name, *names} if draft.exists() else set(), not target.exists()
+    if not is_new and (not target.is_dir() or {file.name for file in target.iterdir()} - ours):
         raise UserError(f"{target} is in use. Give a new or empty folder.")
     draft.mkdir(parents=True, exist_ok=True)
-    for name, file in files.items():
-        shutil.copyfile(file, draft / name)  # not the mode: safetensors writes for its owner alone
-    (draft / CARD_FILE).write_text(model_card(version, registry.record(version)), "utf-8")
-    for name in {*files, CARD_FILE}:
+    try:
+        yield draft
+    except UserError:
+        shutil.rmtree(target if is_new else draft)
+        raise
+    for name in set(names):
         (draft / name).replace(target / name)
     shutil.rmtree(draft)
 
@@ -90,20 +108,25 @@ def model_card(version: Version, record: Record) -> str:
     )
     splits = record.metrics
     counts = ", ".join(f"{count:,} {split}" for split, count in data["rows"].items() if count)
+    history = (
+        f"imported from {origin}."
+        if version.is_imported
+        else f"trained with finetide from {origin}.\n"
+        f"Its data has {counts} rows and the digest `{data['digest']}`."
+    )
     lines = [
         f"---\n{yaml.safe_dump(header)}---\n",
         f"# {markdown(version.name)}, version {version.version}\n",
-        f"A model for {spec.kind}, trained with finetide from {origin}.",
-        f"Its data has {counts} rows and the digest `{data['digest']}`.\n",
+        f"A model for {spec.kind}, {history}\n",
         *([f"Labels: {', '.join(map(markdown, spec.labels))}\n"] if spec.labels else []),
         "## Use\n\n```python\nfrom transformers import pipeline\n",
         f'model = pipeline("{task}", "path/to/this/folder")\nmodel({call})\n```\n',
-        f"## Metrics\n\n| metric | {' | '.join(splits)} |\n| --- |{' --- |' * len(splits)}",
-        *(
-            f"| {name} | {' | '.join(f'{values[name]:.4f}' for values in splits.values())} |"
-            for name in splits["validation"]
-        ),
     ]
+    if splits:
+        lines.append(f"## Metrics\n\n| metric | {' | '.join(splits)} |")
+        lines.append(f"| --- |{' --- |' * len(splits)}")
+        for name in splits["validation"]:
+            lines.append(f"| {name} | {' | '.join(f'{of[name]:.4f}' for of in splits.values())} |")
     if spec.join:
         lines.append(
             f"\nIts text is the columns {', '.join(map(markdown, spec.join))}, in that order, with "

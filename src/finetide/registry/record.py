@@ -1,20 +1,57 @@
-"""What is kept with a version: its record, and the rows that it was made from, as hashes."""
+"""What is kept with a version: its record, its rows as hashes, and a sample of their texts."""
 
+import math
 from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from finetide.data.dataset import Dataset
+from finetide.data.dataset import SIDES, Dataset
 from finetide.files import read_json, write_json
 from finetide.spec import SPLITS, Spec
 
 Metrics = dict[str, dict[str, float]]  # by split, then by name
 # `use` is a split's name, "unused" beyond data.limit, or "ancestor" for a parent's training rows.
 SCHEMA = pa.schema({"hash": pa.uint64(), "label": pa.string(), "use": pa.string()})
+SAMPLE_ROWS = 5000  # of each split
+
+
+@dataclass(frozen=True)
+class Automation:
+    """How much a model can answer unchecked, if its answers are to meet a target accuracy."""
+
+    threshold: float  # on an answer's confidence, chosen on the validation rows
+    coverage: float  # the share of the test rows that are answered
+    accuracy: float | None  # among those
+    certified: bool  # else the threshold is a plain estimate
+    target: float
+    rows: int  # of validation
+    rows_needed: int | None  # to certify the target, if more rows could
+
+    def in_words(self, is_applied: bool) -> str:
+        target = f"{self.target * 100:g}%"
+        if self.threshold >= 1:
+            return f"Even its surest answers are not {target} right, so all rows go to a person."
+        result = "It answers none of the test rows, so all go to a person."
+        if self.accuracy is not None:
+            accuracy = math.floor(self.accuracy * 1000 + 1e-6) / 10  # a miss must look like one
+            result = f"Answers {self.coverage:.0%} of rows at {accuracy:g}% accuracy"
+            result += "; the rest go to a person." if self.coverage < 1 else "."
+        if self.certified:
+            proof = f"A target of {target} is certified on {self.rows:,} validation rows."
+        elif self.rows_needed:
+            proof = (
+                f"That is an estimate: certifying a target of {target} takes about "
+                f"{self.rows_needed:,} validation rows, and there are {self.rows:,}."
+            )
+        else:
+            proof = f"That is an estimate: certifying a target of {target} takes a better model."
+        how = f" Set evaluate.target_accuracy={self.target:g} to have such answers marked."
+        return f"{result} {proof}{'' if is_applied else how}"
 
 
 @dataclass(frozen=True)
@@ -37,6 +74,7 @@ class Record:
     out_of_fold: dict[str, float] | None = None
     candidates: list[dict[str, Any]] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
+    automation: Automation | None = None
 
     def save(self, path: Path) -> None:
         write_json(path, asdict(self) | {"spec": self.spec.as_json()})
@@ -44,7 +82,8 @@ class Record:
     @classmethod
     def load(cls, path: Path) -> Self:
         values = read_json(path)
-        return cls(**values | {"spec": Spec(**values["spec"])})
+        automation = Automation(**found) if (found := values.get("automation")) else None
+        return cls(**values | {"spec": Spec(**values["spec"]), "automation": automation})
 
 
 @dataclass(frozen=True)
@@ -67,6 +106,16 @@ def rows_of(dataset: Dataset) -> pa.Table:
         names = ["\n".join(sorted(one)) if isinstance(one, list) else str(one) for one in labels]
         uses = [split] * used + ["unused"] * (len(hashes) - used)
         tables.append(pa.table({"hash": hashes, "label": names, "use": uses}, SCHEMA))
+    return pa.concat_tables(tables)
+
+
+def sample_of(dataset: Dataset) -> pa.Table:
+    """Some of each split's texts and labels: those with the lowest hashes, whatever their order."""
+    tables = []
+    for split in SPLITS:
+        rows = dataset.table(split).take(np.sort(dataset.hashes(split).argsort()[:SAMPLE_ROWS]))
+        rows = rows.select([name for name in (*SIDES, "label") if name in rows.column_names])
+        tables.append(rows.append_column("use", pa.repeat(split, len(rows))))
     return pa.concat_tables(tables)
 
 

@@ -3,6 +3,7 @@
 model/         the MLflow model, and in its own model/ the `save_pretrained` folder
 record.json    lineage, metrics and settings
 rows.arrow     each row's hash, label and use
+sample.arrow   some rows' texts, to compare other texts or another form of the model with
 report.html    written by the gate
 """
 
@@ -22,9 +23,10 @@ from urllib.request import url2pathname
 import pyarrow as pa
 
 from finetide import workspace
-from finetide.arrow import read_table
+from finetide.arrow import read_table, write_table
 from finetide.config.sections import NAME_PATTERN
 from finetide.errors import UserError
+from finetide.files import replacing
 from finetide.registry import connection, database
 from finetide.registry.connection import has_code
 from finetide.registry.database import EXPERIMENT
@@ -32,6 +34,8 @@ from finetide.registry.record import Metrics, Record
 
 CHAMPION = "champion"
 RECORD_FILE, ROWS_FILE, REPORT_FILE = "record.json", "rows.arrow", "report.html"
+SAMPLE_FILE = "sample.arrow"
+IMPORTED = "finetide.imported"
 _PRUNED = "finetide.pruned"
 _RUN_FOR = "finetide.name"  # on a run, by which one that never got its version is found
 _UPLOAD_SECONDS = 86400
@@ -58,6 +62,11 @@ class Version:
     @property
     def is_pruned(self) -> bool:
         return _PRUNED in self.tags
+
+    @property
+    def is_imported(self) -> bool:
+        """Then nothing is known of its rows or its training."""
+        return IMPORTED in self.tags
 
     def require_weights(self) -> None:
         if self.is_pruned:
@@ -195,9 +204,12 @@ class Registry:
         get_artifact_repository(address, tracking_uri=self.uri).delete_artifacts(name)
 
     def prune(self, version: Version) -> None:
-        """Remove the model. Its record, rows and report stay, for lineage and for the gate."""
+        """Remove the model and the texts. The rest stays, for lineage and for the gate."""
         self.tag(version, _PRUNED, datetime.now(UTC).date().isoformat())
+        if self.has(version, SAMPLE_FILE):
+            self._remove_artifacts(version.run_id, SAMPLE_FILE)
         self._remove_artifacts(version.run_id, "model")
+        self._copy_of(version, SAMPLE_FILE).unlink(missing_ok=True)
         shutil.rmtree(self._copy_of(version, "model"), ignore_errors=True)
 
     def restore(self, version: Version, model: Path) -> Version:
@@ -235,8 +247,33 @@ class Registry:
         return self.artifact(version, "model/model")
 
     def report(self, version: Version) -> Path | None:
-        names = [entry.path for entry in self.client.list_artifacts(version.run_id)]
-        return self.artifact(version, REPORT_FILE) if REPORT_FILE in names else None
+        return self.artifact(version, REPORT_FILE) if self.has(version, REPORT_FILE) else None
+
+    def store_sample(self, version: Version, sample: pa.Table) -> None:
+        if folder := self._local_folder(version):  # where MLflow's own copying could leave half
+            with replacing(folder / SAMPLE_FILE) as draft:
+                write_table(sample, draft)
+            return
+        with tempfile.TemporaryDirectory() as scratch:
+            write_table(sample, Path(scratch, SAMPLE_FILE))
+            self.client.log_artifacts(version.run_id, scratch)
+
+    def sample(self, version: Version) -> pa.Table:
+        version.require_weights()
+        if self.has(version, SAMPLE_FILE):
+            return read_table(self.artifact(version, SAMPLE_FILE))
+        if version.is_imported:
+            raise UserError(
+                f"This needs some of the rows that {version} was made from, and an imported model "
+                "has none. Use a version that `finetide run` trained."
+            )
+        raise UserError(
+            f"This needs some of the rows that {version} was made from, and earlier releases kept "
+            "none. `finetide run` on the same data adds them, without training again."
+        )
+
+    def has(self, version: Version, name: str) -> bool:
+        return name in [entry.path for entry in self.client.list_artifacts(version.run_id)]
 
     def artifact(self, version: Version, name: str) -> Path:
         """A local path: the registry's own file, or a copy that is fetched once."""

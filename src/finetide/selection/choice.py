@@ -41,7 +41,9 @@ def recall(config: Config, dataset: Dataset) -> Choice | None:
     registry, fresh = Registry(), memory_of(config, dataset)
     is_auto, is_pretraining = config.model.checkpoint == AUTO, dataset.spec.task == "mlm"
     versions = [] if config.model.search else registry.versions(str(config.name))
-    past = [(version, _memory_in(version)) for version in reversed(versions)]
+    past = [
+        (version, _memory_in(version)) for version in reversed(versions) if not version.is_imported
+    ]
     usual = [(v, memory) for v, memory in past if memory.asked["effort"] == "standard"]
     may_keep = config.effort == "standard" and config.train.recipe in (None, "classic")
     if usual and usual[0][1].is_kept and may_keep:

@@ -1,28 +1,33 @@
-"""The evaluate step: metrics on validation and test beside a baseline, and the threshold."""
+"""The evaluate step: metrics on validation and test beside a baseline, and the thresholds."""
 
 import math
 from dataclasses import replace
 from pathlib import Path
 
 from finetide.candidate import Evaluation, Fitted
-from finetide.config.sections import Threshold
+from finetide.config.sections import EvaluateConfig
 from finetide.data.dataset import Dataset
 from finetide.store.store import Step, Store
 
 
 def evaluate(
-    store: Store, fitted: Fitted, dataset: Dataset, rule: Threshold
+    store: Store, fitted: Fitted, dataset: Dataset, config: EvaluateConfig
 ) -> tuple[Evaluation, bool]:
     by_label = dataset.spec.task == "multilabel" and fitted.config.recipe != "classic"
+    rule, target = config.threshold, config.target_accuracy
 
     def build(folder: Path) -> None:
         if fitted.masking:
             return _masked(store, fitted, folder).save()
         from finetide.evaluation.held_out import assess
-        from finetide.inference.classifier import load_classifier
+        from finetide.inference.torch_model import TorchModel
 
-        classifier = load_classifier(fitted.folder, fitted.scoring_device, fitted.trust_remote_code)
-        return assess(classifier.scores, dataset, rule, by_label, folder).save()
+        model = TorchModel.load(fitted.folder, fitted.scoring_device, fitted.trust_remote_code)
+        if target:
+            familiarity = model.fit_familiarity(dataset.texts("train"), dataset.truth("train"))
+            familiarity.save(folder)
+            model = replace(model, familiarity=familiarity)
+        return assess(model.judge, dataset, rule, by_label, folder, target).save()
 
     inputs = {
         "model": fitted.trained.digest("model"),
@@ -32,6 +37,7 @@ def evaluate(
         inputs["base"] = fitted.base.digest()
     settings = {"threshold": rule, "positive": fitted.spec.positive_index}
     settings |= {"by_label": True} if by_label else {}
+    settings |= {"target": target} if target else {}
     ref, cached = store.run(Step("evaluate", 1, build, inputs, settings))
     return _without_absent_classes(Evaluation.load(store.folder(ref)), dataset), cached
 

@@ -12,8 +12,8 @@ from finetide.candidate import Evaluation
 from finetide.data.dataset import Dataset
 from finetide.files import digest_of_json, replacing
 from finetide.registry import packaging
-from finetide.registry.record import Record, rows_of, with_ancestors
-from finetide.registry.versions import RECORD_FILE, ROWS_FILE, Registry, Version
+from finetide.registry.record import Record, rows_of, sample_of, with_ancestors
+from finetide.registry.versions import RECORD_FILE, ROWS_FILE, SAMPLE_FILE, Registry, Version
 from finetide.selection.trials import Selection
 from finetide.steps.choose_parent import settings_digest
 from finetide.steps.select import rows_in
@@ -28,17 +28,20 @@ def register(
     registry, name = Registry(), str(config.name)
     # A threshold changes the answers, so the same weights with another are another version.
     rule = None if spec.threshold is None else [spec.threshold, spec.positive_index]
-    digest = digest_of_json([fitted.trained.digest("model"), spec.thresholds or rule])
+    abstaining = [spec.min_confidence, spec.max_distance] if evaluation.target else []
+    digest = digest_of_json([fitted.trained.digest("model"), spec.thresholds or rule, *abstaining])
     known = registry.with_digest(name, digest)
     if not (version := known) or version.is_pruned:
         with tempfile.TemporaryDirectory(dir=workspace.home(), prefix=".register-") as scratch:
             folder = Path(scratch)
-            packaging.package(fitted.folder, spec, folder / "model")
+            packaging.package(fitted.folder, spec, folder / "model", evaluation.folder)
             if known:
                 version = registry.restore(known, folder / "model")
             else:
                 _write_lineage(folder, selection, evaluation, dataset, flow_run_id)
                 version = registry.add(name, digest, folder, selection.memory.as_tags())
+    if spec.task != "mlm" and not registry.has(version, SAMPLE_FILE):
+        registry.store_sample(version, sample_of(dataset))
     for weights in registry.local_weights(version):
         _share(fitted.folder / weights.name, weights)
     return version, bool(known)
@@ -89,6 +92,7 @@ def _write_lineage(
         out_of_fold=evaluation.out_of_fold,
         candidates=list(map(asdict, selection.trials)),
         advice=evaluation.advice,
+        automation=evaluation.automation,
     )
     write_table(rows, folder / ROWS_FILE)
     record.save(folder / RECORD_FILE)

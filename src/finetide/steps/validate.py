@@ -52,10 +52,10 @@ def for_training(dataset: Dataset, config: Config) -> Dataset:
     """With its positive label. Settings that do not suit the rows stop the run before training."""
     spec, registry = dataset.spec, Registry()
     versions = registry.versions(str(config.name))
-    if versions and (kind := registry.record(versions[-1]).spec.kind) != spec.kind:
+    if versions and not (then := registry.record(versions[-1]).spec).is_like(spec):
         raise UserError(
-            f"The model '{config.name}' does {kind}, but this run would do {spec.kind}. Give "
-            "another --name, or set data.task, --text and --label to what they were."
+            f"The model '{config.name}' does {then.kind}, but this run would do {spec.kind}. "
+            "Give another --name, or set data.task, --text and --label to what they were."
         )
     if spec.task == "mlm":
         return dataset
@@ -66,6 +66,10 @@ def for_training(dataset: Dataset, config: Config) -> Dataset:
         )
     if config.train.class_weights != "none" and not spec.labels:
         raise UserError("train.class_weights is for classes, and this is a regression. Remove it.")
+    if config.evaluate.target_accuracy and not spec.labels:
+        raise UserError(
+            "evaluate.target_accuracy is for classes, and this is a regression. Remove it."
+        )
     for misfit in (_about_positive, _about_threshold):
         if not (problem := misfit(spec, config)):
             continue

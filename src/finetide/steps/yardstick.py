@@ -17,9 +17,10 @@ def yardstick(store: Store, dataset: Dataset, config: Config) -> tuple[Evaluatio
         from finetide.evaluation.held_out import assess
         from finetide.linear.tfidf import fit_tfidf
 
-        assess(fit_tfidf(dataset, balanced), dataset, rule, True, folder).save()
+        scores = fit_tfidf(dataset, balanced)
+        assess(lambda texts: (scores(texts), None), dataset, rule, True, folder).save()
 
     settings = {"limit": dataset.limit, "balanced": balanced, "threshold": rule}
     settings |= {"positive": dataset.spec.positive_index}
-    ref, cached = store.run(Step("yardstick", 1, build, {"rows": dataset.digest()}, settings))
+    ref, cached = store.run(Step("yardstick", 2, build, {"rows": dataset.digest()}, settings))
     return Evaluation.load(store.folder(ref)), cached

@@ -25,6 +25,7 @@ def test_up(toy, registry, tmp_path, monkeypatch):
     folder, config, log = tmp_path / "labels", tmp_path / "inbox.yaml", tmp_path / "up.log"
     write_csv(folder / "first.csv", messages(400))
     settings = {"model": {"checkpoint": str(toy)}, "train": {"learning_rate": 5e-3, "epochs": 3}}
+    settings["serve"] = {"port": (serving := free_port()), "log": "asked"}
     config.write_text(yaml.safe_dump({"name": "inbox", "data": {"source": "labels"}, **settings}))
     port = free_port((0, 1))
     api = Api(f"http://127.0.0.1:{port}", auth=("me", "secret"))
@@ -43,6 +44,9 @@ def test_up(toy, registry, tmp_path, monkeypatch):
         assert httpx.post(f"{api.url}/api/flow_runs/filter").status_code == 401
         first = ended(1)
         assert first["state_name"] == "Completed" and registry.champion("inbox").version == 1
+        question = {"url": f"http://127.0.0.1:{serving}/predict", "json": {"texts": ["ba cash"]}}
+        assert until(lambda: httpx.post(**question).json())["version"] == 1
+        assert "ba cash" in (tmp_path / "asked/requests.jsonl").read_text()
 
         # A burst with a bad file in it is one run, which fails; the watcher was killed meanwhile.
         next(p for p in up.descendants() if "watch" in p.cmdline()).kill()

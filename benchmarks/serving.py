@@ -1,0 +1,151 @@
+"""`finetide serve` against `mlflow models serve`, on one registered model; then swaps and memory.
+
+NAME is a model for single texts in the workspace, with two versions or more. The texts are
+Banking77's test rows, so it needs FINETIDE_TEST_DATA. Clients and server share this machine.
+"""
+
+import argparse
+import asyncio
+import itertools
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import aiohttp
+import psutil
+
+from finetide.processes import running
+from finetide.promotion import champion
+from finetide.registry.versions import Registry
+from harness import banking77
+
+PORT, CLIENTS, SECONDS, ROUNDS = 18734, 16, 5, 3
+TEXTS = [text for text, _ in banking77("test")]
+TEXTS = [TEXTS[n * 997 % len(TEXTS)] for n in range(len(TEXTS))]  # the file is sorted by intent
+
+
+@asynccontextmanager
+async def server(command: list[str], port: int):
+    env = os.environ | {"MLFLOW_TRACKING_URI": Registry().uri} if "mlflow" in command else None
+    if env:
+        env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with running([sys.executable, "-m", *command, f"--port={port}"], env=env, **quiet) as child:
+        async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as http:
+            while child.is_running:
+                with suppress(aiohttp.ClientError):
+                    async with http.get("/ping", raise_for_status=True):
+                        break
+                await asyncio.sleep(0.5)
+            yield http, child
+
+
+async def load(http, clients: int, goes_on: Callable[[int], bool], seen=None) -> list[float]:
+    """Each request's seconds. `seen` counts the answers by status and version."""
+    texts, times = itertools.cycle(TEXTS), []
+
+    async def client() -> None:
+        while goes_on(len(times)):
+            started, body = time.perf_counter(), {"dataframe_records": [{"text": next(texts)}]}
+            async with http.post("/invocations", json=body, raise_for_status=seen is None) as reply:
+                answer = await reply.json()
+            times.append(time.perf_counter() - started)
+            if seen is not None:
+                seen[reply.status, answer.get("version")] += 1
+
+    await asyncio.gather(*(client() for _ in range(clients)))
+    return times
+
+
+async def turn(http) -> tuple[float, float]:
+    """Requests a second with many clients, and the median seconds with one."""
+
+    async def timed(clients: int) -> tuple[list[float], float]:
+        started = time.perf_counter()
+        times = await load(http, clients, lambda _: time.perf_counter() < started + SECONDS)
+        return times, time.perf_counter() - started
+
+    (many, seconds), (one, _) = await timed(CLIENTS), await timed(1)
+    return len(many) / seconds, statistics.median(one)
+
+
+async def settled(child) -> None:
+    """Until any conversion to ONNX is over."""
+    await asyncio.sleep(3)
+    while child.descendants():
+        await asyncio.sleep(1)
+    await asyncio.sleep(3)
+
+
+async def compare(name: str, ours) -> None:
+    stock = ["mlflow", "models", "serve", f"-mmodels:/{name}@champion", "--env-manager=local"]
+    workers = os.cpu_count()
+    async with (
+        server(stock, PORT + 1) as (one, _),
+        server([*stock, f"--workers={workers}"], PORT + 2) as (several, _),
+    ):
+        servers = {"finetide": ours, "MLflow": one, f"MLflow, {workers} workers": several}
+        for http in servers.values():
+            await load(http, CLIENTS, lambda done: done < 200)
+        rounds = [[await turn(http) for http in servers.values()] for _ in range(ROUNDS)]
+    figures = [
+        list(map(statistics.median, zip(*its, strict=True))) for its in zip(*rounds, strict=True)
+    ]
+    for title, (rate, latency) in zip(servers, figures, strict=True):
+        print(
+            f"{title}: {rate:.0f} requests a second, {1000 * latency:.1f} ms; finetide has "
+            f"{figures[0][0] / rate:.2f} times the rate and {figures[0][1] / latency:.2f} times "
+            "the latency",
+            flush=True,
+        )
+
+
+async def endure(name: str, http, child, requests: int, swaps: int) -> None:
+    registry, seen, memory, delays = Registry(), Counter(), [], []
+    first = registry.get(name).version
+    other = next(v.version for v in reversed(registry.versions(name)) if v.version != first)
+    traffic = asyncio.create_task(load(http, CLIENTS, lambda _: len(memory) <= swaps, seen))
+    for swap in range(swaps + 1):
+        while seen.total() < requests * (swap + 1) / (swaps + 1):
+            await asyncio.sleep(0.2)
+        memory.append(psutil.Process(child.process.pid).memory_info().rss // 2**20)
+        if swap == swaps:
+            break
+        wanted = 200, first if swap % 2 else other
+        move = (champion.rollback, registry, name)
+        await asyncio.to_thread(*move if swap % 2 else (champion.promote, *move[1:], str(other)))
+        started, before = time.perf_counter(), seen[wanted]
+        while seen[wanted] == before:
+            await asyncio.sleep(0.05)
+        delays.append(time.perf_counter() - started)
+        await settled(child)
+    await traffic
+    failed = sum(count for (status, _), count in seen.items() if status != 200)
+    print(
+        f"{seen.total():,} requests, {failed} failed; MB before each swap and at the end: {memory}"
+    )
+    print(f"Seconds until a swap showed: {' '.join(f'{delay:.1f}' for delay in delays)}")
+
+
+async def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name")
+    parser.add_argument("--requests", type=int, default=50_000, help="0 leaves out the swaps")
+    options = parser.parse_args()
+    async with server(["finetide", "serve", options.name], PORT) as (http, child):
+        await settled(child)
+        async with http.get("/health") as reply:
+            print(await reply.json(), flush=True)
+        await compare(options.name, http)
+        if options.requests:
+            await endure(options.name, http, child, options.requests, swaps=10)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

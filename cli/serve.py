@@ -1,0 +1,50 @@
+"""`finetide serve`."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from finetide.cli.common import Json, Model, Settings, out, overrides_from, print_json
+from finetide.progress import console
+
+if TYPE_CHECKING:
+    from finetide.serving.follower import Served
+
+
+def serve(
+    model: Model,
+    host: Annotated[
+        str, typer.Option(help="Beyond loopback, set FINETIDE_SERVE_TOKEN.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 8000,
+    log: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Keep the texts and answers there.")
+    ] = None,
+    settings: Settings = None,
+    as_json: Json = False,
+) -> None:
+    """Answer over HTTP, and follow the champion as it changes."""
+    from finetide.config.loading import changed
+    from finetide.serving import server
+
+    flags = {"data.source": "-", "serve.host": host, "serve.port": port, "serve.log": log}
+    config = changed({}, overrides_from(settings, flags))
+    assert config.serve
+
+    def ready(served: "Served", url: str) -> None:
+        if as_json:
+            print_json({"name": served.name, "version": served.version, "url": url})
+        else:
+            version = f"@{served.version}" if served.version else ""
+            out.print(f"Serving {served.name}{version} at {url}. Ctrl-C stops it.")
+            out.print(f"Try a text there, or see {url}/docs for the API.")
+        sys.stdout.flush()
+
+    console.print("Loading the model.", style="dim")
+    with suppress(KeyboardInterrupt):
+        server.serve(
+            model, config.serve, config.train.device, config.model.trust_remote_code, ready
+        )

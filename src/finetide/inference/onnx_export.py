@@ -1,0 +1,70 @@
+"""`models export --format onnx`: a folder that runs with neither Python nor torch."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from finetide.data.dataset import texts_of, truth_of
+from finetide.errors import UserError
+from finetide.evaluation.abstaining import familiar_confidence
+from finetide.evaluation.metrics import answers_of, are_right, metric_of
+from finetide.inference.conversion import convert, quantize
+from finetide.inference.onnx_model import ONNX_FILE, TOKENIZER_FILE, OnnxModel
+from finetide.inference.torch_model import TorchModel
+from finetide.registry.packaging import CARD_FILE, filling
+from finetide.registry.record import used_as
+from finetide.registry.versions import Registry, Version
+from finetide.spec import SPEC_FILE
+from finetide.text import markdown
+
+MAX_LOSS = 0.01
+
+
+def export_onnx(
+    registry: Registry, version: Version, target: Path, int8: bool, trust_remote_code: bool
+) -> dict[str, Any] | None:
+    """For int8, gives its figures on the test rows beside those of fp32."""
+    sample, figures = registry.sample(version) if int8 else None, None
+    with filling(target, [ONNX_FILE, TOKENIZER_FILE, SPEC_FILE, CARD_FILE]) as draft:
+        source = TorchModel.load(registry.model_folder(version), "cpu", trust_remote_code)
+        model = convert(source, draft)
+        if sample is not None:
+            rows = used_as(sample, "test") or used_as(sample, "validation")
+            metric = registry.record(version).metric
+            before, after = _figures(model, rows, metric), _figures(quantize(draft), rows, metric)
+            if before[metric] - after[metric] > MAX_LOSS + 1e-9:
+                raise UserError(
+                    f"In int8, the {metric} of {version} falls from {before[metric]:.3f} to "
+                    f"{after[metric]:.3f} on {len(rows):,} test rows, which is over a point. "
+                    "Export it without --int8."
+                )
+            figures = {"rows": len(rows), "metric": metric, "fp32": before, "int8": after}
+        (draft / CARD_FILE).write_text(_readme(version, model, figures), "utf-8")
+    return figures
+
+
+def _figures(model: OnnxModel, rows: Any, metric: str) -> dict[str, float]:
+    spec, truth = model.spec, truth_of(rows["label"], model.spec)
+    scores, distances = model.judge(texts_of(rows))
+    answers = answers_of(scores, spec)
+    figures = {metric: metric_of(metric, truth, answers, spec)}
+    if spec.min_confidence is not None:
+        is_confident = familiar_confidence(scores, distances, spec) > spec.min_confidence
+        right = are_right(truth, answers)[is_confident]
+        figures["coverage"] = float(is_confident.mean())
+        figures["accuracy_when_confident"] = float(right.sum() / max(len(right), 1))
+    return figures
+
+
+def _readme(version: Version, model: OnnxModel, figures: dict[str, Any] | None) -> str:
+    loader = jinja2.PackageLoader(__package__, ".")
+    environment = jinja2.Environment(loader=loader, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["markdown"] = markdown
+    return environment.get_template("onnx_readme.md.jinja").render(
+        version=version,
+        spec=model.spec,
+        inputs=[one.name for one in model.session.get_inputs()],
+        cut=model.tokenizer.truncation,
+        figures=figures,
+    )

@@ -1,0 +1,110 @@
+"""A classifier in ONNX form, run by ONNX Runtime with no torch."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from finetide.data.dataset import Texts
+from finetide.encoder.loading import clip
+from finetide.environment import NO_TELEMETRY, home_path, set_defaults
+from finetide.errors import UserError
+from finetide.evaluation.metrics import Array, Judged, scores_of
+from finetide.registry.versions import Version
+from finetide.spec import SPEC_FILE, Spec
+
+ONNX_FILE, TOKENIZER_FILE = "model.onnx", "tokenizer.json"
+CHUNK_ROWS, BATCH_TOKENS = 2048, 1024
+SPARE_TOKENS = 32  # this much padding costs about as much as another call
+_PADDING = ("direction", "pad_id", "pad_type_id")
+_FIELDS = {"input_ids": "ids", "token_type_ids": "type_ids", "attention_mask": "attention_mask"}
+
+
+@dataclass(frozen=True)
+class OnnxModel:
+    session: Any
+    spec: Spec
+    tokenizer: Any  # cuts, and does not pad
+    counter: Any  # does neither
+    padding: dict[str, Any]
+
+    @classmethod
+    def load(cls, folder: Path, threads: int | None = None) -> Self:
+        if lacking := [n for n in (TOKENIZER_FILE, SPEC_FILE) if not (folder / n).exists()]:
+            raise UserError(
+                f"{folder} has no {lacking[0]}. Give a folder that `finetide models export` wrote."
+            )
+        set_defaults(NO_TELEMETRY)
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads or int(os.environ.get("OMP_NUM_THREADS") or 0)
+        options.log_severity_level = 3
+        # Between calls, waiting threads would take the cores from whatever else there is to do.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.enable_mem_pattern = False  # one would be kept for every shape of batch
+        session = onnxruntime.InferenceSession(
+            folder / ONNX_FILE, options, providers=["CPUExecutionProvider"]
+        )
+        tokenizer, counter = (Tokenizer.from_file(str(folder / TOKENIZER_FILE)) for _ in range(2))
+        padding = {k: v for k, v in (tokenizer.padding or {}).items() if k in _PADDING}
+        tokenizer.no_padding()
+        counter.no_truncation()
+        return cls(session, Spec.load(folder), tokenizer, counter, padding)
+
+    def judge(self, texts: Texts) -> Judged:
+        places, results = [], []
+        names = [one.name for one in self.session.get_inputs()]
+        for start in range(0, len(texts[0]), CHUNK_ROWS):
+            rows = self._encoded([column[start : start + CHUNK_ROWS] for column in texts])
+            for batch in _batches([len(row) for row in rows]):
+                for index in batch:
+                    rows[index].pad(len(rows[batch[0]]), **self.padding)
+                inputs = {
+                    name: np.array([getattr(rows[n], _FIELDS[name]) for n in batch], np.int64)
+                    for name in names
+                }
+                results.append(self.session.run(None, inputs))
+                places += [start + index for index in batch]
+        logits, *rest = (
+            np.concatenate(one)[np.argsort(places)] for one in zip(*results, strict=True)
+        )
+        distances: Array | None = rest[0] if rest else None
+        return scores_of(logits, self.spec), distances
+
+    def _encoded(self, texts: Texts) -> list[Any]:
+        limit, side = (self.tokenizer.truncation[key] for key in ("max_length", "direction"))
+        cut = [
+            [clip(text, limit, lambda part: len(self.counter.encode(part)), side) for text in one]
+            for one in texts
+        ]
+        rows = cut[0] if len(cut) == 1 else list(zip(*cut, strict=True))
+        return list(self.tokenizer.encode_batch_fast(rows))
+
+
+def _batches(lengths: list[int]) -> Iterator[list[int]]:
+    """Rows of like length, the longest first. Here padding is computed like any other token."""
+    batch: list[int] = []
+    spare = 0
+    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+        width = lengths[batch[0] if batch else index]
+        spare += width - lengths[index]
+        if batch and (spare > SPARE_TOKENS or width * (len(batch) + 1) > BATCH_TOKENS):
+            yield batch
+            batch, spare = [], 0
+        batch.append(index)
+    yield batch
+
+
+def copy_folder(version: Version) -> Path:
+    """Where the workspace keeps a version's ONNX form. It is empty if torch did better."""
+    return home_path() / "onnx" / version.name / version.run_id
+
+
+def faster_copy(version: Version) -> Path | None:
+    is_there = (copy_folder(version) / ONNX_FILE).exists() and not version.is_pruned
+    return copy_folder(version) if is_there else None

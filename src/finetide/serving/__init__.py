@@ -1,0 +1,1 @@
+"""Answering over HTTP with whichever version is the champion."""

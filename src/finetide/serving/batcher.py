@@ -1,0 +1,92 @@
+"""Answering the requests that arrive together in one pass of the model."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+
+from finetide.data.dataset import Texts
+from finetide.inference.classifier import Answer
+from finetide.serving.follower import Served
+
+BATCH_ROWS, QUEUE_ROWS = 64, 2000
+Note = Callable[[Served, Texts, list[Answer]], None]
+
+
+class QueueFull(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class _Request:
+    served: Served
+    texts: Texts
+    answers: asyncio.Future[list[Answer]]
+
+
+class Batcher:
+    """No request waits for company: a batch is whatever came in during the pass before it."""
+
+    def __init__(self, note: Note) -> None:
+        self.waiting_rows = 0
+        self._note = note  # is told of each batch, away from the event loop
+        self._queue: deque[_Request] = deque()
+        self._thread = ThreadPoolExecutor(1, "model")
+        self._worker: asyncio.Task[None] | None = None
+
+    async def predict(self, served: Served, texts: Texts) -> list[Answer]:
+        if self.waiting_rows + len(texts[0]) > QUEUE_ROWS:
+            raise QueueFull
+        self.waiting_rows += len(texts[0])
+        answers: list[Answer] = []
+        try:
+            # A large request queues again after each part, so that small ones get their turn.
+            for start in range(0, len(texts[0]), BATCH_ROWS):
+                part = [column[start : start + BATCH_ROWS] for column in texts]
+                self._queue.append(request := _Request(served, part, asyncio.Future()))
+                if not self._worker or self._worker.done():
+                    self._worker = asyncio.create_task(self._work())
+                answers += await request.answers
+        finally:
+            self.waiting_rows -= len(texts[0])
+        return answers
+
+    async def _work(self) -> None:
+        while self._queue:
+            batch = self._next_batch()
+            if not await self._answer(batch, is_last_try=len(batch) == 1):
+                for request in batch:  # one text that breaks the model must not fail the others
+                    await self._answer([request], is_last_try=True)
+
+    def _next_batch(self) -> list[_Request]:
+        batch = [first := self._queue.popleft()]
+        rows = len(first.texts[0])
+        while self._queue and rows + len((one := self._queue[0]).texts[0]) <= BATCH_ROWS:
+            if one.served is not first.served or len(one.texts) != len(first.texts):
+                break
+            batch.append(self._queue.popleft())
+            rows += len(one.texts[0])
+        return batch
+
+    async def _answer(self, batch: list[_Request], is_last_try: bool) -> bool:
+        served, sides = batch[0].served, zip(*(request.texts for request in batch), strict=True)
+        texts = [[text for column in side for text in column] for side in sides]
+
+        def run() -> list[Answer]:
+            answers = served.classifier.predict(texts)
+            self._note(served, texts, answers)
+            return answers
+
+        try:
+            answers = iter(await asyncio.get_running_loop().run_in_executor(self._thread, run))
+        except Exception as error:
+            if is_last_try and not batch[0].answers.done():
+                batch[0].answers.set_exception(error)
+            return is_last_try
+        for request in batch:
+            its = list(islice(answers, len(request.texts[0])))
+            if not request.answers.done():  # else its caller has gone
+                request.answers.set_result(its)
+        return True

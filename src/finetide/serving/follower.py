@@ -1,0 +1,131 @@
+"""The model that a server answers with, and swapping it when its alias moves."""
+
+import gc
+import logging
+import shutil
+import subprocess
+import sys
+import threading
+import time
+import weakref
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from finetide import workspace
+from finetide.encoder.hardware import choose_device, release_memory
+from finetide.inference.classifier import Classifier, load_classifier
+from finetide.inference.onnx_model import copy_folder, faster_copy
+from finetide.processes import Child
+from finetide.registry.locate import fetched, locate
+from finetide.registry.versions import Registry, Version
+
+POLL_SECONDS, RETRY_SECONDS = 1.0, 30.0
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Served:
+    name: str
+    version: int | None  # a folder or a hub model has none
+    classifier: Classifier
+
+
+class Follower:
+    """`served` is replaced whole, so a request that has read it sees one version throughout."""
+
+    def __init__(self, model: str, device: str = "auto", trust_remote_code: bool = False) -> None:
+        self._model, self._device, self._trust = model, device, trust_remote_code
+        place = locate(model)
+        self._version = place if isinstance(place, Version) else None
+        self.problem: str | None = None  # why the version that should be served is not
+        self._failed: tuple[Version, float] | None = None
+        self._converter: Child | None = None
+        self._on_cpu = choose_device(device).type == "cpu"
+        self._is_settled = False  # on torch or on ONNX Runtime
+        # torch first, even if an ONNX form is at hand: the next version will need it in a hurry.
+        classifier = self._warm(fetched(place, trust_remote_code))
+        if self._version:
+            self.served = Served(self._version.name, self._version.version, classifier)
+        else:
+            self.served = Served(Path(str(place)).name, None, classifier)
+
+    def follow(self, stopping: threading.Event) -> None:
+        try:
+            while self._version and not stopping.is_set():
+                before = weakref.ref(self.served)
+                self.look()
+                stopping.wait(POLL_SECONDS)
+                if before() is not self.served:  # by now the old one has had its last batch
+                    gc.collect()
+                    release_memory()
+        finally:
+            self._stop_converting()
+
+    def look(self) -> None:
+        """Whatever goes wrong, the model in use goes on answering."""
+        try:
+            wanted = Registry().get(self._model)
+        except Exception as error:
+            return self._report("The registry does not answer", error)
+        if self._failed and self._failed[0] == wanted and time.monotonic() < self._failed[1]:
+            return None
+        try:
+            if wanted != self._version:
+                self._swap(wanted)
+        except Exception as error:
+            self._failed = wanted, time.monotonic() + RETRY_SECONDS
+            return self._report(f"Version {wanted.version} cannot be loaded", error)
+        self.problem = None
+        try:
+            if not self._is_settled:
+                self._speed_up(wanted)
+        except Exception as error:
+            self._is_settled = True
+            log.warning("%s stays on torch, as its ONNX form cannot be used: %s", wanted, error)
+        return None
+
+    def _swap(self, version: Version) -> None:
+        self._stop_converting()
+        self._is_settled = False
+        classifier = self._warm(Registry().model_folder(version))
+        self._version, self.served = version, Served(version.name, version.version, classifier)
+        log.info("Serving %s.", version)
+
+    def _speed_up(self, version: Version) -> None:
+        """Converting takes longer than a swap may, so it follows, in a process of its own."""
+        if self._converter and self._converter.is_running:
+            return
+        is_tried = copy_folder(version).exists() or self._converter
+        if self._on_cpu and not is_tried and not workspace.is_read_only():
+            command = [sys.executable, "-Pm", "finetide.inference.conversion", str(version)]
+            command += ["--trust-remote-code"] * self._trust
+            with workspace.log_file("onnx").open("ab") as output:
+                self._converter = Child(command, stdout=output, stderr=subprocess.STDOUT)
+            return
+        self._stop_converting()
+        if self._on_cpu and (folder := faster_copy(version)):
+            with suppress(OSError):
+                folder.touch()  # the copies that were used last are kept
+            try:
+                self.served = replace(self.served, classifier=self._warm(folder))
+            except Exception:
+                shutil.rmtree(folder, ignore_errors=True)
+                raise
+            log.info("%s now runs on ONNX Runtime, which measured faster here.", version)
+        self._is_settled = True
+
+    def _warm(self, folder: Path) -> Classifier:
+        classifier = load_classifier(folder, self._device, self._trust)
+        classifier.predict([["warm", "warm up"]] * (len(classifier.spec.text) or 1))
+        return classifier
+
+    def _stop_converting(self) -> None:
+        if self._converter:
+            self._converter.stop(patience=0)
+            self._converter = None
+
+    def _report(self, problem: str, error: Exception) -> None:
+        if problem != self.problem:
+            log.warning("%s, so %s goes on answering: %s", problem, self._version, error)
+        self.problem = problem

@@ -1,0 +1,161 @@
+import asyncio
+import json
+import threading
+from dataclasses import replace
+
+import httpx
+import pytest
+from starlette.testclient import TestClient
+
+from finetide.inference import Predictor
+from finetide.serving import app, batcher, request_log
+from finetide.serving.follower import Follower
+from support.toys import save_toy_classifier
+
+URL = "http://127.0.0.1"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return save_toy_classifier(tmp_path_factory.mktemp("classifier"))
+
+
+@pytest.fixture
+def follower(folder):
+    return Follower(str(folder))
+
+
+@pytest.fixture
+def client(follower):
+    return TestClient(app.create_app(follower, None, None), URL)
+
+
+def close_to(answers):
+    return [
+        a | {key: pytest.approx(a[key], abs=1e-5) for key in ("score", "scores")} for a in answers
+    ]
+
+
+def with_judge(follower, wrap):
+    classifier = follower.served.classifier
+    follower.served = replace(
+        follower.served, classifier=replace(classifier, judge=wrap(classifier.judge))
+    )
+
+
+def test_it_gives_what_predict_gives(client, folder):
+    texts = [f"cash {'ba ' * count}" for count in range(150)] + [""]
+    reply = client.post("/predict", json={"texts": texts}).json()
+    assert reply["predictions"] == close_to(Predictor(folder).predict(texts))
+    assert client.post("/predict", json={"texts": []}).json()["predictions"] == []
+    assert "finetide_rows_total 151.0" in client.get("/metrics").text
+    for route in ("/health", "/ping"):
+        assert set(client.get(route).json()) == {"name", "version", "pairs", "runtime", "problem"}
+    assert {"/predict", "/health"} < set(client.get("/openapi.json").json()["paths"])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"dataframe_records": [{"text": "cash", "id": 1}, {"text": "ba, be"}]},
+        {"dataframe_split": {"columns": ["id", "text"], "data": [[1, "cash"], [2, "ba, be"]]}},
+        {"instances": [{"text": "cash"}, {"text": "ba, be"}], "params": {}},
+        {"inputs": ["cash", "ba, be"]},
+        {"inputs": {"text": ["cash", "ba, be"]}},
+        '\ufefftext\r\ncash\r\n"ba, be"\r\n',
+    ],
+)
+def test_mlflows_request_forms(client, folder, body):
+    csv = {"content": body, "headers": {"Content-Type": "text/csv"}}
+    reply = client.post("/invocations", **csv if isinstance(body, str) else {"json": body})
+    assert reply.json()["predictions"] == close_to(Predictor(folder).predict(["cash", "ba, be"]))
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "status", "words"),
+    [
+        ("predict", '{"texts": ["a", null, 3]}', 422, "texts[1] must be a string"),
+        ("predict", '{"texts": ["a", "\\ud800"]}', 422, "texts[1]"),
+        ("predict", '{"texts": "a"}', 422, "list of strings"),
+        ("predict", '{"texts": ["a"], "pairs": []}', 422, "1 texts but 0 pairs"),
+        ("predict", '{"texts": [], "pair": []}', 422, "'pair' is not a field"),
+        ("predict", '{"texts": [], "\\ud800": []}', 422, ""),
+        ("predict", '{"texts": ["a"', 422, "Send JSON"),
+        ("predict", json.dumps({"texts": ["a"] * 1001}), 413, "1,000 rows"),
+        ("predict", json.dumps({"texts": ["a" * 2**21]}), 413, ""),
+        ("invocations", '{"dataframe_records": [{"text": "a"}, {"body": "b"}]}', 422, "texts[1]"),
+        ("invocations", '{"inputs": [], "instances": []}', 422, "exactly one"),
+        ("invocations", '{"dataframe_split": 3}', 422, "exactly one"),
+        ("invocations", "[" * 100_000, 422, "exactly one"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_request_is_told_what_is_wrong(client, route, body, status, words):
+    reply = client.post(f"/{route}", content=body, headers={"Content-Type": "application/json"})
+    assert reply.status_code == status and words in reply.text and len(reply.text) < 300
+
+
+def test_a_token_and_foreign_pages(follower, client, monkeypatch, cli, folder):
+    question = {"json": {"texts": ["cash"]}}
+    for headers in ({"Origin": "https://site.example"}, {"Host": "site.example"}):
+        assert client.post("/predict", headers=headers, **question).status_code == 403
+    locked = TestClient(app.create_app(follower, "secret", None), "http://models.example")
+    for route in ("/predict", "/invocations"):
+        for headers in ({}, {"Authorization": "Bearer wrong"}):
+            assert locked.post(route, headers=headers, **question).status_code == 401
+    assert (locked.get("/metrics").status_code, locked.get("/health").status_code) == (401, 200)
+    assert locked.post(
+        "/predict", headers={"Authorization": "Bearer secret"}, **question
+    ).is_success
+    status, _, error = cli("serve", folder, "--host", "0.0.0.0")
+    assert status == 2 and "FINETIDE_SERVE_TOKEN" in error
+
+
+def test_waiting_requests_share_a_pass_and_a_full_queue_refuses(follower, folder, monkeypatch):
+    monkeypatch.setattr(batcher, "QUEUE_ROWS", 6)
+    go, sizes = threading.Event(), []
+
+    def held_up(judge):
+        def slow(texts):
+            sizes.append(len(texts[0]))
+            go.wait(60)
+            if "poison" in texts[0]:
+                raise RuntimeError("/a/secret/path")
+            return judge(texts)
+
+        return slow
+
+    with_judge(follower, held_up)
+    texts = ["cash", "ba", "lunch be", "poison", "prize", "vote"]
+
+    async def rush():
+        transport = httpx.ASGITransport(app.create_app(follower, None, None), False)
+        async with httpx.AsyncClient(transport=transport, base_url=URL) as client:
+            asked = []
+            for text in texts:
+                asked.append(asyncio.create_task(client.post("/predict", json={"texts": [text]})))
+                while f"waiting_rows {len(asked)}" not in (await client.get("/metrics")).text:
+                    await asyncio.sleep(0.01)
+                while not sizes:
+                    await asyncio.sleep(0.01)
+            refused = await client.post("/predict", json={"texts": ["one more"]})
+            go.set()
+            return refused, await asyncio.gather(*asked)
+
+    refused, replies = asyncio.run(rush())
+    assert (refused.status_code, refused.headers["Retry-After"]) == (503, "1")
+    assert sizes[:2] == [1, 5]
+    broken = replies.pop(texts.index("poison"))
+    assert broken.status_code == 500 and "secret" not in broken.text
+    expected = Predictor(folder).predict([text for text in texts if text != "poison"])
+    assert [reply.json()["predictions"][0] for reply in replies] == close_to(expected)
+
+
+def test_the_log_rotates(follower, tmp_path, monkeypatch):
+    monkeypatch.setattr(request_log, "FILE_BYTES", 1000)
+    log = request_log.RequestLog(tmp_path / "log")
+    texts = [f"%s cash\n{number}" for number in range(200)]
+    TestClient(app.create_app(follower, None, log), URL).post("/predict", json={"texts": texts})
+    assert len(list((tmp_path / "log").glob("*.jsonl"))) == request_log.FILES
+    last = json.loads((tmp_path / "log/requests.jsonl").read_text().splitlines()[-1])
+    assert last["text"] == texts[-1] and last["predicted_label"] in ("ham", "spam")

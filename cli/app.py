@@ -9,7 +9,19 @@ from typing import Annotated
 import typer
 
 from finetide import environment
-from finetide.cli import cache, data, doctor, evaluate, inspect, models, operate, run, serve, use
+from finetide.cli import (
+    cache,
+    data,
+    doctor,
+    evaluate,
+    inspect,
+    labelling,
+    models,
+    operate,
+    run,
+    serve,
+    use,
+)
 from finetide.errors import Unavailable, UserError, causes, is_disk_full
 from finetide.progress import console
 from finetide.text import printable
@@ -26,6 +38,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         use.fill_mask,
         use.embed,
     ],
+    "Spend labels well": [labelling.review, labelling.monitor],
     "Run unattended": [operate.up, operate.deploy, operate.worker, operate.watch],
 }
 for panel, commands in _PANELS.items():

@@ -73,6 +73,10 @@ def config_from(
     return load_config(source, overrides_from(settings, flags))
 
 
+def say(sentence: str) -> None:
+    out.print(printable(sentence), soft_wrap=not out.is_terminal)  # break between words
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(plain(value), indent=2))
 

@@ -124,6 +124,9 @@ def _describe(configs: list["Config"]) -> None:
         retrain = config.retrain
         schedule = f" and at '{retrain.schedule}' ({retrain.timezone})" if retrain.schedule else ""
         out.print(f"Deployed finetide-retrain/{config.name}: it runs on new data{schedule}.")
+        if config.monitor:
+            when = config.monitor.schedule
+            out.print(f"Deployed finetide-monitor/{config.name}: it looks for drift at '{when}'.")
 
 
 def _about_gpu() -> str:

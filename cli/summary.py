@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from finetide.cli.common import out, print_table
+from finetide.cli.common import out, print_table, say
 from finetide.spec import Spec
-from finetide.text import printable, quoted
+from finetide.text import quoted
 
 if TYPE_CHECKING:
     from finetide.flows import RunResult
@@ -23,19 +23,19 @@ def summarise(result: "RunResult") -> None:
         print_table(*table)
     out.print()
     for sentence in filter(None, [result.about_automation, *result.advice]):
-        _say(sentence)
+        say(sentence)
     if result.thresholds:
-        _say("Each label has a threshold of its own; `finetide models show` lists them.")
+        say("Each label has a threshold of its own; `finetide models show` lists them.")
     elif result.threshold is not None:
-        _say(f"Threshold: {result.threshold:.4f}.")
+        say(f"Threshold: {result.threshold:.4f}.")
     if result.positive_label is not None:
         what = "F1, precision and recall"
         if result.threshold is not None:
             what = "F1, precision, recall and the threshold"
-        _say(f"{what} are about {quoted(result.positive_label)} (data.positive_label).")
+        say(f"{what} are about {quoted(result.positive_label)} (data.positive_label).")
     for state in ("ran", "cached"):
         if steps := [step for step, was in result.steps.items() if was == state]:
-            _say(f"{state.capitalize()}: {', '.join(steps)}.")
+            say(f"{state.capitalize()}: {', '.join(steps)}.")
     _verdict(result)
     _next(result)
 
@@ -44,15 +44,15 @@ def _verdict(result: "RunResult") -> None:
     model, champion = result.model, result.gate.champion_version
     version = f"{model.name}@{model.version}"
     if result.steps["register"] == "cached":
-        _say(f"No new version was made: these rows and settings gave {version}.")
-    _say(result.gate.reason)
+        say(f"No new version was made: these rows and settings gave {version}.")
+    say(result.gate.reason)
     standing = f"the champion is version {champion}" if champion else "there is no champion yet"
     line = (
         f"{version} is the champion." if model.champion else f"{version} is registered; {standing}."
     )
     out.print(line, style="bold")
     if result.gate.stale:
-        _say(result.gate.stale)
+        say(result.gate.stale)
     if model.report:
         out.print(f"Report: {model.report}")
 
@@ -68,7 +68,3 @@ def _next(result: "RunResult") -> None:
         out.print(
             f"        finetide models promote {model.name} {model.version}  # to use it anyway"
         )
-
-
-def _say(sentence: str) -> None:
-    out.print(printable(sentence), soft_wrap=not out.is_terminal)  # break between words

@@ -1,4 +1,4 @@
-"""The flows that workers run: retraining on the `cpu` pool, and its training on `gpu`."""
+"""The flows that workers run: retraining and monitoring on the `cpu` pool, training on `gpu`."""
 
 from typing import Any
 
@@ -10,9 +10,12 @@ from prefect.states import Cancelled, Completed
 
 from finetide.candidate import Candidate
 from finetide.config import Config
+from finetide.config.data import DataConfig
 from finetide.config.loading import complete
 from finetide.config.sections import OPERATIONAL
 from finetide.data.dataset import Dataset
+from finetide.data.sources.finding import has_data
+from finetide.data.sources.transfer import is_remote
 from finetide.errors import TrainingCancelled, UserError
 from finetide.flows import credentials
 from finetide.flows.pipeline import run
@@ -47,6 +50,22 @@ def retrain(config: Config) -> Any:
     news = f"Version {number} is {'new' if is_new else 'unchanged'}."
     message = " ".join(filter(None, [news, gate.reason, standing, gate.stale]))
     return Completed(message=message, data=result)
+
+
+@connected_flow("finetide-monitor")
+def monitor(config: Config) -> Any:
+    """Compare recent texts with the champion's rows, and send an event if they have drifted."""
+    from finetide.flows.monitor import look
+
+    config = credentials.restored(complete(config))
+    if not (champion := Registry().champion(str(config.name))) or champion.is_imported:
+        return Completed(name="Skipped", message="There is no trained champion to compare with.")
+    if not (source := config.monitored):
+        raise UserError("Set monitor.source to the recent texts.")
+    if not is_remote(source) and not has_data(source):
+        return Completed(name="Skipped", message=f"There are no texts at {source} yet.")
+    found = look(champion, DataConfig(source=source), announce=True)
+    return Completed(name="Drifted" if found.drifted else "Completed", message=found.reason)
 
 
 @flow(name=TRAIN_FLOW, persist_result=False)

@@ -73,6 +73,17 @@ def retraining(config: Config) -> dict[str, Any]:
     }
 
 
+def monitoring(config: Config) -> dict[str, Any]:
+    assert config.monitor
+    schedule = {"slug": TAG, "cron": config.monitor.schedule, "timezone": config.retrain.timezone}
+    return retraining(config) | {
+        "entrypoint": "finetide.flows.deployed.monitor",
+        "concurrency_limit": {"limit": 1, "collision_strategy": "CANCEL_NEW"},
+        "schedules": [schedule],
+        "triggers": [],
+    }
+
+
 def deploy(configs: list[Config]) -> list[str]:
     """Create or update the deployments. Returns advice about pools that have no worker."""
     prepare_server()
@@ -80,6 +91,12 @@ def deploy(configs: list[Config]) -> list[str]:
     for config in configs:
         credentials.stow(config)
         _apply(deployed.retrain, retraining(config))
+        if config.monitor:
+            _apply(deployed.monitor, monitoring(config))
+            continue
+        with get_client(sync_client=True) as client, suppress(ObjectNotFound):
+            old = client.read_deployment_by_name(f"{deployed.monitor.name}/{config.name}")
+            client.delete_deployment(old.id)
     return missing_workers()
 
 

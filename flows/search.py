@@ -72,6 +72,13 @@ def select_model(asked: Config, choice: Choice, dataset: Dataset, on_gpu_pool: b
         )
 
 
+def out_of_fold(config: Config, dataset: Dataset) -> Any:
+    """Every row's scores, from a training of this complete config that left the row out."""
+    search = _Search(dataset, str(config.name), None)
+    search.cross_fit([entrant := search.prepare(config)])
+    return _best([entrant]).out_of_fold
+
+
 @dataclass
 class _Search:
     dataset: Dataset

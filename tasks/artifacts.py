@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import httpx
@@ -25,6 +25,10 @@ from finetide.registry.connection import tracking_uri
 from finetide.registry.versions import REPORT_FILE, Registry, Version
 from finetide.selection.trials import Selection, trials_table
 from finetide.text import markdown, without_secrets
+
+if TYPE_CHECKING:  # they load scikit-learn, which a cached run does without
+    from finetide.labelling.drift import Drift
+    from finetide.labelling.learning_curve import LearningCurve
 
 PROGRESS_SECONDS, LOG_SECONDS = 3, 20
 
@@ -82,6 +86,20 @@ def verdict(version: Version, decision: Decision, stale: str | None) -> None:
     _publish(version.name, "verdict", "\n\n".join([*parts, report]), f"{outcome}. {report}")
 
 
+def review(name: str, suspects: int, chosen: int, curve: "LearningCurve") -> None:
+    gist = f"{suspects:,} labels to check and {chosen:,} rows to label"
+    table = _table(["labelled rows", curve.metric], zip(curve.rows, curve.scores, strict=True))
+    _publish(name, "review", "\n\n".join([f"{gist}.", markdown(curve.in_words()), table]), gist)
+
+
+def drift(name: str, found: "Drift") -> None:
+    parts = [f"**{markdown(found.reason)}**", _table(*found.table()) if found.signals else ""]
+    for group in found.groups:
+        parts.append(f"{group.rows:,} new texts about: {markdown(', '.join(group.words))}")
+        parts.append("\n".join(f"- {markdown(example)}" for example in group.examples))
+    _publish(name, "drift", "\n\n".join(parts), markdown(found.reason))
+
+
 def model_link(version: Version) -> None:
     if ui := _mlflow_ui():
         link = f"{ui}/#/models/{quote(version.name)}/versions/{version.version}"
@@ -96,7 +114,13 @@ def model_link(version: Version) -> None:
 
 
 @contextmanager
-def live_progress(name: str) -> Iterator[Callable[[float, str], None]]:
+def rows_progress(name: str) -> Iterator[Callable[[int, int], None]]:
+    with live_progress(name, "Scoring") as show:
+        yield lambda done, total: show(100 * done / total, f"{done:,} of {total:,} rows")
+
+
+@contextmanager
+def live_progress(name: str, what: str = "Training") -> Iterator[Callable[[float, str], None]]:
     """Gives a function to call with a percentage and a note.
 
     They are sent from a thread of its own, so that a slow or absent server never holds up
@@ -116,7 +140,7 @@ def live_progress(name: str) -> Iterator[Callable[[float, str], None]]:
             for percent, note in latest[:]:
                 with suppress(Exception):
                     if is_last or time.monotonic() - logged > LOG_SECONDS:
-                        get_run_logger().info("Training is at %.0f%%. %s", percent, note)
+                        get_run_logger().info("%s is at %.0f%%. %s", what, percent, note)
                         logged = time.monotonic()
                     if artifact:
                         update_progress_artifact(artifact, percent, note)

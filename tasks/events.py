@@ -8,7 +8,7 @@ from prefect.runtime import flow_run
 
 from finetide.registry.versions import Version
 
-DATA_CHANGED = "finetide.data.changed"
+DATA_CHANGED, DRIFT = "finetide.data.changed", "finetide.drift.detected"
 log = logging.getLogger(__name__)
 
 

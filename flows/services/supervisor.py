@@ -228,7 +228,7 @@ class News:
         """A line for each run that has started or ended since the last call."""
         since, state = self.since.isoformat(), {"type": {"any_": _WORTH_TELLING}}
         query = {
-            "flows": {"name": {"any_": [deployed.retrain.name]}},
+            "flows": {"name": {"any_": [deployed.retrain.name, deployed.monitor.name]}},
             "flow_runs": {"start_time": {"after_": since}, "state": state},
             "sort": "START_TIME_DESC",
             "limit": 50,

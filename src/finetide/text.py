@@ -25,6 +25,11 @@ def inert(cell: str) -> str:
     return f"'{cell}" if is_formula else cell
 
 
+def as_typed(cell: str) -> str:
+    """Without the apostrophe that `inert` would have put there."""
+    return cell[1:] if inert(cell[1:]) == cell != "" else cell
+
+
 def shorten(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 

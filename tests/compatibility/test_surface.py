@@ -84,7 +84,12 @@ def described(path, thing):
 
 
 def deployed_names():
-    for one in (deployments.retraining(load_config("mrpc")), deployments.TRAINING):
+    config = load_config("mrpc", {"monitor.source": "recent.csv"})
+    for one in (
+        deployments.retraining(config),
+        deployments.monitoring(config),
+        deployments.TRAINING,
+    ):
         module, _, name = one["entrypoint"].rpartition(".")
         flow = getattr(importlib.import_module(module), name)
         line = f"deployment {flow.name}/{one['name']}"
@@ -155,6 +160,10 @@ def test_json_fields(run, cli, inbox, toy, tmp_path, hub):
     )
     note("predict, a target", "predict", "sure@1", "cash")
     note("evaluate", "evaluate", "binary", write_csv(tmp_path / "new.csv", messages(450)))
+    new = write_csv(tmp_path / "unlabelled.csv", messages(60, ["news"]))
+    review = ["--output", tmp_path / "review.csv", "--unlabelled", new, "--rows=2"]
+    note("review", "review", "binary", *review)
+    note("monitor", "monitor", "binary", "--input", new)
     note("validate", "validate", inbox)
     note_written("validate", "validate", "sample")
     note("inspect", "inspect", inbox, "--model", toy)

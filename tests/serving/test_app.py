@@ -7,8 +7,9 @@ import httpx
 import pytest
 from starlette.testclient import TestClient
 
+from finetide.data import request_log
 from finetide.inference import Predictor
-from finetide.serving import app, batcher, request_log
+from finetide.serving import app, batcher
 from finetide.serving.follower import Follower
 from support.toys import save_toy_classifier
 

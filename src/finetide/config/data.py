@@ -20,7 +20,15 @@ Columns = Annotated[list[str], BeforeValidator(_as_list)]
 
 
 class DataConfig(Section):
-    never_keyed = ("source", "validation", "test", "files", "limit", "positive_label")
+    never_keyed = (
+        "source",
+        "validation",
+        "test",
+        "files",
+        "limit",
+        "positive_label",
+        "corrections",
+    )
 
     source: str | None = None
     """`mrpc`, `sample`, a file, a folder, a glob, a URL or `hf://OWNER/NAME[/CONFIG]`."""
@@ -28,6 +36,8 @@ class DataConfig(Section):
     """Where the validation rows are, if not in `source`."""
     test: str | None = None
     """Where the test rows are, if not in `source`."""
+    corrections: Columns | None = None
+    """Filled review files, or folders of them. They mend labels and add rows."""
     text: Columns | None = Field(default=None, min_length=1, max_length=2)
     """The text column, or the two of a pair. Inferred when that is clear."""
     join: Columns | None = Field(default=None, min_length=1)
@@ -84,6 +94,13 @@ class DataConfig(Section):
         if self.group and self.time:
             raise ValueError("group and time both decide the splits; give one of them")
         return self
+
+    @field_validator("corrections")
+    @classmethod
+    def _check_corrections(cls, places: list[str] | None) -> list[str] | None:
+        if any(place.startswith(("http:", "https:", "hf:")) for place in places or ()):
+            raise ValueError("give files or folders on this machine, or s3://BUCKET/PREFIX")
+        return places
 
     @field_validator("encoding")
     @classmethod

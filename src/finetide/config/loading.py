@@ -65,8 +65,13 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
 
 def _with_usable_schedule(config: Config) -> Config:
     """Checked on loading only, so that whatever was stored with a version still opens."""
-    if (line := config.retrain.schedule) is None:
-        return config
+    for key in ("retrain", "monitor"):
+        if (line := getattr(getattr(config, key), "schedule", None)) is not None:
+            _check_schedule(f"{key}.schedule", line)
+    return config
+
+
+def _check_schedule(key: str, line: str) -> None:
     workspace.home()
     environment.set_defaults(environment.NO_TELEMETRY | environment.prefect_defaults())
     from prefect.client.schemas.schedules import CronSchedule
@@ -82,10 +87,9 @@ def _with_usable_schedule(config: Config) -> Config:
         problem = "Prefect would take a sixth field for the seconds"
     if problem:
         raise UserError(
-            f"retrain.schedule cannot be {line!r}: {problem}; give a cron line of five fields, "
+            f"{key} cannot be {line!r}: {problem}; give a cron line of five fields, "
             "such as '0 3 * * *', or @daily."
         )
-    return config
 
 
 def _read_file(path: Path) -> dict[str, Any]:
@@ -98,7 +102,11 @@ def _read_file(path: Path) -> dict[str, Any]:
         ) from error
     if not isinstance(values, dict):
         raise UserError(f"{path} holds no settings. `finetide init SOURCE` writes a config.")
-    for section in values.keys() & {"pretrain", "serve"}:  # a bare heading asks for the defaults
+    for section in values.keys() & {
+        "pretrain",
+        "serve",
+        "monitor",
+    }:  # a bare heading asks for the defaults
         values[section] = values[section] or {}
     return values
 
@@ -114,6 +122,13 @@ def _set(values: dict[str, Any], key: str, value: Any) -> None:
 
 
 def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
+    if isinstance(data := values.get("data"), dict) and (places := data.get("corrections")):
+        data["corrections"] = [
+            os.path.normpath(folder / Path(place).expanduser())
+            if isinstance(place, str) and place and "://" not in place
+            else place
+            for place in (places if isinstance(places, list) else [places])
+        ]
     for name, key in (*SOURCE_KEYS, ("model", "checkpoint"), ("serve", "log")):
         section = values.get(name)
         if not isinstance(section, dict) or not isinstance(place := section.get(key), str):

@@ -11,11 +11,17 @@ from finetide.config.data import Columns, DataConfig
 from finetide.config.keys import Section
 from finetide.text import without_secrets
 
-SOURCE_KEYS = (("data", "source"), ("data", "validation"), ("data", "test"), ("pretrain", "source"))
+SOURCE_KEYS = (
+    ("data", "source"),
+    ("data", "validation"),
+    ("data", "test"),
+    ("pretrain", "source"),
+    ("monitor", "source"),
+)
 AUTO = "auto"
 NAME_PATTERN = r"\w[\w.-]{0,99}"
 # Sections about what happens around a training, which never change the model.
-OPERATIONAL = {"retrain", "retention", "serve"}
+OPERATIONAL = {"retrain", "retention", "serve", "monitor"}
 Threshold = float | str | dict[str, float] | None
 Metric = Literal["accuracy", "f1", "macro_f1", "micro_f1", "mcc", "pearson", "spearman"]
 
@@ -155,6 +161,13 @@ class ServeConfig(Section):
     """A folder to keep texts and answers in. By default none are kept."""
 
 
+class MonitorConfig(Section):
+    source: str | None = None
+    """Recent texts. By default, `serve.log`."""
+    schedule: str = "@daily"
+    """A cron line, in `retrain.timezone`."""
+
+
 class PretrainConfig(Section):
     source: str | None = None
     """The unlabelled text. By default, the training rows of `data`."""
@@ -195,6 +208,18 @@ class Config(Section):
     retention: RetentionConfig = RetentionConfig()
     pretrain: PretrainConfig | None = None
     serve: ServeConfig | None = None
+    monitor: MonitorConfig | None = None
+
+    @property
+    def monitored(self) -> str | None:
+        """Where the recent texts are."""
+        return (self.monitor and self.monitor.source) or (self.serve and self.serve.log) or None
+
+    @model_validator(mode="after")
+    def _check_monitor(self) -> Self:
+        if self.monitor and not self.monitored:
+            raise ValueError("monitor needs recent texts; set monitor.source or serve.log")
+        return self
 
     def shareable(self) -> dict[str, Any]:
         """The settings without the passwords and signatures that a URL may hold."""

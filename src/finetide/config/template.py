@@ -24,6 +24,8 @@ def render(config: Config, inferred: dict[str, Any], folder: Path) -> str:
         for key in ("source", "validation", "test")
         if (place := getattr(config.data, key))
     }
+    if corrections := config.data.corrections:
+        inferred = inferred | {"corrections": [_relative(place, folder) for place in corrections]}
     fixed = config.model_copy(update={"data": config.data.model_copy(update=inferred | places)})
     return HEADING + "\n".join(_lines(fixed, "")) + "\n"
 

@@ -52,6 +52,10 @@ def find_faults(
         schema.validate(open_rows, lazy=True)
     except SchemaErrors as errors:
         cases: pl.DataFrame = errors.failure_cases
+        if "placed" in rows.columns:  # a row that a review has given its split needs no date
+            placed = rows.filter(pl.col("placed").is_not_null())["row"]
+            is_placed = open_rows["row"].gather(cases["index"]).is_in(placed.implode())
+            cases = cases.filter(~(is_placed & (cases["column"] == "time")))
         return cases.select(
             row=open_rows["row"].gather(cases["index"]),
             column=pl.col("column").replace(titles),

@@ -22,6 +22,9 @@ from finetide.text import inert
 
 SUMMARY_FILE = "summary.json"
 SET_ASIDE_FILE = "set-aside.csv"
+REVIEWED_FILE = "reviewed.json"  # only with corrections
+CORRECTIONS = "corrections"  # in a stored file's name, where others have their split
+NOT_YET_LABELLED = "has no label yet"
 SIDES = ("sentence1", "sentence2")
 Texts = list[list[str]]  # one column, or the two of a pair
 
@@ -79,10 +82,22 @@ class Dataset:
     def records(self) -> Iterator[dict[str, Any]]:
         for split in SPLITS:
             for *texts, label in zip(*self.texts(split), self.labels(split), strict=True):
-                if isinstance(label, float):
-                    label = float(f"{label:.7g}")  # as it was written, not as float32 holds it
+                label = as_written(label)
                 named = dict(zip(("text", "text_pair"), texts, strict=False))
                 yield {"split": split, **named, "label": label}
+
+    def reviewed(self) -> NDArray[np.uint64]:
+        """The hashes of the rows that a person has answered in a review."""
+        return np.array(self._review().get("hashes", []), np.uint64)
+
+    def flattery(self) -> str | None:
+        """A warning, if held-out labels were corrected to what a model suggested."""
+        warning = self._review().get("flattery")
+        return with_names(warning, self.file_names) if warning else None
+
+    def _review(self) -> dict[str, Any]:
+        path = self.folder / REVIEWED_FILE
+        return dict(read_json(path)) if path.exists() else {}
 
     def absent_classes(self, split: str) -> list[str]:
         if not self.spec.labels:
@@ -147,6 +162,11 @@ def with_names(message: str, file_names: dict[str, str]) -> str:
     return re.sub(
         r"\d{6}-[a-z]+\.[a-z]+", lambda found: file_names.get(found[0], found[0]), message
     )
+
+
+def as_written(label: Any) -> Any:
+    """A value as the file had it, not as float32 holds it."""
+    return float(f"{label:.7g}") if isinstance(label, float) else label
 
 
 def texts_of(rows: pa.Table) -> Texts:

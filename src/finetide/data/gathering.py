@@ -10,6 +10,7 @@ import pyarrow as pa
 from finetide.config.data import DataConfig
 from finetide.data import columns
 from finetide.data.columns import Columns
+from finetide.data.corrections import is_review
 from finetide.data.dataset import SIDES
 from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
@@ -46,8 +47,13 @@ def gather(paths: list[Path], data: DataConfig, *, labelled: bool) -> Gathered:
         for path in paths
         for table in read_file(path, path.name, data)
     ]
+    # Its suggestions would else be taken for labels.
+    reviews = [table.name for table, _ in found if is_review(table)]
+    remedy = "is a review file. Give it as data.corrections, beside the data that was reviewed."
+    if not (found := [(table, split) for table, split in found if table.name not in reviews]):
+        raise UserError(f"{reviews[0]} {remedy}")
     model, chosen = _choose_model(found, data, labelled)
-    used, reading, warnings = [], [], []
+    used, reading, warnings = [], [], [f"{name} is ignored: it {remedy}" for name in reviews]
     for table, split in found:
         if not (misfit := _misfit(table, split, model, chosen, data)):
             used.append((table, split))

@@ -35,9 +35,9 @@ class Labels:
 
 def parse_labels(counts: Counts, column: str, declared: list[str], data: DataConfig) -> Labels:
     """`declared` is the classes in order, if the file names them."""
-    renames = {_key(old): new.strip() for old, new in data.label_map.items()}
+    renames = {label_key(old): new.strip() for old, new in data.label_map.items()}
     cells = {
-        cell: _parts(cell) for cell in counts if not _SPREADSHEET_ERROR.fullmatch(cell.strip())
+        cell: label_parts(cell) for cell in counts if not _SPREADSHEET_ERROR.fullmatch(cell.strip())
     }
     is_listed = {cell for cell in cells if _as_list(cell) is not None}
     cells = _from_multi_hot(cells) if is_listed else cells
@@ -49,7 +49,7 @@ def parse_labels(counts: Counts, column: str, declared: list[str], data: DataCon
         missing -= is_listed  # an empty list says that no label applies
     cells = {cell: parts for cell, parts in cells.items() if cell not in missing}
 
-    single = {cell: renames.get(_key(p[0]), p[0]) for cell, p in cells.items() if len(p) == 1}
+    single = {cell: renames.get(label_key(p[0]), p[0]) for cell, p in cells.items() if len(p) == 1}
     plain = Counter[str]()
     for cell, label in single.items():
         plain[label] += counts[cell]
@@ -87,7 +87,7 @@ def parse_labels(counts: Counts, column: str, declared: list[str], data: DataCon
     return labels
 
 
-def _key(label: str) -> str:
+def label_key(label: str) -> str:
     """Spellings that differ in case or spacing are one label, and so are 1.0 and 1, but not 01."""
     key = " ".join(unicodedata.normalize("NFKC", label).translate(_INVISIBLE).casefold().split())
     number = key.replace("−", "-")
@@ -112,7 +112,7 @@ def _as_list(cell: str) -> list[str] | None:
     return None
 
 
-def _parts(cell: str) -> list[str]:
+def label_parts(cell: str) -> list[str]:
     items = _as_list(cell)
     return _stripped([cell] if items is None else items)
 
@@ -123,12 +123,12 @@ def _stripped(labels: list[str]) -> list[str]:
 
 def _from_multi_hot(cells: dict[str, list[str]]) -> dict[str, list[str]]:
     """Lists like [0, 1, 1] mark their labels by position."""
-    vectors = [[_key(part) for part in parts] for parts in cells.values() if parts]
+    vectors = [[label_key(part) for part in parts] for parts in cells.values() if parts]
     lengths = {len(vector) for vector in vectors}
     if len(lengths) != 1 or lengths == {1} or not {"0", "1"}.issuperset(set().union(*vectors)):
         return cells
     return {
-        cell: [str(at) for at, part in enumerate(parts) if _key(part) == "1"]
+        cell: [str(at) for at, part in enumerate(parts) if label_key(part) == "1"]
         for cell, parts in cells.items()
     }
 
@@ -136,7 +136,9 @@ def _from_multi_hot(cells: dict[str, list[str]]) -> dict[str, list[str]]:
 def _gaps_in_numbers(cells: dict[str, list[str]], renames: dict[str, str]) -> set[str]:
     """Among numbers, a word like NA is a missing label. Among words, it is a class."""
     gaps = {
-        cell for cell in cells if cell.strip().lower() in _NO_NUMBER and _key(cell) not in renames
+        cell
+        for cell in cells
+        if cell.strip().lower() in _NO_NUMBER and label_key(cell) not in renames
     }
     others = [cell for cell, parts in cells.items() if parts and cell not in gaps]
     return gaps if gaps and len(others) > 1 and all(map(numbers.is_number, others)) else set()
@@ -157,7 +159,7 @@ def _separator(labels: Counts, column: str, data: DataConfig) -> str | None:
                 return mark
             continue
         # A class with a comma in its name shares no part with others. Labels come in many mixes.
-        mixes = {frozenset(map(_key, _stripped(label.split(mark)))) for label in labels}
+        mixes = {frozenset(map(label_key, _stripped(label.split(mark)))) for label in labels}
         uses = Counter(part for mix in mixes for part in mix)
         mixed = {part for mix in mixes if len(mix) > 1 for part in mix}
         is_plural = names.leaf(column) in names.SEVERAL_LABELS
@@ -170,7 +172,7 @@ def _is_regression(labels: Counts, column: str) -> bool:
     numeric = {label: count for label, count in labels.items() if numbers.is_number(label)}
     if 2 * sum(numeric.values()) <= sum(labels.values()):
         return False
-    keys = set(map(_key, numeric))
+    keys = set(map(label_key, numeric))
     if not all(re.fullmatch(r"-?[0-9]+", key) for key in keys):
         return True
     if names.leaf(column) in names.SCORES:
@@ -193,24 +195,24 @@ def _classes(
     is_multilabel: bool,
 ) -> Labels:
     def renamed(label: str) -> str:
-        return renames.get(_key(label), label)
+        return renames.get(label_key(label), label)
 
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
     for cell, parts in cells.items():
         for label in map(renamed, parts):
-            spellings[_key(label)][label] += counts[cell]
+            spellings[label_key(label)][label] += counts[cell]
         if len(spellings) > MAX_CLASSES:
             raise UserError(
                 f"{quoted(column)} has more than {MAX_CLASSES:,} classes, which is the limit. "
                 "If it is an id or a text, give the right column as --label."
             )
-    chosen = {_key(name): name for name in (*map(renamed, declared), *renames.values())}
-    order = list(dict.fromkeys(_key(renamed(name)) for name in declared))
+    chosen = {label_key(name): name for name in (*map(renamed, declared), *renames.values())}
+    order = list(dict.fromkeys(label_key(renamed(name)) for name in declared))
     order += _in_order(spellings.keys() - set(order))
     classes = {key: chosen.get(key) or _commonest(key, spellings[key]) for key in order}
     index = {key: at for at, key in enumerate(order)}
     lists = {
-        cell: sorted({index[_key(renamed(p))] for p in parts}) for cell, parts in cells.items()
+        cell: sorted({index[label_key(renamed(p))] for p in parts}) for cell, parts in cells.items()
     }
 
     warnings = []
@@ -221,8 +223,8 @@ def _classes(
     ]
     if merged:
         warnings.append(f"Spellings of a label were merged: {listed(merged)}.")
-    present = {_key(part) for parts in cells.values() for part in parts}
-    if unused := sorted(renames.keys() - present - set(map(_key, declared))):
+    present = {label_key(part) for parts in cells.values() for part in parts}
+    if unused := sorted(renames.keys() - present - set(map(label_key, declared))):
         warnings.append(
             f"data.label_map names labels that no row has: {listed(map(quoted, unused))}."
         )

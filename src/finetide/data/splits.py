@@ -2,6 +2,7 @@
 
 import hashlib
 import unicodedata
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
@@ -20,6 +21,12 @@ def hash_text(text: str) -> bytes:
     if "  " in normal or not normal.isprintable():  # else this slow part would change nothing
         normal = " ".join(normal.split())
     return hashlib.blake2b(normal.encode(), digest_size=8).digest()
+
+
+def hash_row(texts: Sequence[str]) -> int:
+    """One row's `hash`, as `with_hashes` gives it to many."""
+    sides = [int.from_bytes(hash_text(text), "little") for text in texts]
+    return sides[0] if len(sides) == 1 else (min(sides) * _MIXER + max(sides)) % 2**64
 
 
 def hash_column(texts: pl.Series) -> pl.Series:
@@ -65,7 +72,10 @@ def assign(rows: pl.DataFrame, carve: list[str], percent: int) -> pl.DataFrame:
         ranges = _newest(carve, percent)
         rows = rows.with_columns(age=_age_rank())
     for split in carve:
-        is_carved = ranges[split] & (pl.col("split") == "train")
+        is_carved = ranges[split]
+        if "placed" in rows.columns:  # by the review that chose the row
+            is_carved = pl.coalesce(pl.col("placed") == split, is_carved)
+        is_carved &= pl.col("split") == "train"
         rows = rows.with_columns(split=pl.when(is_carved).then(pl.lit(split)).otherwise("split"))
     if {"group", "moment"} & set(rows.columns):  # one text may be of two groups, or two days
         rows = _without_overlap(rows)
@@ -80,6 +90,7 @@ def assign(rows: pl.DataFrame, carve: list[str], percent: int) -> pl.DataFrame:
 def _age_rank() -> pl.Expr:
     """Among the training rows in use, from 0 for the newest up to 100. Hashes break ties."""
     usable = (pl.col("split") == "train") & pl.col("reason").is_null()
+    usable &= pl.col("moment").is_not_null()  # a row that a review added has none
     rank = pl.when(usable).then(pl.struct("moment", "hash")).rank("ordinal", descending=True)
     return 100 * (rank - 1) / usable.sum()
 

@@ -9,7 +9,15 @@ import pyarrow as pa
 
 from finetide.config.data import DataConfig
 from finetide.data import checks, splits
-from finetide.data.dataset import SET_ASIDE_FILE, SUMMARY_FILE, Summary
+from finetide.data.amending import amend
+from finetide.data.dataset import (
+    CORRECTIONS,
+    NOT_YET_LABELLED,
+    REVIEWED_FILE,
+    SET_ASIDE_FILE,
+    SUMMARY_FILE,
+    Summary,
+)
 from finetide.data.dates import moments
 from finetide.data.gathering import Gathered, gather
 from finetide.data.labels import Labels, parse_labels
@@ -21,7 +29,6 @@ from finetide.text import counted, inert
 
 HELD_OUT_PERCENT, PLAIN_TEXT_PERCENT = 10, 5
 SUPERSEDED = "a later row has the same id"
-NOT_YET_LABELLED = "has no label yet"
 UNLABELLED_SPLIT = "its held-out file has no labels"
 IN_USE = pl.col("reason").is_null()
 
@@ -30,10 +37,16 @@ def validate_files(
     paths: list[Path], data: DataConfig, folder: Path, *, labelled: bool, whole: bool
 ) -> None:
     """With `whole`, every row is a test row: they are to judge a model that exists."""
-    found = gather(paths, data, labelled=labelled)
-    rows, labels = _without_superseded(found.rows), None
+    corrections = [path for path in paths if path.stem.endswith(CORRECTIONS)]
+    found = gather([path for path in paths if path not in corrections], data, labelled=labelled)
+    rows, labels, reviewed = _without_superseded(found.rows), None, None
     if labelled:
-        rows, labels = _with_labels(_without_unlabelled_files(rows), found, data)
+        rows = _without_unlabelled_files(rows).with_columns(pl.col("cell").fill_null(""))
+        labels = _labels_of(rows, found, data)
+        if corrections:
+            amended = amend(rows, found, labels, corrections, data)
+            rows, found, labels, reviewed = vars(amended).values()
+        rows = _with_labels(rows, labels, data)
     if data.time:
         known = moments(rows["time"].drop_nulls().unique().sort().to_list(), data.time)
         moment = pl.col("time").replace_strict(known, default=None, return_dtype=pl.Float64)
@@ -51,6 +64,10 @@ def validate_files(
     spec = Spec(task, found.text_names, label, names, join=data.join and found.columns.text)
     warnings = [*found.warnings, *(labels.warnings if labels else ()), *about_bad_rows]
     spec.save(folder)
+    if reviewed is not None:
+        flattery = _flattery(rows.filter(IN_USE), found)
+        write_json(folder / REVIEWED_FILE, {"hashes": reviewed, "flattery": flattery})
+        warnings += [flattery] if flattery else []
     write_json(folder / SUMMARY_FILE, asdict(_summarise(rows, found, spec, warnings, whole)))
     _write_splits(rows.filter(IN_USE), found, spec, folder)
     _write_set_aside(rows.filter(~IN_USE), found, folder / SET_ASIDE_FILE)
@@ -75,14 +92,14 @@ def _without_unlabelled_files(rows: pl.DataFrame) -> pl.DataFrame:
     return set_aside(rows, ~is_train & pl.col("is_blank").all().over("table"), UNLABELLED_SPLIT)
 
 
-def _with_labels(
-    rows: pl.DataFrame, found: Gathered, data: DataConfig
-) -> tuple[pl.DataFrame, Labels]:
-    rows = rows.with_columns(pl.col("cell").fill_null(""))
+def _labels_of(rows: pl.DataFrame, found: Gathered, data: DataConfig) -> Labels:
     counts = dict(rows.filter(IN_USE).group_by("cell").len().sort("cell").iter_rows())
     if len(found.columns.label) > 1 and "[]" in counts and not data.task:
         data = data.model_copy(update={"task": "multilabel"})  # all 0 is an answer, not a gap
-    labels = parse_labels(counts, ",".join(found.columns.label), found.declared, data)
+    return parse_labels(counts, ",".join(found.columns.label), found.declared, data)
+
+
+def _with_labels(rows: pl.DataFrame, labels: Labels, data: DataConfig) -> pl.DataFrame:
     if data.unlabelled == "skip":
         rows = set_aside(rows, pl.col("cell").is_in(list(labels.missing)), NOT_YET_LABELLED)
     kinds = {"regression": pl.Float32(), "multilabel": pl.List(pl.Int32)}
@@ -90,7 +107,18 @@ def _with_labels(
         {"cell": list(labels.values), "label": list(labels.values.values())},
         schema={"cell": pl.String, "label": kinds.get(labels.task, pl.Int64())},
     )
-    return rows.join(known, on="cell", how="left", maintain_order="left"), labels
+    return rows.join(known, on="cell", how="left", maintain_order="left")
+
+
+def _flattery(rows: pl.DataFrame, found: Gathered) -> str | None:
+    judging = "test" if "test" in rows["split"] else "validation"
+    if (followed := rows.filter("followed", split=judging)).is_empty():
+        return None
+    return (
+        f"In {counted(len(followed), f'{judging} row')}, the label was corrected to a model's "
+        f"suggestion, such as {checks.examples(followed, found.place)}. Labels that the model "
+        f"agreed with were not checked, so the {judging} figures flatter models like it."
+    )
 
 
 def _split(rows: pl.DataFrame, *, is_plain_text: bool) -> pl.DataFrame:

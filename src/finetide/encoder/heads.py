@@ -17,7 +17,6 @@ log = logging.getLogger(__name__)
 
 # The dense layer between the encoder and the output layer, by the end of its name.
 _POOLERS = ("pooler.dense", "pooler", "classifier.dense", "pre_classifier", "head.dense")
-POOLED_SIZE = 0.5  # the root mean square of its outputs, which keeps tanh nearly straight
 PROBLEM_TYPES = {
     "binary": "single_label_classification",
     "multiclass": "single_label_classification",
@@ -77,8 +76,8 @@ def rescale_outputs(model: Any, scale: float, shift: float) -> None:
 
 
 @torch.no_grad()
-def open_pooler(encoder: Encoder, rows: Rows, by_mean: bool) -> None:
-    """Start the pooler as a rescaling of what the encoder makes of these rows.
+def open_pooler(encoder: Encoder, rows: Rows, size: float, by_mean: bool) -> None:
+    """Start the pooler as a rescaling of what the encoder makes of these rows, to this `size`.
 
     A checkpoint's own is untrained or made for another task, and hides what the encoder knows.
     """
@@ -90,10 +89,10 @@ def open_pooler(encoder: Encoder, rows: Rows, by_mean: bool) -> None:
     identity = torch.eye(pooler.in_features, device=model.device)
     if by_mean and encoder.is_packed:
         _add_mean_pooling(model, *_spread(encoder.pooled(rows, _sample(rows), "mean")))
-        weight, mean = POOLED_SIZE * identity, torch.zeros_like(identity[0])
+        weight, mean = size * identity, torch.zeros_like(identity[0])
     else:
         mean, spread = _spread(inputs_of(pooler, encoder, rows, _sample(rows)))
-        weight = POOLED_SIZE / spread * identity
+        weight = size / spread * identity
     if pooler.bias is None:  # then the mean's direction is taken out instead
         weight = weight - torch.outer(weight @ mean, mean) / mean.dot(mean).clamp(min=1e-12)
     else:

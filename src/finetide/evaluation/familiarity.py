@@ -35,9 +35,12 @@ class Familiarity:
         return cls(whitening.astype(np.float32), (centres @ whitening).astype(np.float32))
 
     def distances(self, features: Array) -> Array:
-        points, centres = features.astype(np.float64) @ self.whitening, self.centres.astype(float)
-        squares = (points**2).sum(1)[:, None] - 2 * points @ centres.T + (centres**2).sum(1)
-        return np.asarray(np.sqrt(squares.min(1).clip(0)))
+        centres, nearest = self.centres.astype(np.float64), []
+        for part in np.array_split(features, len(features) // MAX_ROWS + 1):
+            points = part.astype(np.float64) @ self.whitening
+            squares = (points**2).sum(1)[:, None] - 2 * points @ centres.T + (centres**2).sum(1)
+            nearest.append(squares.min(1))
+        return np.asarray(np.sqrt(np.concatenate(nearest).clip(0)))
 
     def save(self, folder: Path) -> None:
         np.savez(folder / FAMILIARITY_FILE, whitening=self.whitening, centres=self.centres)

@@ -1,7 +1,9 @@
 """A version's report: one HTML page that needs no network and runs no script."""
 
 import base64
+import html
 import io
+import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -238,6 +240,24 @@ def _coverage(rows: HeldOut, automation: Automation | None) -> str:
     axes.set(xlabel="% of rows answered, the surest first", ylabel="% of those right")
     axes.set_xlim(0, 102)
     return _address(figure)
+
+
+def with_learning_curve(
+    page: str, verdict: str, metric: str, rows: list[int], scores: list[float]
+) -> str:
+    """It takes a pass over all rows, so a review adds it to a report that is there already."""
+    figure = Figure(figsize=(5, 2.8), layout="constrained")
+    axes = figure.subplots()
+    axes.semilogx(rows, scores, "o-", color=BLUE)
+    axes.set(xlabel="labelled rows", ylabel=metric)
+    axes.set_xticks(rows, [f"{count:,}" for count in rows])
+    axes.minorticks_off()
+    section = (
+        f'<section id="more-labels"><h2>Would more labels help?</h2><p>{html.escape(verdict)}</p>'
+        f'<img src="{_address(figure)}" alt="A simple model\'s score by its rows"></section>'
+    )
+    place = r'(?s)<section id="more-labels">.*?</section>|(?=</html>)'  # earlier releases left none
+    return re.sub(place, lambda _: section, page, count=1)
 
 
 def _scatter(truth: Array, values: Array) -> str:

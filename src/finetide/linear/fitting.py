@@ -11,6 +11,7 @@ from sklearn.model_selection import KFold
 
 from finetide.evaluation.metrics import Array, loss_of, scores_of
 from finetide.spec import Spec
+from finetide.training.recipes import POOLED_SIZE
 
 NEVER = -20.0  # the logit of a class that no training row has
 INVERSE_PENALTIES = (0.02, 0.1, 0.5, 2.5)  # scikit-learn's C, for features of an encoder's size
@@ -23,6 +24,12 @@ class Linear:
 
     def logits(self, features: Any) -> Array:
         return np.asarray(features @ self.weight.T + self.bias)
+
+
+def as_features(states: Array) -> Array:
+    """An encoder's states, as the recipes' pooler would pass them on."""
+    centred = states - states.mean(0)
+    return np.asarray(np.tanh(POOLED_SIZE * centred / (centred.std() or 1)))
 
 
 def fit_linear(features: Any, truth: Array, spec: Spec, c: float, balanced: bool) -> Linear:

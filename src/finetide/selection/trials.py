@@ -60,6 +60,7 @@ def advice(selection: Selection, evaluation: Evaluation, dataset: Dataset) -> li
         return []
     sentences = (
         _about_test_rows(selection, evaluation, dataset),
+        dataset.flattery(),
         _about_yardstick(selection, evaluation),
         _about_loss(selection.fitted),
     )

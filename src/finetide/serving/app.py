@@ -15,13 +15,13 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from finetide.data.dataset import Texts
+from finetide.data.request_log import RequestLog
 from finetide.errors import UserError
 from finetide.inference.classifier import Answer
 from finetide.listening import TOKEN_VARIABLE, guarded
 from finetide.serving import invocations
 from finetide.serving.batcher import QUEUE_ROWS, Batcher, QueueFull
 from finetide.serving.follower import Follower, Served
-from finetide.serving.request_log import RequestLog
 from finetide.text import quoted
 
 MAX_BYTES, MAX_ROWS = 2 * 2**20, 1000

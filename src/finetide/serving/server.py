@@ -36,9 +36,9 @@ def serve(
     listening(config.host, config.port, "the model").close()  # before the slow part
     import uvicorn
 
+    from finetide.data.request_log import RequestLog
     from finetide.serving.app import create_app
     from finetide.serving.follower import Follower
-    from finetide.serving.request_log import RequestLog
 
     follower, stopping = Follower(model, device, trust_remote_code), threading.Event()
     app = create_app(follower, token, RequestLog(Path(config.log)) if config.log else None)

@@ -1,5 +1,6 @@
 """The download step: a source's bytes, copied into the store under a key made of their content."""
 
+import logging
 import shutil
 import tempfile
 from dataclasses import dataclass, field, replace
@@ -7,8 +8,9 @@ from pathlib import Path
 
 from finetide import workspace
 from finetide.config.data import DataConfig
+from finetide.data.dataset import CORRECTIONS
 from finetide.data.sources.copies import Copy, copies_of, remember
-from finetide.data.sources.finding import changed_meanwhile, check_unchanged, sources_of
+from finetide.data.sources.finding import changed_meanwhile, check_unchanged, has_data, sources_of
 from finetide.data.sources.listing import File
 from finetide.data.sources.transfer import is_remote
 from finetide.errors import Unavailable, Unreachable, UserError
@@ -17,6 +19,7 @@ from finetide.spec import SPLITS
 from finetide.store.store import Ref, Step, Store
 
 NAME, VERSION = "download", 1
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ def download(store: Store, data: DataConfig, *, or_last_copy: bool = True) -> Do
     given = sources_of(data)
     if "train" not in given:
         raise UserError("The config names no data. Set data.source to a file, a folder or a URL.")
-    if given == {"train": "mrpc"}:
+    if given == {"train": "mrpc"} and not data.corrections:
         return _download_mrpc(store)
     copies: list[Copy] = []
     ignored: dict[str, str] = {}
@@ -43,14 +46,30 @@ def download(store: Store, data: DataConfig, *, or_last_copy: bool = True) -> Do
             ignored |= passed_over
             copies = _assign(copies, found, role, ignored)
         copies.sort(key=lambda copy: SPLITS.index(copy.split))
+        corrections = _corrections(store, data, Path(scratch), or_last_copy)
+        theirs = {copy.file.location for copy in corrections}  # they may lie among the data
+        if not (copies := [copy for copy in copies if copy.file.location not in theirs]):
+            raise UserError("data.corrections takes every file of data.source. Keep them apart.")
+        copies += corrections
         stored = {
             _stored_name(number, copy.split, copy.file.format): copy
             for number, copy in enumerate(copies)
         }
         ref, cached = store.run(_copy_step(stored))
-    for source in filter(is_remote, given.values()):
+    for source in filter(is_remote, [*given.values(), *(data.corrections or ())]):
         remember(source, ref, {name: c.file for name, c in stored.items() if c.source == source})
     return Download(ref, cached, {name: copy.file.name for name, copy in stored.items()}, ignored)
+
+
+def _corrections(store: Store, data: DataConfig, scratch: Path, or_last_copy: bool) -> list[Copy]:
+    """A config may name them before the first review, so having none is no error."""
+    copies = []
+    for source in data.corrections or ():
+        if has_data(source):
+            copies += copies_of(store, source, DataConfig(), scratch, or_last_copy)[0]
+        elif not Path(source).is_dir():
+            log.warning("data.corrections names %s, but nothing is there yet.", source)
+    return [replace(copy, split=CORRECTIONS) for copy in copies]
 
 
 def _stored_name(number: int, split: str, file_format: str) -> str:

@@ -7,6 +7,7 @@ CLASSIC_EPOCHS, MAX_EPOCHS = 3, 20
 MIN_STEPS = 400
 TOKEN_BUDGET = 1_000_000  # no epoch is added beyond it: long texts teach more in a step
 LAYER_DECAY = 0.8
+POOLED_SIZE = 0.5  # the root mean square of the pooler's outputs, which keeps tanh nearly straight
 THIN_VALIDATION = 300  # with fewer rows, choices are made over folds instead
 
 

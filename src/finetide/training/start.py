@@ -18,6 +18,7 @@ from finetide.encoder.loading import load_model, load_tokenizer
 from finetide.encoder.rows import Rows
 from finetide.training.job import Job
 from finetide.training.objectives import MaskedLanguage, Masker, Metric, Objective, Supervised
+from finetide.training.recipes import POOLED_SIZE
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ def starting_point(
         # From zero, the first steps disturb nothing, and several seeds end close enough to average.
         heads.output_layer(model).weight.data[untrained] = 0
         if is_new:
-            heads.open_pooler(encoder, rows, by_mean=len(spec.text) == 1)
+            heads.open_pooler(encoder, rows, POOLED_SIZE, by_mean=len(spec.text) == 1)
     return encoder, _supervised(job, model, rows.labels(), untrained, metric)
 
 

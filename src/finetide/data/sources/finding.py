@@ -71,11 +71,17 @@ def local_files(source: str) -> list[Path]:
     return [] if is_remote(source) else [Path(file.location) for file in _scan(source)[0]]
 
 
+def has_data(source: str) -> bool:
+    """For a local or s3:// source."""
+    found, is_one_file = _scan(source)
+    return is_one_file or bool(sort_out(found).files)
+
+
 def snapshot(data: DataConfig) -> dict[str, str] | None:
     """A change stamp for each data file, or None if no source is a local or s3:// one."""
     watched = [
         source
-        for source in sources_of(data).values()
+        for source in (*sources_of(data).values(), *(data.corrections or ()))
         if source not in BUILT_IN_SOURCES and not is_web(source) and not source.startswith("hf://")
     ]
     stamps = {}

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
@@ -28,3 +30,34 @@ class RequestLog:
             said = {f"predicted_{key}": value for key, value in answer.items() if key != "scores"}
             line = about | dict(zip(("text", "text_pair"), row, strict=False)) | said
             self._files.handle(logging.makeLogRecord({"msg": json.dumps(line, ensure_ascii=False)}))
+
+
+def is_log(path: Path) -> bool:
+    return _is_ours(path if path.name == CURRENT_FILE else path / CURRENT_FILE)
+
+
+def _is_ours(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return re.fullmatch(rb'(\{"time": "[^"]{25}", "version":)?', file.read(48)) is not None
+
+
+def read_texts(path: Path, newest: int | None = None) -> list[list[str]]:
+    """The oldest first. The server may be writing meanwhile, so nothing waits for it to rest."""
+    older = [path / f"requests.{number}.jsonl" for number in range(1, FILES)]
+    rows: list[list[str]] = []
+    for file in [path / CURRENT_FILE, *older] if path.is_dir() else [path]:
+        if newest and len(rows) >= newest:
+            break
+        with suppress(FileNotFoundError):
+            rows[:0] = filter(None, map(_texts_in, file.read_bytes().splitlines()))
+    return rows[-newest:] if newest else rows
+
+
+def _texts_in(line: bytes) -> list[str] | None:
+    try:
+        row = json.loads(line)
+    except ValueError:  # it is still being written, or its server was killed
+        return None
+    return [row[name] for name in ("text", "text_pair") if name in row]

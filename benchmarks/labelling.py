@@ -1,0 +1,200 @@
+"""What `review` and `monitor` find in public data. Needs FINETIDE_TEST_DATA.
+
+suspects   flipped labels among the first 100 suspects; cleanlab's too, if it is installed
+choosing   five rounds of chosen rows against random ones, with frozen fits as the model
+drift      how often `monitor` raises the alarm, on trained models
+scale      the time and memory of `review` by the number of unlabelled rows
+"""
+
+import argparse
+import itertools
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from finetide.data.corrections import AT_RANDOM
+from finetide.evaluation.metrics import scores_of
+from finetide.labelling.drift import drift
+from finetide.labelling.next_rows import choose_next
+from finetide.labelling.outlook import Known, Scored
+from finetide.linear.fitting import as_features, fit_linear
+from finetide.selection import catalog
+from finetide.spec import Spec
+from harness import banking77, clinc150, finetide, write_csv
+
+TRIALS = 40
+
+
+def as_table(rows: list[tuple[str, str]]) -> pa.Table:
+    return pa.table({"sentence1": [text for text, _ in rows]})
+
+
+def suspects(options: argparse.Namespace, folder: Path) -> None:
+    from finetide.config import load_config
+    from finetide.steps import download, fetch_model, review, score, validate
+    from finetide.store.store import Store
+
+    intents = sorted({intent for _, intent in banking77("train")})
+    for seed in options.seeds:
+        rng = random.Random(seed)
+        rows, flipped = rng.sample(banking77("train"), 3000), set()
+        for at in rng.sample(range(len(rows)), 150):
+            text, intent = rows[at]
+            rows[at] = text, rng.choice([other for other in intents if other != intent])
+            flipped.add(text)
+        source = write_csv(folder / f"flipped-{seed}.csv", rows)
+        # The suspects depend on the base model alone, so the version need not be fine-tuned.
+        finetide("run", source, "--effort=quick", f"--model={catalog.E5.checkpoint}")
+        found = finetide("review", source.stem, "--output", folder / "review.xlsx", "--rows=100")
+        print(f"seed {seed}: {sum(row['text'] in flipped for row in found['suspects'])} of 100")
+        with suppress(ImportError):
+            from cleanlab.filter import find_label_issues
+
+            store, config = (
+                Store(),
+                load_config(source, {"model.checkpoint": catalog.E5.checkpoint}),
+            )
+            dataset = validate.validate(store, download.download(store, config.data), config.data)[
+                0
+            ]
+            base = fetch_model.fetch_model(store, config.model)[0]
+            every = pa.concat_tables(map(dataset.table, ("train", "validation", "test")))
+            states = score.embed(store, base, every, False, lambda *_: None)[0]
+            scores = review.cross_fit(store, base, states, dataset, "macro_f1")[0][0]
+            for way in ("self_confidence", "normalized_margin"):
+                ranked = find_label_issues(
+                    every["label"].to_numpy(), scores, return_indices_ranked_by=way, n_jobs=1
+                )
+                texts = every["sentence1"].take(ranked[:100]).to_pylist()
+                print(f"  cleanlab by {way}: {sum(text in flipped for text in texts)}", flush=True)
+
+
+def choosing(options: argparse.Namespace, folder: Path) -> None:
+    from finetide.encoder.forward import load_encoder
+    from finetide.linear.frozen import pooled_states
+    from finetide.registry.locate import folder_of
+
+    size, rows = len(banking77("train")), banking77("train") + banking77("test")
+    encoder, table = load_encoder(folder_of(catalog.MINILM.checkpoint), "encoder"), as_table(rows)
+    features = as_features(pooled_states(encoder, [[text for text, _ in rows]]))
+    names, truth = np.unique([intent for _, intent in rows], return_inverse=True)
+    spec = Spec("multiclass", ["text"], "label", names.tolist())
+
+    def fitted(trained: np.ndarray) -> tuple[Scored, float]:
+        linear = fit_linear(features[trained], truth[trained], spec, 0.5, False)
+        scores = scores_of(linear.logits(features), spec)
+        return Scored(table, scores, features), 100 * (scores.argmax(1) == truth)[size:].mean()
+
+    for seed in options.seeds:
+        order = np.random.default_rng(seed).permutation(size)
+        trained, held_out = order[:240], order[240:300]
+        for _ in range(5):
+            scored, labelled = fitted(trained)[0], np.r_[trained, held_out]
+            known = Known.of(spec, scored.take(trained), scored.take(held_out))
+            pool = np.setdiff1d(order, labelled)
+            picks = choose_next(scored.take(pool), known, table.take(labelled), 100)
+            trained = np.r_[trained, pool[[p.index for p in picks if p.reason != AT_RANDOM]]]
+            held_out = np.r_[held_out, pool[[p.index for p in picks if p.reason == AT_RANDOM]]]
+        # The rival trains on every row that it adds, and holds none of them out.
+        by_chance = {
+            n: fitted(np.r_[order[:240], order[300 : 300 + n]])[1] for n in range(500, 3000, 100)
+        }
+        ours = fitted(trained)[1]
+        needed = next((n for n, theirs in by_chance.items() if theirs >= ours), None)
+        print(
+            f"seed {seed}: {ours:.1f} against {by_chance[500]:.1f} at random, which takes "
+            f"{needed} new labels to get there, not 500",
+            flush=True,
+        )
+
+
+def drifting(options: argparse.Namespace, folder: Path) -> None:
+    from finetide.registry.record import used_as
+    from finetide.registry.versions import Registry
+    from finetide.steps.score import score
+    from finetide.store.store import Store
+
+    for name, seed in itertools.product(options.sets, options.seeds):
+        rng = random.Random(seed)
+        if name == "banking77":
+            unseen = rng.sample(sorted({intent for _, intent in banking77("train")}), 12)
+            usual, new = (
+                [r for r in banking77("train") if (r[1] in unseen) == is_new]
+                for is_new in (False, True)
+            )
+        else:
+            usual, new = clinc150("train"), clinc150("oos_test")
+        usual, new = rng.sample(usual, options.rows + 3000), rng.sample(new, 600)
+        source = write_csv(folder / f"{name}-{seed}-{options.effort}.csv", usual[: options.rows])
+        finetide("run", source, f"--effort={options.effort}")
+        version = Registry().get(f"{source.stem}@latest")
+        sample, fresh = Registry().sample(version), as_table(usual[options.rows :] + new)
+        trained, held_out, scored = (
+            score(Store(), version, rows, lambda *_: None)[0]
+            for rows in (used_as(sample, "train"), used_as(sample, "validation", "test"), fresh)
+        )
+        known = Known.of(Registry().record(version).spec, trained, held_out)
+        for count in (0, 75):
+            found = []
+            for _ in range(TRIALS):
+                drawn = rng.sample(range(3000), 500 - count) + rng.sample(range(3000, 3600), count)
+                found.append(drift(scored.take(np.array(drawn)), known, sample, 500))
+            by_sign = {
+                key: sum(one.signals[key].drifted for one in found) for key in found[0].signals
+            }
+            alarms = sum(one.drifted for one in found)
+            print(
+                f"{name}, seed {seed}, {count} new rows: {alarms} of {TRIALS} {by_sign}", flush=True
+            )
+
+
+def scale(options: argparse.Namespace, folder: Path) -> None:
+    rng = random.Random(0)
+    source = write_csv(folder / "scale.csv", rng.sample(banking77("train"), 1000))
+    finetide("run", source, "--effort=quick")
+    words = [text.split() for text, _ in banking77("train")]
+    for count in (100, 25_000, 100_000):  # the first fills the cache with all that the others share
+        halves = ((rng.choice(words), rng.choice(words)) for _ in range(count))
+        texts = [[" ".join(a[: len(a) // 2 + 1] + b[len(b) // 2 :])] for a, b in halves]
+        pool = write_csv(folder / f"{count}.csv", texts, ("text",))
+        command = [sys.executable, "-m", "finetide", "review", "scale", "--unlabelled", pool]
+        started = time.perf_counter()
+        with subprocess.Popen(
+            [*command, "--output", folder / "r.xlsx"], stdout=subprocess.DEVNULL
+        ) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0
+        seconds = time.perf_counter() - started
+        print(
+            f"{count:,} rows: {seconds:.0f} s, peak {usage.ru_maxrss // 1024:,} MB",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parts = {"suspects": suspects, "choosing": choosing, "drift": drifting, "scale": scale}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--sets", nargs="+", default=["banking77", "clinc150"], help="for drift")
+    parser.add_argument("--rows", type=int, default=3000, help="that drift's models are made from")
+    parser.add_argument("--effort", default="standard", help="of drift's models")
+    parser.add_argument("--workspace", help="keeps the trainings for another time")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["FINETIDE_HOME"] = options.workspace or f"{scratch}/home"
+        parts[options.part](options, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

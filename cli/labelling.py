@@ -1,0 +1,172 @@
+"""`finetide review` and `finetide monitor`."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from finetide.cli.common import (
+    Json,
+    Settings,
+    Texts,
+    out,
+    overrides_from,
+    print_json,
+    print_table,
+    quiet_prefect,
+    say,
+)
+from finetide.cli.run import Effort
+from finetide.errors import UserError
+from finetide.files import plain
+from finetide.progress import status
+from finetide.text import counted, printable
+
+if TYPE_CHECKING:
+    from finetide.config import Config
+    from finetide.config.data import DataConfig
+    from finetide.flows.review import Review
+
+Name = Annotated[str, typer.Argument(help="A registered model's name, or its .yaml config.")]
+
+
+def review(
+    name: Name,
+    output: Annotated[
+        Path, typer.Option(help="The file to fill in: .xlsx, .csv, or .json for Label Studio.")
+    ],
+    unlabelled: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SOURCE",
+            help="Texts to choose from. By default, the data's blank rows and the server's log.",
+        ),
+    ] = None,
+    rows: Annotated[
+        int | None,
+        typer.Option(min=1, max=5000, help="The length of each list. By default, up to 100."),
+    ] = None,
+    effort: Annotated[
+        Effort | None, typer.Option(help="thorough also fine-tunes, to find wrong labels.")
+    ] = None,
+    columns: Texts = None,
+    settings: Settings = None,
+    as_json: Json = False,
+) -> None:
+    """List the labels that look wrong and the rows to label next, for a person to fill in."""
+    from finetide.config.loading import changed
+    from finetide.labelling import review_file
+
+    review_file.check_writable(output)
+    config, model = _config_and_model(name)
+    config = changed(config, overrides_from(settings, {"effort": effort and effort.value}))
+    pool = _reading(unlabelled, columns, None)
+    quiet_prefect()
+    with status("Loading Prefect"):
+        from finetide.flows.review import review as flow
+
+    with redirect_stdout(sys.stderr):
+        found = flow(config, model, pool, rows)
+    review_file.write([*found.suspects, *found.next], found.spec, found.model, output)
+    if not as_json:
+        return _summarise(found, config, output)
+    lists = {
+        key: [{k: v for k, v in plain(row).items() if v is not None} for row in getattr(found, key)]
+        for key in ("suspects", "next")
+    }
+    about = {"model": found.model, "output": str(output), "learning_curve": found.learning_curve}
+    return print_json(about | {"unlabelled_rows": found.unlabelled_rows} | lists)
+
+
+def _summarise(found: "Review", config: "Config", output: Path) -> None:
+    curve = found.learning_curve
+    out.print()
+    print_table(["labelled rows", *(f"{n:,}" for n in curve.rows)], [[curve.metric, *curve.scores]])
+    say(f"\n{curve.in_words()}")
+    say(
+        f"Wrote {output}: {counted(len(found.suspects), 'label')} to check, and "
+        f"{len(found.next):,} of {counted(found.unlabelled_rows, 'unlabelled row')} to label."
+    )
+    if not found.unlabelled_rows:
+        say("To have rows to label chosen too, give new texts as --unlabelled SOURCE.")
+    place = output.resolve()
+    if any(place.is_relative_to(one) or place.match(one) for one in config.data.corrections or ()):
+        say("Fill in 'your label'. The next run takes the answers, as data.corrections has it.")
+    else:
+        say("Fill in 'your label', name the file in the config's data.corrections, and run again.")
+
+
+def monitor(
+    name: Name,
+    input_file: Annotated[
+        str | None,
+        typer.Option(
+            "--input",
+            metavar="SOURCE",
+            help="Recent texts, or a server's log. By default, the config's.",
+        ),
+    ] = None,
+    columns: Texts = None,
+    settings: Settings = None,
+    as_json: Json = False,
+) -> None:
+    """Say whether recent texts have drifted from the champion's rows. It needs no labels."""
+    config, model = _config_and_model(name)
+    if not (source := input_file or config.monitored):
+        raise UserError("Give the recent texts as --input SOURCE.")
+    recent = _reading(source, columns, settings)
+    quiet_prefect()
+    with status("Loading Prefect"):
+        from finetide.flows import server
+        from finetide.flows.monitor import check
+
+    with redirect_stdout(sys.stderr):  # a temporary server has no one to pass an event on to
+        found = check(config, model, recent, announce=server.is_configured())
+    if as_json:
+        return print_json({"model": model} | plain(found))
+    if found.signals:
+        print_table(*found.table())
+        out.print()
+    say(found.reason)
+    for group in found.groups:
+        say(f"\n{counted(group.rows, 'new text')} about: {', '.join(group.words)}")
+        for example in group.examples:
+            out.print(printable(f"  {' '.join(example.split())}"))
+    if found.drifted:
+        out.print(f"\nNext: finetide review {name} --unlabelled SOURCE --output review.xlsx")
+    return None
+
+
+def _config_and_model(name: str) -> tuple["Config", str]:
+    """The file's config or else the name's last, and the champion or else the last version."""
+    from finetide.config import Config, load_config
+    from finetide.registry.versions import Registry
+
+    registry, config = Registry(), None
+    if name.lower().endswith((".yaml", ".yml")):
+        name = str((config := load_config(name)).name)
+    is_chosen = "@" in name or registry.champion(name)
+    version = registry.get(name if is_chosen else f"{name}@latest")
+    if registry.record(version).spec.task == "mlm":
+        raise UserError(f"'{version.name}' is a language model. Give a classifier's name.")
+    trained = [one for one in registry.versions(version.name) if not one.is_imported]
+    if not config and not trained:
+        raise UserError(
+            f"'{version.name}' was imported, so it has no rows. Train it first: "
+            f"`finetide run SOURCE --name {version.name}`."
+        )
+    return config or Config.model_validate(registry.record(trained[-1]).config), str(version)
+
+
+def _reading(
+    source: str | None, columns: list[str] | None, settings: list[str] | None
+) -> "DataConfig":
+    """Where texts are, and how to read them: the export's own settings are for other files."""
+    from finetide.config.data import DataConfig
+    from finetide.config.loading import changed
+
+    if not source:
+        return DataConfig()
+    return changed({}, overrides_from(settings, {"data.source": source, "data.text": columns})).data

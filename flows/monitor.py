@@ -1,0 +1,65 @@
+"""The monitor flow: whether recent texts are still like those that the champion was made from."""
+
+import numpy as np
+import pyarrow as pa
+
+from finetide.config import Config
+from finetide.config.data import DataConfig
+from finetide.data import unlabelled
+from finetide.evaluation.familiarity import MAX_ROWS
+from finetide.flows.server import connected_flow
+from finetide.labelling.drift import MIN_ROWS, Drift, too_few
+from finetide.labelling.outlook import Known
+from finetide.registry.connection import exclusively
+from finetide.registry.record import used_as
+from finetide.registry.versions import Registry, Version
+from finetide.tasks import artifacts, events, labelling
+
+LOGGED_ROWS, COMPARED_ROWS, HELD_OUT_ROWS = 2000, 5000, 2000
+_ANNOUNCED = "finetide.drift_announced"
+
+
+@connected_flow("finetide-check")
+def check(config: Config, model: str, recent: DataConfig, announce: bool) -> Drift:
+    """Compare recent texts with a version's own. `recent` says where they are."""
+    return look(Registry().get(model), recent, announce)
+
+
+def look(version: Version, recent: DataConfig, announce: bool) -> Drift:
+    registry = Registry()
+    sample, spec = registry.sample(version), registry.record(version).spec
+    texts = unlabelled.distinct(
+        [labelling.read_texts(str(recent.source), recent, spec, LOGGED_ROWS)]
+    )
+    if len(texts.rows) < MIN_ROWS:
+        found = too_few(texts.read, len(texts.rows))
+    else:
+        some = texts.only(np.sort(texts.hashes.argsort()[:COMPARED_ROWS]))
+        known, scored = known_to(version, sample), labelling.score(version, some.rows)
+        found = labelling.compare(version, scored, known, sample, texts.read)
+        if announce:
+            _announce_once(version, found)
+    artifacts.drift(version.name, found)
+    return found
+
+
+def known_to(version: Version, sample: pa.Table) -> Known:
+    trained, held_out = used_as(sample, "train"), used_as(sample, "validation", "test")
+    trained, held_out = (
+        rows.take(np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int))
+        for rows, most in ((trained, MAX_ROWS), (held_out, HELD_OUT_ROWS))
+    )
+    spec = Registry().record(version).spec
+    return Known.of(spec, labelling.score(version, trained), labelling.score(version, held_out))
+
+
+def _announce_once(version: Version, found: Drift) -> None:
+    """A drift lasts until a check finds none, even if the champion changes meanwhile."""
+    registry, name = Registry(), version.name
+    with exclusively(registry.uri, name):
+        was_announced = _ANNOUNCED in registry.model(name).tags
+        if found.drifted and not was_announced:
+            events.emit(events.DRIFT, name, version=version.version, reason=found.reason)
+            registry.client.set_registered_model_tag(name, _ANNOUNCED, str(version.version))
+        elif was_announced and not found.drifted:
+            registry.client.delete_registered_model_tag(name, _ANNOUNCED)

@@ -1,0 +1,140 @@
+"""The review flow: labels that look wrong, rows to label next, and whether more would help."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from finetide.config import Config
+from finetide.config.data import DataConfig
+from finetide.data import request_log, unlabelled
+from finetide.data.corrections import SUSPECT, id_of
+from finetide.data.dataset import Dataset, as_written, texts_of
+from finetide.errors import UserError
+from finetide.evaluation.metrics import Array, answers_of
+from finetide.evaluation.report import with_learning_curve
+from finetide.flows import search
+from finetide.flows.monitor import known_to
+from finetide.flows.server import connected_flow
+from finetide.labelling.learning_curve import LearningCurve
+from finetide.labelling.outlook import in_words
+from finetide.labelling.review_file import Row
+from finetide.labelling.suspects import suspicion
+from finetide.registry.record import sample_of
+from finetide.registry.versions import SAMPLE_FILE, Registry, Version
+from finetide.selection.choice import likeliest
+from finetide.spec import SPLITS, Spec
+from finetide.tasks import artifacts, data, labelling
+
+USUAL_ROWS, MIN_LABELLED = 100, 10
+
+
+@dataclass(frozen=True)
+class Review:
+    model: str
+    spec: Spec
+    suspects: list[Row]
+    next: list[Row]
+    unlabelled_rows: int  # that the next ones were chosen from
+    learning_curve: LearningCurve
+
+
+@connected_flow("finetide-review")
+def review(config: Config, model: str, pool: DataConfig, count: int | None = None) -> Review:
+    """Find what a person should look at. `pool` says where the unlabelled rows are."""
+    registry, name = Registry(), str(config.name)
+    version = registry.get(model)
+    dataset = data.validate(data.download(config), config, labelled=True)
+    labelled = pa.concat_tables(map(dataset.table, SPLITS))
+    if len(labelled) < MIN_LABELLED:
+        raise UserError(f"A review takes {MIN_LABELLED} labelled rows. Label some more first.")
+    candidates = _candidates(config, dataset, pool)  # first, as a bad file should stop it at once
+
+    config = likeliest(config, dataset)
+    base = data.fetch_model(config.model.model_copy(update={"init": "pretrained"}))
+    states = labelling.embed(base, labelled, config.model.trust_remote_code, name)
+    metric = config.metric or dataset.spec.metrics[0]
+    scores, curve = labelling.cross_fit(base, states, dataset, metric)
+    if config.effort == "thorough":
+        scores = (scores + search.out_of_fold(config, dataset)) / 2
+    if report := registry.report(version):
+        page = report.read_text("utf-8")
+        points = curve.metric, curve.rows, curve.scores
+        registry.store_report(version, with_learning_curve(page, curve.in_words(), *points))
+
+    found = Review(
+        str(version),
+        dataset.spec,
+        _suspects(scores, dataset, labelled, count),
+        _next(version, candidates, dataset, labelled, count or USUAL_ROWS),
+        len(candidates.rows),
+        curve,
+    )
+    artifacts.review(name, len(found.suspects), len(found.next), curve)
+    return found
+
+
+def _candidates(config: Config, dataset: Dataset, pool: DataConfig) -> unlabelled.Unlabelled:
+    logged = config.serve and config.serve.log
+    tables = [] if pool.source else [unlabelled.from_dataset(dataset)]
+    if source := pool.source or (logged and request_log.is_log(Path(logged)) and logged):
+        tables.append(labelling.read_texts(source, pool, dataset.spec))
+    found = unlabelled.distinct(tables)
+    done = [dataset.reviewed(), *map(replace(dataset, limit=None).hashes, SPLITS)]
+    return found.only(np.flatnonzero(~np.isin(found.hashes, np.concatenate(done))))
+
+
+def _suspects(scores: Array, dataset: Dataset, labelled: pa.Table, count: int | None) -> list[Row]:
+    """So many, or else the usual number at most of those that the scores speak against."""
+    truth, hashes = (np.concatenate([*map(f, SPLITS)]) for f in (dataset.truth, dataset.hashes))
+    found, spec = suspicion(scores, truth, dataset.spec), dataset.spec
+    order = found.ranked()
+    order = order[np.sort(np.unique(hashes[order], return_index=True)[1])]  # a text stands once
+    order = order[~np.isin(hashes[order], dataset.reviewed())]
+    order = order[:count] if count else order[found.scores[order] > 0.5][:USUAL_ROWS]
+    origins = [origin for split in SPLITS for origin in dataset.origins(split)]
+    labels = [label for split in SPLITS for label in dataset.labels(split)]
+    return [
+        Row(
+            *_texts(labelled, at),
+            in_words(found.suggested[at], spec),
+            float(found.scores[at]),
+            SUSPECT,
+            id_of(hashes[at]),
+            as_written(labels[at]),
+            *origins[at],
+        )
+        for at in order.tolist()
+    ]
+
+
+def _next(
+    version: Version,
+    candidates: unlabelled.Unlabelled,
+    dataset: Dataset,
+    labelled: pa.Table,
+    count: int,
+) -> list[Row]:
+    if not len(candidates.rows):
+        return []
+    registry = Registry()
+    # Today's rows stand in for those of a version that kept none.
+    sample = registry.sample(version) if registry.has(version, SAMPLE_FILE) else sample_of(dataset)
+    known, pool = known_to(version, sample), labelling.score(version, candidates.rows)
+    answers = answers_of(pool.scores, known.spec)
+    return [
+        Row(
+            *_texts(pool.rows, pick.index),
+            in_words(answers[pick.index], known.spec),
+            pick.score,
+            pick.reason,
+            id_of(candidates.hashes[pick.index]),
+        )
+        for pick in labelling.choose_rows(version, pool, known, labelled, count)
+    ]
+
+
+def _texts(rows: pa.Table, at: int) -> tuple[str, str | None]:
+    [text], *pair = texts_of(rows[at : at + 1])
+    return text, pair[0][0] if pair else None

@@ -1,0 +1,211 @@
+"""Applying corrections to an export's rows: mending labels, adding rows, reporting conflicts."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from finetide.config.data import DataConfig
+from finetide.data import numbers, splits
+from finetide.data.corrections import (
+    AT_RANDOM,
+    BETWEEN,
+    NO_LABEL,
+    SUSPECT,
+    Correction,
+    as_cell,
+    read_corrections,
+)
+from finetide.data.gathering import Gathered
+from finetide.data.labels import Labels, label_key, label_parts
+from finetide.errors import UserError
+from finetide.text import counted, listed, quoted
+
+Meaning = tuple[str, ...] | float  # the classes, or the value
+
+
+@dataclass(frozen=True)
+class Amended:
+    # Rows that a review chose have `placed`, their split. Those that were changed to the model's
+    # suggestion have `followed`.
+    rows: pl.DataFrame
+    found: Gathered
+    labels: Labels
+    reviewed: list[int]  # the hashes of the rows that a person has answered
+
+
+def amend(
+    rows: pl.DataFrame, found: Gathered, labels: Labels, paths: list[Path], data: DataConfig
+) -> Amended:
+    rows = rows.with_columns(hash=splits.with_hashes(rows)["hash"])
+    in_use, reader = rows.filter(pl.col("reason").is_null()), _Reader(labels, data)
+    exported = dict(in_use.select("hash", "cell").iter_rows())
+    answers: dict[int, Correction] = {}
+    disagreements, reading = [], []
+    for path in paths:
+        given = list(read_corrections(path, found.text_names, ",".join(found.columns.label)))
+        reading.append(f"{path.name}: {counted(len(given), 'answer')} for data.corrections")
+        for one in given:
+            key = one.hash if one.hash and one.hash in exported else splits.hash_row(one.texts)
+            if (earlier := answers.get(key)) and reader.answer(earlier) != reader.answer(one):
+                disagreements.append(f"{one.place} and {earlier.place}")
+            # A row that was added stays added, though it may come back as a suspect.
+            answers[key] = replace(one, reason=earlier.reason) if earlier and _mends(one) else one
+
+    gone = [one for key, one in answers.items() if key not in exported and _mends(one)]
+    reviewed = sorted({*answers, *(one.hash for one in answers.values() if one.hash)})
+    answers = {key: one for key, one in answers.items() if key in exported or not _mends(one)}
+    changes, overruled = [], []
+    for key, one in answers.items():
+        answer, theirs = reader.answer(one), reader.exported(exported.get(key))
+        if theirs not in (None, answer, reader.meaning(one.present)) and one.reason:
+            overruled.append(one.place)
+        is_followed = theirs not in (None, answer) and answer == reader.meaning(one.suggestion)
+        changes.append((key, reader.cell_for(answer), _split_for(one, key), is_followed))
+
+    tables = list({id(one.table): one.table for one in answers.values()}.values())
+    added = [(key, one) for key, one in answers.items() if key not in exported]
+    numbered = {id(table): len(found.tables) + at for at, table in enumerate(tables)}
+    rows = _with_changes(_with_added(rows, added, numbered), changes)
+    kept = rows.filter(pl.col("reason").is_null())["cell"]
+    labels, warnings = reader.relabelled(Counter(kept.to_list()), found.declared)
+    for what, places in (
+        ("Corrections disagree, and the later one counts", disagreements),
+        ("The export has another label than at the review, and the correction counts", overruled),
+        ("Corrections are for rows that the export no longer has", [one.place for one in gone]),
+    ):
+        warnings += [f"{what}: {listed(places, 3)}."] * bool(places)
+    found = replace(
+        found,
+        tables=found.tables + tables,
+        reading=found.reading + reading,
+        warnings=found.warnings + warnings,
+    )
+    return Amended(rows.drop("hash"), found, labels, reviewed)
+
+
+def _mends(correction: Correction) -> bool:
+    return correction.reason.casefold() == SUSPECT
+
+
+def _split_for(correction: Correction, row_hash: int) -> str | None:
+    """Rows that were chosen for being hard would make any model look worse than it is."""
+    if correction.reason.casefold() == AT_RANDOM:
+        return ("validation", "test")[row_hash // 100 % 2]
+    return "train" if correction.reason and not _mends(correction) else None
+
+
+def _with_added(
+    rows: pl.DataFrame, added: list[tuple[int, Correction]], tables: dict[int, int]
+) -> pl.DataFrame:
+    sides = splits.sides_of(rows)
+    records = [
+        dict(zip(sides, one.texts, strict=True))
+        | {"hash": key, "row": len(rows) + at, "idx": len(rows) + at, "line": one.line}
+        | {"table": tables[id(one.table)], "split": "train", "is_malformed": False}
+        for at, (key, one) in enumerate(added)
+    ]
+    new = pl.DataFrame(records, rows.schema).with_columns(is_added=True)
+    return (
+        pl.concat([rows.with_columns(is_added=False), new])
+        if added
+        else rows.with_columns(is_added=False)
+    )
+
+
+def _with_changes(rows: pl.DataFrame, changes: list[tuple[Any, ...]]) -> pl.DataFrame:
+    schema = {"hash": pl.UInt64, "answer": pl.String, "placed": pl.String, "followed": pl.Boolean}
+    rows = rows.join(
+        pl.DataFrame(changes, schema, orient="row"), on="hash", how="left", maintain_order="left"
+    )
+    if "time" in rows.columns:  # an added row has no date to be held out by
+        rows = rows.with_columns(
+            placed=pl.coalesce("placed", pl.when("is_added").then(pl.lit("train")))
+        )
+    return rows.with_columns(cell=pl.coalesce("answer", "cell")).drop("answer", "is_added")
+
+
+class _Reader:
+    """Reads answers in the terms of the export's classes, which grow by those that are new."""
+
+    def __init__(self, labels: Labels, data: DataConfig) -> None:
+        self._labels = labels
+        self._names = {label_key(name): name for name in labels.names}
+        self._renames = {label_key(old): new.strip() for old, new in data.label_map.items()}
+        self._cells: dict[str, Meaning] = {}
+
+    def exported(self, cell: str | None) -> Meaning | None:
+        if (value := self._labels.values.get(cell or "")) is None or isinstance(value, float):
+            return value
+        indexes = value if isinstance(value, list) else [value]
+        return tuple(sorted(self._labels.names[index] for index in indexes))
+
+    def answer(self, correction: Correction) -> Meaning:
+        if (meaning := self.meaning(correction.answer)) is None:
+            wanted = "one class" if self._labels.names else "a number, such as 2.5"
+            raise UserError(
+                f"{correction.place}: the answer {quoted(correction.answer)} is not {wanted}. "
+                "Mend it, or leave it blank."
+            )
+        return meaning
+
+    def meaning(self, cell: str) -> Meaning | None:
+        if not (parts := label_parts(cell)):
+            return None
+        if self._labels.task == "regression":
+            return numbers.parse_all(Counter([cell]), "your label", None).get(cell)
+        names = {self._name(piece) for part in parts for piece in self._pieces(part)}
+        if self._labels.task == "multilabel":
+            return tuple(sorted(names - {NO_LABEL}))
+        return tuple(names) if len(names) == 1 else None
+
+    def _pieces(self, part: str) -> list[str]:
+        if label_key(part) in self._names:
+            return [part]
+        for mark in (f"[{BETWEEN}|]", ","):
+            pieces = [piece.strip() for piece in re.split(mark, part) if piece.strip()]
+            are_known = all(label_key(piece) in self._names for piece in pieces)
+            if pieces != [part] and (are_known or self._labels.task == "multilabel"):
+                return [one for piece in pieces for one in self._pieces(piece)]
+        return [part]
+
+    def _name(self, label: str) -> str:
+        # An answer is in the model's terms, so label_map is only for a name that has gone since.
+        if label_key(label) not in self._names:
+            label = self._renames.get(label_key(label), label)
+        return self._names.setdefault(label_key(label), label)
+
+    def cell_for(self, meaning: Meaning) -> str:
+        cell = f"{as_cell(meaning if isinstance(meaning, float) else list(meaning))} (corrected)"
+        self._cells[cell] = meaning
+        return cell
+
+    def relabelled(self, counts: Counter[str], declared: list[str]) -> tuple[Labels, list[str]]:
+        """The labels of the rows as they are now. A class whose rows were all mended is gone."""
+        old = self._labels
+        every = {cell: self._cells.get(cell, self.exported(cell)) for cell in counts}
+        meanings: dict[str, Any] = {cell: one for cell, one in every.items() if one is not None}
+        if old.task == "regression":
+            return replace(old, values=meanings), []
+        sizes = Counter[str]()
+        for cell, classes in meanings.items():
+            sizes.update(dict.fromkeys(classes, counts[cell]))
+        new = sorted(sizes.keys() - set(old.names))
+        names = [name for name in old.names if name in sizes or name in declared] + new
+        number = {name: index for index, name in enumerate(names)}
+        lists = {cell: sorted(number[name] for name in one) for cell, one in meanings.items()}
+        labels = replace(old, names=names, values=lists)
+        if old.task != "multilabel":
+            values = {cell: indexes[0] for cell, indexes in lists.items()}
+            labels = replace(
+                labels, task="multiclass" if len(names) > 2 else "binary", values=values
+            )
+        found = listed(f"{quoted(name)} ({counted(sizes[name], 'row')})" for name in new)
+        warning = (
+            f"Corrections add classes that the export does not have: {found}. "
+            "If one is a typo or an old name, map it with data.label_map."
+        )
+        return labels, [warning] * bool(new)

@@ -1,0 +1,62 @@
+"""Texts that have no label: from a source, a server's log, or the data's own blank rows."""
+
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from finetide.config.data import DataConfig
+from finetide.data import request_log
+from finetide.data.dataset import NOT_YET_LABELLED, SET_ASIDE_FILE, SIDES, Dataset, texts_of
+from finetide.data.inputs import read_input
+from finetide.data.readers.table import BATCH_ROWS
+from finetide.spec import Spec
+from finetide.text import as_typed
+
+
+@dataclass(frozen=True)
+class Unlabelled:
+    rows: pa.Table  # the distinct texts that are not blank, in the order in which they came
+    hashes: NDArray[np.uint64]
+    read: int  # how many rows there were
+
+    def only(self, indexes: NDArray[np.int64]) -> "Unlabelled":
+        return Unlabelled(self.rows.take(indexes), self.hashes[indexes], self.read)
+
+
+def from_source(source: str, data: DataConfig, spec: Spec, newest: int | None = None) -> pa.Table:
+    """Of a server's log, which goes on for ever, only the `newest` rows."""
+    if request_log.is_log(Path(source)):
+        return _table(request_log.read_texts(Path(source), newest), spec)
+    texts = read_input(source, data, spec, len(spec.text) or None).texts
+    return pa.table(dict(zip(SIDES, texts, strict=False)))
+
+
+def from_dataset(dataset: Dataset) -> pa.Table:
+    """Those that `data.unlabelled: skip` passed over."""
+    csv.field_size_limit(2**31 - 1)
+    with (dataset.folder / SET_ASIDE_FILE).open(encoding="utf-8", newline="") as file:
+        rows = [cells for _, _, reason, *cells in csv.reader(file) if reason == NOT_YET_LABELLED]
+    return _table([list(map(as_typed, row)) for row in rows], dataset.spec)
+
+
+def _table(rows: list[list[str]], spec: Spec) -> pa.Table:
+    sides = SIDES[: len(spec.text) or 1]
+    rows = [row for row in rows if len(row) >= len(sides)]
+    return pa.table({n: pa.array([r[at] for r in rows], pa.string()) for at, n in enumerate(sides)})
+
+
+def distinct(tables: list[pa.Table]) -> Unlabelled:
+    from finetide.data.splits import hash_row
+
+    rows, firsts = pa.concat_tables(tables), dict[int, int]()
+    for start in range(0, len(rows), BATCH_ROWS):
+        part = zip(*texts_of(rows[start : start + BATCH_ROWS]), strict=True)
+        for at, texts in enumerate(part, start):
+            if all(text.strip() for text in texts):
+                firsts.setdefault(hash_row(texts), at)
+    kept = pa.array(firsts.values(), pa.int64())
+    return Unlabelled(rows.take(kept), np.fromiter(firsts, np.uint64), len(rows))

@@ -1,0 +1,178 @@
+"""Whether recent texts have moved away from a model's own rows. It needs no labels."""
+
+import warnings
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+from scipy import stats
+from sklearn.cluster import KMeans
+from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
+
+from finetide.evaluation.familiarity import groups_of
+from finetide.evaluation.metrics import Array, answers_of, confidence_of
+from finetide.labelling.outlook import Known, Scored, whole_texts
+from finetide.text import quoted, shorten
+
+MIN_ROWS = 50
+# A sign must be this unlikely by chance, and large enough to matter: with thousands of rows, the
+# smallest change is significant.
+CHANCE = 0.005
+TAIL = 0.05  # of the model's own rows count as differently worded
+LEAST_WORDING, LEAST_UNFAMILIAR, LEAST_CONFIDENT, LEAST_CLASSES = 0.05, 0.04, 0.1, 0.15
+_TITLES = {
+    "unfamiliar": "unlike anything known",
+    "wording": "worded differently",
+    "confident": "answered with confidence",
+    "classes": "given the answer that grew most",
+}
+_WORDS = r"[^\W\d_\u0e00-\uffff]+|[^\W\d_]"  # scripts without spaces go by the character
+
+
+@dataclass(frozen=True)
+class Signal:
+    recent: float
+    usual: float  # among the model's own rows
+    drifted: bool
+
+
+@dataclass(frozen=True)
+class Group:
+    rows: int
+    words: list[str]
+    examples: list[str]
+
+
+@dataclass(frozen=True)
+class Drift:
+    rows: int
+    drifted: bool
+    reason: str
+    unfamiliar_share: float | None = None  # these are left out when the rows are too few
+    signals: dict[str, Signal] = field(default_factory=dict)
+    groups: list[Group] = field(default_factory=list)
+
+    def table(self) -> tuple[list[str], list[list[object]]]:
+        return ["share of texts", "recent", "usual", ""], [
+            [_TITLES[key], f"{one.recent:.1%}", f"{one.usual:.1%}", "drifted" * one.drifted]
+            for key, one in self.signals.items()
+        ]
+
+
+def too_few(rows: int, distinct: int) -> Drift:
+    reason = f"There are too few rows to tell: {distinct} distinct texts, and it takes {MIN_ROWS}."
+    return Drift(rows, False, reason)
+
+
+def drift(recent: Scored, known: Known, own_rows: pa.Table, rows: int) -> Drift:
+    """`recent` is distinct texts, drawn from so many `rows`."""
+    spec, held_out, texts = known.spec, known.held_out, whole_texts(recent.rows)
+    is_strange = known.distances(recent) > known.max_distance
+    usual, is_reworded = _tell_apart(whole_texts(own_rows), texts)
+    signals = {
+        "unfamiliar": _rise(
+            is_strange, known.distances(held_out) > known.max_distance, LEAST_UNFAMILIAR
+        ),
+        "wording": _rise(is_reworded, usual, LEAST_WORDING),
+    }
+    signs = {
+        "unfamiliar": "{:.0%} of the texts are unlike anything known, where {:.0%} is usual",
+        "wording": "a simple classifier picks out {:.0%} by their words, where {:.0%} is usual",
+        "confident": "the model is sure of {:.0%}, where {:.0%} is usual",
+    }
+    if spec.labels:
+        now, then = (
+            confidence_of(one.scores, answers_of(one.scores, spec), spec)
+            for one in (recent, held_out)
+        )
+        cut = spec.min_confidence or np.quantile(then, 0.1)
+        unsure = _rise(now <= cut, then <= cut, LEAST_CONFIDENT)
+        signals["confident"] = Signal(1 - unsure.recent, 1 - unsure.usual, unsure.drifted)
+    signals["classes"], name = _classes(recent, known)
+    found = [
+        signs[key].format(one.recent, one.usual)
+        if key in signs
+        else f"the answers have shifted, with {name} at {one.recent:.0%} instead of {one.usual:.0%}"
+        for key, one in signals.items()
+        if one.drifted
+    ]
+    share = signals["unfamiliar"].recent
+    if not found:
+        sign = signs["unfamiliar"].format(share, signals["unfamiliar"].usual)
+        return Drift(rows, False, f"The texts have not drifted: {sign}.", share, signals)
+    is_new = is_strange & signals["unfamiliar"].drifted | is_reworded & signals["wording"].drifted
+    if (both := is_strange & is_reworded).sum() * 4 > is_new.sum() > 0:
+        is_new = both  # each alone also holds the usual few that are merely odd
+    reason = f"The texts have drifted: {'; '.join(found)}."
+    return Drift(rows, True, reason, share, signals, _groups(texts, is_new))
+
+
+def _rise(recent: Array, usual: Array, least: float) -> Signal:
+    """Of the share of marked rows. Fisher's test allows for few rows on either side."""
+    table = [[marks.sum(), (~marks).sum()] for marks in (recent, usual)]
+    is_real = stats.fisher_exact(table, alternative="greater").pvalue < CHANCE
+    now, then = float(recent.mean()), float(usual.mean())
+    return Signal(now, then, bool(is_real and now - then >= least))
+
+
+def _tell_apart(own: list[str], recent: list[str]) -> tuple[Array, Array]:
+    """For each side, which rows a classifier that has not seen them is surest are recent."""
+    vectorizer = TfidfVectorizer(token_pattern=_WORDS + r"|\S", sublinear_tf=True, min_df=2)
+    is_recent = np.arange(len(own) + len(recent)) >= len(own)
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)
+    model = LogisticRegression(
+        class_weight="balanced", solver="liblinear", dual=True, random_state=0
+    )
+    with warnings.catch_warnings(action="ignore"):
+        vectors = vectorizer.fit_transform(own + recent)
+        leaning = cross_val_predict(model, vectors, is_recent, cv=folds, method="decision_function")
+    is_marked = leaning > np.quantile(leaning[~is_recent], 1 - TAIL)
+    return is_marked[~is_recent], is_marked[is_recent]
+
+
+def _classes(recent: Scored, known: Known) -> tuple[Signal, str]:
+    """The share of the answer that has grown most, and whether the answers as a whole moved."""
+    spec = known.spec
+    both = np.concatenate([answers_of(one.scores, spec) for one in (recent, known.held_out)])
+    present, groups = np.unique(groups_of(both, spec), return_inverse=True)
+
+    def shares(of: Array) -> tuple[Array, Array]:
+        now, then = (np.bincount(part, None, len(present)) for part in np.split(of, [len(recent)]))
+        return now / now.sum(), then / then.sum()
+
+    def moved(of: Array) -> float:
+        return float(np.abs(np.subtract(*shares(of))).sum() / 2)
+
+    # Many classes and few rows make shares differ by chance. Shuffling shows by how much.
+    rng = np.random.default_rng(0)
+    by_chance = np.array([moved(rng.permutation(groups)) for _ in range(400)])
+    is_real = (by_chance >= moved(groups)).mean() < CHANCE
+    now, then = shares(groups)
+    most = int((now - then).argmax())
+    has_moved = bool(is_real and moved(groups) - by_chance.mean() >= LEAST_CLASSES)
+    if spec.task == "regression":
+        name = f"the {('lowest', 'second', 'middle', 'fourth', 'highest')[present[most]]} fifth"
+    else:
+        name = quoted(spec.labels[present[most]]) if present[most] >= 0 else "no label"
+    return Signal(float(now[most]), float(then[most]), has_moved), name
+
+
+def _groups(texts: list[str], is_new: Array) -> list[Group]:
+    """The new texts by their words, the largest group first."""
+    rows = np.flatnonzero(is_new)
+    if not len(rows):
+        return []
+    stop_words = [*ENGLISH_STOP_WORDS, *"abcdefghijklmnopqrstuvwxyz"]
+    vectorizer = TfidfVectorizer(token_pattern=_WORDS, stop_words=stop_words, sublinear_tf=True)
+    vectors = vectorizer.fit_transform([*texts, "text"])[rows]  # some word there must be
+    with warnings.catch_warnings(action="ignore"):
+        means = KMeans(min(len(rows) // 10 + 1, 6), n_init=5, random_state=0).fit(vectors)
+    groups, words = [], vectorizer.get_feature_names_out()
+    for number in np.unique(means.labels_):
+        members, centre = np.flatnonzero(means.labels_ == number), means.cluster_centers_[number]
+        typical = members[np.argsort(-(vectors[members] @ centre), kind="stable")[:3]]
+        telling = [words[at] for at in np.argsort(-centre)[:4] if centre[at] > 1e-9]
+        groups.append(Group(len(members), telling, [shorten(texts[n], 200) for n in rows[typical]]))
+    return sorted(groups, key=lambda group: -group.rows)

@@ -1,0 +1,59 @@
+"""What a model makes of texts that have no labels, beside what it makes of its own rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from finetide.data.dataset import SIDES
+from finetide.evaluation.familiarity import Familiarity, groups_of, limit_for
+from finetide.evaluation.metrics import Array, answers_of
+from finetide.spec import Spec
+
+TEXT_CHARACTERS = 5000  # of a text, when it is compared with others by its words
+
+
+@dataclass(frozen=True)
+class Scored:
+    rows: pa.Table  # the texts
+    scores: Array
+    features: Array  # what the model's output layer read
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, indexes: Array) -> "Scored":
+        return Scored(self.rows.take(indexes), self.scores[indexes], self.features[indexes])
+
+
+@dataclass(frozen=True)
+class Known:
+    """A model's own rows. It is at home in those it was trained on, so others set the standard."""
+
+    spec: Spec
+    familiarity: Familiarity
+    held_out: Scored
+    max_distance: float
+
+    @classmethod
+    def of(cls, spec: Spec, trained: Scored, held_out: Scored) -> "Known":
+        groups = groups_of(answers_of(trained.scores, spec), spec)
+        familiarity = Familiarity.fit(trained.features.astype(np.float32), groups)
+        return cls(spec, familiarity, held_out, limit_for(familiarity.distances(held_out.features)))
+
+    def distances(self, scored: Scored) -> Array:
+        return self.familiarity.distances(scored.features)
+
+
+def whole_texts(rows: pa.Table) -> list[str]:
+    """A pair as one text."""
+    sides = [rows[side].to_pylist() for side in SIDES if side in rows.column_names]
+    return [" | ".join(text[:TEXT_CHARACTERS] for text in row) for row in zip(*sides, strict=True)]
+
+
+def in_words(value: Any, spec: Spec) -> str | list[str] | float:
+    """A truth or an answer as the user knows it."""
+    if spec.task == "multilabel":
+        return [spec.labels[index] for index in np.flatnonzero(value)]
+    return spec.labels[value] if spec.labels else float(f"{value:.4g}")

@@ -1,0 +1,184 @@
+import csv
+import json
+
+import openpyxl
+import pytest
+
+from finetide.data import corrections as c
+from finetide.data.splits import hash_row
+from finetide.errors import UserError
+from finetide.labelling import review_file
+from finetide.labelling.review_file import Row
+from finetide.spec import Spec
+from support.toys import messages, write_csv
+
+SPEC = Spec("binary", ["text"], "label", ["ham", "spam"])
+AWKWARD = [
+    "=SUM(1)",
+    "@bank",
+    "'=quoted",
+    "-",
+    "007",
+    "two\r\nlines",
+    "<r>x</r>",
+    "bell\x07 é 日本",
+]
+
+
+def row(text, reason, label=None, suggested="spam", pair=None):
+    row_id = c.id_of(hash_row([text] if pair is None else [text, pair]))
+    return Row(text, pair, suggested, 0.9, reason, row_id, label)
+
+
+def filled(path, answers, spec=SPEC):
+    """A review file with these rows, as a person sends it back."""
+    review_file.write([one for one, _ in answers], spec, "toy@1", path)
+    said = [answer for _, answer in answers]
+    if path.suffix == ".xlsx":
+        book = openpyxl.load_workbook(path)
+        for number, answer in enumerate(said, 2):
+            book.active.cell(number, len(spec.text) + 1, answer).data_type = "s"
+        book.save(path)
+    elif path.suffix == ".csv":
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            header, *lines = csv.reader(file)
+        for line, answer in zip(lines, said, strict=True):
+            line[len(spec.text)] = answer
+        write_csv(path, lines, header)
+    else:
+        tasks = json.loads(path.read_text())
+        for task, answer in zip(tasks, said, strict=True):
+            result = [{"from_name": "label", "value": {"choices": [answer or "spam"]}}]
+            task["annotations"] = [{"result": result, "was_cancelled": not answer}]
+        path.write_text(json.dumps(tasks))
+    return str(path)
+
+
+def labels_of(found):
+    return dict(zip(found.texts, found.labels, strict=True))
+
+
+@pytest.fixture
+def export(tmp_path):
+    return write_csv(tmp_path / "export.csv", messages(200))
+
+
+@pytest.mark.parametrize("suffix", review_file.FORMATS)
+def test_any_text_comes_back_as_the_same_row(suffix, validated, tmp_path):
+    old = [f"{text} old" for text in AWKWARD] + ["long " * 8000]
+    export = write_csv(tmp_path / "export.csv", messages(100) + [(text, "ham") for text in old])
+    answers = [(row(text, c.SUSPECT, "ham"), "Spam ") for text in old]
+    answers += [(row(text, c.UNDECIDED), "=new") for text in AWKWARD]
+    answers += [(row("left blank", c.UNDECIDED), "")]
+    found = validated(export, corrections=filled(tmp_path / f"review{suffix}", answers))
+    labels = {hash_row([text]): label for text, label in labels_of(found).items()}
+    assert [labels[hash_row([text])] for text in old] == ["spam"] * len(old)
+    assert [labels[hash_row([text])] for text in AWKWARD] == ["=new"] * len(AWKWARD)
+    assert found.summary.rows_read == 100 + len(old) + len(AWKWARD)
+    assert found.summary.task == "multiclass" and "'=new' (8 rows)" in found.warnings
+
+
+def test_the_workbook_is_made_for_a_person(tmp_path):
+    rows = [row("=SUM(1)", c.SUSPECT, "ham"), row("any", c.AT_RANDOM)]
+    review_file.write(rows, SPEC, "toy@1", tmp_path / "r.xlsx")
+    book = openpyxl.load_workbook(tmp_path / "r.xlsx")
+    sheet, [drop_down] = book.active, book.active.data_validations.dataValidation
+    assert (sheet["A2"].value, sheet["A2"].data_type) == ("=SUM(1)", "s")
+    assert sheet.freeze_panes == "A2" and sheet["A2"].alignment.wrap_text
+    assert (str(drop_down.sqref), drop_down.showErrorMessage) == ("B2:B3", False)
+    assert [cell.value for cell in book["classes"]["A"]] == SPEC.labels
+    assert (sheet["D2"].value, sheet["D3"].value) == ("spam", None)
+
+
+def test_only_a_blank_review_is_written_over(export, tmp_path):
+    path, one = tmp_path / "r.xlsx", row("a", c.UNDECIDED)
+    filled(path, [(one, "")])
+    filled(path, [(one, "ham")])
+    for taken in (path, export):
+        with pytest.raises(UserError, match="not a review file that is still blank"):
+            review_file.write([one], SPEC, "toy@1", taken)
+
+
+@pytest.mark.parametrize("settings", [{}, {"time": "day"}, {"group": "day"}])
+def test_hard_rows_are_trained_on_and_random_ones_held_out(settings, validated, tmp_path):
+    new = [text for text, _ in messages(80, seed=1)]
+    answers = [(row(text, c.UNDECIDED), "ham") for text in new[:40]]
+    answers += [(row(text, c.AT_RANDOM), "ham") for text in new[40:]]
+    review = filled(tmp_path / "review.csv", answers)
+    for week in ([], [(text, "") for text in new]):  # next week's export has them, unlabelled
+        rows = [(*one, day) for day, one in enumerate(messages(200) + week)]
+        export = write_csv(tmp_path / "export.csv", rows, ["text", "label", "day"])
+        splits = validated(export, corrections=review, **settings).splits
+        assert {splits[text] for text in new[:40]} == {"train"}
+        assert {splits[text] for text in new[40:]} == {"validation", "test"}
+
+
+def test_a_correction_keeps_its_rows_split_and_flattery_is_told(export, validated, tmp_path):
+    before = validated(export)
+    hams = [text for text, label in labels_of(before).items() if label == "ham"]
+    test, train = (next(t for t in hams if before.splits[t] == s) for s in ("test", "train"))
+    answers = [(row(text, c.SUSPECT, "ham"), "spam") for text in (test, train)]
+    after = validated(export, corrections=filled(tmp_path / "r.csv", answers))
+    assert after.splits == before.splits
+    assert labels_of(after) == labels_of(before) | {test: "spam", train: "spam"}
+    assert "In 1 test row, the label was corrected to a model's suggestion" in after.warnings
+
+
+def test_conflicts_are_reported(validated, tmp_path):
+    export = write_csv(tmp_path / "e.csv", [*messages(50), ("a a", "news"), ("b b", "hma")])
+    first = [(row(text, c.SUSPECT, "ham"), "spam") for text in ("a a", "b b", "deleted since")]
+    filled(tmp_path / "reviews/week9.csv", first)
+    filled(tmp_path / "reviews/week10.csv", [(row("b b", c.SUSPECT, "hma"), "ham")])
+    found = validated(export, corrections=str(tmp_path / "reviews"))
+    assert (labels_of(found)["a a"], labels_of(found)["b b"]) == ("spam", "ham")
+    assert list(found.summary.labels) == ["ham", "spam"] and "deleted since" not in found.texts
+    for words in (
+        "the later one counts: week10.csv, line 2 and week9.csv, line 3.",
+        "the correction counts: week9.csv, line 2.",
+        "no longer has: week9.csv, line 4.",
+    ):
+        assert words in found.warnings
+
+
+def test_an_answer_follows_a_later_merge(export, validated, tmp_path):
+    review = filled(tmp_path / "r.csv", [(row("new one", c.UNDECIDED), "spam")])
+    found = validated(export, corrections=review, label_map={"spam": "junk"})
+    assert labels_of(found)["new one"] == "junk" and len(found.summary.labels) == 2
+
+
+def test_several_labels_values_and_pairs(validated, tmp_path):
+    rows = [(text, f"{label}|all") for text, label in messages(50)]
+    spec = Spec("multilabel", ["text"], "labels", ["all", "ham", "spam"])
+    said = {"one": "spam; Ham", "two": c.NO_LABEL, "three": "all, fresh"}
+    review = filled(tmp_path / "m.xlsx", [(row(t, c.UNDECIDED), a) for t, a in said.items()], spec)
+    found = labels_of(
+        validated(write_csv(tmp_path / "m.csv", rows, ["text", "labels"]), corrections=review)
+    )
+    assert [found[text] for text in said] == [["ham", "spam"], [], ["all", "fresh"]]
+
+    rows = [(text, text[::-1], len(text) / 7) for text, _ in messages(50)]
+    export = write_csv(tmp_path / "v.csv", rows, ["sentence1", "sentence2", "score"])
+    spec = Spec("regression", ["sentence1", "sentence2"], "score", [])
+    suspect = row(rows[0][0], c.SUSPECT, 1.0, 2.0, pair=rows[0][1])
+    found = validated(export, corrections=filled(tmp_path / "v.xlsx", [(suspect, "-2,5")], spec))
+    assert (found.records[0]["label"], found.summary.rows_read) == (-2.5, 50)
+    with pytest.raises(UserError, match=r"w.xlsx \[review\], row 2: the answer 'high' is not a"):
+        validated(export, corrections=filled(tmp_path / "w.xlsx", [(suspect, "high")], spec))
+
+
+def test_other_files_as_corrections(export, validated, tmp_path):
+    text = messages(200)[0][0]
+    plain = write_csv(tmp_path / "mine.csv", [(text.upper(), "news"), ("brand new", "ham")])
+    found = labels_of(validated(export, corrections=[str(plain), str(tmp_path / "not-yet.xlsx")]))
+    assert (found[text], found["brand new"]) == ("news", "ham")
+    with pytest.raises(UserError, match="lacks the columns 'text' and 'your label'"):
+        validated(export, corrections=str(write_csv(plain, [("a", "b")], ["body", "kind"])))
+
+
+def test_a_review_file_among_the_exports_is_not_data(validated, tmp_path):
+    write_csv(tmp_path / "data/export.csv", messages(20))
+    answers = [(row(text, c.UNDECIDED), "ham") for text, _ in messages(90, seed=1)]
+    review = filled(tmp_path / "data/review.csv", answers)
+    found = validated(tmp_path / "data")
+    assert found.summary.rows_read == 20 and "is a review file" in found.warnings
+    assert validated(tmp_path / "data", corrections=review).summary.rows_read == 110

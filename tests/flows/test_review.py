@@ -1,0 +1,106 @@
+import json
+import random
+import shutil
+import subprocess
+from pathlib import Path
+
+import openpyxl
+import pytest
+import yaml
+
+from finetide.data.splits import hash_row
+from finetide.processes import running
+from finetide.registry.record import labelled_hashes, used_as
+from support.cluster import Api
+from support.servers import FINETIDE, free_port, until
+from support.toys import TOPICS, messages, sentence, write_csv
+
+OTHER = {"ham": "spam", "spam": "ham"}
+
+
+def with_flips(rows, count):
+    return [(text, OTHER[label]) for text, label in rows[:count]] + rows[count:]
+
+
+def test_review(run, cli, tmp_path):
+    rows, pool = messages(600), messages(200, seed=1)
+    source = write_csv(tmp_path / "inbox.csv", with_flips(rows, 6) + [(t, "") for t, _ in pool])
+    report = Path(run(source, data__unlabelled="skip").model.report)
+    arguments = ["review", "toy", "--output", tmp_path / "review.csv", "--json", "--rows=20"]
+    found = json.loads(cli(*arguments, "--effort=thorough")[1])
+    assert len(found["suspects"]) == len(found["next"]) == 20
+    assert sorted(
+        (r["line"], r["text"], r["suggested"], r["file"]) for r in found["suspects"][:6]
+    ) == [(line, text, label, "inbox.csv") for line, (text, label) in enumerate(rows[:6], 2)]
+    assert {row["text"] for row in found["next"]} < {text for text, _ in pool}
+    assert "Going from 240 to 480 labelled rows" in report.read_text()
+
+    other = write_csv(tmp_path / "new.csv", [r[:1] for r in rows + messages(5, ["news"])], ["body"])
+    found = json.loads(cli(*arguments, "--unlabelled", other)[1])
+    assert found["unlabelled_rows"] == len(found["next"]) == 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["multilabel", "regression", "pairs"])
+def test_other_tasks(task, run, cli, tmp_path):
+    rng = random.Random(0)
+    topics = [rng.sample([*TOPICS], 2) for _ in range(500)]
+    header, rows = {
+        "multilabel": (["text", "labels"], [(sentence(rng, *t), "|".join(t)) for t in topics]),
+        "regression": (["text", "label"], [(t, len(t) / 7) for t, _ in messages(500)]),
+        "pairs": (["premise", "hypothesis", "label"], [(sentence(rng), *r) for r in messages(500)]),
+    }[task]
+    run(write_csv(tmp_path / "rows.csv", rows[:300], header))
+    new = write_csv(tmp_path / "new.csv", [row[:-1] for row in rows[300:]], header[:-1])
+    for suffix in ("xlsx", "json"):
+        output = tmp_path / f"review.{suffix}"
+        arguments = ["toy", "--unlabelled", new, "--output", output, "--rows=10", "--json"]
+        found = json.loads(cli("review", *arguments)[1])
+        for row in (found["suspects"][0], found["next"][9]):
+            assert isinstance(
+                row["suggested"], {"multilabel": list, "regression": float}.get(task, str)
+            )
+            assert ("text_pair" in row) == (task == "pairs")
+    assert json.loads(cli("monitor", "toy", "--input", new, "--json")[1])["drifted"] is False
+
+
+@pytest.mark.slow
+def test_the_whole_loop(toy, registry, tmp_path, monkeypatch):
+    monkeypatch.delenv("PREFECT_HOME")
+    rows, news = messages(500), messages(100, ["news"])
+    export = write_csv(tmp_path / "export.csv", with_flips(rows, 5))
+    before, truth = export.read_bytes(), dict(rows + news + messages(200, seed=1))
+    write_csv(tmp_path / "traffic.csv", [[text] for text in list(truth)[500:]], ["text"])
+    settings = {
+        "name": "inbox",
+        "data": {"source": "export.csv", "corrections": "reviews"},
+        "model": {"checkpoint": str(toy)},
+        "train": {"learning_rate": 5e-3, "epochs": 3},
+        "monitor": {"source": "traffic.csv", "schedule": "0 0 29 2 *"},
+    }
+    (config := tmp_path / "inbox.yaml").write_text(yaml.safe_dump(settings))
+    api = Api(f"http://127.0.0.1:{(port := free_port((0, 1)))}")
+    with running([*FINETIDE, "up", config, f"--port={port}"], 60):
+        until(lambda: api.ended("inbox"), 240)
+        deployment = api.get("deployments/name/finetide-monitor/inbox")["id"]
+        check = api.post(f"deployments/{deployment}/create_flow_run", state={"type": "SCHEDULED"})
+        command = [*FINETIDE, "review", "inbox", "--unlabelled=traffic.csv", "--rows=40"]
+        subprocess.run([*command, "--output=review.xlsx"], cwd=tmp_path, check=True)
+        until(lambda: len(api.ended("inbox")) == 2)
+        assert api.get(f"flow_runs/{check['id']}")["state_name"] == "Drifted"
+
+        book, reasons = openpyxl.load_workbook(tmp_path / "review.xlsx"), {}
+        for text, answer, _, _, reason, *_ in book.active.iter_rows(2):
+            answer.value, reasons[text.value] = truth[text.value], reason.value
+        book.save(tmp_path / "review.xlsx")
+        (tmp_path / "reviews").mkdir()
+        shutil.move(tmp_path / "review.xlsx", tmp_path / "reviews")
+        until(lambda: len(api.ended("inbox")) == 3, 240)
+
+    used = registry.rows(version := registry.get("inbox@2"))
+    meant = [*rows, *((text, truth[text]) for text in reasons.keys() - dict(rows))]
+    assert sorted(labelled_hashes(used)) == sorted((hash_row([t]), label) for t, label in meant)
+    trained = set(used_as(used, "train")["hash"].to_pylist())
+    for text in reasons.keys() - dict(rows):
+        assert (hash_row([text]) in trained) == (reasons[text] != "chosen at random")
+    assert "news" in registry.record(version).spec.labels and export.read_bytes() == before

@@ -1,0 +1,53 @@
+import random
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+
+from finetide.data.corrections import AT_RANDOM, UNDECIDED, UNFAMILIAR
+from finetide.labelling.next_rows import choose_next
+from finetide.labelling.outlook import Known, Scored
+from finetide.spec import Spec
+from support.toys import FILLER
+
+rng, words = np.random.default_rng(0), random.Random(0)
+
+
+def scored(count, centre, score, texts=None):
+    texts = texts or [" ".join(words.choices(FILLER, k=12)) for _ in range(count)]
+    features = rng.normal(0, 0.1, (count, 4)) + centre
+    return pa.table({"sentence1": texts}), np.tile([score, 1 - score], (count, 1)), features
+
+
+def joined(*parts):
+    tables, scores, features = zip(*parts, strict=True)
+    return Scored(pa.concat_tables(tables), np.concatenate(scores), np.concatenate(features))
+
+
+def test_undecided_rows_of_each_topic_with_some_strange_and_some_random():
+    trained = joined(scored(200, 0, 0.99))
+    known = Known.of(
+        Spec("binary", ["text"], "label", ["a", "b"]), trained, joined(scored(200, 0, 0.99))
+    )
+    labelled = trained.rows["sentence1"].to_pylist()
+    pool = joined(
+        scored(50, 0, 0.5, [f"Where is my order number {n}?" for n in range(50)]),
+        scored(50, 0, 0.5, [f"{text.upper()}!" for text in labelled[:50]]),
+        scored(100, [0.2, 0, 0, 0], 0.52),
+        scored(100, [0, 0.2, 0, 0], 0.55),  # less urgent, but another topic
+        scored(100, 5, 0.99),
+        scored(600, 0, 0.99),
+    )
+    picks = choose_next(pool, known, trained.rows, 40)
+    assert Counter(pick.reason for pick in picks) == {UNDECIDED: 32, UNFAMILIAR: 4, AT_RANDOM: 4}
+    blocks = {
+        reason: Counter(p.index // 100 for p in picks if p.reason == reason)
+        for reason in (UNDECIDED, UNFAMILIAR)
+    }
+    assert blocks[UNFAMILIAR] == {3: 4} and min(blocks[UNDECIDED][n] for n in (1, 2)) > 5
+    assert sum(pick.index < 50 for pick in picks) <= 1
+    assert not any(50 <= pick.index < 100 for pick in picks)
+    assert (
+        picks[0].score > 0.95
+        and len(choose_next(pool.take(np.arange(100)), known, trained.rows, 40)) == 1
+    )

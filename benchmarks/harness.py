@@ -23,6 +23,7 @@ set_defaults(NO_TELEMETRY | QUIET | {"HF_HUB_DISABLE_PROGRESS_BARS": "1"})
 MODELS = {
     "small": "google/bert_uncased_L-2_H-128_A-2",
     "minilm": "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "e5": "intfloat/e5-small-v2",
     "base": "google-bert/bert-base-uncased",
 }
 

@@ -73,10 +73,9 @@ def trainer_seconds(rows: int) -> float:
     """For three epochs of BERT-base on so many pairs, from Trainer's rate on a few batches."""
     import training
 
-    setup = (MODELS["base"], "binary", 16)
-    timed = len(training.tokenized(*setup)[1]) - training.WARM_UP_STEPS * training.BATCH_SIZE
-    results = relay({"Trainer": partial(training.run_trainer, *setup, grouped=False)})
-    return 3 * rows * results["Trainer"].seconds / timed
+    setup = training.Setup(MODELS["base"])
+    results = relay({"Trainer": partial(training.run_trainer, setup)})  # after a first step
+    return 3 * rows * results["Trainer"].seconds / (setup.rows - training.BATCH_SIZE)
 
 
 def main() -> None:

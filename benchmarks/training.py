@@ -1,120 +1,157 @@
-"""One epoch of fine-tuning or pretraining: finetide's loop against Hugging Face Trainer.
+"""Fine-tuning or pretraining: finetide's loop against Hugging Face Trainer.
 
-Both get the same model, rows, batch size, threads, precision and optimizer, and take turns step by
-step. The clock covers the loop with its batching, after a warm-up, and not loading or saving.
-Needs only finetide.training and finetide.encoder.
+Both get the same model, rows, batch size, threads, precision and optimizer. Each training runs
+whole, one after the other. The clock covers the loop with its batching, capturing and compiling,
+and not loading or saving. It needs only torch, transformers, accelerate, pyarrow and numpy.
 """
 
 import argparse
+import json
 import random
 import tempfile
+import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import torch
 
-from harness import MODELS, compare, mrpc_pairs, relay
+from harness import MODELS, compare, mrpc_pairs, race, relay
 
-BATCH_SIZE = 16
-LEARNING_RATE = 3e-5
-BATCHES = {"small": 50, "minilm": 50, "base": 16}
+BATCH_SIZE, LEARNING_RATE = 16, 3e-5
 HAS_GPU = torch.cuda.is_available()
-# A turn ends by waiting for the GPU, which finetide's own loop does every 20 steps.
-WARM_UP_STEPS, TURN_STEPS = (20, 20) if HAS_GPU else (2, 1)
+MINILM = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
+SHAPES = {"base": {}, "minilm": MINILM, "e5": MINILM | {"num_hidden_layers": 12}}
+Turn = Callable[[], None]
 
 
-def ends_turn(step: int, last: int) -> bool:
-    return step == last or (step >= WARM_UP_STEPS and step % TURN_STEPS == 0)
+@dataclass(frozen=True)
+class Setup:
+    model: str
+    objective: str = "binary"
+    batches: int = 16
+    epochs: int = 1
+    recipe: str = "classic"
+    is_random: bool = False  # then the tokens are too, in rows as long as MRPC's
+
+    @property
+    def rows(self) -> int:
+        return self.batches * BATCH_SIZE * self.epochs
+
+    @property
+    def precision(self) -> str:
+        """What finetide chooses on this machine, which the other contenders then get too."""
+        from transformers import AutoConfig
+
+        from finetide.encoder.hardware import choose_hardware
+
+        return (
+            choose_hardware().suiting(AutoConfig.from_pretrained(self.model).hidden_size).precision
+        )
+
+    def tokenized(self, grouped: bool = False):
+        """The batches that grouping by length would make of the training set, or those shuffled.
+
+        Trainer sorts 50 batches' worth at a time. Taking batches from all over those gives a short
+        run with the padding of a long one.
+        """
+        from transformers import AutoTokenizer
+
+        tokenizer, rng = AutoTokenizer.from_pretrained(self.model), random.Random(0)
+        pairs, count = [] if self.is_random else mrpc_pairs(), max(self.batches, 50)
+        while len(pairs) < count * BATCH_SIZE:
+            lengths = [min(max(round(rng.gauss(25, 7)), 5), 50)] * 2
+            texts = (tokenizer.decode(rng.choices(range(1000, 9000), k=k)) for k in lengths)
+            pairs.append((*texts, rng.randrange(2)))
+        rows = [
+            dict(tokenizer(first))
+            if self.objective == "mlm"
+            else {**tokenizer(first, second), "labels": label}
+            for first, second, label in pairs[: count * BATCH_SIZE]
+        ]
+        rows.sort(key=lambda row: -len(row["input_ids"]))
+        starts = (int((n + 0.5) * count / self.batches) * BATCH_SIZE for n in range(self.batches))
+        rows = [row for start in starts for row in rows[start : start + BATCH_SIZE]]
+        return tokenizer, rows if grouped else rng.sample(rows, len(rows))
 
 
-def precision_of(model: str) -> str:
-    """What finetide chooses on this machine, which the other contenders then get too."""
-    from transformers import AutoConfig
+def with_random_weights(model: str, folder: Path) -> str:
+    """From a config.json, or a shape by its name, with no network."""
+    import transformers as hf
 
-    from finetide.encoder.hardware import choose_hardware
-
-    return choose_hardware().suiting(AutoConfig.from_pretrained(model).hidden_size).precision
-
-
-def tokenized(model: str, objective: str, batches: int, grouped: bool = False):
-    """Warm-up rows, and the batches that grouping by length would make of the training set.
-
-    Trainer sorts 50 batches' worth at a time. Taking every n-th of those batches gives a short
-    run with the padding of a long one. The contenders that do not group get them shuffled.
-    """
-    from transformers import AutoTokenizer
-
-    tokenizer = AutoTokenizer.from_pretrained(model)
-    pairs = mrpc_pairs()[: max(batches, 50) * BATCH_SIZE]
-    if objective == "mlm":
-        rows = [dict(tokenizer(first)) for first, _, _ in pairs]
-    else:
-        rows = [{**tokenizer(first, second), "labels": label} for first, second, label in pairs]
-    rows.sort(key=lambda row: -len(row["input_ids"]))
-    every = max(50 // batches, 1)
-    rows = [row for n, row in enumerate(rows) if n // BATCH_SIZE % every == every // 2]
-    shuffled = random.Random(0).sample(rows, len(rows))
-    return tokenizer, shuffled[: WARM_UP_STEPS * BATCH_SIZE] + (rows if grouped else shuffled)
+    config = (
+        hf.BertConfig(**SHAPES[model]) if model in SHAPES else hf.AutoConfig.from_pretrained(model)
+    )
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    words += [f"w{number}" for number in range(len(words), config.vocab_size)]
+    hf.BertTokenizer({word: number for number, word in enumerate(words)}).save_pretrained(folder)
+    hf.AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
+    return str(folder)
 
 
-def run_finetide(model: str, objective: str, batches: int, hand_over: Callable) -> None:
+def run_finetide(setup: Setup, hand_over: Turn = lambda: None) -> float:
     import pyarrow as pa
 
+    from finetide.arrow import write_table
     from finetide.spec import Spec
     from finetide.training.job import Job, Settings
     from finetide.training.loop import train
 
-    def report(progress) -> None:
-        if ends_turn(progress.step, progress.total_steps):
-            hand_over()
-
-    tokenizer, rows = tokenized(model, objective, batches)
+    tokenizer, rows = setup.tokenized()
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
+        folder, labels = Path(scratch), [] if setup.objective == "mlm" else ["no", "yes"]
         tokenizer.save_pretrained(folder / "tokenizer")
         for split, part in (("train", rows), ("validation", rows[:1])):
-            table = pa.Table.from_pylist(part)
             (folder / split).mkdir()
-            with pa.ipc.new_stream(folder / split / "data.arrow", table.schema) as writer:
-                writer.write_table(table)
-        spec = Spec(objective, ["text"], None, [] if objective == "mlm" else ["no", "yes"])
-        settings = Settings(1, BATCH_SIZE, learning_rate=LEARNING_RATE, shuffle=False)
-        train(Job(model, folder, spec, settings), folder, lambda *_: 0.0, report=report)
+            write_table(pa.Table.from_pylist(part), folder / split / "data.arrow")
+        spec = Spec(setup.objective, ["first", "second"], None, labels)
+        options = {"learning_rate": LEARNING_RATE, "recipe": setup.recipe, "keep": "last"}
+        job = Job(setup.model, folder, spec, Settings(setup.epochs, BATCH_SIZE, **options))
+        train(job, folder, lambda *_: 0.0, report=lambda _: hand_over())
+        summary = json.loads((folder / "training.json").read_text())
+    if HAS_GPU:
+        print(f"  finetide's steps: {summary['stepping']}", flush=True)
+    return summary["seconds"]
 
 
 def run_trainer(
-    model: str, objective: str, batches: int, hand_over: Callable, grouped: bool
-) -> None:
+    setup: Setup, hand_over: Turn = lambda: None, grouped: bool = False, compiled: bool = False
+) -> float:
     import transformers as hf
 
     hf.utils.logging.disable_progress_bar()
-    tokenizer, rows = tokenized(model, objective, batches, grouped)
-    if objective == "mlm":
-        network = hf.AutoModelForMaskedLM.from_pretrained(model)
+    (tokenizer, rows), times = setup.tokenized(grouped), []
+    if setup.objective == "mlm":
+        network = hf.AutoModelForMaskedLM.from_pretrained(setup.model)
         collator = hf.DataCollatorForLanguageModeling(tokenizer)
     else:
         network = hf.AutoModelForSequenceClassification.from_pretrained(
-            model, num_labels=2, ignore_mismatched_sizes=True
+            setup.model, num_labels=2, ignore_mismatched_sizes=True
         )
         collator = hf.DataCollatorWithPadding(tokenizer)
 
-    class Turns(hf.TrainerCallback):
-        def on_step_end(self, args, state, control, **kwargs):
-            if ends_turn(state.global_step, state.max_steps):
-                if HAS_GPU:
-                    torch.cuda.synchronize()
-                hand_over()
+    class Clock(hf.TrainerCallback):
+        def on_step_end(self, *_, **__):
+            hand_over()
 
-    precision = precision_of(model)
+        def on_train_begin(self, *_, **__):
+            if HAS_GPU:
+                torch.cuda.synchronize()
+            times.append(time.perf_counter())
+
+        on_train_end = on_train_begin
+
+    precision = setup.precision
     with tempfile.TemporaryDirectory() as scratch:
         arguments = hf.TrainingArguments(
             scratch,
-            num_train_epochs=1,
+            num_train_epochs=setup.epochs,
             per_device_train_batch_size=BATCH_SIZE,
             learning_rate=LEARNING_RATE,
             weight_decay=0.01,
             train_sampling_strategy="sequential",
+            torch_compile=compiled,
             use_cpu=not HAS_GPU,
             bf16=precision == "bf16",
             fp16=precision == "fp16",
@@ -123,62 +160,47 @@ def run_trainer(
             report_to="none",
             disable_tqdm=True,
         )
-        trainer = hf.Trainer(network, arguments, collator, rows, callbacks=[Turns()])
+        trainer = hf.Trainer(network, arguments, collator, rows, callbacks=[Clock()])
         trainer.remove_callback(hf.PrinterCallback)
         trainer.train()
-
-
-def run_products(model: str, objective: str, batches: int, hand_over: Callable) -> None:
-    """The limit: only the linear layers' matrix products, on real tokens, forward and backward."""
-    from transformers import AutoConfig
-
-    from finetide.encoder.hardware import DTYPES
-
-    config, rows = AutoConfig.from_pretrained(model), tokenized(model, objective, batches)[1]
-    width, inner = config.hidden_size, config.intermediate_size
-    lengths = torch.tensor([len(row["input_ids"]) for row in rows])
-    counts = [int(batch.sum()) for batch in lengths.split(BATCH_SIZE)]
-    noise = partial(torch.randn, dtype=DTYPES[precision_of(model)])
-    products = [
-        (noise(fan_out, fan_in), *(noise(max(counts), n) for n in (fan_in, fan_out)))
-        for fan_in, fan_out in [(width, width)] * 4 + [(width, inner), (inner, width)]
-    ]
-    results = [[torch.empty_like(tensor) for tensor in tensors] for tensors in products]
-    for step, tokens in enumerate(counts, 1):
-        for _ in range(config.num_hidden_layers - 1):  # the last needs only each row's first token
-            for (weight, inputs, gradient), out in zip(products, results, strict=True):
-                torch.mm(inputs[:tokens], weight.T, out=out[2][:tokens])
-                torch.mm(gradient[:tokens], weight, out=out[1][:tokens])
-                torch.mm(gradient[:tokens].T, inputs[:tokens], out=out[0])
-        if ends_turn(step, len(counts)):
-            hand_over()
+    return times[1] - times[0]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=MODELS)
+    parser.add_argument("model", help=f"{', '.join(MODELS)}, a hub id or a folder")
+    parser.add_argument(
+        "--random", action="store_true", help="weights and tokens; needs no network"
+    )
     parser.add_argument("--objective", choices=["binary", "mlm"], default="binary")
-    parser.add_argument("--batches", type=int)
+    parser.add_argument("--recipe", choices=["classic", "adaptive"], default="classic")
+    parser.add_argument("--batches", type=int, default=229 if HAS_GPU else 30)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--turns", action="store_true", help="on a CPU, take turns step by step")
     options = parser.parse_args()
-    batches = options.batches or (200 if HAS_GPU else BATCHES[options.model])
-    setup = (MODELS[options.model], options.objective, batches)
-    contenders = {
-        "finetide": partial(run_finetide, *setup),
-        "Trainer, dynamic padding": partial(run_trainer, *setup, grouped=False),
-    }
-    if options.objective == "binary":
-        contenders["Trainer, grouped by length"] = partial(run_trainer, *setup, grouped=True)
-        if not HAS_GPU:
-            contenders["the limit"] = partial(run_products, *setup)
-    rows = len(tokenized(*setup)[1]) - WARM_UP_STEPS * BATCH_SIZE
-    machine = f"{torch.get_num_threads()} threads, {precision_of(setup[0])}"
-    print(f"{setup[0]}, {options.objective}, {rows} rows, {machine}")
-    results = relay(contenders)
-    limit = results.pop("the limit", None)
-    compare(results, rows)
-    if limit:
-        share = limit.seconds / results["finetide"].seconds
-        print(f"  the limit: {rows / limit.seconds:,.1f} rows/s; finetide reaches {share:.0%}")
+    with tempfile.TemporaryDirectory() as scratch:
+        model = MODELS.get(options.model, options.model)
+        model = with_random_weights(options.model, Path(scratch)) if options.random else model
+        epochs = 3 if HAS_GPU else 1
+        setup = Setup(
+            model, options.objective, options.batches, epochs, options.recipe, options.random
+        )
+        contenders = {
+            "finetide": partial(run_finetide, setup),
+            "Trainer, dynamic padding": partial(run_trainer, setup),
+        }
+        if options.objective == "binary":
+            contenders["Trainer, grouped by length"] = partial(run_trainer, setup, grouped=True)
+        if HAS_GPU:
+            contenders["Trainer, torch_compile"] = partial(run_trainer, setup, compiled=True)
+        machine = torch.cuda.get_device_name() if HAS_GPU else f"{torch.get_num_threads()} threads"
+        print(
+            f"{options.model}, {setup.objective}, {setup.rows} rows, {machine}, {setup.precision}"
+        )
+        if options.turns and not HAS_GPU:
+            compare(relay(contenders), setup.rows - BATCH_SIZE)  # the first step is not timed
+        else:
+            compare(race(contenders, options.rounds), setup.rows)
 
 
 if __name__ == "__main__":

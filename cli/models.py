@@ -100,6 +100,7 @@ def show(model: Registered, as_json: Json = False) -> None:
                 "precision",
                 "processes",
                 "forward",
+                "stepping",
                 "temperature",
             )
         },

@@ -54,7 +54,14 @@ class TrainConfig(Section):
         *("seed", "keep", "shuffle", "drop_last", "precision"),
     )
     # These change where and how fast a model is trained, not what it learns.
-    never_keyed = ("micro_batch_size", "workers", "device", "processes", "checkpoint_seconds")
+    never_keyed = (
+        "micro_batch_size",
+        "workers",
+        "device",
+        "processes",
+        "checkpoint_seconds",
+        "cuda_graphs",
+    )
     released = {"recipe": "classic"}  # noqa: RUF012
 
     recipe: Literal["adaptive", "classic", "frozen"] | None = None
@@ -89,6 +96,8 @@ class TrainConfig(Section):
     """`auto` is bf16 on a GPU or CPU that has it, fp16 on other CUDA GPUs, else fp32."""
     processes: int = Field(default=1, gt=0)
     """Data-parallel processes on this machine, one for each GPU."""
+    cuda_graphs: bool = True
+    """On a GPU, replay each step as one CUDA graph, if that checks out against the usual step."""
     checkpoint_seconds: float = Field(default=300, ge=0)
     """Time between the checkpoints that a killed run resumes from."""
 

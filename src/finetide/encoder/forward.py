@@ -19,7 +19,7 @@ from finetide.encoder.loading import clipped, load_model, load_tokenizer, token_
 from finetide.encoder.rows import Batch, Indexes, Rows, pad, send
 from finetide.errors import UserError
 
-BATCH_SIZE = 32  # when no gradient is needed
+BATCH_SIZE, GPU_TOKENS = 32, 2**15  # when no gradient is needed
 log = logging.getLogger(__name__)
 
 
@@ -45,26 +45,34 @@ class Encoder:
         encoded = self.tokenizer(*texts, truncation=True, max_length=self.max_length)
         return Rows(pa.table(dict(encoded)), self.tokenizer)
 
+    @property
+    def batch_size(self) -> int:
+        """When no gradient is needed. A GPU takes about as long over a large batch as a small."""
+        is_cpu = self.model.device.type == "cpu"
+        return BATCH_SIZE if is_cpu else max(GPU_TOKENS // self.max_length, BATCH_SIZE)
+
     def logits(self, batch: Batch) -> Tensor:
         """A sequence classifier's outputs, [rows, labels]."""
-        model = self.model
-        if not self.is_packed:
-            logits: Tensor = model(**self._inputs(batch)).logits
-        elif model.config.model_type == "bert":
-            logits = model.classifier(
-                model.dropout(model.bert.pooler(self._encode(batch)[:, None]))
-            )
-        else:
-            logits = model.classifier(self._encode(batch)[:, None])
+        if self.is_packed:
+            return self.head(self._encode(batch))
+        logits: Tensor = self.model(**self._inputs(batch)).logits
         return logits.float()
 
     def token_logits(self, batch: Batch, wanted: Tensor) -> Tensor:
         """A masked language model's outputs at the wanted positions, [positions, vocabulary]."""
-        model = self.model
-        if not self.is_packed:
-            return self._stock_token_logits(batch, wanted).float()
-        head = model.cls if model.config.model_type == "bert" else model.lm_head
-        logits: Tensor = head(self._encode(batch, wanted))
+        if self.is_packed:
+            return self.head(self._encode(batch, wanted))
+        return self._stock_token_logits(batch, wanted).float()
+
+    def head(self, states: Tensor) -> Tensor:
+        """A packed model's outputs from last hidden states: first tokens, or masked ones."""
+        model, is_bert = self.model, self.model.config.model_type == "bert"
+        if not hasattr(model, "classifier"):
+            logits: Tensor = (model.cls if is_bert else model.lm_head)(states)
+        elif is_bert:
+            logits = model.classifier(model.dropout(model.bert.pooler(states[:, None])))
+        else:
+            logits = model.classifier(states[:, None])
         return logits.float()
 
     def hidden_states(self, batch: Batch, wanted: Tensor) -> Tensor:
@@ -90,15 +98,18 @@ class Encoder:
     def all_logits(self, rows: Rows, batches: list[Indexes]) -> NDArray[np.float32]:
         """Logits in the rows' own order, with zeros for rows that are in none of the batches."""
         logits = np.zeros((len(rows), self.model.config.num_labels), dtype=np.float32)
-        waiting = list(reversed(batches))
+        waiting, done = list(reversed(batches)), []
         while waiting:
             indexes = waiting.pop()
             try:
-                logits[indexes] = self.logits(rows.batch(indexes)).cpu().numpy()
+                done.append((indexes, self.logits(rows.batch(indexes))))
             except (RuntimeError, MemoryError) as error:
                 if len(indexes) == 1 or not is_out_of_memory(error):
                     raise
                 waiting += reversed(np.array_split(indexes, 2))
+        if done:  # only now is a GPU waited for
+            places, outputs = zip(*done, strict=True)
+            logits[np.concatenate(places)] = torch.cat(outputs).cpu().numpy()
         return logits
 
     def _stock_token_logits(self, batch: Batch, wanted: Tensor) -> Tensor:

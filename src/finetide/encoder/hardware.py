@@ -40,10 +40,10 @@ class Hardware:
         gains = self.device.type == "cpu" and has_bf16 and width >= BF16_WIDTH
         return replace(self, precision="bf16") if gains else self
 
-    def autocast(self) -> Any:
+    def autocast(self, cached: bool = True) -> Any:
         is_mixed = self.precision != "fp32"
         return torch.autocast(
-            self.device.type, DTYPES[self.precision] if is_mixed else None, is_mixed
+            self.device.type, DTYPES[self.precision] if is_mixed else None, is_mixed, cached
         )
 
     def total(self, values: Any) -> Tensor:

@@ -50,14 +50,19 @@ def encode(encoder: Any, batch: Batch, wanted: Tensor | None, fused: bool = Fals
     return _finish(last, pick(context, kept), pick(hidden, kept), dropout)
 
 
-def _embed(stock: Any, batch: Batch, mask: Tensor, device: torch.device) -> Tensor:
+def token_inputs(stock: Any, batch: Batch) -> Tensor:
+    """Ids, types and positions, as the `stock` embeddings would have them: [3, rows, length]."""
     ids = batch["input_ids"]
     types = batch.get("token_type_ids", torch.zeros_like(ids))
     if hasattr(stock, "create_position_ids_from_input_ids"):  # RoBERTa counts from its pad id
         positions = stock.create_position_ids_from_input_ids(ids, stock.padding_idx)
     else:
         positions = torch.arange(ids.shape[1]).expand_as(ids)
-    ids, types, positions = send(torch.stack([ids, types, positions])[:, mask], device)
+    return torch.stack([ids, types, positions])
+
+
+def _embed(stock: Any, batch: Batch, mask: Tensor, device: torch.device) -> Tensor:
+    ids, types, positions = send(token_inputs(stock, batch)[:, mask], device)
     summed = stock.word_embeddings(ids) + stock.token_type_embeddings(types)
     embedded: Tensor = stock.LayerNorm(summed + stock.position_embeddings(positions))
     return embedded

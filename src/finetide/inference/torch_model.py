@@ -60,7 +60,7 @@ class TorchModel:
         ):
             for start in range(0, len(texts[0]), CHUNK_ROWS):
                 rows = encoder.rows(*(column[start : start + CHUNK_ROWS] for column in texts))
-                logits = encoder.all_logits(rows, batches := rows.by_length(BATCH_SIZE))
+                logits = encoder.all_logits(rows, batches := rows.by_length(encoder.batch_size))
                 features = torch.cat(seen).cpu().numpy()[np.concatenate(batches).argsort()]
                 seen.clear()
                 yield scores_of(logits, self.spec), features

@@ -11,7 +11,7 @@ import torch
 from finetide.arrow import read_table
 from finetide.data.dataset import Dataset, Texts, texts_of
 from finetide.encoder import heads
-from finetide.encoder.forward import BATCH_SIZE, Encoder, load_encoder
+from finetide.encoder.forward import Encoder, load_encoder
 from finetide.encoder.hardware import choose_hardware, reusing_memory
 from finetide.encoder.loading import load_tokenizer
 from finetide.encoder.rows import Indexes, Rows
@@ -37,7 +37,7 @@ def fit_frozen(job: Job, output: Path, metric: Metric, report: Report) -> None:
     if job.settings.precision == "auto":
         hardware = hardware.suiting(encoder.model.config.hidden_size)
     rows, started = Rows(pa.concat_tables([train, validation]), tokenizer), time.monotonic()
-    batches = rows.by_length(BATCH_SIZE)
+    batches = rows.by_length(encoder.batch_size)
     np.random.default_rng(0).shuffle(batches)  # so that the first ones tell how long all take
     progress = Progress(len(batches), 0.0, examples=len(train), best_epoch=1)
 
@@ -80,6 +80,6 @@ def trial_score(checkpoint: Path, dataset: Dataset, metric: str) -> float:
 def pooled_states(encoder: Encoder, texts: Texts) -> Array:
     """What a bare encoder makes of each row: a text's mean, or a pair's first token."""
     rows = encoder.rows(*texts)
-    batches = rows.by_length(BATCH_SIZE)
+    batches = rows.by_length(encoder.batch_size)
     states = encoder.pooled(rows, batches, "mean" if len(texts) == 1 else "first").cpu().numpy()
     return np.asarray(states[np.concatenate(batches).argsort()])

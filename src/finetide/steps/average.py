@@ -13,7 +13,7 @@ def average(parts: list[Fitted], dataset: Dataset) -> Step:
     first = parts[0]
 
     def build(folder: Path) -> None:
-        from finetide.encoder.forward import BATCH_SIZE, load_encoder
+        from finetide.encoder.forward import load_encoder
         from finetide.evaluation.metrics import metric_of_logits
         from finetide.training.calibration import calibrate
 
@@ -25,7 +25,7 @@ def average(parts: list[Fitted], dataset: Dataset) -> Step:
             weights.data += sum(other.model.get_parameter(name).data for other in others)
             weights.data /= len(parts)
         rows, truth = encoder.rows(*dataset.texts("validation")), dataset.truth("validation")
-        logits = encoder.all_logits(rows, rows.by_length(BATCH_SIZE))
+        logits = encoder.all_logits(rows, rows.by_length(encoder.batch_size))
         found = {key: sum(p.training[key] for p in parts) for key in ("seconds", "examples")}
         found["averaged_score"] = metric_of_logits(first.metric, truth, logits, first.spec)
         if first.config.recipe != "classic":

@@ -43,7 +43,7 @@ class Batches(Dataset[Batch]):
             self._order = np.random.default_rng([seed, 0, epoch]).permutation(self.chosen)
         return self._order[place * size : (place + 1) * size]
 
-    def from_step(self, step: int, pin: bool = False) -> Iterator[Batch]:
+    def from_step(self, step: int) -> Iterator[Batch]:
         steps, workers = range(step, len(self)), self.settings.workers
         return iter(
             DataLoader(
@@ -51,7 +51,6 @@ class Batches(Dataset[Batch]):
                 None,
                 sampler=steps,
                 num_workers=workers,
-                pin_memory=pin,
                 worker_init_fn=_leave_process_group,
             )
         )

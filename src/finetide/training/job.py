@@ -29,6 +29,7 @@ class Settings:
     checkpoint_seconds: float = 300
     recipe: str | None = "classic"
     class_weights: str = "none"
+    cuda_graphs: bool = True
 
     @classmethod
     def of(cls, section: Any) -> Self:
@@ -78,6 +79,7 @@ class Progress:
     best_epoch: int | None = None
     losses: list[tuple[int, float]] = field(default_factory=list)  # by step
     scores: list[float] = field(default_factory=list)  # on validation, by epoch; higher is better
+    stepping: str = "eager"  # or by graphs; with the reason, if those were given up
     temperature: float = 1.0  # the saved head's outputs have been divided by it
 
     @property

@@ -67,13 +67,22 @@ class Learner:
     def step(self, batch: Batch, learning_rate: float) -> Tensor:
         """Learn from one batch. The loss returned is this process's part, still on the device."""
         loss = self.backward(batch)
-        self.scaler.unscale_(self.optimizer)
-        torch.nn.utils.clip_grad_norm_(self.parameters, MAX_GRADIENT_NORM)
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate * group["factor"]
+        self.update()
+        return loss
+
+    def update(self) -> None:
+        self.scaler.unscale_(self.optimizer)
+        torch.nn.utils.clip_grad_norm_(self.parameters, MAX_GRADIENT_NORM)
         self.scaler.step(self.optimizer)
         self.scaler.update()
-        return loss
+
+    @property
+    def scoring_batch_size(self) -> int:
+        """A masked language model has an output for every word, so its batches stay small."""
+        is_roomy = self.hardware.device.type != "cpu" and isinstance(self.objective, Supervised)
+        return self.encoder.batch_size if is_roomy else 2 * self.micro_batch_size
 
     def backward(self, batch: Batch) -> Tensor:
         """Compute the gradient of the whole batch's mean loss, however the batch is split."""

@@ -22,6 +22,7 @@ from finetide.encoder.rows import Rows
 from finetide.errors import Unavailable, UserError
 from finetide.files import read_json, write_json
 from finetide.training.calibration import calibrate
+from finetide.training.graphs import Stepper
 from finetide.training.job import Checkpoints, Job, Progress, Report, Settings
 from finetide.training.learner import Learner, assemble
 from finetide.training.objectives import Metric, Supervised
@@ -62,14 +63,16 @@ def train(
     log_every = 1 if hardware.device.type == "cpu" else 20
     losses: list[torch.Tensor] = []
     started = saved = time.monotonic()
+    take_step = Stepper(learner, settings, batches[0])
     learner.model.train()
     with signals_held_back() as signalled, reusing_memory():
-        for batch in batches.from_step(progress.step, pin=hardware.device.type == "cuda"):
+        for batch in batches.from_step(progress.step):
             # Seeding each step leaves no random state for a checkpoint to carry.
             seed = np.random.SeedSequence([settings.seed, 2, progress.step, hardware.rank])
             torch.manual_seed(int(seed.generate_state(1)[0]))
             rate = peak * schedule(progress.step, len(batches), settings.warmup)
-            losses.append(learner.step(batch, rate))
+            losses.append(take_step(batch, rate))
+            progress.stepping = take_step.how
             progress.step += 1
             progress.examples += len(batch["input_ids"])
             ends_epoch = progress.step % batches.per_epoch == 0
@@ -116,7 +119,7 @@ def _validate(learner: Learner, rows: Rows, progress: Progress, settings: Settin
     learner.model.eval()
     with learner.hardware.autocast():
         score = learner.objective.score(
-            learner.encoder, rows, learner.hardware, 2 * learner.micro_batch_size
+            learner.encoder, rows, learner.hardware, learner.scoring_batch_size
         )
     learner.model.train()
     if math.isnan(score):
@@ -161,7 +164,7 @@ def _finish(
     elif isinstance(objective, Supervised) and settings.recipe != "classic":
         learner.model.eval()
         with hardware.autocast():
-            batches = validation.by_length(2 * learner.micro_batch_size)
+            batches = validation.by_length(learner.scoring_batch_size)
             logits = learner.encoder.all_logits(validation, batches)
         progress.temperature = calibrate(learner.model, logits, validation.labels())
     write_output(learner.encoder, progress, hardware, output)

@@ -69,7 +69,7 @@ class Supervised:
     # Regression is learned in standard units, so that prices train as well as ratings do.
     mean: float = 0.0
     spread: float = 1.0
-    class_weights: Tensor | None = None  # for multi-label, of each label's positive rows
+    class_weights: Tensor | None = None  # on the device; for multi-label, of the positive rows
 
     @staticmethod  # a loader process that is spawned gets it pickled, which `metric` cannot be
     def prepare(batch: Batch, rng: np.random.Generator) -> Batch:
@@ -80,16 +80,17 @@ class Supervised:
 
     def summed_loss(self, encoder: Encoder, batch: Batch) -> Tensor:
         logits = encoder.logits(batch)
-        labels = send(batch["labels"], logits.device)
+        return self.losses(logits, send(batch["labels"], logits.device)).sum()
+
+    def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """By row."""
         if self.task == "regression":
-            return mse_loss(logits[:, 0], (labels - self.mean) / self.spread, reduction="sum")
-        weights = None if self.class_weights is None else send(self.class_weights, logits.device)
+            return mse_loss(logits[:, 0], (labels - self.mean) / self.spread, reduction="none")
         if self.task == "multilabel":
-            losses = binary_cross_entropy_with_logits(
-                logits, labels, reduction="none", pos_weight=weights
-            )
-            return losses.mean(1).sum()
-        return cross_entropy(logits, labels, weights, reduction="sum")
+            return binary_cross_entropy_with_logits(
+                logits, labels, reduction="none", pos_weight=self.class_weights
+            ).mean(1)
+        return cross_entropy(logits, labels, self.class_weights, reduction="none")
 
     def score(self, encoder: Encoder, rows: Rows, hardware: Hardware, batch_size: int) -> float:
         mine = rows.by_length(batch_size, hardware.share)
@@ -111,7 +112,11 @@ class MaskedLanguage:
         wanted = batch["labels"] != NO_TARGET
         logits = encoder.token_logits(batch, wanted)
         targets = send(batch["labels"][wanted], logits.device)
-        return cross_entropy(logits, targets, reduction="sum")
+        return self.losses(logits, targets).sum()
+
+    def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """By masked token."""
+        return cross_entropy(logits, targets, reduction="none")
 
     @torch.no_grad()
     def score(self, encoder: Encoder, rows: Rows, hardware: Hardware, batch_size: int) -> float:

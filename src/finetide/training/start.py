@@ -61,7 +61,8 @@ def _supervised(
             heads.rescale_outputs(model, 1 / spread, -mean / spread)
         return Supervised(task, metric, mean, spread)
     if job.settings.class_weights == "balanced":
-        return Supervised(task, metric, class_weights=_balancing(truth, len(job.spec.labels)))
+        weights = _balancing(truth, len(job.spec.labels)).to(model.device)
+        return Supervised(task, metric, class_weights=weights)
     if task == "multilabel" and bias is not None:
         # Starting at each label's frequency saves the steps spent learning that most are absent.
         shares = torch.tensor(truth.mean(0), dtype=torch.float32, device=bias.device)

@@ -1,0 +1,182 @@
+"""Replaying a training's steps as CUDA graphs, and going on eagerly if anything speaks against it.
+
+At a small batch a GPU waits for Python, which launches some thousand kernels a step. A graph
+replays them in one call.
+"""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from finetide.encoder import fixed, heads
+from finetide.encoder.rows import Batch, send
+from finetide.training.fixed_step import Attention, FixedStep, Inputs, Shape
+from finetide.training.job import Settings
+from finetide.training.learner import Learner
+from finetide.training.objectives import Supervised
+
+MAX_GRAPHS = 64  # of one micro-batch each; any further shape runs without a graph
+# Half precision leaves a few percent between two right gradients. A wrong one is wholly different.
+TOLERANCES = {"fp32": 0.01, "bf16": 0.2, "fp16": 0.2}
+log = logging.getLogger(__name__)
+Work = Callable[[Inputs], Tensor]
+
+
+class Stepper:
+    """Takes a training's steps in the fastest way that is shown to be right."""
+
+    def __init__(self, learner: Learner, settings: Settings, first: Batch) -> None:
+        self._learner, self._fixed = learner, None
+        self._graphs: dict[Shape, Work] = {}
+        self._recorder = Recorder()
+        self.how = "eager"
+        if not (attentions := attentions_for(learner, settings)):
+            return
+        for attention in attentions:
+            try:
+                _check(step := FixedStep(learner, settings.batch_size, attention), first)
+                step.take_over_optimizer()
+            except Exception as error:
+                problem = _first_line(error)
+                log.debug("CUDA graphs failed with %s.", attention.__name__, exc_info=True)
+            else:
+                self._fixed, self.how = step, f"graphs, {attention.__name__.replace('_', ' ')}"
+                return
+            self._recorder.recover()
+        self._go_on_eagerly(problem)
+
+    def __call__(self, batch: Batch, rate: float) -> Tensor:
+        if step := self._fixed:
+            try:
+                inputs = step.pack(batch)
+                work = self._graphs.get(inputs.shape) or self._record(step, inputs)
+                step.set_rate(rate)
+                return work(inputs)
+            except Exception as error:  # all that can fail comes before any weight is changed
+                problem = _first_line(error)
+            step.give_back_optimizer()
+            self._go_on_eagerly(problem)  # outside the handler, which holds on to the activations
+        return self._learner.step(batch, rate)
+
+    def _record(self, step: FixedStep, inputs: Inputs) -> Work:
+        device = self._learner.hardware.device
+        if len(self._graphs) >= max(MAX_GRAPHS // step.parts, 4):
+            return lambda given: step(_sent(given, device))
+        self._graphs[inputs.shape] = self._recorder.record(step, _sent(inputs, device))
+        return self._graphs[inputs.shape]
+
+    def _go_on_eagerly(self, problem: str) -> None:
+        self._fixed, self._graphs, self.how = None, {}, f"eager: {problem}"
+        self._learner.optimizer.zero_grad()
+        self._recorder.recover()
+        log.warning("Training goes on without CUDA graphs, and so more slowly: %s", problem)
+
+
+def attentions_for(learner: Learner, settings: Settings) -> list[Attention]:
+    """The kinds that are worth a try, the fastest first."""
+    hardware = learner.hardware
+    if not settings.cuda_graphs or hardware.device.type != "cuda":
+        return []
+    if hardware.processes > 1 or not learner.encoder.is_packed:
+        return []
+    has_flash = hardware.precision != "fp32" and torch.cuda.get_device_capability()[0] >= 8
+    kinds: list[Attention] = [fixed.flash_attention, fixed.padded_attention]
+    return kinds if has_flash else kinds[1:]
+
+
+class Recorder:
+    """All that needs a GPU."""
+
+    def __init__(self) -> None:
+        self._pool: Any = None  # graphs never run at once, so they share their memory
+
+    def warm_up(self, work: Work, inputs: Inputs) -> None:
+        """Libraries set themselves up on first use, which cannot be recorded."""
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            work(inputs)
+        torch.cuda.current_stream().wait_stream(side)
+
+    def record(self, work: Work, inputs: Inputs) -> Work:
+        """Recording does not do the work. `inputs` are kept, for later ones to be copied into."""
+        graph, seed = torch.cuda.CUDAGraph(), torch.cuda.initial_seed()
+        with torch.cuda.graph(graph, pool=self._pool):
+            loss = work(inputs)
+        self._pool = graph.pool()
+        torch.cuda.manual_seed(seed)  # a step's dropout is the same whether or not it was recorded
+
+        def replay(given: Inputs) -> Tensor:
+            for kept, new in zip(inputs.tensors, given.tensors, strict=True):
+                kept.copy_(new.pin_memory(), non_blocking=True)
+            graph.replay()
+            return loss.clone()
+
+        return replay
+
+    def recover(self) -> None:
+        """A recording that broke off can leave its stream current, and the generator recording."""
+        self._pool = None
+        with suppress(Exception):
+            torch.cuda.set_stream(torch.cuda.default_stream())
+            with torch.cuda.graph(torch.cuda.CUDAGraph()):
+                torch.zeros(1, device="cuda")
+            torch.cuda.empty_cache()
+
+
+def _check(step: FixedStep, batch: Batch) -> None:
+    """A graph's loss and gradient must be the eager ones. Weights and optimizer are untouched."""
+    learner, recorder, inputs = step.learner, Recorder(), step.pack(batch)
+    # The graph is recorded on other values than it is given, so none can have been built in.
+    blank = _sent(inputs, learner.hardware.device)
+    blank.weights.zero_()
+    with _on_trial(learner):
+        expected = _outcome(learner, learner.backward(batch))
+        recorder.warm_up(step.backward, blank)
+        actual = _outcome(learner, recorder.record(step.backward, blank)(inputs))
+    for what, ours, theirs in zip(("loss", "gradient"), actual, expected, strict=True):
+        error = float((ours - theirs).norm() / theirs.norm().clamp(min=1e-12))
+        if not error <= TOLERANCES[learner.hardware.precision]:
+            raise ArithmeticError(f"a graph's {what} is off from the eager one by {error:.0%}")
+
+
+@contextmanager
+def _on_trial(learner: Learner) -> Iterator[None]:
+    """No dropout or loss scaling, and an output layer that passes a gradient on: it may be zero."""
+    model, scaler, was_training = learner.model, learner.scaler, learner.model.training
+    layer = heads.output_layer(model) if isinstance(learner.objective, Supervised) else None
+    kept = layer.weight.detach().clone() if layer else None
+    try:
+        model.eval()
+        # Training begins with a scale so high that it may overflow, and then lowers it.
+        learner.scaler = torch.amp.GradScaler(model.device.type, 256, enabled=scaler.is_enabled())
+        if layer:
+            layer.weight.data.normal_(std=0.02)
+        yield
+    finally:
+        if layer and kept is not None:
+            layer.weight.data.copy_(kept)
+        learner.scaler = scaler
+        learner.optimizer.zero_grad()
+        model.train(was_training)
+
+
+def _outcome(learner: Learner, loss: Tensor) -> tuple[Tensor, Tensor]:
+    """The loss, and each gradient's size with some of its values: a whole copy might not fit."""
+    parts = []
+    for weights in learner.parameters:
+        gradient = (torch.zeros_like(weights) if weights.grad is None else weights.grad).flatten()
+        parts += [gradient.norm()[None], gradient[:: len(gradient) // 1000 + 1]]
+    return loss.clone(), torch.cat(parts)
+
+
+def _sent(inputs: Inputs, device: torch.device) -> Inputs:
+    return Inputs(inputs.shape, *(send(tensor, device).clone() for tensor in inputs.tensors))
+
+
+def _first_line(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]

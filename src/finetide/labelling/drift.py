@@ -2,14 +2,18 @@
 
 import warnings
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from scipy import stats
+from sklearn import config_context
 from sklearn.cluster import KMeans
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import normalize
 
 from finetide.evaluation.familiarity import groups_of
 from finetide.evaluation.metrics import Array, answers_of, confidence_of
@@ -20,9 +24,12 @@ MIN_ROWS = 50
 # A sign must be this unlikely by chance, and large enough to matter: with thousands of rows, the
 # smallest change is significant.
 CHANCE = 0.005
-TAIL = 0.05  # of the model's own rows count as differently worded
+TAIL = 0.05  # of the model's own rows count as differently worded, or as on a new topic
+NEIGHBOURS = 3
+LEAST_TOPICS = 0.12  # standard deviations; about what one new row in twenty makes
 LEAST_WORDING, LEAST_UNFAMILIAR, LEAST_CONFIDENT, LEAST_CLASSES = 0.05, 0.04, 0.1, 0.15
 _TITLES = {
+    "topics": "on hardly seen topics",
     "unfamiliar": "unlike anything known",
     "wording": "worded differently",
     "confident": "answered with confidence",
@@ -71,13 +78,16 @@ def drift(recent: Scored, known: Known, own_rows: pa.Table, rows: int) -> Drift:
     spec, held_out, texts = known.spec, known.held_out, whole_texts(recent.rows)
     is_strange = known.distances(recent) > known.max_distance
     usual, is_reworded = _tell_apart(whole_texts(own_rows), texts)
+    topics, is_novel = _new_topics(recent, known)
     signals = {
+        "topics": topics,
         "unfamiliar": _rise(
             is_strange, known.distances(held_out) > known.max_distance, LEAST_UNFAMILIAR
         ),
         "wording": _rise(is_reworded, usual, LEAST_WORDING),
     }
     signs = {
+        "topics": "{:.0%} are on topics that the model has hardly seen, where {:.0%} is usual",
         "unfamiliar": "{:.0%} of the texts are unlike anything known, where {:.0%} is usual",
         "wording": "a simple classifier picks out {:.0%} by their words, where {:.0%} is usual",
         "confident": "the model is sure of {:.0%}, where {:.0%} is usual",
@@ -102,9 +112,8 @@ def drift(recent: Scored, known: Known, own_rows: pa.Table, rows: int) -> Drift:
     if not found:
         sign = signs["unfamiliar"].format(share, signals["unfamiliar"].usual)
         return Drift(rows, False, f"The texts have not drifted: {sign}.", share, signals)
-    is_new = is_strange & signals["unfamiliar"].drifted | is_reworded & signals["wording"].drifted
-    if (both := is_strange & is_reworded).sum() * 4 > is_new.sum() > 0:
-        is_new = both  # each alone also holds the usual few that are merely odd
+    marks = {"topics": is_novel, "unfamiliar": is_strange, "wording": is_reworded}
+    is_new = next((marks[key] for key in marks if signals[key].drifted), np.zeros(0, bool))
     reason = f"The texts have drifted: {'; '.join(found)}."
     return Drift(rows, True, reason, share, signals, _groups(texts, is_new))
 
@@ -117,14 +126,47 @@ def _rise(recent: Array, usual: Array, least: float) -> Signal:
     return Signal(now, then, bool(is_real and now - then >= least))
 
 
+def _new_topics(recent: Scored, known: Known) -> tuple[Signal, Array]:
+    """A new class near the known ones is no farther off than their own hard rows are.
+
+    But its rows are like one another, and those are not. Recent and held-out rows are treated
+    alike, so if nothing has changed, their ranks are a matter of chance.
+    """
+    centre, count = known.trained.features.astype(np.float32).mean(0), len(recent)
+    *pooled, trained = (
+        normalize((one.features - centre) @ known.familiarity.whitening)
+        for one in (recent, known.held_out, known.trained)
+    )
+    points = np.concatenate(pooled)
+    crowding = _nearness(points, points, skip=1) - _nearness(points, trained, skip=0)
+    distances = np.r_[known.distances(recent), known.distances(known.held_out)]
+    novelty = stats.norm.ppf(_quantiles(crowding)) + stats.norm.ppf(_quantiles(distances))
+    # Savage's scores make a rank test that heeds the top, where the new rows would be.
+    weights = -np.log((1 - _quantiles(novelty)).clip(0.01))
+    excess = (weights[:count].mean() - weights[count:].mean()) / (weights.std() or 1)
+    is_real = stats.norm.sf(excess / np.sqrt(1 / count + 1 / len(known.held_out))) < 2 * CHANCE
+    is_novel = novelty > np.quantile(novelty[count:], 1 - TAIL)
+    shares = float(is_novel[:count].mean()), float(is_novel[count:].mean())
+    return Signal(*shares, bool(is_real and excess >= LEAST_TOPICS)), is_novel[:count]
+
+
+def _nearness(points: Array, others: Array, skip: int) -> Array:
+    """Each point's mean cosine with the nearest others, without the `skip` very nearest."""
+    nearest = NearestNeighbors(n_neighbors=min(NEIGHBOURS + skip, len(others)), metric="cosine")
+    with config_context(working_memory=64):
+        return np.asarray(1 - nearest.fit(others).kneighbors(points)[0][:, skip:].mean(1))
+
+
+def _quantiles(values: Any) -> Array:
+    return np.asarray(stats.rankdata(values) / (len(values) + 1))
+
+
 def _tell_apart(own: list[str], recent: list[str]) -> tuple[Array, Array]:
     """For each side, which rows a classifier that has not seen them is surest are recent."""
     vectorizer = TfidfVectorizer(token_pattern=_WORDS + r"|\S", sublinear_tf=True, min_df=2)
     is_recent = np.arange(len(own) + len(recent)) >= len(own)
     folds = StratifiedKFold(5, shuffle=True, random_state=0)
-    model = LogisticRegression(
-        class_weight="balanced", solver="liblinear", dual=True, random_state=0
-    )
+    model = LogisticRegression(C=2, solver="liblinear", dual=True, random_state=0)
     with warnings.catch_warnings(action="ignore"):
         vectors = vectorizer.fit_transform(own + recent)
         leaning = cross_val_predict(model, vectors, is_recent, cv=folds, method="decision_function")

@@ -33,6 +33,7 @@ class Known:
 
     spec: Spec
     familiarity: Familiarity
+    trained: Scored
     held_out: Scored
     max_distance: float
 
@@ -40,7 +41,8 @@ class Known:
     def of(cls, spec: Spec, trained: Scored, held_out: Scored) -> "Known":
         groups = groups_of(answers_of(trained.scores, spec), spec)
         familiarity = Familiarity.fit(trained.features.astype(np.float32), groups)
-        return cls(spec, familiarity, held_out, limit_for(familiarity.distances(held_out.features)))
+        limit = limit_for(familiarity.distances(held_out.features))
+        return cls(spec, familiarity, trained, held_out, limit)
 
     def distances(self, scored: Scored) -> Array:
         return self.familiarity.distances(scored.features)

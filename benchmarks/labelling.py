@@ -159,9 +159,9 @@ def drifting(options: argparse.Namespace, folder: Path) -> None:
 def scale(options: argparse.Namespace, folder: Path) -> None:
     rng = random.Random(0)
     source = write_csv(folder / "scale.csv", rng.sample(banking77("train"), 1000))
-    finetide("run", source, "--effort=quick")
+    finetide("run", source, "--effort=quick", f"--model={catalog.MINILM.checkpoint}")
     words = [text.split() for text, _ in banking77("train")]
-    for count in (100, 25_000, 100_000):  # the first fills the cache with all that the others share
+    for count in (100, 20_000, 100_000):  # the first fills the cache with all that the others share
         halves = ((rng.choice(words), rng.choice(words)) for _ in range(count))
         texts = [[" ".join(a[: len(a) // 2 + 1] + b[len(b) // 2 :])] for a, b in halves]
         pool = write_csv(folder / f"{count}.csv", texts, ("text",))

@@ -1,5 +1,6 @@
 """`finetide review` and `finetide monitor`."""
 
+import shlex
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -22,7 +23,7 @@ from finetide.cli.run import Effort
 from finetide.errors import UserError
 from finetide.files import plain
 from finetide.progress import status
-from finetide.text import counted, printable
+from finetide.text import counted, printable, without_secrets
 
 if TYPE_CHECKING:
     from finetide.config import Config
@@ -30,6 +31,13 @@ if TYPE_CHECKING:
     from finetide.flows.review import Review
 
 Name = Annotated[str, typer.Argument(help="A registered model's name, or its .yaml config.")]
+_READING = tuple(
+    f"data.{key}="
+    for key in (
+        *("text", "join", "encoding", "separator", "quoting", "line_ends"),
+        *("header", "title_rows", "empty_rows", "sheet"),
+    )
+)
 
 
 def review(
@@ -57,12 +65,21 @@ def review(
 ) -> None:
     """List the labels that look wrong and the rows to label next, for a person to fill in."""
     from finetide.config.loading import changed
+    from finetide.data.sources.finding import has_data
     from finetide.labelling import review_file
 
     review_file.check_writable(output)
     config, model = _config_and_model(name)
-    config = changed(config, overrides_from(settings, {"effort": effort and effort.value}))
-    pool = _reading(unlabelled, columns, None)
+    # The data has been read before, so settings on how to read a file are about the new one.
+    theirs = [one for one in settings or () if unlabelled and one.startswith(_READING)]
+    ours = [one for one in settings or () if one not in theirs]
+    config = changed(config, overrides_from(ours, {"effort": effort and effort.value}))
+    pool, source = _reading(unlabelled, columns, theirs), str(config.data.source)
+    if Path(source).is_absolute() and not has_data(source):
+        raise UserError(
+            f"The data of '{config.name}' is no longer at {source}. "
+            "Say where it is with --set data.source=PATH."
+        )
     quiet_prefect()
     with status("Loading Prefect"):
         from finetide.flows.review import review as flow
@@ -135,7 +152,8 @@ def monitor(
         for example in group.examples:
             out.print(printable(f"  {' '.join(example.split())}"))
     if found.drifted:
-        out.print(f"\nNext: finetide review {name} --unlabelled SOURCE --output review.xlsx")
+        command = ["review", name, "--unlabelled", without_secrets(source), "--output=review.xlsx"]
+        out.print(printable(f"\nNext: finetide {shlex.join(command)}"))
     return None
 
 

@@ -25,9 +25,9 @@ def write_pairs(path: Path, rows: int) -> None:
             writer.writerow([*(f"{text} {tag}" for text in rng.sample(sentences, 2)), number % 2])
 
 
-def run_finetide(path: Path) -> float:
+def run_finetide(path: Path, kept_home: str | None = None) -> float:
     with tempfile.TemporaryDirectory() as home:
-        os.environ["FINETIDE_HOME"] = home
+        os.environ["FINETIDE_HOME"] = kept_home or home
         import datasets  # noqa: F401
 
         from finetide.config import load_config
@@ -63,11 +63,28 @@ def run_datasets(path: Path) -> float:
         return time.perf_counter() - started
 
 
+def appending(rows: int) -> None:
+    """How much the store grows when 1% more rows are appended."""
+    from finetide.store.pruning import entries
+    from finetide.store.store import Store
+
+    with tempfile.TemporaryDirectory() as scratch:
+        sizes = []
+        for count in (rows, rows + rows // 100):
+            write_pairs(path := Path(scratch, "pairs.csv"), count)
+            run_finetide(path, f"{scratch}/home")
+            sizes.append(sum(one.bytes for one in entries(Store()) if one.step != "base") / 2**20)
+    print(f"{rows:,} pairs take {sizes[0]:.0f} MB, and 1% more add {sizes[1] - sizes[0]:.0f} MB")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
-    seconds = []
-    for rows in parser.parse_args().rows:
+    parser.add_argument("--append", action="store_true", help="measure the store's growth instead")
+    options, seconds = parser.parse_args(), []
+    if options.append:
+        return appending(options.rows[0])
+    for rows in options.rows:
         with tempfile.TemporaryDirectory() as scratch:
             write_pairs(path := Path(scratch, "pairs.csv"), rows)
             print(f"{rows:,} pairs, {path.stat().st_size / 2**20:,.0f} MB")
@@ -78,6 +95,7 @@ def main() -> None:
             compare(results := race(contenders, rounds=1), rows)
             seconds.append(results["finetide"].seconds)
     print(f"finetide's time grew {seconds[-1] / seconds[0]:.1f} times")
+    return None
 
 
 if __name__ == "__main__":

@@ -47,6 +47,15 @@ def digests_in(folder: Path) -> dict[str, str]:
     return {path.relative_to(folder).as_posix(): digest_of_file(path) for path in files}
 
 
+def link_instead(path: Path, twin: Path) -> None:
+    """Make two names of one file of them, where both lie on one file system that allows it."""
+    with suppress(OSError):
+        if not twin.samefile(path):
+            with replacing(path) as draft:
+                draft.unlink()
+                draft.hardlink_to(twin)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path that becomes `path` on success, so that no one sees half a file."""

@@ -11,6 +11,7 @@ from finetide.data.sources.finding import snapshot
 from finetide.data.sources.listing import split_in
 from finetide.errors import Unavailable, Unreachable, UserError
 from finetide.files import digest_of_file
+from finetide.pieces import copy_in_pieces
 from finetide.steps.download import download
 from finetide.store.store import Store
 
@@ -36,9 +37,12 @@ def test_the_key_follows_content_and_nothing_else(write, tmp_path):
 
 
 def test_a_file_that_changes_while_it_is_copied_is_not_committed(write, monkeypatch):
-    path, copy = write(ONE), shutil.copyfile
+    path, copy = write(ONE), copy_in_pieces
     with monkeypatch.context() as patch:
-        patch.setattr(shutil, "copyfile", lambda *paths: (path.write_bytes(TWO), copy(*paths)))
+        patch.setattr(
+            "finetide.steps.download.copy_in_pieces",
+            lambda *paths: (path.write_bytes(TWO), copy(*paths)),
+        )
         with pytest.raises(Unavailable, match="changed while it was read"):
             get(path)
     assert contents(get(write(ONE))) == {"data.csv": ONE}
@@ -154,7 +158,7 @@ def test_a_rewrite_that_begins_after_the_listing_is_noticed(inbox, monkeypatch):
         path.write_bytes(path.read_bytes()[:100])
         return digest_of_file(path)
 
-    monkeypatch.setattr("finetide.steps.download.digest_of_file", cut_short)
+    monkeypatch.setattr("finetide.steps.download.digest_of_whole", cut_short)
     with pytest.raises(Unavailable, match="changed while it was read"):
         download(Store(), DataConfig(source=inbox))
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 import pyarrow as pa
 
+from finetide import pieces
 from finetide.config.data import DataConfig
 from finetide.data import checks, splits
 from finetide.data.amending import amend
@@ -189,12 +190,13 @@ def _write_splits(rows: pl.DataFrame, found: Gathered, spec: Spec, folder: Path)
 
 
 def _write_arrow(rows: pl.DataFrame, fields: pa.Schema, path: Path) -> None:
-    with pa.ipc.new_stream(str(path), fields) as writer:
-        for batch in rows.select(fields.names).iter_slices(BATCH_ROWS):
-            # Concatenating copies each column afresh, so no trace of its past is in the bytes.
-            table = batch.to_arrow().cast(fields)
-            columns = [pa.concat_arrays(column.chunks) for column in table.columns]
-            writer.write_batch(pa.record_batch(columns, schema=fields))
+    for file, span in pieces.laid_out(path, len(rows), pieces.ROWS):
+        with pa.ipc.new_stream(str(file), fields) as writer:
+            for batch in rows[span.start : span.stop].select(fields.names).iter_slices(BATCH_ROWS):
+                # Concatenating copies each column afresh, so no trace of its past is in the bytes.
+                table = batch.to_arrow().cast(fields)
+                columns = [pa.concat_arrays(column.chunks) for column in table.columns]
+                writer.write_batch(pa.record_batch(columns, schema=fields))
 
 
 def _write_set_aside(rows: pl.DataFrame, found: Gathered, path: Path) -> None:

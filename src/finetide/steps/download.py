@@ -1,7 +1,6 @@
 """The download step: a source's bytes, copied into the store under a key made of their content."""
 
 import logging
-import shutil
 import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from finetide.data.sources.finding import changed_meanwhile, check_unchanged, ha
 from finetide.data.sources.listing import File
 from finetide.data.sources.transfer import is_remote
 from finetide.errors import Unavailable, Unreachable, UserError
-from finetide.files import digest_of_file
+from finetide.pieces import copy_in_pieces, digest_of_whole
 from finetide.spec import SPLITS
 from finetide.store.store import Ref, Step, Store
 
@@ -129,8 +128,8 @@ def _copy_step(stored: dict[str, Copy]) -> Step:
     def build(folder: Path) -> None:
         for name, copy in stored.items():
             if copy.path.exists():
-                shutil.copyfile(copy.path, folder / name)
-            if not (folder / name).exists() or digest_of_file(folder / name) != digests[name]:
+                copy_in_pieces(copy.path, folder / name)
+            if not (folder / name).exists() or digest_of_whole(folder / name) != digests[name]:
                 raise changed_meanwhile(copy.file)
 
     return Step(NAME, VERSION, build, inputs=digests)
@@ -138,7 +137,7 @@ def _copy_step(stored: dict[str, Copy]) -> Step:
 
 def _digest(copy: Copy) -> str:
     try:
-        digest = digest_of_file(copy.path)
+        digest = digest_of_whole(copy.path)
     except FileNotFoundError as error:
         raise changed_meanwhile(copy.file) from error
     except PermissionError as error:

@@ -1,7 +1,6 @@
 """The register step: one version for a name and a model, with where it came from."""
 
 import tempfile
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from finetide import workspace
 from finetide.arrow import write_table
 from finetide.candidate import Evaluation
 from finetide.data.dataset import Dataset
-from finetide.files import digest_of_json, replacing
+from finetide.files import digest_of_json, link_instead
 from finetide.registry import packaging
 from finetide.registry.record import Record, rows_of, sample_of, with_ancestors
 from finetide.registry.versions import RECORD_FILE, ROWS_FILE, SAMPLE_FILE, Registry, Version
@@ -43,17 +42,8 @@ def register(
     if spec.task != "mlm" and not registry.has(version, SAMPLE_FILE):
         registry.store_sample(version, sample_of(dataset))
     for weights in registry.local_weights(version):
-        _share(fitted.folder / weights.name, weights)
+        link_instead(weights, fitted.folder / weights.name)
     return version, bool(known)
-
-
-def _share(stored: Path, registered: Path) -> None:
-    """Make two names of one file of them, where both lie on one file system that allows it."""
-    with suppress(OSError):
-        if not stored.samefile(registered):
-            with replacing(registered) as draft:
-                draft.unlink()
-                draft.hardlink_to(stored)
 
 
 def _write_lineage(

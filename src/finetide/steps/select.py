@@ -30,9 +30,9 @@ def select(store: Store, tokenized: Ref, limit: int | None) -> Step:
         warnings = []
         if limit and limit < len(splits["train"]):
             splits["train"] = splits["train"].select(range(limit))
-            write_table(
-                read_table(source / "rows/train.arrow")[:limit], folder / "rows/train.arrow"
-            )
+            if (origins := folder / "rows/train.arrow").is_dir():
+                shutil.rmtree(origins)
+            write_table(read_table(source / "rows/train.arrow")[:limit], origins)
             warnings = _lost_classes(read_table(source / "train"), limit, spec)
         save_splits({name: _for_model(split, spec) for name, split in splits.items()}, folder)
         rows = {name: len(split) for name, split in splits.items()}

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from finetide import pieces
 from finetide.candidate import Base
 from finetide.config.sections import TokenizeConfig
 from finetide.data.dataset import Dataset, texts_of
@@ -111,9 +112,23 @@ def save_splits(splits: dict[str, Any], folder: Path) -> None:
     """Save so that the same rows give the same bytes, and later steps stay cached."""
     import datasets
 
-    for name, split in splits.items():
-        split._fingerprint = name  # else it is made from paths and times
-    datasets.DatasetDict(splits).save_to_disk(str(folder))
+    def part(name: str, span: range) -> Any:
+        rows = splits[name] if len(span) == len(splits[name]) else splits[name].select(span)
+        rows._fingerprint = name  # else it is made from paths and times
+        return rows
+
+    spans = {name: pieces.spans(len(split), pieces.ROWS) for name, split in splits.items()}
+    firsts = {name: part(name, spans[name][0]) for name in splits}
+    datasets.DatasetDict(firsts).save_to_disk(str(folder), num_shards=dict.fromkeys(splits, 1))
+    # Its own shards are equally large, so all of them would change with one more row.
+    for name in (name for name in splits if len(spans[name]) > 1):
+        files = []
+        for number, span in enumerate(spans[name]):
+            part(name, span).save_to_disk(str(folder / name), num_shards=1)
+            files.append({"filename": (piece := pieces.name_of(number, ".arrow"))})
+            (folder / name / "data-00000-of-00001.arrow").rename(folder / name / piece)
+        state = folder / name / "state.json"
+        write_json(state, read_json(state) | {"_data_files": files})
 
 
 def _with_class_names(split: Any, spec: Spec) -> Any:

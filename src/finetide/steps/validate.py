@@ -33,7 +33,7 @@ def validate(
     def build(folder: Path) -> None:
         from finetide.data.validation import validate_files
 
-        paths = [store.folder(download.ref) / name for name in sorted(download.ref.files)]
+        paths = [store.folder(download.ref) / name for name in sorted(download.names)]
         try:
             validate_files(paths, data, folder, labelled=labelled, whole=whole)
         except UserError as error:

@@ -34,21 +34,24 @@ class Entry:
 
 
 def entries(store: Store) -> list[Entry]:
-    sizes: dict[tuple[str, str], int] = defaultdict(int)
+    """A file that several outputs share counts for the one that was used last."""
+    files: dict[tuple[str, str], dict[object, int]] = defaultdict(dict)
     times: dict[tuple[str, str], float] = defaultdict(float)
     attempts: dict[tuple[str, str], set[str]] = defaultdict(set)
     for path, info in store.fs.find(store.root, withdirs=True, detail=True).items():
         if match := _IN_ATTEMPT.match(path.removeprefix(store.root).strip("/")):
             step, key, attempt = match.groups()
             attempts[step, key].add(attempt)
-            sizes[step, key] += info["size"] if info["type"] == "file" else 0
+            files[step, key][info.get("ino") or path] = info["size"] * (info["type"] == "file")
             written = (
                 info["LastModified"].timestamp() if "LastModified" in info else info.get("mtime", 0)
             )
             times[step, key] = max(times[step, key], written)
+    used = {at: max(times[at], _last_use(store, *at)) for at in files}
+    owners = {file: at for at in sorted(files, key=used.__getitem__) for file in files[at]}
     return [
-        Entry(*at, size, max(times[at], _last_use(store, *at)), tuple(attempts[at]))
-        for at, size in sorted(sizes.items())
+        Entry(*at, sum(n for f, n in its.items() if owners[f] == at), used[at], tuple(attempts[at]))
+        for at, its in sorted(files.items())
     ]
 
 

@@ -22,7 +22,15 @@ import fsspec
 
 from finetide import workspace
 from finetide.errors import Unavailable, UserError
-from finetide.files import digest_of_file, digest_of_json, digests_in, read_json, replacing
+from finetide.files import (
+    digest_of_file,
+    digest_of_json,
+    digests_in,
+    link_instead,
+    read_json,
+    replacing,
+)
+from finetide.pieces import PREFIX
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -121,6 +129,8 @@ class Store:
             if self.is_remote:
                 for name in ref.files:
                     self.fs.put_file(str(folder / name), f"{self.root}/{ref.path}/{name}")
+            else:
+                self._share_pieces(ref)
             winner = self._commit(ref)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
@@ -159,6 +169,19 @@ class Store:
         with suppress(FileNotFoundError):
             self.fs.rm(f"{self.root}/{path}", recursive=True)
         shutil.rmtree(self.local_root / path, ignore_errors=True)
+
+    def _share_pieces(self, ref: Ref) -> None:
+        """Replace the pieces that another output of the step has too by links to those."""
+        ours = {digest: name for name, digest in ref.files.items() if f"/{PREFIX}" in name}
+        for manifest in (self.local_root / ref.step).glob(f"*/{MANIFEST}") if ours else ():
+            with suppress(OSError):  # it was pruned meanwhile, or there are no hard links here
+                other = _parse_manifest(manifest.read_bytes(), ref.step, manifest.parent.name)
+                if not other:
+                    continue
+                for name, digest in other.files.items():
+                    twin = self.local_root / other.path / name
+                    if digest in ours and digest_of_file(twin) == digest:
+                        link_instead(self.local_root / ref.path / ours.pop(digest), twin)
 
     def _commit(self, ref: Ref) -> Ref:
         path = f"{self.root}/{ref.step}/{ref.key}/{MANIFEST}"

@@ -18,6 +18,7 @@ from finetide.data.readers.table import MAX_FIELD_BYTES, Table, check_unpacked_s
 from finetide.data.readers.workbook import read_workbook
 from finetide.data.sources.listing import FORMAT_NAMES, format_of
 from finetide.errors import UserError
+from finetide.pieces import files_of
 
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _COLUMNAR = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
@@ -66,7 +67,7 @@ def _check_fields(table: Table) -> None:
 
 
 def _unpack(path: Path, name: str) -> bytes:
-    content = path.read_bytes()
+    content = b"".join(piece.read_bytes() for piece in files_of(path))
     if not content.startswith(b"\x1f\x8b"):
         return content
     unpacked = io.BytesIO()

@@ -1,0 +1,63 @@
+import shutil
+
+import datasets
+import pytest
+
+from finetide import pieces
+from finetide.arrow import read_table
+from finetide.config import load_config
+from finetide.steps import download, fetch_model, select, tokenize, validate
+from finetide.store import pruning
+from finetide.store.store import Store
+from support.toys import messages, write_csv
+
+
+def test_cuts_stay_where_they_are_and_are_few():
+    assert pieces.spans(20, 10) == [range(20)]
+    short, long = pieces.spans(100_003, 10), pieces.spans(10**7, 10)
+    assert short[:-1] == long[: len(short) - 1] and len(long) < 200
+    assert [n for span in short for n in span] == list(range(100_003))
+
+
+@pytest.fixture
+def selected(toy, monkeypatch):
+    monkeypatch.setattr(pieces, "ROWS", 200)
+    monkeypatch.setattr(pieces, "BYTES", 5000)
+
+    def selected(source, limit=None):
+        store, config = Store(), load_config(source, {"model.checkpoint": str(toy)})
+        dataset = validate.validate(store, download.download(store, config.data), config.data)[0]
+        base = fetch_model.fetch_model(store, config.model)[0]
+        ref = store.run(tokenize.tokenize(store, dataset, base, config.tokenize, False))[0]
+        return store.folder(store.run(select.select(store, ref, limit))[0])
+
+    return selected
+
+
+def stored_bytes():
+    return sum(entry.bytes for entry in pruning.entries(Store()) if entry.step != "base")
+
+
+def test_appended_rows_share_the_earlier_pieces(selected, home, tmp_path, monkeypatch):
+    rows = messages(4040)
+    first = selected(write_csv(tmp_path / "rows.csv", rows[:4000]))
+    before = stored_bytes()
+    (first / "train/piece-00001.arrow").write_bytes(b"damaged")  # so it must not be shared
+    second = selected(source := write_csv(tmp_path / "rows.csv", rows))
+    assert stored_bytes() < 1.3 * before
+    shutil.rmtree(first)
+    assert len(read_table(selected(source, 500) / "rows/train.arrow")) == 500
+
+    monkeypatch.setattr(pieces, "ROWS", 10**6)
+    monkeypatch.setattr(pieces, "BYTES", 10**9)
+    monkeypatch.setenv("FINETIDE_HOME", str(tmp_path / "in-one-piece"))
+    whole = read_table(selected(source) / "train")
+    assert read_table(second / "train") == whole
+    assert datasets.load_from_disk(str(second))["train"].data.table == whole
+
+
+def test_a_remote_file_in_pieces_is_used_again(selected, server, tmp_path):
+    server.pages["/rows.csv"] = write_csv(tmp_path / "rows.csv", messages(1000)).read_bytes()
+    first = selected(f"{server.url}/rows.csv")
+    server.stop()
+    assert selected(f"{server.url}/rows.csv") == first

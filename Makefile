@@ -35,8 +35,8 @@ lint: install
 
 bench: install
 	$(BIN)/python benchmarks/training.py minilm
-	$(BIN)/python benchmarks/training.py base
+	$(BIN)/python benchmarks/training.py base --batches 16
 	$(BIN)/python benchmarks/training.py small --objective mlm
 	$(BIN)/python benchmarks/training.py base --objective mlm --batches 5
 	$(BIN)/python benchmarks/data_steps.py
-	$(BIN)/python benchmarks/cached_run.py
+	$(BIN)/python benchmarks/whole_run.py f80ccb6

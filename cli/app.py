@@ -78,6 +78,7 @@ class _Notices(logging.Handler):
 
 
 def main() -> None:
+    environment.collect_seldom()
     environment.set_defaults(environment.NO_TELEMETRY | environment.QUIET)
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

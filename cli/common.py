@@ -2,7 +2,9 @@
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -11,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 
 from finetide.files import plain
+from finetide.progress import status
 from finetide.text import printable
 
 if TYPE_CHECKING:
@@ -18,6 +21,12 @@ if TYPE_CHECKING:
 
 # Markup, emoji and highlighting are off, so that users' text is shown as it is.
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+_FOR_TRAINING = (
+    *("finetide.data.validation", "finetide.evaluation.held_out", "torch", "datasets"),
+    *("transformers.models.auto.tokenization_auto", "transformers.models.bert.modeling_bert"),
+    *("finetide.evaluation.report", "mlflow.transformers"),
+)
 
 Source = Annotated[
     str,
@@ -94,6 +103,24 @@ def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4f}"
     return "" if value is None else printable(str(value))
+
+
+@contextmanager
+def before_a_flow(model: str | None = None) -> Iterator[None]:
+    """Get a server under way, and load the flows meanwhile. `model` is the name to be trained."""
+    from finetide import temporary_server
+
+    quiet_prefect()
+    # stdout is for the result alone, whatever libraries print.
+    with temporary_server.ahead() as server, redirect_stdout(sys.stderr):
+        with status("Loading"):
+            import finetide.flows  # noqa: F401
+            from finetide.registry.versions import Registry
+
+            with suppress(Exception):  # the step that needs it will say what is wrong
+                if server and model and not Registry().versions(model):  # nothing is cached, then
+                    server.load_meanwhile(_FOR_TRAINING)
+        yield
 
 
 def quiet_prefect() -> None:

@@ -1,8 +1,6 @@
 """`finetide review` and `finetide monitor`."""
 
 import shlex
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,17 +10,16 @@ from finetide.cli.common import (
     Json,
     Settings,
     Texts,
+    before_a_flow,
     out,
     overrides_from,
     print_json,
     print_table,
-    quiet_prefect,
     say,
 )
 from finetide.cli.run import Effort
 from finetide.errors import UserError
 from finetide.files import plain
-from finetide.progress import status
 from finetide.text import counted, printable, without_secrets
 
 if TYPE_CHECKING:
@@ -80,11 +77,9 @@ def review(
             f"The data of '{config.name}' is no longer at {source}. "
             "Say where it is with --set data.source=PATH."
         )
-    quiet_prefect()
-    with status("Loading Prefect"):
+    with before_a_flow():
         from finetide.flows.review import review as flow
 
-    with redirect_stdout(sys.stderr):
         found = flow(config, model, pool, rows)
     review_file.write([*found.suspects, *found.next], found.spec, found.model, output)
     if not as_json:
@@ -134,12 +129,11 @@ def monitor(
     if not (source := input_file or config.monitored):
         raise UserError("Give the recent texts as --input SOURCE.")
     recent = _reading(source, columns, settings)
-    quiet_prefect()
-    with status("Loading Prefect"):
+    with before_a_flow():
         from finetide.flows import server
         from finetide.flows.monitor import check
 
-    with redirect_stdout(sys.stderr):  # a temporary server has no one to pass an event on to
+        # A temporary server has no one to pass an event on to.
         found = check(config, model, recent, announce=server.is_configured())
     if as_json:
         return print_json({"model": model} | plain(found))

@@ -2,8 +2,6 @@
 
 import atexit
 import logging
-import sys
-from contextlib import redirect_stdout
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,15 +15,14 @@ from finetide.cli.common import (
     Settings,
     Source,
     Texts,
+    before_a_flow,
     config_from,
     overrides_from,
     print_json,
-    quiet_prefect,
 )
 from finetide.cli.summary import summarise
 from finetide.environment import torchrun_rank
 from finetide.errors import Unreachable
-from finetide.progress import status
 
 if TYPE_CHECKING:
     from finetide.config import Config
@@ -108,10 +105,8 @@ def _run(config: "Config", as_json: bool, pretraining: bool = False) -> None:
                 take_part(order)
             return None
         atexit.register(distributed.announce, b"")
-    quiet_prefect()
-    with status("Loading Prefect"):
+    with before_a_flow(config.name):
         from finetide.flows import pretrain_pipeline, train_pipeline
 
-    with redirect_stdout(sys.stderr):  # stdout is for the result alone, whatever libraries print
         result = (pretrain_pipeline if pretraining else train_pipeline)(config)
     return print_json(result) if as_json else summarise(result)

@@ -7,9 +7,11 @@ that it stopped. This file is run by its path, so that it does not import the fl
 import argparse
 import asyncio
 import socket
+import sys
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from finetide.environment import collect_seldom
 from finetide.listening import guarded
 
 PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
@@ -55,8 +57,7 @@ def patient(app: ASGIApp) -> ASGIApp:
 
 
 if __name__ == "__main__":
-    import uvicorn
-    from prefect.server.api.server import create_app
+    collect_seldom()
     from prefect.settings import get_current_settings
 
     parser = argparse.ArgumentParser()
@@ -65,6 +66,11 @@ if __name__ == "__main__":
     parser.add_argument("--port", type=int, default=0)
     options = parser.parse_args()
     is_temporary = options.socket is not None
+    if is_temporary and get_current_settings().api.url:  # started ahead, and not needed after all
+        sys.exit()
+    import uvicorn
+    from prefect.server.api.server import create_app
+
     api = get_current_settings().server.api
     app = patient(create_app(ephemeral=is_temporary, final=True))
     unset = None if api.auth_string else "PREFECT_SERVER_API_AUTH_STRING"

@@ -1,12 +1,9 @@
 """Finding a Prefect server: the user's own, that of `finetide up`, or else a temporary one."""
 
-import socket
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import httpx
@@ -23,17 +20,14 @@ from prefect.settings import (
     temporary_settings,
 )
 
-from finetide import environment, workspace
+from finetide import environment, temporary_server, workspace
 from finetide.config.loading import complete
 from finetide.config.sections import without_source_secrets
 from finetide.errors import Unavailable, UserError
-from finetide.processes import Child, running
 from finetide.progress import status
 from finetide.tasks import events
 from finetide.text import without_secrets
 
-START_SECONDS = 300
-SERVER_SCRIPT = ["-P", str(Path(__file__).with_name("prefect_server.py"))]
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -44,6 +38,8 @@ def is_configured() -> bool:
 
 @contextmanager
 def connected(or_temporary: bool = False, check: bool = True) -> Iterator[None]:
+    if is_configured():
+        temporary_server.do_without()
     with ExitStack() as stack:
         if url := PREFECT_API_URL.value():
             # A run that is under way has reached its server, and can wait for it.
@@ -77,17 +73,6 @@ def client_environment() -> dict[str, str]:
     return {setting.name: setting.value() for setting in settings if setting.value()}
 
 
-def wait_until_healthy(child: Child, url: str, log_file: Path) -> None:
-    deadline = time.monotonic() + START_SECONDS
-    while child.is_running and time.monotonic() < deadline:
-        with suppress(httpx.TransportError):
-            if httpx.get(url, timeout=1, trust_env=False).is_success:
-                return
-        time.sleep(0.1)
-    last_line = "".join(log_file.read_text(errors="replace").strip().splitlines()[-1:])
-    raise Unavailable(f"A server did not start: {last_line} Its log is {log_file}.")
-
-
 def _check(url: str) -> None:
     try:
         with get_client(sync_client=True) as client:
@@ -102,22 +87,11 @@ def _check(url: str) -> None:
 
 @contextmanager
 def _temporary_server() -> Iterator[None]:
-    log_file = workspace.log_file("temporary-server")
     with ExitStack() as stack:
-        # The first start creates the database, which two at once would break.
-        with (
-            status("Starting a temporary Prefect server"),
-            workspace.lock("prefect"),
-            socket.create_server(("127.0.0.1", 0)) as listener,
-            log_file.open("wb") as log,
-        ):
-            command = [sys.executable, *SERVER_SCRIPT, f"--socket={listener.fileno()}"]
-            child = stack.enter_context(
-                running(command, pass_fds=[listener.fileno()], stdout=log, stderr=log)
-            )
-            address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            wait_until_healthy(child, f"{address}/api/health", log_file)
-        stack.enter_context(using(address, PREFECT_SERVER_API_AUTH_STRING.value()))
+        with status("Starting a temporary Prefect server"):
+            server = stack.enter_context(temporary_server.started())
+            server.wait()
+        stack.enter_context(using(server.address, PREFECT_SERVER_API_AUTH_STRING.value()))
         stack.callback(_flush, datetime.now(UTC))
         yield
 

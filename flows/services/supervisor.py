@@ -29,11 +29,12 @@ from finetide.flows import deployed, deployments, server
 from finetide.flows.server import model_name
 from finetide.flows.services import housekeeping
 from finetide.listening import address_of, is_loopback, listening
-from finetide.processes import Child
+from finetide.processes import Child, wait_until_healthy
 from finetide.registry import connection, database
 from finetide.registry.versions import Registry
 from finetide.serving.server import required_token
 from finetide.tasks.remote import CPU_POOL, GPU_POOL
+from finetide.temporary_server import SERVER_SCRIPT
 from finetide.text import without_secrets
 from finetide.workspace import Addresses
 
@@ -65,7 +66,7 @@ class Part:
 
     def wait_until_healthy(self) -> None:
         if self.child and self.health_url:
-            server.wait_until_healthy(self.child, self.health_url, workspace.log_file(self.name))
+            wait_until_healthy(self.child, self.health_url, workspace.log_file(self.name))
 
     def revive(self) -> None:
         """Restart it if it died: at once, unless it keeps dying young."""
@@ -168,7 +169,7 @@ def _prefect_server(host: str, port: int, here: Addresses, configs: list[Config]
         "PREFECT_UI_STATIC_DIRECTORY": str(workspace.home() / "prefect-ui"),
     }
     env = {name: os.environ.get(name, value) for name, value in defaults.items()}
-    arguments = [*server.SERVER_SCRIPT, "--host", host, "--port", str(port)]
+    arguments = [*SERVER_SCRIPT, "--host", host, "--port", str(port)]
     return Part(
         "prefect-server", arguments, env | server.client_environment(), f"{here.prefect}/api/health"
     )

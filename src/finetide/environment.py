@@ -1,5 +1,7 @@
 """Defaults for the libraries' own settings. Whatever the user has set stays."""
 
+import atexit
+import gc
 import os
 from pathlib import Path
 
@@ -24,6 +26,12 @@ QUIET = {
 def set_defaults(settings: dict[str, str]) -> None:
     for name, value in settings.items():
         os.environ.setdefault(name, value)
+
+
+def collect_seldom() -> None:
+    """Imports make millions of objects that stay, which the collector would go through often."""
+    gc.set_threshold(50_000, 10, 20)
+    atexit.register(gc.freeze)  # and once more at the end
 
 
 def home_path() -> Path:

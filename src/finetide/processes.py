@@ -1,15 +1,21 @@
-"""Child processes that do not outlive their parent."""
+"""Child processes that do not outlive their parent, and waiting for one to answer."""
 
 import os
 import signal
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import psutil
 
+from finetide.errors import Unavailable
+
+START_SECONDS = 300
 # The pipe closes however the parent dies, `kill -9` included. The group is the child's own.
 _TETHER = 'read _ || { kill -TERM "-$0"; sleep 30; kill -KILL "-$0"; } 2>/dev/null'
 
@@ -65,6 +71,28 @@ def _is_alive(process: psutil.Process) -> bool:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def is_healthy(url: str, seconds: float = 1) -> bool:
+    """For a server on this machine."""
+    parts = urlsplit(url)
+    with (
+        suppress(OSError, HTTPException),
+        closing(HTTPConnection(parts.netloc, timeout=seconds)) as http,
+    ):
+        http.request("GET", parts.path)
+        return http.getresponse().status == 200
+    return False
+
+
+def wait_until_healthy(child: Child, url: str, log_file: Path) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while child.is_running and time.monotonic() < deadline:
+        if is_healthy(url):
+            return
+        time.sleep(0.1)
+    last_line = "".join(log_file.read_text(errors="replace").strip().splitlines()[-1:])
+    raise Unavailable(f"A server did not start: {last_line} Its log is {log_file}.")
 
 
 @contextmanager

@@ -57,6 +57,8 @@ def review(config: Config, model: str, pool: DataConfig, count: int | None = Non
     metric = config.metric or dataset.spec.metrics[0]
     scores, curve = labelling.cross_fit(base, states, dataset, metric)
     if config.effort == "thorough":
+        if config.train.recipe == "frozen":  # which has been done just now
+            config.train.recipe = "adaptive"
         scores = (scores + search.out_of_fold(config, dataset)) / 2
     if report := registry.report(version):
         page = report.read_text("utf-8")

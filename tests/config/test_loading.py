@@ -117,7 +117,8 @@ def test_the_manual_lists_every_setting_with_its_default():
         r"^\| `([\w.]+)` \| (?:`(.*?)`)? ?\|", (ROOT / "docs/configuration.md").read_text(), re.M
     )
     listed = {key: yaml.safe_load(default) for key, default in rows if not key.isupper()}
-    assert listed == dict(settings(Config(pretrain={}))) | {"pretrain.train": None}
+    whole = Config(pretrain={}, serve={}, monitor={"source": "recent.csv"})
+    assert listed == dict(settings(whole)) | {"pretrain.train": None, "monitor.source": None}
 
 
 def test_a_schedule_is_read_as_prefect_will_read_it(caplog):

@@ -1,5 +1,6 @@
 import csv
 import json
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -173,6 +174,10 @@ def test_other_files_as_corrections(export, validated, tmp_path):
     assert (found[text], found["brand new"]) == ("news", "ham")
     with pytest.raises(UserError, match="lacks the columns 'text' and 'your label'"):
         validated(export, corrections=str(write_csv(plain, [("a", "b")], ["body", "kind"])))
+    review = Path(filled(tmp_path / "review.csv", [(row("one", c.UNDECIDED), "ham")]))
+    review.write_text(review.read_text().replace("your label", "my label"))
+    with pytest.raises(UserError, match="lacks the columns"):
+        validated(export, corrections=str(review))
 
 
 def test_a_review_file_among_the_exports_is_not_data(validated, tmp_path):

@@ -125,7 +125,7 @@ def test_the_report_shows_users_text_as_text_in_a_browser(run, tmp_path):
         page.goto(address := f"file://{result.model.report}")
         text = page.inner_text("body")
         assert page.locator("script, i").count() == 0 and requests == [address]
-        assert page.locator("img").evaluate("image => image.naturalWidth") > 0
+        assert page.locator("img").evaluate_all("all => all.map(i => i.naturalWidth > 0)") == [1, 1]
         page.set_viewport_size({"width": 360, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") == 360
         assert page.locator(".mistakes .text").first.bounding_box()["width"] > 300

@@ -125,4 +125,5 @@ def _answers(table: Table, own: str | None) -> list[str] | None:
         cancelled = _cells(table, f"{name.partition('.result')[0]}.was_cancelled")
         given = zip(answers, _cells(table, name), cancelled, strict=True)
         answers = [old if not new or no.lower() == "true" else new for old, new, no in given]
-    return answers if any(answers) or is_review(table) else None
+    # Tasks that no one has worked on yet have no annotations.
+    return answers if any(answers) or columns.find(table, f"data.{ID}") else None

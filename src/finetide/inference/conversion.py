@@ -11,7 +11,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,13 @@ from finetide.data.dataset import Texts
 from finetide.encoder.heads import output_layer
 from finetide.environment import NO_TELEMETRY, set_defaults
 from finetide.errors import UserError
-from finetide.inference.onnx_model import ONNX_FILE, TOKENIZER_FILE, OnnxModel, copy_folder
+from finetide.inference.onnx_model import (
+    ONNX_FILE,
+    ROW_BY_ROW,
+    TOKENIZER_FILE,
+    OnnxModel,
+    copy_folder,
+)
 from finetide.inference.torch_model import TorchModel, features_in
 from finetide.registry.versions import Registry, Version
 
@@ -41,13 +47,22 @@ class _Graph(torch.nn.Module):
     def __init__(self, source: TorchModel) -> None:
         super().__init__()
         self.model, known = source.encoder.model, source.familiarity
+        self.is_packed = source.encoder.is_packed
         self.whitening = torch.tensor(known.whitening) if known else None
         self.centres = torch.tensor(known.centres) if known else None
 
     def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, ...]:
         seen: list[Tensor] = []
         layer = output_layer(self.model)
-        with layer.register_forward_pre_hook(lambda _, given: seen.append(features_in(given[0]))):
+        with ExitStack() as hooks:
+            hooks.enter_context(
+                layer.register_forward_pre_hook(lambda _, given: seen.append(features_in(given[0])))
+            )
+            if self.is_packed:  # after the last attention, only the first token is needed
+                last = self.model.base_model.encoder.layer[-1].attention.output
+                hooks.enter_context(
+                    last.register_forward_pre_hook(lambda _, given: tuple(x[:, :1] for x in given))
+                )
             logits = self.model(**inputs).logits
         if self.whitening is None or self.centres is None:
             return (logits,)
@@ -145,7 +160,7 @@ def _row_by_row(model: Any) -> Any:
     """
     graph, node, value = model.graph, helper.make_node, helper.make_tensor_value_info
     inputs, outputs = [one.name for one in graph.input], [one.name for one in graph.output]
-    outer = helper.make_graph([], "classifier", graph.input, graph.output)
+    outer = helper.make_graph([], ROW_BY_ROW, graph.input, graph.output)
     body = onnx.compose.add_prefix_graph(graph, "row/")
     steps = [node("Cast", ["padded/attention_mask"], ["is_real"], to=TensorProto.BOOL)]
     for name in inputs:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +19,7 @@ from finetide.registry.versions import Version
 from finetide.spec import SPEC_FILE, Spec
 
 ONNX_FILE, TOKENIZER_FILE = "model.onnx", "tokenizer.json"
+ROW_BY_ROW = "row by row"  # the name of an int8 model's graph
 CHUNK_ROWS, BATCH_TOKENS = 2048, 1024
 SPARE_TOKENS = 32  # this much padding costs about as much as another call
 _PADDING = ("direction", "pad_id", "pad_type_id")
@@ -31,6 +33,7 @@ class OnnxModel:
     tokenizer: Any  # cuts, and does not pad
     counter: Any  # does neither
     padding: dict[str, Any]
+    side_by_side: int  # batches
 
     @classmethod
     def load(cls, folder: Path, threads: int | None = None) -> Self:
@@ -38,43 +41,37 @@ class OnnxModel:
             raise UserError(
                 f"{folder} has no {lacking[0]}. Give a folder that `finetide models export` wrote."
             )
-        set_defaults(NO_TELEMETRY)
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads or int(os.environ.get("OMP_NUM_THREADS") or 0)
-        options.log_severity_level = 3
-        # Between calls, waiting threads would take the cores from whatever else there is to do.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        options.enable_mem_pattern = False  # one would be kept for every shape of batch
-        session = onnxruntime.InferenceSession(
-            folder / ONNX_FILE, options, providers=["CPUExecutionProvider"]
-        )
+        threads = threads or int(os.environ.get("OMP_NUM_THREADS") or 0)
+        session, side_by_side = _session(folder / ONNX_FILE, threads), 1
+        if session.get_modelmeta().graph_name == ROW_BY_ROW:  # one row is too little to share out
+            session, side_by_side = _session(folder / ONNX_FILE, 1), threads or os.cpu_count() or 1
         tokenizer, counter = (Tokenizer.from_file(str(folder / TOKENIZER_FILE)) for _ in range(2))
         padding = {k: v for k, v in (tokenizer.padding or {}).items() if k in _PADDING}
         tokenizer.no_padding()
         counter.no_truncation()
-        return cls(session, Spec.load(folder), tokenizer, counter, padding)
+        return cls(session, Spec.load(folder), tokenizer, counter, padding, side_by_side)
 
     def judge(self, texts: Texts) -> Judged:
-        places, results = [], []
-        names = [one.name for one in self.session.get_inputs()]
-        for start in range(0, len(texts[0]), CHUNK_ROWS):
-            rows = self._encoded([column[start : start + CHUNK_ROWS] for column in texts])
-            for batch in _batches([len(row) for row in rows]):
-                for index in batch:
-                    rows[index].pad(len(rows[batch[0]]), **self.padding)
-                inputs = {
-                    name: np.array([getattr(rows[n], _FIELDS[name]) for n in batch], np.int64)
-                    for name in names
-                }
-                results.append(self.session.run(None, inputs))
-                places += [start + index for index in batch]
-        logits, *rest = (
-            np.concatenate(one)[np.argsort(places)] for one in zip(*results, strict=True)
-        )
-        distances: Array | None = rest[0] if rest else None
-        return scores_of(logits, self.spec), distances
+        places, results = list[int](), list[list[Array]]()
+        with ThreadPoolExecutor(self.side_by_side) as pool:
+            for start in range(0, len(texts[0]), CHUNK_ROWS):
+                rows = self._encoded([column[start : start + CHUNK_ROWS] for column in texts])
+                batches = list(_batches([len(row) for row in rows]))
+                run = pool.map if self.side_by_side > 1 else map
+                results += run(self._outputs, [[rows[n] for n in batch] for batch in batches])
+                places += [start + index for batch in batches for index in batch]
+        back = np.argsort(places)
+        logits, *rest = (np.concatenate(one)[back] for one in zip(*results, strict=True))
+        return scores_of(logits, self.spec), rest[0] if rest else None
+
+    def _outputs(self, batch: list[Any]) -> list[Array]:
+        for row in batch:
+            row.pad(len(batch[0]), **self.padding)
+        inputs = {
+            one.name: np.array([getattr(row, _FIELDS[one.name]) for row in batch], np.int64)
+            for one in self.session.get_inputs()
+        }
+        return list(self.session.run(None, inputs))
 
     def _encoded(self, texts: Texts) -> list[Any]:
         limit, side = (self.tokenizer.truncation[key] for key in ("max_length", "direction"))
@@ -84,6 +81,18 @@ class OnnxModel:
         ]
         rows = cut[0] if len(cut) == 1 else list(zip(*cut, strict=True))
         return list(self.tokenizer.encode_batch_fast(rows))
+
+
+def _session(path: Path, threads: int) -> Any:
+    set_defaults(NO_TELEMETRY)
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    # Between calls, waiting threads would take the cores from whatever else there is to do.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.enable_mem_pattern = False  # one would be kept for every shape of batch
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
 def _batches(lengths: list[int]) -> Iterator[list[int]]:

@@ -178,6 +178,19 @@ def test_after_a_fault_it_goes_on_eagerly_unharmed(recorded, tmp_path, monkeypat
     assert losses == pytest.approx(expected, abs=1e-4) and "without CUDA graphs" in caplog.text
 
 
+def test_a_fault_after_unscaling_does_not_stop_the_eager_step(recorded, tmp_path, monkeypatch):
+    clip, faults = torch.nn.utils.clip_grad_norm_, [RuntimeError("cannot record")]
+
+    def fails_once(*arguments):
+        if faults:
+            raise faults.pop()
+        return clip(*arguments)
+
+    monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", fails_once)
+    job = job_for(tmp_path, epochs=1, precision="fp16")
+    assert losses_of(job, tmp_path)[0] == "eager: cannot record"
+
+
 def test_the_check_leaves_no_trace_and_graphs_are_bounded(recorded, tmp_path, monkeypatch):
     monkeypatch.setattr(graphs, "MAX_GRAPHS", 4)
     job = job_for(tmp_path, recipe="adaptive")

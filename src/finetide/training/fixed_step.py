@@ -128,6 +128,9 @@ class FixedStep:
                 }
 
     def give_back_optimizer(self) -> None:
-        self.learner.optimizer.zero_grad()
-        for group in self.learner.optimizer.param_groups:
+        learner, state = self.learner, self.learner.scaler.state_dict()
+        if state:  # a scaler that was stopped in mid-step would refuse the next one
+            learner.scaler = torch.amp.GradScaler(learner.hardware.device.type)
+            learner.scaler.load_state_dict(state)
+        for group in learner.optimizer.param_groups:
             group.update(lr=0.0, capturable=False)

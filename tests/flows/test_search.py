@@ -69,7 +69,8 @@ def test_with_enough_rows_validation_chooses_and_the_average_is_that_of_the_seed
     [folder] = home.glob("store/average/*/*/model")
     averaged = load_file(folder / "model.safetensors")["classifier.weight"]
     assert len(seeds) == 3 and not seeds[0].equal(seeds[1])
-    torch.testing.assert_close(averaged, torch.stack(seeds).mean(0))
+    temperature = json.loads((folder.parent / "training.json").read_text())["temperature"]
+    torch.testing.assert_close(averaged * temperature, torch.stack(seeds).mean(0))
 
 
 def test_when_every_candidate_fails_the_run_does(run, inbox):

@@ -34,6 +34,7 @@ class Setup:
     epochs: int = 1
     recipe: str = "classic"
     is_random: bool = False  # then the tokens are too, in rows as long as MRPC's
+    asked_precision: str = "auto"
 
     @property
     def rows(self) -> int:
@@ -46,6 +47,8 @@ class Setup:
 
         from finetide.encoder.hardware import choose_hardware
 
+        if self.asked_precision != "auto":
+            return self.asked_precision
         return (
             choose_hardware().suiting(AutoConfig.from_pretrained(self.model).hidden_size).precision
         )
@@ -107,6 +110,7 @@ def run_finetide(setup: Setup, hand_over: Turn = lambda: None) -> float:
             write_table(pa.Table.from_pylist(part), folder / split / "data.arrow")
         spec = Spec(setup.objective, ["first", "second"], None, labels)
         options = {"learning_rate": LEARNING_RATE, "recipe": setup.recipe, "keep": "last"}
+        options["precision"] = setup.precision
         job = Job(setup.model, folder, spec, Settings(setup.epochs, BATCH_SIZE, **options))
         train(job, folder, lambda *_: 0.0, report=lambda _: hand_over())
         summary = json.loads((folder / "training.json").read_text())
@@ -174,6 +178,7 @@ def main() -> None:
     )
     parser.add_argument("--objective", choices=["binary", "mlm"], default="binary")
     parser.add_argument("--recipe", choices=["classic", "adaptive"], default="classic")
+    parser.add_argument("--precision", choices=["auto", "fp32", "bf16", "fp16"], default="auto")
     parser.add_argument("--batches", type=int, default=229 if HAS_GPU else 30)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--turns", action="store_true", help="on a CPU, take turns step by step")
@@ -182,9 +187,8 @@ def main() -> None:
         model = MODELS.get(options.model, options.model)
         model = with_random_weights(options.model, Path(scratch)) if options.random else model
         epochs = 3 if HAS_GPU else 1
-        setup = Setup(
-            model, options.objective, options.batches, epochs, options.recipe, options.random
-        )
+        choices = options.recipe, options.random, options.precision
+        setup = Setup(model, options.objective, options.batches, epochs, *choices)
         contenders = {
             "finetide": partial(run_finetide, setup),
             "Trainer, dynamic padding": partial(run_trainer, setup),

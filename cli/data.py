@@ -125,7 +125,7 @@ def _show(summary: "Summary") -> None:
         "Set aside": summary.set_aside_file,
     }
     lines = [
-        *summary.reading,
+        *summary.brief_reading(),
         "",
         *(f"{name:<10} {value}" for name, value in facts.items() if value),
         *([""] if summary.warnings else []),

@@ -38,7 +38,7 @@ def validation(name: str, summary: Summary) -> None:
     parts = [
         markdown(f"Task {summary.task}; text {', '.join(summary.text)}; label {summary.label}."),
         _table(list(rows), [[f"{count:,}" for count in rows.values()]]),
-        "\n".join(f"- {markdown(line)}" for line in summary.reading[:50]),
+        "\n".join(f"- {markdown(line)}" for line in summary.brief_reading()),
         "\n".join(f"- **Warning:** {markdown(warning)}" for warning in summary.warnings),
         _table(["label", "rows"], list(summary.labels.items())[:100]) if summary.labels else "",
     ]

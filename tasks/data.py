@@ -36,7 +36,7 @@ def download(config: Config) -> tuple[Download, bool]:
 def validate(files: Download, config: Config, labelled: bool) -> tuple[Dataset, bool]:
     dataset, cached = validate_step.validate(Store(), files, config.data, labelled=labelled)
     summary = dataset.summary()
-    for line in summary.reading:
+    for line in summary.brief_reading():
         log.info("%s", line)
     for warning in summary.warnings:
         log.warning("%s", warning)

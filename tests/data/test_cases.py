@@ -73,6 +73,8 @@ def test_unclear_columns_are_listed_with_the_flags_to_give(validated):
         ("stsb", {}, 5749 + 1500 + 1379, "regression", 0),
         ("goemotions", {"text": "0", "label": "1"}, 5426 + 5427, "multilabel", 28),
         ("cola", {"text": "3", "label": "1"}, 8551 + 527, "binary", 2),
+        ("clinc150", {}, 15000 + 3000 + 4500 + 1200, "multiclass", 151),
+        ("10kgnad/test.csv", {}, 1028, "multiclass", 9),
     ],
 )
 def test_published_sets_lose_no_row(
@@ -88,3 +90,74 @@ def test_the_sample_is_balanced_pairs_with_every_split(validated):
     assert summary.labels == {"equivalent": 215, "not_equivalent": 215}
     assert summary.text == ["sentence1", "sentence2"]
     assert min(summary.rows.values()) > 30
+
+
+EXPORTS = CASES / "exports"
+CLASSES = ["billing", "login", "shipping"]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "how", "task", "sizes", "set_aside"),
+    [
+        ("prodigy_binary.jsonl", {}, "Prodigy", "multiclass", 22, 23),
+        ("argilla.jsonl", {}, "Argilla", "multiclass", 40, 5),
+        ("ls_two_questions.json", {"label": "topic"}, "Label Studio", "multiclass", [15] * 3, 0),
+        ("ls_cancelled.json", {}, "Label Studio", "multiclass", [15] * 3, 0),
+        ("ls_min.json", {}, "Label Studio", "multilabel", [19] * 3, 0),
+        ("doccano_hash.csv", {}, "comma", "multilabel", [19] * 3, 0),
+        ("jira_labels.csv", {"text": "Summary", "label": "Labels"}, "Jira", "multilabel", 57, 0),
+        ("fasttext.txt", {}, "fastText", "multiclass", [15] * 3, 0),
+        ("per_class", {}, "a folder for each class", "multiclass", [3] * 3, 0),
+        ("side_by_side", {}, "_labels.txt, named by mapping", "multiclass", [15] * 3, 0),
+    ],
+)
+def test_exports_give_the_labels_that_people_gave(
+    validated, name, settings, how, task, sizes, set_aside
+):
+    found = validated(EXPORTS / name, **settings)
+    summary = found.summary
+    assert (summary.task, list(summary.labels), summary.set_aside) == (task, CLASSES, set_aside)
+    assert sizes in (list(summary.labels.values()), sum(summary.labels.values()))
+    assert how in summary.reading[0]
+    for text, label in zip(found.texts, found.labels, strict=True):
+        if text.startswith(("I was charged", "The invoice", "Please refund")):
+            assert "billing" in label
+
+
+@pytest.mark.parametrize("name", ["numpy_hot.csv", "np2_list.csv"])
+def test_vectors_that_numpy_printed_are_several_labels(validated, name):
+    summary = validated(EXPORTS / name).summary
+    assert (summary.task, summary.labels) == ("multilabel", dict.fromkeys("012", 19))
+
+
+@pytest.mark.parametrize(
+    ("name", "question"),
+    [
+        ("ls_two_questions.json", r"(?s)several questions.*urgency: 'low'.*topic: 'billing'"),
+        ("ls_export.csv", r"(?s)likeliest label is 'sentiment'.*'Negative'.*--label sentiment"),
+        ("one_half.csv", r"(?s)line 46.*'2\.5'.*data.task=regression"),
+        ("jira_labels.csv", r"--text Summary --label Labels"),
+    ],
+)
+def test_an_export_that_leaves_a_choice_stops_with_a_question(validated, name, question):
+    with pytest.raises(UserError, match=question):
+        validated(EXPORTS / name)
+
+
+def test_minus_one_is_warned_of_and_can_be_set_aside(validated):
+    assert "label_map={-1: null}" in validated(EXPORTS / "snli_minus1.jsonl").warnings
+    found = validated(EXPORTS / "snli_minus1.jsonl", label_map={-1: None})
+    assert (list(found.summary.labels), found.summary.set_aside) == (["0", "1", "2"], 5)
+    assert "-1 is read" not in found.warnings
+
+
+@pytest.mark.parametrize(
+    ("name", "held_out"),
+    [
+        ("clinc_shape.json", {"train": 33, "validation": 6, "test": 6}),
+        ("train_eval", {"test": 12}),
+        ("side_by_side", {"test": 12}),
+    ],
+)
+def test_given_splits_are_kept(validated, name, held_out):
+    assert held_out.items() <= validated(EXPORTS / name).summary.rows.items()

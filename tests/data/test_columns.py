@@ -39,3 +39,14 @@ def test_one_column_for_each_label(validated, write):
     assert validated(path, label="spam,rude").labels == [["rude"], [], ["spam"]]
     one_hot = write("text,rude,spam,urgent\nfirst one,x,,\nsecond one,,,x\nthird one,,x,\n")
     assert validated(one_hot).labels == ["rude", "urgent", "spam"]
+
+
+def test_the_hint_is_the_likeliest_column_with_its_values(validated, write):
+    queues = ["billing", "login", "shipping", *[""] * 9]
+    rows = "".join(
+        f"message number {n},{('mail', 'chat')[n % 2]},{queues[n % 12]},shop,\n" for n in range(24)
+    )
+    with pytest.raises(UserError) as error:
+        validated(write("body,channel,queue,site,notes\n" + rows))
+    assert "'queue'. It has 'billing', 'login', 'shipping', and is blank in 75%" in str(error.value)
+    assert "--text body --label queue --set data.unlabelled=skip" in str(error.value)

@@ -97,3 +97,67 @@ def test_labels_that_cannot_be_classes_are_refused(with_labels):
 def test_a_third_class_does_not_stop_a_config_written_for_two(with_labels):
     result = with_labels("abc", task="binary")
     assert result.summary.task == "multiclass" and "binary, but 'label' has 3" in result.warnings
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["['a b' 'c']", "['c']"],
+        ["['a b'\n 'c']", "['c']"],
+        ["('a b', 'c')", "('c',)"],
+        ["{'a b', 'c'}", "{'c'}"],
+        ["[np.str_('a b'), np.str_('c')]", "[np.str_('c')]"],
+        ["array(['a b', 'c'], dtype=object)", "array(['c'], dtype='<U1')"],
+        ["{'a b': 1.0, 'c': 1.0}", "{'a b': False, 'c': True}"],
+        ['c("a b", "c")', "c"],
+        ["[a b, c]", "[c]"],
+        ['{"a b",c}', "{c}"],
+    ],
+)
+def test_lists_are_read_however_they_were_printed(with_labels, cells):
+    assert with_labels(cells).labels == [["a b", "c"], ["c"]]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["[ True  True]", "[False  True]"],
+        ["tensor([1., 1.])", "tensor([0., 1.])"],
+        ["[np.True_, np.True_]", "[np.False_, np.True_]"],
+        ["[1.0, 1.0]", "[0.e+00 1.e+00]"],
+    ],
+)
+def test_vectors_are_read_however_they_were_printed(with_labels, cells):
+    assert with_labels(cells).labels == [["0", "1"], ["1"]]
+
+
+def test_a_vector_of_scores_is_not_labels(with_labels):
+    with pytest.raises(UserError, match="lists of scores"):
+        with_labels(["[0.2, 0.8]", "[0.9, 0.1]"])
+
+
+@pytest.mark.parametrize(
+    ("cells", "warning"),
+    [
+        (["a", "b", "a+b"], "combinations of others: 'a+b'"),
+        (["card", "fee", "card and fee"], "combinations of others: 'card and fee'"),
+        (["['a', 'b", "c"], "stray brackets"),
+        (["a]", "c"], "stray brackets: 'a]'"),
+    ],
+)
+def test_doubtful_classes_never_pass_without_a_word(with_labels, cells, warning):
+    assert warning in with_labels(cells, task="multiclass").warnings
+
+
+@pytest.mark.parametrize(
+    "cells", [["-1", "0", "1"], ["C#", "F#", "C"], ["[bug]", "fee (card)", ":)"], ["#a", "#b", "a"]]
+)
+def test_ordinary_classes_pass_without_one(with_labels, cells):
+    found = with_labels(cells)
+    assert found.labels == cells
+    assert not [one for one in found.summary.warnings if "Classes" in one or "-1 is" in one]
+
+
+def test_a_label_given_null_leaves_the_rows_that_have_others(with_labels):
+    found = with_labels(["a;b", "b;c", "c", "a"], label_map={"c": None})
+    assert (found.labels, found.summary.set_aside) == ([["a", "b"], ["b"], ["a"]], 1)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import openpyxl
 import pyarrow as pa
 import pytest
 
@@ -229,3 +230,49 @@ def test_a_text_that_comes_again_in_the_newest_rows_is_not_trained_on(validated,
     result = validated(path.parent, time="created")
     assert (result.splits["ticket 0"], result.texts.count("ticket 0")) == ("test", 1)
     assert (result.summary.rows["test"], result.summary.rows["validation"]) == (6, 10)
+
+
+@pytest.mark.parametrize(
+    ("name", "split"),
+    [("testset", "test"), ("held-out", "test"), ("devset", "validation"), ("latest", "train")],
+)
+def test_other_names_of_held_out_files(validated, write, name, split):
+    write(tickets(range(50)), "a.csv")
+    reading = validated(write(tickets(range(50, 53)), f"b_{name}.csv").parent).summary.reading
+    assert reading[1].startswith(f"b_{name}.csv: 3 rows" + f" for {split}" * (split != "train"))
+    assert ("for train" in reading[0]) == (split != "train")
+
+
+def test_many_files_take_few_lines(cli, write):
+    for n in range(40):
+        write(b"text,label\ncaf\xe9 number %d,a\nticket %d,b\n" % (n, n), f"{n}.csv")
+        folder = write("", f"{n}.png").parent
+    lines = cli("validate", folder)[1]
+    assert len(lines.splitlines()) < 70 and "and 32 more read" in lines and "32 more ign" in lines
+
+
+def test_long_ids_stay_apart_or_are_refused(validated, write):
+    def book(ids):
+        book = openpyxl.Workbook()
+        for row in [("id", "text", "label"), *zip(ids, ["one", "two"], "ab", strict=True)]:
+            book.active.append(row)
+        book.save(path := write("", "data.xlsx"))
+        return path
+
+    assert validated(book([1234567890123451, 1234567890123452]), id="id").texts == ["one", "two"]
+    for ids in ([1234567890123450] * 2, [123456789012345678, 123456789012345679]):
+        with pytest.raises(UserError, match=r"row 2: other texts have the id .* 15 digits"):
+            validated(book(ids), id="id")
+
+
+def test_what_an_earlier_reader_stored_stands_only_if_it_gave_the_same_rows(
+    validated, write, monkeypatch, caplog
+):
+    plain = write(tickets(range(9)), "plain.csv")
+    export = write("text,label,answer\none,a,accept\ntwo,b,accept\nthree,b,reject\n")
+    with monkeypatch.context() as earlier:
+        earlier.setattr("finetide.steps.validate.VERSION", 1)
+        earlier.setattr("finetide.data.tools.answers.READERS", ())
+        assert len(validated(plain).texts) == 9 and len(validated(export).texts) == 3
+    assert validated(plain).cached and not caplog.text
+    assert validated(export).texts == ["one", "two"] and "another way" in caplog.text

@@ -58,8 +58,8 @@ class DataConfig(Section):
     """A column whose rows stay in one split, such as a customer."""
     time: str | None = None
     """A column of dates. The newest rows are then the ones held out."""
-    label_map: dict[str, str] = Field(default={})
-    """Renames classes, or merges those given the same name."""
+    label_map: dict[str, str | None] = Field(default={})
+    """Renames classes, merges those given the same name, and sets aside those given null."""
     positive_label: str | None = None
     """The class that precision, recall, F1 and the threshold are about."""
     unlabelled: Literal["error", "skip"] = "error"

@@ -150,7 +150,9 @@ def _is_model_folder(path: Path, name: str) -> bool:
 def _default_name(source: str) -> str:
     path = PurePosixPath(without_secrets(source).rpartition("://")[2])
     for part in reversed(path.parts):
-        stem = re.sub(r"(\.[A-Za-z]\w{1,6})?(\.gz)?$", "", re.sub(r"\[.*?\]|[*?]", "\0", part))
+        stem = re.sub(
+            r"(\.[A-Za-z]\w{1,6})?(\.(gz|zip|zstd?))?$", "", re.sub(r"\[.*?\]|[*?]", "\0", part)
+        )
         stem = re.sub(r"[^\w.-]+", "-", stem.partition("\0")[0]).strip("-_.")
         if stem and stem.lower() not in SPLIT_NAMES:
             return stem[:100]

@@ -20,7 +20,7 @@ from finetide.data.corrections import (
     read_corrections,
 )
 from finetide.data.gathering import Gathered
-from finetide.data.labels import Labels, label_key, label_parts
+from finetide.data.labels import Labels, label_key, label_parts, renames_of
 from finetide.errors import UserError
 from finetide.text import counted, listed, quoted
 
@@ -134,7 +134,7 @@ class _Reader:
     def __init__(self, labels: Labels, data: DataConfig) -> None:
         self._labels = labels
         self._names = {label_key(name): name for name in labels.names}
-        self._renames = {label_key(old): new.strip() for old, new in data.label_map.items()}
+        self._renames = renames_of(data)
         self._cells: dict[str, Meaning] = {}
 
     def exported(self, cell: str | None) -> Meaning | None:

@@ -68,7 +68,11 @@ def find_faults(
 
 
 def set_aside_bad(
-    rows: pl.DataFrame, faults: pl.DataFrame, found: Gathered, max_bad_rows: float
+    rows: pl.DataFrame,
+    faults: pl.DataFrame,
+    found: Gathered,
+    labels: Labels | None,
+    max_bad_rows: float,
 ) -> tuple[pl.DataFrame, list[str]]:
     """The rows with the bad ones set aside, and a warning; or an error if they are too many."""
     reasons = faults.group_by("row").agg(
@@ -86,13 +90,17 @@ def set_aside_bad(
             lines.append(f"{found.place(row)}: {row['reason']}: {quoted(row['sentence1'])}")
         for _, column, value, fault in faults.filter(row=row["row"]).iter_rows():
             lines.append(f"{found.place(row)}, column {quoted(column)}: {fault}: {quoted(value)}")
+    other_reading = next((table.advice for table in found.tables if table.advice), None)
+    advice = list(filter(None, (other_reading, labels and labels.advice)))
     if len(bad) / len(rows) <= max_bad_rows:
-        return rows.drop("why"), [f"Set aside {counted(len(bad), 'bad row')}, such as {lines[0]}."]
+        warning = f"Set aside {counted(len(bad), 'bad row')}, such as {lines[0]}."
+        return rows.drop("why"), [" ".join([warning, *advice])]
 
     if len(bad) > ROWS_LISTED:
         lines.append(f"and {counted(len(bad) - ROWS_LISTED, 'more row')}")
     enough = -(-1000 * len(bad) // len(rows)) / 1000
     remedies = [f"Mend them, or set them aside with --set data.max_bad_rows={enough:g}."]
+    remedies = advice if other_reading else advice + remedies
     if any("where the table has" in line for line in lines):
         remedies.append("A text that holds the separator or a line break must be in quotes.")
     if MISSING in faults["fault"]:

@@ -4,6 +4,7 @@ import difflib
 import json
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import combinations
@@ -23,7 +24,6 @@ SAMPLE_ROWS = 1000
 YES = {"1", "1.0", "true", "yes", "y", "x"}
 NO = {"0", "0.0", "false", "no", "n", ""}
 _NUMBER_OR_DATE = re.compile(r"[-+0-9.,:/ TZ]+")
-_LABEL_STUDIO = re.compile(r"annotations\.0\.result\.\d+\.value\.(choices|rating|number)")
 
 
 class NoColumn(UserError):
@@ -79,7 +79,8 @@ def overview(table: Table) -> str:
         values = (value for value in column[:100].to_pylist() if value not in (None, ""))
         return quoted(next(values, ""))
 
-    lines = [f"  {name}: {example(column)}" for name, column in list(table.columns.items())[:60]]
+    shown = [name for name in table.columns if name not in table.not_inferred][:60]
+    lines = [f"  {name}: {example(table.columns[name])}" for name in shown]
     if len(table.columns) > len(lines):
         lines.append(f"  and {len(table.columns) - len(lines):,} more")
     return "\n".join([f"Its columns ({listed(table.how, 9)}):", *lines])
@@ -97,6 +98,7 @@ class _Profile:
 
     name: str
     values: list[str]  # those that are not empty
+    blank: float  # the share of the rows that are
 
     @property
     def is_prose(self) -> bool:
@@ -133,6 +135,15 @@ class _Profile:
         )
 
     @property
+    def promise(self) -> tuple[float, ...]:
+        """How likely it is to be the label. What people fill in by hand is often blank."""
+        key, distinct = names.leaf(self.name), len(set(self.values))
+        is_named = key in names.LABELS[0] | names.LABELS[1] or names.LIKE_A_LABEL.search(key)
+        by_name = bool(is_named) - bool(names.NOT_A_LABEL.search(key))
+        by_values = self.is_label_like and (self.has_letters or self.is_numeric)
+        return not self.is_prose, by_name, by_values, self.blank > 0.2, self.has_letters, -distinct
+
+    @property
     def is_flag(self) -> bool:
         return {value.lower() for value in self.values} <= YES | NO
 
@@ -141,7 +152,8 @@ def choose_columns(table: Table, data: DataConfig) -> Columns:
     """The text and label columns of a labelled table."""
     profiles = _profiles(table, data)
     text = _given_text(table, data)
-    label = _given_label(table, data.label) if data.label else _named_label(profiles, text)
+    given = data.label or table.label
+    label = _given_label(table, given) if given else _named_label(profiles, text)
     text = text or _infer_text([p for p in profiles if p.name not in label], table, None)
     if text and not label:
         label = _infer_label([profile for profile in profiles if profile.name not in text])
@@ -151,7 +163,7 @@ def choose_columns(table: Table, data: DataConfig) -> Columns:
         raise UserError(
             f"The column {quoted(repeated)} is given twice. Give each --text and --label its own."
         )
-    for inferred in ([] if data.text or data.join else text) + ([] if data.label else label):
+    for inferred in ([] if data.text or data.join else text) + ([] if given else label):
         if f"{inferred} (2)" in table.columns:
             raise _unclear(table, profiles, [], [])
     return Columns(text, label)
@@ -186,8 +198,6 @@ def joined(parts: Iterable[str | None]) -> str:
 
 def _profiles(table: Table, data: DataConfig) -> list[_Profile]:
     """Of the columns that could be text or label, from rows all over the table."""
-    rows = table.cells.num_rows
-    positions = range(0, rows, max(1, rows // SAMPLE_ROWS))
     reserved = {find(table, name) for name in (data.id, data.group, data.time) if name}
     profiles = []
     for name, column in table.columns.items():
@@ -195,12 +205,18 @@ def _profiles(table: Table, data: DataConfig) -> list[_Profile]:
         is_unnamed = table.has_header and name == "0" and "1" not in table.columns  # pandas' index
         if name in reserved or names.leaf(name) in names.BOOKKEEPING or is_id or is_unnamed:
             continue
-        if name.startswith(("predictions.", "drafts.")):  # Label Studio's, and nobody's labels
-            continue
-        values = (column[position].as_py() for position in positions)
-        texts = (str(value).strip() for value in values if value is not None)
-        profiles.append(_Profile(name, [text for text in texts if text]))
+        if name not in table.not_inferred:
+            profiles.append(_profile(name, column))
     return profiles
+
+
+def _profile(name: str, column: pa.ChunkedArray) -> _Profile:
+    filled = column.drop_null()
+    if pa.types.is_string(column.type):
+        filled = filled.filter(pc.not_equal(filled, ""))
+    positions = range(0, len(filled), max(1, len(filled) // SAMPLE_ROWS))
+    texts = (str(filled[position].as_py()).strip() for position in positions)
+    return _Profile(name, list(filter(None, texts)), 1 - len(filled) / max(len(column), 1))
 
 
 def _by_name(profiles: list[_Profile], groups: tuple[set[str], ...]) -> list[str]:
@@ -220,9 +236,7 @@ def _given_label(table: Table, label: str) -> list[str]:
 
 
 def _named_label(profiles: list[_Profile], text: list[str]) -> list[str]:
-    others = [profile for profile in profiles if profile.name not in text]
-    found = [p.name for p in others if _LABEL_STUDIO.fullmatch(p.name)]
-    found = found or _by_name(others, names.LABELS)
+    found = _by_name([profile for profile in profiles if profile.name not in text], names.LABELS)
     return found if len(found) == 1 else []
 
 
@@ -233,7 +247,15 @@ def _infer_label(profiles: list[_Profile]) -> list[str]:
     found = [p.name for p in profiles if p.is_label_like or p.name in flags]
     # Two 0/1 columns are as likely a label and something else, such as `reviewed`.
     is_clear = len(found) == 1 or (len(found) > 2 and found == flags)
-    return found if is_clear and not _by_name(profiles, names.LABELS) else []
+    # A column that few rows have filled in yet does not look like labels, but may be named so.
+    has_rival = any(
+        p.promise[1] > 0 and p.blank > 0.5 for p in _varied(profiles) if p.name not in found
+    )
+    return found if is_clear and not has_rival and not _by_name(profiles, names.LABELS) else []
+
+
+def _varied(profiles: list[_Profile]) -> list[_Profile]:
+    return [profile for profile in profiles if len(set(profile.values)) > 1]
 
 
 def _infer_text(profiles: list[_Profile], table: Table, count: int | None) -> list[str]:
@@ -277,17 +299,29 @@ def _unclear(
     if len(table.columns) < 2:
         return UserError(
             f"{table.name} has one column, and training needs a text and a label.\n"
-            f"{overview(table)}\nIf it has more, set data.separator, and --text and --label."
+            f"{overview(table)}\nIf it has more, set data.separator. If each line is a label, a "
+            "space and the text, use --set data.separator=space. Texts and labels in files side "
+            "by side are read if they are named like train_text.txt and train_labels.txt."
         )
-    longest = sorted(profiles, key=lambda profile: -profile.mean_length)
+    varied = [p for p in _varied(profiles) if not re.search(r" \(\d+\)$", p.name)]
+    longest = sorted(varied, key=lambda p: (not p.is_prose, -p.mean_length * (1 - p.blank)))
     guess = text or [profile.name for profile in longest if profile.name not in label][:1]
-    others = [p for p in reversed(profiles) if p.values and p.name not in guess]
-    rest = sorted(others, key=lambda profile: len(set(profile.values)))
+    others = [profile for profile in reversed(varied) if profile.name not in guess]
+    likeliest = None if label else max(others, key=lambda one: one.promise, default=None)
     flags = [f"--text {shlex.quote(name)}" for name in guess or ["COL"]]
-    flags.append(f"--label {shlex.quote(','.join(label) or (rest[0].name if rest else 'COL'))}")
-    missing = " and ".join(what for what, found in (("text", text), ("label", label)) if not found)
-    return UserError(
-        f"It is not clear which columns of {table.name} hold the {missing}.\n{overview(table)}\n"
-        f"Name them, for example: {' '.join(flags)} (give --text twice for pairs).\n"
-        "To make one text of several columns, use --set 'data.join=[subject, body]'."
+    flags.append(
+        f"--label {shlex.quote(','.join(label) or (likeliest.name if likeliest else 'COL'))}"
     )
+    missing = " and ".join(what for what, found in (("text", text), ("label", label)) if not found)
+    lines = [f"It is not clear which columns of {table.name} hold the {missing}.", overview(table)]
+    if likeliest:
+        values = listed((quoted(v, 30) for v, _ in Counter(likeliest.values).most_common()), 4)
+        blank = f", and is blank in {likeliest.blank:.0%} of rows" if likeliest.blank else ""
+        lines.append(f"The likeliest label is {quoted(likeliest.name)}. It has {values}{blank}.")
+        flags += ["--set data.unlabelled=skip"] if blank else []
+    lines.append(f"Name them, for example: {' '.join(flags)}")
+    if not text:
+        lines.append(
+            "Give --text twice for pairs, or --set 'data.join=[subject, body]' for one text."
+        )
+    return UserError("\n".join(lines))

@@ -10,8 +10,9 @@ from finetide.data import columns
 from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
 from finetide.data.splits import hash_row
+from finetide.data.tools import label_studio
 from finetide.errors import UserError
-from finetide.text import as_typed, quoted
+from finetide.text import as_typed, listed, quoted
 
 # A review file's columns and reasons. Filled files hold them, so they never change.
 TEXTS = ("text", "text pair")
@@ -116,14 +117,14 @@ def _texts(table: Table, own: list[str]) -> list[list[str]] | None:
 
 
 def _answers(table: Table, own: str | None) -> list[str] | None:
-    for name in filter(None, (ANSWER, "label", own)):
-        if _column(table, name):
-            return _cells(table, name)
-    answers = [""] * table.cells.num_rows
-    pattern = r"(annotations\.\d+)\.result\.0\.value\.(choices|number)"
-    for name in filter(re.compile(pattern).fullmatch, table.columns):  # a later one wins
-        cancelled = _cells(table, f"{name.partition('.result')[0]}.was_cancelled")
-        given = zip(answers, _cells(table, name), cancelled, strict=True)
-        answers = [old if not new or no.lower() == "true" else new for old, new, no in given]
-    # Tasks that no one has worked on yet have no annotations.
-    return answers if any(answers) or columns.find(table, f"data.{ID}") else None
+    wanted = list(filter(None, (ANSWER, "label", own)))
+    tasks = label_studio.read_tasks(table)
+    if tasks and (tasks.questions or columns.find(table, f"data.{ID}")):
+        question = next((name for name in wanted if name in tasks.questions), None)
+        if not question and len(tasks.questions) > 1:
+            asked = listed(map(quoted, tasks.questions))
+            raise UserError(f"{table.name} answers {asked}. Name the labels' question 'label'.")
+        said = {a.row: a.cell for a in tasks.answers if a.cell and question in (None, a.question)}
+        return [said.get(row, "") for row in range(table.cells.num_rows)]  # a later one wins
+    table = label_studio.with_plain_answers(table)
+    return next((_cells(table, name) for name in wanted if _column(table, name)), None)

@@ -25,6 +25,7 @@ SET_ASIDE_FILE = "set-aside.csv"
 REVIEWED_FILE = "reviewed.json"  # only with corrections
 CORRECTIONS = "corrections"  # in a stored file's name, where others have their split
 NOT_YET_LABELLED = "has no label yet"
+FILES_SHOWN = 8
 SIDES = ("sentence1", "sentence2")
 Texts = list[list[str]]  # one column, or the two of a pair
 
@@ -42,6 +43,16 @@ class Summary:
     warnings: list[str]
     reading: list[str]  # one line a file: how it was read, or why it was not
     set_aside_file: str | None = None
+
+    def brief_reading(self) -> list[str]:
+        """The first few files that were read, and the first few that were not."""
+        lines = []
+        for is_ignored, what in ((False, "read"), (True, "ignored")):
+            group = [line for line in self.reading if (": ignored, " in line) == is_ignored]
+            lines += group[:FILES_SHOWN]
+            if (more := len(group) - FILES_SHOWN) > 0:
+                lines.append(f"and {more:,} more {what}, which `finetide validate --json` lists")
+        return lines
 
 
 @dataclass(frozen=True)
@@ -70,7 +81,8 @@ class Dataset:
     def origins(self, split: str) -> list[tuple[str, int]]:
         """Each row's file and line."""
         rows = self.table(split, "rows").to_pylist()
-        return [(self.file_names.get(row["file"], row["file"]), row["line"]) for row in rows]
+        names = {file: with_names(file, self.file_names) for file in {row["file"] for row in rows}}
+        return [(names[row["file"]], row["line"]) for row in rows]
 
     def labels(self, split: str) -> list[Any]:
         """As the user knows them: a class's name, a list of names, or a value."""

@@ -14,16 +14,19 @@ from finetide.data.corrections import is_review
 from finetide.data.dataset import SIDES
 from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
-from finetide.data.sources.listing import SPLIT_WORDS
+from finetide.data.tools.answers import with_submitted_labels
 from finetide.errors import UserError
 from finetide.text import counted, listed, quoted
+
+WARNINGS_KEPT = 10
+FEW_ROWS = 50
 
 
 @dataclass(frozen=True)
 class Gathered:
     # The rows have `row` (their number), `table` (an index into `tables`), `line`, `idx`, `split`,
     # `sentence1`, `is_malformed`, `reason` (why it is set aside), and where they apply `sentence2`,
-    # `cell` (the label as it is written), `id`, `group` and `time`.
+    # `cell` (the label as it is written), `id`, `group`, `time` and `own_file`.
     rows: pl.DataFrame
     tables: list[Table]
     columns: Columns
@@ -45,32 +48,43 @@ def gather(paths: list[Path], data: DataConfig, *, labelled: bool) -> Gathered:
     found = [
         (table, _split_of(table, path.stem.partition("-")[2]))
         for path in paths
-        for table in read_file(path, path.name, data)
+        for table in read_file(path, path.name, data, labelled=labelled)
     ]
     # Its suggestions would else be taken for labels.
     reviews = [table.name for table, _ in found if is_review(table)]
     remedy = "is a review file. Give it as data.corrections, beside the data that was reviewed."
     if not (found := [(table, split) for table, split in found if table.name not in reviews]):
         raise UserError(f"{reviews[0]} {remedy}")
+    if labelled:
+        tables = with_submitted_labels([table for table, _ in found], data)
+        found = [(table, split) for table, (_, split) in zip(tables, found, strict=True)]
     model, chosen = _choose_model(found, data, labelled)
-    used, reading, warnings = [], [], [f"{name} is ignored: it {remedy}" for name in reviews]
+    has_splits = len({split for _, split in found}) > 1
+    used, ignored, reading = [], [], []
+    warnings = [f"{name} is ignored: it {remedy}" for name in reviews]
     for table, split in found:
         if not (misfit := _misfit(table, split, model, chosen, data)):
             used.append((table, split))
             size = counted(table.cells.num_rows + len(table.malformed), "row")
-            reading.append(f"{table.name}: {size}{_role(split, found)}; {', '.join(table.how)}")
+            role = f" for {split}" if has_splits else ""
+            reading.append(f"{table.name}: {size}{role}; {', '.join(table.how)}")
             warnings += [f"{table.name}: {warning}" for warning in table.warnings]
             continue
         reading.append(f"{table.name}: ignored, {misfit}")
-        if table.cells.num_rows and table.cells.num_columns > 1:
+        ignored.append(table)
+        if table.cells.num_rows > (0 if table.cells.num_columns > 1 else model.cells.num_rows):
             warnings.append(f"{table.name} is ignored: {misfit}.")
+    _require_mostly_used([table for table, _ in used], ignored)
+    if (more := len(warnings) - WARNINGS_KEPT) > 0:
+        warnings[WARNINGS_KEPT:] = [f"There are {more:,} more warnings about single files."]
     if not any(split == "train" for _, split in used):
         stand_in = min((split for _, split in used), key=("validation", "test").index)
         used = [(table, "train" if split == stand_in else split) for table, split in used]
         if len(found) > 1:
             warnings.append(f"No file is named train, so the {stand_in} rows are trained on.")
-    if any("annotations.1." in name for name in model.columns) and "annotations.0." in str(chosen):
-        warnings.append("Some tasks have several annotations. Only the first of each is used.")
+    for name in (name for name in chosen.label if ".0." in name and name != model.label):
+        if any(name.replace(".0.", ".1.", times) in model.columns for times in (1, -1)):
+            warnings.append(f"{quoted(name)} is the first of a list. The others are not used.")
     if columns.find(model, "split") and len({split for _, split in used}) == 1:
         warnings.append("The column 'split' is not used. To fix the splits, save a file for each.")
 
@@ -86,13 +100,20 @@ def gather(paths: list[Path], data: DataConfig, *, labelled: bool) -> Gathered:
 
 
 def _split_of(table: Table, of_file: str) -> str:
-    """A sheet or list may be named for a split too, but only by that word alone."""
-    part = (table.part or "").strip().lower()
-    return SPLIT_WORDS.get(part, of_file) if of_file == "train" else of_file
+    return table.split or of_file if of_file == "train" else of_file
 
 
-def _role(split: str, found: list[tuple[Table, str]]) -> str:
-    return f" for {split}" if len({other for _, other in found}) > 1 else ""
+def _require_mostly_used(used: list[Table], ignored: list[Table]) -> None:
+    """Else a list of classes or of authors could pass for the data that it lies beside."""
+    rows, others = (sum(table.cells.num_rows for table in tables) for tables in (used, ignored))
+    if rows < FEW_ROWS and others > 9 * rows:
+        largest = max(ignored, key=lambda table: table.cells.num_rows)
+        raise UserError(
+            f"Nearly all rows would be ignored: {listed(table.name for table in used)} has "
+            f"{rows:,} with a text and a label, and the {others:,} of "
+            f"{listed(table.name for table in ignored)} do not have the same columns. Give the "
+            f"one file to read, or --text and --label.\n{largest.name}. {columns.overview(largest)}"
+        )
 
 
 def _choose_model(
@@ -165,6 +186,12 @@ def _frame(table: Table, chosen: Columns, data: DataConfig) -> pl.DataFrame:
         reason=pl.lit(None, pl.String),
         is_malformed=False,
     )
+    if table.set_aside:
+        rows = rows.with_columns(
+            reason=pl.col("line").replace_strict(table.set_aside, default=None)
+        )
+    if table.row_files:
+        rows = rows.with_columns(own_file=pl.Series(table.row_files))
     if not table.malformed:
         return rows
     schema = {"line": pl.Int32, "reason": pl.String, "sentence1": pl.String}

@@ -1,7 +1,5 @@
 """From label cells to a task and its classes. It works on the distinct cells, not on rows."""
 
-import ast
-import json
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -11,10 +9,11 @@ from decimal import Decimal
 
 from finetide.config.data import DataConfig
 from finetide.data import numbers
+from finetide.data.lists import as_list, bare_lists
 from finetide.data.readers import names
 from finetide.errors import UserError
 from finetide.spec import Task
-from finetide.text import listed, quoted
+from finetide.text import counted, listed, quoted
 
 MAX_CLASSES = 10_000
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|REF!|VALUE!|DIV/0!|NUM!|NULL!|SPILL!)|Err:\d+")
@@ -22,6 +21,7 @@ _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\ufeff"))
 _NO_NUMBER = {"na", "n/a", "nan", "inf", "-inf", "null", "none", "<na>", "\\n", "?", "-", "–", "."}
 
 Counts = Mapping[str, int]  # rows, by what their label cell holds
+Parts = dict[str, list[str]]  # the labels that each cell holds
 
 
 @dataclass
@@ -31,16 +31,23 @@ class Labels:
     values: dict[str, int] | dict[str, float] | dict[str, list[int]]  # by cell, if it is usable
     missing: set[str]  # the cells that say "no label"; any other unusable cell is unparseable
     warnings: list[str] = field(default_factory=list)
+    unwanted: set[str] = field(default_factory=set)  # the cells that `label_map` gives null
+    advice: str | None = None  # about the unparseable ones
 
 
 def parse_labels(counts: Counts, column: str, declared: list[str], data: DataConfig) -> Labels:
     """`declared` is the classes in order, if the file names them."""
-    renames = {label_key(old): new.strip() for old, new in data.label_map.items()}
+    renames = renames_of(data)
     cells = {
         cell: label_parts(cell) for cell in counts if not _SPREADSHEET_ERROR.fullmatch(cell.strip())
     }
-    is_listed = {cell for cell in cells if _as_list(cell) is not None}
-    cells = _from_multi_hot(cells) if is_listed else cells
+    bare = bare_lists(cells)
+    cells |= {cell: _stripped(parts) for cell, parts in bare.items()}
+    is_listed = {cell for cell in cells if cell in bare or as_list(cell) is not None}
+    cells = _from_multi_hot(cells, column) if is_listed else cells
+    nulls = {label_key(name) for name, new in data.label_map.items() if new is None}
+    cells, unwanted = _without(cells, nulls)
+    declared = [name for name in declared if label_key(name) not in nulls]
     missing = {cell for cell, parts in cells.items() if not parts} | _gaps_in_numbers(
         cells, renames
     )
@@ -55,18 +62,28 @@ def parse_labels(counts: Counts, column: str, declared: list[str], data: DataCon
         plain[label] += counts[cell]
     separator = None if is_listed or declared else _separator(plain, column, data)
     if separator:
-        cells = {cell: _stripped(cell.split(separator)) for cell in cells}
+        cells, also = _without({cell: _stripped(cell.split(separator)) for cell in cells}, nulls)
+        unwanted |= also
     has_several = bool(separator) or any(len(parts) != 1 for parts in cells.values())
     task = data.task or ("multilabel" if has_several else None)
+    strays = set() if task or declared else _stray_fractions(plain)
+    cells = {cell: parts for cell, parts in cells.items() if single.get(cell) not in strays}
+    plain = Counter({label: count for label, count in plain.items() if label not in strays})
     if task == "regression" or (not task and not declared and _is_regression(plain, column)):
         scores = numbers.parse_all(plain, column, data.decimal)
         values = {cell: scores[label] for cell, label in single.items() if label in scores}
-        return Labels("regression", [], values, missing)
+        return Labels("regression", [], values, missing, unwanted=unwanted)
 
     if task != "multilabel":
         cells = {cell: parts for cell, parts in cells.items() if len(parts) == 1}
     labels = _classes(cells, counts, declared, renames, column, task == "multilabel")
-    labels.missing = missing
+    labels.missing, labels.unwanted = missing, unwanted
+    if strays:
+        labels.advice = (
+            "Nearly all labels are whole numbers, so they are read as classes. "
+            "If they are points on a scale, use --set data.task=regression."
+        )
+    labels.warnings += _doubtful_classes(labels.names, plain)
     if task == "binary" and len(labels.names) > 2:
         labels.warnings.append(
             f"data.task is binary, but {quoted(column)} has {len(labels.names):,} classes, and all "
@@ -87,33 +104,22 @@ def parse_labels(counts: Counts, column: str, declared: list[str], data: DataCon
     return labels
 
 
+def renames_of(data: DataConfig) -> dict[str, str]:
+    return {label_key(old): new.strip() for old, new in data.label_map.items() if new is not None}
+
+
 def label_key(label: str) -> str:
     """Spellings that differ in case or spacing are one label, and so are 1.0 and 1, but not 01."""
     key = " ".join(unicodedata.normalize("NFKC", label).translate(_INVISIBLE).casefold().split())
     number = key.replace("−", "-")
-    if re.fullmatch(r"-?[0-9]\.[0-9]+e[+-]?[0-9]{1,2}|-?[0-9]e[+-][0-9]{1,2}", number):
+    if re.fullmatch(r"-?[0-9]\.[0-9]*e[+-]?[0-9]{1,2}|-?[0-9]e[+-][0-9]{1,2}", number):
         number = f"{Decimal(number):f}"  # as NumPy saves whole numbers, too
     whole = re.fullmatch(r"\+?(-?(?:0|[1-9][0-9]*))(?:[.,]0+)?", number)
     return whole[1] if whole else key
 
 
-def _as_list(cell: str) -> list[str] | None:
-    """A list as JSON or Python writes one, or as NumPy prints one."""
-    cell = re.sub(r'^\{"choices": ?(.*)\}$', r"\1", cell.strip())  # Label Studio's CSV
-    if not (cell.startswith("[") and cell.endswith("]")):
-        return None
-    if re.fullmatch(r"\[[0-9. ]*\]", cell):
-        return cell[1:-1].split()
-    for parse in (json.loads, lambda text: ast.literal_eval(re.sub(r"'\s+'", "', '", text))):
-        try:
-            return [str(item) for item in parse(cell) if item is not None]
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-    return None
-
-
 def label_parts(cell: str) -> list[str]:
-    items = _as_list(cell)
+    items = as_list(cell)
     return _stripped([cell] if items is None else items)
 
 
@@ -121,19 +127,36 @@ def _stripped(labels: list[str]) -> list[str]:
     return [label for raw in labels if (label := " ".join(raw.translate(_INVISIBLE).split()))]
 
 
-def _from_multi_hot(cells: dict[str, list[str]]) -> dict[str, list[str]]:
+def _without(cells: Parts, keys: set[str]) -> tuple[Parts, set[str]]:
+    """The cells without these labels, and those of which nothing is then left."""
+    if not keys:
+        return cells, set()
+    kept = {cell: [p for p in parts if label_key(p) not in keys] for cell, parts in cells.items()}
+    emptied = {cell for cell in cells if cells[cell] and not kept[cell]}
+    return {cell: parts for cell, parts in kept.items() if cell not in emptied}, emptied
+
+
+def _from_multi_hot(cells: Parts, column: str) -> Parts:
     """Lists like [0, 1, 1] mark their labels by position."""
-    vectors = [[label_key(part) for part in parts] for parts in cells.values() if parts]
-    lengths = {len(vector) for vector in vectors}
-    if len(lengths) != 1 or lengths == {1} or not {"0", "1"}.issuperset(set().union(*vectors)):
+    vectors = {cell: [label_key(part) for part in parts] for cell, parts in cells.items()}
+    lengths = {len(vector) for vector in vectors.values() if vector}
+    marks = {mark for vector in vectors.values() for mark in vector}
+    if len(lengths) != 1 or lengths == {1}:
         return cells
-    return {
-        cell: [str(at) for at, part in enumerate(parts) if label_key(part) == "1"]
-        for cell, parts in cells.items()
-    }
+    if marks <= {"0", "1"} or marks <= {"false", "true"}:
+        return {
+            cell: [str(at) for at, mark in enumerate(vector) if mark in ("1", "true")]
+            for cell, vector in vectors.items()
+        }
+    if all(re.fullmatch(r"0|1|0?\.[0-9]+", mark) for mark in marks):
+        raise UserError(
+            f"{quoted(column)} holds lists of scores, such as {quoted(max(cells, key=len))}, not "
+            "labels. Give another column as --label, or round the scores to 0 and 1."
+        )
+    return cells
 
 
-def _gaps_in_numbers(cells: dict[str, list[str]], renames: dict[str, str]) -> set[str]:
+def _gaps_in_numbers(cells: Parts, renames: dict[str, str]) -> set[str]:
     """Among numbers, a word like NA is a missing label. Among words, it is a class."""
     gaps = {
         cell
@@ -151,8 +174,11 @@ def _separator(labels: Counts, column: str, data: DataConfig) -> str | None:
     if data.label_separator:
         return data.label_separator
     marks = [mark for mark in ",;|" if any(mark in label for label in labels)]
-    if data.task == "multilabel":
-        return max(marks, key=lambda mark: sum(mark in label for label in labels), default=None)
+    if data.task == "multilabel" and marks:
+        return max(marks, key=lambda mark: sum(mark in label for label in labels))
+    # doccano joins labels with a #, which also begins a hashtag and ends C#.
+    hashes = [label for label in labels if "#" in label]
+    marks += ["#"] if hashes and all(re.search(r"^[^#]*\S#\w", one) for one in hashes) else []
     for mark in marks:
         if mark == "," and all(numbers.is_number(label) for label in labels if mark in label):
             if not data.decimal and numbers.are_lists(labels, column):
@@ -162,10 +188,20 @@ def _separator(labels: Counts, column: str, data: DataConfig) -> str | None:
         mixes = {frozenset(map(label_key, _stripped(label.split(mark)))) for label in labels}
         uses = Counter(part for mix in mixes for part in mix)
         mixed = {part for mix in mixes if len(mix) > 1 for part in mix}
-        is_plural = names.leaf(column) in names.SEVERAL_LABELS
+        is_plural = names.leaf(column) in names.SEVERAL_LABELS and mark != "#"
         if mixed and (is_plural or 2 * sum(uses[part] > 1 for part in mixed) > len(mixed)):
             return mark
     return None
+
+
+def _stray_fractions(labels: Counts) -> set[str]:
+    """A few numbers with decimals among the codes of classes are slips."""
+    if not all(map(numbers.is_number, labels)):
+        return set()
+    others = {label for label in labels if not re.fullmatch(r"-?[0-9]+", label_key(label))}
+    codes = {label_key(label) for label in labels.keys() - others}
+    are_few = 20 * sum(labels[label] for label in others) <= sum(labels.values())
+    return others if are_few and len(codes) <= 11 else set()
 
 
 def _is_regression(labels: Counts, column: str) -> bool:
@@ -187,7 +223,7 @@ def _is_regression(labels: Counts, column: str) -> bool:
 
 
 def _classes(
-    cells: dict[str, list[str]],
+    cells: Parts,
     counts: Counts,
     declared: list[str],
     renames: dict[str, str],
@@ -260,6 +296,40 @@ def _lookalikes(classes: list[str]) -> list[str]:
     return [
         f"Classes look alike: {listed(alike)}. If they are one, merge them with data.label_map."
     ]
+
+
+def _doubtful_classes(classes: list[str], rows: Counts) -> list[str]:
+    warnings, known = [], set(map(label_key, classes))
+
+    def is_combination(name: str) -> bool:
+        marks = (r"\s*(?:[#/+&,;|]|\band\b)\s*", " ", "_", "-", ":")
+        cuts = (re.split(mark, label_key(name)) for mark in marks)
+        return any(len(set(parts)) > 1 and known.issuperset(parts) for parts in cuts)
+
+    def has_stray_bracket(name: str) -> bool:
+        is_open = any(name.count(a) != name.count(b) for a, b in ("[]", "{}", "()"))
+        is_list = re.search(r"""^[\[{].*[,:'"]|^\(['"]""", name) is not None
+        return is_list or (is_open and any(map(str.isalnum, name)))  # :) is a class
+
+    if combined := list(filter(is_combination, classes)):
+        warnings.append(
+            f"Classes look like combinations of others: {listed(map(quoted, combined))}. "
+            "If they list several labels, set data.label_separator to what stands between them."
+        )
+    if bracketed := list(filter(has_stray_bracket, classes)):
+        warnings.append(
+            f"Classes hold stray brackets: {listed(map(quoted, bracketed))}. If they are lists "
+            """that were not understood, write them as ["a", "b"]."""
+        )
+    minus_one = sum(count for label, count in rows.items() if label_key(label) == "-1")
+    codes = {str(number) for number in range(-1, len(classes) - 1)}
+    # -1, 0 and 1 are a common scale of sentiment, on which -1 is not rare.
+    if known == codes and (len(codes) > 3 or 20 * minus_one < sum(rows.values())):
+        warnings.append(
+            f"-1 is read as a class ({counted(minus_one, 'row')}), though it often means no "
+            "label. To set those rows aside, use --set 'data.label_map={-1: null}'."
+        )
+    return warnings
 
 
 def _notes_on_task(labels: Labels, column: str, separator: str | None) -> list[str]:

@@ -24,12 +24,14 @@ from finetide.data.gathering import Gathered, gather
 from finetide.data.labels import Labels, parse_labels
 from finetide.data.readers.table import BATCH_ROWS
 from finetide.data.splits import set_aside
+from finetide.errors import UserError
 from finetide.files import write_json
 from finetide.spec import SPLITS, Spec
-from finetide.text import counted, inert
+from finetide.text import counted, inert, quoted
 
 HELD_OUT_PERCENT, PLAIN_TEXT_PERCENT = 10, 5
 SUPERSEDED = "a later row has the same id"
+UNWANTED = "data.label_map gives its label null"
 UNLABELLED_SPLIT = "its held-out file has no labels"
 IN_USE = pl.col("reason").is_null()
 
@@ -40,7 +42,7 @@ def validate_files(
     """With `whole`, every row is a test row: they are to judge a model that exists."""
     corrections = [path for path in paths if path.stem.endswith(CORRECTIONS)]
     found = gather([path for path in paths if path not in corrections], data, labelled=labelled)
-    rows, labels, reviewed = _without_superseded(found.rows), None, None
+    rows, labels, reviewed = _without_superseded(found), None, None
     if labelled:
         rows = _without_unlabelled_files(rows).with_columns(pl.col("cell").fill_null(""))
         labels = _labels_of(rows, found, data)
@@ -53,7 +55,7 @@ def validate_files(
         moment = pl.col("time").replace_strict(known, default=None, return_dtype=pl.Float64)
         rows = rows.with_columns(moment=moment)
     faults = checks.find_faults(rows, found, labels, data.time)
-    rows, about_bad_rows = checks.set_aside_bad(rows, faults, found, data.max_bad_rows)
+    rows, about_bad_rows = checks.set_aside_bad(rows, faults, found, labels, data.max_bad_rows)
     rows = splits.with_hashes(rows)
     if whole:
         rows = rows.with_columns(split=pl.lit("test"))
@@ -74,10 +76,16 @@ def validate_files(
     _write_set_aside(rows.filter(~IN_USE), found, folder / SET_ASIDE_FILE)
 
 
-def _without_superseded(rows: pl.DataFrame) -> pl.DataFrame:
+def _without_superseded(found: Gathered) -> pl.DataFrame:
     """First of all, so that a correction also does away with a row that was bad."""
-    if "id" not in rows.columns:
+    if "id" not in (rows := found.rows).columns:
         return rows
+    rounded = rows.filter(pl.col("id").str.contains(r"^\d([.,]\d+)?[eE]\+\d+$|^[1-9]\d{14}0+$"))
+    for row in rounded.filter(pl.col("sentence1").n_unique().over("table", "id") > 1).to_dicts():
+        raise UserError(
+            f"{found.place(row)}: other texts have the id {quoted(row['id'])} too. A spreadsheet "
+            "keeps only 15 digits of a number. Export the ids as text, or do not set data.id."
+        )
     # Given splits often number their rows each from the start, so ids count within a split.
     row_id = pl.col("id").str.strip_chars().str.replace(r"^(\d+)\.0$", "$1")
     is_older = (row_id != "") & ~pl.struct("split", row_id).is_last_distinct()
@@ -101,6 +109,7 @@ def _labels_of(rows: pl.DataFrame, found: Gathered, data: DataConfig) -> Labels:
 
 
 def _with_labels(rows: pl.DataFrame, labels: Labels, data: DataConfig) -> pl.DataFrame:
+    rows = set_aside(rows, pl.col("cell").is_in(list(labels.unwanted)), UNWANTED)
     if data.unlabelled == "skip":
         rows = set_aside(rows, pl.col("cell").is_in(list(labels.missing)), NOT_YET_LABELLED)
     kinds = {"regression": pl.Float32(), "multilabel": pl.List(pl.Int32)}
@@ -135,7 +144,9 @@ def _summarise(
 ) -> Summary:
     used = rows.filter(IN_USE)
     sizes = {split: int((used["split"] == split).sum()) for split in SPLITS}
+    of_tools = {reason for table in found.tables for reason in table.set_aside.values()}
     for reason, what in (
+        *((one, f"because {one}") for one in sorted({*of_tools, UNWANTED} - {NOT_YET_LABELLED})),
         (SUPERSEDED, "that a later row with the same id replaces"),
         (NOT_YET_LABELLED, "not yet labelled"),
         (UNLABELLED_SPLIT, "of an unlabelled held-out file"),
@@ -185,6 +196,9 @@ def _write_splits(rows: pl.DataFrame, found: Gathered, spec: Spec, folder: Path)
     for split in SPLITS:
         part = rows.filter(split=split)
         part = part.with_columns(file=files.gather(part["table"]))
+        if "own_file" in part.columns:
+            line = pl.when(pl.col("own_file").is_null()).then("line").otherwise(1)
+            part = part.with_columns(file=pl.coalesce("own_file", "file"), line=line)
         _write_arrow(part, pa.schema(main), folder / f"{split}.arrow")
         _write_arrow(part, pa.schema(origin), folder / "rows" / f"{split}.arrow")
 
@@ -206,6 +220,6 @@ def _write_set_aside(rows: pl.DataFrame, found: Gathered, path: Path) -> None:
         writer = csv.writer(file)
         writer.writerow(["file", "line", "reason", *map(inert, titles)])
         for at, line, reason, *values in rows.select("table", "line", "reason", *cells).iter_rows():
-            writer.writerow(
-                [found.tables[at].name, line, reason, *(inert(v or "") for v in values)]
-            )
+            table = found.tables[at]
+            place = (table.place(line), 1) if table.row_files else (table.name, line)
+            writer.writerow([*place, reason, *(inert(value or "") for value in values)])

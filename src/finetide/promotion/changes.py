@@ -28,7 +28,7 @@ class DataChanges:
 
 
 def changes_since(
-    then: pa.Table, now: pa.Table, old: Spec, new: Spec, label_map: dict[str, str]
+    then: pa.Table, now: pa.Table, old: Spec, new: Spec, label_map: dict[str, str | None]
 ) -> DataChanges:
     then = used_as(then, "train", "validation", "test", "unused")
     before, after = _labels(then), _labels(now)
@@ -43,9 +43,10 @@ def changes_since(
         for label in labels:
             rows_of[label].append(row)
     spellings = {name.casefold(): name for name in new.labels}
-    mapped = {name.casefold(): to.casefold() for name, to in label_map.items()}
+    mapped = {name.casefold(): to.casefold() for name, to in label_map.items() if to}
+    dropped = {name.casefold() for name, to in label_map.items() if to is None}
     gone, renames, lost = [name for name in old.labels if name not in new.labels], {}, []
-    for name in gone:
+    for name in (name for name in gone if name.casefold() not in dropped):
         known = [row for row in rows_of[name] if row in after]
         told = spellings.get(mapped.get(name.casefold(), name.casefold()))
         if (successor := told or _successor(known, before, after)) is not None:

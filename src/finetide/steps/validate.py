@@ -17,7 +17,7 @@ from finetide.steps.download import Download
 from finetide.store.store import Step, Store
 from finetide.text import counted, printable
 
-NAME, VERSION = "validate", 1
+NAME, VERSION = "validate", 2
 log = logging.getLogger(__name__)
 _ABOUT_LABELS = {"task", "label_map", "unlabelled", "label_separator", "decimal"}
 
@@ -42,10 +42,16 @@ def validate(
     settings = {k: v for k, v in data.keyed().items() if labelled or k not in _ABOUT_LABELS}
     settings |= {"whole": True} if whole else {}
     inputs = {"download": download.ref.digest()}
-    ref, cached = store.run(Step(NAME, VERSION, build, inputs, settings | {"labelled": labelled}))
+    step = Step(NAME, VERSION, build, inputs, settings | {"labelled": labelled})
+    ref, cached = store.run(step)
     folder = store.folder(ref)
-    spec = Spec.load(folder)
-    return Dataset(ref, folder, spec, download.names, download.ignored, data.limit), cached
+    dataset = Dataset(ref, folder, Spec.load(folder), download.names, download.ignored, data.limit)
+    # Version 1 misread some exports. Where it gave the same rows, its result stands.
+    if not cached and (earlier := store.find(NAME, replace(step, version=1).key)):
+        cached = replace(dataset, ref=earlier).digest() == dataset.digest()
+        if not cached:
+            log.warning("These files are read in another way than before the upgrade.")
+    return dataset, cached
 
 
 def for_training(dataset: Dataset, config: Config) -> Dataset:

@@ -188,3 +188,11 @@ def test_limits_give_a_clear_refusal(read, monkeypatch):
     monkeypatch.setattr("finetide.data.readers.table.GROWTH_IS_FREE_TO", 2**20)
     with pytest.raises(UserError, match="unpacks to more than"):
         read(gzip.compress(b"a,b\n" * 2**20))
+
+
+def test_another_quoting_is_tried_before_a_row_is_called_malformed(read):
+    plain = [(f"text {n}", "a") for n in range(600)]
+    body = "text;label\n" + "".join(f"{text};{label}\n" for text, label in plain)
+    assert rows_of(read(body + "'it''s so; or not';b\n")) == [*plain, ("it's so; or not", "b")]
+    doubtful = read(body + "'one; two; and\nthree';b\n")
+    assert doubtful.malformed and "data.quoting=single, all 601 rows" in doubtful.advice

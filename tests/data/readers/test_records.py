@@ -30,27 +30,6 @@ def test_shapes_of_json_give_the_same_rows(validated, write, content):
     assert (result.texts, result.labels) == (TEXTS, LABELS)
 
 
-def test_label_studio_export_is_read_with_or_without_paths(validated, write):
-    def result(label):
-        return [{"id": 1, "result": [{"value": {"choices": [label]}, "from_name": "mood"}]}]
-
-    tasks = [
-        {"data": {"text": text}, "annotations": result(label), "predictions": result("guess")}
-        for text, label in ARRAYS
-    ]
-    tasks.append({"data": {"text": "not seen yet"}, "annotations": [], "predictions": []})
-    path = write(json.dumps(tasks), "export.json")
-    with pytest.raises(UserError, match=r"record 4, .* missing(?s:.*)data.unlabelled=skip"):
-        validated(path)
-    for label in (
-        None,
-        "annotations.result.value.choices",
-        "annotations[0].result[0].value.choices",
-    ):
-        found = validated(path, label=label, unlabelled="skip")
-        assert (found.texts, found.labels, found.summary.task) == (TEXTS, LABELS, "binary")
-
-
 def test_json_values_keep_their_spelling(validated, write):
     values = ["1.50", "true", "12345678901234567890123", '"cut \\ud83d"']
     lines = [f'{{"text": {value}, "label": {n % 2}}}' for n, value in enumerate(values)]

@@ -59,3 +59,20 @@ def test_the_splits_are_those_of_datasets(hub, data_files, expected):
     listing = list_dataset("hf://me/set")
     assert {file.name: file.split for file in listing.files} == expected
     assert data_files or listing.ignored == {"extra.csv": "of no split"}
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("hf://me/set", {"train.csv.zip": "train", "test.jsonl.zst": "test"}),
+        ("hf://datasets/me/set/test.jsonl.zst", {"test.jsonl.zst": "train"}),
+        ("hf://datasets/me/set@v2/more/*.csv", {"more/a.csv": "train"}),
+    ],
+)
+def test_packed_files_and_paths(hub, source, expected):
+    names = ["train.csv.zip", "test.jsonl.zst", "more/a.csv", "more/old/b.csv", "notes.xml"]
+    info = json.dumps({"sha": "c1", "siblings": [{"rfilename": name} for name in names]}).encode()
+    hub.pages["/api/datasets/me/set" + "/revision/v2" * ("@" in source)] = info
+    listing = list_dataset(source)
+    assert {file.name: file.split for file in listing.files} == expected
+    assert len(expected) == 1 or listing.ignored["notes.xml"] == "not a data file"

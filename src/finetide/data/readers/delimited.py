@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice, pairwise
+from typing import get_args
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -208,6 +209,8 @@ def read_delimited(name: str, text: Text, data: DataConfig, *, may_be_prose: boo
     if may_be_prose and trials[0].dialect.separator == NO_SEPARATOR:
         return _read_prose(source)
     reading = _choose_quoting(source, trials)
+    if reading.table.malformed and not data.quoting:
+        reading = _second_opinion(source, reading)
     table, dialect = reading.table, reading.dialect
     table.how[:0] = [
         "one column" if dialect.separator == NO_SEPARATOR else f"{_named(dialect)}-separated",
@@ -311,6 +314,24 @@ def _choose_quoting(source: _Source, trials: list[_Trial]) -> _Reading:
         elif trial.faults < best.faults:
             best = min(best, _read(source, trial), key=lambda reading: reading.faults)
     return _without_cut_row(best)
+
+
+def _second_opinion(source: _Source, first: _Reading) -> _Reading:
+    """Before any row is called malformed, see whether another quoting reads them all."""
+    for quoting in get_args(Quoting):
+        trial = _try(source, replace(first.dialect, quoting=quoting))
+        if quoting == first.dialect.quoting or trial.faults[0]:
+            continue
+        other = _read(source, trial)
+        if other.table.malformed or other.table.cells.num_columns != first.table.cells.num_columns:
+            continue
+        if quoting != "none" and not (other.tally.against or other.tally.joined):
+            return other
+        first.table.advice = (
+            f"With --set data.quoting={quoting}, all {other.table.cells.num_rows:,} rows of "
+            f"{source.name} can be read. Look at them with --output."
+        )
+    return first
 
 
 def _settle_joined_lines(source: _Source, quoted: _Reading, bare: _Reading) -> _Reading:

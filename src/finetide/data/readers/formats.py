@@ -1,20 +1,18 @@
 """Reads a file of any supported format. Its content decides, and its name only breaks ties."""
 
-import gzip
-import io
 import re
-import zlib
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from finetide.config.data import DataConfig
+from finetide.data.readers import archives, layouts
 from finetide.data.readers.columnar import read_columnar
-from finetide.data.readers.decoding import decode
+from finetide.data.readers.decoding import Text, decode
 from finetide.data.readers.delimited import read_delimited
 from finetide.data.readers.records import read_json_text
-from finetide.data.readers.table import MAX_FIELD_BYTES, Table, check_unpacked_size, field_too_large
+from finetide.data.readers.table import MAX_FIELD_BYTES, Table, field_too_large
 from finetide.data.readers.workbook import read_workbook
 from finetide.data.sources.listing import FORMAT_NAMES, format_of
 from finetide.errors import UserError
@@ -25,22 +23,41 @@ _COLUMNAR = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
 _NOT_DATA = {
     rb"%PDF-": "is a PDF file",
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "is an image",
-    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar": "is an archive",
+    rb"BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar": "is an archive, but not zip",
     rb"version https://git-lfs": "is a Git LFS pointer, not yet fetched by `git lfs pull`",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html[ >]|\?xml )": "is a web page or XML",
 }
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
 
 
-def read_file(path: Path, name: str, data: DataConfig) -> list[Table]:
-    """The tables in a file: one, or one for each sheet or named list. Messages call it `name`."""
-    tables = _read(_unpack(path, name), name, data)
+def read_file(path: Path, name: str, data: DataConfig, *, labelled: bool = False) -> list[Table]:
+    """The tables in a file: one, or one for each sheet, named list or member of an archive.
+
+    Messages call it `name`. Only if it is `labelled` is plain text searched for labels.
+    """
+    content = b"".join(piece.read_bytes() for piece in files_of(path))
+    content = archives.decompressed(content, name)
+    read = _read_archive if archives.is_archive(content, name) else _read
+    tables = read(content, name, data, labelled)
     for table in tables:
         _check_fields(table)
     return tables
 
 
-def _read(content: bytes, name: str, data: DataConfig) -> list[Table]:
+def _read_archive(content: bytes, name: str, data: DataConfig, labelled: bool) -> list[Table]:
+    members = archives.members(content, name)
+    for layout in (layouts.read_side_by_side, layouts.read_class_folders) if labelled else ():
+        if tables := layout(name, members, data):
+            return tables
+    tables = []
+    for file, member in members.items():
+        for table in _read(member, f"{name}/{file.name}", data, labelled):
+            table.split = table.split if file.split == "train" else file.split
+            tables.append(table)
+    return tables
+
+
+def _read(content: bytes, name: str, data: DataConfig, labelled: bool) -> list[Table]:
     file_format = format_of(name) or "txt"
     if content.startswith(_WORKBOOK):
         return read_workbook(name, content, data)
@@ -53,9 +70,19 @@ def _read(content: bytes, name: str, data: DataConfig) -> list[Table]:
     if file_format in ("json", "jsonl") or _JSON_START.match(text.content):
         tables = read_json_text(name, text, data)
     else:
-        tables = [read_delimited(name, text, data, may_be_prose=file_format == "txt")]
+        tables = [_read_lines(name, text, data, file_format == "txt", labelled)]
     tables[0].warnings[:0] = text.warnings
     return tables
+
+
+def _read_lines(name: str, text: Text, data: DataConfig, is_txt: bool, labelled: bool) -> Table:
+    if data.separator in (None, " ") and (table := layouts.read_fasttext(name, text)):
+        return table
+    if labelled and is_txt and not data.separator and layouts.starts_with_codes(text):
+        return layouts.read_label_first(name, text)
+    table = read_delimited(name, text, data, may_be_prose=is_txt)
+    is_ragged = data.separator == " " and 10 * len(table.malformed) > table.cells.num_rows
+    return layouts.read_label_first(name, text) if is_ragged else table
 
 
 def _check_fields(table: Table) -> None:
@@ -64,18 +91,3 @@ def _check_fields(table: Table) -> None:
             at = pc.index(pc.greater(pc.binary_length(column), MAX_FIELD_BYTES), True).as_py()
             if at >= 0:
                 raise field_too_large(table.place(table.lines[at].as_py()))
-
-
-def _unpack(path: Path, name: str) -> bytes:
-    content = b"".join(piece.read_bytes() for piece in files_of(path))
-    if not content.startswith(b"\x1f\x8b"):
-        return content
-    unpacked = io.BytesIO()
-    try:
-        with gzip.open(io.BytesIO(content)) as file:
-            while chunk := file.read(2**22):
-                unpacked.write(chunk)
-                check_unpacked_size(name, len(content), unpacked.tell())
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise UserError(f"{name} is cut off or damaged ({error}). Copy it again.") from error
-    return unpacked.getvalue()

@@ -14,6 +14,12 @@ LABELS = (
     {"class", "category", "categories", "target", "tags", "sentiment", "intent", "emotion"}
     | {"score", "rating", "stars", "similarity", "quality", "isduplicate", "polarity", "y"},
 )
+# Parts of names that only rank suggestions.
+LIKE_A_LABEL = re.compile("label|class|categor|topic|intent|queue|team|department|reason|component")
+NOT_A_LABEL = re.compile(
+    "channel|source|status|lang|country|annotator|author|user|created|updated|date$|time$|version"
+    "|predict|suggest|confidence"
+)
 PAIRS = (
     ("sentence1", "sentence2"),
     ("premise", "hypothesis"),

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from finetide.config.data import DataConfig
 from finetide.data.readers.decoding import Text
-from finetide.data.readers.grid import SAMPLE_ROWS, build_table, find_layout
+from finetide.data.readers.grid import SAMPLE_ROWS, Layout, build_table, find_layout
 from finetide.data.readers.table import BATCH_ROWS, Malformed, Table, check_width
-from finetide.data.sources.listing import SPLIT_WORDS
+from finetide.data.sources.listing import SPLIT_WORDS, split_in
 from finetide.errors import UserError
 from finetide.text import quoted
 
@@ -106,10 +106,11 @@ def _parse_document(name: str, text: Text) -> Any:
 
 
 def _from_document(name: str, document: Any, data: DataConfig) -> list[Table]:
-    parts = _parts(document)
-    tables = [_from_records(name, enumerate(rows, 1), data, "record") for rows in parts.values()]
-    for table, part in zip(tables, parts, strict=True):
-        table.part = part
+    tables = []
+    for part, rows in _parts(document).items():
+        table = _from_records(name, enumerate(rows, 1), data, "record", part)
+        table.part, table.split = part, split_in(part or "")
+        tables.append(table)
     return tables
 
 
@@ -123,7 +124,12 @@ def _parts(document: Any, depth: int = 1) -> dict[str | None, list[Any]]:
         return {None: [document["columns"], *document["data"]]}
     values = list(document.values())
     lists = {key: value for key, value in document.items() if _holds_records(value)}
+    filled = {key: value for key, value in document.items() if isinstance(value, list) and value}
+    rows = {key: value for key, value in filled.items() if isinstance(value[0], list)}
+    if rows == filled or any(map(split_in, rows)):  # else they are a column, of lists of labels
+        lists |= rows
     is_record = any(key.lower() in ("text", "sentence1") for key in document)
+    is_record |= isinstance(document.get("data"), dict) and "annotations" in document
     if lists and not is_record:
         return dict(lists.items())
     if len(values) > 1 and all(isinstance(value, list) for value in values):
@@ -139,8 +145,8 @@ def _parts(document: Any, depth: int = 1) -> dict[str | None, list[Any]]:
                 for part, rows in _parts(value, depth + 1).items()
             }
         if all(key.isdecimal() for key in values[0]):  # columns, each by row number
-            rows = dict.fromkeys(row for value in values for row in value)
-            return {None: [{key: document[key].get(row) for key in document} for row in rows]}
+            numbers = dict.fromkeys(row for value in values for row in value)
+            return {None: [{key: document[key].get(row) for key in document} for row in numbers]}
         return {None: values}
     return {None: [document]}
 
@@ -149,13 +155,17 @@ def _holds_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
-def _from_records(name: str, records: Numbered, data: DataConfig, unit: str) -> Table:
+def _from_records(
+    name: str, records: Numbered, data: DataConfig, unit: str, part: str | None = None
+) -> Table:
     batches: list[dict[str, pa.Array]] = []
     batch: list[dict[str, Any]] = []
     arrays: list[tuple[int, list[str]]] = []
     lines: list[int] = []
     malformed: list[Malformed] = []
     for line, record in records:
+        if isinstance(record, list) and list(map(type, record)) == [str, dict]:
+            record = {"text": record[0], **record[1]}  # a text and its annotations, as in spaCy
         if isinstance(record, Malformed):
             malformed.append(record)
         elif isinstance(record, list) and not lines and not _holds_records(record):
@@ -178,6 +188,8 @@ def _from_records(name: str, records: Numbered, data: DataConfig, unit: str) -> 
                 batch = []
     if arrays:
         layout = find_layout([cells for _, cells in arrays[:SAMPLE_ROWS]], data)
+        if layout.is_guess and part:  # a list under a name has no need of a header
+            layout = Layout(0, None, layout.width)
         table = build_table(name, arrays, layout, data)
     else:
         table = Table(

@@ -38,6 +38,13 @@ class Table:
     class_names: dict[str, list[str]] = field(default_factory=dict)  # as declared, by column
     how: list[str] = field(default_factory=list)  # the format and what was detected
     warnings: list[str] = field(default_factory=list)
+    advice: str | None = None  # what would mend the malformed rows
+    split: str | None = None  # if the name of a sheet, a list or an archive's member tells it
+    row_files: list[str] | None = None  # if each row is a file of its own
+    # What a labelling tool's export tells:
+    label: str | None = None
+    not_inferred: list[str] = field(default_factory=list)  # columns
+    set_aside: dict[int, str] = field(default_factory=dict)  # the reason, by line
 
     @property
     def name(self) -> str:
@@ -52,7 +59,7 @@ class Table:
         return dict(zip(distinct_names(flat.schema.names), flat.columns, strict=True))
 
     def place(self, line: int) -> str:
-        return f"{self.name}, {self.unit} {line}"
+        return self.row_files[line - 1] if self.row_files else f"{self.name}, {self.unit} {line}"
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:

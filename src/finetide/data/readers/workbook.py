@@ -12,6 +12,7 @@ from finetide.config.data import DataConfig
 from finetide.data.readers.grid import SAMPLE_ROWS, Cells, build_table, find_layout
 from finetide.data.readers.names import name_key
 from finetide.data.readers.table import Table, check_unpacked_size
+from finetide.data.sources.listing import SPLIT_WORDS
 from finetide.errors import UserError
 from finetide.text import listed, quoted
 
@@ -30,14 +31,15 @@ def read_workbook(name: str, content: bytes, data: DataConfig) -> list[Table]:
         }
     except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
         raise UserError(
-            f"{name} is not a workbook that can be read ({error}). If it is an archive, unpack "
-            "it; else save it again as .xlsx or CSV, without a password."
+            f"{name} is not a workbook that can be read ({error}). Save it again as .xlsx or "
+            "CSV, without a password."
         ) from error
     tables = []
     for sheet, grid in grids.items():
         layout = find_layout(grid[: SAMPLE_ROWS + (data.title_rows or 0)], data)
         table = build_table(name, enumerate(grid, 1), layout, data)
         table.part, table.unit = sheet, "row"
+        table.split = SPLIT_WORDS.get(name_key(sheet))
         table.how.insert(0, "workbook")
         tables.append(table)
     return [table for table in tables if table.cells.num_columns] or tables[:1]
@@ -88,5 +90,6 @@ def _as_text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, float):
-        return f"{value:.15g}"  # the digits that a spreadsheet keeps, so 1.0 is 1
+        is_exact = value.is_integer() and 1e15 <= abs(value) < 2**53  # such as a long id
+        return f"{value:.{16 if is_exact else 15}g}"  # a spreadsheet keeps 15 digits, so 1.0 is 1
     return value.isoformat(" ") if isinstance(value, datetime.datetime) else str(value)

@@ -2,6 +2,7 @@
 
 import logging
 import uuid
+import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,9 @@ from typing import Any
 from finetide import workspace
 from finetide.config.data import DataConfig
 from finetide.data.sources import finding
-from finetide.data.sources.listing import File, Listing, latest
-from finetide.data.sources.transfer import fetch_url, is_remote, is_web
-from finetide.errors import Unreachable
+from finetide.data.sources.listing import File, Listing, class_folders, latest, side_by_side
+from finetide.data.sources.transfer import fetch_url, is_remote, is_web, public
+from finetide.errors import Unreachable, UserError
 from finetide.files import digest_of_json, read_json, replacing, write_json
 from finetide.store.store import Ref, Store
 
@@ -35,7 +36,7 @@ def copies_of(
     if not is_remote(source):
         listing = _select(source, data)
         copies = [Copy(source, file, Path(file.location), file.split) for file in listing.files]
-        return copies, listing.ignored
+        return _keeping_names(copies, scratch), listing.ignored
     last = _recall(store, source)
     try:
         listing = _select(source, data)
@@ -46,7 +47,27 @@ def copies_of(
             raise
         log.warning("%s The last copy is used meanwhile.", error)
         return last, {}
-    return copies, listing.ignored
+    return _keeping_names(copies, scratch), listing.ignored
+
+
+def _keeping_names(copies: list[Copy], scratch: Path) -> list[Copy]:
+    """The store forgets files' names, so those whose names hold labels go in as one archive."""
+    names = [copy.file.name for copy in copies]
+    if not (class_folders(names) or side_by_side(names)):
+        return copies
+    source, path = copies[0].source, scratch / uuid.uuid4().hex
+    with zipfile.ZipFile(path, "w") as archive:
+        for copy in copies:
+            try:
+                # With no time in it, the same files give the same bytes.
+                archive.writestr(zipfile.ZipInfo(copy.file.name), copy.path.read_bytes())
+            except FileNotFoundError as error:
+                raise finding.changed_meanwhile(copy.file) from error
+            except PermissionError as error:
+                raise UserError(f"{copy.path} cannot be read. Check its permissions.") from error
+            finding.check_unchanged(copy.file)
+    name = Path(public(source)).name or "."
+    return [Copy(source, File(str(path), name), path, "train")]
 
 
 def _select(source: str, data: DataConfig) -> Listing:

@@ -10,7 +10,15 @@ from pathlib import Path
 
 from finetide.config.data import BUILT_IN_SOURCES, DataConfig
 from finetide.data.sources import hub_datasets
-from finetide.data.sources.listing import FORMAT_NAMES, TRANSIENT, File, Listing, sort_out
+from finetide.data.sources.listing import (
+    FORMAT_NAMES,
+    TRANSIENT,
+    File,
+    Listing,
+    require_mostly_data,
+    sort_out,
+    without_spare_archives,
+)
 from finetide.data.sources.transfer import bucket, fetch_object, is_remote, is_web, public
 from finetide.errors import Unavailable, UserError
 
@@ -32,13 +40,14 @@ def list_source(source: str) -> Listing:
     if source.startswith("hf://"):
         return hub_datasets.list_dataset(source)
     found, is_one_file = _scan(source)
-    listing = Listing(found, {}) if is_one_file else sort_out(found)
+    listing = Listing(found, {}) if is_one_file else without_spare_archives(sort_out(found))
     if not listing.files:
         seen = f" It holds only {', '.join(list(listing.ignored)[:5])}." if found else ""
         raise UserError(
             f"There is no data at {public(source)}.{seen} Give mrpc, sample, a URL, "
             f"hf://OWNER/NAME, or the path of {FORMAT_NAMES} files."
         )
+    require_mostly_data(listing, public(source))
     return listing
 
 
@@ -145,7 +154,8 @@ def _stamped(paths: list[Path], root: Path) -> list[File]:
         except FileNotFoundError:  # renamed since the listing
             continue
         stamp = f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"
-        found.append(File(str(path), path.relative_to(root).as_posix(), stamp=stamp))
+        name = path.relative_to(root).as_posix()
+        found.append(File(str(path), name, stamp=stamp, size=stat.st_size))
     return found
 
 
@@ -163,7 +173,12 @@ def _scan_objects(source: str) -> tuple[list[File], bool]:
             found = {}
     root = f"{key}/" if all(path.startswith(f"{key}/") for path in found) else _fixed_part(key)
     files = [
-        File(fs.unstrip_protocol(path), path.removeprefix(root), stamp=info.get("ETag"))
+        File(
+            fs.unstrip_protocol(path),
+            path.removeprefix(root),
+            stamp=info.get("ETag"),
+            size=info["size"],
+        )
         for path, info in found.items()
         if info["type"] == "file" and not path.endswith("/")
     ]

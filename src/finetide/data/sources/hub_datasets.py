@@ -5,6 +5,7 @@ import tempfile
 import uuid
 from contextlib import suppress
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -29,20 +30,26 @@ def fetch(url: str, path: Path) -> None:
 
 
 def list_dataset(source: str) -> Listing:
-    """The files of `hf://OWNER/NAME[/CONFIG]` at its newest commit."""
-    match = re.fullmatch(r"hf://(?:datasets/)?([\w.-]+/[\w.-]+)(?:/(.+?))?/?", source)
-    if not match:
+    """The files of `hf://OWNER/NAME[@REVISION][/CONFIG or /PATH]`."""
+    form = r"hf://(?:datasets/)?([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/(.+?))?/?"
+    if not (match := re.fullmatch(form, source)):
         raise UserError(
             f"{public(source)} names no data set. Write it as hf://OWNER/NAME[/CONFIG]."
         )
-    repo, config = match.groups()
-    info = _describe(repo)
+    repo, revision, part = match.groups()
+    info = _describe(repo, revision)
     paths = [sibling["rfilename"] for sibling in info["siblings"]]
-    files = sort_out(
-        [File(file_url(repo, info["sha"], path), path, stamp=info["sha"]) for path in paths]
-    ).files
-    configs = (info.get("cardData") or {}).get("configs")
-    listing = _by_split(files, _choose(configs, config, repo) if configs else {"data_dir": config})
+    found = [File(file_url(repo, info["sha"], path), path, stamp=info["sha"]) for path in paths]
+    configs = (info.get("cardData") or {}).get("configs") or []
+    if part not in [str(config["config_name"]) for config in configs]:
+        if part in paths:
+            return Listing([found[paths.index(part)]], {})
+        if part and (matches := [file for file in found if _matches(file.name, part)]):
+            return sort_out(matches)
+    known = sort_out(found)
+    config = _choose(configs, part, repo) if configs else {"data_dir": part}
+    listing = _by_split(known.files, config)
+    listing.ignored.update({file.name: "not a data file" for file in known.unread})
     if not listing.files:
         raise UserError(
             f"{source} holds no data files for training. Check the config's name. A data set that "
@@ -51,11 +58,16 @@ def list_dataset(source: str) -> Listing:
     return listing
 
 
-def _describe(repo: str) -> dict[str, Any]:
+def _matches(name: str, pattern: str) -> bool:
+    return name.count("/") == pattern.count("/") and fnmatchcase(name, pattern)
+
+
+def _describe(repo: str, revision: str | None) -> dict[str, Any]:
+    at = f"/revision/{quote(revision, safe='%')}" if revision else ""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "info.json")
         try:
-            fetch(f"{hub.constants.ENDPOINT}/api/datasets/{repo}", path)
+            fetch(f"{hub.constants.ENDPOINT}/api/datasets/{repo}{at}", path)
             info: dict[str, Any] = read_json(path)
         except Refused as error:
             raise UserError(

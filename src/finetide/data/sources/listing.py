@@ -1,8 +1,12 @@
 """A source's files, and what their names say: the format, the split, or that they are not data."""
 
 import re
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
+
+from finetide.errors import UserError
+from finetide.text import listed
 
 FORMATS = {
     **{name: name for name in ("csv", "tsv", "txt", "json", "jsonl", "parquet", "arrow", "xlsx")},
@@ -10,13 +14,21 @@ FORMATS = {
     "tab": "tsv",
     "ndjson": "jsonl",
     "feather": "arrow",
+    "zip": "zip",
+    **dict.fromkeys(("train", "valid", "dev", "test", "label"), "txt"),  # as fastText's and TREC's
 }
 FORMAT_NAMES = "CSV, TSV, delimited .txt, JSON, JSON Lines, Parquet, Arrow or xlsx"
 SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    word + ending: split
+    for split, words in {
+        "train": ("train", "training"),
+        "validation": ("validation", "valid", "val", "dev"),
+        "test": ("test", "testing", "eval", "evaluation", "holdout", "heldout"),
+    }.items()
+    for word in words
+    for ending in ("", "set", "data", "split")
 }
+COMPRESSED = r"(\.(gz|zst|zstd))?$"
 TRANSIENT = re.compile(
     r"^(\.|~|__MACOSX$)|(~|\.(tmp|temp|part|partial|crdownload|download|swp|lock|bak))$|\.tmp\.",
     re.IGNORECASE,
@@ -26,6 +38,12 @@ _DOCUMENT = re.compile(
     r"|(dataset_infos?|dataset_dict|state)\.json",
     re.IGNORECASE,
 )
+_COMPANION = re.compile(
+    r"(.*/)?[A-Z]+|.*\.(md|rst|pdf|html?|docx?|pptx?|png|jpe?g|gif|svg|py|ipynb|sh|ya?ml|toml|log)"
+)
+_TEXTS = re.compile(r"(?i)(?<![a-z])(texts?|sentences?|x)(?![a-z])")
+_LABELS = re.compile(r"(?i)(?<![a-z])(labels?|y)(?![a-z])")
+FEW_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -34,6 +52,7 @@ class File:
     name: str  # for messages
     split: str = "train"
     stamp: str | None = None  # changes when the content does
+    size: int = 0  # in bytes, where that is known
 
     @property
     def format(self) -> str:
@@ -45,14 +64,16 @@ class File:
 class Listing:
     files: list[File]
     ignored: dict[str, str]  # the reason, by name
+    unread: list[File] = field(default_factory=list)  # those that may be data in another format
 
 
 def format_of(name: str) -> str | None:
-    return FORMATS.get(name.lower().removesuffix(".gz").rpartition(".")[2])
+    return FORMATS.get(re.sub(COMPRESSED, "", name.lower()).rpartition(".")[2])
 
 
 def split_in(name: str) -> str | None:
     """The split that a relative path names. The last such word counts."""
+    name = re.sub(r"(?i)(hold|held)[-_ ]?out", " holdout ", name)
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
     splits = [SPLIT_WORDS[word.lower()] for word in words if word.lower() in SPLIT_WORDS]
     return splits[-1] if splits else None
@@ -61,15 +82,72 @@ def split_in(name: str) -> str | None:
 def sort_out(found: list[File]) -> Listing:
     """Tell the data files of a folder from the rest, by their names relative to it."""
     listing = Listing([], {})
+    found = [file for file in found if not any(map(TRANSIENT.search, file.name.split("/")))]
+    texts = class_folders([file.name for file in found])
     for file in sorted(found, key=lambda file: _natural_order(file.name)):
-        path = PurePosixPath(file.name)
-        if any(TRANSIENT.search(part) for part in path.parts):
-            continue
-        if format_of(path.name) is None or _DOCUMENT.fullmatch(path.name):
-            listing.ignored[file.name] = "not a data file"
-        else:
+        if file.name in texts or _is_data(file.name):
             listing.files.append(replace(file, split=split_in(file.name) or "train"))
+        else:
+            listing.ignored[file.name] = "not a data file"
+            listing.unread.extend([] if _COMPANION.fullmatch(file.name) else [file])
     return listing
+
+
+def _is_data(name: str) -> bool:
+    return format_of(name) is not None and not _DOCUMENT.fullmatch(name.rpartition("/")[2])
+
+
+def without_spare_archives(listing: Listing) -> Listing:
+    """A download is often kept beside what was unpacked from it, and would double every row."""
+    names = {file.name for file in listing.files}
+    unpacked = {file.split for file in listing.files if file.format != "zip"}
+
+    def is_spare(file: File) -> bool:
+        inner, _, ending = file.name.rpartition(".")
+        if ending.lower() not in ("zip", "zst", "zstd"):
+            return False
+        return inner in names if format_of(inner) else file.split in unpacked
+
+    spare = {f.name: "unpacked files lie beside it" for f in listing.files if is_spare(f)}
+    files = [file for file in listing.files if file.name not in spare]
+    return Listing(files, listing.ignored | spare, listing.unread)
+
+
+def require_mostly_data(listing: Listing, source: str) -> None:
+    """Else a list of classes, beside data in a format that is not read, would pass for the data."""
+    size, unread = (sum(file.size for file in files) for files in (listing.files, listing.unread))
+    if size < FEW_BYTES and unread > max(20 * size, FEW_BYTES):
+        largest = sorted(listing.unread, key=lambda file: -file.size)
+        raise UserError(
+            f"Nearly all of {source} would be ignored: {listed(file.name for file in largest)}. "
+            f"Save the data as {FORMAT_NAMES}, or give the one file to read."
+        )
+
+
+def class_folders(names: list[str]) -> dict[str, str]:
+    """Each text's class by its name, if the files are texts in a folder for each class."""
+    data = [name for name in names if _is_data(name)]
+    if any(format_of(name) != "txt" for name in data) or side_by_side(data):
+        return {}
+    texts = data or [name for name in names if PurePosixPath(name).name.isdecimal()]
+    depths = Counter(name.count("/") for name in texts if "/" in name)
+    if not depths or 5 * (usual := depths.most_common(1)[0])[1] < 4 * len(texts):
+        return {}
+    classes = {name: name.split("/")[-2] for name in texts if name.count("/") == usual[0]}
+    folders = {folder.lower() for folder in classes.values()}
+    return classes if len(folders) > 1 and not folders <= SPLIT_WORDS.keys() else {}
+
+
+def side_by_side(names: list[str]) -> dict[str, str]:
+    """The file of labels for each file of texts, such as train_labels.txt for train_text.txt."""
+    plain = [name for name in names if format_of(name) == "txt"]
+
+    def by_rest(word: re.Pattern[str]) -> dict[tuple[str, str], str]:
+        parts = ((name, *name.rpartition("/")) for name in plain)
+        return {(up, word.sub("*", end)): name for name, up, _, end in parts if word.search(end)}
+
+    texts, labels = by_rest(_TEXTS), by_rest(_LABELS)
+    return {texts[rest]: labels[rest] for rest in texts if rest in labels}
 
 
 def latest(listing: Listing) -> Listing:
@@ -79,11 +157,11 @@ def latest(listing: Listing) -> Listing:
     older = {
         file.name: "not the latest file" for file in listing.files if file != newest[file.split]
     }
-    return Listing(list(newest.values()), listing.ignored | older)
+    return Listing(list(newest.values()), listing.ignored | older, listing.unread)
 
 
 def _natural_order(name: str) -> list[tuple[str, int]]:
     """Puts week9 before week10, and export.csv before its later copy, export (1).csv."""
-    stem = re.sub(r"\.\w+(\.gz)?$", "", name.lower())
+    stem = re.sub(r"\.\w+" + COMPRESSED, "", name.lower())
     pieces = [(text, int(number or -1)) for text, number in re.findall(r"([^0-9]*)([0-9]*)", stem)]
     return [*pieces, (name, 0)]

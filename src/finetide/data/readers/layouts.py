@@ -1,0 +1,120 @@
+"""Labelled text that is no table: a label before each line, beside it, or as its folder."""
+
+import re
+from collections import defaultdict
+from itertools import islice
+from pathlib import PurePosixPath
+
+import pyarrow as pa
+
+from finetide.config.data import DataConfig
+from finetide.data.readers.decoding import Text, decode
+from finetide.data.readers.grid import SAMPLE_ROWS
+from finetide.data.readers.table import Table
+from finetide.data.sources.listing import File, class_folders, side_by_side, split_in
+from finetide.errors import UserError
+from finetide.text import counted
+
+_FASTTEXT = re.compile(r"(?:^| )__label__([^\s,;|]+)(?= |$)")
+_CODE = re.compile(r"([-+]?[0-9]{1,3}|[A-Z]+:[a-z]+) [^\t]+")  # as SST-2 and TREC have
+
+
+def _lines(text: Text) -> list[str]:
+    return [line.rstrip("\r\n") for line in text.lines(text.newline(None))]
+
+
+def _table(name: str, rows: dict[int, tuple[object, str]], how: list[str]) -> Table:
+    """Of a label and a text for each line."""
+    labels, texts = ([row[at] for row in rows.values()] for at in (0, 1))
+    cells = pa.table({"label": pa.array(labels), "text": pa.array(texts, pa.string())})
+    return Table(name, cells, pa.array(rows, pa.int32()), how=how, label="label")
+
+
+def _first_lines(text: Text) -> list[str]:
+    lines = (line.strip() for line in text.lines(text.newline(None)))
+    return list(islice(filter(None, lines), SAMPLE_ROWS))
+
+
+def read_fasttext(name: str, text: Text) -> Table | None:
+    if b"__label__" not in text.content[:100_000]:
+        return None
+    if not _FASTTEXT.search(first := _first_lines(text)[0]) or not _FASTTEXT.sub("", first):
+        return None
+    label = re.compile(r"(?:^|\s)__label__(\S+)")
+    rows: dict[int, tuple[object, str]] = {
+        number: (label.findall(line) or None, label.sub("", line).strip())
+        for number, line in enumerate(_lines(text), 1)
+        if line.strip()
+    }
+    return _table(name, rows, ["fastText", text.encoding])
+
+
+def starts_with_codes(text: Text) -> bool:
+    """A first word may as well be the text's own, so only codes are taken for labels unasked."""
+    lines = _first_lines(text)
+    if not lines or not all(map(_CODE.fullmatch, lines)):
+        return False
+    codes, seconds = ({line.split()[at] for line in lines} for at in (0, 1))
+    return 2 * len(codes) <= len(lines) and not seconds <= set(",;|")
+
+
+def read_label_first(name: str, text: Text) -> Table:
+    parts = {n: line.strip().partition(" ") for n, line in enumerate(_lines(text), 1)}
+    rows: dict[int, tuple[object, str]] = {n: (a, b.strip()) for n, (a, _, b) in parts.items() if a}
+    return _table(name, rows, ["a label, a space and the text", text.encoding])
+
+
+def read_class_folders(name: str, files: dict[File, bytes], data: DataConfig) -> list[Table]:
+    """A file is one text, unless each class has just one file: then each line is."""
+    classes = class_folders([file.name for file in files])
+    contents = {file.name: content for file, content in files.items() if file.name in classes}
+    # Exports may lie in a folder for each year.
+    if all(b"\t" in content.partition(b"\n")[0] for content in contents.values()):
+        return []
+    by_line = len({PurePosixPath(path).parent for path in contents}) == len(contents)
+    rows, warnings = defaultdict(list), defaultdict(list)
+    for path, content in contents.items():
+        text = decode(content, f"{name}/{path}", data.encoding)
+        split = split_in(str(PurePosixPath(path).parent.parent))
+        lines = filter(str.strip, _lines(text)) if by_line else [text.content.decode("utf-8-sig")]
+        rows[split] += [(f"{name}/{path}", classes[path], line.strip()) for line in lines]
+        warnings[split] += [f"{path}: {warning}" for warning in text.warnings]
+    tables = []
+    for split, found in rows.items():
+        how = ["a folder for each class", f"a text in each {'line' if by_line else 'file'}"]
+        if others := len(files) - len(contents):
+            how.append(f"{counted(others, 'file')} outside those folders ignored")
+        table = _table(name, {n: row[1:] for n, row in enumerate(found, 1)}, how)
+        table.part, table.split, table.warnings = split, split, warnings[split]
+        table.row_files = [row[0] for row in found]
+        tables.append(table)
+    return tables
+
+
+def read_side_by_side(name: str, files: dict[File, bytes], data: DataConfig) -> list[Table]:
+    contents = {file.name: content for file, content in files.items()}
+
+    def lines(path: str) -> list[str]:
+        return _lines(decode(contents[path].rstrip(b"\r\n"), f"{name}/{path}", data.encoding))
+
+    tables = []
+    for path, partner in side_by_side(list(contents)).items():
+        texts, labels = lines(path), lines(partner)
+        if len(texts) != len(labels):
+            if all("\t" in text for text in texts):
+                return []  # a table, with a list of its classes beside it
+            raise UserError(
+                f"{name}/{path} has {counted(len(texts), 'line')} and {partner} has "
+                f"{len(labels):,}. Texts and labels in files side by side need a line for each row."
+            )
+        how = [f"labels from {partner}"]
+        if (mapping := str(PurePosixPath(path).with_name("mapping.txt"))) in contents:
+            pairs = [line.split(maxsplit=1) for line in lines(mapping)]
+            names = dict(pair for pair in pairs if len(pair) == 2)
+            labels = [names.get(label.strip(), label) for label in labels]
+            how.append("named by mapping.txt")
+        table = _table(f"{name}/{path}", dict(enumerate(zip(labels, texts, strict=True), 1)), how)
+        table.split = split_in(path)
+        table.warnings += decode(contents[path], path, data.encoding).warnings
+        tables.append(table)
+    return tables

@@ -1,0 +1,1 @@
+"""What labelling tools export: one small reader for each."""

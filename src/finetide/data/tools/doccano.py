@@ -1,0 +1,30 @@
+"""doccano: a list of labels, which CSV joins with #. An empty one means that no one has looked."""
+
+from finetide.config.data import DataConfig
+from finetide.data import columns
+from finetide.data.lists import as_list
+from finetide.data.readers.table import Table
+from finetide.data.tools.export import Answer, Export, cell_of, lists_at
+
+
+def read(table: Table, _: DataConfig) -> Export | None:
+    names = set(table.columns)
+    own = [name for name in table.columns if name.startswith(("Comments", "annotation", "meta"))]
+    if {"annotations.0.label", "annotations.0.user"} <= names:  # before version 1.3
+        if "annotations.0.start_offset" in names:
+            return None
+        said = [[one.get("label") for one in row] for row in lists_at(table, "annotations")]
+    elif {"id", "label"} <= names and "Comments" in names and names & {"text", "data"}:
+        cells = (cell or "" for cell in columns.as_text(table, "label").to_pylist())
+        said = [_labels(cell) for cell in cells]
+    else:
+        return None
+    answers = [Answer(row, "label", cell_of(labels)) for row, labels in enumerate(said) if labels]
+    return Export("doccano", table, answers, own, {"annotations.0.label": {"label"}})
+
+
+def _labels(cell: str) -> list[str]:
+    if (labels := as_list(cell)) is not None:
+        return labels
+    parts = cell.split("#")
+    return parts if all(parts) else [cell] * bool(cell.strip())  # C# is one label

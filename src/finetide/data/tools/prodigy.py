@@ -1,0 +1,33 @@
+"""Prodigy: each record is a proposal, with the annotator's `answer` to it."""
+
+from finetide.config.data import DataConfig
+from finetide.data.readers.table import Table
+from finetide.data.tools.export import SKIPPED, Answer, Export, cell_of, lists_at, values
+
+_REFUSALS = {"reject": "the annotator rejected the label", "ignore": SKIPPED}
+
+
+def read(table: Table, _: DataConfig) -> Export | None:
+    if "answer" not in table.columns or not {"label", "accept"} & set(table.columns):
+        return None
+    verdicts = [str(verdict or "") for verdict in values(table, "answer")]
+    if not any(verdicts) or not set(verdicts) <= {"accept", *_REFUSALS, ""}:
+        return None
+    proposals, options = values(table, "label"), lists_at(table, "accept")
+    has_options = [chosen not in (None, "") for chosen in values(table, "accept")]
+    # With one label throughout, each record asks whether it applies, and a no is an answer too.
+    is_yes_or_no = len(set(proposals)) == 1 and "reject" in verdicts and not any(has_options)
+    question = str(proposals[0]) if is_yes_or_no else "label"
+    answers = []
+    for row, verdict in enumerate(verdicts):
+        if is_yes_or_no and verdict in ("accept", "reject"):
+            answers.append(Answer(row, question, verdict))
+        elif verdict in _REFUSALS:
+            answers.append(Answer(row, question, refusal=_REFUSALS[verdict]))
+        elif verdict and (has_options[row] or proposals[row] not in (None, "")):
+            cell = cell_of(options[row] if has_options[row] else [proposals[row]])
+            answers.append(Answer(row, question, cell))
+    names = ["label", "accept", *(["answer"] if is_yes_or_no else [])]
+    tops = ("_", "answer", "accept", "options.", "config.", "meta.", "spans", "tokens", "versions")
+    own = [name for name in table.columns if name.startswith(tops)]
+    return Export("Prodigy", table, answers, own, {name: {question} for name in names})

@@ -78,8 +78,7 @@ def suspects(options: argparse.Namespace, folder: Path) -> None:
 
 
 def choosing(options: argparse.Namespace, folder: Path) -> None:
-    from finetide.encoder.forward import load_encoder
-    from finetide.linear.frozen import pooled_states
+    from finetide.encoder.forward import load_encoder, pooled_states
     from finetide.registry.locate import folder_of
 
     size, rows = len(banking77("train")), banking77("train") + banking77("test")

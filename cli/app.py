@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -87,12 +87,22 @@ def main() -> None:
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
-        app(prog_name="finetide")
+        _without_types_on_flags(typer.main.get_command(app))(prog_name="finetide")
     except Exception as error:
         if not (message := _explanation(error)):
             raise
         console.print(printable(f"Error: {message}"), style="red")
         sys.exit(2 if isinstance(error, UserError) else 1)
+
+
+def _without_types_on_flags(command: Any) -> Any:
+    """Typer would show `<bool>` beside each, as if it took a value."""
+    for option in command.get_params(typer.Context(command)):
+        if getattr(option, "is_flag", False):
+            option.metavar = ""
+    for inner in getattr(command, "commands", {}).values():
+        _without_types_on_flags(inner)
+    return command
 
 
 def _explanation(error: Exception) -> str | None:

@@ -28,6 +28,7 @@ _FOR_TRAINING = (
     *("finetide.evaluation.report", "mlflow.transformers"),
 )
 
+
 Source = Annotated[
     str,
     typer.Argument(

@@ -125,7 +125,11 @@ def monitor(
     as_json: Json = False,
 ) -> None:
     """Say whether recent texts have drifted from the champion's rows. It needs no labels."""
+    from finetide.config.loading import changed
+
     config, model = _config_and_model(name)
+    ours = [one for one in settings or () if not one.startswith("data.")]
+    config = changed(config, overrides_from(ours, {}))
     if not (source := input_file or config.monitored):
         raise UserError("Give the recent texts as --input SOURCE.")
     recent = _reading(source, columns, settings)

@@ -176,9 +176,9 @@ def export(
             trust = registry.record(version).config["model"]["trust_remote_code"]
             figures = export_onnx(registry, version, folder, int8, trust)
     else:
-        from finetide.registry import packaging
+        from finetide.registry.export import export as export_folder
 
-        packaging.export(registry, version, folder)
+        export_folder(registry, version, folder)
     size = sum(file.stat().st_size for file in folder.iterdir())
     if as_json:
         about = {"name": version.name, "version": version.version, "path": str(folder.resolve())}

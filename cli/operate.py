@@ -68,6 +68,7 @@ def deploy(configs: Configs) -> None:
         for advice in deployments.deploy(loaded):
             log.warning("%s", advice)
     _describe(loaded)
+    out.print("New data starts a run while `finetide watch` or `finetide up` has the config.")
 
 
 def worker(pool: Annotated[str, typer.Argument(help="cpu or gpu.")]) -> None:
@@ -120,10 +121,14 @@ def _load(sources: list[str]) -> list["Config"]:
 
 
 def _describe(configs: list["Config"]) -> None:
+    from finetide.data.sources.finding import watched_sources
+
     for config in configs:
         retrain = config.retrain
-        schedule = f" and at '{retrain.schedule}' ({retrain.timezone})" if retrain.schedule else ""
-        out.print(f"Deployed finetide-retrain/{config.name}: it runs on new data{schedule}.")
+        causes = ["on new data"] * bool(watched_sources(config.data))
+        causes += [f"at '{retrain.schedule}' ({retrain.timezone})"] * bool(retrain.schedule)
+        when = " and ".join(causes) or "only when asked, as it has no retrain.schedule"
+        out.print(f"Deployed finetide-retrain/{config.name}: it runs {when}.")
         if config.monitor:
             when = config.monitor.schedule
             out.print(f"Deployed finetide-monitor/{config.name}: it looks for drift at '{when}'.")

@@ -91,6 +91,8 @@ def pretrain(
     if not config.pretrain:  # there is nothing else for `data` and `train` to be about
         config.pretrain = PretrainConfig(source=config.data.source, train=config.train)
         config.data.source = None
+    elif text and config.pretrain.source:
+        config.pretrain.text = text
     settings = [f"pretrain.{s}" if s.startswith("train.") else s for s in settings or ()]
     _run(changed(config, overrides_from(settings, {})), as_json, pretraining=True)
 

@@ -64,7 +64,7 @@ def monitor(config: Config) -> Any:
         raise UserError("Set monitor.source to the recent texts.")
     if not is_remote(source) and not has_data(source):
         return Completed(name="Skipped", message=f"There are no texts at {source} yet.")
-    found = look(champion, DataConfig(source=source), announce=True)
+    found = look(champion, DataConfig(source=source), announce=True, device=config.train.device)
     return Completed(name="Drifted" if found.drifted else "Completed", message=found.reason)
 
 

@@ -22,10 +22,10 @@ _ANNOUNCED = "finetide.drift_announced"
 @connected_flow("finetide-check")
 def check(config: Config, model: str, recent: DataConfig, announce: bool) -> Drift:
     """Compare recent texts with a version's own. `recent` says where they are."""
-    return look(Registry().get(model), recent, announce)
+    return look(Registry().get(model), recent, announce, config.train.device)
 
 
-def look(version: Version, recent: DataConfig, announce: bool) -> Drift:
+def look(version: Version, recent: DataConfig, announce: bool, device: str) -> Drift:
     registry = Registry()
     sample, spec = registry.sample(version), registry.record(version).spec
     texts = unlabelled.distinct(
@@ -35,7 +35,8 @@ def look(version: Version, recent: DataConfig, announce: bool) -> Drift:
         found = too_few(texts.read, len(texts.rows))
     else:
         some = texts.only(np.sort(texts.hashes.argsort()[:COMPARED_ROWS]))
-        known, scored = known_to(version, sample), labelling.score(version, some.rows)
+        known = known_to(version, sample, device)
+        scored = labelling.score(version, some.rows, device)
         found = labelling.compare(version, scored, known, sample, texts.read)
         if announce:
             _announce_once(version, found)
@@ -43,14 +44,14 @@ def look(version: Version, recent: DataConfig, announce: bool) -> Drift:
     return found
 
 
-def known_to(version: Version, sample: pa.Table) -> Known:
+def known_to(version: Version, sample: pa.Table, device: str) -> Known:
     trained, held_out = used_as(sample, "train"), used_as(sample, "validation", "test")
     trained, held_out = (
         rows.take(np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int))
         for rows, most in ((trained, MAX_ROWS), (held_out, HELD_OUT_ROWS))
     )
     spec = Registry().record(version).spec
-    return Known.of(spec, labelling.score(version, trained), labelling.score(version, held_out))
+    return Known.of(spec, *(labelling.score(version, rows, device) for rows in (trained, held_out)))
 
 
 def _announce_once(version: Version, found: Drift) -> None:

@@ -12,6 +12,7 @@ from finetide.config.sections import EvaluateConfig, PretrainConfig
 from finetide.flows.result import RunResult, result_of
 from finetide.flows.search import select_model
 from finetide.flows.server import connected_flow
+from finetide.store import pruning
 from finetide.tasks import data, model
 from finetide.tasks.caching import steps_done
 
@@ -42,7 +43,7 @@ def run(config: Config, on_gpu_pool: bool = False) -> RunResult:
 
 def run_steps(config: Config, on_gpu_pool: bool = False, pretraining: bool = False) -> RunResult:
     started = time.monotonic()
-    with steps_done() as steps:
+    with steps_done() as steps, pruning.sparing_inputs():
         dataset = data.validate(data.download(config), config, labelled=not pretraining)
         choice = data.choose_model(config, dataset)
         tfidf = None if pretraining else model.yardstick(dataset, choice.configs[0])

@@ -53,7 +53,7 @@ def review(config: Config, model: str, pool: DataConfig, count: int | None = Non
 
     config = likeliest(config, dataset)
     base = data.fetch_model(config.model.model_copy(update={"init": "pretrained"}))
-    states = labelling.embed(base, labelled, config.model.trust_remote_code, name)
+    states = labelling.embed(base, labelled, config)
     metric = config.metric or dataset.spec.metrics[0]
     scores, curve = labelling.cross_fit(base, states, dataset, metric)
     if config.effort == "thorough":
@@ -69,7 +69,7 @@ def review(config: Config, model: str, pool: DataConfig, count: int | None = Non
         str(version),
         dataset.spec,
         _suspects(scores, dataset, labelled, count),
-        _next(version, candidates, dataset, labelled, count or USUAL_ROWS),
+        _next(version, candidates, dataset, labelled, count or USUAL_ROWS, config.train.device),
         len(candidates.rows),
         curve,
     )
@@ -83,13 +83,13 @@ def _candidates(config: Config, dataset: Dataset, pool: DataConfig) -> unlabelle
     if source := pool.source or (logged and request_log.is_log(Path(logged)) and logged):
         tables.append(labelling.read_texts(source, pool, dataset.spec))
     found = unlabelled.distinct(tables)
-    done = [dataset.reviewed(), *map(replace(dataset, limit=None).hashes, SPLITS)]
+    done = [dataset.reviewed(), replace(dataset, limit=None).hashes(*SPLITS)]
     return found.only(np.flatnonzero(~np.isin(found.hashes, np.concatenate(done))))
 
 
 def _suspects(scores: Array, dataset: Dataset, labelled: pa.Table, count: int | None) -> list[Row]:
     """So many, or else the usual number at most of those that the scores speak against."""
-    truth, hashes = (np.concatenate([*map(f, SPLITS)]) for f in (dataset.truth, dataset.hashes))
+    truth, hashes = dataset.truth(*SPLITS), dataset.hashes(*SPLITS)
     found, spec = suspicion(scores, truth, dataset.spec), dataset.spec
     order = found.ranked()
     order = order[np.sort(np.unique(hashes[order], return_index=True)[1])]  # a text stands once
@@ -117,13 +117,15 @@ def _next(
     dataset: Dataset,
     labelled: pa.Table,
     count: int,
+    device: str,
 ) -> list[Row]:
     if not len(candidates.rows):
         return []
     registry = Registry()
     # Today's rows stand in for those of a version that kept none.
     sample = registry.sample(version) if registry.has(version, SAMPLE_FILE) else sample_of(dataset)
-    known, pool = known_to(version, sample), labelling.score(version, candidates.rows)
+    known = known_to(version, sample, device)
+    pool = labelling.score(version, candidates.rows, device)
     answers = answers_of(pool.scores, known.spec)
     return [
         Row(

@@ -24,7 +24,7 @@ from finetide.tasks.remote import Pool
 from finetide.training.job import Masking
 from finetide.training.recipes import THIN_VALIDATION, suitable_epochs, suitable_learning_rate
 
-RATE_FACTORS = (1, 0.5)
+OTHER_RATES = (0.5,)  # times the usual one
 SEEDS = 3
 log = logging.getLogger(__name__)
 
@@ -100,7 +100,7 @@ class _Search:
         width = shape.get("hidden_size") or shape.get("dim") or shape.get("d_model") or 768
         rate = suitable_learning_rate(candidate.config.recipe, width, candidate.random_init)
         # The usual rate is left unset, so that a `standard` run's training is found in the store.
-        others = [_varied(entrant, learning_rate=rate * factor) for factor in RATE_FACTORS[1:]]
+        others = [_varied(entrant, learning_rate=rate * factor) for factor in OTHER_RATES]
         may_freeze = not (train.recipe or train.epochs or candidate.random_init)
         return [entrant, *others, *[_varied(entrant, recipe="frozen")] * may_freeze]
 
@@ -127,6 +127,8 @@ class _Search:
         winner, finalists = self.average(seeds)
         if can_fold and not by_folds:
             self.cross_fit([best := _varied(best)])
+            if best.error:
+                log.warning("There are no out-of-fold figures: %s", best.error)
         listed = [*entrants, *(one for one in finalists if one is not seeds[0] or by_folds)]
         # What the name remembers is the way to train, and not the lucky seed.
         return replace(_selection(winner, listed, choice, best.out_of_fold), config=best.config)
@@ -170,7 +172,7 @@ class _Search:
             if one.out_of_fold is None:
                 one.out_of_fold = np.zeros((len(folds), *scores.shape[1:]))
             one.out_of_fold[folds == at % FOLDS] = scores
-        truth = np.concatenate([dataset.truth(split) for split in ("train", "validation")])
+        truth = dataset.truth("train", "validation")
         for one in entrants:
             if one.candidate and not one.error:
                 answers = answers_of(one.out_of_fold[: len(truth)], spec)

@@ -61,7 +61,7 @@ def candidates(name: str, selection: Selection) -> None:
 
 
 def plots(name: str, training: dict[str, Any], metric: str) -> None:
-    from finetide.evaluation.report import loss_curve
+    from finetide.evaluation.plots import loss_curve
 
     title = "Loss and validation metric"
     _publish(name, "plots", f"![{title}]({loss_curve(training, metric)})", title)

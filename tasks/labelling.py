@@ -3,6 +3,7 @@
 import pyarrow as pa
 
 from finetide.candidate import Base
+from finetide.config import Config
 from finetide.config.data import DataConfig
 from finetide.data import unlabelled
 from finetide.data.dataset import Dataset
@@ -28,15 +29,15 @@ def read_texts(
 
 
 @step_task
-def embed(base: Base, rows: pa.Table, trust_remote_code: bool, name: str) -> tuple[Array, bool]:
-    with artifacts.rows_progress(name) as report:
-        return score_step.embed(Store(), base, rows, trust_remote_code, report)
+def embed(base: Base, rows: pa.Table, config: Config) -> tuple[Array, bool]:
+    with artifacts.rows_progress(str(config.name)) as report:
+        return score_step.embed(Store(), base, rows, config, report)
 
 
 @step_task
-def score(version: Version, rows: pa.Table) -> tuple[Scored, bool]:
+def score(version: Version, rows: pa.Table, device: str) -> tuple[Scored, bool]:
     with artifacts.rows_progress(version.name) as report:
-        return score_step.score(Store(), version, rows, report)
+        return score_step.score(Store(), version, rows, device, report)
 
 
 @step_task

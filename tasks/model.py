@@ -4,7 +4,6 @@ import logging
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from prefect import get_run_logger
 from prefect.runtime import flow_run
@@ -123,7 +122,7 @@ def gate(
     """The decision, and a warning if the champion looks out of date."""
     registry, fitted = Registry(), selection.fitted
     decision, cached = gate_step.gate(version, fitted, evaluation, dataset, selection.config)
-    stale = staleness(registry, version, np.concatenate(list(map(dataset.hashes, SPLITS))))
+    stale = staleness(registry, version, dataset.hashes(*SPLITS))
 
     def announce(made: Decision) -> None:
         events.about_model("promoted" if made.promote else "refused", version, made.reason)

@@ -18,7 +18,6 @@ from prefect.states import Cancelled, Cancelling, Crashed
 from finetide.candidate import Candidate
 from finetide.errors import GaveUp, TrainingCancelled, Unavailable, UserError, mistake_in
 from finetide.steps.train import CANDIDATE, train
-from finetide.store import pruning
 from finetide.store.store import Ref, Store
 from finetide.tasks import artifacts
 
@@ -52,7 +51,7 @@ class Pool:
                 return ref, task_run.run_count == 1
             # Without the attempt's number, a retry would be given the same failed run again.
             self._queued[step.key] = self._start(candidate, f"{task_run.id}-{task_run.run_count}")
-        with pruning.sparing_inputs(), artifacts.live_progress(self.name) as show:
+        with artifacts.live_progress(self.name) as show:
             state = _wait_for(self._queued[step.key], show)
             if state.is_completed():
                 show(100, "Done.")

@@ -1,7 +1,5 @@
-"""`finetide up`: the servers, workers and watcher as child processes, and news of their runs."""
+"""`finetide up`: the servers, workers and watcher as child processes."""
 
-import base64
-import functools
 import logging
 import os
 import sys
@@ -11,23 +9,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from uuid import UUID
 
-import httpx
-from prefect.client.schemas.objects import FlowRun
-from prefect.settings import (
-    PREFECT_API_AUTH_STRING,
-    PREFECT_API_URL,
-    PREFECT_SERVER_API_AUTH_STRING,
-)
+from prefect.settings import PREFECT_SERVER_API_AUTH_STRING
 
 from finetide import workspace
 from finetide.config import Config
-from finetide.errors import UserError, mistake_in
-from finetide.flows import deployed, deployments, server
-from finetide.flows.server import model_name
+from finetide.errors import UserError
+from finetide.flows import deployments, server
 from finetide.flows.services import housekeeping
+from finetide.flows.services.news import News
 from finetide.listening import address_of, is_loopback, listening
 from finetide.processes import Child, wait_until_healthy
 from finetide.registry import connection, database
@@ -45,7 +35,6 @@ _UNHURRIED = (
     "SCHEDULER_RECENT_DEPLOYMENTS",
 )
 _WORKER_PACE = "PREFECT_WORKER_QUERY_SECONDS"
-_WORTH_TELLING = ["RUNNING", "COMPLETED", "FAILED", "CRASHED", "CANCELLED"]
 
 
 @dataclass
@@ -207,46 +196,3 @@ def _start_those_with_a_champion(models: dict[str, Part]) -> None:
             if not part.child and Registry().champion(name):
                 part.start()
                 log.info("The server of '%s' is starting.", name)
-
-
-@functools.cache
-def _client(url: str, secret: str | None) -> httpx.Client:
-    """Not Prefect's, which would wait for a dead server while the caller should restart it."""
-    headers = (
-        {"Authorization": f"Basic {base64.b64encode(secret.encode()).decode()}"} if secret else {}
-    )
-    return httpx.Client(base_url=url, headers=headers, trust_env=False)
-
-
-@dataclass
-class News:
-    """What the deployed runs are doing, for the terminal."""
-
-    since: datetime = field(default_factory=lambda: datetime.now(UTC))
-    told: dict[UUID, str | None] = field(default_factory=dict)  # each run's state
-
-    def fresh(self) -> list[str]:
-        """A line for each run that has started or ended since the last call."""
-        since, state = self.since.isoformat(), {"type": {"any_": _WORTH_TELLING}}
-        query = {
-            "flows": {"name": {"any_": [deployed.retrain.name, deployed.monitor.name]}},
-            "flow_runs": {"start_time": {"after_": since}, "state": state},
-            "sort": "START_TIME_DESC",
-            "limit": 50,
-        }
-        client = _client(PREFECT_API_URL.value(), PREFECT_API_AUTH_STRING.value())
-        try:
-            found = client.post("flow_runs/filter", json=query).raise_for_status().json()
-        except httpx.HTTPError:
-            return []
-        lines, runs = [], list(map(FlowRun.model_validate, found))
-        for run in reversed(runs):
-            if run.state and self.told.get(run.id) != run.state.name:
-                report = run.state.message or ""
-                message = mistake_in(report) or report
-                when = f"{run.state.timestamp.astimezone():%Y-%m-%d %H:%M:%S}"
-                lines.append(
-                    f"{when} {model_name(run.parameters)}: {run.state.name}. {message}".rstrip()
-                )
-        self.told = {run.id: run.state_name for run in runs}
-        return lines

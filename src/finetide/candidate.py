@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from finetide.config.sections import TrainConfig
-from finetide.errors import UserError
 from finetide.files import plain, read_json, write_json
 from finetide.registry.record import Automation, Metrics
 from finetide.spec import Spec
@@ -60,13 +59,9 @@ class Candidate:
 
     @property
     def scoring_device(self) -> str:
-        """The device for training, if this machine has it: evaluation may run on another."""
-        from finetide.encoder.hardware import choose_device
+        from finetide.encoder.hardware import if_present
 
-        try:
-            return str(choose_device(self.config.device))
-        except UserError:
-            return "auto"
+        return if_present(self.config.device)
 
     def job(self, store: Store) -> Job:
         """With its references as local paths."""

@@ -1,8 +1,9 @@
-"""Child processes that do not outlive their parent, and waiting for one to answer."""
+"""Child processes that do not outlive their parent, and putting off a signal to stop."""
 
 import os
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -102,3 +103,28 @@ def running(command: list[str], patience: float = 10, **options: Any) -> Iterato
         yield child
     finally:
         child.stop(patience)
+
+
+@contextmanager
+def signals_held_back() -> Iterator[list[int]]:
+    """Ctrl-C and SIGTERM wait for a checkpoint, and are then raised. A second acts at once."""
+    received: list[int] = []
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    previous = {number: signal.getsignal(number) for number in numbers}
+
+    def hold(number: int, _: object) -> None:
+        received.append(number)
+        if number == signal.SIGINT:  # supervisors repeat SIGTERM, and then send SIGKILL anyway
+            signal.signal(number, previous[signal.SIGINT])
+
+    for number, handler in previous.items():
+        if handler is not signal.SIG_IGN:
+            signal.signal(number, hold)
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])

@@ -84,7 +84,7 @@ def claimed_by_up() -> Iterator[None]:
     except Timeout:
         raise UserError(
             f"`finetide up` already runs for {home()}. Stop it first, add a config "
-            "with `finetide deploy`, or set FINETIDE_HOME to another workspace."
+            "with `finetide deploy` and `finetide watch`, or set FINETIDE_HOME to another one."
         ) from None
     try:
         _servers_file().unlink(missing_ok=True)

@@ -99,3 +99,8 @@ def test_the_summary_names_the_positive_class_a_repeat_and_a_way_round_the_gate(
     assert cli("models", "promote", "inbox")[0] == 2
     assert cli("models", "promote", "inbox@2")[1] == "inbox@2 is the champion.\n"
     assert "Did you mean 'inbox'?" in cli("predict", "inboxq", "ba")[2]
+
+
+def test_a_flag_shows_no_type_in_the_help(cli):
+    for command in (["--help"], ["run", "--help"], ["models", "prune", "--help"]):
+        assert "--help" in (shown := cli(*command)[1]) and "<bool>" not in shown

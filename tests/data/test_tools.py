@@ -96,6 +96,19 @@ def test_the_short_forms_of_label_studio(read, form, cells, labels):
     assert (found.labels, reasons(found)) == (labels, ["has no label yet"])
 
 
+def test_a_short_form_with_several_questions_asks_which(read):
+    said = [{"choices": ["a", "b"]}, "a"]
+    records = [{"annotator": 1, "topic": one, "stars": [{"rating": 3}]} for one in said]
+    with pytest.raises(UserError, match=r"(?s)several questions.*stars.*topic"):
+        read(records)
+
+
+def test_argilla_lists_as_pandas_writes_them(read):
+    cell = "[array(['a', 'b'], dtype=object)\n array(['c'], dtype=object)]"
+    records = [{"q.responses": cell, "q.responses.status": "['submitted' 'draft']"}]
+    assert read(records, "csv").labels == [["a", "b"]]
+
+
 def test_a_task_with_a_row_for_each_annotator_is_one_row(read):
     said = [
         (1, "first one", "a"),
@@ -114,6 +127,18 @@ def test_a_task_with_a_row_for_each_annotator_is_one_row(read):
 def test_prodigy_with_one_label_learns_yes_and_no(read, label):
     records = [{"label": "SPAM", "answer": one} for one in ("accept", "reject", "ignore")]
     assert read(records, label=label).labels == ["accept", "reject"]
+
+
+def test_prodigy_asks_about_a_text_once_for_each_label(read):
+    said = [(1, "a", "accept"), (2, "a", "reject"), (1, "b", "accept"), (2, "b", "accept")]
+    records = [{"text": f"text {n}", "_input_hash": n, "label": a, "answer": b} for n, a, b in said]
+    assert read(records).labels == [["a", "b"], ["b"]]
+
+
+@pytest.mark.parametrize("column", ["label.suggestion.score", "prediction.score"])
+def test_a_models_confidence_is_never_taken_for_the_label(read, column):
+    with pytest.raises(UserError, match="not clear"):
+        read([{column: 0.5}, {column: 0.7}])
 
 
 def test_prodigy_files_about_different_labels_are_not_mixed(validated, write):

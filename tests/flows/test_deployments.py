@@ -9,7 +9,7 @@ from prefect.states import Failed, Running
 
 from finetide.config import load_config
 from finetide.flows import deployed, deployments, server
-from finetide.flows.services.supervisor import News
+from finetide.flows.services.news import News
 from support.servers import free_port
 
 ROOT = Path(__file__).parents[2]

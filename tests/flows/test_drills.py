@@ -19,6 +19,7 @@ from support.toys import messages, write_csv
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("drills")]
 NAMES = ["process", "worker", "server", "storage", "twice", "cancel", "child", "parent"]
+RATES = {name: (101 + at) / 100_000 for at, name in enumerate(NAMES)}  # they tell the logs apart
 
 
 @pytest.fixture(scope="module")
@@ -26,8 +27,8 @@ def cluster(tmp_path_factory, object_store, toy):
     folder = tmp_path_factory.mktemp("cluster")
     cluster = Cluster(folder, object_store.env | {"FINETIDE_STORE": "s3://bucket/drills"})
     write_csv(folder / "rows.csv", messages(400))
-    for seed, name in enumerate(NAMES):
-        train = {"epochs": 25, "learning_rate": 1e-3, "checkpoint_seconds": 1, "seed": seed}
+    for name, rate in RATES.items():
+        train = {"epochs": 25, "learning_rate": rate, "checkpoint_seconds": 1}
         train["epochs"] *= 10 if name == "child" else 1  # it must still be at work when cancelled
         config = {
             "name": name,
@@ -54,12 +55,12 @@ def cluster(tmp_path_factory, object_store, toy):
 @pytest.fixture
 def drill(cluster, object_store, monkeypatch):
     monkeypatch.setenv("FINETIDE_HOME", str(cluster.folder / "cpu"))
-    return Drill(cluster.api, object_store.files())
+    return Drill(cluster.api, object_store.files(), cluster.folder)
 
 
 class Drill:
-    def __init__(self, api, files):
-        self.api, self.files = api, files
+    def __init__(self, api, files, logs):
+        self.api, self.files, self.logs = api, files, logs
 
     def checkpoints(self):
         return set(self.files.glob("bucket/drills/checkpoint/*/manifest.json"))
@@ -91,6 +92,12 @@ class Drill:
         assert version.aliases == ["champion"]
         return registry.record(version).training
 
+    def fresh_starts(self):
+        """How often the workers have begun this training from its first step."""
+        lines = (line for log in self.logs.glob("*gpu.log") for line in log.open())
+        ours = [line for line in lines if f"learning rate {RATES[self.name]:g}" in line]
+        return sum("resuming" not in line for line in ours)
+
 
 def pid_of(run):
     return int(run["infrastructure_pid"].rpartition(":")[2])
@@ -116,7 +123,7 @@ def test_the_server_restarts(drill, cluster):
     cluster.kill("server")
     cluster.start_server()
     assert drill.states()[0][-1] == "COMPLETED"
-    drill.one_version()
+    assert drill.one_version() and drill.fresh_starts() == 1
 
 
 def test_the_same_run_is_started_twice_and_the_second_never_queues_for_the_gpu(drill):
@@ -151,7 +158,7 @@ def test_the_run_itself_is_killed_and_its_slot_is_freed(drill):
     os.kill(pid_of(drill.api.runs("parent")[0]), signal.SIGKILL)
     until(lambda: len(drill.api.runs("parent")) == 2)
     assert drill.states()[0] == ["CRASHED", "COMPLETED"]
-    drill.one_version()
+    assert drill.one_version() and drill.fresh_starts() == 1
 
 
 def test_thorough_spreads_its_trainings_over_the_pools_workers(drill, cluster):
@@ -172,4 +179,4 @@ def test_the_object_store_stops_for_a_while(drill, object_store):
     time.sleep(20)
     object_store.start()
     assert drill.states()[0] == ["COMPLETED"]
-    drill.one_version()
+    assert drill.one_version() and drill.fresh_starts() == 1

@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import pytest
 
-from finetide.registry import packaging
+from finetide.registry import export
 from support.servers import FINETIDE
 
 
@@ -19,7 +19,7 @@ def test_a_killed_export_can_be_done_again_and_others_can_read_it(
         raise KeyboardInterrupt
 
     with patch.object(Path, "replace", killed_after_one), pytest.raises(KeyboardInterrupt):
-        packaging.export(registry, registry.get("toy"), folder)
+        export.export(registry, registry.get("toy"), folder)
     assert cli("models", "export", "toy", folder)[0] == 0
     files = [*folder.iterdir(), *Path(model.path).iterdir()]
     assert {file.stat().st_mode for file in files} == {inbox.stat().st_mode}

@@ -191,6 +191,48 @@ def test_a_fault_after_unscaling_does_not_stop_the_eager_step(recorded, tmp_path
     assert losses_of(job, tmp_path)[0] == "eager: cannot record"
 
 
+class Kept:
+    """One checkpoint, that of a given step."""
+
+    def __init__(self, folder, step):
+        self.folder, self.step = folder, step
+
+    def save(self, step, write):
+        if step == self.step:
+            self.folder.mkdir()
+            write(self.folder)
+
+    def latest(self):
+        return self.folder if self.folder.exists() else None
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_a_resumed_training_takes_the_same_steps(request, tmp_path, device):
+    if device == "cpu":
+        request.getfixturevalue("recorded")
+    job = job_for(tmp_path, dropout=True, recipe="adaptive", device=device, checkpoint_seconds=0)
+    checkpoints, summaries = Kept(tmp_path / "checkpoint", 6), []
+    for _ in range(2):
+        train(job, tmp_path, lambda *_: 0.0, checkpoints)
+        summaries.append(json.loads((tmp_path / "training.json").read_text()))
+    unbroken, resumed = summaries
+    assert resumed["resumed_from_step"] == 6 and resumed["stepping"].startswith("graphs")
+    np.testing.assert_allclose(resumed["losses"], unbroken["losses"], atol=0.01 * (device != "cpu"))
+
+
+def test_a_first_batch_that_does_not_fit_still_gets_graphs(recorded, tmp_path, monkeypatch):
+    learner, batches = learner_for(job := job_for(tmp_path))
+    losses = learner.objective.losses
+
+    def within_memory(_, outputs, labels):
+        if len(labels) > 4:
+            raise torch.OutOfMemoryError
+        return losses(outputs, labels)
+
+    monkeypatch.setattr(type(learner.objective), "losses", within_memory)
+    assert graphs.Stepper(learner, job.settings, batches[0]).how.startswith("graphs")
+
+
 def test_the_check_leaves_no_trace_and_graphs_are_bounded(recorded, tmp_path, monkeypatch):
     monkeypatch.setattr(graphs, "MAX_GRAPHS", 4)
     job = job_for(tmp_path, recipe="adaptive")

@@ -3,24 +3,21 @@
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
 from finetide import environment, workspace
 from finetide.config.data import BUILT_IN_SOURCES
 from finetide.config.sections import AUTO, SOURCE_KEYS, Config
+from finetide.config.yaml_text import blaming_odd_spaces, parse_yaml
 from finetide.errors import UserError
 from finetide.text import without_secrets
 
 SPLIT_NAMES = ("train", "validation", "valid", "dev", "test")
-MAX_DEPTH, MAX_VALUES = 20, 100_000
 log = logging.getLogger(__name__)
-_ODD_SPACE = re.compile(r" *(?:\w+: *)?([\u00a0\u2000-\u200b\u202f\u3000])")
 
 
 def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -28,7 +25,7 @@ def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) 
     if not str(source).lower().endswith((".yaml", ".yml")):
         return _with_usable_schedule(changed({"data": {"source": str(source)}}, overrides or {}))
     path = Path(source).expanduser()
-    with _blaming_odd_spaces(path):
+    with blaming_odd_spaces(path):
         values = _read_file(path)
         _anchor_paths(values, path.resolve().parent)
         return _with_usable_schedule(changed(values, overrides or {}))
@@ -184,73 +181,3 @@ def _describe(problem: Mapping[str, Any]) -> str:
         message = "a model reads one text or a pair; data.join makes one text of several columns"
     given = "" if isinstance(problem["input"], dict) else f" cannot be {problem['input']!r}"
     return f"{key}{given}: {message}{'' if message.endswith('?') else '.'}"
-
-
-class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text for pydantic: YAML would retype labels like `no` or `007`."""
-
-    def __init__(self, stream: str | bytes) -> None:
-        super().__init__(stream)
-        self.depth, self.values = 0, 0
-        self.sizes: dict[Any, int] = {}
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        """Counts values as they will be once aliases are spelled out."""
-        before, is_alias = self.values, self.check_event(yaml.AliasEvent)
-        self.depth += 1
-        if self.depth > MAX_DEPTH:
-            raise OverflowError(f"is nested more than {MAX_DEPTH} levels deep")
-        node = super().compose_node(parent, index)
-        self.depth -= 1
-        # An alias whose node has no size yet lies inside that node.
-        self.values += self.sizes.get(node, MAX_VALUES + 1) if is_alias else 1
-        self.sizes[node] = self.values - before
-        if self.values > MAX_VALUES:
-            raise OverflowError(f"holds more than {MAX_VALUES:,} values, its aliases counted")
-        return node
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        firsts: dict[str, int] = {}
-        for place, (key, _) in enumerate(node.value):
-            if firsts.setdefault(str(key.value), place) != place:
-                raise yaml.MarkedYAMLError(
-                    None, None, f"'{key.value}' is set twice", key.start_mark
-                )
-        return super().construct_mapping(node, deep)
-
-
-for _tag in ("bool", "int", "float", "timestamp", "value"):
-    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
-
-
-def parse_yaml(content: str | bytes, where: str) -> Any:
-    try:
-        return yaml.load(content, _TextLoader)
-    except OverflowError as error:
-        raise UserError(f"{where} {error}, which is the limit. Write the settings out.") from None
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(
-            f"{where}{line}: {error.problem}. Indent with spaces, and put quotes around values "
-            "that hold special characters."
-        ) from error
-    except yaml.YAMLError as error:
-        raise UserError(f"{where} is not readable text. Save it as UTF-8.") from error
-
-
-@contextmanager
-def _blaming_odd_spaces(path: Path) -> Iterator[None]:
-    """To YAML a no-break space is a letter, so the error that follows points somewhere else."""
-    try:
-        yield
-    except UserError as error:
-        lines = []
-        with suppress(OSError):
-            lines = path.read_text("utf-8-sig", "replace").splitlines()
-        for number, line in enumerate(lines, 1):
-            if odd := _ODD_SPACE.match(line):
-                raise UserError(
-                    f"{error}\n{path}, line {number}, has a special space (U+{ord(odd[1]):04X}), "
-                    "as text copied from a web page can. Type an ordinary one there."
-                ) from None
-        raise

@@ -20,7 +20,7 @@ SOURCE_KEYS = (
 )
 AUTO = "auto"
 NAME_PATTERN = r"\w[\w.-]{0,99}"
-# Sections about what happens around a training, which never change the model.
+# Sections about what happens around a training. A change to them starts no run.
 OPERATIONAL = {"retrain", "retention", "serve", "monitor"}
 Threshold = float | str | dict[str, float] | None
 Metric = Literal["accuracy", "f1", "macro_f1", "micro_f1", "mcc", "pearson", "spearman"]

@@ -91,7 +91,7 @@ def set_aside_bad(
         for _, column, value, fault in faults.filter(row=row["row"]).iter_rows():
             lines.append(f"{found.place(row)}, column {quoted(column)}: {fault}: {quoted(value)}")
     other_reading = next((table.advice for table in found.tables if table.advice), None)
-    advice = list(filter(None, (other_reading, labels and labels.advice)))
+    advice = list(filter(None, (other_reading, labels.advice if labels else None)))
     if len(bad) / len(rows) <= max_bad_rows:
         warning = f"Set aside {counted(len(bad), 'bad row')}, such as {lines[0]}."
         return rows.drop("why"), [" ".join([warning, *advice])]

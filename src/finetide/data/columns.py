@@ -24,6 +24,7 @@ SAMPLE_ROWS = 1000
 YES = {"1", "1.0", "true", "yes", "y", "x"}
 NO = {"0", "0.0", "false", "no", "n", ""}
 _NUMBER_OR_DATE = re.compile(r"[-+0-9.,:/ TZ]+")
+_OF_A_MODEL = re.compile(r"(^|\.)(predictions?|suggestions?)\.")
 
 
 class NoColumn(UserError):
@@ -139,7 +140,7 @@ class _Profile:
         """How likely it is to be the label. What people fill in by hand is often blank."""
         key, distinct = names.leaf(self.name), len(set(self.values))
         is_named = key in names.LABELS[0] | names.LABELS[1] or names.LIKE_A_LABEL.search(key)
-        by_name = bool(is_named) - bool(names.NOT_A_LABEL.search(key))
+        by_name = (key in names.LABELS[0]) + bool(is_named) - bool(names.NOT_A_LABEL.search(key))
         by_values = self.is_label_like and (self.has_letters or self.is_numeric)
         return not self.is_prose, by_name, by_values, self.blank > 0.2, self.has_letters, -distinct
 
@@ -205,7 +206,7 @@ def _profiles(table: Table, data: DataConfig) -> list[_Profile]:
         is_unnamed = table.has_header and name == "0" and "1" not in table.columns  # pandas' index
         if name in reserved or names.leaf(name) in names.BOOKKEEPING or is_id or is_unnamed:
             continue
-        if name not in table.not_inferred:
+        if name not in table.not_inferred and not _OF_A_MODEL.search(name):
             profiles.append(_profile(name, column))
     return profiles
 

@@ -72,11 +72,11 @@ class Dataset:
     def texts(self, split: str) -> Texts:
         return texts_of(self.table(split))
 
-    def truth(self, split: str) -> NDArray[Any]:
-        return truth_of(self.table(split)["label"], self.spec)
+    def truth(self, *splits: str) -> NDArray[Any]:
+        return np.concatenate([truth_of(self.table(one)["label"], self.spec) for one in splits])
 
-    def hashes(self, split: str) -> NDArray[np.uint64]:
-        return np.asarray(self.table(split, "rows")["hash"])
+    def hashes(self, *splits: str) -> NDArray[np.uint64]:
+        return np.concatenate([np.asarray(self.table(one, "rows")["hash"]) for one in splits])
 
     def origins(self, split: str) -> list[tuple[str, int]]:
         """Each row's file and line."""

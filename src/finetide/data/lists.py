@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 _CALL = re.compile(r"(?:np\.|numpy\.)?(?:array|tensor|list|frozenset)\((.*?)(?:,\s*dtype=.*)?\)")
+_INNER_ARRAY = re.compile(r"array\((\[[^\[\]]*\])(?:,\s*dtype=[^()]*)?\)\s*,?")
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _SCALAR = re.compile(rf"(?:np|numpy)\.(?:\w+\(({_STRING}|[^()]*)\)|(True|False)_)")
 _ITEM = rf"(?:{_STRING}|[-+.0-9e]++|True|False|nan)"
@@ -25,6 +26,7 @@ def literal(cell: str) -> Any:
     if not cell.startswith(("[", "{", "(")):
         return None
     cell = _SCALAR.sub(lambda found: found[1] or found[2], cell)
+    cell = _INNER_ARRAY.sub(r"\1,", cell)
     if _SPACED.fullmatch(cell):
         items = [item for item in re.findall(_ITEM, cell) if item != "nan"]
         if not any(item[0] in "'\"" for item in items):

@@ -29,8 +29,8 @@ class Unlabelled:
 
 def from_source(source: str, data: DataConfig, spec: Spec, newest: int | None = None) -> pa.Table:
     """Of a server's log, which goes on for ever, only the `newest` rows."""
-    if request_log.is_log(Path(source)):
-        return _table(request_log.read_texts(Path(source), newest), spec)
+    if request_log.is_log(folder := Path(source).expanduser()):
+        return _table(request_log.read_texts(folder, newest), spec)
     texts = read_input(source, data, spec, len(spec.text) or None).texts
     return pa.table(dict(zip(SIDES, texts, strict=False)))
 

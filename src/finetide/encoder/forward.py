@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from finetide.encoder import hub, packed
-from finetide.encoder.hardware import choose_device, is_out_of_memory
+from finetide.encoder.hardware import choose_device
 from finetide.encoder.loading import clipped, load_model, load_tokenizer, token_limit
+from finetide.encoder.memory import is_out_of_memory
 from finetide.encoder.rows import Batch, Indexes, Rows, pad, send
 from finetide.errors import UserError
 
@@ -183,3 +184,11 @@ def _outputs(encoder: Encoder, batch: Batch) -> Tensor:
     elif kind.endswith("ForMaskedLM"):
         outputs.append(encoder.token_logits(batch, real))
     return torch.cat([output.flatten() for output in outputs])
+
+
+def pooled_states(encoder: Encoder, texts: list[list[str]]) -> NDArray[Any]:
+    """What a bare encoder makes of each row: a text's mean, or a pair's first token."""
+    rows = encoder.rows(*texts)
+    batches = rows.by_length(encoder.batch_size)
+    states = encoder.pooled(rows, batches, "mean" if len(texts) == 1 else "first").cpu().numpy()
+    return np.asarray(states[np.concatenate(batches).argsort()])

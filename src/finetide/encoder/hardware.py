@@ -1,13 +1,9 @@
-"""The device and its memory, the precision, and the other processes that share a training."""
+"""The device, the precision, and the other processes that share a training."""
 
-import ctypes
 import functools
 import logging
 import os
-import platform
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +14,6 @@ from finetide.errors import UserError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 BF16_WIDTH = 256
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 log = logging.getLogger(__name__)
 
 
@@ -83,6 +78,8 @@ def choose_hardware(
         rank, processes = state.process_index, state.num_processes
         chosen = state.device if chosen.type == "cuda" else torch.device("cpu")
     is_cuda = chosen.type == "cuda"
+    if is_cuda and chosen.index is not None:  # streams, graphs and seeds are the current device's
+        torch.cuda.set_device(chosen)
     has_bf16 = is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
     if precision == "auto":
         precision = "bf16" if has_bf16 else "fp16" if is_cuda else "fp32"
@@ -111,6 +108,14 @@ def choose_device(name: str = "auto") -> torch.device:
     return device
 
 
+def if_present(device: str) -> str:
+    """The device for training, if this machine has it: scoring may run on another."""
+    try:
+        return str(choose_device(device))
+    except UserError:
+        return "auto"
+
+
 def unusable_gpu() -> tuple[str, str] | None:
     """The cause and the remedy, if the machine has an NVIDIA GPU that torch cannot use."""
     if torch.cuda.is_available() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
@@ -132,33 +137,3 @@ def unusable_gpu() -> tuple[str, str] | None:
 def _warn_of_unusable_gpu() -> None:
     if problem := unusable_gpu():
         log.warning("%s %s", *problem)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    phrases = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
-        isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in phrases)
-    )
-
-
-@contextmanager
-def reusing_memory() -> Iterator[None]:
-    """glibc returns large blocks to the system, which then has to map and zero them every step."""
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_MAX, 0)
-    libc.mallopt(_M_TRIM_THRESHOLD, -1)
-    try:
-        yield
-    finally:  # to where glibc's own tuning ends up in a program with large blocks
-        libc.mallopt(_M_MMAP_MAX, 65536)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
-        release_memory()
-
-
-def release_memory() -> None:
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from finetide.encoder.forward import Encoder
 from finetide.encoder.rows import Indexes, Rows
+from finetide.errors import UserError
 from finetide.spec import Spec
 
 log = logging.getLogger(__name__)
@@ -106,6 +107,8 @@ def inputs_of(layer: nn.Linear, encoder: Encoder, rows: Rows, batches: Iterable[
     with torch.no_grad(), layer.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
         for indexes in batches:
             encoder.logits(rows.batch(indexes))
+    if seen[0].dim() != 2:
+        raise UserError("The frozen recipe needs an encoder. Give another --model or --effort.")
     return torch.cat(seen)
 
 

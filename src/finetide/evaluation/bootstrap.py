@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse, stats
 
-from finetide.evaluation.metrics import Array
+from finetide.evaluation.metrics import Array, are_right
 from finetide.spec import Spec
 
 RESAMPLES = 2000
@@ -46,8 +46,7 @@ def on_draws(metric: str, truth: Array, answers: Array, spec: Spec, draws: Array
         return _correlation(truth[draws], answers[draws], ranks=metric == "spearman")
     rows = draws.shape[1]
     if metric == "accuracy" or (metric == "micro_f1" and spec.is_single_label):
-        is_right = (truth == answers).reshape(len(truth), -1).all(axis=1)
-        return np.asarray(is_right[draws].mean(axis=1))
+        return np.asarray(are_right(truth, answers)[draws].mean(axis=1))
     weights = np.stack([np.bincount(draw, minlength=len(truth)) for draw in draws])
     is_true, is_said = _indicators(truth, spec), _indicators(answers, spec)
     hits, true, said = weights @ is_true.multiply(is_said), weights @ is_true, weights @ is_said

@@ -1,8 +1,6 @@
 """A version's report: one HTML page that needs no network and runs no script."""
 
-import base64
 import html
-import io
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -10,19 +8,18 @@ from typing import Any
 
 import jinja2
 import numpy as np
-from matplotlib.figure import Figure
 from scipy.stats import binomtest
 from sklearn.metrics import precision_recall_fscore_support
 
+from finetide.evaluation import plots
 from finetide.evaluation.bootstrap import Evidence, on_all_rows, resampled
 from finetide.evaluation.metrics import Array, are_right, confidence_of, lean, rows_by_class
-from finetide.registry.record import Automation, Record
+from finetide.registry.record import Record
 from finetide.spec import Spec
 from finetide.text import counted, listed, printable, quoted, shorten
 
 MAX_MATRIX_CLASSES = 100
 MISTAKES = 25
-BLUE = "#1f6feb"
 
 
 @dataclass(frozen=True)
@@ -55,15 +52,17 @@ def render_report(findings: Findings, decisions: list[dict[str, Any]]) -> str:
     record, rows, evidence = findings.record, findings.held_out, findings.evidence
     sections: dict[str, Any] = {}
     if record.training["losses"]:  # a frozen fit takes no steps
-        sections["loss_curve"] = loss_curve(record.training, record.metric)
+        sections["loss_curve"] = plots.loss_curve(record.training, record.metric)
     if rows:
         sections["alone"] = _intervals(Evidence(rows.spec, rows.truth, rows.answers, rows.trivial))
         sections["mistakes"] = _mistakes(rows)
         if rows.spec.labels:
             sections["classes"] = _classes(rows)
-            sections["coverage"] = _coverage(rows, record.automation)
+            confidence = confidence_of(rows.scores, rows.answers, rows.spec)
+            is_right = are_right(rows.truth, rows.answers)
+            sections["coverage"] = plots.coverage(confidence, is_right, record.automation)
         else:
-            sections["scatter"] = _scatter(rows.truth, rows.answers)
+            sections["scatter"] = plots.scatter(rows.truth, rows.answers)
         if rows.spec.is_single_label:
             sections["confusion"] = _confusion(rows)
         sections["plain"] = _in_plain_words(findings, rows, sections)
@@ -203,76 +202,14 @@ def _shares(findings: Findings) -> list[tuple[str, float, float]]:
     return sorted(shares, key=lambda share: -abs(share[1] - share[2]))
 
 
-def loss_curve(training: dict[str, Any], metric: str) -> str:
-    figure = Figure(figsize=(9, 2.8), layout="constrained")
-    left, right = figure.subplots(1, 2, width_ratios=(2, 1))
-    parts = np.array_split(np.array(training["losses"]), min(len(training["losses"]), 80))
-    left.plot(*np.array([part.mean(axis=0) for part in parts]).T, ".-", color=BLUE, markersize=3)
-    left.set(xlabel="step", ylabel="training loss")
-    scores = np.array(training["scores"]) * (-1 if metric == "loss" else 1)
-    right.plot(range(1, len(scores) + 1), scores, "o-", color=BLUE)
-    right.plot(
-        kept := training["best_epoch"],
-        scores[kept - 1],
-        "o",
-        markersize=12,
-        fillstyle="none",
-        color=BLUE,
-    )
-    right.set(xlabel="epoch (the ring was kept)", ylabel=f"validation {metric}")
-    right.locator_params(axis="x", integer=True, min_n_ticks=1)
-    right.margins(0.15)
-    return _address(figure)
-
-
-def _coverage(rows: HeldOut, automation: Automation | None) -> str:
-    confidence = confidence_of(rows.scores, rows.answers, rows.spec)
-    is_right = are_right(rows.truth, rows.answers)[np.argsort(-confidence, kind="stable")]
-    counts = np.arange(1, len(is_right) + 1)
-    shown = slice(len(counts) // 20, None)  # the first few rows would only show noise
-    figure = Figure(figsize=(6, 3), layout="constrained")
-    axes = figure.subplots()
-    axes.plot(100 * counts[shown] / len(counts), 100 * (is_right.cumsum() / counts)[shown], BLUE)
-    if automation:
-        axes.axhline(100 * automation.target, color="grey", linestyle="--", linewidth=1)
-    if automation and automation.accuracy is not None:
-        axes.plot(100 * automation.coverage, 100 * automation.accuracy, "o", color=BLUE)
-    axes.set(xlabel="% of rows answered, the surest first", ylabel="% of those right")
-    axes.set_xlim(0, 102)
-    return _address(figure)
-
-
 def with_learning_curve(
     page: str, verdict: str, metric: str, rows: list[int], scores: list[float]
 ) -> str:
     """It takes a pass over all rows, so a review adds it to a report that is there already."""
-    figure = Figure(figsize=(5, 2.8), layout="constrained")
-    axes = figure.subplots()
-    axes.semilogx(rows, scores, "o-", color=BLUE)
-    axes.set(xlabel="labelled rows", ylabel=metric)
-    axes.set_xticks(rows, [f"{count:,}" for count in rows])
-    axes.minorticks_off()
+    plot = plots.learning_curve(metric, rows, scores)
     section = (
         f'<section id="more-labels"><h2>Would more labels help?</h2><p>{html.escape(verdict)}</p>'
-        f'<img src="{_address(figure)}" alt="A simple model\'s score by its rows"></section>'
+        f'<img src="{plot}" alt="A simple model\'s score by its rows"></section>'
     )
     place = r'(?s)<section id="more-labels">.*?</section>|(?=</html>)'  # earlier releases left none
     return re.sub(place, lambda _: section, page, count=1)
-
-
-def _scatter(truth: Array, values: Array) -> str:
-    figure = Figure(figsize=(4.5, 4), layout="constrained")
-    axes = figure.subplots()
-    axes.plot(truth, values, ".", color=BLUE, alpha=0.3)
-    axes.axline((float(truth.mean()),) * 2, slope=1, color="grey", linewidth=1)
-    axes.set(xlabel="label", ylabel="predicted")
-    return _address(figure)
-
-
-def _address(figure: Figure) -> str:
-    """As a `data:` address, which both the report and Prefect's artifacts can show."""
-    for axes in figure.axes:
-        axes.spines[["top", "right"]].set_visible(False)
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=110)
-    return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()

@@ -1,5 +1,6 @@
 """A classifier's or regressor's answers."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -62,6 +63,7 @@ class Predictor:
         self, model: str | Path, *, device: str = "auto", trust_remote_code: bool = False
     ) -> None:
         self._classifier = load_classifier(model, device, trust_remote_code)
+        self._lock = threading.Lock()  # a pass reads the model's features through a shared hook
 
     def predict(
         self, texts: str | Sequence[str], pairs: str | Sequence[str] | None = None
@@ -77,11 +79,12 @@ class Predictor:
             )
         if not all(isinstance(text, str) for column in columns for text in column):
             raise UserError("Every text must be a string. Replace or drop the missing values.")
-        return self._classifier.predict(columns)
+        with self._lock:
+            return self._classifier.predict(columns)
 
 
 def load_classifier(
-    model: str | Path | Version, device: str = "auto", trust_remote_code: bool = False
+    model: str | Path, device: str = "auto", trust_remote_code: bool = False
 ) -> Classifier:
     place, folder = locate(model) if isinstance(model, str) else model, None
     if isinstance(place, Version) and device in ("auto", "cpu"):

@@ -1,16 +1,9 @@
-"""Converting a classifier to ONNX, in fp32 or int8, and checking that it is still the same model.
-
-Run as a module, it keeps a version's ONNX form in the workspace if that measures faster here.
-"""
+"""Converting a classifier to ONNX, in fp32 or int8, and checking that it is the same model."""
 
 import logging
 import random
-import shutil
-import sys
-import tempfile
-import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -22,23 +15,14 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
-from finetide import workspace
 from finetide.data.dataset import Texts
 from finetide.encoder.heads import output_layer
 from finetide.environment import NO_TELEMETRY, set_defaults
 from finetide.errors import UserError
-from finetide.inference.onnx_model import (
-    ONNX_FILE,
-    ROW_BY_ROW,
-    TOKENIZER_FILE,
-    OnnxModel,
-    copy_folder,
-)
+from finetide.inference.onnx_model import ONNX_FILE, ROW_BY_ROW, TOKENIZER_FILE, OnnxModel
 from finetide.inference.torch_model import TorchModel, features_in
-from finetide.registry.versions import Registry, Version
 
 TOLERANCE = 1e-4
-COPIES_KEPT = 2  # for a name: the champion's, and the one that a rollback would need
 
 
 class _Graph(torch.nn.Module):
@@ -75,7 +59,7 @@ def convert(source: TorchModel, folder: Path) -> OnnxModel:
     encoder, spec = source.encoder, source.spec
     if not encoder.tokenizer.is_fast:
         raise UserError("The model has no tokenizer.json, so it cannot run without Python.")
-    example = encoder.rows(*_probes(source, [3, 6])).batch(np.arange(2))
+    example = encoder.rows(*probes(source, [3, 6])).batch(np.arange(2))
     shape = dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)
     try:
         with _quietly():
@@ -116,8 +100,13 @@ def convert(source: TorchModel, folder: Path) -> OnnxModel:
 def _require_same(source: TorchModel, converted: OnnxModel) -> None:
     """On other sizes than it was traced with: one row, padded rows, and one that is cut."""
     for lengths in ([1], [2, 9, 11, 12, 12], [source.encoder.max_length + 5]):
-        texts = _probes(source, lengths)
-        ours, theirs = source.judge(texts)[0], converted.judge(texts)[0]
+        texts = probes(source, lengths)
+        (ours, distances), (theirs, others) = source.judge(texts), converted.judge(texts)
+        if distances is not None and (others is None or not np.allclose(distances, others, 0.01)):
+            raise UserError(
+                "In ONNX form this model would be confident of other texts. "
+                "Export it with --format transformers."
+            )
         if not np.allclose(ours, theirs, rtol=TOLERANCE / 10, atol=TOLERANCE):
             raise UserError(
                 f"In ONNX form this model's scores differ by {np.abs(ours - theirs).max():.2g}. "
@@ -179,41 +168,7 @@ def _row_by_row(model: Any) -> Any:
     return helper.make_model(outer, opset_imports=model.opset_import, ir_version=model.ir_version)
 
 
-def keep_if_faster(version: Version, trust_remote_code: bool) -> None:
-    target = copy_folder(version)
-    torch.set_num_threads(1)  # one thread's processor time stays true while a server is busy
-    with workspace.lock(f"onnx/{version.name}"):
-        if target.exists():
-            return
-        target.parent.mkdir(parents=True, exist_ok=True)
-        copies = sorted(target.parent.glob("[!.]*"), key=lambda copy: -copy.stat().st_mtime)
-        for old in (*target.parent.glob(".*"), *copies[COPIES_KEPT - 1 :]):
-            shutil.rmtree(old, ignore_errors=True)
-        draft = Path(tempfile.mkdtemp(prefix=".", dir=target.parent))
-        source = TorchModel.load(Registry().model_folder(version), "cpu", trust_remote_code)
-        try:
-            convert(source, draft)
-            usual = max(source.encoder.max_length // 4 // max(len(source.spec.text), 1), 2)
-            work = [_probes(source, [usual])] * 4 + [_probes(source, list(range(2, 2 * usual, 4)))]
-            ours, theirs = (_seconds(m.judge, work) for m in (OnnxModel.load(draft, 1), source))
-            is_faster = ours < theirs
-        except UserError:
-            is_faster = False
-        if not is_faster:
-            for file in draft.iterdir():
-                file.unlink()
-        draft.rename(target)
-
-
-def _seconds(judge: Callable[[Texts], Any], work: list[Texts]) -> float:
-    judge(work[0])
-    started = time.process_time()
-    for texts in work:
-        judge(texts)
-    return time.process_time() - started
-
-
-def _probes(source: TorchModel, lengths: list[int]) -> Texts:
+def probes(source: TorchModel, lengths: list[int]) -> Texts:
     """Texts of about so many tokens, made of the model's own."""
     rng, tokenizer = random.Random(0), source.encoder.tokenizer
     ids = sorted(set(range(len(tokenizer))) - set(tokenizer.all_special_ids))
@@ -233,7 +188,3 @@ def _quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(logging.NOTSET)
-
-
-if __name__ == "__main__":
-    keep_if_faster(Registry().get(sys.argv[1]), "--trust-remote-code" in sys.argv)

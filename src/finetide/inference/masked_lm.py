@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from finetide.encoder.forward import Encoder
-from finetide.encoder.hardware import reusing_memory
+from finetide.encoder.memory import reusing_memory
 from finetide.encoder.rows import pad
 from finetide.errors import UserError
 from finetide.text import shorten

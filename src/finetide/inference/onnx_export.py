@@ -12,7 +12,7 @@ from finetide.evaluation.metrics import answers_of, are_right, metric_of
 from finetide.inference.conversion import convert, quantize
 from finetide.inference.onnx_model import ONNX_FILE, TOKENIZER_FILE, OnnxModel
 from finetide.inference.torch_model import TorchModel
-from finetide.registry.packaging import CARD_FILE, filling
+from finetide.registry.export import CARD_FILE, filling
 from finetide.registry.record import used_as
 from finetide.registry.versions import Registry, Version
 from finetide.spec import SPEC_FILE
@@ -36,7 +36,7 @@ def export_onnx(
             if before[metric] - after[metric] > MAX_LOSS + 1e-9:
                 raise UserError(
                     f"In int8, the {metric} of {version} falls from {before[metric]:.3f} to "
-                    f"{after[metric]:.3f} on {len(rows):,} test rows, which is over a point. "
+                    f"{after[metric]:.3f} on {len(rows):,} held-out rows, which is over a point. "
                     "Export it without --int8."
                 )
             figures = {"rows": len(rows), "metric": metric, "fp32": before, "int8": after}

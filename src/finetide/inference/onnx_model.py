@@ -31,7 +31,7 @@ class OnnxModel:
     session: Any
     spec: Spec
     tokenizer: Any  # cuts, and does not pad
-    counter: Any  # does neither
+    counter: Any  # does not cut
     padding: dict[str, Any]
     side_by_side: int  # batches
 

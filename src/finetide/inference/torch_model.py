@@ -11,8 +11,8 @@ import torch
 
 from finetide.data.dataset import Texts
 from finetide.encoder.forward import BATCH_SIZE, Encoder, load_encoder
-from finetide.encoder.hardware import reusing_memory
 from finetide.encoder.heads import output_layer
+from finetide.encoder.memory import reusing_memory
 from finetide.evaluation.familiarity import Familiarity, groups_of, rows_to_fit
 from finetide.evaluation.metrics import Array, Judged, scores_of
 from finetide.spec import SPEC_FILE, Spec

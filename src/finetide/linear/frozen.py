@@ -9,13 +9,14 @@ import pyarrow as pa
 import torch
 
 from finetide.arrow import read_table
-from finetide.data.dataset import Dataset, Texts, texts_of
+from finetide.data.dataset import Dataset, texts_of
 from finetide.encoder import heads
-from finetide.encoder.forward import Encoder, load_encoder
-from finetide.encoder.hardware import choose_hardware, reusing_memory
+from finetide.encoder.forward import load_encoder, pooled_states
+from finetide.encoder.hardware import choose_hardware, if_present
 from finetide.encoder.loading import load_tokenizer
+from finetide.encoder.memory import reusing_memory
 from finetide.encoder.rows import Indexes, Rows
-from finetide.evaluation.metrics import Array, metric_of_logits
+from finetide.evaluation.metrics import metric_of_logits
 from finetide.linear.fitting import as_features, best_penalty, fit_linear
 from finetide.training.calibration import calibrate
 from finetide.training.job import Job, Progress, Report
@@ -67,19 +68,12 @@ def fit_frozen(job: Job, output: Path, metric: Metric, report: Report) -> None:
     write_output(encoder, progress, hardware, output)
 
 
-def trial_score(checkpoint: Path, dataset: Dataset, metric: str) -> float:
+def trial_score(checkpoint: Path, dataset: Dataset, metric: str, device: str) -> float:
     """How well a base model suits the rows: a frozen fit on a sample of them, over folds."""
-    encoder, table, spec = load_encoder(checkpoint, "encoder"), dataset.table("train"), dataset.spec
+    encoder = load_encoder(checkpoint, "encoder", if_present(device))
+    table, spec = dataset.table("train"), dataset.spec
     encoder.tokenizer.model_max_length = TRIAL_TOKENS
     chosen = np.sort(dataset.hashes("train").argsort()[:TRIAL_ROWS])
     features = as_features(pooled_states(encoder, texts_of(table.take(chosen))))
     truth = dataset.truth("train")[chosen]
     return metric_of_logits(metric, truth, best_penalty(features, truth, spec, False)[1], spec)
-
-
-def pooled_states(encoder: Encoder, texts: Texts) -> Array:
-    """What a bare encoder makes of each row: a text's mean, or a pair's first token."""
-    rows = encoder.rows(*texts)
-    batches = rows.by_length(encoder.batch_size)
-    states = encoder.pooled(rows, batches, "mean" if len(texts) == 1 else "first").cpu().numpy()
-    return np.asarray(states[np.concatenate(batches).argsort()])

@@ -93,7 +93,9 @@ def settle(
                 summary = f"a person chose the champion after version {version.version} was made"
                 reason = f"Not promoted, because {summary}, though the gate would have passed it."
                 summary = f"It passed, but {summary}."
-                decision = replace(decision, promote=False, reason=reason, summary=summary)
+                decision = replace(
+                    decision, verdict="held", promote=False, reason=reason, summary=summary
+                )
             else:
                 _crown(registry, version, champion)
         registry.describe(version, markdown(f"{decision.date[:10]}: {decision.reason}"))

@@ -37,7 +37,8 @@ def import_model(source: str, config: Config, labels: list[str]) -> Version:
         digest = digest_of_json([digests_in(saved), spec.as_json()])
         packaging.package(saved, spec, artifacts / "model", folder)
         # The hub's cache keeps a model in a folder that is named for its commit.
-        base = {"checkpoint": str(place), "revision": folder.name if place == source else digest}
+        revision = folder.name if isinstance(place, str) else digest
+        base = {"checkpoint": str(place), "revision": revision}
         _record(spec, config, base).save(artifacts / RECORD_FILE)
         write_table(SCHEMA.empty_table(), artifacts / ROWS_FILE)
         version = registry.add(name, digest, artifacts, {IMPORTED: "true"})

@@ -17,7 +17,7 @@ def prune_versions(name: str, keep: int, dry_run: bool = False) -> dict[int, int
     with exclusively(registry.uri, name):
         spared = earlier_champions(registry, name)[-1:]
         for version in registry.versions(name)[:-keep]:
-            if version.aliases or version in spared or "finetide.digest" not in version.tags:
+            if version.aliases or version in spared or not version.digest:
                 continue
             if size := registry.model_bytes(version):  # not by its tag: a kill may have come next
                 freed[version.version] = size

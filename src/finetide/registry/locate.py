@@ -26,8 +26,8 @@ def locate(model: str) -> Version | Path | str:
     return model
 
 
-def folder_of(model: str | Path, trust_remote_code: bool = False) -> Path:
-    return fetched(model if isinstance(model, Path) else locate(model), trust_remote_code)
+def folder_of(model: str, trust_remote_code: bool = False) -> Path:
+    return fetched(locate(model), trust_remote_code)
 
 
 def fetched(place: Version | Path | str, trust_remote_code: bool = False) -> Path:

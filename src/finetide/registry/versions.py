@@ -36,6 +36,7 @@ CHAMPION = "champion"
 RECORD_FILE, ROWS_FILE, REPORT_FILE = "record.json", "rows.arrow", "report.html"
 SAMPLE_FILE = "sample.arrow"
 IMPORTED = "finetide.imported"
+_DIGEST = "finetide.digest"
 _PRUNED = "finetide.pruned"
 _RUN_FOR = "finetide.name"  # on a run, by which one that never got its version is found
 _UPLOAD_SECONDS = 86400
@@ -54,6 +55,11 @@ class Version:
 
     def __str__(self) -> str:
         return f"{self.name}@{self.version}"
+
+    @property
+    def digest(self) -> str:
+        """Of the model's files. It is empty for a version that finetide did not make."""
+        return self.tags.get(_DIGEST, "")
 
     @property
     def metrics(self) -> Metrics:
@@ -134,9 +140,7 @@ class Registry:
         raise UserError(f"'{name}' has no version '{which}'. Its versions are {numbers}.")
 
     def with_digest(self, name: str, digest: str) -> Version | None:
-        return next(
-            (v for v in self.versions(name) if v.tags.get("finetide.digest") == digest), None
-        )
+        return next((v for v in self.versions(name) if v.digest == digest), None)
 
     def add(
         self, name: str, digest: str, artifacts: Path, tags: dict[str, str] | None = None
@@ -166,7 +170,7 @@ class Registry:
         self.client.set_terminated(run.run_id)
         tags = {
             **tags,
-            "finetide.digest": digest,
+            _DIGEST: digest,
             "finetide.metrics": json.dumps(record.metrics),
             "finetide.data_digest": record.data["digest"],
             "finetide.flow_run_id": record.flow_run_id,
@@ -277,7 +281,7 @@ class Registry:
 
     def artifact(self, version: Version, name: str) -> Path:
         """A local path: the registry's own file, or a copy that is fetched once."""
-        if "finetide.digest" not in version.tags:
+        if not version.digest:
             raise UserError(f"{version} was not registered by finetide. Use another name.")
         if folder := self._local_folder(version):
             if not (path := folder / name).exists():

@@ -77,9 +77,10 @@ def _about_test_rows(selection: Selection, evaluation: Evaluation, dataset: Data
             f"A class with no test row is not measured, and is left out of the averages "
             f"({len(absent)} of {len(dataset.spec.labels)}: {listed(map(quoted, absent))})."
         )
+    data = selection.config.data
     if parts and evaluation.out_of_fold:
         parts.append("The out-of-fold figures, over all rows, are the steadier ones.")
-    elif parts and selection.config.effort != "thorough":
+    elif parts and selection.config.effort != "thorough" and not (data.group or data.time):
         parts.append("--effort thorough measures on all rows.")
     return " ".join(parts) or None
 

@@ -13,7 +13,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from finetide import workspace
-from finetide.encoder.hardware import choose_device, release_memory
+from finetide.encoder.hardware import choose_device
+from finetide.encoder.memory import release_memory
+from finetide.errors import UserError
 from finetide.inference.classifier import Classifier, load_classifier
 from finetide.inference.onnx_model import copy_folder, faster_copy
 from finetide.processes import Child
@@ -66,6 +68,8 @@ class Follower:
         """Whatever goes wrong, the model in use goes on answering."""
         try:
             wanted = Registry().get(self._model)
+        except UserError as error:
+            return self._report(f"{self._model} cannot be had", error)
         except Exception as error:
             return self._report("The registry does not answer", error)
         if self._failed and self._failed[0] == wanted and time.monotonic() < self._failed[1]:
@@ -98,7 +102,7 @@ class Follower:
             return
         is_tried = copy_folder(version).exists() or self._converter
         if self._on_cpu and not is_tried and not workspace.is_read_only():
-            command = [sys.executable, "-Pm", "finetide.inference.conversion", str(version)]
+            command = [sys.executable, "-Pm", "finetide.inference.speed_up", str(version)]
             command += ["--trust-remote-code"] * self._trust
             with workspace.log_file("onnx").open("ab") as output:
                 self._converter = Child(command, stdout=output, stderr=subprocess.STDOUT)

@@ -26,6 +26,8 @@ def as_request(body: bytes, content_type: str) -> dict[str, list[Any]]:
             f"Send JSON with exactly one of {', '.join(FORMS)}, or text/csv in UTF-8. "
             "The columns are text, and for pairs text_pair."
         ) from None
+    if rows and not any("text" in row for row in rows):
+        raise UserError("No column is named text. The columns are text, and for pairs text_pair.")
     return {
         field: [row.get(column) for row in rows]
         for field, column in _COLUMNS.items()

@@ -41,7 +41,9 @@ def serve(
     from finetide.serving.follower import Follower
 
     follower, stopping = Follower(model, device, trust_remote_code), threading.Event()
-    app = create_app(follower, token, RequestLog(Path(config.log)) if config.log else None)
+    app = create_app(
+        follower, token, RequestLog(Path(config.log).expanduser()) if config.log else None
+    )
     # Longer than a load balancer's, which would else send on a connection that is being closed.
     options = uvicorn.Config(app, log_level="warning", access_log=False, timeout_keep_alive=75)
     threading.Thread(target=follower.follow, args=[stopping], daemon=True).start()

@@ -41,7 +41,8 @@ def _trial_score(store: Store, config: Config, dataset: Dataset, metric: str) ->
     def build(folder: Path) -> None:
         from finetide.linear.frozen import trial_score
 
-        write_json(folder / SCORE_FILE, trial_score(store.folder(base), dataset, metric))
+        score = trial_score(store.folder(base), dataset, metric, config.train.device)
+        write_json(folder / SCORE_FILE, score)
 
     inputs = {"base": base.digest(), "rows": dataset.digest()}
     settings = {"limit": dataset.limit, "metric": metric, "positive": dataset.spec.positive_index}

@@ -84,6 +84,8 @@ def _plan(config: Config, settings: str, dataset: Dataset, epochs: int, folder: 
     registry = Registry()
     if not (champion := registry.champion(str(config.name))):
         return _from_base("there is no champion")
+    if champion.is_imported:
+        return _from_base("the champion was imported")
     record = registry.record(champion)
     if record.settings_digest != settings:
         return _from_base("the model's settings changed")
@@ -110,7 +112,7 @@ def _plan(config: Config, settings: str, dataset: Dataset, epochs: int, folder: 
         f"Continuing from {champion} on {len(new):,} new rows and {len(replayed):,} draws "
         f"from the {len(old):,} old ones.",
         str(champion),
-        champion.tags["finetide.digest"],
+        champion.digest,
         RATE_SHARE * record.training["full_learning_rate"],
     )
 

@@ -24,8 +24,7 @@ _WATCHED_ROWS = 16  # training wants validation rows, though here they choose no
 
 def folds_of(dataset: Dataset, splits: tuple[str, ...] = SPLITS) -> NDArray[np.int64]:
     """By the hash, so that equal texts share a fold; its last two digits chose the split."""
-    hashes = np.concatenate([dataset.hashes(split) for split in splits])
-    return (hashes // 100 % FOLDS).astype(np.int64)
+    return (dataset.hashes(*splits) // 100 % FOLDS).astype(np.int64)
 
 
 def fold(store: Store, selected: Ref, dataset: Dataset, number: int) -> Step:
@@ -63,5 +62,4 @@ def figures(scores: NDArray[Any], dataset: Dataset, spec: Spec) -> dict[str, flo
     """The metrics over all rows, from their out-of-fold scores."""
     from finetide.evaluation.metrics import all_metrics, answers_of
 
-    truth = np.concatenate([dataset.truth(split) for split in SPLITS])
-    return all_metrics(truth, scores, answers_of(scores, spec), spec)
+    return all_metrics(dataset.truth(*SPLITS), scores, answers_of(scores, spec), spec)

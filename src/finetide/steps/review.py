@@ -31,7 +31,7 @@ def cross_fit(
     """Every row's out-of-fold scores, from frozen fits on the states that `base` gave."""
 
     def build(folder: Path) -> None:
-        truth, hashes = (np.concatenate([*map(f, SPLITS)]) for f in (dataset.truth, dataset.hashes))
+        truth, hashes = dataset.truth(*SPLITS), dataset.hashes(*SPLITS)
         given = as_features(states), truth, suspects.folds_by_hash(hashes), dataset.spec
         c = suspects.penalty_for(*given)
         np.save(folder / SCORES_FILE, scores := suspects.out_of_fold(*given, c))
@@ -69,4 +69,4 @@ def compare(
 def _inputs(version: Version, scored: Scored, known: Known, own: pa.Table) -> dict[str, str]:
     tables = {"texts": scored.rows, "held_out": known.held_out.rows, "own": own}
     digests = {name: digest_of_texts(rows) for name, rows in tables.items()}
-    return digests | {"model": version.tags["finetide.digest"]}
+    return digests | {"model": version.digest}

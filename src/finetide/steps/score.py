@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from finetide.candidate import Base
+from finetide.config import Config
 from finetide.data.dataset import Texts, texts_of
 from finetide.files import digest_of_json
 from finetide.labelling.outlook import Scored
@@ -20,13 +21,16 @@ Report = Callable[[int, int], None]
 Arrays = tuple[NDArray[np.floating], ...]
 
 
-def score(store: Store, version: Version, rows: pa.Table, report: Report) -> tuple[Scored, bool]:
+def score(
+    store: Store, version: Version, rows: pa.Table, device: str, report: Report
+) -> tuple[Scored, bool]:
     def build(folder: Path) -> None:
+        from finetide.encoder.hardware import if_present
         from finetide.inference.torch_model import TorchModel
 
         registry = Registry()
         trust = registry.record(version).config["model"]["trust_remote_code"]
-        model = TorchModel.load(registry.model_folder(version), "auto", trust)
+        model = TorchModel.load(registry.model_folder(version), if_present(device), trust)
 
         def compute(texts: Texts) -> Arrays:
             scores, features = model.scores_and_features(texts)
@@ -34,21 +38,22 @@ def score(store: Store, version: Version, rows: pa.Table, report: Report) -> tup
 
         _in_chunks(rows, compute, report, folder)
 
-    inputs = {"model": version.tags["finetide.digest"], "rows": digest_of_texts(rows)}
+    inputs = {"model": version.digest, "rows": digest_of_texts(rows)}
     ref, cached = store.run(Step("score", 1, build, inputs))
     return Scored(rows, *(np.load(store.folder(ref) / f"{n}.npy") for n in (0, 1))), cached
 
 
 def embed(
-    store: Store, base: Base, rows: pa.Table, trust_remote_code: bool, report: Report
+    store: Store, base: Base, rows: pa.Table, config: Config, report: Report
 ) -> tuple[NDArray[np.floating], bool]:
     """By a model that has seen no label: a trained one has learned the wrong ones too."""
 
     def build(folder: Path) -> None:
-        from finetide.encoder.forward import load_encoder
-        from finetide.linear.frozen import pooled_states
+        from finetide.encoder.forward import load_encoder, pooled_states
+        from finetide.encoder.hardware import if_present
 
-        encoder = load_encoder(store.folder(base), "encoder", "auto", trust_remote_code)
+        device, trust = if_present(config.train.device), config.model.trust_remote_code
+        encoder = load_encoder(store.folder(base), "encoder", device, trust)
         encoder.tokenizer.model_max_length = EMBEDDED_TOKENS
         _in_chunks(rows, lambda texts: (pooled_states(encoder, texts),), report, folder)
 

@@ -121,7 +121,7 @@ def newly_held_out(dataset: Dataset, name: str) -> str | None:
     if not (versions := registry.versions(name)):
         return None
     trained = used_as(registry.rows(versions[-1]), "train")["hash"]
-    count = sum(np.isin(dataset.hashes(split), trained).sum() for split in ("validation", "test"))
+    count = int(np.isin(dataset.hashes("validation", "test"), trained).sum())
     if not count:
         return None
     return (

@@ -81,7 +81,7 @@ def remove_twins(store: Store, weights: list[Path]) -> None:
 
 @contextmanager
 def sparing_inputs() -> Iterator[None]:
-    """Count as a running step, for a run whose training runs on another machine."""
+    """Count as a running step: a long run needs what its first steps made until it ends."""
     marker = _waits() / str(time.time())
     with workspace.lock(marker.name):
         marker.touch()
@@ -111,6 +111,9 @@ def _clear_workspace(cutoff: float) -> None:
         for folder in workspace.home().glob(pattern):
             if folder.stat().st_mtime < cutoff:
                 shutil.rmtree(folder, ignore_errors=True)
+    for file in workspace.home().glob("set-aside/*.csv"):  # they hold texts, and can be made again
+        if file.stat().st_mtime < cutoff:
+            file.unlink(missing_ok=True)
 
 
 def _last_use(store: Store, step: str, key: str) -> float:

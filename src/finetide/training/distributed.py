@@ -21,9 +21,8 @@ from torch.distributed.rendezvous import rendezvous
 from finetide.encoder.hardware import choose_device
 from finetide.errors import Unavailable, UserError
 from finetide.files import read_json, replacing, write_json
-from finetide.processes import running
+from finetide.processes import running, signals_held_back
 from finetide.training.job import Progress, Report
-from finetide.training.loop import signals_held_back
 
 _turns = itertools.count()
 

@@ -5,8 +5,10 @@ replays them in one call.
 """
 
 import logging
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -38,7 +40,7 @@ class Stepper:
             return
         for attention in attentions:
             try:
-                _check(step := FixedStep(learner, settings.batch_size, attention), first)
+                step = _checked(learner, settings.batch_size, attention, first)
                 step.take_over_optimizer()
             except Exception as error:
                 problem = _first_line(error)
@@ -65,7 +67,7 @@ class Stepper:
     def _record(self, step: FixedStep, inputs: Inputs) -> Work:
         device = self._learner.hardware.device
         if len(self._graphs) >= max(MAX_GRAPHS // step.parts, 4):
-            return lambda given: step(_sent(given, device))
+            return partial(_unrecorded, step)
         self._graphs[inputs.shape] = self._recorder.record(step, _sent(inputs, device))
         return self._graphs[inputs.shape]
 
@@ -128,25 +130,31 @@ class Recorder:
             torch.cuda.empty_cache()
 
 
-def _check(step: FixedStep, batch: Batch) -> None:
+def _unrecorded(step: FixedStep, inputs: Inputs) -> Tensor:
+    with warnings.catch_warnings(action="ignore"):  # that the optimizer is set up for recording
+        return step(_sent(inputs, step.learner.hardware.device))
+
+
+def _checked(learner: Learner, batch_size: int, attention: Attention, batch: Batch) -> FixedStep:
     """A graph's loss and gradient must be the eager ones. Weights and optimizer are untouched."""
-    learner, recorder, inputs = step.learner, Recorder(), step.pack(batch)
-    # The graph is recorded on other values than it is given, so none can have been built in.
-    blank = _sent(inputs, learner.hardware.device)
-    blank.weights.zero_()
     with _on_trial(learner):
-        expected = _outcome(learner, learner.backward(batch))
+        expected = _outcome(learner, learner.backward(batch))  # it may halve the micro-batch
+        step, recorder = FixedStep(learner, batch_size, attention), Recorder()
+        # Recorded with all rows weighing nothing, so a replay that ignores its inputs fails.
+        blank = _sent(inputs := step.pack(batch), learner.hardware.device)
+        blank.weights.zero_()
         recorder.warm_up(step.backward, blank)
         actual = _outcome(learner, recorder.record(step.backward, blank)(inputs))
     for what, ours, theirs in zip(("loss", "gradient"), actual, expected, strict=True):
         error = float((ours - theirs).norm() / theirs.norm().clamp(min=1e-12))
         if not error <= TOLERANCES[learner.hardware.precision]:
             raise ArithmeticError(f"a graph's {what} is off from the eager one by {error:.0%}")
+    return step
 
 
 @contextmanager
 def _on_trial(learner: Learner) -> Iterator[None]:
-    """No dropout or loss scaling, and an output layer that passes a gradient on: it may be zero."""
+    """No dropout, a low loss scale, and an output layer that is not zero, to pass a gradient on."""
     model, scaler, was_training = learner.model, learner.scaler, learner.model.training
     layer = heads.output_layer(model) if isinstance(learner.objective, Supervised) else None
     kept = layer.weight.detach().clone() if layer else None

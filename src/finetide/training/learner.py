@@ -13,7 +13,8 @@ from torch import Tensor
 from finetide.arrow import read_table
 from finetide.encoder import heads
 from finetide.encoder.forward import Encoder
-from finetide.encoder.hardware import Hardware, is_out_of_memory
+from finetide.encoder.hardware import Hardware
+from finetide.encoder.memory import is_out_of_memory
 from finetide.encoder.rows import Batch, Rows, split, take
 from finetide.errors import UserError
 from finetide.files import read_json, write_json

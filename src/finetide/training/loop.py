@@ -2,11 +2,7 @@
 
 import logging
 import math
-import signal
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
@@ -15,12 +11,14 @@ import torch
 
 from finetide.arrow import read_table
 from finetide.encoder.forward import Encoder
-from finetide.encoder.hardware import Hardware, choose_hardware, reusing_memory
+from finetide.encoder.hardware import Hardware, choose_hardware
 from finetide.encoder.heads import rescale_outputs
 from finetide.encoder.loading import load_tokenizer
+from finetide.encoder.memory import reusing_memory
 from finetide.encoder.rows import Rows
 from finetide.errors import Unavailable, UserError
 from finetide.files import read_json, write_json
+from finetide.processes import signals_held_back
 from finetide.training.calibration import calibrate
 from finetide.training.graphs import Stepper
 from finetide.training.job import Checkpoints, Job, Progress, Report, Settings
@@ -180,28 +178,3 @@ def write_output(encoder: Encoder, progress: Progress, hardware: Hardware, outpu
         "forward": "packed" if encoder.is_packed else "stock",
     }
     write_json(output / "training.json", asdict(progress) | provenance)
-
-
-@contextmanager
-def signals_held_back() -> Iterator[list[int]]:
-    """Ctrl-C and SIGTERM wait for a checkpoint, and are then raised. A second acts at once."""
-    received: list[int] = []
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-    previous = {number: signal.getsignal(number) for number in numbers}
-
-    def hold(number: int, _: object) -> None:
-        received.append(number)
-        if number == signal.SIGINT:  # supervisors repeat SIGTERM, and then send SIGKILL anyway
-            signal.signal(number, previous[signal.SIGINT])
-
-    for number, handler in previous.items():
-        if handler is not signal.SIG_IGN:
-            signal.signal(number, hold)
-    try:
-        yield received
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-        if received:
-            signal.raise_signal(received[0])

@@ -76,7 +76,7 @@ texts |= texts.map(lambda text: text[::-1])
     title=st.sampled_from([[], [["Export"]], [["Export", ""], []]]),
     order=st.sampled_from([1, -1]),
 )
-def test_a_written_table_reads_back_or_is_refused_by_name(
+def test_a_written_table_reads_back_unless_its_quotes_leave_a_doubt(
     read, rows, separator, quoting, line_end, encoding, title, order
 ):
     rows, file = [row[::order] for row in rows], io.StringIO()
@@ -85,9 +85,11 @@ def test_a_written_table_reads_back_or_is_refused_by_name(
     try:
         table = read(file.getvalue().encode(encoding))
     except UserError as error:
-        assert "data.quoting" in str(error) or "data.encoding" in str(error)
-    else:
-        assert rows_of(table) == rows
+        # Tab-separated text is often written without quoting, so there a break can be either.
+        assert separator == "\t" and "\n" in "".join(map("".join, rows)), error
+        assert "data.quoting=double" in str(error)
+        table = read(file.getvalue().encode(encoding), quoting="double")
+    assert rows_of(table) == rows
 
 
 @settings(

@@ -4,6 +4,8 @@ import gzip
 import io
 import zipfile
 import zlib
+from collections.abc import Callable
+from typing import Any
 
 import pyarrow as pa
 
@@ -11,7 +13,7 @@ from finetide.data.readers.table import check_unpacked_size
 from finetide.data.sources.listing import File, format_of, require_mostly_data, sort_out
 from finetide.errors import UserError
 
-_OPENERS = {
+_OPENERS: dict[bytes, Callable[[bytes], Any]] = {
     b"\x1f\x8b": lambda content: gzip.open(io.BytesIO(content)),  # noqa: SIM115
     b"\x28\xb5\x2f\xfd": lambda content: pa.input_stream(pa.py_buffer(content), "zstd"),
 }

@@ -72,7 +72,8 @@ def read_class_folders(name: str, files: dict[File, bytes], data: DataConfig) ->
     if all(b"\t" in content.partition(b"\n")[0] for content in contents.values()):
         return []
     by_line = len({PurePosixPath(path).parent for path in contents}) == len(contents)
-    rows, warnings = defaultdict(list), defaultdict(list)
+    rows: dict[str | None, list[tuple[str, str, str]]] = defaultdict(list)
+    warnings: dict[str | None, list[str]] = defaultdict(list)
     for path, content in contents.items():
         text = decode(content, f"{name}/{path}", data.encoding)
         split = split_in(str(PurePosixPath(path).parent.parent))

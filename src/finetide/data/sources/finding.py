@@ -86,14 +86,18 @@ def has_data(source: str) -> bool:
     return is_one_file or bool(sort_out(found).files)
 
 
-def snapshot(data: DataConfig) -> dict[str, str] | None:
-    """A change stamp for each data file, or None if no source is a local or s3:// one."""
-    watched = [
+def watched_sources(data: DataConfig) -> list[str]:
+    """Those on this machine or in a bucket."""
+    return [
         source
         for source in (*sources_of(data).values(), *(data.corrections or ()))
         if source not in BUILT_IN_SOURCES and not is_web(source) and not source.startswith("hf://")
     ]
-    stamps = {}
+
+
+def snapshot(data: DataConfig) -> dict[str, str] | None:
+    """A change stamp for each data file, or None if no source can be watched."""
+    watched, stamps = watched_sources(data), {}
     for source in watched:
         found, is_one_file = _scan(source)
         for file in found if is_one_file else sort_out(found).files:

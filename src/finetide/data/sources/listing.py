@@ -15,7 +15,8 @@ FORMATS = {
     "ndjson": "jsonl",
     "feather": "arrow",
     "zip": "zip",
-    **dict.fromkeys(("train", "valid", "dev", "test", "label"), "txt"),  # as fastText's and TREC's
+    **dict.fromkeys(("train", "valid", "dev", "test"), "txt"),  # as in fastText's cooking.train
+    **dict.fromkeys(("label", "labels", "texts"), "txt"),
 }
 FORMAT_NAMES = "CSV, TSV, delimited .txt, JSON, JSON Lines, Parquet, Arrow or xlsx"
 SPLIT_WORDS = {

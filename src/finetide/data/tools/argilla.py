@@ -25,7 +25,10 @@ Response = tuple[int, str, Any, Any]  # row, question, value, status
 
 def read(table: Table, _: DataConfig) -> Export | None:
     is_marked = "_server_id" in table.columns or any(
-        re.search(r"\.responses\.(users|status)$|^responses\..+\.user_id$", name)
+        re.search(
+            r"\.responses\.(users|status)$|\.suggestion\.(score|agent)$|^responses\..+\.user_id$",
+            name,
+        )
         or name == "annotation_agent"
         or _FEEDBACK.fullmatch(name)
         for name in table.columns

@@ -4,7 +4,7 @@ from finetide.config.data import DataConfig
 from finetide.data import columns
 from finetide.data.lists import as_list
 from finetide.data.readers.table import Table
-from finetide.data.tools.export import Answer, Export, cell_of, lists_at
+from finetide.data.tools.export import Answer, Export, cell_of, lists_at, values
 
 
 def read(table: Table, _: DataConfig) -> Export | None:
@@ -14,10 +14,15 @@ def read(table: Table, _: DataConfig) -> Export | None:
         if "annotations.0.start_offset" in names:
             return None
         said = [[one.get("label") for one in row] for row in lists_at(table, "annotations")]
-    elif {"id", "label"} <= names and "Comments" in names and names & {"text", "data"}:
+    elif {"id", "label"} <= names and ("data" in names or {"text", "Comments"} <= names):
         cells = (cell or "" for cell in columns.as_text(table, "label").to_pylist())
         said = [_labels(cell) for cell in cells]
     else:
+        if names == {"id", "text", "label"} and [] in values(table, "label"):  # it has no marks
+            table.warnings.append(
+                "An empty list means that no label applies. If doccano wrote it for a text that "
+                "no one has labelled yet, export only the approved documents."
+            )
         return None
     answers = [Answer(row, "label", cell_of(labels)) for row, labels in enumerate(said) if labels]
     return Export("doccano", table, answers, own, {"annotations.0.label": {"label"}})

@@ -9,6 +9,7 @@ from finetide.data.lists import literal
 from finetide.data.readers.table import Table
 
 SKIPPED = "the annotator skipped the text"
+JOINED = "another row stands for all annotations of its text"
 
 
 class Answer(NamedTuple):

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +12,18 @@ import pyarrow.compute as pc
 from finetide.config.data import DataConfig
 from finetide.data import columns
 from finetide.data.lists import literal
+from finetide.data.readers import names
 from finetide.data.readers.table import Table
-from finetide.data.tools.export import SKIPPED, Answer, Export, cell_of, is_true, lists_at, values
+from finetide.data.tools.export import (
+    JOINED,
+    SKIPPED,
+    Answer,
+    Export,
+    cell_of,
+    is_true,
+    lists_at,
+    values,
+)
 from finetide.errors import UserError
 
 NAME = "Label Studio"
@@ -44,7 +55,7 @@ def read_tasks(table: Table) -> Export | None:
         if given and not done:
             answers.append(Answer(row, None, refusal=SKIPPED))
         for annotation in [one for one in done if is_true(one.get("ground_truth"))] or done:
-            said = defaultdict(list)
+            said: dict[str, list[str]] = defaultdict(list)
             for result in annotation.get("result") or ():
                 if isinstance(result, dict) and (labels := _labels(result.get("value"))):
                     said[str(result.get("from_name") or "label")] += labels
@@ -81,9 +92,7 @@ def _labels(value: Any) -> list[str]:
 def with_plain_answers(table: Table) -> Table:
     """The short forms write one choice as it is, and any other answer as a value. Make lists."""
     cells = dict(table.columns)
-    spread = {name: found[1] for name in cells if (found := _SPREAD.fullmatch(name))}
-    in_cells = [name for name in cells if _holds_values(cells[name])]
-    for question in dict.fromkeys([*spread.values(), *in_cells]):
+    for question in (questions := _questions_with_values(table)):
         said = []
         for alone, choices, items in zip(
             values(table, question),
@@ -96,9 +105,15 @@ def with_plain_answers(table: Table) -> Table:
             labels = _labels(items or ({"choices": choices} if choices else alone or None))
             said.append(cell_of(labels) if labels else None)
         cells[question] = pa.array(said, pa.string())
-    if not spread and not in_cells:
-        return table
-    return replace(table, cells=pa.table({n: cells[n] for n in cells if n not in spread}))
+    kept = {name: column for name, column in cells.items() if not _SPREAD.fullmatch(name)}
+    return replace(table, cells=pa.table(kept)) if questions else table
+
+
+def _questions_with_values(table: Table) -> list[str]:
+    spread = [found[1] for name in table.columns if (found := _SPREAD.fullmatch(name))]
+    in_cells = [name for name, column in table.columns.items() if _holds_values(column)]
+    # Only with an annotator beside them, as any JSON may have a key like `choices`.
+    return list(dict.fromkeys(spread * ("annotator" in table.columns) + in_cells))
 
 
 def _holds_values(column: pa.ChunkedArray) -> bool:
@@ -108,29 +123,21 @@ def _holds_values(column: pa.ChunkedArray) -> bool:
 
 
 def _read_annotations(table: Table, data: DataConfig) -> Export | None:
-    """Nothing tells a question from a task's own field here, so the columns go as in any table."""
-    is_marked = {"annotator", "annotation_id"} <= set(table.columns)
-    has_annotator = "annotator" in table.columns and "id" in table.columns
-    plain = (
-        with_plain_answers(table) if is_marked or has_annotator or _has_choices(table) else table
-    )
-    if plain is table and not is_marked:
+    """A single choice looks like a task's own field here, so it is found as in any table."""
+    plain = with_plain_answers(table)
+    if plain is table and not {"annotator", "annotation_id"} <= set(table.columns):
         return None
     own = [name for name in _OWN if name in plain.columns]
-    try:
-        [question] = columns.choose_columns(replace(plain, not_inferred=own), data).label
-    except (UserError, ValueError):
-        return Export(NAME, plain, [], own)
-    tasks = values(plain, "id")
+    questions = _questions_with_values(table)
+    with suppress(UserError, ValueError):
+        [found] = columns.choose_columns(replace(plain, not_inferred=own), data).label
+        is_sure = data.label or names.leaf(found) in names.LABELS[0]
+        questions = [found] if is_sure else list(dict.fromkeys([found, *questions]))
+    tasks = values(plain, "id") if "annotator" in own else [None] * plain.cells.num_rows
     last = {task: row for row, task in enumerate(tasks) if task not in (None, "")}
-    answers = []
-    for row, cell in enumerate(columns.as_text(plain, question).to_pylist()):
-        if (target := last.get(tasks[row], row)) != row:
-            answers.append(Answer(row, None, refusal="it is one of several annotations of a task"))
-        if cell and cell.strip():
-            answers.append(Answer(target, question, cell))
+    homes = [last.get(task, row) for row, task in enumerate(tasks)]
+    answers = [Answer(row, None, refusal=JOINED) for row, home in enumerate(homes) if home != row]
+    for question in questions:
+        cells = zip(homes, columns.as_text(plain, question).to_pylist(), strict=True)
+        answers += [Answer(home, question, cell) for home, cell in cells if cell and cell.strip()]
     return Export(NAME, plain, answers, own)
-
-
-def _has_choices(table: Table) -> bool:
-    return any(name.endswith(".choices") or _holds_values(c) for name, c in table.columns.items())

@@ -1,0 +1,100 @@
+"""`models export`: a version as a Hugging Face folder with a model card."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import yaml
+
+from finetide.errors import UserError
+from finetide.registry.record import Record
+from finetide.registry.versions import REPORT_FILE, Registry, Version
+from finetide.text import markdown
+
+CARD_FILE = "README.md"
+
+
+def export(registry: Registry, version: Version, target: Path) -> None:
+    files = {file.name: file for file in registry.model_folder(version).iterdir()}
+    if report := registry.report(version):
+        files[REPORT_FILE] = report
+    with filling(target, [*files, CARD_FILE]) as draft:
+        for name, file in files.items():
+            shutil.copyfile(file, draft / name)  # not the mode: safetensors is for its owner alone
+        (draft / CARD_FILE).write_text(model_card(version, registry.record(version)), "utf-8")
+
+
+@contextmanager
+def filling(target: Path, names: list[str]) -> Iterator[Path]:
+    """A draft, whose files of these names go into a new or empty folder if all goes well."""
+    # The draft goes last, so while it is there, so may be the files of an export that was killed.
+    draft = target / ".finetide-export"
+    ours, is_new = {draft.name, *names} if draft.exists() else set(), not target.exists()
+    if not is_new and (not target.is_dir() or {file.name for file in target.iterdir()} - ours):
+        raise UserError(f"{target} is in use. Give a new or empty folder.")
+    draft.mkdir(parents=True, exist_ok=True)
+    try:
+        yield draft
+    except UserError:
+        shutil.rmtree(target if is_new else draft)
+        raise
+    for name in set(names):
+        (draft / name).replace(target / name)
+    shutil.rmtree(draft)
+
+
+def model_card(version: Version, record: Record) -> str:
+    spec, base, data = record.spec, record.base, record.data
+    task = "fill-mask" if spec.task == "mlm" else "text-classification"
+    header = {"library_name": "transformers", "pipeline_tag": task, "tags": ["finetide"]}
+    while "base" in base:
+        base = base["base"]
+    origin = "a local checkpoint"
+    if not Path(base["checkpoint"]).is_absolute():
+        header["base_model"] = base["checkpoint"]
+        origin = f"{markdown(base['checkpoint'])} at revision `{base['revision']}`"
+    example = '{"text": "...", "text_pair": "..."}' if len(spec.text) == 2 else '"..."'
+    call = (
+        'f"... {model.tokenizer.mask_token} ..."'
+        if spec.task == "mlm"
+        else f"{example}, truncation=True"
+    )
+    splits = record.metrics
+    counts = ", ".join(f"{count:,} {split}" for split, count in data["rows"].items() if count)
+    history = (
+        f"imported from {origin}."
+        if version.is_imported
+        else f"trained with finetide from {origin}.\n"
+        f"Its data has {counts} rows and the digest `{data['digest']}`."
+    )
+    lines = [
+        f"---\n{yaml.safe_dump(header)}---\n",
+        f"# {markdown(version.name)}, version {version.version}\n",
+        f"A model for {spec.kind}, {history}\n",
+        *([f"Labels: {', '.join(map(markdown, spec.labels))}\n"] if spec.labels else []),
+        "## Use\n\n```python\nfrom transformers import pipeline\n",
+        f'model = pipeline("{task}", "path/to/this/folder")\nmodel({call})\n```\n',
+    ]
+    if splits:
+        lines.append(f"## Metrics\n\n| metric | {' | '.join(splits)} |")
+        lines.append(f"| --- |{' --- |' * len(splits)}")
+        for name in splits["validation"]:
+            lines.append(f"| {name} | {' | '.join(f'{of[name]:.4f}' for of in splits.values())} |")
+    if spec.join:
+        lines.append(
+            f"\nIts text is the columns {', '.join(map(markdown, spec.join))}, in that order, with "
+            "a line break between them and blank ones left out."
+        )
+    if spec.thresholds:
+        lines.append(
+            "\nThese use a threshold for each label, which `finetide predict` applies. With "
+            "`pipeline`, apply the `thresholds` in finetide.json to the scores yourself."
+        )
+    elif spec.threshold is not None:
+        lines.append(
+            f"\nThese use a threshold of {spec.threshold:.6g}, which `finetide predict` applies. "
+            "With `pipeline`, apply it to the scores yourself."
+        )
+    lines.append("\nThe licences of the base model and of the data apply to this model too.\n")
+    return "\n".join(lines)

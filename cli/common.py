@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -107,8 +108,8 @@ def _cell(value: Any) -> str:
 
 
 @contextmanager
-def before_a_flow(model: str | None = None) -> Iterator[None]:
-    """Get a server under way, and load the flows meanwhile. `model` is the name to be trained."""
+def before_a_flow(training: "Config | None" = None) -> Iterator[None]:
+    """Get a server under way, and load the flows meanwhile."""
     from finetide import temporary_server
 
     quiet_prefect()
@@ -116,12 +117,23 @@ def before_a_flow(model: str | None = None) -> Iterator[None]:
     with temporary_server.ahead() as server, redirect_stdout(sys.stderr):
         with status("Loading"):
             import finetide.flows  # noqa: F401
-            from finetide.registry.versions import Registry
 
             with suppress(Exception):  # the step that needs it will say what is wrong
-                if server and model and not Registry().versions(model):  # nothing is cached, then
+                if server and training and _has_new_data(training):
                     server.load_meanwhile(_FOR_TRAINING)
         yield
+
+
+def _has_new_data(config: "Config") -> bool:
+    """Only a guess, to tell whether loading torch ahead will be worth it."""
+    from finetide.data.sources.finding import local_files, watched_sources
+    from finetide.registry.versions import Registry
+
+    if not (versions := Registry().versions(str(config.name))):
+        return True
+    made = datetime.fromisoformat(versions[-1].created).timestamp()
+    files = (file for source in watched_sources(config.data) for file in local_files(source))
+    return any(file.stat().st_mtime > made for file in files)
 
 
 def quiet_prefect() -> None:

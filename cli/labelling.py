@@ -106,6 +106,8 @@ def _summarise(found: "Review", config: "Config", output: Path) -> None:
     place = output.resolve()
     if any(place.is_relative_to(one) or place.match(one) for one in config.data.corrections or ()):
         say("Fill in 'your label'. The next run takes the answers, as data.corrections has it.")
+    elif folders := [one for one in config.data.corrections or () if not Path(one).suffix]:
+        say(f"Fill in 'your label', and move the file to {folders[0]}. The next run takes it.")
     else:
         say("Fill in 'your label', name the file in the config's data.corrections, and run again.")
 

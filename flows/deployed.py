@@ -48,7 +48,9 @@ def retrain(config: Config) -> Any:
     gate, champion = result.gate, result.gate.champion_version
     standing = f"The champion is version {champion}." if champion else "There is no champion."
     news = f"Version {number} is {'new' if is_new else 'unchanged'}."
-    message = " ".join(filter(None, [news, gate.reason, standing, gate.stale]))
+    # A schedule mostly finds nothing new, and need not repeat how the champion once won.
+    reason = gate.reason if is_new or not result.model.champion else None
+    message = " ".join(filter(None, [news, reason, standing, gate.stale]))
     return Completed(message=message, data=result)
 
 

@@ -94,7 +94,9 @@ def _suspects(scores: Array, dataset: Dataset, labelled: pa.Table, count: int | 
     order = found.ranked()
     order = order[np.sort(np.unique(hashes[order], return_index=True)[1])]  # a text stands once
     order = order[~np.isin(hashes[order], dataset.reviewed())]
-    order = order[:count] if count else order[found.scores[order] > 0.5][:USUAL_ROWS]
+    # A model from few rows is often wrong itself, so by default it has to be fairly sure.
+    is_doubtful = found.scores[order] > (0.8 if spec.labels else 0.5)
+    order = order[:count] if count else order[is_doubtful][:USUAL_ROWS]
     origins = [origin for split in SPLITS for origin in dataset.origins(split)]
     labels = [label for split in SPLITS for label in dataset.labels(split)]
     return [

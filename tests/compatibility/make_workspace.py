@@ -1,6 +1,6 @@
-"""Makes the workspace that later releases are held to: `python make_workspace.py format-N.tar.gz`.
+"""Makes the workspace that later releases are held to: `python make_workspace.py NAME.tar.gz`.
 
-Run it once for each new format, and never replace an archive that has been released.
+Run it once for each release, and never replace an archive that has been released.
 The model is a toy, and the rows are generated.
 """
 
@@ -17,12 +17,15 @@ from support.toys import messages, save_toy, write_csv
 
 CONFIG = """\
 name: toy
-data: {source: rows.csv, positive_label: spam}
+data: {source: rows.csv, positive_label: spam, corrections: mended.csv}
 model: {checkpoint: ./base}
-train: {learning_rate: 5e-3, device: cpu}
-evaluate: {threshold: 0.4}
+train: {learning_rate: 5e-3, device: cpu, epochs: 3}
+evaluate: {threshold: 0.4, target_accuracy: 0.9}
 gate: {on_inconclusive: promote}
 retrain: {mode: warm}
+retention: {versions: 5}
+serve: {log: requests}
+monitor:
 """
 
 
@@ -35,6 +38,7 @@ def make(folder):
 
     save_toy(folder / "base", hidden_size=16, num_hidden_layers=1)
     (folder / "toy.yaml").write_text(CONFIG)
+    write_csv(folder / "mended.csv", messages(5, seed=2))
     for rows in (messages(300), messages(300) + messages(20, seed=1)):
         write_csv(folder / "rows.csv", rows)
         train_pipeline(load_config(folder / "toy.yaml"))
@@ -48,6 +52,7 @@ if __name__ == "__main__":
         for name in (
             "answers.json",
             "base",
+            "mended.csv",
             "rows.csv",
             "toy.yaml",
             "home/mlflow.db",

@@ -141,6 +141,11 @@ def test_a_models_confidence_is_never_taken_for_the_label(read, column):
         read([{column: 0.5}, {column: 0.7}])
 
 
+def test_one_odd_answer_does_not_let_the_rejected_ones_in(read):
+    said = zip("abab", ["Accept", "accept", "reject", "maybe"], strict=True)
+    assert read([{"label": label, "answer": answer} for label, answer in said]).labels == ["a", "b"]
+
+
 def test_prodigy_files_about_different_labels_are_not_mixed(validated, write):
     for label in ("SPAM", "RUDE"):
         records = [{"text": one, "label": label, "answer": one} for one in ("accept", "reject")]

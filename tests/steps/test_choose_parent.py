@@ -11,8 +11,7 @@ from support.toys import messages, write_csv
 
 def test_new_rows_continue_from_the_champion_once(run, cli, inbox, registry, caplog, monkeypatch):
     def retrain(rows):
-        # In batches of 16, a warm epoch has so few steps that most seeds miss a new class.
-        settings = {"train__batch_size": 4, "train__learning_rate": 2e-3, "retrain__mode": "warm"}
+        settings = {"train__learning_rate": 2e-3, "retrain__mode": "warm"}
         return run(write_csv(inbox, rows), gate__on_inconclusive="promote", **settings)
 
     rows = messages(400)
@@ -34,8 +33,10 @@ def test_new_rows_continue_from_the_champion_once(run, cli, inbox, registry, cap
     rows += messages(80, ["news"], seed=2)
     assert retrain(rows).training.parent == "toy@2"
     assert json.loads(cli("models", "show", "toy@3", "--json")[1])["parents"] == ["toy@2", "toy@1"]
-    answers = Predictor("toy@3").predict(["ba vote storm", "ba cash prize", "ba lunch garden"])
-    assert [answer["label"] for answer in answers] == ["news", "spam", "ham"]
+    texts, labels = zip(*messages(90, ["ham", "spam", "news"], seed=9), strict=True)
+    answers = [answer["label"] for answer in Predictor("toy@3").predict(texts)]
+    # Five seeds gave 85 to 88. A model that has missed the new class gets about 60.
+    assert sum(map(str.__eq__, answers, labels)) >= 75
 
     assert cli("models", "promote", "toy@3")[0] == 0
     monkeypatch.setattr(choose_parent, "MAX_GENERATIONS", 2)

@@ -6,6 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from finetide.arrow import read_table
 from finetide.encoder.forward import Encoder
 from finetide.encoder.hardware import choose_hardware
 from finetide.errors import UserError
@@ -14,7 +15,7 @@ from finetide.store.store import Store
 from finetide.training.learner import assemble
 from finetide.training.loop import train
 from finetide.training.recipes import schedule
-from support.toys import toy_job, toy_tokenizer
+from support.toys import save_toy_classifier, toy_job, toy_tokenizer
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 
@@ -181,3 +182,28 @@ def test_the_adaptive_recipe_keeps_an_early_epoch_only_for_a_clear_lead(toy, tmp
     scores = iter([0.7 + lead, 0.7, 0.7])  # on 11 rows, whose noise is 0.15
     job = toy_job(tmp_path, toy, recipe="adaptive")
     assert trained(job, tmp_path, lambda *_: next(scores))[1]["best_epoch"] == epoch
+
+
+def test_the_classic_recipe_ends_where_trainer_does(tmp_path):
+    import transformers as hf
+
+    still = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    base = save_toy_classifier(tmp_path / "base", **still)
+    job = toy_job(tmp_path, base, device="cpu", shuffle=False, warmup=0, keep="last")
+    ours, _ = trained(job, tmp_path / "ours")
+    arguments = hf.TrainingArguments(
+        tmp_path / "theirs",
+        per_device_train_batch_size=8,
+        learning_rate=5e-3,
+        weight_decay=0.01,
+        train_sampling_strategy="sequential",
+        use_cpu=True,
+        save_strategy="no",
+        report_to="none",
+    )
+    model = hf.AutoModelForSequenceClassification.from_pretrained(base)
+    rows = read_table(tmp_path / "train").to_pylist()
+    hf.Trainer(model, arguments, hf.DataCollatorWithPadding(toy_tokenizer()), rows).train()
+    # A key's bias has no true gradient, so Adam moves it by rounding errors alone.
+    theirs = {name: w for name, w in model.state_dict().items() if not name.endswith("key.bias")}
+    torch.testing.assert_close({name: ours[name] for name in theirs}, theirs, atol=1e-3, rtol=0)

@@ -9,12 +9,16 @@ from typing import Any
 
 from finetide.config.data import BUILT_IN_SOURCES
 from finetide.config.keys import Section
-from finetide.config.sections import Config
+from finetide.config.sections import Config, MonitorConfig, ServeConfig
 
 HEADING = """\
 # Train with `finetide run` and this file's name. Paths are relative to this file.
 # A line that is commented out shows a default.
 """
+_OPTIONAL: dict[str, tuple[type[Section], str]] = {
+    "serve": (ServeConfig, "With this heading, `finetide up` answers over HTTP."),
+    "monitor": (MonitorConfig, "With this heading, `finetide up` looks for drift."),
+}
 
 
 def render(config: Config, inferred: dict[str, Any], folder: Path) -> str:
@@ -27,7 +31,11 @@ def render(config: Config, inferred: dict[str, Any], folder: Path) -> str:
     if corrections := config.data.corrections:
         inferred = inferred | {"corrections": [_relative(place, folder) for place in corrections]}
     fixed = config.model_copy(update={"data": config.data.model_copy(update=inferred | places)})
-    return HEADING + "\n".join(_lines(fixed, "")) + "\n"
+    lines = list(_lines(fixed, ""))
+    for key, (kind, effect) in _OPTIONAL.items():
+        if getattr(config, key) is None:
+            lines += [f"\n{f'# {key}:':<34}  # {effect}", *_lines(kind(), "  ")]
+    return HEADING + "\n".join(lines) + "\n"
 
 
 def _lines(section: Section, indent: str) -> Iterator[str]:

@@ -33,7 +33,7 @@ _TITLES = {
     "unfamiliar": "unlike anything known",
     "wording": "worded differently",
     "confident": "answered with confidence",
-    "classes": "given the answer that grew most",
+    "classes": "in the class that grew most",
 }
 _WORDS = r"[^\W\d_\u0e00-\uffff]+|[^\W\d_]"  # scripts without spaces go by the character
 

@@ -100,6 +100,8 @@ def _write_workbook(rows: list[Row], spec: Spec, path: Path) -> None:
             )
             sheet.set_row(number, min(15 * lines + 4, 409))  # not every program fits it by itself
         sheet.freeze_panes(1, 0)
+        sheet.set_landscape()
+        sheet.fit_to_pages(1, 0)
         sheet.set_selection(1, answers, 1, answers)
         sheet.ignore_errors({"number_stored_as_text": "A1:Z1048576"})
         sheet.data_validation(1, answers, max(len(rows), 1), answers, _drop_down(book, spec))

@@ -11,7 +11,7 @@ from finetide.evaluation.bootstrap import RESAMPLES, Evidence, on_all_rows, resa
 from finetide.evaluation.metrics import Array, answers_of
 from finetide.promotion.champion import Decision
 from finetide.spec import Spec
-from finetide.text import listed, quoted
+from finetide.text import counted, listed, quoted
 
 SHUFFLES, SHUFFLED_ROWS = 400, 2000
 SHARPENINGS = 2.0 ** np.arange(-2.5, 2.1, 0.5)
@@ -59,7 +59,7 @@ class NewClasses:
         classes = "1 new class" if len(self.names) == 1 else f"{len(self.names)} new classes"
         if not self.rows:
             return f"{classes} ({names}) not measured, for lack of test rows"
-        return f"F1 {self.f1:.3f} on {self.rows:,} rows of {classes} ({names})"
+        return f"F1 {self.f1:.3f} on {counted(self.rows, 'row')} of {classes} ({names})"
 
 
 @dataclass(frozen=True)

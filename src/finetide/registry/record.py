@@ -41,15 +41,17 @@ class Automation:
             accuracy = math.floor(self.accuracy * 1000 + 1e-6) / 10  # a miss must look like one
             result = f"Answers {self.coverage:.0%} of rows at {accuracy:g}% accuracy"
             result += "; the rest go to a person." if self.coverage < 1 else "."
+            if self.accuracy < self.target:
+                result += f" On these test rows, that misses the target of {target}."
         if self.certified:
             proof = f"A target of {target} is certified on {self.rows:,} validation rows."
         elif self.rows_needed:
             proof = (
-                f"That is an estimate: certifying a target of {target} takes about "
+                f"The threshold is only an estimate: certifying a target of {target} takes about "
                 f"{self.rows_needed:,} validation rows, and there are {self.rows:,}."
             )
         else:
-            proof = f"That is an estimate: certifying a target of {target} takes a better model."
+            proof = f"The threshold is only an estimate: certifying {target} takes a better model."
         how = f" Set evaluate.target_accuracy={self.target:g} to have such answers marked."
         return f"{result} {proof}{'' if is_applied else how}"
 

@@ -5,6 +5,7 @@ finds the same parent again, and never the model that it produced itself.
 """
 
 import logging
+import math
 from collections import Counter
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -30,6 +31,7 @@ MAX_GENERATIONS = 5
 # training, among this share of a full training's old rows.
 REPLAY_SHARE = 0.15
 RATE_SHARE = 0.5
+NEW_CLASS_STEPS = 150  # at least: an output that starts from nothing needs them
 log = logging.getLogger(__name__)
 
 
@@ -107,9 +109,14 @@ def _plan(config: Config, settings: str, dataset: Dataset, epochs: int, folder: 
     new, old = np.flatnonzero(is_new), np.flatnonzero(np.logical_not(is_new))
     rng = np.random.default_rng([config.train.seed, len(after)])
     replayed = np.resize(rng.permutation(old), round(REPLAY_SHARE * epochs * len(old)))
-    np.save(folder / ROWS_FILE, np.concatenate([np.tile(new, epochs), replayed]))
+    rows = np.concatenate([np.tile(new, epochs), replayed])
+    has_new_class = not set(dataset.spec.labels) <= set(record.spec.labels)
+    passes = (
+        math.ceil(NEW_CLASS_STEPS * config.train.batch_size / len(rows)) if has_new_class else 1
+    )
+    np.save(folder / ROWS_FILE, np.tile(rows, passes))
     return Plan(
-        f"Continuing from {champion} on {len(new):,} new rows and {len(replayed):,} draws "
+        f"Continuing from {champion} on {len(new):,} new rows and {passes * len(replayed):,} draws "
         f"from the {len(old):,} old ones.",
         str(champion),
         champion.digest,

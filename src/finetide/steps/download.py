@@ -67,7 +67,7 @@ def _corrections(store: Store, data: DataConfig, scratch: Path, or_last_copy: bo
         if has_data(source):
             copies += copies_of(store, source, DataConfig(), scratch, or_last_copy)[0]
         elif not Path(source).is_dir():
-            log.warning("data.corrections names %s, but nothing is there yet.", source)
+            log.info("data.corrections names %s, but nothing is there yet.", source)
     return [replace(copy, split=CORRECTIONS) for copy in copies]
 
 

@@ -7,13 +7,14 @@ from finetide.data.readers.table import Table
 from finetide.data.tools.export import JOINED, SKIPPED, Answer, Export, cell_of, lists_at, values
 
 _REFUSALS = {"reject": "the annotator rejected the label", "ignore": SKIPPED}
+_UNKNOWN = "its answer is not accept, reject or ignore"
 
 
 def read(table: Table, _: DataConfig) -> Export | None:
     if "answer" not in table.columns or not {"label", "accept", "_input_hash"} & set(table.columns):
         return None
-    verdicts = [str(verdict or "") for verdict in values(table, "answer")]
-    if not any(verdicts) or not set(verdicts) <= {"accept", *_REFUSALS, ""}:
+    verdicts = [str(verdict or "").strip().lower() for verdict in values(table, "answer")]
+    if 2 * sum(one in ("accept", *_REFUSALS) for one in verdicts) <= sum(map(bool, verdicts)):
         return None
     proposals, options = values(table, "label"), lists_at(table, "accept")
     has_options = [chosen not in (None, "") for chosen in values(table, "accept")]
@@ -24,8 +25,8 @@ def read(table: Table, _: DataConfig) -> Export | None:
     for row, verdict in enumerate(verdicts):
         if is_yes_or_no and verdict in ("accept", "reject"):
             answers.append(Answer(row, question, verdict))
-        elif verdict in _REFUSALS:
-            answers.append(Answer(row, question, refusal=_REFUSALS[verdict]))
+        elif verdict and verdict != "accept":
+            answers.append(Answer(row, question, refusal=_REFUSALS.get(verdict, _UNKNOWN)))
         elif verdict and has_options[row]:
             answers.append(Answer(row, question, cell_of(options[row])))
         elif verdict and proposals[row] not in (None, ""):

@@ -19,7 +19,7 @@ CONFIG = """\
 name: toy
 data: {source: rows.csv, positive_label: spam, corrections: mended.csv}
 model: {checkpoint: ./base}
-train: {learning_rate: 5e-3, device: cpu, epochs: 3}
+train: {learning_rate: 1e-2, device: cpu, epochs: 10}
 evaluate: {threshold: 0.4, target_accuracy: 0.9}
 gate: {on_inconclusive: promote}
 retrain: {mode: warm}

@@ -37,7 +37,7 @@ SETS = {
     "stsb": (["spearman"], 1, [*USUAL, "classic"]),
     "10kgnad": (["accuracy", "macro_f1"], 1, USUAL),
 }
-READING = {"goemotions": ["--text=0", "--label=1"], "10kgnad": ["--set=data.quoting=single"]}
+READING = {"goemotions": ["--text=0", "--label=1"]}
 
 
 def few_of_banking77(name: str, seed: int, folder: Path) -> Path:

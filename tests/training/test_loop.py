@@ -12,7 +12,7 @@ from finetide.encoder.hardware import choose_hardware
 from finetide.errors import UserError
 from finetide.store.checkpoints import StoredCheckpoints
 from finetide.store.store import Store
-from finetide.training.learner import assemble
+from finetide.training.learner import _rows_that_fit, assemble
 from finetide.training.loop import train
 from finetide.training.recipes import schedule
 from support.toys import save_toy_classifier, toy_job, toy_tokenizer
@@ -175,6 +175,11 @@ def test_long_batches_are_split_by_tokens_for_the_same_gradient(toy, tmp_path, m
     )
     torch.testing.assert_close(gradient(job)[1], whole)
     assert sizes[-3:] == [3, 3, 2]
+
+
+@pytest.mark.parametrize(("length", "rows"), [(20, 32), (100, 20), (128, 16), (256, 4), (600, 1)])
+def test_fewer_tokens_go_at_once_when_texts_are_long(length, rows):
+    assert _rows_that_fit([length] * 32) == rows
 
 
 @pytest.mark.parametrize(("lead", "epoch"), [(0.1, 3), (0.2, 1)])

@@ -26,6 +26,7 @@ from finetide.training.start import hold_still, starting_point
 
 MAX_GRADIENT_NORM = 1.0
 TOKENS_AT_ONCE = 2048
+TOKEN_PAIRS_AT_ONCE = 512**2  # attention keeps a weight for each pair of tokens in a row
 log = logging.getLogger(__name__)
 
 
@@ -106,8 +107,8 @@ class Learner:
         total = torch.zeros((), device=self.hardware.device)
         self.scaler.scale(total)  # sets the scaler up, even if this process gets no rows
         mine, size = take(batch, self.hardware.share), self.micro_batch_size
-        if self.is_sparing and (tokens := int(mine["attention_mask"].sum())) > TOKENS_AT_ONCE:
-            size = min(size, max(len(mine["input_ids"]) * TOKENS_AT_ONCE // tokens, 1))
+        if self.is_sparing:
+            size = min(size, _rows_that_fit(mine["attention_mask"].sum(1).tolist()))
         for part in split(mine, size):
             with self.hardware.autocast():
                 loss = self.objective.summed_loss(self.encoder, part) / targets
@@ -160,6 +161,12 @@ class Learner:
 
     def _weights(self) -> dict[str, Tensor]:
         return dict(self.model.named_parameters()) | dict(self.model.named_buffers())
+
+
+def _rows_that_fit(lengths: list[int]) -> int:
+    pairs = sum(length**2 for length in lengths)
+    loads = max(sum(lengths) / TOKENS_AT_ONCE, pairs / TOKEN_PAIRS_AT_ONCE, 1)
+    return max(int(len(lengths) / loads), 1)
 
 
 def assemble(

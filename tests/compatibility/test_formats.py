@@ -35,6 +35,7 @@ def test_a_released_workspace_opens_whole(archive, recipe, prefect, cli, tmp_pat
     assert "against version 1's" in later["gate"]["reason"]
 
 
+@pytest.mark.slow
 def test_a_released_name_keeps_its_model_and_recipe_until_it_is_asked(prefect, cli, tmp_path):
     with tarfile.open(Path(__file__).with_name("format-1.tar.gz")) as packed:
         packed.extractall(tmp_path, filter="data")

@@ -29,6 +29,7 @@ main()
 """
 
 
+@pytest.mark.slow
 def test_an_added_option_leaves_a_released_workspace_cached_until_it_is_set(prefect, tmp_path):
     with tarfile.open(FORMAT_1) as packed:
         packed.extractall(tmp_path, filter="data")

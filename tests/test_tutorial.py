@@ -11,23 +11,16 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
-import openpyxl
 import pytest
 import yaml
 
 from finetide.processes import running
 from support.cluster import Api
+from support.labelling import fill_in
 from support.servers import free_port, until
 from support.toys import SMALL_BERT
 
 DOCS = Path(__file__).parents[1] / "docs"
-
-
-def fill_in(path, truth):
-    book = openpyxl.load_workbook(path)
-    for text, answer, *_ in book.active.iter_rows(2):
-        answer.value = truth[text.value]
-    book.save(path)
 
 
 @pytest.mark.slow

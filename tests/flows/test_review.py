@@ -4,7 +4,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import openpyxl
 import pytest
 import yaml
 
@@ -12,6 +11,7 @@ from finetide.data.splits import hash_row
 from finetide.processes import running
 from finetide.registry.record import labelled_hashes, used_as
 from support.cluster import Api
+from support.labelling import fill_in
 from support.servers import FINETIDE, free_port, until
 from support.toys import TOPICS, messages, sentence, write_csv
 
@@ -89,10 +89,7 @@ def test_the_whole_loop(toy, registry, tmp_path, monkeypatch):
         until(lambda: len(api.ended("inbox")) == 2)
         assert api.get(f"flow_runs/{check['id']}")["state_name"] == "Drifted"
 
-        book, reasons = openpyxl.load_workbook(tmp_path / "review.xlsx"), {}
-        for text, answer, _, _, reason, *_ in book.active.iter_rows(2):
-            answer.value, reasons[text.value] = truth[text.value], reason.value
-        book.save(tmp_path / "review.xlsx")
+        reasons = fill_in(tmp_path / "review.xlsx", truth)
         (tmp_path / "reviews").mkdir()
         shutil.move(tmp_path / "review.xlsx", tmp_path / "reviews")
         until(lambda: len(api.ended("inbox")) == 3, 240)

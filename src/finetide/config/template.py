@@ -34,7 +34,7 @@ def render(config: Config, inferred: dict[str, Any], folder: Path) -> str:
     lines = list(_lines(fixed, ""))
     for key, (kind, effect) in _OPTIONAL.items():
         if getattr(config, key) is None:
-            lines += [f"\n{f'# {key}:':<34}  # {effect}", *_lines(kind(), "  ")]
+            lines += ["", _explained(f"# {key}:", effect), *_lines(kind(), "  ")]
     return HEADING + "\n".join(lines) + "\n"
 
 
@@ -46,8 +46,11 @@ def _lines(section: Section, indent: str) -> Iterator[str]:
             yield from _lines(value, indent + "  ")
         elif field.description:
             off = "# " if value == field.default else ""
-            setting = f"{indent}{off}{key}: {_scalar(value)}"
-            yield f"{setting:<34}  # {field.description}"
+            yield _explained(f"{indent}{off}{key}: {_scalar(value)}", field.description)
+
+
+def _explained(setting: str, comment: str) -> str:
+    return f"{setting:<34}  # {comment}"
 
 
 def _scalar(value: Any) -> str:

@@ -1,11 +1,16 @@
 """The flows that workers run: retraining and monitoring on the `cpu` pool, training on `gpu`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
+from uuid import UUID
 
+import httpx
 from prefect import flow, get_client
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.sorting import FlowRunSort
-from prefect.runtime import deployment
+from prefect.exceptions import Abort, TerminationSignal
+from prefect.runtime import deployment, flow_run
 from prefect.states import Cancelled, Completed
 
 from finetide.candidate import Candidate
@@ -31,7 +36,26 @@ from finetide.training.recipes import CLASSIC_EPOCHS
 MAX_CRASHES = 3
 
 
+@contextmanager
+def _cancellable() -> Iterator[None]:
+    """End a cancelled run as Cancelled, since a crash would start it again.
+
+    Prefect records a crash unless the worker could tell the process why it is being stopped.
+    That fails while the process is busy, or holds SIGTERM back for a checkpoint.
+    """
+    try:
+        yield
+    except TerminationSignal as signal:
+        with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
+            run = client.read_flow_run(UUID(flow_run.id))
+            if run.state and run.state.is_cancelling():
+                client.set_flow_run_state(run.id, Cancelled())
+                raise Abort("The run was cancelled.") from signal
+        raise
+
+
 @connected_flow("finetide-retrain")
+@_cancellable()
 def retrain(config: Config) -> Any:
     """Bring a model up to date with its data. Training runs on the gpu pool."""
     config = credentials.restored(complete(config))
@@ -55,6 +79,7 @@ def retrain(config: Config) -> Any:
 
 
 @connected_flow("finetide-monitor")
+@_cancellable()
 def monitor(config: Config) -> Any:
     """Compare recent texts with the champion's rows, and send an event if they have drifted."""
     from finetide.flows.monitor import look
@@ -71,6 +96,7 @@ def monitor(config: Config) -> Any:
 
 
 @flow(name=TRAIN_FLOW, persist_result=False)
+@_cancellable()
 def train(request: Candidate, name: str) -> None:
     """Train one model for a retraining run. The result goes to the store."""
     model.train(request, name)

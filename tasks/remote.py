@@ -131,7 +131,7 @@ def _wait_for(run_id: UUID, show: Callable[[float, str], None]) -> Any:
                 if state.is_running():
                     for progress in client.read_artifacts(artifact_filter=its_progress, limit=1):
                         show(float(str(progress.data)), progress.description or "")
-                # On its way to Cancelled, a run that is stopped passes through Crashed.
+                # Stopped just outside its flow's code, a cancelled run can pass through Crashed.
                 if state.is_final():
                     history = client.read_flow_run_states(run_id)
                     return Cancelled() if any(one.is_cancelling() for one in history) else state

@@ -18,7 +18,8 @@ from support.servers import FINETIDE, until
 from support.toys import messages, write_csv
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("drills")]
-NAMES = ["process", "worker", "server", "storage", "twice", "cancel", "child", "parent"]
+CANCELLED = ["cancel", "child", "unheard"]
+NAMES = ["killed", "stopped", "worker", "server", "storage", "twice", "parent", *CANCELLED]
 RATES = {name: (101 + at) / 100_000 for at, name in enumerate(NAMES)}  # they tell the logs apart
 
 
@@ -29,7 +30,7 @@ def cluster(tmp_path_factory, object_store, toy):
     write_csv(folder / "rows.csv", messages(400))
     for name, rate in RATES.items():
         train = {"epochs": 25, "learning_rate": rate, "checkpoint_seconds": 1}
-        train["epochs"] *= 10 if name == "child" else 1  # it must still be at work when cancelled
+        train["epochs"] *= 10 if name in CANCELLED else 1  # they must still be at work by then
         config = {
             "name": name,
             "data": {"source": "rows.csv"},
@@ -85,6 +86,17 @@ class Drill:
 
         return until(ended, 400, pause=1)
 
+    def cancel(self, run):
+        self.api.post(f"flow_runs/{run['id']}/set_state", state={"type": "CANCELLING"})
+
+    def ends_cancelled(self):
+        """Checks the whole history, as a crash that lasts a moment still sets off automations."""
+        assert self.states() == [["CANCELLED"], ["CANCELLED"]]
+        for run in (self.run, *self.trainings()):
+            history = self.api.get(f"flow_run_states/?flow_run_id={run['id']}")
+            assert "CRASHED" not in [state["type"] for state in history]
+        assert Registry().versions(self.name) == []
+
     def one_version(self):
         """Checks that there is exactly one, and gives the record of its training."""
         registry = Registry()
@@ -103,8 +115,9 @@ def pid_of(run):
     return int(run["infrastructure_pid"].rpartition(":")[2])
 
 
-def test_the_training_process_is_killed(drill):
-    os.kill(drill.start("process"), signal.SIGKILL)
+@pytest.mark.parametrize("name, number", [("killed", signal.SIGKILL), ("stopped", signal.SIGTERM)])
+def test_the_training_process_is_killed(drill, name, number):
+    os.kill(drill.start(name), number)
     assert drill.states() == [["COMPLETED"], ["CRASHED", "COMPLETED"]]
     assert drill.one_version()["resumed_from_step"] > 0
     assert all(run["parent_task_run_id"] for run in drill.trainings())
@@ -135,22 +148,32 @@ def test_the_same_run_is_started_twice_and_the_second_never_queues_for_the_gpu(d
 
 def test_cancelling_the_run_stops_its_training(drill):
     process = psutil.Process(drill.start("cancel"))
-    drill.api.post(f"flow_runs/{drill.run['id']}/set_state", state={"type": "CANCELLING"})
-    assert drill.states() == [["CANCELLED"], ["CANCELLED"]]
+    drill.cancel(drill.run)
+    drill.ends_cancelled()
     until(lambda: not process.is_running())
-    assert Registry().versions("cancel") == []
 
 
 def test_cancelling_the_training_ends_the_run_and_nothing_starts_it_again(drill):
     drill.start("child")
     logs = {"flow_run_id": {"any_": [drill.run["id"]]}}
     until(lambda: "Training is at" in str(drill.api.post("logs/filter", logs=logs)))
-    drill.api.post(
-        f"flow_runs/{drill.trainings()[0]['id']}/set_state", state={"type": "CANCELLING"}
-    )
-    until(lambda: drill.states() == [["CANCELLED"], ["CANCELLED"]])
-    assert Registry().versions("child") == []
+    drill.cancel(drill.trainings()[0])
+    drill.ends_cancelled()
     assert drill.api.runs("child")[0]["name"] == drill.run["name"]  # as a person gave it
+
+
+def test_a_cancelled_run_that_is_stopped_without_being_told_why_does_not_start_again(drill):
+    drill.start("unheard")
+    process = psutil.Process(pid_of(drill.api.runs("unheard")[0]))
+    worker = process.parent()
+    worker.suspend()
+    try:
+        drill.cancel(drill.run)
+        process.terminate()
+        until(lambda: process.status() == psutil.STATUS_ZOMBIE)
+    finally:
+        worker.resume()
+    drill.ends_cancelled()
 
 
 def test_the_run_itself_is_killed_and_its_slot_is_freed(drill):

@@ -5,6 +5,8 @@ import sys
 import threading
 from unittest.mock import Mock
 
+import pytest
+
 from finetide.errors import Unavailable
 from support.servers import FINETIDE, free_port
 
@@ -28,6 +30,7 @@ def test_quickstart_falls_back_to_the_sample_and_run_does_not(run, cli, toy, mon
     assert (status, output) == (1, "") and "cannot be reached" in notices
 
 
+@pytest.mark.slow
 def test_a_first_run_is_quiet_says_what_is_next_and_a_new_process_knows_the_labels(
     prefect, registry, inbox, toy
 ):

@@ -124,6 +124,7 @@ def test_commands_settings_and_names():
     hold_to_the_list(found, "command", "config", "python", "deployment", "event", "variable")
 
 
+@pytest.mark.slow
 def test_json_fields(run, cli, inbox, toy, tmp_path, hub):
     rows, found = messages(200), []
     several = [(text, f"{topic}|all" if n % 2 else topic) for n, (text, topic) in enumerate(rows)]

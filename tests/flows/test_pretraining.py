@@ -5,6 +5,7 @@ import pytest
 from support.toys import SMALL_BERT, VOCABULARY, messages
 
 
+@pytest.mark.slow
 def test_plain_text_is_split_learned_and_usable_by_name(
     run, cli, toy, inbox, tmp_path, registry, home
 ):

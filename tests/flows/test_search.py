@@ -14,6 +14,7 @@ from support.toys import messages, write_csv
 THOROUGH = {"effort": "thorough", "train__learning_rate": None, "train__epochs": 2}
 
 
+@pytest.mark.slow
 def test_folds_choose_and_measure_and_a_failed_candidate_is_left_out(
     run, toy, tmp_path, monkeypatch
 ):

@@ -26,6 +26,7 @@ def events(prefect_url, name):
     ]
 
 
+@pytest.mark.slow
 def test_the_champions_life(run, cli, inbox, prefect_url, tmp_path):
     first = run(inbox, name="life")
     assert first.model.champion and "no champion to compare with" in first.gate.reason

@@ -15,6 +15,7 @@ from finetide.store.store import Store
 from support.toys import FILLER, SPECIAL, messages, write_csv
 
 
+@pytest.mark.slow
 def test_the_model_that_suits_the_rows_is_chosen_and_remembered(
     run, inbox, toy, tmp_path, monkeypatch, caplog
 ):

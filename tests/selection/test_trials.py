@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 from support.toys import messages, write_csv
 
 
@@ -12,6 +14,7 @@ def test_little_data_is_called_so_and_a_class_without_test_rows_is_not_measured(
     assert "not measured<td" in Path(result.model.report).read_text()
 
 
+@pytest.mark.slow
 def test_a_model_that_loses_to_tf_idf_or_stops_too_soon_is_told_what_to_try(run, inbox, registry):
     assert "TF-IDF won" not in str(run(inbox, train__epochs=6).advice)
     short = run(inbox, train__recipe="classic", train__epochs=1, train__learning_rate=1e-9)

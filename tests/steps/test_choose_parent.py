@@ -9,6 +9,7 @@ from finetide.steps import choose_parent
 from support.toys import messages, write_csv
 
 
+@pytest.mark.slow
 def test_new_rows_continue_from_the_champion_once(run, cli, inbox, registry, caplog, monkeypatch):
     def retrain(rows):
         settings = {"train__learning_rate": 2e-3, "retrain__mode": "warm"}

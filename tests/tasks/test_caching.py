@@ -57,6 +57,7 @@ def test_a_second_run_is_cached_in_prefect_and_loads_no_torch(run, inbox, toy, p
     assert len(registry.versions("toy")) == 1
 
 
+@pytest.mark.slow
 def test_a_setting_reruns_only_from_its_own_step(run, inbox, toy, tmp_path):
     run(inbox)
     assert ran(run(inbox, train__learning_rate=4e-3)) == STEPS[4:]

@@ -13,6 +13,7 @@ from support.toys import toy_job
 SCRIPT = str(Path(__file__).with_name("two_processes.py"))
 
 
+@pytest.mark.slow
 def test_two_processes_have_one_processs_gradient_and_count_every_row_once(
     toy, tmp_path, monkeypatch
 ):

@@ -7,8 +7,6 @@ Needs FINETIDE_TEST_DATA.
 """
 
 import argparse
-import csv
-import os
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -26,24 +24,18 @@ from finetide.spec import Spec
 from finetide.training.job import Job, Settings
 from finetide.training.loop import train
 from finetide.training.recipes import suitable_epochs
-from harness import MODELS
+from harness import MODELS, banking77, sentiments
 
 SIZES = [round(300 * 1.1**week) for week in range(24)]
 POOL, DRAWS = 1800, 40
-GLAD = {0, 1, 4, 5, 8, 13, 15, 17, 18, 20, 21, 23}  # GoEmotions' own grouping of its labels
-UPSET = {2, 3, 9, 10, 11, 12, 14, 16, 19, 24, 25}
 
 
 def rows_of(name: str) -> list[tuple[str, str]]:
-    data = Path(os.environ["FINETIDE_TEST_DATA"])
-    if name == "intents":
-        with (data / "banking77/train.csv").open(newline="", encoding="utf-8") as file:
-            rows = list(csv.reader(file))[1:]
-        intents = sorted({intent for _, intent in rows})[:42]
-        return [(text, intent) for text, intent in rows if intent in intents]
-    with (data / "goemotions/dev.tsv").open(newline="", encoding="utf-8") as file:
-        rows = [(text, int(n)) for text, n, _ in csv.reader(file, "excel-tab") if "," not in n]
-    return [(text, "glad" if n in GLAD else "upset" if n in UPSET else "other") for text, n in rows]
+    if name != "intents":
+        return sentiments()
+    rows = banking77("train")
+    intents = sorted({intent for _, intent in rows})[:42]
+    return [(text, intent) for text, intent in rows if intent in intents]
 
 
 def fine_tuned(texts: list[str], truth: np.ndarray, spec: Spec, pool: list[str]) -> np.ndarray:

@@ -26,6 +26,8 @@ MODELS = {
     "e5": "intfloat/e5-small-v2",
     "base": "google-bert/bert-base-uncased",
 }
+GLAD = {0, 1, 4, 5, 8, 13, 15, 17, 18, 20, 21, 23}  # GoEmotions' own grouping of its labels
+UPSET = {2, 3, 9, 10, 11, 12, 14, 16, 19, 24, 25}
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,13 @@ def clinc150(part: str) -> list[tuple[str, str]]:
     return list(
         map(tuple, json.loads((public_data() / "clinc150/data_full.json").read_bytes())[part])
     )
+
+
+def sentiments() -> list[tuple[str, str]]:
+    """The rows of GoEmotions' dev file that have one label, in three groups."""
+    with (public_data() / "goemotions/dev.tsv").open(newline="", encoding="utf-8") as file:
+        rows = [(text, int(n)) for text, n, _ in csv.reader(file, "excel-tab") if "," not in n]
+    return [(text, "glad" if n in GLAD else "upset" if n in UPSET else "other") for text, n in rows]
 
 
 def write_csv(path: Path, rows: list, header: tuple[str, ...] = ("text", "label")) -> Path:

@@ -1,6 +1,7 @@
 """What `review` and `monitor` find in public data. Needs FINETIDE_TEST_DATA.
 
 suspects   flipped labels among the first 100 suspects; cleanlab's too, if it is installed
+folds      the same on three-class sentiment, by frozen fits and with fine-tuned folds
 choosing   five rounds of chosen rows against random ones, with frozen fits as the model
 drift      how often `monitor` raises the alarm, on trained models
 scale      the time and memory of `review` by the number of unlabelled rows
@@ -28,7 +29,7 @@ from finetide.labelling.outlook import Known, Scored
 from finetide.linear.fitting import as_features, fit_linear
 from finetide.selection import catalog
 from finetide.spec import Spec
-from harness import banking77, clinc150, finetide, write_csv
+from harness import banking77, clinc150, finetide, sentiments, write_csv
 
 TRIALS = 40
 
@@ -37,24 +38,34 @@ def as_table(rows: list[tuple[str, str]]) -> pa.Table:
     return pa.table({"sentence1": [text for text, _ in rows]})
 
 
+def trained_on_flips(every: list[tuple[str, str]], seed: int, source: Path) -> set[str]:
+    """Trains on 3,000 of the rows, and gives the 150 texts whose labels it changed first."""
+    rng, labels = random.Random(seed), sorted({label for _, label in every})
+    rows, flipped = rng.sample(every, 3000), set()
+    for at in rng.sample(range(len(rows)), 150):
+        text, label = rows[at]
+        rows[at] = text, rng.choice([other for other in labels if other != label])
+        flipped.add(text)
+    # The suspects depend on the base model alone, so the version need not be fine-tuned.
+    finetide("run", write_csv(source, rows), "--effort=quick", f"--model={catalog.E5.checkpoint}")
+    return flipped
+
+
+def flips_found(source: Path, flipped: set[str], *flags: str) -> int:
+    output = source.with_name("review.xlsx")
+    found = finetide("review", source.stem, "--output", output, "--rows=100", *flags)
+    return sum(row["text"] in flipped for row in found["suspects"])
+
+
 def suspects(options: argparse.Namespace, folder: Path) -> None:
     from finetide.config import load_config
     from finetide.steps import download, fetch_model, review, score, validate
     from finetide.store.store import Store
 
-    intents = sorted({intent for _, intent in banking77("train")})
     for seed in options.seeds:
-        rng = random.Random(seed)
-        rows, flipped = rng.sample(banking77("train"), 3000), set()
-        for at in rng.sample(range(len(rows)), 150):
-            text, intent = rows[at]
-            rows[at] = text, rng.choice([other for other in intents if other != intent])
-            flipped.add(text)
-        source = write_csv(folder / f"flipped-{seed}.csv", rows)
-        # The suspects depend on the base model alone, so the version need not be fine-tuned.
-        finetide("run", source, "--effort=quick", f"--model={catalog.E5.checkpoint}")
-        found = finetide("review", source.stem, "--output", folder / "review.xlsx", "--rows=100")
-        print(f"seed {seed}: {sum(row['text'] in flipped for row in found['suspects'])} of 100")
+        source = folder / f"flipped-{seed}.csv"
+        flipped = trained_on_flips(banking77("train"), seed, source)
+        print(f"seed {seed}: {flips_found(source, flipped)} of 100")
         with suppress(ImportError):
             from cleanlab.filter import find_label_issues
 
@@ -67,7 +78,7 @@ def suspects(options: argparse.Namespace, folder: Path) -> None:
             ]
             base = fetch_model.fetch_model(store, config.model)[0]
             every = pa.concat_tables(map(dataset.table, ("train", "validation", "test")))
-            states = score.embed(store, base, every, False, lambda *_: None)[0]
+            states = score.embed(store, base, every, config, lambda *_: None)[0]
             scores = review.cross_fit(store, base, states, dataset, "macro_f1")[0][0]
             for way in ("self_confidence", "normalized_margin"):
                 ranked = find_label_issues(
@@ -75,6 +86,17 @@ def suspects(options: argparse.Namespace, folder: Path) -> None:
                 )
                 texts = every["sentence1"].take(ranked[:100]).to_pylist()
                 print(f"  cleanlab by {way}: {sum(text in flipped for text in texts)}", flush=True)
+
+
+def folds(options: argparse.Namespace, folder: Path) -> None:
+    for seed in options.seeds:
+        source = folder / f"sentiments-{seed}.csv"
+        flipped = trained_on_flips(sentiments(), seed, source)
+        for effort in ("standard", "thorough"):
+            started = time.perf_counter()
+            found = flips_found(source, flipped, f"--effort={effort}")
+            seconds = time.perf_counter() - started
+            print(f"seed {seed}, {effort}: {found} of 100 in {seconds:.0f} s", flush=True)
 
 
 def choosing(options: argparse.Namespace, folder: Path) -> None:
@@ -137,7 +159,7 @@ def drifting(options: argparse.Namespace, folder: Path) -> None:
         version = Registry().get(f"{source.stem}@latest")
         sample, fresh = Registry().sample(version), as_table(usual[options.rows :] + new)
         trained, held_out, scored = (
-            score(Store(), version, rows, lambda *_: None)[0]
+            score(Store(), version, rows, "auto", lambda *_: None)[0]
             for rows in (used_as(sample, "train"), used_as(sample, "validation", "test"), fresh)
         )
         known = Known.of(Registry().record(version).spec, trained, held_out)
@@ -179,7 +201,13 @@ def scale(options: argparse.Namespace, folder: Path) -> None:
 
 
 def main() -> None:
-    parts = {"suspects": suspects, "choosing": choosing, "drift": drifting, "scale": scale}
+    parts = {
+        "suspects": suspects,
+        "folds": folds,
+        "choosing": choosing,
+        "drift": drifting,
+        "scale": scale,
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )

@@ -137,6 +137,20 @@ def choosing(options: argparse.Namespace, folder: Path) -> None:
         )
 
 
+def usual_and_new(name: str, rng: random.Random) -> tuple[list, list]:
+    if name == "clinc150":
+        return clinc150("train"), clinc150("oos_test")
+    rows = banking77("train")
+    intents = sorted({intent for _, intent in rows})
+    if name == "fifth":
+        usual = intents[::5]
+        unseen = rng.sample([intent for intent in intents if intent not in usual], 3)
+    else:
+        unseen = rng.sample(intents, 12)
+        usual = [intent for intent in intents if intent not in unseen]
+    return [row for row in rows if row[1] in usual], [row for row in rows if row[1] in unseen]
+
+
 def drifting(options: argparse.Namespace, folder: Path) -> None:
     from finetide.registry.record import used_as
     from finetide.registry.versions import Registry
@@ -145,15 +159,9 @@ def drifting(options: argparse.Namespace, folder: Path) -> None:
 
     for name, seed in itertools.product(options.sets, options.seeds):
         rng = random.Random(seed)
-        if name == "banking77":
-            unseen = rng.sample(sorted({intent for _, intent in banking77("train")}), 12)
-            usual, new = (
-                [r for r in banking77("train") if (r[1] in unseen) == is_new]
-                for is_new in (False, True)
-            )
-        else:
-            usual, new = clinc150("train"), clinc150("oos_test")
-        usual, new = rng.sample(usual, options.rows + 3000), rng.sample(new, 600)
+        usual, new = usual_and_new(name, rng)
+        usual = rng.sample(usual, min(options.rows + 3000, len(usual)))
+        new, pool = rng.sample(new, min(600, len(new))), len(usual) - options.rows
         source = write_csv(folder / f"{name}-{seed}-{options.effort}.csv", usual[: options.rows])
         finetide("run", source, f"--effort={options.effort}")
         version = Registry().get(f"{source.stem}@latest")
@@ -166,7 +174,8 @@ def drifting(options: argparse.Namespace, folder: Path) -> None:
         for count in (0, 75):
             found = []
             for _ in range(TRIALS):
-                drawn = rng.sample(range(3000), 500 - count) + rng.sample(range(3000, 3600), count)
+                drawn = rng.sample(range(pool), 500 - count)
+                drawn += rng.sample(range(pool, len(fresh)), count)
                 found.append(drift(scored.take(np.array(drawn)), known, sample, 500))
             by_sign = {
                 key: sum(one.signals[key].drifted for one in found) for key in found[0].signals
@@ -213,7 +222,13 @@ def main() -> None:
     )
     parser.add_argument("part", choices=parts)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--sets", nargs="+", default=["banking77", "clinc150"], help="for drift")
+    parser.add_argument(
+        "--sets",
+        nargs="+",
+        default=["banking77", "clinc150"],
+        choices=["banking77", "clinc150", "fifth"],
+        help="for drift; fifth is every fifth intent of Banking77",
+    )
     parser.add_argument("--rows", type=int, default=3000, help="that drift's models are made from")
     parser.add_argument("--effort", default="standard", help="of drift's models")
     parser.add_argument("--workspace", help="keeps the trainings for another time")

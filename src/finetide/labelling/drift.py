@@ -21,6 +21,7 @@ from finetide.labelling.outlook import Known, Scored, whole_texts
 from finetide.text import quoted, shorten
 
 MIN_ROWS = 50
+FEW_HELD_OUT = 500  # with 200, new intents were often missed, and with 600 never
 # A sign must be this unlikely by chance, and large enough to matter: with thousands of rows, the
 # smallest change is significant.
 CHANCE = 0.005
@@ -109,12 +110,16 @@ def drift(recent: Scored, known: Known, own_rows: pa.Table, rows: int) -> Drift:
         if one.drifted
     ]
     share = signals["unfamiliar"].recent
+    caution = (
+        f" This is a rough check, as the model has only {len(held_out)} held-out rows to compare "
+        "with. More labels make it surer."
+    ) * (len(held_out) < FEW_HELD_OUT)
     if not found:
         sign = signs["unfamiliar"].format(share, signals["unfamiliar"].usual)
-        return Drift(rows, False, f"The texts have not drifted: {sign}.", share, signals)
+        return Drift(rows, False, f"No drift was found: {sign}.{caution}", share, signals)
     marks = {"topics": is_novel, "unfamiliar": is_strange, "wording": is_reworded}
     is_new = next((marks[key] for key in marks if signals[key].drifted), np.zeros(0, bool))
-    reason = f"The texts have drifted: {'; '.join(found)}."
+    reason = f"The texts have drifted: {'; '.join(found)}.{caution}"
     return Drift(rows, True, reason, share, signals, _groups(texts, is_new))
 
 

@@ -62,7 +62,7 @@ def compare(
         write_json(folder / RESULT_FILE, asdict(drift(recent, known, own, rows)))
 
     inputs = _inputs(version, recent, known, own)
-    ref, cached = store.run(Step("compare", 1, build, inputs, {"rows": rows}))
+    ref, cached = store.run(Step("compare", 2, build, inputs, {"rows": rows}))
     return TypeAdapter(Drift).validate_python(store.read_json(ref, RESULT_FILE)), cached
 
 

@@ -18,7 +18,7 @@ from sklearn.preprocessing import normalize
 from finetide.evaluation.familiarity import groups_of
 from finetide.evaluation.metrics import Array, answers_of, confidence_of
 from finetide.labelling.outlook import Known, Scored, whole_texts
-from finetide.text import quoted, shorten
+from finetide.text import counted, quoted, shorten
 
 MIN_ROWS = 50
 FEW_HELD_OUT = 500  # with 200, new intents were often missed, and with 600 never
@@ -110,10 +110,13 @@ def drift(recent: Scored, known: Known, own_rows: pa.Table, rows: int) -> Drift:
         if one.drifted
     ]
     share = signals["unfamiliar"].recent
-    caution = (
-        f" This is a rough check, as the model has only {len(held_out)} held-out rows to compare "
-        "with. More labels make it surer."
-    ) * (len(held_out) < FEW_HELD_OUT)
+    caution = ""
+    if len(held_out) < FEW_HELD_OUT:
+        few = counted(len(held_out), "held-out row")
+        caution = (
+            f" This is a rough check, as the model has only {few} to compare with. "
+            "More labels make it surer."
+        )
     if not found:
         sign = signs["unfamiliar"].format(share, signals["unfamiliar"].usual)
         return Drift(rows, False, f"No drift was found: {sign}.{caution}", share, signals)

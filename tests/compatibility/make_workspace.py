@@ -1,4 +1,4 @@
-"""Makes the workspace that later releases are held to: `python make_workspace.py NAME.tar.gz`.
+"""Makes the workspace that later releases are held to: `python make_workspace.py NAME.tar.xz`.
 
 Run it once for each release, and never replace an archive that has been released.
 The model is a toy, and the rows are generated.
@@ -6,19 +6,18 @@ The model is a toy, and the rows are generated.
 
 import json
 import os
+import random
+import subprocess
 import sys
 import tarfile
 import tempfile
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from support.toys import TOPICS, messages, save_toy, sentence, write_csv
 
-from support.toys import messages, save_toy, write_csv
-
-CONFIG = """\
-name: toy
+TOY = """\
 data: {source: rows.csv, positive_label: spam, corrections: mended.csv}
-model: {checkpoint: ./base}
 train: {learning_rate: 1e-2, device: cpu, epochs: 10}
 evaluate: {threshold: 0.4, target_accuracy: 0.9}
 gate: {on_inconclusive: promote}
@@ -27,6 +26,14 @@ retention: {versions: 5}
 serve: {log: requests}
 monitor:
 """
+CONFIGS = {
+    "toy": TOY,
+    "quick": "data: {source: tags.csv, label_separator: '|'}\neffort: quick\n",
+    "pairs": "data: {source: pairs.csv, text: [a, b], task: regression}\n",
+    "thorough": "data: {source: rows.csv}\neffort: thorough\ntrain: {epochs: 2}\n",
+    "pretrained": "data: {source: rows.csv}\npretrain: {train: {epochs: 1}}\ntrain: {epochs: 1}\n",
+}
+TEXT = "ba cash prize"
 
 
 def make(folder):
@@ -37,26 +44,34 @@ def make(folder):
     from finetide.inference import Predictor
 
     save_toy(folder / "base", hidden_size=16, num_hidden_layers=1)
-    (folder / "toy.yaml").write_text(CONFIG)
+    rng = random.Random(0)
+    tags = [rng.sample(list(TOPICS), rng.randint(1, 2)) for _ in range(200)]
+    write_csv(folder / "tags.csv", [(sentence(rng, *one), "|".join(one)) for one in tags])
+    pairs = [(sentence(rng, one[0]), sentence(rng, one[-1]), len(one) / 4) for one in tags]
+    write_csv(folder / "pairs.csv", pairs, ("a", "b", "label"))
     write_csv(folder / "mended.csv", messages(5, seed=2))
-    for rows in (messages(300), messages(300) + messages(20, seed=1)):
-        write_csv(folder / "rows.csv", rows)
-        train_pipeline(load_config(folder / "toy.yaml"))
-    answers = {model: Predictor(model).predict("ba cash prize") for model in ("toy@1", "toy@2")}
+    for name, config in CONFIGS.items():
+        head = f"name: {name}\nmodel: {{checkpoint: ./base}}\n"
+        (folder / f"{name}.yaml").write_text(head + config)
+    write_csv(folder / "rows.csv", messages(300))
+    train_pipeline(load_config(folder / "toy.yaml"))
+    write_csv(folder / "rows.csv", messages(300) + messages(20, seed=1))
+    for name in CONFIGS:
+        train_pipeline(load_config(folder / f"{name}.yaml"))
+    for form in ("transformers", "onnx"):
+        command = ["-m", "finetide", "models", "export", "toy", f"{form}-folder", "--format", form]
+        subprocess.run([sys.executable, *command], check=True)
+    models = ["toy@1", *(f"{name}@latest" for name in CONFIGS)]
+    answers = {
+        model: Predictor(model).predict(TEXT, TEXT if model.startswith("pairs") else None)
+        for model in (*models, "./transformers-folder", "./onnx-folder")
+    }
     (folder / "answers.json").write_text(json.dumps(answers))
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch, tarfile.open(sys.argv[1], "w:gz") as archive:
+    with tempfile.TemporaryDirectory() as scratch, tarfile.open(sys.argv[1], "w:xz") as archive:
         make(folder := Path(scratch))
-        for name in (
-            "answers.json",
-            "base",
-            "mended.csv",
-            "rows.csv",
-            "toy.yaml",
-            "home/mlflow.db",
-            "home/models",
-            "home/store",
-        ):
-            archive.add(folder / name, name)
+        kept = [folder / "home" / name for name in ("mlflow.db", "models", "store")]
+        for path in sorted({*folder.iterdir(), *kept} - {folder / "home"}):
+            archive.add(path, path.relative_to(folder))

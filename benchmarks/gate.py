@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from finetide.arrow import write_table
 from finetide.config.sections import GateConfig
 from finetide.encoder.loading import load_tokenizer
 from finetide.evaluation.metrics import metric_of_logits
 from finetide.inference.classifier import load_classifier
 from finetide.promotion import rules
 from finetide.spec import Spec
+from finetide.store.arrow import write_table
 from finetide.training.job import Job, Settings
 from finetide.training.loop import train
 from finetide.training.recipes import suitable_epochs

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from finetide.environment import NO_TELEMETRY, QUIET, set_defaults
+from finetide.system.environment import NO_TELEMETRY, QUIET, set_defaults
 
 set_defaults(NO_TELEMETRY | QUIET | {"HF_HUB_DISABLE_PROGRESS_BARS": "1"})
 

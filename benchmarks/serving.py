@@ -20,9 +20,9 @@ from pathlib import Path
 import aiohttp
 import psutil
 
-from finetide.processes import running
 from finetide.promotion import champion
 from finetide.registry.versions import Registry
+from finetide.system.processes import running
 from harness import banking77
 
 PORT, CLIENTS, SECONDS, ROUNDS = 18734, 16, 5, 3

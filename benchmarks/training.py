@@ -96,8 +96,8 @@ def with_random_weights(model: str, folder: Path) -> str:
 def run_finetide(setup: Setup, hand_over: Turn = lambda: None) -> float:
     import pyarrow as pa
 
-    from finetide.arrow import write_table
     from finetide.spec import Spec
+    from finetide.store.arrow import write_table
     from finetide.training.job import Job, Settings
     from finetide.training.loop import train
 

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 
 import typer
 
-from finetide import environment
 from finetide.cli import (
     cache,
     data,
@@ -22,9 +21,10 @@ from finetide.cli import (
     serve,
     use,
 )
+from finetide.display.progress import console
+from finetide.display.text import printable
 from finetide.errors import Unavailable, UserError, causes, is_disk_full
-from finetide.progress import console
-from finetide.text import printable
+from finetide.system import environment
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _PANELS: dict[str, list[Callable[..., None]]] = {
@@ -106,7 +106,7 @@ def _without_types_on_flags(command: Any) -> Any:
 
 
 def _explanation(error: Exception) -> str | None:
-    from finetide import workspace
+    from finetide.system import workspace
 
     # A server that a full disk stops does not pass on the cause.
     if is_disk_full(error) or (not isinstance(error, UserError) and workspace.is_full()):

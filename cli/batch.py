@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from finetide.cli.common import overrides_from, print_json, print_table
+from finetide.display.progress import console, progress_bar, status
+from finetide.display.text import shorten, without_secrets
 from finetide.errors import UserError
-from finetide.progress import console, progress_bar, status
 from finetide.spec import Spec
-from finetide.text import shorten, without_secrets
 
 if TYPE_CHECKING:
     from finetide.config import Config

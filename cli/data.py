@@ -20,10 +20,10 @@ from finetide.cli.common import (
     out,
     print_json,
 )
+from finetide.display.progress import status
+from finetide.display.text import printable, shorten, without_secrets
 from finetide.errors import UserError
-from finetide.files import replacing
-from finetide.progress import status
-from finetide.text import printable, shorten, without_secrets
+from finetide.system.files import replacing
 
 if TYPE_CHECKING:
     from finetide.config import Config

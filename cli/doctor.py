@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING
 import typer
 
 from finetide.cli.common import Json, out, print_json, quiet_prefect
-from finetide.progress import status
-from finetide.text import printable, without_secrets
+from finetide.display.progress import status
+from finetide.display.text import printable, without_secrets
 
 if TYPE_CHECKING:
-    from finetide.doctor import Finding
+    from finetide.diagnostics.doctor import Finding
 
 _STYLES = {"ok": None, "warning": "yellow", "fault": "red"}
 
 
 def doctor(as_json: Json = False) -> None:
     """Check the GPU, disk, hub, store, registry, Prefect and workers. Exits with 1 on a fault."""
-    from finetide.doctor import examined, findings
+    from finetide.diagnostics.doctor import examined, findings
 
     quiet_prefect()
     with status("Checking"):
@@ -32,7 +32,7 @@ def doctor(as_json: Json = False) -> None:
 
 
 def _prefect() -> "Finding":
-    from finetide.doctor import Finding
+    from finetide.diagnostics.doctor import Finding
     from finetide.flows import server
 
     if not server.is_configured():
@@ -43,7 +43,7 @@ def _prefect() -> "Finding":
 
 
 def _workers() -> "Finding":
-    from finetide.doctor import Finding
+    from finetide.diagnostics.doctor import Finding
     from finetide.flows import deployments, server
 
     if not server.is_configured():

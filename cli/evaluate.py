@@ -12,8 +12,8 @@ from finetide.cli.common import (
     print_json,
     print_table,
 )
-from finetide.progress import status
-from finetide.text import listed, printable, quoted
+from finetide.display.progress import status
+from finetide.display.text import listed, printable, quoted
 
 
 def evaluate(
@@ -27,7 +27,7 @@ def evaluate(
     """Score a model on every row of a labelled source."""
     config = config_from(source, text, label, settings)
     with status("Scoring"):
-        from finetide.assessment import assess_on
+        from finetide.diagnostics.assessment import assess_on
 
         found = assess_on(model, config)
     if as_json:

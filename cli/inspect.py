@@ -16,7 +16,7 @@ from finetide.cli.common import (
     print_json,
     print_table,
 )
-from finetide.text import printable, shorten
+from finetide.display.text import printable, shorten
 
 
 def inspect(
@@ -30,7 +30,7 @@ def inspect(
 ) -> None:
     """Show what the model sees: tokens, lengths, batches and padding."""
     config = config_from(source, text, label, settings, model=model)
-    from finetide import inspection
+    from finetide.diagnostics import inspection
     from finetide.store.store import Store
 
     found = inspection.inspect(Store(), config, examples)

@@ -18,9 +18,9 @@ from finetide.cli.common import (
     say,
 )
 from finetide.cli.run import Effort
+from finetide.display.text import counted, printable, without_secrets
 from finetide.errors import UserError
-from finetide.files import plain
-from finetide.text import counted, printable, without_secrets
+from finetide.system.files import plain
 
 if TYPE_CHECKING:
     from finetide.config import Config

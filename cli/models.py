@@ -16,9 +16,9 @@ from finetide.cli.common import (
     print_table,
     quiet_prefect,
 )
+from finetide.display.progress import status
+from finetide.display.text import listed, printable, quoted
 from finetide.errors import UserError
-from finetide.progress import status
-from finetide.text import listed, printable, quoted
 
 if TYPE_CHECKING:
     from finetide.registry.versions import Registry, Version
@@ -64,8 +64,8 @@ def show(model: Registered, as_json: Json = False) -> None:
     """Show a version's metrics, the gate's decision, and where it came from."""
     import yaml
 
-    from finetide.files import plain
-    from finetide.text import without_secrets
+    from finetide.display.text import without_secrets
+    from finetide.system.files import plain
 
     registry = _registry()
     version = registry.get(model)

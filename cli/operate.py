@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from finetide import environment
 from finetide.cli.common import out, quiet_prefect
 from finetide.errors import UserError
+from finetide.system import environment
 
 if TYPE_CHECKING:
     from finetide.config import Config
-    from finetide.workspace import Addresses
+    from finetide.system.workspace import Addresses
 
 Configs = Annotated[list[str], typer.Argument(help="Config files, or any SOURCE.")]
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ def up(
     """Start the servers, workers, deployments and watcher on this machine."""
     loaded = _load(configs or [])
     from finetide.flows.services import supervisor
-    from finetide.listening import address_of
+    from finetide.system.sockets import address_of
 
     def ready(addresses: "Addresses") -> None:
         out.print(f"Prefect UI: {addresses.prefect}\nMLflow UI:  {addresses.mlflow}/#/models")
@@ -136,6 +136,6 @@ def _describe(configs: list["Config"]) -> None:
 
 def _about_gpu() -> str:
     # In a process of its own, or this one would hold torch's memory for as long as it runs.
-    code = "from finetide.doctor import gpu; one = gpu(); print(one.found, one.remedy or '')"
+    code = "import finetide.diagnostics.doctor as d; x = d.gpu(); print(x.found, x.remedy or '')"
     ended = subprocess.run([sys.executable, "-Pc", code], capture_output=True, check=False)
     return ended.stdout.decode().strip() or "`finetide doctor` can say why torch does not load."

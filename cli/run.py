@@ -21,8 +21,8 @@ from finetide.cli.common import (
     print_json,
 )
 from finetide.cli.summary import summarise
-from finetide.environment import torchrun_rank
 from finetide.errors import Unreachable
+from finetide.system.environment import torchrun_rank
 
 if TYPE_CHECKING:
     from finetide.config import Config

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from finetide.cli.common import Json, Model, Settings, out, overrides_from, print_json
-from finetide.progress import console
+from finetide.display.progress import console
 
 if TYPE_CHECKING:
     from finetide.serving.follower import Served

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from finetide.cli.common import out, print_table, say
+from finetide.display.text import quoted
 from finetide.spec import Spec
-from finetide.text import quoted
 
 if TYPE_CHECKING:
     from finetide.flows import RunResult

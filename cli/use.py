@@ -8,8 +8,8 @@ import typer
 
 from finetide.cli import batch
 from finetide.cli.common import Json, Model, Settings, Texts, print_json, print_table
+from finetide.display.progress import status
 from finetide.errors import UserError
-from finetide.progress import status
 from finetide.spec import SPEC_FILE, Spec
 
 InputFile = Annotated[

@@ -11,8 +11,8 @@ import sys
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from finetide.environment import collect_seldom
-from finetide.listening import guarded
+from finetide.system.environment import collect_seldom
+from finetide.system.sockets import guarded
 
 PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 

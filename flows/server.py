@@ -20,13 +20,14 @@ from prefect.settings import (
     temporary_settings,
 )
 
-from finetide import environment, temporary_server, workspace
+from finetide import temporary_server
 from finetide.config.loading import complete
 from finetide.config.sections import without_source_secrets
+from finetide.display.progress import status
+from finetide.display.text import without_secrets
 from finetide.errors import Unavailable, UserError
-from finetide.progress import status
+from finetide.system import environment, workspace
 from finetide.tasks import events
-from finetide.text import without_secrets
 
 P = ParamSpec("P")
 R = TypeVar("R")

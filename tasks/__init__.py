@@ -1,6 +1,6 @@
 """One Prefect task a step: caching, retries and what the UI shows."""
 
-from finetide import environment, workspace
+from finetide.system import environment, workspace
 
 # Before Prefect is imported, which reads its settings and makes its home folder.
 workspace.home()

@@ -17,14 +17,14 @@ from prefect.artifacts import (
     update_progress_artifact,
 )
 
-from finetide import workspace
 from finetide.candidate import Evaluation, metrics_table
 from finetide.data.dataset import Summary
+from finetide.display.text import markdown, without_secrets
 from finetide.promotion.champion import Decision
 from finetide.registry.connection import tracking_uri
 from finetide.registry.versions import REPORT_FILE, Registry, Version
 from finetide.selection.trials import Selection, trials_table
-from finetide.text import markdown, without_secrets
+from finetide.system import workspace
 
 if TYPE_CHECKING:  # they load scikit-learn, which a cached run does without
     from finetide.labelling.drift import Drift

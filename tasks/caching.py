@@ -17,9 +17,9 @@ from prefect.logging.handlers import APILogHandler
 from prefect.runtime import deployment
 from prefect.states import Completed
 
+from finetide.display.progress import status
+from finetide.display.text import printable
 from finetide.errors import GaveUp, TrainingCancelled, UserError, is_disk_full, mistake_in
-from finetide.progress import status
-from finetide.text import printable
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -11,6 +11,7 @@ from prefect.runtime import flow_run
 from finetide.candidate import Candidate, Evaluation, Fitted
 from finetide.config import Config
 from finetide.data.dataset import Dataset
+from finetide.display.text import duration
 from finetide.promotion.champion import Decision, announce_once, staleness
 from finetide.registry.versions import Registry, Version
 from finetide.selection.trials import Selection, advice
@@ -27,7 +28,6 @@ from finetide.store.checkpoints import StoredCheckpoints
 from finetide.store.store import Store
 from finetide.tasks import artifacts, events, remote
 from finetide.tasks.caching import step_task
-from finetide.text import duration
 from finetide.training.job import Progress
 
 ESTIMATE_AFTER_SECONDS = 5

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from finetide.environment import NO_TELEMETRY, QUIET
+from finetide.system.environment import NO_TELEMETRY, QUIET
 
 # Tests must not touch the developer's own workspace, registry, buckets or Prefect server.
 for name in list(os.environ):
@@ -38,7 +38,7 @@ def home(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def model_hub():
-    from finetide.doctor import hub
+    from finetide.diagnostics.doctor import hub
 
     if hub().status != "ok":
         pytest.skip("the Hugging Face hub cannot be reached")

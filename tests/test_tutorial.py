@@ -14,7 +14,7 @@ import httpx
 import pytest
 import yaml
 
-from finetide.processes import running
+from finetide.system.processes import running
 from support.cluster import Api
 from support.labelling import fill_in
 from support.servers import free_port, until

@@ -5,13 +5,13 @@ import shutil
 import time
 from datetime import date
 
-from finetide import workspace
 from finetide.config import Config
 from finetide.flows.pipeline import pretraining_config
 from finetide.promotion.retention import prune_versions
 from finetide.registry.versions import Registry
 from finetide.store import pruning
 from finetide.store.store import Store
+from finetide.system import workspace
 
 DAY_SECONDS = 86400
 log = logging.getLogger(__name__)

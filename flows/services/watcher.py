@@ -5,13 +5,13 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from finetide import workspace
 from finetide.config import Config
 from finetide.config.data import DataConfig
 from finetide.config.sections import OPERATIONAL
 from finetide.data.sources.finding import snapshot
-from finetide.files import digest_of_json, replacing
 from finetide.registry.versions import Registry
+from finetide.system import workspace
+from finetide.system.files import digest_of_json, replacing
 from finetide.tasks import events
 
 POLL_SECONDS = 2

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from finetide.config.sections import TrainConfig
-from finetide.files import plain, read_json, write_json
 from finetide.registry.record import Automation, Metrics
 from finetide.spec import Spec
 from finetide.store.store import Ref, Store
+from finetide.system.files import plain, read_json, write_json
 from finetide.training.job import Job, Masking, Settings
 
 COUNTS_FILE, ROWS_FILE, EVALUATION_FILE = "counts.npy", "rows.npy", "evaluation.json"

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from finetide.files import read_json, write_json
+from finetide.system.files import read_json, write_json
 
 Task = Literal["binary", "multiclass", "multilabel", "regression", "mlm"]
 SPLITS = ("train", "validation", "test")

@@ -13,8 +13,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from finetide import environment, workspace
-from finetide.processes import Child, is_healthy, running, wait_until_healthy
+from finetide.system import environment, workspace
+from finetide.system.processes import Child, is_healthy, running, wait_until_healthy
 
 # Not resolved, as a development install links the packages into one folder.
 SERVER_SCRIPT = ["-P", str(Path(__file__).parent / "flows/prefect_server.py")]

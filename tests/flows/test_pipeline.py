@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from finetide.errors import UserError
-from finetide.files import read_json, write_json
 from finetide.inference import Predictor
+from finetide.system.files import read_json, write_json
 from support.toys import TOPICS, messages, save_toy, sentence, write_csv
 
 

@@ -6,7 +6,7 @@ from starlette.routing import Route
 from starlette.testclient import TestClient
 
 from finetide.flows import prefect_server
-from finetide.listening import guarded
+from finetide.system.sockets import guarded
 from support.servers import browser_page
 
 

@@ -5,9 +5,9 @@ import json
 import datasets
 import pytest
 
-from finetide.arrow import read_table
 from finetide.encoder.loading import load_tokenizer
 from finetide.encoder.rows import Rows
+from finetide.store.arrow import read_table
 from finetide.training.batches import Batches
 from finetide.training.job import Settings
 from support.toys import SMALL_BERT

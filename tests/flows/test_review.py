@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from finetide.data.splits import hash_row
-from finetide.processes import running
 from finetide.registry.record import labelled_hashes, used_as
+from finetide.system.processes import running
 from support.cluster import Api
 from support.labelling import fill_in
 from support.servers import FINETIDE, free_port, until

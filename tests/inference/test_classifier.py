@@ -11,7 +11,7 @@ import pytest
 
 from finetide.errors import UserError
 from finetide.inference import Predictor
-from finetide.processes import running
+from finetide.system.processes import running
 from support.servers import free_port, until
 from support.toys import messages, save_toy, sentence, write_csv
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from finetide import workspace
 from finetide.config import load_config
 from finetide.flows.services import housekeeping
 from finetide.inference import Predictor
 from finetide.promotion.champion import promote, rollback
+from finetide.system import workspace
 
 
 def copies_of_weights(home):

@@ -9,10 +9,10 @@ import pytest
 
 from finetide.inference import Predictor
 from finetide.inference.classifier import load_classifier
-from finetide.processes import running
 from finetide.promotion import champion
 from finetide.registry.versions import Registry
 from finetide.serving import follower as following
+from finetide.system.processes import running
 from support.servers import FINETIDE, browser_page, free_port, until
 from support.toys import save_toy_classifier
 

@@ -10,10 +10,10 @@ from finetide.data.sources import finding
 from finetide.data.sources.finding import snapshot
 from finetide.data.sources.listing import split_in
 from finetide.errors import Unavailable, Unreachable, UserError
-from finetide.files import digest_of_file
-from finetide.pieces import copy_in_pieces
 from finetide.steps.download import download
+from finetide.store.shards import copy_in_pieces
 from finetide.store.store import Store
+from finetide.system.files import digest_of_file
 
 ONE, TWO = b"text,label\none,a\n", b"text,label\ntwo,b\n"
 

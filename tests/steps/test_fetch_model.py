@@ -3,10 +3,10 @@ import pytest
 from finetide.config.sections import ModelConfig
 from finetide.encoder import hub
 from finetide.errors import UserError
-from finetide.files import read_json, write_json
 from finetide.inference import Predictor
 from finetide.steps.fetch_model import fetch_model
 from finetide.store.store import Store
+from finetide.system.files import read_json, write_json
 from support.toys import SMALL_BERT, save_toy
 
 

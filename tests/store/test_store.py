@@ -5,11 +5,11 @@ from contextlib import ExitStack
 
 import pytest
 
-from finetide import workspace
 from finetide.errors import UserError
 from finetide.store import pruning
 from finetide.store.checkpoints import StoredCheckpoints
 from finetide.store.store import Step, Store
+from finetide.system import workspace
 
 
 def writing(content, name="demo", **settings):

@@ -5,7 +5,7 @@ import sys
 
 import httpx
 
-from finetide.processes import Child
+from finetide.system.processes import Child
 from support.servers import FINETIDE, free_port, until
 
 FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")

@@ -16,7 +16,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from finetide.processes import Child, running
+from finetide.system.processes import Child, running
 
 FINETIDE = [sys.executable, "-m", "finetide"]
 

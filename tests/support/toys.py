@@ -82,8 +82,8 @@ def toy_job(folder, base, count=40, **settings):
     """A job for the training loop alone, on ham and spam."""
     import pyarrow as pa
 
-    from finetide.arrow import write_table
     from finetide.spec import Spec
+    from finetide.store.arrow import write_table
     from finetide.training.job import Job, Settings
 
     tokenizer = toy_tokenizer()

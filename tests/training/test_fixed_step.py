@@ -10,9 +10,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from finetide.arrow import read_table, write_table
 from finetide.encoder import fixed, heads
 from finetide.encoder.hardware import choose_hardware
+from finetide.store.arrow import read_table, write_table
 from finetide.training import graphs
 from finetide.training.fixed_step import FixedStep
 from finetide.training.learner import assemble

@@ -6,10 +6,10 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from finetide.arrow import read_table
 from finetide.encoder.forward import Encoder
 from finetide.encoder.hardware import choose_hardware
 from finetide.errors import UserError
+from finetide.store.arrow import read_table
 from finetide.store.checkpoints import StoredCheckpoints
 from finetide.store.store import Store
 from finetide.training.learner import _rows_that_fit, assemble

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import torch
 
-from finetide.arrow import read_table
 from finetide.encoder.hardware import choose_hardware
 from finetide.encoder.loading import load_tokenizer
 from finetide.encoder.rows import Rows
+from finetide.store.arrow import read_table
 from finetide.training.learner import assemble
 
 folder = Path(sys.argv[1])

@@ -9,12 +9,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from finetide import environment, workspace
 from finetide.config.data import BUILT_IN_SOURCES
 from finetide.config.sections import AUTO, SOURCE_KEYS, Config
 from finetide.config.yaml_text import blaming_odd_spaces, parse_yaml
+from finetide.display.text import without_secrets
 from finetide.errors import UserError
-from finetide.text import without_secrets
+from finetide.system import environment, workspace
 
 SPLIT_NAMES = ("train", "validation", "valid", "dev", "test")
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 
 from finetide.config.data import Columns, DataConfig
 from finetide.config.keys import Section
-from finetide.text import without_secrets
+from finetide.display.text import without_secrets
 
 SOURCE_KEYS = (
     ("data", "source"),

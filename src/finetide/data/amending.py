@@ -21,8 +21,8 @@ from finetide.data.corrections import (
 )
 from finetide.data.gathering import Gathered
 from finetide.data.labels import Labels, label_key, label_parts, renames_of
+from finetide.display.text import counted, listed, quoted
 from finetide.errors import UserError
-from finetide.text import counted, listed, quoted
 
 Meaning = tuple[str, ...] | float  # the classes, or the value
 

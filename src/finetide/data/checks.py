@@ -10,8 +10,8 @@ from pandera.errors import SchemaErrors
 from finetide.data.gathering import Gathered
 from finetide.data.labels import Labels
 from finetide.data.splits import set_aside, sides_of
+from finetide.display.text import counted, listed, quoted
 from finetide.errors import UserError
-from finetide.text import counted, listed, quoted
 
 ROWS_LISTED = 50
 EMPTY, MISSING = "the text is empty", "the label is missing"

@@ -17,8 +17,8 @@ from finetide.data.readers import names
 from finetide.data.readers.grid import NUMBER
 from finetide.data.readers.names import name_key
 from finetide.data.readers.table import Table
+from finetide.display.text import listed, quoted
 from finetide.errors import UserError
-from finetide.text import listed, quoted
 
 SAMPLE_ROWS = 1000
 YES = {"1", "1.0", "true", "yes", "y", "x"}

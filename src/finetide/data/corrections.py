@@ -11,8 +11,8 @@ from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
 from finetide.data.splits import hash_row
 from finetide.data.tools import label_studio
+from finetide.display.text import as_typed, listed, quoted
 from finetide.errors import UserError
-from finetide.text import as_typed, listed, quoted
 
 # A review file's columns and reasons. Filled files hold them, so they never change.
 TEXTS = ("text", "text pair")

@@ -4,8 +4,8 @@ import re
 import warnings
 from collections.abc import Collection
 
+from finetide.display.text import quoted
 from finetide.errors import UserError
-from finetide.text import quoted
 
 _YEAR_LAST = re.compile(r"\s*([0-9]{1,2})([/.-])([0-9]{1,2})\2[0-9]{2}")
 _NUMBER = re.compile(r"\s*[0-9]+(\.[0-9]+)?\s*")

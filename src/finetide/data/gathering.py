@@ -15,8 +15,8 @@ from finetide.data.dataset import SIDES
 from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
 from finetide.data.tools.answers import with_submitted_labels
+from finetide.display.text import counted, listed, quoted
 from finetide.errors import UserError
-from finetide.text import counted, listed, quoted
 
 WARNINGS_KEPT = 10
 FEW_ROWS = 50

@@ -13,9 +13,9 @@ from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
 from finetide.data.sources import finding
 from finetide.data.sources.transfer import fetch_url, is_remote, is_web
+from finetide.display.text import counted, listed, printable, quoted, without_secrets
 from finetide.errors import UserError
 from finetide.spec import Spec
-from finetide.text import counted, listed, printable, quoted, without_secrets
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from finetide.config.data import DataConfig
 from finetide.data import numbers
 from finetide.data.lists import as_list, bare_lists
 from finetide.data.readers import names
+from finetide.display.text import counted, listed, quoted
 from finetide.errors import UserError
 from finetide.spec import Task
-from finetide.text import counted, listed, quoted
 
 MAX_CLASSES = 10_000
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|REF!|VALUE!|DIV/0!|NUM!|NULL!|SPILL!)|Err:\d+")

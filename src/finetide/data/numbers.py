@@ -6,8 +6,8 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from finetide.data.readers import names
+from finetide.display.text import quoted
 from finetide.errors import UserError
-from finetide.text import quoted
 
 FLOAT32_MAX = 3.4e38
 _NUMBER = re.compile(r"[+-]?(?=[.,]?[0-9])[0-9.,']+([eE][+-]?[0-9]+)?%?")

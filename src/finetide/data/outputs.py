@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from finetide.data.sources.finding import local_files
+from finetide.display.text import inert
 from finetide.errors import UserError
-from finetide.files import plain, replacing
-from finetide.text import inert
+from finetide.system.files import plain, replacing
 
 FORMATS = (".csv", ".jsonl", ".parquet")
 

@@ -13,8 +13,8 @@ from finetide.data import request_log
 from finetide.data.dataset import NOT_YET_LABELLED, SET_ASIDE_FILE, SIDES, Dataset, texts_of
 from finetide.data.inputs import read_input
 from finetide.data.readers.table import BATCH_ROWS
+from finetide.display.text import as_typed
 from finetide.spec import Spec
-from finetide.text import as_typed
 
 
 @dataclass(frozen=True)

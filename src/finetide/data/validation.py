@@ -7,7 +7,6 @@ from pathlib import Path
 import polars as pl
 import pyarrow as pa
 
-from finetide import pieces
 from finetide.config.data import DataConfig
 from finetide.data import checks, splits
 from finetide.data.amending import amend
@@ -24,10 +23,11 @@ from finetide.data.gathering import Gathered, gather
 from finetide.data.labels import Labels, parse_labels
 from finetide.data.readers.table import BATCH_ROWS
 from finetide.data.splits import set_aside
+from finetide.display.text import counted, inert, quoted
 from finetide.errors import UserError
-from finetide.files import write_json
 from finetide.spec import SPLITS, Spec
-from finetide.text import counted, inert, quoted
+from finetide.store import shards
+from finetide.system.files import write_json
 
 HELD_OUT_PERCENT, PLAIN_TEXT_PERCENT = 10, 5
 SUPERSEDED = "a later row has the same id"
@@ -204,7 +204,7 @@ def _write_splits(rows: pl.DataFrame, found: Gathered, spec: Spec, folder: Path)
 
 
 def _write_arrow(rows: pl.DataFrame, fields: pa.Schema, path: Path) -> None:
-    for file, span in pieces.laid_out(path, len(rows), pieces.ROWS):
+    for file, span in shards.laid_out(path, len(rows), shards.ROWS):
         with pa.ipc.new_stream(str(file), fields) as writer:
             for batch in rows[span.start : span.stop].select(fields.names).iter_slices(BATCH_ROWS):
                 # Concatenating copies each column afresh, so no trace of its past is in the bytes.

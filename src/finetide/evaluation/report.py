@@ -11,12 +11,12 @@ import numpy as np
 from scipy.stats import binomtest
 from sklearn.metrics import precision_recall_fscore_support
 
+from finetide.display.text import counted, listed, printable, quoted, shorten
 from finetide.evaluation import plots
 from finetide.evaluation.bootstrap import Evidence, on_all_rows, resampled
 from finetide.evaluation.metrics import Array, are_right, confidence_of, lean, rows_by_class
 from finetide.registry.record import Record
 from finetide.spec import Spec
-from finetide.text import counted, listed, printable, quoted, shorten
 
 MAX_MATRIX_CLASSES = 100
 MISTAKES = 25

@@ -17,10 +17,10 @@ from torch import Tensor
 
 from finetide.data.dataset import Texts
 from finetide.encoder.heads import output_layer
-from finetide.environment import NO_TELEMETRY, set_defaults
 from finetide.errors import UserError
 from finetide.inference.onnx_model import ONNX_FILE, ROW_BY_ROW, TOKENIZER_FILE, OnnxModel
 from finetide.inference.torch_model import TorchModel, features_in
+from finetide.system.environment import NO_TELEMETRY, set_defaults
 
 TOLERANCE = 1e-4
 

@@ -9,11 +9,11 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from finetide.display.text import shorten
 from finetide.encoder.forward import Encoder
 from finetide.encoder.memory import reusing_memory
 from finetide.encoder.rows import pad
 from finetide.errors import UserError
-from finetide.text import shorten
 
 _TOKENS_AT_ONCE = 4096
 

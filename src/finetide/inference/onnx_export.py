@@ -6,6 +6,7 @@ from typing import Any
 import jinja2
 
 from finetide.data.dataset import texts_of, truth_of
+from finetide.display.text import markdown
 from finetide.errors import UserError
 from finetide.evaluation.abstaining import familiar_confidence
 from finetide.evaluation.metrics import answers_of, are_right, metric_of
@@ -16,7 +17,6 @@ from finetide.registry.export import CARD_FILE, filling
 from finetide.registry.record import used_as
 from finetide.registry.versions import Registry, Version
 from finetide.spec import SPEC_FILE
-from finetide.text import markdown
 
 MAX_LOSS = 0.01
 

@@ -12,11 +12,11 @@ from tokenizers import Tokenizer
 
 from finetide.data.dataset import Texts
 from finetide.encoder.loading import clip
-from finetide.environment import NO_TELEMETRY, home_path, set_defaults
 from finetide.errors import UserError
 from finetide.evaluation.metrics import Array, Judged, scores_of
 from finetide.registry.versions import Version
 from finetide.spec import SPEC_FILE, Spec
+from finetide.system.environment import NO_TELEMETRY, home_path, set_defaults
 
 ONNX_FILE, TOKENIZER_FILE = "model.onnx", "tokenizer.json"
 ROW_BY_ROW = "row by row"  # the name of an int8 model's graph

@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 
-from finetide import workspace
 from finetide.data.dataset import Texts
 from finetide.errors import UserError
 from finetide.inference.conversion import convert, probes
 from finetide.inference.onnx_model import OnnxModel, copy_folder
 from finetide.inference.torch_model import TorchModel
 from finetide.registry.versions import Registry, Version
+from finetide.system import workspace
 
 COPIES_KEPT = 2  # for a name: the champion's, and the one that a rollback would need
 

@@ -15,10 +15,10 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
+from finetide.display.text import counted, quoted, shorten
 from finetide.evaluation.familiarity import groups_of
 from finetide.evaluation.metrics import Array, answers_of, confidence_of
 from finetide.labelling.outlook import Known, Scored, whole_texts
-from finetide.text import counted, quoted, shorten
 
 MIN_ROWS = 50
 FEW_HELD_OUT = 500  # with 200, new intents were often missed, and with 600 never

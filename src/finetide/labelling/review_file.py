@@ -10,10 +10,10 @@ import xlsxwriter
 
 from finetide.data import corrections as names
 from finetide.data.outputs import check_output
+from finetide.display.text import inert
 from finetide.errors import UserError
-from finetide.files import replacing, write_json
 from finetide.spec import Spec
-from finetide.text import inert
+from finetide.system.files import replacing, write_json
 
 FORMATS = (".xlsx", ".csv", ".json")
 MAX_CELL = 32_000  # characters; Excel's limit is a little above

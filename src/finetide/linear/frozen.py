@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from finetide.arrow import read_table
 from finetide.data.dataset import Dataset, texts_of
 from finetide.encoder import heads
 from finetide.encoder.forward import load_encoder, pooled_states
@@ -18,6 +17,7 @@ from finetide.encoder.memory import reusing_memory
 from finetide.encoder.rows import Indexes, Rows
 from finetide.evaluation.metrics import metric_of_logits
 from finetide.linear.fitting import as_features, best_penalty, fit_linear
+from finetide.store.arrow import read_table
 from finetide.training.calibration import calibrate
 from finetide.training.job import Job, Progress, Report
 from finetide.training.loop import write_output

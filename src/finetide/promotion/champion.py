@@ -9,10 +9,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from finetide.display.text import markdown
 from finetide.errors import UserError
 from finetide.registry.connection import exclusively
 from finetide.registry.versions import CHAMPION, Registry, Version
-from finetide.text import markdown
 
 Verdict = Literal["promoted", "worse", "inconclusive", "held"]
 STALE_AFTER = 3  # refusals

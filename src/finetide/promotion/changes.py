@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from finetide.config import Config
+from finetide.display.text import listed, quoted
 from finetide.registry.record import Record, labelled_hashes, used_as
 from finetide.spec import Spec
-from finetide.text import listed, quoted
 
 AGREEMENT = 0.8  # of a class's rows must have gone to one class, for that to be its new name
 MIN_ROWS = 3  # a class with fewer is a typo, and may go without a word

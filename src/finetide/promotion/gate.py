@@ -7,6 +7,7 @@ import numpy as np
 from finetide.candidate import Evaluation, Fitted
 from finetide.config.sections import Config
 from finetide.data.dataset import Dataset
+from finetide.display.text import listed, quoted
 from finetide.encoder.loading import load_tokenizer
 from finetide.evaluation.bootstrap import Evidence
 from finetide.evaluation.metrics import answers_of, trivial_answers, trivial_scores
@@ -19,7 +20,6 @@ from finetide.promotion.rules import Scored
 from finetide.registry.record import rows_of, used_as
 from finetide.registry.versions import Registry, Version
 from finetide.store.store import Store
-from finetide.text import listed, quoted
 from finetide.training.start import held_out_loss
 
 

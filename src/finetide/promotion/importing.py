@@ -4,12 +4,9 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from finetide import workspace
-from finetide.arrow import write_table
 from finetide.config import Config
 from finetide.encoder.heads import PROBLEM_TYPES
 from finetide.errors import UserError
-from finetide.files import digest_of_json, digests_in
 from finetide.inference.torch_model import TorchModel
 from finetide.promotion import champion
 from finetide.registry import packaging
@@ -17,6 +14,9 @@ from finetide.registry.locate import fetched, locate
 from finetide.registry.record import SCHEMA, Record
 from finetide.registry.versions import IMPORTED, RECORD_FILE, ROWS_FILE, Registry, Version
 from finetide.spec import Spec
+from finetide.store.arrow import write_table
+from finetide.system import workspace
+from finetide.system.files import digest_of_json, digests_in
 
 
 def import_model(source: str, config: Config, labels: list[str]) -> Version:

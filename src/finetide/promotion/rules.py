@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 
 from finetide.config.sections import GateConfig
+from finetide.display.text import counted, listed, quoted
 from finetide.evaluation.bootstrap import RESAMPLES, Evidence, on_all_rows, resampled
 from finetide.evaluation.metrics import Array, answers_of
 from finetide.promotion.champion import Decision
 from finetide.spec import Spec
-from finetide.text import counted, listed, quoted
 
 SHUFFLES, SHUFFLED_ROWS = 400, 2000
 SHARPENINGS = 2.0 ** np.arange(-2.5, 2.1, 0.5)

@@ -8,9 +8,9 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from finetide import workspace
 from finetide.errors import UserError
-from finetide.files import replacing
+from finetide.system import workspace
+from finetide.system.files import replacing
 
 EXPERIMENT = "finetide"
 _PATH_COLUMNS = (

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import yaml
 
+from finetide.display.text import markdown
 from finetide.errors import UserError
 from finetide.registry.record import Record
 from finetide.registry.versions import REPORT_FILE, Registry, Version
-from finetide.text import markdown
 
 CARD_FILE = "README.md"
 

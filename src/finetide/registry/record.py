@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from finetide.data.dataset import SIDES, Dataset
-from finetide.files import read_json, write_json
 from finetide.spec import SPLITS, Spec
+from finetide.system.files import read_json, write_json
 
 Metrics = dict[str, dict[str, float]]  # by split, then by name
 # `use` is a split's name, "unused" beyond data.limit, or "ancestor" for a parent's training rows.

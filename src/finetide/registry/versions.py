@@ -22,15 +22,15 @@ from urllib.request import url2pathname
 
 import pyarrow as pa
 
-from finetide import workspace
-from finetide.arrow import read_table, write_table
 from finetide.config.sections import NAME_PATTERN
 from finetide.errors import UserError
-from finetide.files import replacing
 from finetide.registry import connection, database
 from finetide.registry.connection import has_code
 from finetide.registry.database import EXPERIMENT
 from finetide.registry.record import Metrics, Record
+from finetide.store.arrow import read_table, write_table
+from finetide.system import workspace
+from finetide.system.files import replacing
 
 CHAMPION = "champion"
 RECORD_FILE, ROWS_FILE, REPORT_FILE = "record.json", "rows.arrow", "report.html"

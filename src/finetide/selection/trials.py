@@ -8,8 +8,8 @@ import numpy as np
 from finetide.candidate import Evaluation, Fitted
 from finetide.config import Config
 from finetide.data.dataset import Dataset
+from finetide.display.text import listed, quoted
 from finetide.selection.choice import Memory
-from finetide.text import listed, quoted
 
 FEW_TEST_ROWS = 100
 

@@ -16,13 +16,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from finetide.data.dataset import Texts
 from finetide.data.request_log import RequestLog
+from finetide.display.text import quoted
 from finetide.errors import UserError
 from finetide.inference.classifier import Answer
-from finetide.listening import TOKEN_VARIABLE, guarded
 from finetide.serving import invocations
 from finetide.serving.batcher import QUEUE_ROWS, Batcher, QueueFull
 from finetide.serving.follower import Follower, Served
-from finetide.text import quoted
+from finetide.system.sockets import TOKEN_VARIABLE, guarded
 
 MAX_BYTES, MAX_ROWS = 2 * 2**20, 1000
 _ROUTES = ("/predict", "/invocations")

@@ -12,15 +12,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from finetide import workspace
 from finetide.encoder.hardware import choose_device
 from finetide.encoder.memory import release_memory
 from finetide.errors import UserError
 from finetide.inference.classifier import Classifier, load_classifier
 from finetide.inference.onnx_model import copy_folder, faster_copy
-from finetide.processes import Child
 from finetide.registry.locate import fetched, locate
 from finetide.registry.versions import Registry, Version
+from finetide.system import workspace
+from finetide.system.processes import Child
 
 POLL_SECONDS, RETRY_SECONDS = 1.0, 30.0
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from finetide.config.sections import ServeConfig
 from finetide.errors import UserError
-from finetide.listening import TOKEN_VARIABLE, address_of, is_loopback, listening
+from finetide.system.sockets import TOKEN_VARIABLE, address_of, is_loopback, listening
 
 if TYPE_CHECKING:
     from finetide.serving.follower import Served

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from finetide.candidate import Fitted
 from finetide.data.dataset import Dataset
-from finetide.files import write_json
 from finetide.store.store import Step
+from finetide.system.files import write_json
 
 
 def average(parts: list[Fitted], dataset: Dataset) -> Step:

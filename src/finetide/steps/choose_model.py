@@ -4,10 +4,10 @@ from pathlib import Path
 
 from finetide.config import Config
 from finetide.data.dataset import Dataset
-from finetide.files import write_json
 from finetide.selection.choice import Choice, memory_of, recall, with_contenders
 from finetide.steps.fetch_model import fetch_model
 from finetide.store.store import Step, Store
+from finetide.system.files import write_json
 
 SCORE_FILE = "score.json"
 

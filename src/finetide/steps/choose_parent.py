@@ -17,12 +17,12 @@ from finetide.candidate import ROWS_FILE, Candidate, Parent
 from finetide.config import Config
 from finetide.config.sections import ModelConfig
 from finetide.data.dataset import Dataset
-from finetide.files import digest_of_json, write_json
 from finetide.registry.record import changes_between, labelled_hashes, rows_of, used_as
 from finetide.registry.versions import Registry
 from finetide.spec import SPEC_FILE
 from finetide.steps.fetch_model import fetch_model
 from finetide.store.store import Ref, Step, Store
+from finetide.system.files import digest_of_json, write_json
 
 PLAN_FILE = "plan.json"
 MAX_GROWTH = 0.25

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from finetide.arrow import read_table
 from finetide.candidate import COUNTS_FILE
 from finetide.encoder.loading import load_tokenizer
+from finetide.store.arrow import read_table
 from finetide.store.store import Ref, Step, Store
 
 

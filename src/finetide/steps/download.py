@@ -5,7 +5,6 @@ import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from finetide import workspace
 from finetide.config.data import DataConfig
 from finetide.data.dataset import CORRECTIONS
 from finetide.data.sources.copies import Copy, copies_of, remember
@@ -13,9 +12,10 @@ from finetide.data.sources.finding import changed_meanwhile, check_unchanged, ha
 from finetide.data.sources.listing import File
 from finetide.data.sources.transfer import is_remote
 from finetide.errors import Unavailable, Unreachable, UserError
-from finetide.pieces import copy_in_pieces, digest_of_whole
 from finetide.spec import SPLITS
+from finetide.store.shards import copy_in_pieces, digest_of_whole
 from finetide.store.store import Ref, Step, Store
+from finetide.system import workspace
 
 NAME, VERSION = "download", 1
 log = logging.getLogger(__name__)

@@ -8,10 +8,10 @@ from finetide.candidate import Base
 from finetide.config.sections import ModelConfig
 from finetide.encoder import hub
 from finetide.errors import UserError
-from finetide.files import digest_of_file, write_json
 from finetide.registry.locate import locate, on_hub
 from finetide.registry.versions import Registry, Version
 from finetide.store.store import Step, Store
+from finetide.system.files import digest_of_file, write_json
 
 
 def fetch_model(store: Store, model: ModelConfig) -> tuple[Base, bool]:

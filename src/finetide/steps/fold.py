@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from finetide.arrow import read_table, write_table
 from finetide.candidate import Fitted
 from finetide.data.dataset import Dataset, texts_of
 from finetide.spec import SPLITS, Spec
+from finetide.store.arrow import read_table, write_table
 from finetide.store.store import Ref, Step, Store
 
 FOLDS = 3

@@ -3,9 +3,9 @@
 from finetide.candidate import Evaluation, Fitted
 from finetide.config.sections import Config
 from finetide.data.dataset import Dataset
-from finetide.files import digest_of_json
 from finetide.promotion.champion import Decision, standing
 from finetide.registry.versions import Registry, Version
+from finetide.system.files import digest_of_json
 
 
 def gate(

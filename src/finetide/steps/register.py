@@ -5,18 +5,18 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from finetide import workspace
-from finetide.arrow import write_table
 from finetide.candidate import Evaluation
 from finetide.data.dataset import Dataset
-from finetide.files import digest_of_json, link_instead
 from finetide.registry import packaging
 from finetide.registry.record import Record, rows_of, sample_of, with_ancestors
 from finetide.registry.versions import RECORD_FILE, ROWS_FILE, SAMPLE_FILE, Registry, Version
 from finetide.selection.trials import Selection
 from finetide.steps.choose_parent import settings_digest
 from finetide.steps.select import rows_in
+from finetide.store.arrow import write_table
 from finetide.store.store import Store
+from finetide.system import workspace
+from finetide.system.files import digest_of_json, link_instead
 
 
 def register(

@@ -10,7 +10,6 @@ from pydantic import TypeAdapter
 from finetide.candidate import Base
 from finetide.data.dataset import Dataset
 from finetide.evaluation.metrics import Array
-from finetide.files import write_json
 from finetide.labelling import suspects
 from finetide.labelling.drift import Drift, drift
 from finetide.labelling.learning_curve import LearningCurve, learning_curve
@@ -21,6 +20,7 @@ from finetide.registry.versions import Version
 from finetide.spec import SPLITS
 from finetide.steps.score import digest_of_texts
 from finetide.store.store import Step, Store
+from finetide.system.files import write_json
 
 SCORES_FILE, RESULT_FILE = "scores.npy", "result.json"
 

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from finetide.candidate import Base
 from finetide.config import Config
 from finetide.data.dataset import Texts, texts_of
-from finetide.files import digest_of_json
+from finetide.display.progress import progress_bar
 from finetide.labelling.outlook import Scored
-from finetide.progress import progress_bar
 from finetide.registry.versions import Registry, Version
 from finetide.store.store import Step, Store
+from finetide.system.files import digest_of_json
 
 CHUNK_ROWS, EMBEDDED_TOKENS = 1024, 256
 Report = Callable[[int, int], None]

@@ -7,12 +7,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from finetide.arrow import read_table, write_table
 from finetide.data.dataset import truth_of
-from finetide.files import write_json
 from finetide.spec import SPEC_FILE, Spec
 from finetide.steps.tokenize import save_splits
+from finetide.store.arrow import read_table, write_table
 from finetide.store.store import Ref, Step, Store
+from finetide.system.files import write_json
 
 SUMMARY_FILE = "summary.json"
 REMOVED = ("idx", "sentence1", "sentence2")

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from finetide import pieces
 from finetide.candidate import Base
 from finetide.config.sections import TokenizeConfig
 from finetide.data.dataset import Dataset, texts_of
 from finetide.encoder.hub import is_weights
 from finetide.encoder.loading import clipped, load_tokenizer, token_limit
 from finetide.errors import UserError
-from finetide.files import read_json, write_json
 from finetide.spec import SPEC_FILE, SPLITS, Spec
+from finetide.store import shards
 from finetide.store.store import Step, Store
+from finetide.system.files import read_json, write_json
 
 SUMMARY_FILE = "summary.json"
 BATCH_ROWS = 1000
@@ -117,7 +117,7 @@ def save_splits(splits: dict[str, Any], folder: Path) -> None:
         rows._fingerprint = name  # else it is made from paths and times
         return rows
 
-    spans = {name: pieces.spans(len(split), pieces.ROWS) for name, split in splits.items()}
+    spans = {name: shards.spans(len(split), shards.ROWS) for name, split in splits.items()}
     firsts = {name: part(name, spans[name][0]) for name in splits}
     datasets.DatasetDict(firsts).save_to_disk(str(folder), num_shards=dict.fromkeys(splits, 1))
     # Its own shards are equally large, so all of them would change with one more row.
@@ -125,7 +125,7 @@ def save_splits(splits: dict[str, Any], folder: Path) -> None:
         files = []
         for number, span in enumerate(spans[name]):
             part(name, span).save_to_disk(str(folder / name), num_shards=1)
-            files.append({"filename": (piece := pieces.name_of(number, ".arrow"))})
+            files.append({"filename": (piece := shards.name_of(number, ".arrow"))})
             (folder / name / "data-00000-of-00001.arrow").rename(folder / name / piece)
         state = folder / name / "state.json"
         write_json(state, read_json(state) | {"_data_files": files})

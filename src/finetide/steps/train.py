@@ -7,10 +7,10 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from finetide.candidate import ROWS_FILE, Candidate
-from finetide.environment import torchrun_rank
-from finetide.progress import progress_bar
+from finetide.display.progress import progress_bar
 from finetide.store.checkpoints import StoredCheckpoints
 from finetide.store.store import Step, Store
+from finetide.system.environment import torchrun_rank
 from finetide.training.job import Progress, Report
 
 CANDIDATE = TypeAdapter(Candidate)

@@ -9,13 +9,13 @@ import numpy as np
 from finetide.config.data import DataConfig
 from finetide.config.sections import Config
 from finetide.data.dataset import Dataset, with_names
+from finetide.display.text import counted, printable
 from finetide.errors import UserError
 from finetide.registry.record import used_as
 from finetide.registry.versions import Registry
 from finetide.spec import Spec
 from finetide.steps.download import Download
 from finetide.store.store import Step, Store
-from finetide.text import counted, printable
 
 NAME, VERSION = "validate", 2
 log = logging.getLogger(__name__)

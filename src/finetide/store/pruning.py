@@ -14,8 +14,8 @@ from pathlib import Path
 
 from filelock import Timeout
 
-from finetide import workspace
 from finetide.store.store import MANIFEST, Store
+from finetide.system import workspace
 
 # Tiny, and they record choices: without them, unchanged data could be trained on again.
 KEPT_STEPS = ("revision", "parent")

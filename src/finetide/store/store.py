@@ -20,9 +20,10 @@ from typing import Any
 
 import fsspec
 
-from finetide import workspace
 from finetide.errors import Unavailable, UserError
-from finetide.files import (
+from finetide.store.shards import PREFIX
+from finetide.system import workspace
+from finetide.system.files import (
     digest_of_file,
     digest_of_json,
     digests_in,
@@ -30,7 +31,6 @@ from finetide.files import (
     read_json,
     replacing,
 )
-from finetide.pieces import PREFIX
 
 FORMAT = 1
 MANIFEST = "manifest.json"

@@ -20,8 +20,8 @@ from torch.distributed.rendezvous import rendezvous
 
 from finetide.encoder.hardware import choose_device
 from finetide.errors import Unavailable, UserError
-from finetide.files import read_json, replacing, write_json
-from finetide.processes import running, signals_held_back
+from finetide.system.files import read_json, replacing, write_json
+from finetide.system.processes import running, signals_held_back
 from finetide.training.job import Progress, Report
 
 _turns = itertools.count()

@@ -10,14 +10,14 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from finetide.arrow import read_table
 from finetide.encoder import heads
 from finetide.encoder.forward import Encoder
 from finetide.encoder.hardware import Hardware
 from finetide.encoder.memory import is_out_of_memory
 from finetide.encoder.rows import Batch, Rows, split, take
 from finetide.errors import UserError
-from finetide.files import read_json, write_json
+from finetide.store.arrow import read_table
+from finetide.system.files import read_json, write_json
 from finetide.training.batches import Batches
 from finetide.training.job import Job
 from finetide.training.objectives import Metric, Objective, Supervised

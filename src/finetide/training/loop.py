@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from finetide.arrow import read_table
 from finetide.encoder.forward import Encoder
 from finetide.encoder.hardware import Hardware, choose_hardware
 from finetide.encoder.heads import rescale_outputs
@@ -17,8 +16,9 @@ from finetide.encoder.loading import load_tokenizer
 from finetide.encoder.memory import reusing_memory
 from finetide.encoder.rows import Rows
 from finetide.errors import Unavailable, UserError
-from finetide.files import read_json, write_json
-from finetide.processes import signals_held_back
+from finetide.store.arrow import read_table
+from finetide.system.files import read_json, write_json
+from finetide.system.processes import signals_held_back
 from finetide.training.calibration import calibrate
 from finetide.training.graphs import Stepper
 from finetide.training.job import Checkpoints, Job, Progress, Report, Settings

@@ -10,12 +10,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from finetide.arrow import read_table
 from finetide.encoder import heads
 from finetide.encoder.forward import BATCH_SIZE, Encoder, fastest
 from finetide.encoder.hardware import Hardware, choose_hardware
 from finetide.encoder.loading import load_model, load_tokenizer
 from finetide.encoder.rows import Rows
+from finetide.store.arrow import read_table
 from finetide.training.job import Job
 from finetide.training.objectives import MaskedLanguage, Masker, Metric, Objective, Supervised
 from finetide.training.recipes import POOLED_SIZE

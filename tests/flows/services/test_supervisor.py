@@ -11,7 +11,7 @@ import psutil
 import pytest
 import yaml
 
-from finetide.processes import running
+from finetide.system.processes import running
 from support.cluster import Api
 from support.servers import FINETIDE, browser_page, free_port, until
 from support.toys import messages, write_csv

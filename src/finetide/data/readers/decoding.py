@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from charset_normalizer import from_bytes
 
+from finetide.display.text import quoted
 from finetide.errors import UserError
-from finetide.text import quoted
 
 # Unrestricted, the guess takes Western Windows text for some other code page.
 _GUESSED = ["cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]

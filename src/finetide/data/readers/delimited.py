@@ -24,8 +24,8 @@ from finetide.data.readers.grid import (
     find_layout,
 )
 from finetide.data.readers.table import MAX_FIELD_BYTES, Malformed, Table, field_too_large
+from finetide.display.text import counted
 from finetide.errors import UserError
-from finetide.text import counted
 
 NO_SEPARATOR = "\uffff"  # a non-character, for files of one column
 _ESCAPE = re.compile(r'\\(["\\])')

@@ -16,7 +16,7 @@ from finetide.data.readers.table import MAX_FIELD_BYTES, Table, field_too_large
 from finetide.data.readers.workbook import read_workbook
 from finetide.data.sources.listing import FORMAT_NAMES, format_of
 from finetide.errors import UserError
-from finetide.pieces import files_of
+from finetide.store.shards import files_of
 
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _COLUMNAR = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")

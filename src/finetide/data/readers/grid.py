@@ -13,7 +13,7 @@ from finetide.config.data import DataConfig
 from finetide.data.readers import names
 from finetide.data.readers.names import name_key
 from finetide.data.readers.table import Malformed, Table, check_width, distinct_names
-from finetide.text import counted, quoted
+from finetide.display.text import counted, quoted
 
 SAMPLE_ROWS = 500
 MAX_TITLE_ROWS = 30

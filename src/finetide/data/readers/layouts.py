@@ -12,8 +12,8 @@ from finetide.data.readers.decoding import Text, decode
 from finetide.data.readers.grid import SAMPLE_ROWS
 from finetide.data.readers.table import Table
 from finetide.data.sources.listing import File, class_folders, side_by_side, split_in
+from finetide.display.text import counted
 from finetide.errors import UserError
-from finetide.text import counted
 
 _FASTTEXT = re.compile(r"(?:^| )__label__([^\s,;|]+)(?= |$)")
 _CODE = re.compile(r"([-+]?[0-9]{1,3}|[A-Z]+:[a-z]+) [^\t]+")  # as SST-2 and TREC have

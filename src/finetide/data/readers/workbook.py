@@ -13,8 +13,8 @@ from finetide.data.readers.grid import SAMPLE_ROWS, Cells, build_table, find_lay
 from finetide.data.readers.names import name_key
 from finetide.data.readers.table import Table, check_unpacked_size
 from finetide.data.sources.listing import SPLIT_WORDS
+from finetide.display.text import listed, quoted
 from finetide.errors import UserError
-from finetide.text import listed, quoted
 
 MAX_CELLS = 50_000_000
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})([0-9]+)"[^>]*(?<!/)>')

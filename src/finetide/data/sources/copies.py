@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from finetide import workspace
 from finetide.config.data import DataConfig
 from finetide.data.sources import finding
 from finetide.data.sources.listing import File, Listing, class_folders, latest, side_by_side
 from finetide.data.sources.transfer import fetch_url, is_remote, is_web, public
 from finetide.errors import Unreachable, UserError
-from finetide.files import digest_of_json, read_json, replacing, write_json
 from finetide.store.store import Ref, Store
+from finetide.system import workspace
+from finetide.system.files import digest_of_json, read_json, replacing, write_json
 
 log = logging.getLogger(__name__)
 

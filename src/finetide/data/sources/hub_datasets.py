@@ -15,7 +15,7 @@ import huggingface_hub as hub
 from finetide.data.sources.listing import File, Listing, sort_out, split_in
 from finetide.data.sources.transfer import Refused, fetch_url, public
 from finetide.errors import Unavailable, Unreachable, UserError
-from finetide.files import read_json
+from finetide.system.files import read_json
 
 
 def file_url(repo: str, commit: str, path: str) -> str:

@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
+from finetide.display.text import listed
 from finetide.errors import UserError
-from finetide.text import listed
 
 FORMATS = {
     **{name: name for name in ("csv", "tsv", "txt", "json", "jsonl", "parquet", "arrow", "xlsx")},

@@ -21,8 +21,8 @@ from finetide.data.sources.transfer import (
     public,
 )
 from finetide.errors import Unavailable, Unreachable, UserError
-from finetide.files import digest_of_file, digest_of_json
 from finetide.spec import SPLITS
+from finetide.system.files import digest_of_file, digest_of_json
 
 REPO, COMMIT = "nyu-mll/glue", "bcdcba79d07bc864c1c254ccfcedcce55bcc9a8c"
 ORIGIN = "https://dl.fbaipublicfiles.com"

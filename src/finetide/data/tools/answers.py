@@ -14,8 +14,8 @@ from finetide.data.readers.names import name_key
 from finetide.data.readers.table import Table
 from finetide.data.tools import argilla, doccano, jira, label_studio, prodigy, spacy
 from finetide.data.tools.export import Export
+from finetide.display.text import counted, listed, quoted
 from finetide.errors import UserError
-from finetide.text import counted, listed, quoted
 
 READERS = (label_studio.read, prodigy.read, argilla.read, spacy.read, doccano.read, jira.read)
 TIE, NONE_CHOSEN = "the annotators disagree", "no class was chosen, and the task is not multilabel"

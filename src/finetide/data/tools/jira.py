@@ -9,7 +9,7 @@ from finetide.config.data import DataConfig
 from finetide.data import columns
 from finetide.data.readers.table import Table
 from finetide.data.tools.export import Answer, Export, cell_of
-from finetide.text import quoted
+from finetide.display.text import quoted
 
 _OWN = re.compile(r"Issue (key|id)|Project .+|Assignee.*|Reporter.*|Creator.*|Watchers.*|Votes")
 

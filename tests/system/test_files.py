@@ -1,4 +1,4 @@
-from finetide.files import replacing
+from finetide.system.files import replacing
 
 
 def test_an_overwritten_file_keeps_its_mode_and_a_link_to_it(tmp_path):

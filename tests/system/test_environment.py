@@ -1,6 +1,6 @@
 import os
 
-from finetide import environment
+from finetide.system import environment
 
 
 def test_relative_paths_are_anchored_and_addresses_left_alone(tmp_path, monkeypatch):

@@ -8,7 +8,6 @@ import datasets
 import numpy as np
 import pyarrow as pa
 
-from finetide.arrow import read_table
 from finetide.config import Config
 from finetide.data.dataset import Dataset
 from finetide.encoder.loading import load_tokenizer
@@ -20,6 +19,7 @@ from finetide.steps.fetch_model import fetch_model
 from finetide.steps.select import select
 from finetide.steps.tokenize import SUMMARY_FILE, tokenize
 from finetide.steps.validate import validate
+from finetide.store.arrow import read_table
 from finetide.store.store import Store
 from finetide.training.batches import Batches
 from finetide.training.job import Settings

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from finetide.environment import home_path
 from finetide.errors import UserError, is_disk_full
-from finetide.files import read_json, replacing, write_json
+from finetide.system.environment import home_path
+from finetide.system.files import read_json, replacing, write_json
 
 
 def home() -> Path:

@@ -2,7 +2,7 @@ import io
 
 from rich.console import Console
 
-from finetide import progress
+from finetide.display import progress
 
 
 def test_a_terminal_shows_the_step_and_its_bar_and_a_log_only_a_line(monkeypatch, caplog):

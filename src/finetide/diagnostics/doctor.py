@@ -9,9 +9,9 @@ from typing import Literal
 
 from rich.filesize import decimal
 
-from finetide import workspace
+from finetide.display.text import counted, without_secrets
 from finetide.errors import Unavailable, UserError
-from finetide.text import counted, without_secrets
+from finetide.system import workspace
 
 LOW_DISK_BYTES = 5 * 10**9
 Status = Literal["ok", "warning", "fault"]

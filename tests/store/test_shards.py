@@ -3,26 +3,25 @@ import shutil
 import datasets
 import pytest
 
-from finetide import pieces
-from finetide.arrow import read_table
 from finetide.config import load_config
 from finetide.steps import download, fetch_model, select, tokenize, validate
-from finetide.store import pruning
+from finetide.store import pruning, shards
+from finetide.store.arrow import read_table
 from finetide.store.store import Store
 from support.toys import messages, write_csv
 
 
 def test_cuts_stay_where_they_are_and_are_few():
-    assert pieces.spans(20, 10) == [range(20)]
-    short, long = pieces.spans(100_003, 10), pieces.spans(10**7, 10)
+    assert shards.spans(20, 10) == [range(20)]
+    short, long = shards.spans(100_003, 10), shards.spans(10**7, 10)
     assert short[:-1] == long[: len(short) - 1] and len(long) < 200
     assert [n for span in short for n in span] == list(range(100_003))
 
 
 @pytest.fixture
 def selected(toy, monkeypatch):
-    monkeypatch.setattr(pieces, "ROWS", 200)
-    monkeypatch.setattr(pieces, "BYTES", 5000)
+    monkeypatch.setattr(shards, "ROWS", 200)
+    monkeypatch.setattr(shards, "BYTES", 5000)
 
     def selected(source, limit=None):
         store, config = Store(), load_config(source, {"model.checkpoint": str(toy)})
@@ -48,8 +47,8 @@ def test_appended_rows_share_the_earlier_pieces(selected, home, tmp_path, monkey
     shutil.rmtree(first)
     assert len(read_table(selected(source, 500) / "rows/train.arrow")) == 500
 
-    monkeypatch.setattr(pieces, "ROWS", 10**6)
-    monkeypatch.setattr(pieces, "BYTES", 10**9)
+    monkeypatch.setattr(shards, "ROWS", 10**6)
+    monkeypatch.setattr(shards, "BYTES", 10**9)
     monkeypatch.setenv("FINETIDE_HOME", str(tmp_path / "in-one-piece"))
     whole = read_table(selected(source) / "train")
     assert read_table(second / "train") == whole

@@ -11,6 +11,7 @@ from finetide.config import Config
 from finetide.config.data import DataConfig
 from finetide.data.columns import NoColumn
 from finetide.data.dataset import Dataset
+from finetide.display.text import listed, quoted
 from finetide.errors import UserError
 from finetide.evaluation.metrics import Array, all_metrics, answers_of, rows_by_class
 from finetide.inference.classifier import load_classifier
@@ -21,7 +22,6 @@ from finetide.spec import Spec
 from finetide.steps.download import download
 from finetide.steps.validate import validate
 from finetide.store.store import Store
-from finetide.text import listed, quoted
 
 log = logging.getLogger(__name__)
 

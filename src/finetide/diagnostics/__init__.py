@@ -1,0 +1,1 @@
+"""Looking at a machine, at a source's tokens, or at a model on any labelled file."""

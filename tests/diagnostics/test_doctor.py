@@ -4,7 +4,9 @@ import os
 import pytest
 import torch
 
+from finetide.diagnostics import doctor
 from finetide.encoder import hardware
+from finetide.errors import UserError
 from support.servers import free_port
 
 
@@ -47,3 +49,23 @@ def test_a_gpu_that_torch_cannot_use_is_not_called_absent(
     hardware._warn_of_unusable_gpu.cache_clear()
     assert hardware.choose_device().type == "cpu"
     assert "Tesla T4, driver 470.1" in caplog.text and said in caplog.text
+
+
+def test_a_gpu_whose_first_kernel_fails_is_left_for_the_cpu(tmp_path, monkeypatch, caplog):
+    (tool := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'Tesla V100, 580.1'")
+    tool.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+
+    def ones(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(torch, "ones", ones)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(hardware, "_cuda_works", hardware._cuda_works.__wrapped__)
+    hardware._warn_of_unusable_gpu.cache_clear()
+    assert hardware.choose_device().type == "cpu" and "cu126" in caplog.text
+    assert (doctor.gpu().status, "no kernels" in doctor.gpu().found) == ("fault", True)
+    with pytest.raises(UserError, match="cu126"):
+        hardware.choose_device("cuda")

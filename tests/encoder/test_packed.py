@@ -4,13 +4,13 @@ import pytest
 import torch
 import transformers
 
-from finetide.encoder import attention, packed
+from finetide.encoder import attention, forward, packed
 from finetide.encoder.attention import Dropout, Groups
 from finetide.encoder.forward import Encoder, fastest
 from finetide.encoder.heads import PROBLEM_TYPES
 from finetide.encoder.rows import pad
 from finetide.training.objectives import MaskedLanguage, Supervised
-from support.toys import VOCABULARY, toy_config, toy_tokenizer
+from support.toys import VOCABULARY, save_toy, toy_config, toy_tokenizer
 
 LENGTHS = (9, 4, 13, 4, 2, 9)
 
@@ -123,7 +123,8 @@ def test_dropout_disturbs_the_packed_pass_as_much_as_the_stock_pass(setting):
     }
     with torch.no_grad():
         ours, theirs = (
-            Encoder(model, None, is_packed).logits(batch).std(0) for is_packed in (True, False)
+            Encoder(model, toy_tokenizer(), is_packed).logits(batch).std(0)
+            for is_packed in (True, False)
         )
     assert theirs.min() > 0.01
     torch.testing.assert_close(ours, theirs, rtol=0.1, atol=0)
@@ -139,3 +140,19 @@ def test_attentions_own_backward_pass_is_right_with_dropout_on():
 
     parts = [torch.randn(11, 6, dtype=torch.float64, requires_grad=True) for _ in range(3)]
     assert torch.autograd.gradcheck(attend, parts)
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta", "distilbert"])
+def test_for_apples_gpu_batches_have_few_widths_and_the_same_outputs(tmp_path, monkeypatch, family):
+    save_toy(tmp_path, family, "AutoModelForSequenceClassification")
+    encoder, widths = forward.load_encoder(tmp_path, "classifier", "cpu"), set()
+    rows = encoder.rows(["ba " * length for length in range(1, 127, 5)] + ["ba " * 500])
+    batches = rows.by_length(2)
+    expected = encoder.all_logits(rows, batches), encoder.pooled(rows, batches, "mean")
+    monkeypatch.setattr(forward, "FEW_SHAPES", ("cpu",))
+    encoder.model.get_input_embeddings().register_forward_hook(
+        lambda _, given, __: widths.add(given[0].shape[1])
+    )
+    actual = encoder.all_logits(rows, batches), encoder.pooled(rows, batches, "mean")
+    torch.testing.assert_close(actual, expected)
+    assert widths - {encoder.limit} <= {16, 32, 64, 128}

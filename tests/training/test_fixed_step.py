@@ -1,6 +1,7 @@
 """The step that a GPU replays as a graph, on a CPU. The last tests need a GPU."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -176,6 +177,48 @@ def test_after_a_fault_it_goes_on_eagerly_unharmed(recorded, tmp_path, monkeypat
     how, losses = losses_of(job, tmp_path)
     assert how.startswith("eager: a graph's gradient" if fault == "wrong" else f"eager: {fault}")
     assert losses == pytest.approx(expected, abs=1e-4) and "without CUDA graphs" in caplog.text
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_a_step_without_query_and_key_gradients_is_caught(request, tmp_path, monkeypatch, device):
+    if device == "cpu":
+        request.getfixturevalue("recorded")
+    encode = fixed.encode
+
+    def broken(encoder, tokens, picks, attend):
+        return encode(encoder, tokens, picks, lambda q, k, *rest: attend(*cut(q, k), *rest))
+
+    def cut(*parts):
+        return (part.detach() for part in parts)
+
+    learner, batches = learner_for(job := job_for(tmp_path, device=device, precision="bf16"))
+    assert graphs.Stepper(learner, job.settings, batches[0]).how.startswith("graphs")
+    monkeypatch.setattr(fixed, "encode", broken)
+    how = graphs.Stepper(learner_for(job)[0], job.settings, batches[0]).how
+    assert re.fullmatch(r"eager: .*(query|key)\.\w+ is off from the eager one by 100%", how)
+
+
+@needs_gpu
+@pytest.mark.parametrize("fault", [lambda big: big.sum().item(), lambda big: 1 / 0])
+@pytest.mark.parametrize("after", [1, 2])  # in the check's recording, and in a step's
+def test_a_failed_capture_gives_its_memory_back(tmp_path, monkeypatch, fault, after):
+    learner, batches = learner_for(job := job_for(tmp_path, dropout=True, device="cuda"))
+    backward, captures = FixedStep.backward, []
+
+    def faulty(self, inputs):
+        if torch.cuda.is_current_stream_capturing():
+            captures.append(inputs.shape)
+            if len(captures) >= after:
+                fault(torch.ones(2**28, device="cuda"))
+        return backward(self, inputs)
+
+    monkeypatch.setattr(FixedStep, "backward", faulty)
+    torch.cuda.empty_cache()
+    before = torch.cuda.memory_reserved()
+    stepper = graphs.Stepper(learner, job.settings, batches[0])
+    learner.model.train()
+    assert stepper(batches[0], 1e-3).isfinite() and stepper.how.startswith("eager")
+    assert torch.cuda.memory_reserved() - before < 2**28
 
 
 def test_a_fault_after_unscaling_does_not_stop_the_eager_step(recorded, tmp_path, monkeypatch):

@@ -21,6 +21,8 @@ from finetide.encoder.rows import Batch, Indexes, Rows, pad, send
 from finetide.errors import UserError
 
 BATCH_SIZE, GPU_TOKENS = 32, 2**15  # when no gradient is needed
+# Apple's GPU keeps a compiled graph for every shape it has met, so rows are padded to a few widths.
+FEW_SHAPES = ("mps",)
 log = logging.getLogger(__name__)
 
 
@@ -78,10 +80,7 @@ class Encoder:
 
     def hidden_states(self, batch: Batch, wanted: Tensor) -> Tensor:
         """Last hidden states at the wanted positions, [positions, hidden]."""
-        if self.is_packed:
-            return self._encode(batch, wanted).float()
-        states: Tensor = self.model.base_model(**self._inputs(batch)).last_hidden_state
-        return states.flatten(0, 1)[self._places(wanted)].float()
+        return (self._encode if self.is_packed else self._stock_states)(batch, wanted).float()
 
     @torch.no_grad()
     def pooled(self, rows: Rows, batches: Iterable[Indexes], pooling: str) -> Tensor:
@@ -121,15 +120,33 @@ class Encoder:
         return logits if logits.dim() == 2 else logits.flatten(0, 1)[places]
 
     def _encode(self, batch: Batch, wanted: Tensor | None = None) -> Tensor:
-        fused = self.model.device.type != "cpu"
-        return packed.encode(self.model.base_model, batch, wanted, fused)
+        if self.model.device.type not in FEW_SHAPES:
+            fused = self.model.device.type != "cpu"
+            return packed.encode(self.model.base_model, batch, wanted, fused)
+        return self._stock_states(batch, wanted)
+
+    def _stock_states(self, batch: Batch, wanted: Tensor | None) -> Tensor:
+        states: Tensor = self.model.base_model(**self._inputs(batch)).last_hidden_state
+        return states[:, 0] if wanted is None else states.flatten(0, 1)[self._places(wanted)]
 
     def _inputs(self, batch: Batch) -> Batch:
-        device = self.model.device
-        return {k: send(v, device) for k, v in batch.items() if k != "labels"}
+        fillers = {"input_ids": self.tokenizer.pad_token_id or 0}
+        return {
+            name: send(self._widened(values, fillers.get(name, 0)), self.model.device)
+            for name, values in batch.items()
+            if name != "labels"
+        }
 
     def _places(self, wanted: Tensor) -> Tensor:
-        return send(wanted.flatten().nonzero()[:, 0], self.model.device)
+        return send(self._widened(wanted, 0).flatten().nonzero()[:, 0], self.model.device)
+
+    def _widened(self, values: Tensor, filler: int) -> Tensor:
+        if self.model.device.type not in FEW_SHAPES:
+            return values
+        width = values.shape[1]
+        more = min(max(2 ** (width - 1).bit_length(), 16), self.limit) - width
+        sides = (0, more) if self.tokenizer.padding_side == "right" else (more, 0)
+        return torch.nn.functional.pad(values, sides, value=filler)
 
 
 def load_encoder(

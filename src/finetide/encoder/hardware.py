@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from finetide.encoder.memory import is_out_of_memory
 from finetide.errors import UserError
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -90,7 +91,7 @@ def choose_hardware(
 
 def choose_device(name: str = "auto") -> torch.device:
     counts = {
-        "cuda": torch.cuda.device_count() if torch.cuda.is_available() else 0,
+        "cuda": torch.cuda.device_count() if name != "cpu" and _cuda_works() else 0,
         "mps": int(torch.backends.mps.is_available()),
         "cpu": 1,
     }
@@ -100,11 +101,11 @@ def choose_device(name: str = "auto") -> torch.device:
             _warn_of_unusable_gpu()
     device = torch.device(name)
     if (device.index or 0) >= counts[device.type]:
-        raise UserError(
-            f"train.device is {name}, but torch {torch.__version__} finds "
-            f"{counts[device.type]} such devices here. Check the driver and the torch build, "
-            "or set train.device=auto."
+        why = (device.type == "cuda" and unusable_gpu()) or (
+            f"torch {torch.__version__} finds {counts[device.type]} such devices here.",
+            "Check the driver and the torch build.",
         )
+        raise UserError(f"train.device is {name}. {' '.join(why)} Or set train.device=auto.")
     return device
 
 
@@ -116,9 +117,19 @@ def if_present(device: str) -> str:
         return "auto"
 
 
+@functools.cache
+def _cuda_works() -> bool:
+    """torch finds any NVIDIA GPU, also one that its build has no kernels for."""
+    try:
+        place = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+        return torch.cuda.is_available() and bool(torch.ones(1, device=place).sum())
+    except RuntimeError as error:
+        return is_out_of_memory(error)  # then it is only busy
+
+
 def unusable_gpu() -> tuple[str, str] | None:
     """The cause and the remedy, if the machine has an NVIDIA GPU that torch cannot use."""
-    if torch.cuda.is_available() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+    if _cuda_works() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return None
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     try:
@@ -129,6 +140,9 @@ def unusable_gpu() -> tuple[str, str] | None:
     found = f"The GPU ({name}, driver {driver}) is not used: torch {torch.__version__}"
     if not torch.version.cuda:
         return f"{found} is built for CPUs alone.", "Install a CUDA build of torch."
+    if torch.cuda.is_available():
+        remedy = "For a V100 or a GTX 10 card, install torch's build for CUDA 12.6 (cu126)."
+        return f"{found} has no kernels for it.", remedy
     remedy = "Update the driver, or install a torch build for the CUDA version `nvidia-smi` shows."
     return f"{found} needs a driver for CUDA {torch.version.cuda}.", remedy
 
@@ -136,4 +150,4 @@ def unusable_gpu() -> tuple[str, str] | None:
 @functools.cache
 def _warn_of_unusable_gpu() -> None:
     if problem := unusable_gpu():
-        log.warning("%s %s", *problem)
+        log.warning("%s %s Until then the CPU does the work.", *problem)

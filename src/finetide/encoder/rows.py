@@ -18,7 +18,7 @@ def pad(sequences: Sequence[Any], value: int, side: str = "right") -> torch.Tens
     padded = np.full((len(sequences), width), value, dtype=np.int64)
     for row, sequence in zip(padded, sequences, strict=True):
         start = 0 if side == "right" else width - len(sequence)
-        row[start : start + len(sequence)] = sequence
+        row[start : start + len(sequence)] = np.asarray(sequence)
     return torch.from_numpy(padded)
 
 

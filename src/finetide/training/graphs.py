@@ -4,11 +4,12 @@ At a small batch a GPU waits for Python, which launches some thousand kernels a 
 replays them in one call.
 """
 
+import gc
 import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -22,8 +23,9 @@ from finetide.training.learner import Learner
 from finetide.training.objectives import Supervised
 
 MAX_GRAPHS = 64  # of one micro-batch each; any further shape runs without a graph
-# Half precision leaves a few percent between two right gradients. A wrong one is wholly different.
-TOLERANCES = {"fp32": 0.01, "bf16": 0.2, "fp16": 0.2}
+# For each parameter's gradient. Half precision leaves a few percent between two right ones.
+TOLERANCES = {"fp32": 0.01, "bf16": 0.2, "fp16": 0.1}
+
 log = logging.getLogger(__name__)
 Work = Callable[[Inputs], Tensor]
 
@@ -48,16 +50,14 @@ class Stepper:
             else:
                 self._fixed, self.how = step, f"graphs, {attention.__name__.replace('_', ' ')}"
                 return
-            self._recorder.recover()
         self._go_on_eagerly(problem)
 
     def __call__(self, batch: Batch, rate: float) -> Tensor:
         if step := self._fixed:
             try:
                 inputs = step.pack(batch)
-                work = self._graphs.get(inputs.shape) or self._record(step, inputs)
                 step.set_rate(rate)
-                return work(inputs)
+                return (self._graphs.get(inputs.shape) or self._record(step, inputs))(inputs)
             except Exception as error:  # all that can fail comes before any weight is changed
                 problem = _first_line(error)
             step.give_back_optimizer()
@@ -74,7 +74,8 @@ class Stepper:
     def _go_on_eagerly(self, problem: str) -> None:
         self._fixed, self._graphs, self.how = None, {}, f"eager: {problem}"
         self._learner.optimizer.zero_grad()
-        self._recorder.recover()
+        gc.collect()  # a traceback holds on to the activations
+        torch.cuda.empty_cache()
         log.warning("Training goes on without CUDA graphs, and so more slowly: %s", problem)
 
 
@@ -98,18 +99,21 @@ class Recorder:
 
     def warm_up(self, work: Work, inputs: Inputs) -> None:
         """Libraries set themselves up on first use, which cannot be recorded."""
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
+        with _on_side_stream():
             work(inputs)
-        torch.cuda.current_stream().wait_stream(side)
 
     def record(self, work: Work, inputs: Inputs) -> Work:
         """Recording does not do the work. `inputs` are kept, for later ones to be copied into."""
         graph, seed = torch.cuda.CUDAGraph(), torch.cuda.initial_seed()
-        with torch.cuda.graph(graph, pool=self._pool):
-            loss = work(inputs)
-        self._pool = graph.pool()
+        if not self._pool:
+            self._pool = torch.cuda.graph_pool_handle()
+            torch.cuda.empty_cache()  # a pool cannot use what eager steps left, nor free it
+        with _on_side_stream():
+            graph.capture_begin(self._pool)
+            try:
+                loss = work(inputs)
+            finally:
+                self._end(graph)
         torch.cuda.manual_seed(seed)  # a step's dropout is the same whether or not it was recorded
 
         def replay(given: Inputs) -> Tensor:
@@ -120,14 +124,32 @@ class Recorder:
 
         return replay
 
-    def recover(self) -> None:
-        """A recording that broke off can leave its stream current, and the generator recording."""
-        self._pool = None
-        with suppress(Exception):
-            torch.cuda.set_stream(torch.cuda.default_stream())
+    def _end(self, graph: Any) -> None:
+        try:
+            graph.capture_end()
+        except RuntimeError:
+            # torch then goes on recording into the pool, never frees it, and draws no numbers.
+            with suppress(RuntimeError):
+                torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), self._pool)
+                torch._C._cuda_releasePool(torch.cuda.current_device(), self._pool)
             with torch.cuda.graph(torch.cuda.CUDAGraph()):
                 torch.zeros(1, device="cuda")
-            torch.cuda.empty_cache()
+            raise
+
+
+@contextmanager
+def _on_side_stream() -> Iterator[None]:
+    """The default stream cannot be recorded."""
+    side = _side_stream(torch.cuda.current_device())
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        yield
+    torch.cuda.current_stream().wait_stream(side)
+
+
+@cache
+def _side_stream(device: int) -> Any:
+    return torch.cuda.Stream(device)
 
 
 def _unrecorded(step: FixedStep, inputs: Inputs) -> Tensor:
@@ -145,10 +167,13 @@ def _checked(learner: Learner, batch_size: int, attention: Attention, batch: Bat
         blank.weights.zero_()
         recorder.warm_up(step.backward, blank)
         actual = _outcome(learner, recorder.record(step.backward, blank)(inputs))
-    for what, ours, theirs in zip(("loss", "gradient"), actual, expected, strict=True):
-        error = float((ours - theirs).norm() / theirs.norm().clamp(min=1e-12))
-        if not error <= TOLERANCES[learner.hardware.precision]:
-            raise ArithmeticError(f"a graph's {what} is off from the eager one by {error:.0%}")
+    # One by one: in the whole gradient, small ones such as attention's would not be missed.
+    misses = torch.stack([(actual[name] - theirs).norm() for name, theirs in expected.items()])
+    sizes = torch.stack([theirs.norm() for theirs in expected.values()])
+    errors = (misses / sizes.clamp(min=1e-12)).nan_to_num(torch.inf).cpu()
+    if (worst := float(errors.max())) > TOLERANCES[learner.hardware.precision]:
+        what = list(expected)[int(errors.argmax())]
+        raise ArithmeticError(f"a graph's {what} is off from the eager one by {worst:.0%}")
     return step
 
 
@@ -173,13 +198,14 @@ def _on_trial(learner: Learner) -> Iterator[None]:
         model.train(was_training)
 
 
-def _outcome(learner: Learner, loss: Tensor) -> tuple[Tensor, Tensor]:
-    """The loss, and each gradient's size with some of its values: a whole copy might not fit."""
-    parts = []
-    for weights in learner.parameters:
-        gradient = (torch.zeros_like(weights) if weights.grad is None else weights.grad).flatten()
-        parts += [gradient.norm()[None], gradient[:: len(gradient) // 1000 + 1]]
-    return loss.clone(), torch.cat(parts)
+def _outcome(learner: Learner, loss: Tensor) -> dict[str, Tensor]:
+    """Softmax cancels a key's bias, so that one's gradient is only rounding noise."""
+    gradients = {
+        f"gradient of {name}": torch.zeros_like(one) if one.grad is None else one.grad
+        for name, one in learner.model.named_parameters()
+        if one.requires_grad and not name.endswith("key.bias")
+    }
+    return {name: one.clone() for name, one in {"loss": loss, **gradients}.items()}
 
 
 def _sent(inputs: Inputs, device: torch.device) -> Inputs:

@@ -1,12 +1,13 @@
 import csv
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import openpyxl
 import pytest
 
 from finetide.data import corrections as c
-from finetide.data.splits import hash_row
+from finetide.data.splits import hash_row, ordered_hash
 from finetide.errors import UserError
 from finetide.labelling import review_file
 from finetide.labelling.review_file import Row
@@ -187,3 +188,44 @@ def test_a_review_file_among_the_exports_is_not_data(validated, tmp_path):
     found = validated(tmp_path / "data")
     assert found.summary.rows_read == 20 and "is a review file" in found.warnings
     assert validated(tmp_path / "data", corrections=review).summary.rows_read == 110
+
+
+PAIRS = Spec("binary", ["premise", "hypothesis"], "label", ["no", "yes"])
+DOG, ANIMAL = "a dog runs in the park", "some animal moves"
+
+
+def pair_labels(found):
+    pairs = [(one["sentence1"], one["sentence2"]) for one in found.records]
+    return dict(zip(pairs, found.labels, strict=True))
+
+
+def pair_export(tmp_path, *more):
+    rows = [(text, text[::-1], "yes") for text, _ in messages(40)]
+    return write_csv(tmp_path / "pairs.csv", [*rows, *more], [*PAIRS.text, "label"])
+
+
+@pytest.mark.parametrize("hash_of", [hash_row, ordered_hash])
+@pytest.mark.parametrize("edit", [str, lambda text: text[:-3]])
+@pytest.mark.parametrize("pair", [(DOG, ANIMAL), (ANIMAL, DOG)])
+def test_a_correction_leaves_the_reverse_pair_alone(hash_of, edit, pair, validated, tmp_path):
+    export = pair_export(tmp_path, (DOG, ANIMAL, "no"), (ANIMAL, DOG, "no"))
+    sent = replace(row(edit(pair[0]), c.SUSPECT, pair=edit(pair[1])), id=c.id_of(hash_of(pair)))
+    before = validated(export)
+    after = validated(export, corrections=filled(tmp_path / "r.csv", [(sent, "yes")], PAIRS))
+    assert pair_labels(after) == pair_labels(before) | {pair: "yes"}
+    assert after.ref.digest("rows") == before.ref.digest("rows")
+    assert "different labels" not in after.warnings
+
+
+def test_an_answer_for_the_reverse_of_a_pair_adds_a_row_in_its_split(validated, tmp_path):
+    export = pair_export(tmp_path, (DOG, ANIMAL, "yes"))
+    review = filled(tmp_path / "r.csv", [(row(ANIMAL, c.AT_RANDOM, pair=DOG), "no")], PAIRS)
+    found = validated(export, corrections=review)
+    assert (pair_labels(found)[DOG, ANIMAL], pair_labels(found)[ANIMAL, DOG]) == ("yes", "no")
+    assert found.splits[DOG] == found.splits[ANIMAL] != "train"
+
+
+def test_only_a_pair_has_an_order():
+    assert ordered_hash([DOG]) == hash_row([DOG])
+    hashes = {ordered_hash([DOG, ANIMAL]), ordered_hash([ANIMAL, DOG]), hash_row([DOG, ANIMAL])}
+    assert len(hashes) == 3 and ordered_hash([DOG.upper(), ANIMAL]) in hashes

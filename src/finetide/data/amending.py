@@ -2,7 +2,10 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,29 +37,30 @@ class Amended:
     rows: pl.DataFrame
     found: Gathered
     labels: Labels
-    reviewed: list[int]  # the hashes of the rows that a person has answered
+    reviewed: list[int]  # both hashes of each row that a person has answered
 
 
 def amend(
     rows: pl.DataFrame, found: Gathered, labels: Labels, paths: list[Path], data: DataConfig
 ) -> Amended:
-    rows = rows.with_columns(hash=splits.with_hashes(rows)["hash"])
+    rows = rows.hstack(splits.with_hashes(rows).select("hash", "ordered"))
     in_use, reader = rows.filter(pl.col("reason").is_null()), _Reader(labels, data)
-    exported = dict(in_use.select("hash", "cell").iter_rows())
+    exported = dict(in_use.select("ordered", "cell").iter_rows())
     answers: dict[int, Correction] = {}
     disagreements, reading = [], []
     for path in paths:
         given = list(read_corrections(path, found.text_names, ",".join(found.columns.label)))
         reading.append(f"{path.name}: {counted(len(given), 'answer')} for data.corrections")
-        for one in given:
-            key = one.hash if one.hash and one.hash in exported else splits.hash_row(one.texts)
+        for one in _as_sent(given, in_use):
+            key = splits.ordered_hash(one.texts)
             if (earlier := answers.get(key)) and reader.answer(earlier) != reader.answer(one):
                 disagreements.append(f"{one.place} and {earlier.place}")
             # A row that was added stays added, though it may come back as a suspect.
             answers[key] = replace(one, reason=earlier.reason) if earlier and _mends(one) else one
 
     gone = [one for key, one in answers.items() if key not in exported and _mends(one)]
-    reviewed = sorted({*answers, *(one.hash for one in answers.values() if one.hash)})
+    ids = (one.hash for one in answers.values() if one.hash)
+    reviewed = sorted({*answers, *ids, *(splits.hash_row(one.texts) for one in answers.values())})
     answers = {key: one for key, one in answers.items() if key in exported or not _mends(one)}
     changes, overruled = [], []
     for key, one in answers.items():
@@ -64,12 +68,12 @@ def amend(
         if theirs not in (None, answer, reader.meaning(one.present)) and one.reason:
             overruled.append(one.place)
         is_followed = theirs not in (None, answer) and answer == reader.meaning(one.suggestion)
-        changes.append((key, reader.cell_for(answer), _split_for(one, key), is_followed))
+        changes.append((key, reader.cell_for(answer), is_followed))
 
     tables = list({id(one.table): one.table for one in answers.values()}.values())
     added = [(key, one) for key, one in answers.items() if key not in exported]
     numbered = {id(table): len(found.tables) + at for at, table in enumerate(tables)}
-    rows = _with_changes(_with_added(rows, added, numbered), changes)
+    rows = _with_changes(_with_added(rows, added, numbered), changes, answers.values())
     kept = rows.filter(pl.col("reason").is_null())["cell"]
     labels, warnings = reader.relabelled(Counter(kept.to_list()), found.declared)
     for what, places in (
@@ -84,17 +88,38 @@ def amend(
         reading=found.reading + reading,
         warnings=found.warnings + warnings,
     )
-    return Amended(rows.drop("hash"), found, labels, reviewed)
+    return Amended(rows.drop("hash", "ordered"), found, labels, reviewed)
+
+
+def _as_sent(given: list[Correction], rows: pl.DataFrame) -> Iterator[Correction]:
+    """With the texts of the row that each id names, as the file may have cut or changed them."""
+    ids = pl.Series([one.hash for one in given], dtype=pl.UInt64).implode()
+    named = rows.filter(pl.col("hash").is_in(ids) | pl.col("ordered").is_in(ids))
+    sent: dict[int | None, list[list[str]]] = {}
+    for either, ordered, *texts in named.select("hash", "ordered", *splits.sides_of(rows)).rows():
+        sent[either] = [texts, texts[::-1]]  # such an id, from release 0.2.0, has no order
+        sent[ordered] = [texts]
+    for one in given:
+        orders = sent.get(one.hash, [one.texts])
+        yield replace(one, texts=max(orders, key=partial(_likeness, one.texts)))
+
+
+def _likeness(texts: list[str], others: list[str]) -> tuple[float, ...]:
+    pairs = list(zip(texts, others, strict=True))
+    same = sum(splits.hash_text(a) == splits.hash_text(b) for a, b in pairs)
+    return same, 0 if same else sum(
+        SequenceMatcher(None, a[:500], b[:500]).ratio() for a, b in pairs
+    )
 
 
 def _mends(correction: Correction) -> bool:
     return correction.reason.casefold() == SUSPECT
 
 
-def _split_for(correction: Correction, row_hash: int) -> str | None:
+def _split_for(correction: Correction) -> str | None:
     """Rows that were chosen for being hard would make any model look worse than it is."""
     if correction.reason.casefold() == AT_RANDOM:
-        return ("validation", "test")[row_hash // 100 % 2]
+        return ("validation", "test")[splits.hash_row(correction.texts) // 100 % 2]
     return "train" if correction.reason and not _mends(correction) else None
 
 
@@ -104,7 +129,8 @@ def _with_added(
     sides = splits.sides_of(rows)
     records = [
         dict(zip(sides, one.texts, strict=True))
-        | {"hash": key, "row": len(rows) + at, "idx": len(rows) + at, "line": one.line}
+        | {"hash": splits.hash_row(one.texts), "ordered": key}
+        | {"row": len(rows) + at, "idx": len(rows) + at, "line": one.line}
         | {"table": tables[id(one.table)], "split": "train", "is_malformed": False}
         for at, (key, one) in enumerate(added)
     ]
@@ -116,11 +142,19 @@ def _with_added(
     )
 
 
-def _with_changes(rows: pl.DataFrame, changes: list[tuple[Any, ...]]) -> pl.DataFrame:
-    schema = {"hash": pl.UInt64, "answer": pl.String, "placed": pl.String, "followed": pl.Boolean}
+def _with_changes(
+    rows: pl.DataFrame, changes: list[tuple[Any, ...]], answers: Iterable[Correction]
+) -> pl.DataFrame:
+    schema = {"ordered": pl.UInt64, "answer": pl.String, "followed": pl.Boolean}
     rows = rows.join(
-        pl.DataFrame(changes, schema, orient="row"), on="hash", how="left", maintain_order="left"
+        pl.DataFrame(changes, schema, orient="row"), on="ordered", how="left", maintain_order="left"
     )
+    # A pair and its reverse have their own labels, but one split.
+    placed = {splits.hash_row(one.texts): split for one in answers if (split := _split_for(one))}
+    places = pl.DataFrame(
+        list(placed.items()), {"hash": pl.UInt64, "placed": pl.String}, orient="row"
+    )
+    rows = rows.join(places, on="hash", how="left", maintain_order="left")
     if "time" in rows.columns:  # an added row has no date to be held out by
         rows = rows.with_columns(
             placed=pl.coalesce("placed", pl.when("is_added").then(pl.lit("train")))

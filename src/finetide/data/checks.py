@@ -127,7 +127,7 @@ def text_warnings(rows: pl.DataFrame, place: Place, *, labelled: bool) -> Iterat
 
 
 def _files_disagree(repeated: pl.DataFrame) -> bool:
-    several = pl.col("label", "table").n_unique().over("split", "hash") > 1
+    several = pl.col("label", "table").n_unique().over("split", "ordered") > 1
     return not repeated.filter(pl.all_horizontal(several)).is_empty()
 
 
@@ -136,9 +136,9 @@ def _findings(
 ) -> Iterator[tuple[pl.DataFrame, str]]:
     sides = sides_of(rows)
     is_train = pl.col("split") == "train"
-    yield repeated.filter(~pl.struct("split", "hash").is_first_distinct()), "Duplicate texts"
+    yield repeated.filter(~pl.struct("split", "ordered").is_first_distinct()), "Duplicate texts"
     if labelled:
-        conflicts = repeated.filter(pl.col("label").n_unique().over("hash") > 1)
+        conflicts = repeated.filter(pl.col("label").n_unique().over("ordered") > 1)
         yield conflicts.sort("hash", maintain_order=True), "The same text has different labels"
     yield _shared(repeated, ["hash"], "test", "validation"), "Test rows also stand in validation"
     if len(sides) == 2:

@@ -9,7 +9,7 @@ from finetide.config.data import DataConfig
 from finetide.data import columns
 from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
-from finetide.data.splits import hash_row
+from finetide.data.splits import hash_row, ordered_hash
 from finetide.data.tools import label_studio
 from finetide.display.text import as_typed, listed, quoted
 from finetide.errors import UserError
@@ -88,7 +88,10 @@ def read_corrections(path: Path, text: list[str], label: str) -> Iterator[Correc
             sent = (
                 int(found[1], 16) if (found := re.fullmatch(r"r([0-9a-f]{16})", row_id)) else None
             )
-            is_whole = hash_row(texts) == sent  # then any apostrophe is the text's own
+            is_whole = sent in (
+                hash_row(texts),
+                ordered_hash(texts),
+            )  # then apostrophes are its own
             restored = list(texts if is_whole else map(as_typed, texts))
             said = (as_typed(cell.strip()) for cell in (answer, *rest))
             yield Correction(table, line, restored, sent, *said)

@@ -99,7 +99,7 @@ class Dataset:
                 yield {"split": split, **named, "label": label}
 
     def reviewed(self) -> NDArray[np.uint64]:
-        """The hashes of the rows that a person has answered in a review."""
+        """The `hash` and the `ordered_hash` of each row that a person has answered in a review."""
         return np.array(self._review().get("hashes", []), np.uint64)
 
     def flattery(self) -> str | None:

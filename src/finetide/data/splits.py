@@ -13,6 +13,7 @@ from finetide.data.readers.table import BATCH_ROWS
 DUPLICATE = "repeats an earlier row of its held-out split"
 OVERLAP = "also stands in a held-out split"
 _MIXER = 0x9E3779B97F4A7C16  # even, or a pair of two equal texts would always have an even hash
+_ORDERED_MIXER = 0xC2B2AE3D27D4EB4F  # another, so that the two hashes of a pair are never confused
 
 
 def hash_text(text: str) -> bytes:
@@ -29,6 +30,12 @@ def hash_row(texts: Sequence[str]) -> int:
     return sides[0] if len(sides) == 1 else (min(sides) * _MIXER + max(sides)) % 2**64
 
 
+def ordered_hash(texts: Sequence[str]) -> int:
+    """What a label is about. Unlike `hash_row`, it tells the pair (a, b) from (b, a)."""
+    first, *second = (hash_row([text]) for text in texts)
+    return (first * _ORDERED_MIXER + second[0]) % 2**64 if second else first
+
+
 def hash_column(texts: pl.Series) -> pl.Series:
     digests = b"".join(
         b"".join(map(hash_text, texts.slice(start, BATCH_ROWS).fill_null("").to_list()))
@@ -42,13 +49,16 @@ def sides_of(rows: pl.DataFrame) -> list[str]:
 
 
 def with_hashes(rows: pl.DataFrame) -> pl.DataFrame:
-    """Adds `hash`, and for pairs each side's own, as `sentence1_hash` and `sentence2_hash`."""
+    """Adds `hash` and `ordered`, and for pairs `sentence1_hash` and `sentence2_hash`."""
     if "sentence2" not in rows.columns:
-        return rows.with_columns(hash=hash_column(rows["sentence1"]))
+        return rows.with_columns(hash=hash_column(rows["sentence1"])).with_columns(ordered="hash")
     sides = {f"{side}_hash": hash_column(rows[side]) for side in SIDES}
     # The same in either order. Unsigned arithmetic wraps.
     pair = (pl.min_horizontal(*sides) * pl.lit(_MIXER, pl.UInt64)) + pl.max_horizontal(*sides)
-    return rows.with_columns(**sides).with_columns(hash=pair)
+    ordered = pl.col("sentence1_hash") * pl.lit(_ORDERED_MIXER, pl.UInt64) + pl.col(
+        "sentence2_hash"
+    )
+    return rows.with_columns(**sides).with_columns(hash=pair, ordered=ordered)
 
 
 def set_aside(rows: pl.DataFrame, which: pl.Expr, reason: str | pl.Expr) -> pl.DataFrame:

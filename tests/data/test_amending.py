@@ -7,11 +7,12 @@ import openpyxl
 import pytest
 
 from finetide.data import corrections as c
+from finetide.data.dataset import Dataset
 from finetide.data.splits import hash_row, ordered_hash
 from finetide.errors import UserError
 from finetide.labelling import review_file
 from finetide.labelling.review_file import Row
-from finetide.spec import Spec
+from finetide.spec import SPLITS, Spec
 from support.toys import messages, write_csv
 
 SPEC = Spec("binary", ["text"], "label", ["ham", "spam"])
@@ -229,3 +230,30 @@ def test_only_a_pair_has_an_order():
     assert ordered_hash([DOG]) == hash_row([DOG])
     hashes = {ordered_hash([DOG, ANIMAL]), ordered_hash([ANIMAL, DOG]), hash_row([DOG, ANIMAL])}
     assert len(hashes) == 3 and ordered_hash([DOG.upper(), ANIMAL]) in hashes
+
+
+def context_of(found, limit=None):
+    dataset = Dataset(found.ref, found.folder, SPEC, limit=limit)
+    texts = [text for split in SPLITS for text in dataset.texts(split)[0]]
+    return dict(zip(texts, dataset.context(*SPLITS).to_pylist(), strict=True))
+
+
+def test_the_context_tells_which_rows_a_model_had_a_hand_in(validated, tmp_path):
+    export = write_csv(tmp_path / "e.csv", [*messages(50), ("a a", "ham"), ("b b", "ham")])
+    answers = [(row("a a", c.SUSPECT, "ham"), "spam"), (row("b b", c.SUSPECT, "ham"), "ham")]
+    answers += [(row(reason, reason), "spam") for reason in (c.UNDECIDED, c.AT_RANDOM, "new kind")]
+    context = context_of(validated(export, corrections=filled(tmp_path / "r.csv", answers)))
+    assert {text for text in context if context[text]["picked"]} == {c.UNDECIDED, "new kind"}
+    assert {text for text in context if context[text]["followed"]} == {"a a"}
+    nothing = {"group": None, "moment": None, "picked": False, "followed": False}
+    assert context["b b"] == context_of(validated(export), limit=99)["a a"] == nothing
+
+
+def test_the_context_has_each_rows_group_or_moment(validated, tmp_path):
+    rows = [(f"text {n}", "ab"[n % 2], n, f"shop {n % 9}" if n else " ") for n in range(60)]
+    export = write_csv(tmp_path / "e.csv", rows, ["text", "label", "day", "shop"])
+    by_shop, by_day = (validated(export, **one) for one in ({"group": "shop"}, {"time": "day"}))
+    groups = [context_of(by_shop)[text]["group"] for text, *_ in rows]
+    assert groups == [None, *(hash_row([shop]) for *_, shop in rows[1:])]
+    moments = {text: one["moment"] for text, one in context_of(by_day, limit=5).items()}
+    assert moments == {f"text {n}": n for n in (*range(5), *range(48, 60))}

@@ -265,13 +265,14 @@ def test_long_ids_stay_apart_or_are_refused(validated, write):
             validated(book(ids), id="id")
 
 
+@pytest.mark.parametrize("version", [1, 2])
 def test_what_an_earlier_reader_stored_stands_only_if_it_gave_the_same_rows(
-    validated, write, monkeypatch, caplog
+    validated, write, monkeypatch, caplog, version
 ):
     plain = write(tickets(range(9)), "plain.csv")
     export = write("text,label,answer\none,a,accept\ntwo,b,accept\nthree,b,reject\n")
     with monkeypatch.context() as earlier:
-        earlier.setattr("finetide.steps.validate.VERSION", 1)
+        earlier.setattr("finetide.steps.validate.VERSION", version)
         earlier.setattr("finetide.data.tools.answers.READERS", ())
         assert len(validated(plain).texts) == 9 and len(validated(export).texts) == 3
     assert validated(plain).cached and not caplog.text

@@ -32,8 +32,8 @@ Meaning = tuple[str, ...] | float  # the classes, or the value
 
 @dataclass(frozen=True)
 class Amended:
-    # Rows that a review chose have `placed`, their split. Those that were changed to the model's
-    # suggestion have `followed`.
+    # Rows that a review chose have `placed`, their split. Those that a model chose have `picked`,
+    # and those that were changed to its suggestion have `followed`.
     rows: pl.DataFrame
     found: Gathered
     labels: Labels
@@ -68,7 +68,7 @@ def amend(
         if theirs not in (None, answer, reader.meaning(one.present)) and one.reason:
             overruled.append(one.place)
         is_followed = theirs not in (None, answer) and answer == reader.meaning(one.suggestion)
-        changes.append((key, reader.cell_for(answer), is_followed))
+        changes.append((key, reader.cell_for(answer), is_followed, _is_picked(one)))
 
     tables = list({id(one.table): one.table for one in answers.values()}.values())
     added = [(key, one) for key, one in answers.items() if key not in exported]
@@ -116,11 +116,15 @@ def _mends(correction: Correction) -> bool:
     return correction.reason.casefold() == SUSPECT
 
 
+def _is_picked(correction: Correction) -> bool:
+    return correction.reason.casefold() not in ("", AT_RANDOM, SUSPECT)
+
+
 def _split_for(correction: Correction) -> str | None:
     """Rows that were chosen for being hard would make any model look worse than it is."""
     if correction.reason.casefold() == AT_RANDOM:
         return ("validation", "test")[splits.hash_row(correction.texts) // 100 % 2]
-    return "train" if correction.reason and not _mends(correction) else None
+    return "train" if _is_picked(correction) else None
 
 
 def _with_added(
@@ -145,7 +149,12 @@ def _with_added(
 def _with_changes(
     rows: pl.DataFrame, changes: list[tuple[Any, ...]], answers: Iterable[Correction]
 ) -> pl.DataFrame:
-    schema = {"ordered": pl.UInt64, "answer": pl.String, "followed": pl.Boolean}
+    schema = {
+        "ordered": pl.UInt64,
+        "answer": pl.String,
+        "followed": pl.Boolean,
+        "picked": pl.Boolean,
+    }
     rows = rows.join(
         pl.DataFrame(changes, schema, orient="row"), on="ordered", how="left", maintain_order="left"
     )

@@ -78,6 +78,14 @@ class Dataset:
     def hashes(self, *splits: str) -> NDArray[np.uint64]:
         return np.concatenate([np.asarray(self.table(one, "rows")["hash"]) for one in splits])
 
+    def context(self, *splits: str) -> pa.Table:
+        """What an honest measure has to know of each row. No digest covers it.
+
+        `group` is a hash of data.group, and `moment` a number from data.time; both may be null.
+        `picked`: a model chose the row for labelling. `followed`: its label became a model's.
+        """
+        return pa.concat_tables(self.table(one, "context") for one in splits)
+
     def origins(self, split: str) -> list[tuple[str, int]]:
         """Each row's file and line."""
         rows = self.table(split, "rows").to_pylist()

@@ -61,6 +61,13 @@ def with_hashes(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(**sides).with_columns(hash=pair, ordered=ordered)
 
 
+def group_hashes(rows: pl.DataFrame) -> pl.Expr:
+    """Null for a row that is of no group."""
+    if "group" not in rows.columns:
+        return pl.lit(None, pl.UInt64)
+    return pl.when(pl.col("group").str.strip_chars() != "").then(hash_column(rows["group"]))
+
+
 def set_aside(rows: pl.DataFrame, which: pl.Expr, reason: str | pl.Expr) -> pl.DataFrame:
     """Gives a reason to those of the rows that have none yet."""
     why = pl.lit(reason) if isinstance(reason, str) else reason
@@ -69,13 +76,8 @@ def set_aside(rows: pl.DataFrame, which: pl.Expr, reason: str | pl.Expr) -> pl.D
 
 def assign(rows: pl.DataFrame, carve: list[str], percent: int) -> pl.DataFrame:
     """Carves the missing splits from train, and sets aside what would leak between splits."""
-    if "group" in rows.columns:
-        has_group = pl.col("group").str.strip_chars().fill_null("") != ""
-        key = pl.when(has_group).then(hash_column(rows["group"])).otherwise("hash")
-    else:
-        key = pl.col("hash")
     # Each split has its own range, so carving one never depends on whether the other is given.
-    bucket = key % 100
+    bucket = pl.coalesce(group_hashes(rows), "hash") % 100
     ranges = {"validation": bucket < percent, "test": bucket >= 100 - percent}
     rows = _without_overlap(rows)
     if "moment" in rows.columns:

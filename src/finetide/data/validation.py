@@ -192,15 +192,20 @@ def _write_splits(rows: pl.DataFrame, found: Gathered, spec: Spec, folder: Path)
     main |= {"idx": pa.int32()}
     origin = {"hash": pa.uint64(), "file": pa.string(), "line": pa.int32()}
     files = pl.Series([table.file for table in found.tables])
-    (folder / "rows").mkdir()
+    context = {"group": pa.uint64(), "moment": pa.float64()}
+    context |= dict.fromkeys(("picked", "followed"), pa.bool_())
+    absent = {name: pl.lit(None) for name in context if name not in rows.columns}
+    rows = rows.with_columns(**absent | {"group": splits.group_hashes(rows)})
+    rows = rows.with_columns(pl.col("picked", "followed").cast(pl.Boolean).fill_null(False))
     for split in SPLITS:
         part = rows.filter(split=split)
         part = part.with_columns(file=files.gather(part["table"]))
         if "own_file" in part.columns:
             line = pl.when(pl.col("own_file").is_null()).then("line").otherwise(1)
             part = part.with_columns(file=pl.coalesce("own_file", "file"), line=line)
-        _write_arrow(part, pa.schema(main), folder / f"{split}.arrow")
-        _write_arrow(part, pa.schema(origin), folder / "rows" / f"{split}.arrow")
+        for below, fields in {"": main, "rows": origin, "context": context}.items():
+            (folder / below).mkdir(exist_ok=True)
+            _write_arrow(part, pa.schema(fields), folder / below / f"{split}.arrow")
 
 
 def _write_arrow(rows: pl.DataFrame, fields: pa.Schema, path: Path) -> None:

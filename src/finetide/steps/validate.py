@@ -17,7 +17,7 @@ from finetide.spec import Spec
 from finetide.steps.download import Download
 from finetide.store.store import Step, Store
 
-NAME, VERSION = "validate", 2
+NAME, VERSION = "validate", 3
 log = logging.getLogger(__name__)
 _ABOUT_LABELS = {"task", "label_map", "unlabelled", "label_separator", "decimal"}
 
@@ -46,8 +46,9 @@ def validate(
     ref, cached = store.run(step)
     folder = store.folder(ref)
     dataset = Dataset(ref, folder, Spec.load(folder), download.names, download.ignored, data.limit)
-    # Version 1 misread some exports. Where it gave the same rows, its result stands.
-    if not cached and (earlier := store.find(NAME, replace(step, version=1).key)):
+    # Earlier versions misread some exports. Where one gave the same rows, its result stands.
+    keys = (replace(step, version=version).key for version in (2, 1))
+    if not cached and (earlier := next(filter(None, (store.find(NAME, k) for k in keys)), None)):
         cached = replace(dataset, ref=earlier).digest() == dataset.digest()
         if not cached:
             log.warning("These files are read in another way than before the upgrade.")

@@ -149,3 +149,12 @@ def test_an_ordinary_alias_and_a_path_are_taken(tmp_path):
     (path := tmp_path / "c.yaml").write_text("train: &usual {epochs: 2}\npretrain: {train: *usual}")
     config = load_config(path, {"data.source": tmp_path})
     assert (config.pretrain.train.epochs, config.data.source) == (2, str(tmp_path))
+
+
+def test_classes_have_any_name_and_need_no_description(tmp_path):
+    path = tmp_path / "c.yaml"
+    path.write_text("data:\n  source: a.csv\n  classes:\n    Bills, refunds: money\n    007:\n")
+    data = load_config(path, dict([parse_assignment("data.classes.v1.2=old, slow")])).data
+    assert data.classes == {"Bills, refunds": "money", "007": "", "v1.2": "old, slow"}
+    assert data.keyed() == load_config("a.csv").data.keyed()
+    assert load_config("a.csv", {"data.classes": ["a"]}).data.classes == {"a": ""}

@@ -28,6 +28,7 @@ class DataConfig(Section):
         "limit",
         "positive_label",
         "corrections",
+        "classes",
     )
 
     source: str | None = None
@@ -60,6 +61,8 @@ class DataConfig(Section):
     """A column of dates. The newest rows are then the ones held out."""
     label_map: dict[str, str | None] = Field(default={})
     """Renames classes, merges those given the same name, and sets aside those given null."""
+    classes: dict[str, str] = Field(default={})
+    """A description or typical words for each class, by its name."""
     positive_label: str | None = None
     """The class that precision, recall, F1 and the threshold are about."""
     unlabelled: Literal["error", "skip"] = "error"
@@ -101,6 +104,15 @@ class DataConfig(Section):
         if any(place.startswith(("http:", "https:", "hf:")) for place in places or ()):
             raise ValueError("give files or folders on this machine, or s3://BUCKET/PREFIX")
         return places
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _blank_descriptions(cls, classes: Any) -> Any:
+        if isinstance(classes, list) and all(isinstance(name, str) for name in classes):
+            classes = dict.fromkeys(classes)
+        if isinstance(classes, dict):
+            return {name: "" if words is None else words for name, words in classes.items()}
+        return {} if classes is None else classes
 
     @field_validator("encoding")
     @classmethod

@@ -109,7 +109,7 @@ def _read_file(path: Path) -> dict[str, Any]:
 
 
 def _set(values: dict[str, Any], key: str, value: Any) -> None:
-    # A label may hold dots, so nothing below `data.label_map` is a path.
+    # A label may hold dots, so nothing below `data.label_map` or `data.classes` is a path.
     *sections, last = key.split(".", 2)
     for section in sections:
         if not isinstance(values.get(section), dict):

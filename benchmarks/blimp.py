@@ -6,7 +6,7 @@ from pathlib import Path
 
 import harness  # noqa: F401  (turns telemetry off)
 from finetide.encoder.forward import load_encoder
-from finetide.inference.masked_lm import pseudo_log_likelihoods
+from finetide.mlm.scoring import pseudo_log_likelihoods
 from finetide.registry.locate import folder_of
 
 if __name__ == "__main__":

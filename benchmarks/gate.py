@@ -17,7 +17,7 @@ import pyarrow as pa
 from finetide.config.sections import GateConfig
 from finetide.encoder.loading import load_tokenizer
 from finetide.evaluation.metrics import metric_of_logits
-from finetide.inference.classifier import load_classifier
+from finetide.inference.predicting import load_classifier
 from finetide.promotion import rules
 from finetide.spec import Spec
 from finetide.store.arrow import write_table

@@ -22,10 +22,10 @@ import numpy as np
 import pyarrow as pa
 
 from finetide.data.corrections import AT_RANDOM
-from finetide.evaluation.metrics import scores_of
+from finetide.evaluation.scores import scores_of
 from finetide.labelling.drift import drift
 from finetide.labelling.next_rows import choose_next
-from finetide.labelling.outlook import Known, Scored
+from finetide.labelling.scored import Known, Scored
 from finetide.linear.fitting import as_features, fit_linear
 from finetide.selection import catalog
 from finetide.spec import Spec
@@ -154,7 +154,7 @@ def usual_and_new(name: str, rng: random.Random) -> tuple[list, list]:
 def drifting(options: argparse.Namespace, folder: Path) -> None:
     from finetide.registry.record import used_as
     from finetide.registry.versions import Registry
-    from finetide.steps.score import score
+    from finetide.steps.review import score
     from finetide.store.store import Store
 
     for name, seed in itertools.product(options.sets, options.seeds):

@@ -50,7 +50,9 @@ class Setup:
         if self.asked_precision != "auto":
             return self.asked_precision
         return (
-            choose_hardware().suiting(AutoConfig.from_pretrained(self.model).hidden_size).precision
+            choose_hardware()
+            .for_width(AutoConfig.from_pretrained(self.model).hidden_size)
+            .precision
         )
 
     def tokenized(self, grouped: bool = False):
@@ -96,10 +98,12 @@ def with_random_weights(model: str, folder: Path) -> str:
 def run_finetide(setup: Setup, hand_over: Turn = lambda: None) -> float:
     import pyarrow as pa
 
+    from finetide.mlm import masking
     from finetide.spec import Spec
     from finetide.store.arrow import write_table
     from finetide.training.job import Job, Settings
     from finetide.training.loop import train
+    from finetide.training.start import supervised
 
     tokenizer, rows = setup.tokenized()
     with tempfile.TemporaryDirectory() as scratch:
@@ -112,7 +116,8 @@ def run_finetide(setup: Setup, hand_over: Turn = lambda: None) -> float:
         options = {"learning_rate": LEARNING_RATE, "recipe": setup.recipe, "keep": "last"}
         options["precision"] = setup.precision
         job = Job(setup.model, folder, spec, Settings(setup.epochs, BATCH_SIZE, **options))
-        train(job, folder, lambda *_: 0.0, report=lambda _: hand_over())
+        start = masking.start if setup.objective == "mlm" else supervised(lambda *_: 0.0)
+        train(job, folder, start, report=lambda _: hand_over())
         summary = json.loads((folder / "training.json").read_text())
     if HAS_GPU:
         print(f"  finetide's steps: {summary['stepping']}", flush=True)

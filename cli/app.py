@@ -8,19 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from finetide.cli import (
-    cache,
-    data,
-    doctor,
-    evaluate,
-    inspect,
-    labelling,
-    models,
-    operate,
-    run,
-    serve,
-    use,
-)
+from finetide.cli import cache, data, diagnostics, labelling, models, operate, run, serve, use
 from finetide.display.progress import console
 from finetide.display.text import printable
 from finetide.errors import Unavailable, UserError, causes, is_disk_full
@@ -29,11 +17,11 @@ from finetide.system import environment
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Train": [run.quickstart, run.run, run.pretrain],
-    "Look at data": [data.validate, data.init, inspect.inspect],
+    "Look at data": [data.validate, data.init, diagnostics.inspect],
     "Use a model": [
         use.predict,
         serve.serve,
-        evaluate.evaluate,
+        diagnostics.evaluate,
         use.score,
         use.fill_mask,
         use.embed,
@@ -44,7 +32,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
-app.command(rich_help_panel="Manage")(doctor.doctor)
+app.command(rich_help_panel="Manage")(diagnostics.doctor)
 app.add_typer(models.app, name="models", rich_help_panel="Manage")
 app.add_typer(cache.app, name="cache", rich_help_panel="Manage")
 

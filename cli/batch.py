@@ -41,10 +41,12 @@ def checked_settings(
 def load_encoder(model: str, head: str, config: "Config") -> "Encoder":
     with status("Loading the model"):
         from finetide.encoder.forward import load_encoder
-        from finetide.registry.locate import folder_of
+        from finetide.registry.locate import fetched, locate
+        from finetide.registry.versions import Registry
 
         trust = config.model.trust_remote_code
-        return load_encoder(folder_of(model, trust), head, config.train.device, trust)
+        folder = fetched(registry := Registry(), locate(registry, model), trust)
+        return load_encoder(folder, head, config.train.device, trust)
 
 
 def read_rows(

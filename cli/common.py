@@ -4,8 +4,8 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout, suppress
-from datetime import datetime
+from contextlib import contextmanager, redirect_stdout
+from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -22,13 +22,6 @@ if TYPE_CHECKING:
 
 # Markup, emoji and highlighting are off, so that users' text is shown as it is.
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-
-_FOR_TRAINING = (
-    *("finetide.data.validation", "finetide.evaluation.held_out", "torch", "datasets"),
-    *("transformers.models.auto.tokenization_auto", "transformers.models.bert.modeling_bert"),
-    *("finetide.evaluation.report", "mlflow.transformers"),
-)
-
 
 Source = Annotated[
     str,
@@ -108,32 +101,16 @@ def _cell(value: Any) -> str:
 
 
 @contextmanager
-def before_a_flow(training: "Config | None" = None) -> Iterator[None]:
+def before_a_flow() -> Iterator[None]:
     """Get a server under way, and load the flows meanwhile."""
-    from finetide import temporary_server
+    from finetide.flows import server
 
     quiet_prefect()
     # stdout is for the result alone, whatever libraries print.
-    with temporary_server.ahead() as server, redirect_stdout(sys.stderr):
+    with server.ahead(), redirect_stdout(sys.stderr):
         with status("Loading"):
-            import finetide.flows  # noqa: F401
-
-            with suppress(Exception):  # the step that needs it will say what is wrong
-                if server and training and _has_new_data(training):
-                    server.load_meanwhile(_FOR_TRAINING)
+            import_module("finetide.flows.pipeline")
         yield
-
-
-def _has_new_data(config: "Config") -> bool:
-    """Only a guess, to tell whether loading torch ahead will be worth it."""
-    from finetide.data.sources.finding import local_files, watched_sources
-    from finetide.registry.versions import Registry
-
-    if not (versions := Registry().versions(str(config.name))):
-        return True
-    made = datetime.fromisoformat(versions[-1].created).timestamp()
-    files = (file for source in watched_sources(config.data) for file in local_files(source))
-    return any(file.stat().st_mtime > made for file in files)
 
 
 def quiet_prefect() -> None:

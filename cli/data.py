@@ -102,13 +102,13 @@ def init(
 
 
 def _validated(config: "Config") -> "Dataset":
+    from finetide.steps.context import Context
     from finetide.steps.download import download
-    from finetide.steps.validate import validate
-    from finetide.store.store import Store
+    from finetide.steps.validate import read
 
-    store = Store()
+    context = Context()
     with status("Reading"):
-        return replace(validate(store, download(store, config.data), config.data)[0], limit=None)
+        return replace(read(context, download(context, config.data), config.data), limit=None)
 
 
 def _show(summary: "Summary") -> None:

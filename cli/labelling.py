@@ -159,7 +159,8 @@ def monitor(
 
 def _config_and_model(name: str) -> tuple["Config", str]:
     """The file's config or else the name's last, and the champion or else the last version."""
-    from finetide.config import Config, load_config
+    from finetide.config import load_config
+    from finetide.config.legacy import stored_config
     from finetide.registry.versions import Registry
 
     registry, config = Registry(), None
@@ -175,7 +176,7 @@ def _config_and_model(name: str) -> tuple["Config", str]:
             f"'{version.name}' was imported, so it has no rows. Train it first: "
             f"`finetide run SOURCE --name {version.name}`."
         )
-    return config or Config.model_validate(registry.record(trained[-1]).config), str(version)
+    return config or stored_config(registry.record(trained[-1]).config), str(version)
 
 
 def _reading(

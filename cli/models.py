@@ -28,6 +28,14 @@ app = typer.Typer(
 )
 Registered = Annotated[str, typer.Argument(help="NAME (its champion), NAME@3 or NAME@latest.")]
 Name = Annotated[str, typer.Argument(help="A registered model's name.")]
+_SHOWN = (
+    *("flow_run_id", "base", "parents", "baseline", "yardstick", "out_of_fold", "candidates"),
+    *("automation", "libraries"),
+)
+_SHOWN_OF_TRAINING = (
+    *("learning_rate", "best_epoch", "seconds", "device", "precision", "processes", "forward"),
+    *("stepping", "temperature"),
+)
 
 
 @app.command("list")
@@ -74,36 +82,10 @@ def show(model: Registered, as_json: Json = False) -> None:
         "path": None if version.is_pruned else str(registry.model_folder(version)),
         "report": str(report) if report else None,
         "tracking_uri": without_secrets(registry.uri),
-        **{
-            key: getattr(record, key)
-            for key in (
-                "flow_run_id",
-                "base",
-                "parents",
-                "baseline",
-                "yardstick",
-                "out_of_fold",
-                "candidates",
-                "automation",
-                "libraries",
-            )
-        },
+        **{key: getattr(record, key) for key in _SHOWN},
         "spec": record.spec.as_json(),
         "data": {key: record.data[key] for key in ("digest", "rows")},
-        "training": {
-            key: record.training.get(key)
-            for key in (
-                "learning_rate",
-                "best_epoch",
-                "seconds",
-                "device",
-                "precision",
-                "processes",
-                "forward",
-                "stepping",
-                "temperature",
-            )
-        },
+        "training": {key: record.training.get(key) for key in _SHOWN_OF_TRAINING},
         "config": record.config,
     }
     if as_json:
@@ -211,7 +193,7 @@ def import_version(
     with status("Importing"):
         from finetide.promotion.importing import import_model
 
-        version = import_model(source, config, classes or [])
+        version = import_model(_registry(), source, config, classes or [])
     if as_json:
         return print_json(_listed(version))
     if labels := _registry().record(version).spec.labels:
@@ -232,8 +214,9 @@ def prune(
 ) -> None:
     """Free old versions' weights. The champion, the one before it and any with an alias stay."""
     from finetide.promotion.retention import prune_versions
+    from finetide.store.store import Store
 
-    freed = prune_versions(name, keep, dry_run)
+    freed = prune_versions(_registry(), Store(), name, keep, dry_run)
     if as_json:
         return print_json({"versions": list(freed), "bytes": sum(freed.values())})
     if not freed:

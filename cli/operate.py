@@ -107,6 +107,7 @@ def watch(
 def _load(sources: list[str]) -> list["Config"]:
     from finetide.config import load_config
     from finetide.registry.locate import locate
+    from finetide.registry.versions import Registry
 
     configs = [load_config(source) for source in sources]
     for name, count in Counter(config.name for config in configs).items():
@@ -115,7 +116,7 @@ def _load(sources: list[str]) -> list["Config"]:
     for config in configs:
         # A bare name can mean a folder here, which a worker would not find.
         checkpoint = config.model.checkpoint
-        if Path(checkpoint).is_dir() and isinstance(folder := locate(checkpoint), Path):
+        if Path(checkpoint).is_dir() and isinstance(folder := locate(Registry(), checkpoint), Path):
             config.model.checkpoint = str(folder)
     return configs
 

@@ -107,7 +107,7 @@ def _run(config: "Config", as_json: bool, pretraining: bool = False) -> None:
                 take_part(order)
             return None
         atexit.register(distributed.announce, b"")
-    with before_a_flow(config):
+    with before_a_flow():
         from finetide.flows import pretrain_pipeline, train_pipeline
 
         result = (pretrain_pipeline if pretraining else train_pipeline)(config)

@@ -12,8 +12,7 @@ if TYPE_CHECKING:
 
 
 def summarise(result: "RunResult") -> None:
-    from finetide.candidate import metrics_table
-    from finetide.selection.trials import trials_table
+    from finetide.evaluation.tables import metrics_table, trials_table
 
     for table in (
         trials_table(result.candidates, result.metric),

@@ -41,12 +41,16 @@ def predict(
     given = [[one] for one in (text, text_pair) if one is not None]
     config = batch.checked_settings(given, input_file, output, columns, settings)
     with status("Loading the model"):
-        from finetide.inference.classifier import load_classifier, prediction_table
+        from finetide.inference.predicting import load_classifier, prediction_table
+        from finetide.inference.predicting import predict as answers_for
+        from finetide.registry.versions import Registry
 
-        classifier = load_classifier(model, config.train.device, config.model.trust_remote_code)
+        classifier = load_classifier(
+            Registry(), model, config.train.device, config.model.trust_remote_code
+        )
     spec = classifier.spec
     rows = batch.read_rows(given, input_file, config, spec, len(spec.text) or None)
-    chunks = batch.in_chunks(rows, classifier.predict)
+    chunks = batch.in_chunks(rows, lambda texts: answers_for(classifier, texts))
     answers = batch.deliver(
         rows, chunks, output, as_json, lambda part: prediction_table(part, spec)
     )
@@ -80,7 +84,7 @@ def score(
     if len(config.data.text or ()) > 1:
         raise UserError("score takes one column at a time. Give --text once.")
     encoder = batch.load_encoder(model, "masked language model", config)
-    from finetide.inference.masked_lm import pseudo_log_likelihoods, score_table
+    from finetide.mlm.scoring import pseudo_log_likelihoods, score_table
 
     rows = batch.read_rows(given, input_file, config, None, 1)
     chunks = batch.in_chunks(
@@ -103,9 +107,9 @@ def fill_mask(
     encoder = batch.load_encoder(
         model, "masked language model", batch.checked_settings([[text]], None, None, None, settings)
     )
-    from finetide.inference import masked_lm
+    from finetide.mlm import scoring
 
-    candidates = masked_lm.fill_mask(encoder, text, top)
+    candidates = scoring.fill_mask(encoder, text, top)
     if as_json:
         print_json(candidates)
     else:

@@ -1,7 +1,7 @@
 """The flows that workers run: retraining and monitoring on the `cpu` pool, training on `gpu`."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 from uuid import UUID
 
@@ -13,8 +13,7 @@ from prefect.exceptions import Abort, TerminationSignal
 from prefect.runtime import deployment, flow_run
 from prefect.states import Cancelled, Completed
 
-from finetide.candidate import Candidate
-from finetide.config import Config
+from finetide.config import Config, legacy
 from finetide.config.data import DataConfig
 from finetide.config.loading import complete
 from finetide.config.sections import OPERATIONAL
@@ -23,15 +22,18 @@ from finetide.data.sources.finding import has_data
 from finetide.data.sources.transfer import is_remote
 from finetide.errors import TrainingCancelled, UserError
 from finetide.flows import credentials
+from finetide.flows.connected import connected_flow
 from finetide.flows.pipeline import run
-from finetide.flows.server import connected_flow
 from finetide.promotion.champion import decision_of
 from finetide.registry.record import changes_between, rows_of, used_as
 from finetide.registry.versions import Registry
+from finetide.selection.candidate import Candidate
 from finetide.selection.choice import recall
-from finetide.tasks import data, model
-from finetide.tasks.remote import TRAIN_FLOW
-from finetide.training.recipes import CLASSIC_EPOCHS
+from finetide.steps.download import download
+from finetide.steps.train import train as train_step
+from finetide.steps.validate import validate
+from finetide.tasks.context import Tasks
+from finetide.tasks.remote import TRAIN_FLOW, Pool
 
 MAX_CRASHES = 3
 
@@ -60,12 +62,14 @@ def retrain(config: Config) -> Any:
     """Bring a model up to date with its data. Training runs on the gpu pool."""
     config = credentials.restored(complete(config))
     _stop_a_crash_loop()
+    context = Tasks(name=str(config.name), pool=(pool := Pool()))
     if config.retrain.min_new_rows and config.data.source:
-        dataset = data.validate(data.download(config), config, labelled=True)
-        if reason := _too_small_a_change(config, dataset):
+        dataset = validate(context, download(context, config.data), config)
+        if reason := _too_small_a_change(context.registry, config, dataset):
             return Completed(name="Skipped", message=reason)
     try:
-        result = run(config, on_gpu_pool=True)
+        with closing(pool):
+            result = run(context, config)
     except TrainingCancelled as error:
         return Cancelled(message=str(error))
     number, is_new = result.model.version, result.steps["register"] == "ran"
@@ -85,13 +89,16 @@ def monitor(config: Config) -> Any:
     from finetide.flows.monitor import look
 
     config = credentials.restored(complete(config))
-    if not (champion := Registry().champion(str(config.name))) or champion.is_imported:
+    context = Tasks(name=str(config.name))
+    if not (champion := context.registry.champion(context.name)) or champion.is_imported:
         return Completed(name="Skipped", message="There is no trained champion to compare with.")
     if not (source := config.monitored):
         raise UserError("Set monitor.source to the recent texts.")
     if not is_remote(source) and not has_data(source):
         return Completed(name="Skipped", message=f"There are no texts at {source} yet.")
-    found = look(champion, DataConfig(source=source), announce=True, device=config.train.device)
+    found = look(
+        context, champion, DataConfig(source=source), announce=True, device=config.train.device
+    )
     return Completed(name="Drifted" if found.drifted else "Completed", message=found.reason)
 
 
@@ -99,7 +106,7 @@ def monitor(config: Config) -> Any:
 @_cancellable()
 def train(request: Candidate, name: str) -> None:
     """Train one model for a retraining run. The result goes to the store."""
-    model.train(request, name)
+    train_step(Tasks(name=name), request)
 
 
 def _stop_a_crash_loop() -> None:
@@ -123,17 +130,15 @@ def _stop_a_crash_loop() -> None:
         )
 
 
-def _too_small_a_change(config: Config, dataset: Dataset) -> str | None:
+def _too_small_a_change(registry: Registry, config: Config, dataset: Dataset) -> str | None:
     """Why not to retrain yet. Changes count from the latest version, so small ones add up."""
-    registry = Registry()
     if not (versions := registry.versions(str(config.name))):
         return None
     latest = versions[-1]
-    then = Config.model_validate(registry.record(latest).config)
-    then.train.recipe = then.train.recipe or "classic"
+    then = legacy.stored_config(registry.record(latest).config)
     if config.pretrain:  # the record names the pretrained model as its checkpoint
         config = config.model_copy(update={"model": then.model})
-    choice = recall(config, dataset)
+    choice = recall(registry, config, dataset)
     if not (choice and decision_of(latest)) or _what_matters(then) != _what_matters(
         choice.configs[0]
     ):
@@ -151,7 +156,6 @@ def _too_small_a_change(config: Config, dataset: Dataset) -> str | None:
 def _what_matters(config: Config) -> dict[str, Any]:
     """The settings whose change makes a new version."""
     beside = ("gate", *OPERATIONAL)
-    values = {key: value for key, value in config.shareable().items() if key not in beside}
-    if pretrain := values["pretrain"]:  # format 1 recorded the default, which is unset now
-        pretrain["train"]["epochs"] = pretrain["train"]["epochs"] or CLASSIC_EPOCHS
+    shared = legacy.with_pretraining_epochs(config).shareable()
+    values = {key: value for key, value in shared.items() if key not in beside}
     return values | {"train": config.train.keyed()}

@@ -7,13 +7,16 @@ from finetide.config import Config
 from finetide.config.data import DataConfig
 from finetide.data import unlabelled
 from finetide.evaluation.familiarity import MAX_ROWS
-from finetide.flows.server import connected_flow
+from finetide.flows.connected import connected_flow
 from finetide.labelling.drift import MIN_ROWS, Drift, too_few
-from finetide.labelling.outlook import Known
+from finetide.labelling.scored import Known
 from finetide.registry.connection import exclusively
 from finetide.registry.record import used_as
 from finetide.registry.versions import Registry, Version
-from finetide.tasks import artifacts, events, labelling
+from finetide.steps.context import Context
+from finetide.steps.review import compare, read_texts, score
+from finetide.tasks import artifacts, events
+from finetide.tasks.context import Tasks
 
 LOGGED_ROWS, COMPARED_ROWS, HELD_OUT_ROWS = 2000, 5000, 2000
 _ANNOUNCED = "finetide.drift_announced"
@@ -22,41 +25,44 @@ _ANNOUNCED = "finetide.drift_announced"
 @connected_flow("finetide-check")
 def check(config: Config, model: str, recent: DataConfig, announce: bool) -> Drift:
     """Compare recent texts with a version's own. `recent` says where they are."""
-    return look(Registry().get(model), recent, announce, config.train.device)
+    context = Tasks(name=str(config.name))
+    return look(context, context.registry.get(model), recent, announce, config.train.device)
 
 
-def look(version: Version, recent: DataConfig, announce: bool, device: str) -> Drift:
-    registry = Registry()
+def look(
+    context: Context, version: Version, recent: DataConfig, announce: bool, device: str
+) -> Drift:
+    registry = context.registry
     sample, spec = registry.sample(version), registry.record(version).spec
     texts = unlabelled.distinct(
-        [labelling.read_texts(str(recent.source), recent, spec, LOGGED_ROWS)]
+        [read_texts(context, str(recent.source), recent, spec, LOGGED_ROWS)]
     )
     if len(texts.rows) < MIN_ROWS:
         found = too_few(texts.read, len(texts.rows))
     else:
         some = texts.only(np.sort(texts.hashes.argsort()[:COMPARED_ROWS]))
-        known = known_to(version, sample, device)
-        scored = labelling.score(version, some.rows, device)
-        found = labelling.compare(version, scored, known, sample, texts.read)
+        known = known_to(context, version, sample, device)
+        scored = score(context, version, some.rows, device)
+        found = compare(context, version, scored, known, sample, texts.read)
         if announce:
-            _announce_once(version, found)
+            _announce_once(registry, version, found)
     artifacts.drift(version.name, found)
     return found
 
 
-def known_to(version: Version, sample: pa.Table, device: str) -> Known:
+def known_to(context: Context, version: Version, sample: pa.Table, device: str) -> Known:
     trained, held_out = used_as(sample, "train"), used_as(sample, "validation", "test")
     trained, held_out = (
         rows.take(np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int))
         for rows, most in ((trained, MAX_ROWS), (held_out, HELD_OUT_ROWS))
     )
-    spec = Registry().record(version).spec
-    return Known.of(spec, *(labelling.score(version, rows, device) for rows in (trained, held_out)))
+    spec = context.registry.record(version).spec
+    return Known.of(spec, *(score(context, version, rows, device) for rows in (trained, held_out)))
 
 
-def _announce_once(version: Version, found: Drift) -> None:
+def _announce_once(registry: Registry, version: Version, found: Drift) -> None:
     """A drift lasts until a check finds none, even if the champion changes meanwhile."""
-    registry, name = Registry(), version.name
+    name = version.name
     with exclusively(registry.uri, name):
         was_announced = _ANNOUNCED in registry.model(name).tags
         if found.drifted and not was_announced:

@@ -3,18 +3,21 @@
 import logging
 import time
 
-from prefect.runtime import flow_run
-
 from finetide.config import Config
-from finetide.config.data import DataConfig
 from finetide.config.loading import complete
-from finetide.config.sections import EvaluateConfig, PretrainConfig
+from finetide.flows.connected import connected_flow
 from finetide.flows.result import RunResult, result_of
-from finetide.flows.search import select_model
-from finetide.flows.server import connected_flow
+from finetide.mlm.pretraining import after_pretraining, pretraining_config
+from finetide.steps.choose_model import choose_model
+from finetide.steps.context import Context
+from finetide.steps.download import download
+from finetide.steps.evaluate import evaluate, yardstick
+from finetide.steps.gate import gate
+from finetide.steps.register import register
+from finetide.steps.search import search
+from finetide.steps.validate import validate
 from finetide.store import pruning
-from finetide.tasks import data, model
-from finetide.tasks.caching import steps_done
+from finetide.tasks.context import Tasks
 
 log = logging.getLogger(__name__)
 
@@ -22,63 +25,33 @@ log = logging.getLogger(__name__)
 @connected_flow("finetide-run")
 def train_pipeline(config: Config) -> RunResult:
     """Train, evaluate and register a model, redoing only what changed."""
-    return run(complete(config))
+    return run(Tasks(), complete(config))
 
 
 @connected_flow("finetide-pretrain")
 def pretrain_pipeline(config: Config) -> RunResult:
     """Adapt an encoder to unlabelled text, as a masked language model."""
-    return run_steps(pretraining_config(complete(config)), pretraining=True)
+    return run_steps(Tasks(), pretraining_config(complete(config)), pretraining=True)
 
 
-def run(config: Config, on_gpu_pool: bool = False) -> RunResult:
+def run(context: Context, config: Config) -> RunResult:
     if config.pretrain:
-        pretrained = run_steps(pretraining_config(config), on_gpu_pool, pretraining=True)
+        pretrained = run_steps(context, pretraining_config(config), pretraining=True)
         if not config.data.source:
             return pretrained
         log.info("%s", pretrained.gate.reason)
         config = after_pretraining(config, pretrained.model.name, pretrained.gate.champion_version)
-    return run_steps(config, on_gpu_pool)
+    return run_steps(context, config)
 
 
-def run_steps(config: Config, on_gpu_pool: bool = False, pretraining: bool = False) -> RunResult:
-    started = time.monotonic()
-    with steps_done() as steps, pruning.sparing_inputs():
-        dataset = data.validate(data.download(config), config, labelled=not pretraining)
-        choice = data.choose_model(config, dataset)
-        tfidf = None if pretraining else model.yardstick(dataset, choice.configs[0])
-        selection = select_model(config, choice, dataset, on_gpu_pool)
-        evaluation = model.evaluate(selection, dataset, tfidf)
-        version = model.register(selection, evaluation, dataset)
-        decision, stale = model.gate(version, selection, evaluation, dataset)
-    seconds = time.monotonic() - started
-    return result_of(
-        selection, evaluation, version, decision, stale, steps, str(flow_run.id), seconds
-    )
-
-
-def pretraining_config(config: Config) -> Config:
-    """Pretraining is the same steps under this config."""
-    pretrain = config.pretrain or PretrainConfig()
-    is_chained = bool(config.pretrain and config.data.source)
-    data = config.data.model_copy(update={"limit": None}) if is_chained else config.data
-    if pretrain.source:  # the settings for reading one source say nothing about another
-        data = (DataConfig() if is_chained else data).model_copy(update={"source": pretrain.source})
-    return config.model_copy(
-        update={
-            "name": f"{str(config.name)[:96]}-mlm" if is_chained else config.name,
-            "data": data.model_copy(update={"text": pretrain.text or data.text}),
-            "train": pretrain.train if config.pretrain else config.train,
-            "evaluate": EvaluateConfig(),
-            "pretrain": pretrain,
-        }
-    )
-
-
-def after_pretraining(config: Config, name: str, champion: int | None) -> Config:
-    """The config that fine-tunes from the pretrained model's champion."""
-    if champion is None:
-        log.warning("'%s' has no champion, so training starts from the base model.", name)
-        return config
-    start = {"checkpoint": f"{name}@{champion}", "revision": None, "init": "pretrained"}
-    return config.model_copy(update={"model": config.model.model_copy(update=start)})
+def run_steps(context: Context, config: Config, pretraining: bool = False) -> RunResult:
+    started, context.name, context.steps = time.monotonic(), str(config.name), {}
+    with pruning.protecting_inputs():
+        dataset = validate(context, download(context, config.data), config, not pretraining)
+        choice = choose_model(context, config, dataset)
+        tfidf = None if pretraining else yardstick(context, dataset, choice.configs[0])
+        result = search(context, config, choice, dataset)
+        record, evaluated = evaluate(context, result, dataset, tfidf)
+        version = register(context, result, record, evaluated, dataset, choice.memory)
+        decision, stale = gate(context, version, result, record, dataset, evaluated, tfidf)
+    return result_of(context, record, version, decision, stale, time.monotonic() - started)

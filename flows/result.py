@@ -3,13 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from finetide.candidate import Evaluation
 from finetide.promotion.champion import Decision, Verdict
-from finetide.registry.record import Automation, Record
-from finetide.registry.versions import Registry, Version
-from finetide.selection.trials import Selection, Trial
-from finetide.steps.select import rows_in
-from finetide.store.store import Store
+from finetide.registry.record import Automation, Record, Trial
+from finetide.registry.versions import Version
+from finetide.steps.context import Context
 
 STEPS = ("download", "validate", "tokenize", "select", "train", "evaluate", "register")
 
@@ -64,31 +61,31 @@ class RunResult:
 
 
 def result_of(
-    selection: Selection,
-    evaluation: Evaluation,
+    context: Context,
+    record: Record,
     version: Version,
     decision: Decision,
     stale: str | None,
-    cached: dict[str, bool],
-    flow_run_id: str,
     seconds: float,
 ) -> RunResult:
-    registry, fitted, training = Registry(), selection.fitted, selection.fitted.training
+    registry, spec, training = context.registry, record.spec, record.training
     champion, report = registry.champion(version.name), registry.report(version)
-    positive = fitted.spec.positive_index
+    trials = record.candidates
+    if record.config["effort"] == "thorough":  # a repeat of its winner shows the whole search
+        trials = max(trials, registry.record(version).candidates, key=len)
     return RunResult(
-        flow_run_id,
+        context.flow_run_id,
         seconds,
-        rows=rows_in(Store(), fitted.data),
-        steps={step: "cached" if cached[step] else "ran" for step in STEPS},
-        metrics=evaluation.metrics,
-        baseline=evaluation.baseline,
-        threshold=evaluation.threshold,
+        rows=record.data["rows"],
+        steps={step: "cached" if context.steps[step] else "ran" for step in STEPS},
+        metrics=record.metrics,
+        baseline=record.baseline,
+        threshold=spec.threshold,
         training=Training(
             training["seconds"],
             training["examples"] / training["seconds"],
             training["resumed_from_step"],
-            fitted.start.checkpoint if fitted.parent else None,
+            next(iter(record.parents), None),
         ),
         model=Model(
             version.name,
@@ -98,21 +95,14 @@ def result_of(
             str(report) if report else None,
         ),
         gate=Gate(decision.verdict, decision.reason, champion.version if champion else None, stale),
-        positive_label=None if positive is None else fitted.spec.labels[positive],
-        metric=fitted.metric,
-        candidates=_trials(selection, registry.record(version)),
-        yardstick=evaluation.yardstick,
-        out_of_fold=evaluation.out_of_fold,
-        thresholds=evaluation.thresholds,
-        unmeasured_classes=evaluation.unmeasured or [],
-        advice=evaluation.advice,
-        automation=evaluation.target,
-        about_automation=evaluation.about_automation,
+        positive_label=None if spec.positive_index is None else spec.labels[spec.positive_index],
+        metric=record.metric,
+        candidates=[Trial(**trial) for trial in trials],
+        yardstick=record.yardstick,
+        out_of_fold=record.out_of_fold,
+        thresholds=spec.thresholds,
+        unmeasured_classes=record.unmeasured,
+        advice=record.advice,
+        automation=None if spec.min_confidence is None else record.automation,
+        about_automation=record.about_automation,
     )
-
-
-def _trials(selection: Selection, record: Record) -> list[Trial]:
-    """A run that only repeats a search's winner shows the whole search again."""
-    searched = [Trial(**trial) for trial in record.candidates]
-    is_repeat = selection.config.effort == "thorough" and len(searched) > len(selection.trials)
-    return searched if is_repeat else selection.trials

@@ -12,20 +12,25 @@ from finetide.data import request_log, unlabelled
 from finetide.data.corrections import SUSPECT, id_of
 from finetide.data.dataset import Dataset, as_written, texts_of
 from finetide.errors import UserError
-from finetide.evaluation.metrics import Array, answers_of
 from finetide.evaluation.report import with_learning_curve
-from finetide.flows import search
+from finetide.evaluation.scores import Array, answers_of, in_words
+from finetide.flows import credentials
+from finetide.flows.connected import connected_flow
 from finetide.flows.monitor import known_to
-from finetide.flows.server import connected_flow
-from finetide.labelling.learning_curve import LearningCurve
-from finetide.labelling.outlook import in_words
 from finetide.labelling.review_file import Row
-from finetide.labelling.suspects import suspicion
+from finetide.labelling.suspects import LearningCurve, suspicion
 from finetide.registry.record import sample_of
-from finetide.registry.versions import SAMPLE_FILE, Registry, Version
+from finetide.registry.versions import SAMPLE_FILE, Version
 from finetide.selection.choice import likeliest
 from finetide.spec import SPLITS, Spec
-from finetide.tasks import artifacts, data, labelling
+from finetide.steps.context import Context
+from finetide.steps.download import download
+from finetide.steps.fetch_model import fetch_model
+from finetide.steps.review import choose_rows, cross_fit, embed, read_texts, score
+from finetide.steps.search import out_of_fold
+from finetide.steps.validate import validate
+from finetide.tasks import artifacts
+from finetide.tasks.context import Tasks
 
 USUAL_ROWS, MIN_LABELLED = 100, 10
 
@@ -43,23 +48,26 @@ class Review:
 @connected_flow("finetide-review")
 def review(config: Config, model: str, pool: DataConfig, count: int | None = None) -> Review:
     """Find what a person should look at. `pool` says where the unlabelled rows are."""
-    registry, name = Registry(), str(config.name)
+    context, config = Tasks(name=(name := str(config.name))), credentials.restored(config)
+    registry = context.registry
     version = registry.get(model)
-    dataset = data.validate(data.download(config), config, labelled=True)
+    dataset = validate(context, download(context, config.data), config)
     labelled = pa.concat_tables(map(dataset.table, SPLITS))
     if len(labelled) < MIN_LABELLED:
         raise UserError(f"A review takes {MIN_LABELLED} labelled rows. Label some more first.")
-    candidates = _candidates(config, dataset, pool)  # first, as a bad file should stop it at once
+    candidates = _candidates(
+        context, config, dataset, pool
+    )  # first, as a bad file should stop it at once
 
-    config = likeliest(config, dataset)
-    base = data.fetch_model(config.model.model_copy(update={"init": "pretrained"}))
-    states = labelling.embed(base, labelled, config)
+    config = likeliest(registry, config, dataset)
+    base = fetch_model(context, config.model.model_copy(update={"init": "pretrained"}))
+    states = embed(context, base, labelled, config)
     metric = config.metric or dataset.spec.metrics[0]
-    scores, curve = labelling.cross_fit(base, states, dataset, metric)
+    scores, curve = cross_fit(context, base, states, dataset, metric)
     if config.effort == "thorough":
         if config.train.recipe == "frozen":  # which has been done just now
             config.train.recipe = "adaptive"
-        scores = (scores + search.out_of_fold(config, dataset)) / 2
+        scores = (scores + out_of_fold(context, config, dataset)) / 2
     if report := registry.report(version):
         page = report.read_text("utf-8")
         points = curve.metric, curve.rows, curve.scores
@@ -69,7 +77,15 @@ def review(config: Config, model: str, pool: DataConfig, count: int | None = Non
         str(version),
         dataset.spec,
         _suspects(scores, dataset, labelled, count),
-        _next(version, candidates, dataset, labelled, count or USUAL_ROWS, config.train.device),
+        _next(
+            context,
+            version,
+            candidates,
+            dataset,
+            labelled,
+            count or USUAL_ROWS,
+            config.train.device,
+        ),
         len(candidates.rows),
         curve,
     )
@@ -77,11 +93,13 @@ def review(config: Config, model: str, pool: DataConfig, count: int | None = Non
     return found
 
 
-def _candidates(config: Config, dataset: Dataset, pool: DataConfig) -> unlabelled.Unlabelled:
+def _candidates(
+    context: Context, config: Config, dataset: Dataset, pool: DataConfig
+) -> unlabelled.Unlabelled:
     logged = config.serve and config.serve.log
     tables = [] if pool.source else [unlabelled.from_dataset(dataset)]
     if source := pool.source or (logged and request_log.is_log(Path(logged)) and logged):
-        tables.append(labelling.read_texts(source, pool, dataset.spec))
+        tables.append(read_texts(context, source, pool, dataset.spec))
     found = unlabelled.distinct(tables)
     done = [dataset.reviewed(), replace(dataset, limit=None).hashes(*SPLITS)]
     return found.only(np.flatnonzero(~np.isin(found.hashes, np.concatenate(done))))
@@ -114,6 +132,7 @@ def _suspects(scores: Array, dataset: Dataset, labelled: pa.Table, count: int | 
 
 
 def _next(
+    context: Context,
     version: Version,
     candidates: unlabelled.Unlabelled,
     dataset: Dataset,
@@ -123,11 +142,11 @@ def _next(
 ) -> list[Row]:
     if not len(candidates.rows):
         return []
-    registry = Registry()
+    registry = context.registry
     # Today's rows stand in for those of a version that kept none.
     sample = registry.sample(version) if registry.has(version, SAMPLE_FILE) else sample_of(dataset)
-    known = known_to(version, sample, device)
-    pool = labelling.score(version, candidates.rows, device)
+    known = known_to(context, version, sample, device)
+    pool = score(context, version, candidates.rows, device)
     answers = answers_of(pool.scores, known.spec)
     return [
         Row(
@@ -137,7 +156,7 @@ def _next(
             pick.reason,
             id_of(candidates.hashes[pick.index]),
         )
-        for pick in labelling.choose_rows(version, pool, known, labelled, count)
+        for pick in choose_rows(context, version, pool, known, labelled, count)
     ]
 
 

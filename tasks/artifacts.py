@@ -17,23 +17,36 @@ from prefect.artifacts import (
     update_progress_artifact,
 )
 
-from finetide.candidate import Evaluation, metrics_table
 from finetide.data.dataset import Summary
 from finetide.display.text import markdown, without_secrets
+from finetide.evaluation.tables import metrics_table, trials_table
 from finetide.promotion.champion import Decision
 from finetide.registry.connection import tracking_uri
+from finetide.registry.record import Record, Trial
 from finetide.registry.versions import REPORT_FILE, Registry, Version
-from finetide.selection.trials import Selection, trials_table
+from finetide.steps.context import Context
 from finetide.system import workspace
 
 if TYPE_CHECKING:  # they load scikit-learn, which a cached run does without
     from finetide.labelling.drift import Drift
-    from finetide.labelling.learning_curve import LearningCurve
+    from finetide.labelling.suspects import LearningCurve
 
 PROGRESS_SECONDS, LOG_SECONDS = 3, 20
 
 
-def validation(name: str, summary: Summary) -> None:
+def show(context: Context, step: str, value: Any, *arguments: Any) -> None:
+    """What a step has given, if it is worth a look."""
+    if step == "validate":
+        _validation(context.name, value.summary())
+    elif step == "evaluate":
+        _evaluation(context.name, value[0], with_plots=not context.was_cached())
+    elif step == "register":
+        _model_link(value)
+    elif step == "gate":
+        _verdict(context.registry, arguments[0], *value)
+
+
+def _validation(name: str, summary: Summary) -> None:
     rows = {"read": summary.rows_read, **summary.rows, "set aside": summary.set_aside}
     parts = [
         markdown(f"Task {summary.task}; text {', '.join(summary.text)}; label {summary.label}."),
@@ -46,30 +59,26 @@ def validation(name: str, summary: Summary) -> None:
     _publish(name, "validation", "\n\n".join(parts), gist)
 
 
-def metrics(name: str, evaluation: Evaluation) -> None:
-    table = metrics_table(
-        evaluation.metrics, evaluation.baseline, evaluation.yardstick, evaluation.out_of_fold
-    )
-    sentences = filter(None, [evaluation.about_automation, *evaluation.advice])
+def _evaluation(name: str, record: Record, with_plots: bool) -> None:
+    for sentence in record.advice:  # a terminal shows these in the summary
+        get_run_logger().warning("%s", sentence)
+    table = metrics_table(record.metrics, record.baseline, record.yardstick, record.out_of_fold)
+    sentences = filter(None, [record.about_automation, *record.advice])
     text = "\n\n".join([_table(*table), *map(markdown, sentences)])
     _publish(name, "metrics", text, "Held-out metrics beside TF-IDF and the baseline")
+    table = trials_table([Trial(**one) for one in record.candidates], record.metric)
+    _publish(name, "candidates", _table(*table), "What was tried; a star marks the one chosen")
+    if with_plots and record.training["losses"]:
+        from finetide.evaluation.plots import loss_curve
+
+        title = "Loss and validation metric"
+        _publish(name, "plots", f"![{title}]({loss_curve(record.training, record.metric)})", title)
 
 
-def candidates(name: str, selection: Selection) -> None:
-    table = _table(*trials_table(selection.trials, selection.fitted.metric))
-    _publish(name, "candidates", table, "What was tried; a star marks the one chosen")
-
-
-def plots(name: str, training: dict[str, Any], metric: str) -> None:
-    from finetide.evaluation.plots import loss_curve
-
-    title = "Loss and validation metric"
-    _publish(name, "plots", f"![{title}]({loss_curve(training, metric)})", title)
-
-
-def verdict(version: Version, decision: Decision, stale: str | None) -> None:
-    registry, ui = Registry(), _mlflow_ui()
-    if ui:
+def _verdict(registry: Registry, version: Version, decision: Decision, stale: str | None) -> None:
+    if stale:
+        get_run_logger().warning("%s", stale)
+    if ui := _mlflow_ui():
         experiment = registry.client.get_run(version.run_id).info.experiment_id
         address = f"{ui}/#/experiments/{experiment}/runs/{version.run_id}/artifacts/{REPORT_FILE}"
         report = f"[Read the report]({address})"
@@ -100,7 +109,7 @@ def drift(name: str, found: "Drift") -> None:
     _publish(name, "drift", "\n\n".join(parts), markdown(found.reason))
 
 
-def model_link(version: Version) -> None:
+def _model_link(version: Version) -> None:
     if ui := _mlflow_ui():
         link = f"{ui}/#/models/{quote(version.name)}/versions/{version.version}"
         _publish(
@@ -114,13 +123,7 @@ def model_link(version: Version) -> None:
 
 
 @contextmanager
-def rows_progress(name: str) -> Iterator[Callable[[int, int], None]]:
-    with live_progress(name, "Scoring") as show:
-        yield lambda done, total: show(100 * done / total, f"{done:,} of {total:,} rows")
-
-
-@contextmanager
-def live_progress(name: str, what: str = "Training") -> Iterator[Callable[[float, str], None]]:
+def live_progress(name: str, what: str) -> Iterator[Callable[[float, str], None]]:
     """Gives a function to call with a percentage and a note.
 
     They are sent from a thread of its own, so that a slow or absent server never holds up

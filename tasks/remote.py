@@ -15,11 +15,11 @@ from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run, task_run
 from prefect.states import Cancelled, Cancelling, Crashed
 
-from finetide.candidate import Candidate
 from finetide.errors import GaveUp, TrainingCancelled, Unavailable, UserError, mistake_in
-from finetide.steps.train import CANDIDATE, train
-from finetide.store.store import Ref, Store
-from finetide.tasks import artifacts
+from finetide.selection.candidate import Candidate
+from finetide.steps.context import Context
+from finetide.steps.train import CANDIDATE, training
+from finetide.store.store import Ref
 
 CPU_POOL, GPU_POOL = "cpu", "gpu"
 TRAIN_FLOW = "finetide-train"
@@ -32,34 +32,38 @@ log = logging.getLogger(__name__)
 class Pool:
     """A run's trainings on the `gpu` pool. Those that are left when the run ends are cancelled."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self) -> None:
         self._queued: dict[str, UUID] = {}  # flow runs, by the training's key
 
-    def queue(self, store: Store, candidates: list[Candidate]) -> None:
+    def queue(self, context: Context, candidates: list[Candidate]) -> None:
         """Start several at once, so that every worker of the pool has one."""
         for candidate in candidates:
-            step = train(store, candidate)
-            if step.key not in self._queued and not store.find(step.name, step.key):
+            step = training(context.store, candidate)
+            if step.key not in self._queued and not context.store.find(step.name, step.key):
                 with suppress(httpx.HTTPError):  # its own task will try again
-                    self._queued[step.key] = self._start(candidate, f"{flow_run.id}-{step.key}")
+                    self._queued[step.key] = self._start(
+                        context.name, candidate, f"{flow_run.id}-{step.key}"
+                    )
 
-    def train(self, store: Store, candidate: Candidate) -> tuple[Ref, bool]:
-        step = train(store, candidate)
+    def train(self, context: Context, candidate: Candidate) -> Ref:
+        step = training(context.store, candidate)
         if step.key not in self._queued:
-            if ref := store.find(step.name, step.key):
-                return ref, task_run.run_count == 1
+            if ref := context.store.find(step.name, step.key):
+                return ref
             # Without the attempt's number, a retry would be given the same failed run again.
-            self._queued[step.key] = self._start(candidate, f"{task_run.id}-{task_run.run_count}")
-        with artifacts.live_progress(self.name) as show:
+            self._queued[step.key] = self._start(
+                context.name, candidate, f"{task_run.id}-{task_run.run_count}"
+            )
+        context.cached = False
+        with context.progress("Training") as show:
             state = _wait_for(self._queued[step.key], show)
             if state.is_completed():
                 show(100, "Done.")
         del self._queued[step.key]
         if state.is_cancelled():
             raise TrainingCancelled("The training was cancelled.")
-        if ref := store.find(step.name, step.key):
-            return ref, False
+        if ref := context.store.find(step.name, step.key):
+            return ref
         if state.is_completed():
             raise UserError(
                 "The training finished, but its model is not in this worker's store. "
@@ -78,7 +82,7 @@ class Pool:
                     ending: Any = Cancelled() if state.is_scheduled() else Cancelling()
                     client.set_flow_run_state(run_id, ending)
 
-    def _start(self, candidate: Candidate, idempotency_key: str) -> UUID:
+    def _start(self, name: str, candidate: Candidate, idempotency_key: str) -> UUID:
         with get_client(sync_client=True) as client:
             try:
                 deployment = client.read_deployment_by_name(f"{TRAIN_FLOW}/{GPU_POOL}")
@@ -96,9 +100,9 @@ class Pool:
             deployment.id,
             parameters={
                 "request": CANDIDATE.dump_python(candidate, mode="json"),
-                "name": self.name,
+                "name": name,
             },
-            flow_run_name=f"train {self.name}",
+            flow_run_name=f"train {name}",
             idempotency_key=idempotency_key,
             timeout=0,
         )

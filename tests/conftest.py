@@ -1,7 +1,9 @@
+import logging
 import os
 import shutil
 import signal
 import tempfile
+import uuid
 from pathlib import Path
 
 import pytest
@@ -24,6 +26,8 @@ os.environ.update(
 )
 # A shell's background job ignores Ctrl-C, and would pass that on to what the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+logging.getLogger("finetide").setLevel(logging.INFO)
 
 pytest_plugins = ["support.servers", "support.sources", "support.toys"]
 
@@ -77,12 +81,22 @@ def registry(home, empty_database):
 
 
 @pytest.fixture
-def run(prefect, registry, toy):
-    """Runs the real flow, with a toy model unless told otherwise: run(source, train__epochs=1)."""
-    from finetide.config import load_config
-    from finetide.flows import train_pipeline
+def run(request, registry, toy):
+    """Runs the steps, with a toy model unless told otherwise: run(source, train__epochs=1).
 
-    def run(source, flow=train_pipeline, **settings):
+    Prefect takes part only in a test that asks for it.
+    """
+    from finetide.config import load_config
+    from finetide.flows import pipeline
+    from finetide.steps.context import Context
+
+    def steps(config):
+        if {"prefect", "prefect_url"} & set(request.fixturenames):
+            request.getfixturevalue("prefect")
+            return pipeline.train_pipeline(config)
+        return pipeline.run(Context(flow_run_id=uuid.uuid4().hex), config)
+
+    def run(source, flow=steps, **settings):
         defaults = {"name": "toy", "model__checkpoint": str(toy), "train__learning_rate": 5e-3}
         defaults["train__epochs"] = 3  # a toy needs no 400 steps
         overrides = {key.replace("__", "."): value for key, value in (defaults | settings).items()}
@@ -92,15 +106,15 @@ def run(prefect, registry, toy):
 
 
 @pytest.fixture
-def cli(capsys, monkeypatch):
+def cli(request, capsys, monkeypatch):
     """Runs a command in this process, and gives its exit status, stdout and stderr."""
-    import logging
-
     from finetide.cli import main
 
     log = logging.getLogger("finetide")
 
     def cli(*arguments):
+        if arguments[0] in ("run", "quickstart", "pretrain", "review", "monitor"):
+            request.getfixturevalue("prefect")
         capsys.readouterr()
         with monkeypatch.context() as patch:
             patch.setattr("sys.argv", ["finetide", *map(str, arguments)])

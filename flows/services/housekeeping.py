@@ -6,7 +6,7 @@ import time
 from datetime import date
 
 from finetide.config import Config
-from finetide.flows.pipeline import pretraining_config
+from finetide.mlm.pretraining import pretraining_config
 from finetide.promotion.retention import prune_versions
 from finetide.registry.versions import Registry
 from finetide.store import pruning
@@ -32,13 +32,18 @@ def prefect_settings(configs: list[Config]) -> dict[str, str]:
 
 
 def tidy(configs: list[Config]) -> None:
+    registry, store = Registry(), Store()
     for config in configs:
         keep = config.retention.versions
         for name in {str(config.name), str(pretraining_config(config).name)}:
-            if keep and Registry().versions(name) and (freed := prune_versions(name, keep)):
+            if (
+                keep
+                and registry.versions(name)
+                and (freed := prune_versions(registry, store, name, keep))
+            ):
                 log.info("Pruned versions %s of '%s'.", ", ".join(map(str, freed)), name)
     if days := days_kept(configs):
-        pruning.prune(Store(), days)
+        pruning.prune(store, days)
         _rotate_logs(days)
 
 

@@ -12,7 +12,7 @@ from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL
 
 from finetide.errors import mistake_in
 from finetide.flows import deployed
-from finetide.flows.server import model_name
+from finetide.flows.connected import model_name
 
 _WORTH_TELLING = ["RUNNING", "COMPLETED", "FAILED", "CRASHED", "CANCELLED"]
 

@@ -26,11 +26,10 @@ from finetide.system.processes import Child, wait_until_healthy
 from finetide.system.sockets import address_of, is_loopback, listening
 from finetide.system.workspace import Addresses
 from finetide.tasks.remote import CPU_POOL, GPU_POOL
-from finetide.temporary_server import SERVER_SCRIPT
 
 log = logging.getLogger(__name__)
 # Services that would look every few seconds, and keep an idle machine busy.
-_UNHURRIED = (
+_POLLING_SERVICES = (
     *("CANCELLATION_CLEANUP", "CLEANUP_RECONCILER", "FOREMAN", "LATE_RUNS", "PAUSE_EXPIRATIONS"),
     "SCHEDULER_RECENT_DEPLOYMENTS",
 )
@@ -99,7 +98,9 @@ def up(
         servers = [_prefect_server(host, port, here, configs)]
         if not connection.is_server(uri):
             listening("127.0.0.1", port + 1, "the MLflow UI, on the port after --port").close()
-            Registry()  # creates the database, or mends its paths, before the UI opens it
+            connection.connect(
+                uri
+            )  # creates the database, or mends its paths, before the UI opens it
             servers.append(_mlflow_ui(uri, port + 1, here))
         pace = {_WORKER_PACE: os.environ.get(_WORKER_PACE, "10")}
         clients = [
@@ -152,13 +153,13 @@ def _prefect_server(host: str, port: int, here: Addresses, configs: list[Config]
         "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": (
             "prefect.server.concurrency.lease_storage.filesystem"
         ),
-        **{f"PREFECT_SERVER_SERVICES_{name}_LOOP_SECONDS": "60" for name in _UNHURRIED},
+        **{f"PREFECT_SERVER_SERVICES_{name}_LOOP_SECONDS": "60" for name in _POLLING_SERVICES},
         "PREFECT_UI_API_URL": "/api",  # right under whatever name a browser reaches this machine
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         "PREFECT_UI_STATIC_DIRECTORY": str(workspace.home() / "prefect-ui"),
     }
     env = {name: os.environ.get(name, value) for name, value in defaults.items()}
-    arguments = [*SERVER_SCRIPT, "--host", host, "--port", str(port)]
+    arguments = [*server.COMMAND, "--host", host, "--port", str(port)]
     return Part(
         "prefect-server", arguments, env | server.client_environment(), f"{here.prefect}/api/health"
     )

@@ -26,6 +26,7 @@ class Spec:
     # With a target accuracy, an answer is confident above the first and within the second.
     min_confidence: float | None = None
     max_distance: float | None = None  # from the training rows
+    kind: str | None = None  # of model, unless it is a stock transformer
 
     @property
     def is_single_label(self) -> bool:
@@ -52,7 +53,7 @@ class Spec:
         return ["macro_f1", "accuracy", "f1", "mcc", *["micro_f1"] * (self.task == "multilabel")]
 
     @property
-    def kind(self) -> str:
+    def purpose(self) -> str:
         """What must stay the same among a name's versions. Gaining a class changes nothing."""
         if self.task == "mlm":
             return "masked language modelling"
@@ -62,7 +63,7 @@ class Spec:
         return f"{task} of {'pairs' if len(self.text) == 2 else 'single texts'}"
 
     def is_like(self, other: "Spec") -> bool:
-        return self.kind.startswith(other.kind) or other.kind.startswith(self.kind)
+        return self.purpose.startswith(other.purpose) or other.purpose.startswith(self.purpose)
 
     def as_json(self) -> dict[str, Any]:
         """Its bytes feed later keys, so a field that was added is left out while it is unset."""

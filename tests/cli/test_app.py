@@ -21,7 +21,7 @@ def test_help_imports_no_heavy_library():
 
 
 def test_quickstart_falls_back_to_the_sample_and_run_does_not(run, cli, toy, monkeypatch):
-    monkeypatch.setattr("finetide.tasks.caching.DIRECT_DELAYS", [0.01])
+    monkeypatch.setattr("finetide.tasks.context.DIRECT_DELAYS", [0.01])
     monkeypatch.setenv("FINETIDE_MRPC_MIRROR", f"http://127.0.0.1:{free_port()}")
     status, output, notices = cli("quickstart", "--model", toy, "--set=train.epochs=1", "--json")
     assert (status, json.loads(output)["model"]["name"]) == (0, "sample")
@@ -43,8 +43,8 @@ def test_a_first_run_is_quiet_says_what_is_next_and_a_new_process_knows_the_labe
     assert json.loads(answers)[0]["label"] == "spam"
 
 
-def test_a_download_that_fails_twice_succeeds(run, inbox, monkeypatch):
-    monkeypatch.setattr("finetide.tasks.caching.DIRECT_DELAYS", [0.01] * 3)
+def test_a_download_that_fails_twice_succeeds(run, prefect, inbox, monkeypatch):
+    monkeypatch.setattr("finetide.tasks.context.DIRECT_DELAYS", [0.01] * 3)
     content, faults = inbox.read_bytes(), ["cut off", "busy"]
 
     class Flaky(http.server.BaseHTTPRequestHandler):

@@ -8,8 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from finetide.config import load_config
+from finetide.flows import pipeline
 from finetide.inference import Predictor
+from finetide.steps.context import Context
 from support.toys import messages, write_csv
+
+NUMBERS = {"score", "scores", "value"}
 
 
 @pytest.mark.parametrize(
@@ -33,6 +38,19 @@ def test_a_released_workspace_opens_whole(archive, recipe, prefect, cli, tmp_pat
     assert cli("models", "rollback", "toy")[1] == "toy@1 is the champion.\n"
     later = json.loads(cli("run", tmp_path / "toy.yaml", "--set=train.seed=1", "--json")[1])
     assert "against version 1's" in later["gate"]["reason"]
+
+
+def test_every_kind_of_name_from_0_2_0_is_cached_and_answers_alike(tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name("f2b1590.tar.xz")) as packed:
+        packed.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    for model, [answer] in json.loads(Path("answers.json").read_text()).items():
+        texts = ["ba cash prize"] * (1 + model.startswith("pairs"))
+        numbers = {key: pytest.approx(answer[key], abs=1e-4) for key in NUMBERS & answer.keys()}
+        assert Predictor(model).predict(*texts) == [answer | numbers]
+    for config in Path().glob("*.yaml"):
+        result = pipeline.run(Context(), load_config(config))
+        assert set(result.steps.values()) == {"cached"}, config
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from finetide.cli.app import app
 from finetide.config import Config, load_config
 from finetide.flows import deployed, deployments
-from finetide.steps.train import CANDIDATE, train
+from finetide.steps.train import CANDIDATE, training
 from finetide.store.store import Store
 from support.toys import messages, write_csv
 
@@ -190,4 +190,4 @@ def test_a_training_that_a_release_queued_keeps_its_key():
     stored = json.loads((HERE / "deployments.json").read_text())["train"]
     for parameters, key in zip(stored["parameters"], stored["keys"], strict=True):
         candidate = CANDIDATE.validate_python(parameters["request"])
-        assert train(Store(), candidate).key == key
+        assert training(Store(), candidate).key == key

@@ -40,7 +40,7 @@ def opened(family, by_mean):
     encoder, _ = fastest(model, toy_tokenizer(model_input_names=names))
     rows = encoder.rows([text for text, _ in messages(64)])
     means = encoder.pooled(rows, [np.arange(64)], "mean")
-    heads.open_pooler(encoder, rows, 0.5, by_mean)
+    heads.init_pooler(encoder, rows, 0.5, by_mean)
     return encoder, rows, means
 
 

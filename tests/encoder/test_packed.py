@@ -9,7 +9,8 @@ from finetide.encoder.attention import Dropout, Groups
 from finetide.encoder.forward import Encoder, fastest
 from finetide.encoder.heads import PROBLEM_TYPES
 from finetide.encoder.rows import pad
-from finetide.training.objectives import MaskedLanguage, Supervised
+from finetide.mlm.masking import MaskedLanguage
+from finetide.training.objectives import Supervised
 from support.toys import VOCABULARY, save_toy, toy_config, toy_tokenizer
 
 LENGTHS = (9, 4, 13, 4, 2, 9)

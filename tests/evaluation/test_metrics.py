@@ -2,9 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import stats
+from sklearn import metrics as sk
 
 from finetide.evaluation import metrics as m
-from finetide.evaluation.bootstrap import on_draws
+from finetide.evaluation.scores import answers_of, trivial_answers, trivial_scores
 from finetide.evaluation.threshold import with_thresholds
 from finetide.spec import Spec
 
@@ -19,8 +21,24 @@ SPECS = [
 ]
 
 
+def scikit_learns(metric, truth, answers, spec):
+    if spec.task == "regression":
+        correlation = getattr(stats, f"{metric}r")
+        return correlation(truth, answers).statistic if np.ptp(truth) else 0
+    if metric in ("accuracy", "mcc"):
+        mcc = sk.matthews_corrcoef(truth.ravel(), answers.ravel())
+        return mcc if metric == "mcc" else sk.accuracy_score(truth, answers)
+    average, _, name = metric.rpartition("_")
+    labels = None if average or spec.positive_index is None else [spec.positive_index]
+    average = average or ("macro" if spec.is_single_label else "micro")
+    if average == "macro" and not labels:
+        labels = np.flatnonzero(m.rows_by_class(truth, spec))
+    return getattr(sk, f"{name}_score")(truth, answers, labels=labels, average=average)
+
+
+@pytest.mark.filterwarnings("ignore")  # of classes that a resample lacks
 @pytest.mark.parametrize("spec", SPECS, ids=lambda spec: f"{spec.task}-{spec.positive_label}")
-def test_the_bootstraps_metrics_are_scikit_learns(spec):
+def test_the_metrics_of_any_resample_are_scikit_learns(spec):
     rng = np.random.default_rng(0)
     shape = (2, 25, 4) if spec.task == "multilabel" else (2, 25)
     truth, answers = rng.integers(
@@ -28,15 +46,16 @@ def test_the_bootstraps_metrics_are_scikit_learns(spec):
     )
     answers[:10] = truth[:10]
     draws = np.vstack([rng.integers(25, size=(4, 25)), np.zeros((1, 25), dtype=int)])
-    for metric in spec.metrics:
-        expected = [m.metric_of(metric, truth[draw], answers[draw], spec) for draw in draws]
-        assert on_draws(metric, truth, answers, spec, draws) == pytest.approx(expected), metric
+    weights = np.stack([np.bincount(draw, minlength=25) for draw in draws])
+    for metric in spec.metrics + ["precision", "recall"] * bool(spec.labels):
+        expected = [scikit_learns(metric, truth[draw], answers[draw], spec) for draw in draws]
+        assert m.weighted(metric, truth, answers, spec, weights) == pytest.approx(expected), metric
 
 
 def test_the_majority_baseline_on_mrpcs_validation_counts():
     truth = np.array([1] * 279 + [0] * 129)
-    scores = m.trivial_scores(truth, len(truth), BINARY)
-    values = m.all_metrics(truth, scores, m.trivial_answers(scores, BINARY), BINARY)
+    scores = trivial_scores(truth, len(truth), BINARY)
+    values = m.all_metrics(truth, scores, trivial_answers(scores, BINARY), BINARY)
     expected = {"accuracy": 0.684, "f1": 0.812, "mcc": 0, "recall": 1, "loss": 0.624}
     assert {name: values[name] for name in expected} == pytest.approx(expected, abs=0.001)
 
@@ -61,7 +80,7 @@ def test_a_threshold_is_fitted_and_applied(rule, expected):
     truth, yes = np.array([0, 0, 1, 0, 1, 1]), np.array([0.05, 0.1, 0.2, 0.4, 0.45, 0.9])
     scores = np.stack([1 - yes, yes], axis=1)
     spec, warnings = with_thresholds(rule, truth, scores, BINARY, by_label=False)
-    assert (m.answers_of(scores, spec).tolist(), warnings) == (expected, [])
+    assert (answers_of(scores, spec).tolist(), warnings) == (expected, [])
 
 
 def test_a_precision_out_of_reach_is_a_warning():
@@ -77,12 +96,10 @@ def test_each_label_gets_its_own_threshold_unless_it_has_too_few_rows():
     scores = np.where(truth, [0.95, 0.4, 0.9], [0.6, 0.02, 0.01])
     pooled, _ = with_thresholds("best_f1", truth, scores, spec, by_label=False)
     own, _ = with_thresholds("best_f1", truth, scores, spec, by_label=True)
-    assert (m.answers_of(scores, own) == truth).all() and (
-        m.answers_of(scores, pooled) != truth
-    ).any()
+    assert (answers_of(scores, own) == truth).all() and (answers_of(scores, pooled) != truth).any()
     assert own.thresholds["rare"] == pooled.threshold
     given, _ = with_thresholds({"quiet": 0.3}, truth, scores, spec, by_label=True)
-    assert m.answers_of(scores, given).sum(0).tolist() == [400, 100, 2]
+    assert answers_of(scores, given).sum(0).tolist() == [400, 100, 2]
 
 
 def test_a_class_with_no_rows_is_left_out_of_the_average():

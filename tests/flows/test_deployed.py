@@ -2,9 +2,9 @@ from finetide.flows import deployed
 from support.toys import messages, write_csv
 
 
-def test_small_changes_wait_until_they_add_up(run, inbox, monkeypatch):
+def test_small_changes_wait_until_they_add_up(run, prefect, inbox, monkeypatch):
     first = run(inbox)
-    monkeypatch.setattr(deployed, "run", lambda config, on_gpu_pool: first)  # needs workers
+    monkeypatch.setattr(deployed, "run", lambda context, config: first)  # needs workers
 
     def outcome(rows, **settings):
         state = run(

@@ -7,6 +7,7 @@ import pytest
 from finetide.inference import Predictor
 from finetide.promotion.retention import prune_versions
 from finetide.registry.versions import Registry
+from finetide.store.store import Store
 from support.cluster import Cluster
 from support.servers import FINETIDE, mlflow_server, until
 
@@ -40,6 +41,6 @@ def test_both_servers_on_postgresql_with_models_in_a_bucket_and_a_source_with_a_
         assert not list(tmp_path.glob("server/**/prefect.db"))
         assert Predictor("team").predict("cash prize")[0]["label"] == "spam"
         registry = Registry()
-        assert prune_versions("team", keep=1) == {}
+        assert prune_versions(registry, Store(), "team", keep=1) == {}
         registry.prune(version := registry.get("team"))
         assert registry.model_bytes(version) == 0 and len(registry.rows(version)) == 400

@@ -56,7 +56,7 @@ def test_a_pretrain_section_chains_both_in_one_flow(run, inbox, toy, registry):
 
 
 @pytest.mark.slow
-def test_banking77s_text_lowers_held_out_perplexity(run, public_data):
+def test_banking77s_text_lowers_held_out_perplexity(run, prefect, public_data):
     from finetide.flows import pretrain_pipeline
 
     settings = {"train__epochs": 1, "train__learning_rate": None, "data__limit": 3000}

@@ -8,8 +8,8 @@ import sys
 import numpy as np
 import pytest
 
-from finetide.inference import Predictor, onnx_export
-from finetide.inference.onnx_model import OnnxModel
+from finetide.inference import Predictor, onnx_export, onnx_model
+from finetide.inference.model import Outputs
 from support.toys import TOPICS, messages, save_toy, sentence, write_csv
 
 pytestmark = pytest.mark.slow
@@ -76,13 +76,13 @@ def test_int8_is_scored_and_does_not_depend_on_the_batch(run, cli, inbox, tmp_pa
     figures = json.loads(cli("models", "export", "toy", out, *flags)[1])["quantization"]
     assert figures["rows"] > 20 and figures["int8"]["macro_f1"] > 0.95
     assert b"MatMulInteger" in (out / "model.onnx").read_bytes()
-    model, texts = OnnxModel.load(out), [text for text, _ in messages(40, seed=5)]
-    alone = np.concatenate([model.judge([[text]])[0] for text in texts])
-    assert np.array_equal(model.judge([texts])[0], alone)
+    model, texts = onnx_model.load(out), [text for text, _ in messages(40, seed=5)]
+    alone = np.concatenate([model.scores([[text]]) for text in texts])
+    assert np.array_equal(model.scores([texts]), alone)
 
     def ruined(folder):
-        model = OnnxModel.load(folder)
-        object.__setattr__(model, "judge", lambda texts: (np.ones((len(texts[0]), 2)), None))
+        model = onnx_model.load(folder)
+        model.outputs = lambda texts: Outputs(*np.ones((2, len(texts[0]), 2)))
         return model
 
     monkeypatch.setattr(onnx_export, "quantize", ruined)

@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 from finetide.labelling.drift import drift
-from finetide.labelling.outlook import Known, Scored
+from finetide.labelling.scored import Known, Scored
 from finetide.spec import Spec
 from support.toys import messages
 
@@ -20,7 +20,7 @@ def test_either_verdict_says_so_when_it_rests_on_few_held_out_rows(held_out, is_
     known = Known.of(spec, scored(200, 0), scored(held_out, 1))
     calm, moved = (
         drift(recent, known, known.held_out.rows, len(recent))
-        for recent in (known.held_out, scored(200, 2, centre=9))
+        for recent in (scored(200, 3), scored(200, 2, centre=9))
     )
     assert (calm.drifted, moved.drifted) == (False, True)
     for found in (calm, moved):

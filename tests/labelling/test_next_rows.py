@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from finetide.data.corrections import AT_RANDOM, UNDECIDED, UNFAMILIAR
 from finetide.labelling.next_rows import choose_next
-from finetide.labelling.outlook import Known, Scored
+from finetide.labelling.scored import Known, Scored
 from finetide.spec import Spec
 from support.toys import FILLER
 

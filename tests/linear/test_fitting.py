@@ -6,7 +6,7 @@ import pytest
 import transformers
 from sklearn.linear_model import LogisticRegression
 
-from finetide.evaluation.metrics import scores_of
+from finetide.evaluation.scores import scores_of
 from finetide.inference import Predictor
 from finetide.linear.fitting import fit_linear
 from finetide.spec import Spec

@@ -55,17 +55,16 @@ def test_the_champions_life(run, cli, inbox, prefect_url, tmp_path):
     assert until(lambda: len(found := events(prefect_url, "life")) >= 8 and found) == expected
 
 
-def test_a_decision_is_announced_once_however_the_gate_is_retried(run, inbox, monkeypatch):
-    monkeypatch.setattr("finetide.tasks.caching.DIRECT_DELAYS", [0.01])
-    told, faults, gate = [], [], gate_step.gate
+def test_a_decision_is_announced_once_however_the_gate_is_retried(run, prefect, inbox, monkeypatch):
+    monkeypatch.setattr("finetide.tasks.context.DIRECT_DELAYS", [0.01])
+    told, faults, staleness = [], [], gate_step.staleness
 
-    def decide_then_fail(*arguments):
-        decided = gate(*arguments)
+    def fail_once_it_is_decided(*arguments):
         if faults:
             raise faults.pop()
-        return decided
+        return staleness(*arguments)
 
-    monkeypatch.setattr(gate_step, "gate", decide_then_fail)
+    monkeypatch.setattr(gate_step, "staleness", fail_once_it_is_decided)
     monkeypatch.setattr("finetide.tasks.events.emit", lambda event, *_, **__: told.append(event))
     for _ in ("a first run", "a cached run"):
         faults.append(ConnectionError("a passing fault"))
@@ -75,7 +74,7 @@ def test_a_decision_is_announced_once_however_the_gate_is_retried(run, inbox, mo
 
 def test_a_version_promoted_before_it_was_judged_gets_its_report(run, cli, inbox, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(UserError):
-        patch.setattr(gate_step, "gate", Mock(side_effect=UserError("Stopped.")))
+        patch.setattr(gate_step, "standing", Mock(side_effect=UserError("Stopped.")))
         run(inbox, train__learning_rate=1e-9)
     cli("models", "promote", "toy", 1)
     result = run(inbox, train__learning_rate=1e-9)

@@ -13,7 +13,7 @@ from finetide.registry.versions import Registry
 def test_ctrl_c_while_the_registry_is_made_leaves_no_half_of_one(home, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("mlflow.store.db.utils._upgrade_db", Mock(side_effect=KeyboardInterrupt))
-        Registry()
+        Registry().names()
     assert [path.stat().st_size for path in home.glob("*.db")] == [0]
 
 
@@ -47,4 +47,4 @@ def test_a_lost_registry_is_named_and_its_backup_restores_it(cli, registry, home
 def test_a_registry_that_cannot_work_is_refused_by_name(monkeypatch, variable, uri, name):
     monkeypatch.setenv(f"MLFLOW_{variable}_URI", uri)
     with pytest.raises(UserError, match=name):
-        Registry()
+        Registry().names()

@@ -9,9 +9,9 @@ from transformers import BertTokenizer
 
 from finetide.config import load_config
 from finetide.selection import catalog
+from finetide.steps.context import Context
 from finetide.steps.download import download
-from finetide.steps.validate import validate
-from finetide.store.store import Store
+from finetide.steps.validate import read
 from support.toys import FILLER, SPECIAL, messages, write_csv
 
 
@@ -51,8 +51,8 @@ def test_the_model_that_suits_the_rows_is_chosen_and_remembered(
     ],
 )
 def test_the_task_and_the_language_make_the_short_list(public_data, source, settings, expected):
-    config, store = load_config(public_data / source, settings), Store()
-    dataset, _ = validate(store, download(store, config.data), config.data)
+    config, context = load_config(public_data / source, settings), Context()
+    dataset = read(context, download(context, config.data), config.data)
     assert catalog.contenders(config, dataset)[0] == [getattr(catalog, name) for name in expected]
 
 

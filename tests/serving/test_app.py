@@ -1,7 +1,6 @@
 import asyncio
 import json
 import threading
-from dataclasses import replace
 
 import httpx
 import pytest
@@ -9,6 +8,7 @@ from starlette.testclient import TestClient
 
 from finetide.data import request_log
 from finetide.inference import Predictor
+from finetide.registry.versions import Registry
 from finetide.serving import app, batcher
 from finetide.serving.follower import Follower
 from support.toys import save_toy_classifier
@@ -23,7 +23,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def follower(folder):
-    return Follower(str(folder))
+    return Follower(Registry(), str(folder))
 
 
 @pytest.fixture
@@ -35,13 +35,6 @@ def close_to(answers):
     return [
         a | {key: pytest.approx(a[key], abs=1e-5) for key in ("score", "scores")} for a in answers
     ]
-
-
-def with_judge(follower, wrap):
-    classifier = follower.served.classifier
-    follower.served = replace(
-        follower.served, classifier=replace(classifier, judge=wrap(classifier.judge))
-    )
 
 
 def test_it_gives_what_predict_gives(client, folder):
@@ -126,7 +119,8 @@ def test_waiting_requests_share_a_pass_and_a_full_queue_refuses(follower, folder
 
         return slow
 
-    with_judge(follower, held_up)
+    model = follower.served.classifier
+    model.outputs = held_up(model.outputs)
     texts = ["cash", "ba", "lunch be", "poison", "prize", "vote"]
 
     async def rush():

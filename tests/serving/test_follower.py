@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from finetide.inference import Predictor
-from finetide.inference.classifier import load_classifier
+from finetide.inference.predicting import load_classifier, predict
 from finetide.promotion import champion
 from finetide.registry.versions import Registry
 from finetide.serving import follower as following
@@ -29,11 +29,11 @@ def versions(registry, cli, tmp_path):
 def test_the_old_version_answers_while_the_new_cannot_be_had(versions, registry, monkeypatch):
     monkeypatch.setattr(following.Follower, "_speed_up", lambda *_: None)
     monkeypatch.setattr(following, "RETRY_SECONDS", 0)
-    follower, pinned = following.Follower("toy"), following.Follower("toy@1")
+    follower, pinned = following.Follower(registry, "toy"), following.Follower(registry, "toy@1")
 
     def after_a_look(one=follower):
         one.look()
-        [answer] = one.served.classifier.predict([["cash"]])
+        [answer] = predict(one.served.classifier, [["cash"]])
         assert str(one.served.version) in answer["label"]
         return one.served.version, one.problem
 
@@ -81,7 +81,7 @@ def test_a_server_follows_the_champion_under_load(versions, registry, home, tmp_
         finally:
             done.set()
         assert [client.result() for client in clients] == [[1, 2, 1]] * 4
-        assert load_classifier("toy").runtime == "onnx"
+        assert load_classifier(registry, "toy").runtime == "onnx"
 
         with browser_page() as page:
             page.goto(url)

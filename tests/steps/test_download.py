@@ -10,16 +10,18 @@ from finetide.data.sources import finding
 from finetide.data.sources.finding import snapshot
 from finetide.data.sources.listing import split_in
 from finetide.errors import Unavailable, Unreachable, UserError
+from finetide.steps.context import Context
 from finetide.steps.download import download
 from finetide.store.shards import copy_in_pieces
 from finetide.store.store import Store
 from finetide.system.files import digest_of_file
+from support.sources import downloaded
 
 ONE, TWO = b"text,label\none,a\n", b"text,label\ntwo,b\n"
 
 
 def get(source, **settings):
-    return download(Store(), DataConfig(source=str(source), **settings))
+    return downloaded(DataConfig(source=str(source), **settings))
 
 
 def contents(result):
@@ -90,7 +92,7 @@ def test_a_url_is_looked_at_each_time_and_its_last_copy_used_offline(server, cap
     assert list(contents(get(url)).values()) == [TWO]
     assert "last copy" in caplog.text and "secret" not in caplog.text
     with pytest.raises(Unreachable):  # as a deployed run asks
-        download(Store(), DataConfig(source=url), or_last_copy=False)
+        download(Context(is_deployed=True), DataConfig(source=url))
     with pytest.raises(Unreachable):
         get(f"{server.url}/never-seen.csv")
 
@@ -146,11 +148,11 @@ def test_a_file_that_is_being_rewritten_is_stored_whole(tmp_path, monkeypatch):
 
     monkeypatch.setattr(finding, "REST_SECONDS", 1000)
     monkeypatch.setattr(finding.time, "sleep", write_more)
-    ref = download(Store(), DataConfig(source=path)).ref
+    ref = download(Context(), DataConfig(source=path)).ref
     assert [(Store().folder(ref) / name).read_bytes() for name in ref.files] == [b"".join(pieces)]
     waiting += [b"more,a\n"] * 100
     with pytest.raises(Unavailable, match="keeps changing"):
-        download(Store(), DataConfig(source=path))
+        download(Context(), DataConfig(source=path))
 
 
 def test_a_rewrite_that_begins_after_the_listing_is_noticed(inbox, monkeypatch):
@@ -160,7 +162,7 @@ def test_a_rewrite_that_begins_after_the_listing_is_noticed(inbox, monkeypatch):
 
     monkeypatch.setattr("finetide.steps.download.digest_of_whole", cut_short)
     with pytest.raises(Unavailable, match="changed while it was read"):
-        download(Store(), DataConfig(source=inbox))
+        download(Context(), DataConfig(source=inbox))
 
 
 def test_the_systems_certificates_are_trusted(tmp_path, server, monkeypatch):
@@ -175,11 +177,11 @@ def test_the_systems_certificates_are_trusted(tmp_path, server, monkeypatch):
     server.pages["/rows.csv"] = b"text,label\n"
     data = DataConfig(source=f"{server.url.replace('http', 'https')}/rows.csv")
     with pytest.raises(Unavailable, match="CERTIFICATE_VERIFY_FAILED"):
-        download(Store(), data)
+        download(Context(), data)
 
     # As if it were installed: OpenSSL's own place for certificates is where this looks.
     def system(context):
         context.load_verify_locations(folder / "ours.pem")
 
     monkeypatch.setattr(ssl.SSLContext, "set_default_verify_paths", system)
-    assert download(Store(), data).ref.files
+    assert download(Context(), data).ref.files

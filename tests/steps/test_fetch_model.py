@@ -4,24 +4,25 @@ from finetide.config.sections import ModelConfig
 from finetide.encoder import hub
 from finetide.errors import UserError
 from finetide.inference import Predictor
+from finetide.steps.context import Context
 from finetide.steps.fetch_model import fetch_model
-from finetide.store.store import Store
 from finetide.system.files import read_json, write_json
 from support.toys import SMALL_BERT, save_toy
 
 
 def test_a_revision_is_resolved_once(monkeypatch, model_hub):
-    base, was_cached = fetch_model(Store(), ModelConfig(checkpoint=SMALL_BERT))
-    assert len(base.revision) == 40 and not was_cached
+    base = fetch_model(first := Context(), ModelConfig(checkpoint=SMALL_BERT))
+    assert len(base.revision) == 40
     monkeypatch.delattr(hub, "resolve")
     monkeypatch.delattr(hub, "download")
-    assert fetch_model(Store(), ModelConfig(checkpoint=f"hf://{SMALL_BERT}")) == (base, True)
+    assert fetch_model(second := Context(), ModelConfig(checkpoint=f"hf://{SMALL_BERT}")) == base
+    assert [one.steps["fetch-model"] for one in (first, second)] == [False, True]
 
 
 @pytest.mark.parametrize("name", ["finetide-tests/absent", "not a name/at/all"])
 def test_an_unknown_model_is_the_users_mistake(name):
     with pytest.raises(UserError, match="not a registered model, a folder, or a hub model"):
-        fetch_model(Store(), ModelConfig(checkpoint=name))
+        fetch_model(Context(), ModelConfig(checkpoint=name))
 
 
 def test_a_checkpoints_code_is_not_run_unasked(tmp_path):

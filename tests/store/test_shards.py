@@ -5,6 +5,7 @@ import pytest
 
 from finetide.config import load_config
 from finetide.steps import download, fetch_model, select, tokenize, validate
+from finetide.steps.context import Context
 from finetide.store import pruning, shards
 from finetide.store.arrow import read_table
 from finetide.store.store import Store
@@ -24,11 +25,11 @@ def selected(toy, monkeypatch):
     monkeypatch.setattr(shards, "BYTES", 5000)
 
     def selected(source, limit=None):
-        store, config = Store(), load_config(source, {"model.checkpoint": str(toy)})
-        dataset = validate.validate(store, download.download(store, config.data), config.data)[0]
-        base = fetch_model.fetch_model(store, config.model)[0]
-        ref = store.run(tokenize.tokenize(store, dataset, base, config.tokenize, False))[0]
-        return store.folder(store.run(select.select(store, ref, limit))[0])
+        context, config = Context(), load_config(source, {"model.checkpoint": str(toy)})
+        dataset = validate.read(context, download.download(context, config.data), config.data)
+        base = fetch_model.fetch_model(context, config.model)
+        tokenized = tokenize.tokenize(context, dataset, base, config)
+        return context.store.folder(select.select(context, tokenized, limit))
 
     return selected
 

@@ -26,10 +26,10 @@ def store(request):
 
 
 def test_a_step_is_built_once_for_its_settings(store):
-    first, was_cached = store.run(writing("first"))
-    assert not was_cached
-    assert store.run(writing("second")) == (first, True)
-    assert content(store, store.run(writing("third", size=2))[0]) == "third"
+    first = store.run(writing("first"))
+    assert store.builds == 1
+    assert store.run(writing("second")) == first and store.builds == 1
+    assert content(store, store.run(writing("third", size=2))) == "third"
 
 
 def test_a_loser_adopts_the_winner_and_leaves_nothing(store):
@@ -46,12 +46,12 @@ def test_a_failed_attempt_commits_nothing(store):
 
     with pytest.raises(OSError, match="broken"):
         store.run(Step("demo", 1, fail))
-    assert content(store, store.run(writing("whole"))[0]) == "whole"
+    assert content(store, store.run(writing("whole"))) == "whole"
 
 
 @pytest.mark.parametrize("damage", ["deleted", "truncated", "manifest"])
 def test_damaged_output_is_rebuilt_with_a_warning(store, damage, caplog):
-    ref, _ = store.run(writing("first"))
+    ref = store.run(writing("first"))
     path = f"{store.root}/{ref.path}/out"
     if damage == "deleted":
         store.fs.rm(path)
@@ -59,21 +59,21 @@ def test_damaged_output_is_rebuilt_with_a_warning(store, damage, caplog):
         store.fs.pipe(
             path if damage == "truncated" else f"{store.root}/demo/{ref.key}/manifest.json", b"{"
         )
-    again, was_cached = store.run(writing("again"))
-    assert (content(store, again), was_cached) == ("again", False)
+    again = store.run(writing("again"))
+    assert (content(store, again), store.builds) == ("again", 2)
     assert "damaged or missing" in caplog.text
 
 
 def test_a_change_of_the_same_size_is_noticed():
     store = Store()
-    ref, _ = store.run(writing("first"))
+    ref = store.run(writing("first"))
     (store.folder(ref) / "out").write_text("firsT")
     assert store.find("demo", ref.key) is None
 
 
 @pytest.mark.slow
 def test_another_machine_reads_the_output_through_the_bucket(s3, tmp_path, monkeypatch):
-    ref, _ = Store(s3).run(writing("shared"))
+    ref = Store(s3).run(writing("shared"))
     monkeypatch.setenv("FINETIDE_HOME", str(tmp_path / "elsewhere"))
     assert content(Store(s3), ref) == "shared"
     assert [entry.step for entry in pruning.entries(Store(s3))] == ["demo"]
@@ -81,7 +81,7 @@ def test_another_machine_reads_the_output_through_the_bucket(s3, tmp_path, monke
 
 def test_a_newer_format_is_refused_and_left_alone():
     store = Store()
-    ref, _ = store.run(writing("first"))
+    ref = store.run(writing("first"))
     manifest = store.folder(ref).parent / "manifest.json"
     manifest.write_text(json.dumps({"format": 2}))
     with pytest.raises(UserError, match="newer finetide"):
@@ -108,7 +108,7 @@ def age(path, days):
 def test_pruning_spares_what_is_recent_used_again_or_records_a_choice():
     store = Store()
     old, used, choice = (
-        store.run(step)[0] for step in (writing("a"), writing("b", n=1), writing("c", "revision"))
+        store.run(step) for step in (writing("a"), writing("b", n=1), writing("c", "revision"))
     )
     (store.local_root / "notes").mkdir()
     (store.local_root / "notes" / "mine.txt").write_text("not finetide's")
@@ -131,7 +131,7 @@ def test_pruning_spares_a_long_running_attempt_and_its_inputs(monkeypatch):
     with ExitStack() as waiting:
         with monkeypatch.context() as patch:
             patch.setattr(time, "time", lambda: long_ago)
-            waiting.enter_context(pruning.sparing_inputs())
+            waiting.enter_context(pruning.protecting_inputs())
         assert pruning.prune(store, days=0) == []
     assert len(pruning.prune(store, days=0)) == 2
 

@@ -2,8 +2,10 @@
 
 import threading
 from dataclasses import dataclass
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
@@ -11,9 +13,10 @@ import pytest
 from finetide.config.data import DataConfig
 from finetide.data.dataset import Summary
 from finetide.spec import SPLITS, Spec
+from finetide.steps.context import Context
 from finetide.steps.download import download
-from finetide.steps.validate import validate
-from finetide.store.store import Ref, Store
+from finetide.steps.validate import read
+from finetide.store.store import Ref
 
 
 @dataclass
@@ -65,10 +68,10 @@ def validated():
     """Runs the download and validate steps on a source."""
 
     def run(source, labelled=True, **settings):
-        store, data = Store(), DataConfig(source=str(source), **settings)
-        files = download(store, data)
-        dataset, cached = validate(store, files, data, labelled=labelled)
-        return Validated(dataset.summary(), dataset.folder, dataset.ref, cached)
+        context, data = Context(), DataConfig(source=str(source), **settings)
+        work = partial(read, download=download(context, data), data=data, labelled=labelled)
+        dataset = context.call("read", work)
+        return Validated(dataset.summary(), dataset.folder, dataset.ref, context.steps["read"])
 
     return run
 
@@ -130,3 +133,8 @@ def hub(server, monkeypatch, tmp_path):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr("huggingface_hub.utils.build_hf_headers", dict)
     return server
+
+
+def downloaded(data):
+    files = download(context := Context(), data)
+    return SimpleNamespace(**vars(files), cached=context.steps["download"])

@@ -8,9 +8,8 @@ from prefect.states import Crashed, Failed
 
 from finetide.errors import Unavailable
 from finetide.flows import deployments
-from finetide.steps.train import CANDIDATE
-from finetide.store.store import Store
-from finetide.tasks import model
+from finetide.steps.train import CANDIDATE, train
+from finetide.tasks.context import Tasks
 from finetide.tasks.remote import Pool
 
 RELEASED = json.loads((Path(__file__).parents[1] / "compatibility/deployments.json").read_text())
@@ -29,8 +28,8 @@ def test_a_released_deployment_takes_newer_trainings_and_those_left_over_are_can
 
     @flow
     def stopped_early():
-        pool = Pool("left")
-        pool.queue(Store(), candidates * 2)
+        pool = Pool()
+        pool.queue(Tasks(name="left"), candidates * 2)
         assert states() == ["Scheduled"] * 3
         pool.close()
 
@@ -45,8 +44,8 @@ def test_a_training_that_has_used_its_retries_is_not_started_again(
     deployments.deploy([])
     waited = Mock(return_value=ending(message="It broke."))
     monkeypatch.setattr("finetide.tasks.remote._wait_for", waited)
-    monkeypatch.setattr("finetide.tasks.caching.DIRECT_DELAYS", [0, 0])
+    monkeypatch.setattr("finetide.tasks.context.DIRECT_DELAYS", [0, 0])
     candidate = CANDIDATE.validate_python(RELEASED["train"]["parameters"][0]["request"])
     with pytest.raises(Unavailable, match="It broke"):
-        flow(lambda: model.train(candidate, "broken", Pool("broken")))()
+        flow(lambda: train(Tasks(name="broken", pool=Pool()), candidate))()
     assert len({call.args[0] for call in waited.call_args_list}) == runs

@@ -8,6 +8,7 @@ from finetide.training import batches
 from finetide.training.batches import Batches
 from finetide.training.job import Settings
 from finetide.training.loop import train
+from finetide.training.start import supervised
 from support.toys import toy_job, toy_tokenizer
 
 
@@ -56,5 +57,7 @@ def test_ctrl_c_in_a_terminal_does_not_reach_the_loaders():
 def test_loader_processes_can_be_spawned(tmp_path, toy, monkeypatch):
     spawning = partial(batches.DataLoader, multiprocessing_context="spawn")
     monkeypatch.setattr(batches, "DataLoader", spawning)
-    train(toy_job(tmp_path, toy, workers=1, epochs=1), tmp_path, lambda logits, truth: 0.0)
+    train(
+        toy_job(tmp_path, toy, workers=1, epochs=1), tmp_path, supervised(lambda logits, truth: 0.0)
+    )
     assert (tmp_path / "model/model.safetensors").exists()

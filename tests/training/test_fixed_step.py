@@ -13,11 +13,13 @@ from torch.utils._pytree import tree_map_only
 
 from finetide.encoder import fixed, heads
 from finetide.encoder.hardware import choose_hardware
+from finetide.mlm import masking
 from finetide.store.arrow import read_table, write_table
 from finetide.training import graphs
 from finetide.training.fixed_step import FixedStep
 from finetide.training.learner import assemble
 from finetide.training.loop import train
+from finetide.training.start import supervised
 from support.toys import save_toy, toy_job, toy_tokenizer
 
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
@@ -39,9 +41,13 @@ def job_for(folder, task="binary", family="bert", dropout=False, **settings):
     )
 
 
+def start_of(job):
+    return masking.start if job.spec.task == "mlm" else supervised(lambda *_: 0.0)
+
+
 def learner_for(job):
     hardware = choose_hardware(job.settings.device, job.settings.precision)
-    return assemble(job, toy_tokenizer(), lambda *_: 0.0, hardware)
+    return assemble(job, toy_tokenizer(), start_of(job), hardware)
 
 
 @pytest.fixture
@@ -142,7 +148,7 @@ def recorded(monkeypatch):
 
 
 def losses_of(job, folder, **settings):
-    train(replace(job, settings=replace(job.settings, **settings)), folder, lambda *_: 0.0)
+    train(replace(job, settings=replace(job.settings, **settings)), folder, start_of(job))
     summary = json.loads((folder / "training.json").read_text())
     return summary["stepping"], [loss for _, loss in summary["losses"]]
 
@@ -256,7 +262,7 @@ def test_a_resumed_training_takes_the_same_steps(request, tmp_path, device):
     job = job_for(tmp_path, dropout=True, recipe="adaptive", device=device, checkpoint_seconds=0)
     checkpoints, summaries = Kept(tmp_path / "checkpoint", 6), []
     for _ in range(2):
-        train(job, tmp_path, lambda *_: 0.0, checkpoints)
+        train(job, tmp_path, start_of(job), checkpoints)
         summaries.append(json.loads((tmp_path / "training.json").read_text()))
     unbroken, resumed = summaries
     assert resumed["resumed_from_step"] == 6 and resumed["stepping"].startswith("graphs")

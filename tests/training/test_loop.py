@@ -9,12 +9,14 @@ from safetensors.torch import load_file
 from finetide.encoder.forward import Encoder
 from finetide.encoder.hardware import choose_hardware
 from finetide.errors import UserError
+from finetide.mlm import masking
 from finetide.store.arrow import read_table
 from finetide.store.checkpoints import StoredCheckpoints
 from finetide.store.store import Store
 from finetide.training.learner import _rows_that_fit, assemble
 from finetide.training.loop import train
 from finetide.training.recipes import schedule
+from finetide.training.start import supervised
 from support.toys import save_toy_classifier, toy_job, toy_tokenizer
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
@@ -24,14 +26,18 @@ def likelihood(logits, labels):
     return float(torch.tensor(logits).log_softmax(1)[range(len(labels)), labels].mean())
 
 
+def start_of(job, metric=likelihood):
+    return masking.start if job.spec.task == "mlm" else supervised(metric)
+
+
 def trained(job, folder, metric=likelihood, **options):
-    train(job, folder, metric, **options)
+    train(job, folder, start_of(job, metric), **options)
     weights = {k: v.clone() for k, v in load_file(folder / "model/model.safetensors").items()}
     return weights, json.loads((folder / "training.json").read_text())
 
 
 def gradient(job):
-    learner, batches = assemble(job, toy_tokenizer(), likelihood, choose_hardware("cpu"))
+    learner, batches = assemble(job, toy_tokenizer(), start_of(job), choose_hardware("cpu"))
     learner.backward(batches[0])
     return learner, [parameter.grad for parameter in learner.parameters]
 
@@ -49,7 +55,7 @@ def test_ctrl_c_saves_and_resuming_gives_identical_weights(toy, tmp_path, stop, 
         train(
             job,
             tmp_path,
-            likelihood,
+            start_of(job),
             checkpoints,
             lambda p: p.step == stop and signal.raise_signal(signal.SIGINT),
         )
@@ -91,7 +97,7 @@ def test_micro_batches_give_the_same_gradient(toy, tmp_path, task):
 def test_the_kept_gradient_of_the_words_holds_only_the_last_batch(toy, tmp_path, task):
     job = toy_job(tmp_path, toy)
     job = replace(job, spec=replace(job.spec, task=task))
-    learner, batches = assemble(job, toy_tokenizer(), likelihood, choose_hardware("cpu"))
+    learner, batches = assemble(job, toy_tokenizer(), start_of(job), choose_hardware("cpu"))
     for step in (0, 1):
         learner.backward(batches[step])
     table = learner.model.get_input_embeddings()
@@ -120,7 +126,7 @@ def test_running_out_of_memory_halves_the_micro_batch(toy, tmp_path, monkeypatch
 
 def test_scoring_halves_a_batch_that_does_not_fit(toy, tmp_path, monkeypatch):
     job, logits = toy_job(tmp_path, toy), Encoder.logits
-    learner, batches = assemble(job, toy_tokenizer(), likelihood, choose_hardware("cpu"))
+    learner, batches = assemble(job, toy_tokenizer(), start_of(job), choose_hardware("cpu"))
     rows = batches.rows
     expected = learner.encoder.all_logits(rows, rows.by_length(32))
 
@@ -143,7 +149,7 @@ def test_scoring_halves_a_batch_that_does_not_fit(toy, tmp_path, monkeypatch):
 )
 def test_hopeless_settings_stop_with_advice(toy, tmp_path, settings, message):
     with pytest.raises(UserError, match=message):
-        train(toy_job(tmp_path, toy, **settings), tmp_path, likelihood)
+        train(toy_job(tmp_path, toy, **settings), tmp_path, supervised(likelihood))
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from finetide.encoder.rows import pad
 from finetide.inference import mask_at_indexes
+from finetide.mlm.masking import Masker
 from finetide.training.job import Masking
-from finetide.training.objectives import Masker
 from support.toys import VOCABULARY, toy_tokenizer
 
 TOKENIZER, MASK, FIRST_ORDINARY = toy_tokenizer(), 4, 5

@@ -11,11 +11,12 @@ from finetide.encoder.hardware import choose_hardware
 from finetide.training.learner import assemble
 from finetide.training.loop import train
 from finetide.training.recipes import suitable_epochs
+from finetide.training.start import supervised
 from support.toys import save_toy, toy_job, toy_tokenizer
 
 
 def start(job):
-    return assemble(job, toy_tokenizer(), lambda *_: 0.0, choose_hardware("cpu"))
+    return assemble(job, toy_tokenizer(), supervised(lambda *_: 0.0), choose_hardware("cpu"))
 
 
 @pytest.mark.parametrize(
@@ -40,7 +41,7 @@ def test_rates_fall_from_the_top_down(family, tmp_path):
 
 def test_a_trained_head_for_the_same_classes_is_kept_and_one_for_others_is_not(toy, tmp_path):
     job = toy_job(tmp_path, toy, recipe="adaptive")
-    train(job, tmp_path / "first", lambda *_: 0.0)
+    train(job, tmp_path / "first", supervised(lambda *_: 0.0))
     again = replace(job, base=tmp_path / "first/model")
     saved, model = load_file(again.base / "model.safetensors"), start(again)[0].model
     torch.testing.assert_close(model.state_dict(), saved, rtol=0, atol=0)
@@ -74,5 +75,7 @@ def test_a_cpu_takes_bf16_only_where_it_gains(tmp_path, monkeypatch, asked, widt
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bf16)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
     job = toy_job(tmp_path, save_toy(tmp_path / "base", hidden_size=width), precision=asked)
-    learner, _ = assemble(job, toy_tokenizer(), lambda *_: 0.0, choose_hardware("cpu", asked))
+    learner, _ = assemble(
+        job, toy_tokenizer(), supervised(lambda *_: 0.0), choose_hardware("cpu", asked)
+    )
     assert learner.hardware.precision == used

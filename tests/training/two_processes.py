@@ -9,15 +9,17 @@ import torch
 from finetide.encoder.hardware import choose_hardware
 from finetide.encoder.loading import load_tokenizer
 from finetide.encoder.rows import Rows
+from finetide.mlm import masking
 from finetide.store.arrow import read_table
 from finetide.training.learner import assemble
+from finetide.training.start import supervised
 
 folder = Path(sys.argv[1])
 job = pickle.loads((folder / "job").read_bytes())
 hardware, tokenizer, found = choose_hardware("cpu", shared=True), load_tokenizer(job.base), []
-learner, batches = assemble(
-    job, tokenizer, lambda logits, _: found.append(torch.tensor(logits)), hardware
-)
+start = supervised(lambda logits, _: found.append(torch.tensor(logits)))
+start = masking.start if job.spec.task == "mlm" else start
+learner, batches = assemble(job, tokenizer, start, hardware)
 for step in range(batches.per_epoch):
     learner.backward(batches[step])
     found.append([parameter.grad.clone() for parameter in learner.parameters])

@@ -13,31 +13,35 @@ from finetide.data.columns import NoColumn
 from finetide.data.dataset import Dataset
 from finetide.display.text import listed, quoted
 from finetide.errors import UserError
-from finetide.evaluation.metrics import Array, all_metrics, answers_of, rows_by_class
-from finetide.inference.classifier import load_classifier
+from finetide.evaluation.metrics import all_metrics, rows_by_class
+from finetide.evaluation.scores import Array, answers_of
+from finetide.inference.predicting import checked, load_classifier
 from finetide.registry.locate import locate
 from finetide.registry.record import used_as
-from finetide.registry.versions import Registry, Version
+from finetide.registry.versions import Version
 from finetide.spec import Spec
+from finetide.steps.context import Context
 from finetide.steps.download import download
-from finetide.steps.validate import validate
-from finetide.store.store import Store
+from finetide.steps.validate import read
 
 log = logging.getLogger(__name__)
 
 
-def assess_on(model: str, config: Config) -> dict[str, Any]:
-    place, data = locate(model), config.data
+def assess_on(context: Context, model: str, config: Config) -> dict[str, Any]:
+    registry = context.registry
+    place, data = locate(registry, model), config.data
     if isinstance(place, Version):
         model = str(place)  # the champion may change meanwhile
-        label_map = Registry().record(place).config["data"]["label_map"]
+        label_map = registry.record(place).config["data"]["label_map"]
         data = data.model_copy(update={"label_map": data.label_map or label_map})
-    classifier = load_classifier(model, config.train.device, config.model.trust_remote_code)
-    dataset = _read(data, classifier.spec)
+    classifier = load_classifier(
+        registry, model, config.train.device, config.model.trust_remote_code
+    )
+    dataset = _read(context, data, classifier.spec)
     for warning in dataset.summary().warnings:
         log.warning("%s", warning)
     spec, truth = _in_the_models_terms(dataset, classifier.spec)
-    scores = classifier.scores(dataset.texts("test"))
+    scores = classifier.scores(checked(dataset.texts("test"), classifier.spec))
     answers = answers_of(scores, classifier.spec)
     if unknown := len(spec.labels) - len(classifier.spec.labels):
         scores = np.pad(scores, ((0, 0), (0, unknown)))
@@ -45,7 +49,7 @@ def assess_on(model: str, config: Config) -> dict[str, Any]:
 
     is_seen = None  # nothing says what a model from elsewhere was trained on
     if isinstance(place, Version) and not place.is_imported:
-        seen = used_as(Registry().rows(place), "train", "ancestor")["hash"]
+        seen = used_as(registry.rows(place), "train", "ancestor")["hash"]
         is_seen = np.isin(dataset.hashes("test"), seen)
     new = None if is_seen is None or is_seen.all() else ~is_seen
     present = rows_by_class(truth, spec) if spec.labels else np.empty(0)
@@ -63,18 +67,18 @@ def assess_on(model: str, config: Config) -> dict[str, Any]:
     }
 
 
-def _read(data: DataConfig, spec: Spec) -> Dataset:
+def _read(context: Context, data: DataConfig, spec: Spec) -> Dataset:
     """By the columns that the model was trained on, as far as the source has them."""
-    store, task = Store(), "multiclass" if spec.is_single_label else spec.task
+    task = "multiclass" if spec.is_single_label else spec.task
     data = data.model_copy(update={"task": task, "group": None, "time": None, "limit": None})
-    files = download(store, data)
+    files = download(context, data)
     text: dict[str, Any] = {"join": spec.join} if spec.join else {"text": spec.text or None}
     text = {} if data.text or data.join else text
     label = {"label": data.label or spec.label}
     for columns in (text | label, text, label):
         with suppress(NoColumn):
-            return validate(store, files, data.model_copy(update=columns), whole=True)[0]
-    return validate(store, files, data, whole=True)[0]
+            return read(context, files, data.model_copy(update=columns), whole=True)
+    return read(context, files, data, whole=True)
 
 
 def _in_the_models_terms(dataset: Dataset, spec: Spec) -> tuple[Spec, Array]:

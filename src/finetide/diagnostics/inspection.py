@@ -14,26 +14,26 @@ from finetide.encoder.loading import load_tokenizer
 from finetide.encoder.rows import Rows
 from finetide.errors import UserError
 from finetide.selection.choice import likeliest
+from finetide.steps.context import Context
 from finetide.steps.download import download
 from finetide.steps.fetch_model import fetch_model
 from finetide.steps.select import select
 from finetide.steps.tokenize import SUMMARY_FILE, tokenize
-from finetide.steps.validate import validate
+from finetide.steps.validate import read
 from finetide.store.arrow import read_table
-from finetide.store.store import Store
 from finetide.training.batches import Batches
 from finetide.training.job import Settings
 
 log = logging.getLogger(__name__)
 
 
-def inspect(store: Store, config: Config, examples: int) -> dict[str, Any]:
-    trust = config.model.trust_remote_code
-    dataset = _validated(store, config)
-    config = likeliest(config, dataset)
-    base, _ = fetch_model(store, config.model.model_copy(update={"init": "random"}))  # no weights
-    tokenized, _ = store.run(tokenize(store, dataset, base, config.tokenize, trust))
-    selected, _ = store.run(select(store, tokenized, config.data.limit))
+def inspect(context: Context, config: Config, examples: int) -> dict[str, Any]:
+    store, trust = context.store, config.model.trust_remote_code
+    dataset = _validated(context, config)
+    config = likeliest(context.registry, config, dataset)
+    base = fetch_model(context, config.model.model_copy(update={"init": "random"}))  # no weights
+    tokenized = tokenize(context, dataset, base, config)
+    selected = select(context, tokenized, config.data.limit)
     summary, folder = store.read_json(tokenized, SUMMARY_FILE), store.folder(selected)
     tokenizer = load_tokenizer(folder / "tokenizer", trust)
     splits = datasets.load_from_disk(str(folder))
@@ -72,15 +72,15 @@ def inspect(store: Store, config: Config, examples: int) -> dict[str, Any]:
     }
 
 
-def _validated(store: Store, config: Config) -> Dataset:
-    files = download(store, config.data)
+def _validated(context: Context, config: Config) -> Dataset:
+    files = download(context, config.data)
     try:
-        return validate(store, files, config.data)[0]
+        return read(context, files, config.data)
     except UserError as error:
         if config.data.label:
             raise
         try:
-            dataset, _ = validate(store, files, config.data, labelled=False)
+            dataset = read(context, files, config.data, labelled=False)
         except UserError:
             raise error from None
         log.info("Shown without labels; `finetide validate` says why they could not be read.")

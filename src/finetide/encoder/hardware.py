@@ -30,7 +30,7 @@ class Hardware:
         """This process's part of any rows. The parts cover every row once."""
         return slice(self.rank, None, self.processes)
 
-    def suiting(self, width: int) -> "Hardware":
+    def for_width(self, width: int) -> "Hardware":
         """What `auto` means for a model this wide. A narrow one would spend its time casting."""
         has_bf16 = torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
         gains = self.device.type == "cpu" and has_bf16 and width >= BF16_WIDTH

@@ -2,7 +2,8 @@
 
 import copy
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,7 @@ def rescale_outputs(model: Any, scale: float, shift: float) -> None:
 
 
 @torch.no_grad()
-def open_pooler(encoder: Encoder, rows: Rows, size: float, by_mean: bool) -> None:
+def init_pooler(encoder: Encoder, rows: Rows, size: float, by_mean: bool) -> None:
     """Start the pooler as a rescaling of what the encoder makes of these rows, to this `size`.
 
     A checkpoint's own is untrained or made for another task, and hides what the encoder knows.
@@ -101,10 +102,17 @@ def open_pooler(encoder: Encoder, rows: Rows, size: float, by_mean: bool) -> Non
     pooler.weight.copy_(weight)
 
 
-def inputs_of(layer: nn.Linear, encoder: Encoder, rows: Rows, batches: Iterable[Indexes]) -> Tensor:
-    """What a layer of the head is given for each row, in the order of the batches."""
+@contextmanager
+def inputs_to(layer: nn.Linear) -> Iterator[list[Tensor]]:
+    """Collects what a layer of the head is given. Stock models offer no other way to see that."""
     seen: list[Tensor] = []
-    with torch.no_grad(), layer.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
+    with layer.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
+        yield seen
+
+
+def inputs_of(layer: nn.Linear, encoder: Encoder, rows: Rows, batches: Iterable[Indexes]) -> Tensor:
+    """For each row, in the order of the batches."""
+    with torch.no_grad(), inputs_to(layer) as seen:
         for indexes in batches:
             encoder.logits(rows.batch(indexes))
     if seen[0].dim() != 2:

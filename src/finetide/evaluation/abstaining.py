@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from finetide.evaluation.metrics import Array, answers_of, are_right, confidence_of
+from finetide.evaluation.scores import Array, answers_of, are_right, confidence_of
 from finetide.registry.record import Automation
 from finetide.spec import Spec
 

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from finetide.errors import UserError
-from finetide.evaluation.metrics import Array
+from finetide.evaluation.scores import Array
 from finetide.spec import FAMILIARITY_FILE, Spec
 
 MAX_ROWS = 3000
@@ -46,7 +46,10 @@ class Familiarity:
         np.savez(folder / FAMILIARITY_FILE, whitening=self.whitening, centres=self.centres)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def of(cls, spec: Spec, folder: Path) -> Self | None:
+        """A model has one if it has a target accuracy."""
+        if spec.max_distance is None:
+            return None
         if not (folder / FAMILIARITY_FILE).exists():
             raise UserError(f"{folder} lacks its {FAMILIARITY_FILE}. Export the model again.")
         with np.load(folder / FAMILIARITY_FILE) as arrays:

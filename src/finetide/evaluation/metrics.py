@@ -1,60 +1,91 @@
-"""From logits to scores, from scores to answers, and from answers to metrics.
-
-Truth and answers are class numbers, values, or for multi-label a row of 0 and 1 each.
-"""
+"""Every metric, from weighted counts: on all rows alike, or on thousands of resamples at once."""
 
 import math
-import warnings
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy import sparse, special
+from scipy import sparse
 
+from finetide.evaluation.scores import Array, answers_of, are_right, confidence_of, scores_of
 from finetide.spec import Spec
 
-Array = NDArray[Any]
-# Scores, and each row's distance from the training rows if the model measures that.
-Judged = tuple[Array, Array | None]
+
+def metric_of(
+    name: str, truth: Array, answers: Array, spec: Spec, absent_as_zero: bool = False
+) -> float:
+    return float(weighted(name, truth, answers, spec, np.ones((1, len(truth))), absent_as_zero)[0])
 
 
-def scores_of(logits: Array, spec: Spec) -> Array:
-    """Probabilities by label, or for regression the values."""
-    logits = logits.astype(np.float64)
+def weighted(
+    name: str,
+    truth: Array,
+    answers: Array,
+    spec: Spec,
+    weights: Array,
+    absent_as_zero: bool = False,
+) -> Array:
+    """The metric for each line of row weights. A class number of -1 is an answer outside `spec`.
+
+    A class with no rows is not measured, so macro-F1 leaves it out unless told otherwise.
+    """
+    rows = weights.sum(1)
     if spec.task == "regression":
-        return logits[:, 0]
-    return np.asarray(
-        special.softmax(logits, axis=1) if spec.is_single_label else special.expit(logits)
-    )
+        return _correlation(truth, answers, weights, ranks=name == "spearman")
+    if name == "accuracy" or (name == "micro_f1" and spec.is_single_label):
+        return ratio(weights @ are_right(truth, answers), rows)
+    hits, true, said = class_counts(truth, answers, spec, weights)
+    if name == "mcc":
+        return _mcc(hits, true, said, rows[:, None], spec)
+    whole = {"precision": said, "recall": true}.get(name, (true + said) / 2)
+    if name in ("f1", "precision", "recall") and spec.positive_index is not None:
+        return ratio(hits, whole)[:, spec.positive_index]
+    if not (spec.is_single_label or name == "macro_f1"):
+        return ratio(hits.sum(1), whole.sum(1))
+    counted = (whole > 0) | (not spec.is_single_label) if absent_as_zero else true > 0
+    return ratio(ratio(hits, whole).sum(1), counted.sum(1))
 
 
-def answers_of(scores: Array, spec: Spec) -> Array:
-    if spec.task == "regression":
-        return scores
-    if spec.task == "multilabel":
-        cuts = np.full(len(spec.labels), 0.5)
-        if spec.threshold is not None:
-            cuts[slice(None) if spec.positive_index is None else spec.positive_index] = (
-                spec.threshold
-            )
-        for label, cut in (spec.thresholds or {}).items():
-            cuts[spec.labels.index(label)] = cut
-        return (scores >= cuts).astype(np.int8)
-    if spec.threshold is None or spec.positive_index is None:
-        return np.asarray(scores.argmax(axis=1))
-    positive = spec.positive_index
-    return np.where(scores[:, positive] >= spec.threshold, positive, 1 - positive)
+def class_counts(truth: Array, answers: Array, spec: Spec, weights: Array) -> list[Array]:
+    """Each class's right answers, its rows, and all its answers: [weightings, classes]."""
+    is_true, is_said = (_indicators(marks, spec) for marks in (truth, answers))
+    return [weights @ part for part in (is_true.multiply(is_said), is_true, is_said)]
 
 
-def are_right(truth: Array, answers: Array) -> Array:
-    return np.asarray((truth == answers).reshape(len(truth), -1).all(axis=1))
+def ratio(above: Array, below: Array) -> Array:
+    return np.asarray(np.divide(above, below, out=np.zeros(above.shape), where=below > 0))
 
 
-def confidence_of(scores: Array, answers: Array, spec: Spec) -> Array:
-    """How likely the scores make it that a row's answer is wholly right."""
-    if spec.is_single_label:
-        return np.asarray(scores[np.arange(len(scores)), answers])
-    return np.asarray(np.where(answers == 1, scores, 1 - scores).prod(axis=1))
+def _indicators(labels: Array, spec: Spec) -> sparse.csr_array:
+    if not spec.is_single_label:
+        return sparse.csr_array(labels, dtype=np.float64)
+    known = np.flatnonzero(labels >= 0)
+    shape = (len(labels), len(spec.labels))
+    return sparse.csr_array((np.ones(len(known)), (known, labels[known])), shape=shape)
+
+
+def _mcc(hits: Array, true: Array, said: Array, rows: Array, spec: Spec) -> Array:
+    if not spec.is_single_label:  # every label of every row is one yes-or-no answer
+        rows = rows * len(spec.labels)
+        hits, true, said = (part.sum(1, keepdims=True) for part in (hits, true, said))
+        hits = np.hstack([hits, rows - true - said + hits])
+        true, said = np.hstack([true, rows - true]), np.hstack([said, rows - said])
+    rows = rows[:, 0]
+    covariance, outside = hits.sum(1) * rows - (true * said).sum(1), rows - said.sum(1)
+    spread = (rows**2 - (true**2).sum(1)) * (rows**2 - (said**2).sum(1) - outside**2)
+    return ratio(covariance, np.sqrt(spread * (spread > 1e-12 * rows**4)))
+
+
+def _correlation(first: Array, second: Array, weights: Array, ranks: bool) -> Array:
+    def centred(values: Array) -> Array:
+        values = values.astype(np.float64) - values[0]  # a constant becomes exactly 0
+        if ranks and values.any():
+            order = np.unique(values, return_inverse=True)[1]
+            ties = np.stack([np.bincount(order, line) for line in weights])
+            values = (ties.cumsum(1) - ties / 2)[:, order]
+        return np.asarray(values - ratio((weights * values).sum(1), weights.sum(1))[:, None])
+
+    first, second = centred(first), centred(second)
+    spreads = (weights * first**2).sum(1) * (weights * second**2).sum(1)
+    return ratio((weights * first * second).sum(1), np.sqrt(spreads))
 
 
 def calibration_error(confidence: Array, is_right: Array) -> float:
@@ -63,73 +94,8 @@ def calibration_error(confidence: Array, is_right: Array) -> float:
     return float(np.abs(np.bincount(tenths, confidence - is_right)).sum() / len(tenths))
 
 
-def trivial_scores(train_truth: Array, rows: int, spec: Spec) -> Array:
-    """The scores of a model that ignores the text: the mean, or each label's share."""
-    if spec.task == "regression":
-        return np.full(rows, train_truth.mean(), dtype=np.float64)
-    if spec.is_single_label:
-        train_truth = np.bincount(train_truth, minlength=len(spec.labels))[None] / len(train_truth)
-    return np.tile(train_truth.mean(axis=0), (rows, 1))
-
-
-def trivial_answers(scores: Array, spec: Spec) -> Array:
-    """Always the mean, or the most frequent label."""
-    if spec.task == "regression":
-        return scores
-    most = scores.argmax(axis=1)
-    return np.asarray(
-        most if spec.is_single_label else np.eye(len(spec.labels), dtype=np.int8)[most]
-    )
-
-
 def rows_by_class(truth: Array, spec: Spec) -> Array:
     return np.bincount(truth, minlength=len(spec.labels)) if truth.ndim == 1 else truth.sum(0)
-
-
-def metric_of(
-    name: str, truth: Array, answers: Array, spec: Spec, absent_as_zero: bool = False
-) -> float:
-    """A class with no rows is not measured, so macro-F1 leaves it out unless told otherwise."""
-    from scipy import stats
-    from sklearn import metrics
-
-    if name in ("pearson", "spearman"):
-        if np.ptp(truth) == 0 or np.ptp(answers) == 0:
-            return 0.0
-        correlation = stats.pearsonr if name == "pearson" else stats.spearmanr
-        return float(correlation(truth.astype(np.float64), answers).statistic)
-    with warnings.catch_warnings(action="ignore"):  # about classes that are never answered
-        if name == "accuracy":
-            return float(are_right(truth, answers).mean())
-        if name == "mcc":
-            return _mcc(truth, answers)
-        labels, average = None, "macro" if spec.is_single_label else "micro"
-        if name in ("macro_f1", "micro_f1"):
-            name, average = "f1", name.removesuffix("_f1")
-        elif spec.positive_index is not None:
-            labels = [spec.positive_index]
-        if average == "macro" and not (labels or absent_as_zero):
-            labels = np.flatnonzero(rows_by_class(truth, spec)).tolist() or None
-        measure = getattr(metrics, f"{name}_score")  # f1, precision or recall
-        return float(measure(lean(truth), lean(answers), labels=labels, average=average))
-
-
-def lean(marks: Array) -> Any:
-    """scikit-learn sorts a dense table of labels several times, only to see what it holds."""
-    return sparse.csr_array(marks) if marks.ndim == 2 and marks.shape[1] > 1 else marks
-
-
-def _mcc(truth: Array, answers: Array) -> float:
-    """From the counts of pairs. scikit-learn's takes a cell for every two classes."""
-    if truth.ndim == 2:  # every label of every row is one yes-or-no answer
-        true, said = (np.array([m.size - m.sum(), m.sum()], float) for m in (truth, answers))
-    else:
-        classes = max(truth.max(), answers.max()) + 2  # an answer may be -1, for none of them
-        true, said = (np.bincount(m + 1, minlength=classes).astype(float) for m in (truth, answers))
-    cells = float(truth.size)
-    spread = (cells**2 - true @ true) * (cells**2 - said @ said)
-    covariance = np.count_nonzero(truth == answers) * cells - true @ said
-    return float(covariance / math.sqrt(spread)) if spread else 0.0
 
 
 def _average_precision(is_positive: Array, scores: Array) -> float:

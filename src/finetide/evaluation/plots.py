@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from finetide.evaluation.metrics import Array
+from finetide.evaluation.scores import Array
 from finetide.registry.record import Automation
 
 BLUE = "#1f6feb"

@@ -9,12 +9,12 @@ from typing import Any
 import jinja2
 import numpy as np
 from scipy.stats import binomtest
-from sklearn.metrics import precision_recall_fscore_support
 
 from finetide.display.text import counted, listed, printable, quoted, shorten
 from finetide.evaluation import plots
-from finetide.evaluation.bootstrap import Evidence, on_all_rows, resampled
-from finetide.evaluation.metrics import Array, are_right, confidence_of, lean, rows_by_class
+from finetide.evaluation.bootstrap import Evidence, resampled
+from finetide.evaluation.metrics import class_counts, metric_of, ratio, rows_by_class
+from finetide.evaluation.scores import Array, are_right, confidence_of
 from finetide.registry.record import Record
 from finetide.spec import Spec
 
@@ -136,7 +136,7 @@ def _intervals(evidence: Evidence) -> dict[str, list[tuple[float, float, float]]
     def interval(metric: str, answers: Array) -> tuple[float, float, float]:
         arguments = (metric, evidence.truth, answers, evidence.spec)
         low, high = np.quantile(resampled(*arguments, resamples=500), [0.025, 0.975])
-        return on_all_rows(*arguments), low, high
+        return metric_of(*arguments), low, high
 
     return {
         metric: [interval(metric, answers) for answers in (evidence.challenger, evidence.champion)]
@@ -147,9 +147,11 @@ def _intervals(evidence: Evidence) -> dict[str, list[tuple[float, float, float]]
 def _classes(rows: HeldOut) -> list[tuple[Any, ...]]:
     """Name, precision, recall, F1 and rows, the weakest class first."""
     labels = rows.spec.labels
-    columns = precision_recall_fscore_support(
-        lean(rows.truth), lean(rows.answers), labels=range(len(labels)), zero_division=0
+    weights = np.ones((1, len(rows.truth)))
+    hits, true, said = (
+        one[0] for one in class_counts(rows.truth, rows.answers, rows.spec, weights)
     )
+    columns = ratio(hits, said), ratio(hits, true), ratio(2 * hits, true + said), true
     return sorted(zip(labels, *columns, strict=True), key=lambda row: (not row[4], row[3]))
 
 

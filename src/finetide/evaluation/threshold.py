@@ -6,7 +6,8 @@ import numpy as np
 from sklearn.metrics import precision_recall_curve
 
 from finetide.config.sections import Threshold
-from finetide.evaluation.metrics import Array, positives
+from finetide.evaluation.metrics import positives
+from finetide.evaluation.scores import Array
 from finetide.spec import Spec
 
 MIN_POSITIVES = 5  # a label with fewer in validation takes the threshold of all labels together

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from finetide.inference.classifier import Predictor
+from finetide.inference.predicting import Predictor
 
 __all__ = ["Predictor", "mask_at_indexes"]
 
@@ -10,6 +10,6 @@ __all__ = ["Predictor", "mask_at_indexes"]
 def __getattr__(name: str) -> Any:
     if name != "mask_at_indexes":
         raise AttributeError(name)
-    from finetide.inference.masked_lm import mask_at_indexes  # only now, as it loads torch
+    from finetide.mlm.scoring import mask_at_indexes  # only now, as it loads torch
 
     return mask_at_indexes

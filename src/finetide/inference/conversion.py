@@ -16,8 +16,9 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor
 
 from finetide.data.dataset import Texts
-from finetide.encoder.heads import output_layer
+from finetide.encoder.heads import inputs_to, output_layer
 from finetide.errors import UserError
+from finetide.inference import onnx_model
 from finetide.inference.onnx_model import ONNX_FILE, ROW_BY_ROW, TOKENIZER_FILE, OnnxModel
 from finetide.inference.torch_model import TorchModel, features_in
 from finetide.system.environment import NO_TELEMETRY, set_defaults
@@ -36,22 +37,19 @@ class _Graph(torch.nn.Module):
         self.centres = torch.tensor(known.centres) if known else None
 
     def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, ...]:
-        seen: list[Tensor] = []
-        layer = output_layer(self.model)
         with ExitStack() as hooks:
-            hooks.enter_context(
-                layer.register_forward_pre_hook(lambda _, given: seen.append(features_in(given[0])))
-            )
+            seen = hooks.enter_context(inputs_to(output_layer(self.model)))
             if self.is_packed:  # after the last attention, only the first token is needed
                 last = self.model.base_model.encoder.layer[-1].attention.output
                 hooks.enter_context(
                     last.register_forward_pre_hook(lambda _, given: tuple(x[:, :1] for x in given))
                 )
             logits = self.model(**inputs).logits
+        features = features_in(seen[0])
         if self.whitening is None or self.centres is None:
-            return (logits,)
-        offsets = (seen[0] @ self.whitening)[:, None] - self.centres
-        return logits, offsets.square().sum(2).amin(1).sqrt()
+            return logits, features
+        offsets = (features @ self.whitening)[:, None] - self.centres
+        return logits, offsets.square().sum(2).amin(1).sqrt(), features
 
 
 def convert(source: TorchModel, folder: Path) -> OnnxModel:
@@ -67,7 +65,7 @@ def convert(source: TorchModel, folder: Path) -> OnnxModel:
                 _Graph(source).eval(),
                 kwargs={"inputs": example},
                 input_names=list(example),
-                output_names=["logits", *["distance"] * bool(source.familiarity)],
+                output_names=["logits", *["distance"] * bool(source.familiarity), "features"],
                 dynamic_shapes={"inputs": dict.fromkeys(example, shape)},
                 verbose=False,
             )
@@ -91,8 +89,8 @@ def convert(source: TorchModel, folder: Path) -> OnnxModel:
     backend.save(str(folder / TOKENIZER_FILE))
     # Spelled out, as a reader in another language cannot know how the positive label is inferred.
     positive = None if spec.positive_index is None else spec.labels[spec.positive_index]
-    replace(spec, positive_label=positive).save(folder)
-    converted = OnnxModel.load(folder)
+    replace(spec, positive_label=positive, kind="onnx").save(folder)
+    converted = onnx_model.load(folder)
     _require_same(source, converted)
     return converted
 
@@ -101,7 +99,8 @@ def _require_same(source: TorchModel, converted: OnnxModel) -> None:
     """On other sizes than it was traced with: one row, padded rows, and one that is cut."""
     for lengths in ([1], [2, 9, 11, 12, 12], [source.encoder.max_length + 5]):
         texts = probes(source, lengths)
-        (ours, distances), (theirs, others) = source.judge(texts), converted.judge(texts)
+        one, other = source.outputs(texts), converted.outputs(texts)
+        ours, theirs, distances, others = one.scores, other.scores, one.distances, other.distances
         if distances is not None and (others is None or not np.allclose(distances, others, 0.01)):
             raise UserError(
                 "In ONNX form this model would be confident of other texts. "
@@ -130,7 +129,7 @@ def quantize(folder: Path) -> OnnxModel:
             reduce_range=True,  # seven bits, or sums overflow on processors without VNNI
         )
     onnx.save(_row_by_row(onnx.load(folder / ONNX_FILE)), folder / ONNX_FILE)
-    return OnnxModel.load(folder)
+    return onnx_model.load(folder)
 
 
 def _head_of(graph: Any) -> list[str]:

@@ -9,11 +9,12 @@ from finetide.data.dataset import texts_of, truth_of
 from finetide.display.text import markdown
 from finetide.errors import UserError
 from finetide.evaluation.abstaining import familiar_confidence
-from finetide.evaluation.metrics import answers_of, are_right, metric_of
+from finetide.evaluation.metrics import metric_of
+from finetide.evaluation.scores import answers_of, are_right
+from finetide.inference import torch_model
 from finetide.inference.conversion import convert, quantize
 from finetide.inference.onnx_model import ONNX_FILE, TOKENIZER_FILE, OnnxModel
-from finetide.inference.torch_model import TorchModel
-from finetide.registry.export import CARD_FILE, filling
+from finetide.registry.export import CARD_FILE, staged
 from finetide.registry.record import used_as
 from finetide.registry.versions import Registry, Version
 from finetide.spec import SPEC_FILE
@@ -26,8 +27,8 @@ def export_onnx(
 ) -> dict[str, Any] | None:
     """For int8, gives its figures on the test rows beside those of fp32."""
     sample, figures = registry.sample(version) if int8 else None, None
-    with filling(target, [ONNX_FILE, TOKENIZER_FILE, SPEC_FILE, CARD_FILE]) as draft:
-        source = TorchModel.load(registry.model_folder(version), "cpu", trust_remote_code)
+    with staged(target, [ONNX_FILE, TOKENIZER_FILE, SPEC_FILE, CARD_FILE]) as draft:
+        source = torch_model.load(registry.model_folder(version), "cpu", trust_remote_code)
         model = convert(source, draft)
         if sample is not None:
             rows = used_as(sample, "test") or used_as(sample, "validation")
@@ -46,7 +47,8 @@ def export_onnx(
 
 def _figures(model: OnnxModel, rows: Any, metric: str) -> dict[str, float]:
     spec, truth = model.spec, truth_of(rows["label"], model.spec)
-    scores, distances = model.judge(texts_of(rows))
+    outputs = model.outputs(texts_of(rows))
+    scores, distances = outputs.scores, outputs.distances
     answers = answers_of(scores, spec)
     figures = {metric: metric_of(metric, truth, answers, spec)}
     if spec.min_confidence is not None:

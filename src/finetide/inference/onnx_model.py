@@ -1,11 +1,12 @@
 """A classifier in ONNX form, run by ONNX Runtime with no torch."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -13,7 +14,8 @@ from tokenizers import Tokenizer
 from finetide.data.dataset import Texts
 from finetide.encoder.loading import clip
 from finetide.errors import UserError
-from finetide.evaluation.metrics import Array, Judged, scores_of
+from finetide.evaluation.scores import Array, scores_of
+from finetide.inference.model import Model, Outputs
 from finetide.registry.versions import Version
 from finetide.spec import SPEC_FILE, Spec
 from finetide.system.environment import NO_TELEMETRY, home_path, set_defaults
@@ -26,8 +28,9 @@ _PADDING = ("direction", "pad_id", "pad_type_id")
 _FIELDS = {"input_ids": "ids", "token_type_ids": "type_ids", "attention_mask": "attention_mask"}
 
 
-@dataclass(frozen=True)
-class OnnxModel:
+@dataclass
+class OnnxModel(Model):
+    folder: Path
     session: Any
     spec: Spec
     tokenizer: Any  # cuts, and does not pad
@@ -35,23 +38,9 @@ class OnnxModel:
     padding: dict[str, Any]
     side_by_side: int  # batches
 
-    @classmethod
-    def load(cls, folder: Path, threads: int | None = None) -> Self:
-        if lacking := [n for n in (TOKENIZER_FILE, SPEC_FILE) if not (folder / n).exists()]:
-            raise UserError(
-                f"{folder} has no {lacking[0]}. Give a folder that `finetide models export` wrote."
-            )
-        threads = threads or int(os.environ.get("OMP_NUM_THREADS") or 0)
-        session, side_by_side = _session(folder / ONNX_FILE, threads), 1
-        if session.get_modelmeta().graph_name == ROW_BY_ROW:  # one row is too little to share out
-            session, side_by_side = _session(folder / ONNX_FILE, 1), threads or os.cpu_count() or 1
-        tokenizer, counter = (Tokenizer.from_file(str(folder / TOKENIZER_FILE)) for _ in range(2))
-        padding = {k: v for k, v in (tokenizer.padding or {}).items() if k in _PADDING}
-        tokenizer.no_padding()
-        counter.no_truncation()
-        return cls(session, Spec.load(folder), tokenizer, counter, padding, side_by_side)
+    runtime: str = "onnx"
 
-    def judge(self, texts: Texts) -> Judged:
+    def outputs(self, texts: Texts) -> Outputs:
         places, results = list[int](), list[list[Array]]()
         with ThreadPoolExecutor(self.side_by_side) as pool:
             for start in range(0, len(texts[0]), CHUNK_ROWS):
@@ -61,8 +50,16 @@ class OnnxModel:
                 results += run(self._outputs, [[rows[n] for n in batch] for batch in batches])
                 places += [start + index for batch in batches for index in batch]
         back = np.argsort(places)
-        logits, *rest = (np.concatenate(one)[back] for one in zip(*results, strict=True))
-        return scores_of(logits, self.spec), rest[0] if rest else None
+        names = [one.name for one in self.session.get_outputs()]
+        parts = (np.concatenate(one)[back] for one in zip(*results, strict=True))
+        found = dict(zip(names, parts, strict=True))
+        features = found["features" if "features" in found else "logits"]  # 0.2.0 exported none
+        return Outputs(scores_of(found["logits"], self.spec), features, found.get("distance"))
+
+    def save(self, folder: Path) -> None:
+        for name in (ONNX_FILE, TOKENIZER_FILE):
+            shutil.copyfile(self.folder / name, folder / name)
+        self.spec.save(folder)
 
     def _outputs(self, batch: list[Any]) -> list[Array]:
         for row in batch:
@@ -81,6 +78,22 @@ class OnnxModel:
         ]
         rows = cut[0] if len(cut) == 1 else list(zip(*cut, strict=True))
         return list(self.tokenizer.encode_batch_fast(rows))
+
+
+def load(folder: Path, *_: object, threads: int | None = None) -> OnnxModel:
+    if lacking := [n for n in (TOKENIZER_FILE, SPEC_FILE) if not (folder / n).exists()]:
+        raise UserError(
+            f"{folder} has no {lacking[0]}. Give a folder that `finetide models export` wrote."
+        )
+    threads = threads or int(os.environ.get("OMP_NUM_THREADS") or 0)
+    session, side_by_side = _session(folder / ONNX_FILE, threads), 1
+    if session.get_modelmeta().graph_name == ROW_BY_ROW:  # one row is too little to share out
+        session, side_by_side = _session(folder / ONNX_FILE, 1), threads or os.cpu_count() or 1
+    tokenizer, counter = (Tokenizer.from_file(str(folder / TOKENIZER_FILE)) for _ in range(2))
+    padding = {k: v for k, v in (tokenizer.padding or {}).items() if k in _PADDING}
+    tokenizer.no_padding()
+    counter.no_truncation()
+    return OnnxModel(folder, session, Spec.load(folder), tokenizer, counter, padding, side_by_side)
 
 
 def _session(path: Path, threads: int) -> Any:

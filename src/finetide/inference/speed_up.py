@@ -12,9 +12,9 @@ import torch
 
 from finetide.data.dataset import Texts
 from finetide.errors import UserError
+from finetide.inference import onnx_model, torch_model
 from finetide.inference.conversion import convert, probes
-from finetide.inference.onnx_model import OnnxModel, copy_folder
-from finetide.inference.torch_model import TorchModel
+from finetide.inference.onnx_model import copy_folder
 from finetide.registry.versions import Registry, Version
 from finetide.system import workspace
 
@@ -32,12 +32,14 @@ def keep_if_faster(version: Version, trust_remote_code: bool) -> None:
         for old in (*target.parent.glob(".*"), *copies[COPIES_KEPT - 1 :]):
             shutil.rmtree(old, ignore_errors=True)
         draft = Path(tempfile.mkdtemp(prefix=".", dir=target.parent))
-        source = TorchModel.load(Registry().model_folder(version), "cpu", trust_remote_code)
+        source = torch_model.load(Registry().model_folder(version), "cpu", trust_remote_code)
         try:
             convert(source, draft)
             usual = max(source.encoder.max_length // 4 // max(len(source.spec.text), 1), 2)
             work = [probes(source, [usual])] * 4 + [probes(source, list(range(2, 2 * usual, 4)))]
-            ours, theirs = (_seconds(m.judge, work) for m in (OnnxModel.load(draft, 1), source))
+            ours, theirs = (
+                _seconds(m.scores, work) for m in (onnx_model.load(draft, threads=1), source)
+            )
             is_faster = ours < theirs
         except UserError:
             is_faster = False

@@ -1,69 +1,71 @@
-"""A classifier as transformers saved it, run by torch."""
+"""A model as transformers saved it, run by torch."""
 
-from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
 
 from finetide.data.dataset import Texts
-from finetide.encoder.forward import BATCH_SIZE, Encoder, load_encoder
-from finetide.encoder.heads import output_layer
+from finetide.encoder.forward import BATCH_SIZE, Encoder, load_encoder, pooled_states
+from finetide.encoder.heads import PROBLEM_TYPES, inputs_to, output_layer
 from finetide.encoder.memory import reusing_memory
-from finetide.evaluation.familiarity import Familiarity, groups_of, rows_to_fit
-from finetide.evaluation.metrics import Array, Judged, scores_of
+from finetide.evaluation.familiarity import Familiarity
+from finetide.evaluation.scores import Array, scores_of
+from finetide.inference.model import Model, Outputs
 from finetide.spec import SPEC_FILE, Spec
 
 CHUNK_ROWS = 2048  # sorted by length together, then given back in order
 
 
-@dataclass(frozen=True)
-class TorchModel:
+@dataclass
+class TorchModel(Model):
     encoder: Encoder
     spec: Spec
     familiarity: Familiarity | None = None
+    runtime: str = "torch"
 
-    @classmethod
-    def load(cls, folder: Path, device: str = "auto", trust_remote_code: bool = False) -> Self:
-        encoder = load_encoder(folder, "classifier", device, trust_remote_code)
-        if not (folder / SPEC_FILE).exists():
-            return cls(encoder, _assumed_spec(encoder.model.config))
-        spec = Spec.load(folder)
-        return cls(encoder, spec, None if spec.max_distance is None else Familiarity.load(folder))
+    def outputs(self, texts: Texts) -> Outputs:
+        with reusing_memory() if len(texts[0]) > 4 * BATCH_SIZE else nullcontext():
+            starts = range(0, len(texts[0]), CHUNK_ROWS)
+            chunks = [self._chunk([side[at : at + CHUNK_ROWS] for side in texts]) for at in starts]
+        scores, features = map(np.concatenate, zip(*chunks, strict=True))
+        distances = self.familiarity.distances(features) if self.familiarity else None
+        return Outputs(scores, features, distances)
 
-    def judge(self, texts: Texts) -> Judged:
-        scores, distances = [], []
-        for chunk, features in self._chunks(texts):
-            scores.append(chunk)
-            distances += [self.familiarity.distances(features)] if self.familiarity else []
-        return np.concatenate(scores), np.concatenate(distances) if distances else None
+    def save(self, folder: Path) -> None:
+        """As training leaves a model, so that stock tools cut texts and name classes alike."""
+        encoder, config, spec = self.encoder, self.encoder.model.config, self.spec
+        if spec.labels:
+            config.id2label = dict(enumerate(spec.labels))
+            config.label2id = {label: index for index, label in enumerate(spec.labels)}
+        config.problem_type = PROBLEM_TYPES.get(spec.task)
+        encoder.tokenizer.model_max_length = encoder.max_length
+        for part in (encoder.model, encoder.tokenizer):
+            part.save_pretrained(folder)
+        spec.save(folder)
+        if self.familiarity:
+            self.familiarity.save(folder)
 
-    def scores_and_features(self, texts: Texts) -> tuple[Array, Array]:
-        """The features are what the output layer reads."""
-        scores, features = zip(*self._chunks(texts), strict=True)
-        return np.concatenate(scores), np.concatenate(features)
+    def _chunk(self, texts: Texts) -> tuple[Array, Array]:
+        encoder = self.encoder
+        if self.spec.task == "mlm":
+            return np.empty((len(texts[0]), 0)), pooled_states(encoder, texts)
+        rows = encoder.rows(*texts)
+        with inputs_to(output_layer(encoder.model)) as seen:
+            logits = encoder.all_logits(rows, batches := rows.by_length(encoder.batch_size))
+        features = torch.cat(list(map(features_in, seen))).cpu().numpy()
+        return scores_of(logits, self.spec), features[np.concatenate(batches).argsort()]
 
-    def fit_familiarity(self, texts: Texts, truth: Array) -> Familiarity:
-        chosen = rows_to_fit(groups := groups_of(truth, self.spec))
-        _, features = self.scores_and_features([[side[n] for n in chosen] for side in texts])
-        return Familiarity.fit(features, groups[chosen])
 
-    def _chunks(self, texts: Texts) -> Iterator[tuple[Array, Array]]:
-        encoder, layer = self.encoder, output_layer(self.encoder.model)
-        seen: list[torch.Tensor] = []
-        with (
-            reusing_memory() if len(texts[0]) > 4 * BATCH_SIZE else nullcontext(),
-            layer.register_forward_pre_hook(lambda _, given: seen.append(features_in(given[0]))),
-        ):
-            for start in range(0, len(texts[0]), CHUNK_ROWS):
-                rows = encoder.rows(*(column[start : start + CHUNK_ROWS] for column in texts))
-                logits = encoder.all_logits(rows, batches := rows.by_length(encoder.batch_size))
-                features = torch.cat(seen).cpu().numpy()[np.concatenate(batches).argsort()]
-                seen.clear()
-                yield scores_of(logits, self.spec), features
+def load(folder: Path, device: str = "auto", trust_remote_code: bool = False) -> TorchModel:
+    spec = Spec.load(folder) if (folder / SPEC_FILE).exists() else None
+    head = "encoder" if spec and spec.task == "mlm" else "classifier"
+    encoder = load_encoder(folder, head, device, trust_remote_code)
+    spec = spec or _assumed_spec(encoder.model.config)
+    return TorchModel(encoder, spec, Familiarity.of(spec, folder))
 
 
 def features_in(given: torch.Tensor) -> torch.Tensor:

@@ -17,8 +17,8 @@ from sklearn.preprocessing import normalize
 
 from finetide.display.text import counted, quoted, shorten
 from finetide.evaluation.familiarity import groups_of
-from finetide.evaluation.metrics import Array, answers_of, confidence_of
-from finetide.labelling.outlook import Known, Scored, whole_texts
+from finetide.evaluation.scores import Array, answers_of, confidence_of
+from finetide.labelling.scored import Known, Scored, whole_texts
 
 MIN_ROWS = 50
 FEW_HELD_OUT = 500  # with 200, new intents were often missed, and with 600 never

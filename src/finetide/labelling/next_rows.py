@@ -12,8 +12,8 @@ from sklearn.cluster import KMeans
 from sklearn.feature_extraction.text import HashingVectorizer
 
 from finetide.data.corrections import AT_RANDOM, UNDECIDED, UNFAMILIAR
-from finetide.evaluation.metrics import Array, answers_of, confidence_of
-from finetide.labelling.outlook import Known, Scored, whole_texts
+from finetide.evaluation.scores import Array, answers_of, confidence_of
+from finetide.labelling.scored import Known, Scored, whole_texts
 
 EVERY = 10  # one row in so many is unfamiliar, and one is taken at random
 SHORTLIST, MAX_SHORTLIST = 8, 4000  # rows to spread over, for each one that is wanted and in all

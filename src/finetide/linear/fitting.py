@@ -9,7 +9,8 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import KFold
 
-from finetide.evaluation.metrics import Array, loss_of, scores_of
+from finetide.evaluation.metrics import loss_of
+from finetide.evaluation.scores import Array, scores_of
 from finetide.spec import Spec
 from finetide.training.recipes import POOLED_SIZE
 

@@ -23,7 +23,7 @@ from finetide.training.job import Job, Progress, Report
 from finetide.training.loop import write_output
 from finetide.training.objectives import Metric
 from finetide.training.recipes import THIN_VALIDATION
-from finetide.training.start import starting_point
+from finetide.training.start import supervised
 
 TRIAL_ROWS, TRIAL_TOKENS = 500, 128
 
@@ -34,9 +34,9 @@ def fit_frozen(job: Job, output: Path, metric: Metric, report: Report) -> None:
     hardware = choose_hardware(job.settings.device, "fp32")
     tokenizer = load_tokenizer(job.data / "tokenizer", job.trust_remote_code)
     train, validation = (read_table(job.data / split) for split in ("train", "validation"))
-    encoder, _ = starting_point(job, tokenizer, Rows(train, tokenizer), metric, hardware)
+    encoder, _ = supervised(metric)(job, tokenizer, Rows(train, tokenizer), hardware)
     if job.settings.precision == "auto":
-        hardware = hardware.suiting(encoder.model.config.hidden_size)
+        hardware = hardware.for_width(encoder.model.config.hidden_size)
     rows, started = Rows(pa.concat_tables([train, validation]), tokenizer), time.monotonic()
     batches = rows.by_length(encoder.batch_size)
     np.random.default_rng(0).shuffle(batches)  # so that the first ones tell how long all take

@@ -9,7 +9,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_union
 
 from finetide.data.dataset import Dataset, Texts, texts_of
-from finetide.evaluation.metrics import Array, scores_of
+from finetide.evaluation.scores import Array, scores_of
 from finetide.linear.fitting import fit_linear
 
 # These keep its cost small beside a training's, on data of any size.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from finetide.config import Config
+from finetide.config.legacy import stored_config
 from finetide.display.text import listed, quoted
 from finetide.registry.record import Record, labelled_hashes, used_as
 from finetide.spec import Spec
@@ -81,7 +81,7 @@ def is_update(ours: Record, theirs: Record) -> bool:
     """Whether a version is the champion's own recipe on other data."""
     recipes = []
     for record in (ours, theirs):
-        config = Config.model_validate(record.config)
+        config = stored_config(record.config)
         # A model that is pretrained in the same run is another one each time the data grows.
         base = config.pretrain or record.settings_digest
         rule = config.evaluate.threshold

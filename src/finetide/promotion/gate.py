@@ -4,38 +4,34 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from finetide.candidate import Evaluation, Fitted
 from finetide.config.sections import Config
 from finetide.data.dataset import Dataset
 from finetide.display.text import listed, quoted
-from finetide.encoder.loading import load_tokenizer
 from finetide.evaluation.bootstrap import Evidence
-from finetide.evaluation.metrics import answers_of, trivial_answers, trivial_scores
 from finetide.evaluation.report import Findings, HeldOut, render_report
-from finetide.inference.classifier import load_classifier
+from finetide.inference.model import load
+from finetide.mlm import pretraining
 from finetide.promotion import rules
 from finetide.promotion.champion import Decision, dated, decisions_of, settle, unopposed
 from finetide.promotion.changes import changes_since, is_update, of_imported
 from finetide.promotion.rules import Scored
-from finetide.registry.record import rows_of, used_as
+from finetide.registry.record import Record, rows_of, used_as
 from finetide.registry.versions import Registry, Version
+from finetide.selection.candidate import Candidate, Result
 from finetide.store.store import Store
-from finetide.training.start import held_out_loss
 
 
 def judge(
+    registry: Registry,
+    store: Store,
     version: Version,
-    fitted: Fitted,
-    evaluation: Evaluation,
+    result: Result,
+    record: Record,
+    rows: HeldOut | None,
     dataset: Dataset,
-    config: Config,
     key: str,
 ) -> Decision:
-    registry, decision = Registry(), None
-    record = replace(registry.record(version), metrics=evaluation.metrics)
-    record = replace(record, yardstick=evaluation.yardstick, advice=evaluation.advice)
-    record = replace(record, automation=evaluation.automation)
-    rows = None if fitted.masking else _held_out(dataset, evaluation)
+    decision, config, fitted = None, result.config, result.candidate
     earlier = decisions_of(registry.get(str(version)))
 
     def report(made: Decision) -> None:
@@ -49,14 +45,16 @@ def judge(
         if champion == version:  # crowned before it was judged, so only the report is missing
             proposal = unopposed(version)
         elif rows:
-            proposal, evidence = _by_rows(version, champion, fitted, rows, dataset, config)
+            proposal, evidence = _by_rows(
+                registry, version, champion, fitted, rows, dataset, config
+            )
             findings = replace(findings, evidence=evidence)
             if rows.tfidf is not None:
                 rival = Evidence(rows.spec, rows.truth, rows.answers, rows.tfidf)
                 if lost := rules.against_yardstick(rival, fitted.metric, config.gate):
                     proposal = replace(proposal, reason=f"{proposal.reason} {lost}")
         else:
-            proposal = _by_loss(champion, fitted, evaluation)
+            proposal = _by_loss(registry, store, champion, result, record)
         report(proposal := dated(proposal, champion))  # first, so that no stored decision lacks one
         decision = settle(registry, version, champion, key, proposal)
     if decision != proposal:  # a person's choice stood in the way, or another run was faster
@@ -65,31 +63,16 @@ def judge(
     return decision
 
 
-def _held_out(dataset: Dataset, evaluation: Evaluation) -> HeldOut:
-    split, spec, tfidf = dataset.held_out, evaluation.decided(dataset.spec), evaluation.tfidf
-    truth, scores = dataset.truth(split), evaluation.test_scores()
-    return HeldOut(
-        split,
-        spec,
-        dataset.texts(split),
-        dataset.origins(split),
-        truth,
-        scores,
-        answers_of(scores, spec),
-        trivial_answers(trivial_scores(dataset.truth("train"), len(truth), spec), spec),
-        answers_of(tfidf.test_scores(), tfidf.decided(spec)) if tfidf else None,
-    )
-
-
 def _by_rows(
+    registry: Registry,
     version: Version,
     champion: Version | None,
-    fitted: Fitted,
+    fitted: Candidate,
     rows: HeldOut,
     dataset: Dataset,
     config: Config,
 ) -> tuple[Decision, Evidence | None]:
-    registry, spec, metric, evidence = Registry(), rows.spec, fitted.metric, None
+    spec, metric, evidence = rows.spec, fitted.metric, None
     trivial = Evidence(spec, rows.truth, rows.answers, rows.trivial)
     if not champion:
         why = "there is no champion to compare with"
@@ -106,7 +89,7 @@ def _by_rows(
         seen = [used_as(one, "train", "ancestor")["hash"] for one in (registry.rows(version), then)]
         fresh = ~np.isin(dataset.hashes(rows.split), np.concatenate(seen))
         folder = registry.model_folder(champion)
-        classifier = load_classifier(folder, fitted.scoring_device, fitted.trust_remote_code)
+        classifier = load(folder, fitted.scoring_device, fitted.trust_remote_code)
         theirs = Scored.of(classifier.spec, classifier.scores(rows.texts)).on(fresh)
         ours = Scored(spec, rows.scores, rows.answers).on(fresh)
         update = is_update(registry.record(version), record)
@@ -127,19 +110,18 @@ def _by_rows(
     return decision, evidence
 
 
-def _by_loss(champion: Version | None, fitted: Fitted, evaluation: Evaluation) -> Decision:
-    rivals = {"its base": evaluation.baseline["validation"]["loss"]}
+def _by_loss(
+    registry: Registry, store: Store, champion: Version | None, result: Result, record: Record
+) -> Decision:
+    rivals, candidate = {"its base": record.baseline["validation"]["loss"]}, result.candidate
     if champion:
-        folder = Registry().model_folder(champion)
-        theirs, ours = (
-            load_tokenizer(f, fitted.trust_remote_code).get_vocab() for f in (folder, fitted.folder)
-        )
-        if theirs != ours:
+        folder = registry.model_folder(champion)
+        if not pretraining.share_vocabulary(folder, result.folder, candidate.trust_remote_code):
             reason = (
                 f"Not promoted: version {champion.version} has another vocabulary, so their "
                 "losses cannot be compared; `finetide models promote` decides by hand."
             )
             return Decision("inconclusive", False, reason)
-        loss = held_out_loss(fitted.job(Store()), folder, fitted.scoring_device)
-        rivals[f"version {champion.version}"] = loss
-    return rules.against_losses(evaluation.metrics["validation"]["loss"], rivals)
+        theirs = pretraining.figures(candidate.job(store), folder, candidate.scoring_device)
+        rivals[f"version {champion.version}"] = theirs["validation"]["loss"]
+    return rules.against_losses(record.metrics["validation"]["loss"], rivals)

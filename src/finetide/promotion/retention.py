@@ -10,9 +10,11 @@ from finetide.store import pruning
 from finetide.store.store import Store
 
 
-def prune_versions(name: str, keep: int, dry_run: bool = False) -> dict[int, int]:
+def prune_versions(
+    registry: Registry, store: Store, name: str, keep: int, dry_run: bool = False
+) -> dict[int, int]:
     """The bytes freed, by version. Any with an alias, and a rollback's next target, stay too."""
-    registry, freed = Registry(), {}
+    freed = {}
     registry.get(f"{name}@latest")
     with exclusively(registry.uri, name):
         spared = earlier_champions(registry, name)[-1:]
@@ -22,7 +24,7 @@ def prune_versions(name: str, keep: int, dry_run: bool = False) -> dict[int, int
             if size := registry.model_bytes(version):  # not by its tag: a kill may have come next
                 freed[version.version] = size
                 if not dry_run:
-                    pruning.remove_twins(Store(), registry.local_weights(version))
+                    pruning.remove_twins(store, registry.local_weights(version))
                     registry.prune(version)
                     shutil.rmtree(copy_folder(version), ignore_errors=True)
     return freed

@@ -8,13 +8,14 @@ import numpy as np
 
 from finetide.config.sections import GateConfig
 from finetide.display.text import counted, listed, quoted
-from finetide.evaluation.bootstrap import RESAMPLES, Evidence, on_all_rows, resampled
-from finetide.evaluation.metrics import Array, answers_of
+from finetide.evaluation.bootstrap import RESAMPLES, Evidence, resampled
+from finetide.evaluation.metrics import metric_of
+from finetide.evaluation.scores import Array, answers_of
 from finetide.promotion.champion import Decision
 from finetide.spec import Spec
 
 SHUFFLES, SHUFFLED_ROWS = 400, 2000
-SHARPENINGS = 2.0 ** np.arange(-2.5, 2.1, 0.5)
+INVERSE_TEMPERATURES = 2.0 ** np.arange(-2.5, 2.1, 0.5)
 LEANING = 0.25  # standard errors of the Brier score: for an update, or against one that relabels
 MANY_RELABELLED = 0.1
 
@@ -122,7 +123,7 @@ def against_chance(evidence: Evidence, metric: str, config: GateConfig, why: str
     some = rng.permutation(rows)[:SHUFFLED_ROWS]
     truth, answers = evidence.truth[some], evidence.challenger[some]
     guesses = (rng.permutation(answers) for _ in range(SHUFFLES))
-    lucky = [on_all_rows(metric, truth, guess, evidence.spec) for guess in guesses]
+    lucky = [metric_of(metric, truth, guess, evidence.spec) for guess in guesses]
     bound = np.quantile(lucky, config.confidence, method="higher")
     if ours > bound + 1e-9:
         reason = (
@@ -234,7 +235,7 @@ def _brier(scores: Array, ideal: Array, spec: Spec) -> Array:
         whole = (ours.sum(1, keepdims=True) if spec.is_single_label else ours) + rest**power
         return np.asarray(((ours / whole - ideal) ** 2).sum(1))
 
-    return min(map(errors, SHARPENINGS), key=np.sum)
+    return min(map(errors, INVERSE_TEMPERATURES), key=np.sum)
 
 
 def against_yardstick(evidence: Evidence, metric: str, config: GateConfig) -> str | None:
@@ -293,8 +294,8 @@ def _new_classes(spec: Spec, truth: Array, answers: Array, new: list[int]) -> Ne
 
 
 def _values(evidence: Evidence, metric: str) -> tuple[float, float]:
-    ours = on_all_rows(metric, evidence.truth, evidence.challenger, evidence.spec)
-    return ours, on_all_rows(metric, evidence.truth, evidence.champion, evidence.spec)
+    ours = metric_of(metric, evidence.truth, evidence.challenger, evidence.spec)
+    return ours, metric_of(metric, evidence.truth, evidence.champion, evidence.spec)
 
 
 def _round_up(number: float) -> int:

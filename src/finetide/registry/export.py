@@ -19,14 +19,14 @@ def export(registry: Registry, version: Version, target: Path) -> None:
     files = {file.name: file for file in registry.model_folder(version).iterdir()}
     if report := registry.report(version):
         files[REPORT_FILE] = report
-    with filling(target, [*files, CARD_FILE]) as draft:
+    with staged(target, [*files, CARD_FILE]) as draft:
         for name, file in files.items():
             shutil.copyfile(file, draft / name)  # not the mode: safetensors is for its owner alone
         (draft / CARD_FILE).write_text(model_card(version, registry.record(version)), "utf-8")
 
 
 @contextmanager
-def filling(target: Path, names: list[str]) -> Iterator[Path]:
+def staged(target: Path, names: list[str]) -> Iterator[Path]:
     """A draft, whose files of these names go into a new or empty folder if all goes well."""
     # The draft goes last, so while it is there, so may be the files of an export that was killed.
     draft = target / ".finetide-export"
@@ -71,7 +71,7 @@ def model_card(version: Version, record: Record) -> str:
     lines = [
         f"---\n{yaml.safe_dump(header)}---\n",
         f"# {markdown(version.name)}, version {version.version}\n",
-        f"A model for {spec.kind}, {history}\n",
+        f"A model for {spec.purpose}, {history}\n",
         *([f"Labels: {', '.join(map(markdown, spec.labels))}\n"] if spec.labels else []),
         "## Use\n\n```python\nfrom transformers import pipeline\n",
         f'model = pipeline("{task}", "path/to/this/folder")\nmodel({call})\n```\n',

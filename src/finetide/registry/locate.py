@@ -10,15 +10,13 @@ from finetide.errors import UserError
 from finetide.registry.versions import Registry, Version
 
 
-def locate(model: str) -> Version | Path | str:
+def locate(registry: Registry, model: str) -> Version | Path | str:
     if model.startswith("hf://"):
         return model.removeprefix("hf://")
     folder = Path(model).expanduser()
     name, at, _ = model.partition("@")
-    if re.fullmatch(NAME_PATTERN, name):
-        registry = Registry()
-        if registry.model(name) or (at and not folder.is_dir()):
-            return registry.get(model)
+    if re.fullmatch(NAME_PATTERN, name) and (registry.model(name) or (at and not folder.is_dir())):
+        return registry.get(model)
     if folder.is_dir():
         return folder.resolve()
     if folder.exists() or model.startswith((".", "/", "~")):
@@ -26,26 +24,24 @@ def locate(model: str) -> Version | Path | str:
     return model
 
 
-def folder_of(model: str, trust_remote_code: bool = False) -> Path:
-    return fetched(locate(model), trust_remote_code)
-
-
-def fetched(place: Version | Path | str, trust_remote_code: bool = False) -> Path:
+def fetched(
+    registry: Registry, place: Version | Path | str, trust_remote_code: bool = False
+) -> Path:
     if isinstance(place, Version):
-        return Registry().model_folder(place)
+        return registry.model_folder(place)
     if isinstance(place, str):
-        return hub.download(on_hub(place), code=trust_remote_code)[0].parent
+        return hub.download(on_hub(registry, place), code=trust_remote_code)[0].parent
     return place
 
 
-def on_hub(repo: str, revision: str | None = None) -> hub.Revision:
+def on_hub(registry: Registry, repo: str, revision: str | None = None) -> hub.Revision:
     """A bare name that the hub does not know was more likely meant for a registered model."""
     try:
         return hub.resolve(repo, revision)
     except UserError as error:
         if "/" in repo or revision:
             raise
-        names = Registry().names()
+        names = registry.names()
         if not names:
             raise UserError(f"{error} None is registered yet; `finetide run` makes one.") from error
         if nearest := difflib.get_close_matches(repo, names, n=1):

@@ -57,6 +57,21 @@ class Automation:
 
 
 @dataclass(frozen=True)
+class Trial:
+    """A line in the table of candidates."""
+
+    checkpoint: str
+    recipe: str
+    score: float | None  # the run's metric; None if it failed
+    seconds: float  # of training
+    chosen: bool
+    learning_rate: float | None
+    seed: int | None  # None for the average of several
+    scored_on: str  # `validation` or `folds`
+    error: str | None = None
+
+
+@dataclass(frozen=True)
 class Record:
     spec: Spec
     metric: str
@@ -77,6 +92,12 @@ class Record:
     candidates: list[dict[str, Any]] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
     automation: Automation | None = None
+    unmeasured: list[str] = field(default_factory=list)  # the classes with no test row
+
+    @property
+    def about_automation(self) -> str | None:
+        is_applied = self.spec.min_confidence is not None
+        return self.automation.in_words(is_applied) if self.automation else None
 
     def save(self, path: Path) -> None:
         write_json(path, asdict(self) | {"spec": self.spec.as_json()})

@@ -85,7 +85,11 @@ class Version:
 class Registry:
     def __init__(self) -> None:
         self.uri = connection.tracking_uri()
-        self.client = connection.connect(self.uri)
+
+    @property
+    def client(self) -> Any:
+        """MLflow is loaded only when something is asked of it."""
+        return connection.connect(self.uri)
 
     def names(self) -> list[str]:
         models = _every_page(self.client.search_registered_models)

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from finetide.config import Config
+from finetide.config import Config, legacy
 from finetide.config.sections import AUTO
 from finetide.data.dataset import Dataset
 from finetide.registry.versions import Registry, Version
@@ -36,9 +36,9 @@ class Choice:
     is_settled: bool = True  # else `thorough` has models and rates to try
 
 
-def recall(config: Config, dataset: Dataset) -> Choice | None:
+def recall(registry: Registry, config: Config, dataset: Dataset) -> Choice | None:
     """The choice, if the settings or the name's past make it."""
-    registry, fresh = Registry(), memory_of(config, dataset)
+    fresh = memory_of(config, dataset)
     is_auto, is_pretraining = config.model.checkpoint == AUTO, dataset.spec.task == "mlm"
     versions = [] if config.model.search else registry.versions(str(config.name))
     past = [
@@ -47,7 +47,7 @@ def recall(config: Config, dataset: Dataset) -> Choice | None:
     usual = [(v, memory) for v, memory in past if memory.asked["effort"] == "standard"]
     may_keep = config.effort == "standard" and config.train.recipe in (None, "classic")
     if usual and usual[0][1].is_kept and may_keep:
-        return _kept(config, dataset, Config.model_validate(registry.record(usual[0][0]).config))
+        return _kept(config, dataset, legacy.stored_config(registry.record(usual[0][0]).config))
     # Only pretrained weights have merits, and a revision was given with BERT in mind.
     if is_auto and (is_pretraining or config.model.init == "random" or config.model.revision):
         config, is_auto = (
@@ -60,7 +60,7 @@ def recall(config: Config, dataset: Dataset) -> Choice | None:
     version, memory = next(((v, m) for v, m in past if m.asked == fresh.asked), (None, fresh))
     if not version or fresh.rows >= 2 * memory.rows:
         return None
-    then = Config.model_validate(registry.record(version).config)
+    then = legacy.stored_config(registry.record(version).config)
     config = _from(config, Entry(then.model.checkpoint, then.model.revision))
     if config.effort == "thorough":
         config.train.recipe, config.train.learning_rate = (
@@ -77,18 +77,13 @@ def recall(config: Config, dataset: Dataset) -> Choice | None:
 def _kept(config: Config, dataset: Dataset, then: Config) -> Choice:
     """A name from format 1 goes on as it was, so that an upgrade retrains nothing."""
     is_auto, reason = config.model.checkpoint == AUTO, None
-    if is_auto:
-        revision = config.model.revision or then.model.revision
-        config = _from(config, Entry(then.model.checkpoint, revision))
     if not config.train.recipe and dataset.spec.task != "mlm":
         reason = (
             f"'{config.name}' keeps its base model, the classic recipe and its gate rule. "
             f"For a better {'model and recipe' if is_auto else 'recipe'}, run once with --search."
         )
-    classic = config.model_copy(deep=True)
-    classic.train.recipe = "classic"
-    classic.gate.on_inconclusive = config.gate.on_inconclusive or "keep"
-    return Choice([completed(classic, dataset)], Memory({"effort": "standard"}, 0, True), reason)
+    kept = completed(legacy.as_format_1(config, then), dataset)
+    return Choice([kept], Memory({"effort": "standard"}, 0, True), reason)
 
 
 def with_contenders(config: Config, dataset: Dataset) -> tuple[list[Config], list[Entry], str]:
@@ -99,9 +94,9 @@ def with_contenders(config: Config, dataset: Dataset) -> tuple[list[Config], lis
     return [completed(_from(config, entry), dataset) for entry in entries], entries, kind
 
 
-def likeliest(config: Config, dataset: Dataset) -> Config:
+def likeliest(registry: Registry, config: Config, dataset: Dataset) -> Config:
     """What a run would most likely train, without trying anything."""
-    choice = recall(config, dataset)
+    choice = recall(registry, config, dataset)
     return (choice.configs if choice else with_contenders(config, dataset)[0])[0]
 
 

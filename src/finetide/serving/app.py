@@ -18,7 +18,7 @@ from finetide.data.dataset import Texts
 from finetide.data.request_log import RequestLog
 from finetide.display.text import quoted
 from finetide.errors import UserError
-from finetide.inference.classifier import Answer
+from finetide.inference.predicting import Answer
 from finetide.serving import invocations
 from finetide.serving.batcher import QUEUE_ROWS, Batcher, QueueFull
 from finetide.serving.follower import Follower, Served
@@ -152,7 +152,7 @@ def _texts_for(served: Served, question: Question) -> Texts:
         raise UserError(f"There are {len(texts)} texts but {len(pairs)} pairs. Give one for each.")
     if texts and spec.text and (pairs is None) != (len(spec.text) == 1):
         remedy = "Give the second texts as `pairs`" if pairs is None else "Leave `pairs` out"
-        raise UserError(f"The model was trained for {spec.kind}. {remedy}.")
+        raise UserError(f"The model was trained for {spec.purpose}. {remedy}.")
     return [texts] if pairs is None else [texts, pairs]
 
 

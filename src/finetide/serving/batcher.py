@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from finetide.data.dataset import Texts
-from finetide.inference.classifier import Answer
+from finetide.inference.predicting import Answer, predict
 from finetide.serving.follower import Served
 
 BATCH_ROWS, QUEUE_ROWS = 64, 2000
@@ -75,7 +75,7 @@ class Batcher:
         texts = [[text for column in side for text in column] for side in sides]
 
         def run() -> list[Answer]:
-            answers = served.classifier.predict(texts)
+            answers = predict(served.classifier, texts)
             self._note(served, texts, answers)
             return answers
 

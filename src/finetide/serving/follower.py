@@ -15,8 +15,9 @@ from pathlib import Path
 from finetide.encoder.hardware import choose_device
 from finetide.encoder.memory import release_memory
 from finetide.errors import UserError
-from finetide.inference.classifier import Classifier, load_classifier
+from finetide.inference.model import Model
 from finetide.inference.onnx_model import copy_folder, faster_copy
+from finetide.inference.predicting import load_classifier, predict
 from finetide.registry.locate import fetched, locate
 from finetide.registry.versions import Registry, Version
 from finetide.system import workspace
@@ -30,15 +31,17 @@ log = logging.getLogger(__name__)
 class Served:
     name: str
     version: int | None  # a folder or a hub model has none
-    classifier: Classifier
+    classifier: Model
 
 
 class Follower:
     """`served` is replaced whole, so a request that has read it sees one version throughout."""
 
-    def __init__(self, model: str, device: str = "auto", trust_remote_code: bool = False) -> None:
+    def __init__(
+        self, registry: Registry, model: str, device: str = "auto", trust_remote_code: bool = False
+    ) -> None:
         self._model, self._device, self._trust = model, device, trust_remote_code
-        place = locate(model)
+        self._registry, place = registry, locate(registry, model)
         self._version = place if isinstance(place, Version) else None
         self.problem: str | None = None  # why the version that should be served is not
         self._failed: tuple[Version, float] | None = None
@@ -46,7 +49,7 @@ class Follower:
         self._on_cpu = choose_device(device).type == "cpu"
         self._is_settled = False  # on torch or on ONNX Runtime
         # torch first, even if an ONNX form is at hand: the next version will need it in a hurry.
-        classifier = self._warm(fetched(place, trust_remote_code))
+        classifier = self._warm(fetched(registry, place, trust_remote_code))
         if self._version:
             self.served = Served(self._version.name, self._version.version, classifier)
         else:
@@ -67,7 +70,7 @@ class Follower:
     def look(self) -> None:
         """Whatever goes wrong, the model in use goes on answering."""
         try:
-            wanted = Registry().get(self._model)
+            wanted = self._registry.get(self._model)
         except UserError as error:
             return self._report(f"{self._model} cannot be had", error)
         except Exception as error:
@@ -92,7 +95,7 @@ class Follower:
     def _swap(self, version: Version) -> None:
         self._stop_converting()
         self._is_settled = False
-        classifier = self._warm(Registry().model_folder(version))
+        classifier = self._warm(self._registry.model_folder(version))
         self._version, self.served = version, Served(version.name, version.version, classifier)
         log.info("Serving %s.", version)
 
@@ -119,9 +122,9 @@ class Follower:
             log.info("%s now runs on ONNX Runtime, which measured faster here.", version)
         self._is_settled = True
 
-    def _warm(self, folder: Path) -> Classifier:
-        classifier = load_classifier(folder, self._device, self._trust)
-        classifier.predict([["warm", "warm up"]] * (len(classifier.spec.text) or 1))
+    def _warm(self, folder: Path) -> Model:
+        classifier = load_classifier(self._registry, folder, self._device, self._trust)
+        predict(classifier, [["warm", "warm up"]] * (len(classifier.spec.text) or 1))
         return classifier
 
     def _stop_converting(self) -> None:

@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from finetide.errors import UserError
-from finetide.inference.classifier import Answer
+from finetide.inference.predicting import Answer
 from finetide.spec import Spec
 
 FORMS = ("dataframe_records", "dataframe_split", "instances", "inputs")

@@ -37,10 +37,11 @@ def serve(
     import uvicorn
 
     from finetide.data.request_log import RequestLog
+    from finetide.registry.versions import Registry
     from finetide.serving.app import create_app
     from finetide.serving.follower import Follower
 
-    follower, stopping = Follower(model, device, trust_remote_code), threading.Event()
+    follower, stopping = Follower(Registry(), model, device, trust_remote_code), threading.Event()
     app = create_app(
         follower, token, RequestLog(Path(config.log).expanduser()) if config.log else None
     )

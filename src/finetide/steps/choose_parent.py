@@ -13,15 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from finetide.candidate import ROWS_FILE, Candidate, Parent
 from finetide.config import Config
 from finetide.config.sections import ModelConfig
 from finetide.data.dataset import Dataset
 from finetide.registry.record import changes_between, labelled_hashes, rows_of, used_as
 from finetide.registry.versions import Registry
+from finetide.selection.candidate import ROWS_FILE, Candidate, Parent
 from finetide.spec import SPEC_FILE
+from finetide.steps.context import Context, step
 from finetide.steps.fetch_model import fetch_model
-from finetide.store.store import Ref, Step, Store
+from finetide.store.store import Ref, Step
 from finetide.system.files import digest_of_json, write_json
 
 PLAN_FILE = "plan.json"
@@ -49,41 +50,40 @@ def settings_digest(config: Config, base: Ref) -> str:
     return digest_of_json([base.digest(), config.model.init, tokenize, train])
 
 
-def choose_parent(
-    store: Store, config: Config, dataset: Dataset, full: Candidate
-) -> tuple[Candidate, bool]:
-    """The candidate as a warm retrain, if it can be one, and whether that was chosen before."""
-    settings = settings_digest(config, full.base)
+@step
+def choose_parent(context: Context, config: Config, dataset: Dataset, full: Candidate) -> Candidate:
+    """The candidate as a warm retrain, if it can be one."""
+    store, registry, settings = context.store, context.registry, settings_digest(config, full.base)
 
     def build(folder: Path) -> None:
         write_json(
             folder / PLAN_FILE,
-            asdict(_plan(config, settings, dataset, full.config.epochs or 1, folder)),
+            asdict(_plan(registry, config, settings, dataset, full.config.epochs or 1, folder)),
         )
 
     inputs = {"rows": full.data.digest("train", SPEC_FILE)}
-    step = Step("parent", 1, build, inputs, {"name": config.name, "settings": settings})
-    ref, cached = store.run(step)
+    ref = store.run(Step("parent", 1, build, inputs, {"name": config.name, "settings": settings}))
     plan = Plan(**store.read_json(ref, PLAN_FILE))
-    version = plan.parent_digest and Registry().with_digest(str(config.name), plan.parent_digest)
+    version = plan.parent_digest and registry.with_digest(str(config.name), plan.parent_digest)
     if plan.parent and (not version or version.is_pruned):
         plan, version = _from_base(f"its parent, {plan.parent}, is gone"), None
     log.info("%s", plan.reason)
     if not version:
-        return full, cached
+        return full
     wanted = ModelConfig(checkpoint=str(version), trust_remote_code=full.trust_remote_code)
-    parent = Parent(**vars(ref), model=fetch_model(store, wanted)[0])
+    parent = Parent(**vars(ref), model=fetch_model(context, wanted))
     changed = {"epochs": 1, "learning_rate": plan.learning_rate, "shuffle": True}
     train = full.config.model_copy(update=changed)
-    return replace(full, parent=parent, config=train, random_init=False), cached
+    return replace(full, parent=parent, config=train, random_init=False)
 
 
 def _from_base(why: str) -> Plan:
     return Plan(f"Training from the base model, because {why}.")
 
 
-def _plan(config: Config, settings: str, dataset: Dataset, epochs: int, folder: Path) -> Plan:
-    registry = Registry()
+def _plan(
+    registry: Registry, config: Config, settings: str, dataset: Dataset, epochs: int, folder: Path
+) -> Plan:
     if not (champion := registry.champion(str(config.name))):
         return _from_base("there is no champion")
     if champion.is_imported:

@@ -13,6 +13,7 @@ from finetide.data.sources.listing import File
 from finetide.data.sources.transfer import is_remote
 from finetide.errors import Unavailable, Unreachable, UserError
 from finetide.spec import SPLITS
+from finetide.steps.context import Context, step
 from finetide.store.shards import copy_in_pieces, digest_of_whole
 from finetide.store.store import Ref, Step, Store
 from finetide.system import workspace
@@ -26,13 +27,14 @@ class Download:
     """The stored files are called NUMBER-SPLIT.FORMAT, so their own names decide nothing later."""
 
     ref: Ref
-    cached: bool
     names: dict[str, str]  # the name that the user knows, by stored file
     ignored: dict[str, str] = field(default_factory=dict)  # the reason, by name
 
 
-def download(store: Store, data: DataConfig, *, or_last_copy: bool = True) -> Download:
-    given = sources_of(data)
+@step
+def download(context: Context, data: DataConfig) -> Download:
+    # A deployed run is there to find new data, so it waits for a source that is away.
+    store, given, or_last_copy = context.store, sources_of(data), not context.is_deployed
     if "train" not in given:
         raise UserError("The config names no data. Set data.source to a file, a folder or a URL.")
     if given == {"train": "mrpc"} and not data.corrections:
@@ -54,10 +56,10 @@ def download(store: Store, data: DataConfig, *, or_last_copy: bool = True) -> Do
             _stored_name(number, copy.split, copy.file.format): copy
             for number, copy in enumerate(copies)
         }
-        ref, cached = store.run(_copy_step(stored))
+        ref = store.run(_copy_step(stored))
     for source in filter(is_remote, [*given.values(), *(data.corrections or ())]):
         remember(source, ref, {name: c.file for name, c in stored.items() if c.source == source})
-    return Download(ref, cached, {name: copy.file.name for name, copy in stored.items()}, ignored)
+    return Download(ref, {name: copy.file.name for name, copy in stored.items()}, ignored)
 
 
 def _corrections(store: Store, data: DataConfig, scratch: Path, or_last_copy: bool) -> list[Copy]:
@@ -77,21 +79,21 @@ def _stored_name(number: int, split: str, file_format: str) -> str:
 
 def check_mrpc_reachable(store: Store) -> None:
     """Raise Unreachable if MRPC is neither cached nor to be had. Nothing is stored."""
-    step = _mrpc_step()
-    if store.find(step.name, step.key):
+    wanted = _mrpc_step()
+    if store.find(wanted.name, wanted.key):
         return
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            step.build(Path(scratch))
+            wanted.build(Path(scratch))
         except Unavailable as error:  # a slow or broken transfer is for the flow to retry
             if isinstance(error, Unreachable):
                 raise
 
 
 def _download_mrpc(store: Store) -> Download:
-    ref, cached = store.run(_mrpc_step())
+    ref = store.run(_mrpc_step())
     names = {name: f"mrpc/{split}" for split, name in zip(SPLITS, sorted(ref.files), strict=True)}
-    return Download(ref, cached, names)
+    return Download(ref, names)
 
 
 def _mrpc_step() -> Step:

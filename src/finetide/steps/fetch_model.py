@@ -2,51 +2,55 @@
 
 import shutil
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
-from finetide.candidate import Base
 from finetide.config.sections import ModelConfig
 from finetide.encoder import hub
 from finetide.errors import UserError
 from finetide.registry.locate import locate, on_hub
-from finetide.registry.versions import Registry, Version
-from finetide.store.store import Step, Store
+from finetide.registry.versions import Version
+from finetide.selection.candidate import Base
+from finetide.steps.context import Context, step
+from finetide.store.store import Step
 from finetide.system.files import digest_of_file, write_json
 
 
-def fetch_model(store: Store, model: ModelConfig) -> tuple[Base, bool]:
-    """The base model, and whether it was in the store already."""
+@step
+def fetch_model(context: Context, model: ModelConfig) -> Base:
+    store, registry = context.store, context.registry
     wanted = {"weights": model.init == "pretrained", "code": model.trust_remote_code}
-    place = locate(model.checkpoint)
+    place = locate(registry, model.checkpoint)
     if isinstance(place, str):
-        revision = _remembered_revision(store, place, model.revision)
+        revision = _remembered_revision(context, place, model.revision)
 
         def build(folder: Path) -> None:
             _copy(hub.download(revision, **wanted), folder)
 
         settings = {"repo": place, "commit": revision.commit, **wanted}
-        ref, cached = store.run(Step("base", 1, build, settings=settings))
-        return Base(**vars(ref), checkpoint=place, revision=revision.commit), cached
+        ref = store.run(Step("base", 1, build, settings=settings))
+        return Base(**vars(ref), checkpoint=place, revision=revision.commit)
     if model.revision:
         raise UserError(f"model.revision is for hub models, not {model.checkpoint}. Remove it.")
 
-    source = Registry().model_folder(place) if isinstance(place, Version) else place
+    source = registry.model_folder(place) if isinstance(place, Version) else place
     names = hub.needed_files((path.name for path in source.iterdir()), model.checkpoint, **wanted)
     digests = {name: digest_of_file(source / name) for name in names}
-    step = Step("base", 1, lambda folder: _copy([source / name for name in names], folder), digests)
-    ref, cached = store.run(step)
+    ref = store.run(Step("base", 1, partial(_copy, [source / name for name in names]), digests))
     base = Base(**vars(ref), checkpoint=str(place), revision=ref.digest())
-    return replace(base, is_registered=isinstance(place, Version)), cached
+    return replace(base, is_registered=isinstance(place, Version))
 
 
-def _remembered_revision(store: Store, repo: str, revision: str | None) -> hub.Revision:
+def _remembered_revision(context: Context, repo: str, revision: str | None) -> hub.Revision:
     """Resolved once, so that later runs work offline and a moved branch retrains nothing."""
 
     def build(folder: Path) -> None:
-        write_json(folder / "revision.json", asdict(on_hub(repo, revision)))
+        write_json(folder / "revision.json", asdict(on_hub(context.registry, repo, revision)))
 
-    ref, _ = store.run(Step("revision", 1, build, settings={"repo": repo, "revision": revision}))
-    return hub.Revision(**store.read_json(ref, "revision.json"))
+    ref = context.store.run(
+        Step("revision", 1, build, settings={"repo": repo, "revision": revision})
+    )
+    return hub.Revision(**context.store.read_json(ref, "revision.json"))
 
 
 def _copy(files: list[Path], folder: Path) -> None:

@@ -1,33 +1,114 @@
-"""The steps of a review and of a look at the traffic, once the texts have been through a model."""
+"""The steps of a review and of a look at the traffic."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
-from finetide.candidate import Base
-from finetide.data.dataset import Dataset
-from finetide.evaluation.metrics import Array
+from finetide.config import Config
+from finetide.config.data import DataConfig
+from finetide.data import unlabelled
+from finetide.data.dataset import Dataset, Texts, texts_of
+from finetide.display.progress import progress_bar
+from finetide.evaluation.scores import Array
+from finetide.inference.model import load
 from finetide.labelling import suspects
 from finetide.labelling.drift import Drift, drift
-from finetide.labelling.learning_curve import LearningCurve, learning_curve
 from finetide.labelling.next_rows import Pick, choose_next
-from finetide.labelling.outlook import Known, Scored
+from finetide.labelling.scored import Known, Scored
+from finetide.labelling.suspects import LearningCurve, learning_curve
 from finetide.linear.fitting import as_features
 from finetide.registry.versions import Version
-from finetide.spec import SPLITS
-from finetide.steps.score import digest_of_texts
-from finetide.store.store import Step, Store
-from finetide.system.files import write_json
+from finetide.selection.candidate import Base
+from finetide.spec import SPLITS, Spec
+from finetide.steps.context import Context, step
+from finetide.store.store import Step
+from finetide.system.files import digest_of_json, write_json
+
+CHUNK_ROWS, EMBEDDED_TOKENS = 1024, 256
+Arrays = tuple[NDArray[np.floating], ...]
+
+
+@step
+def score(context: Context, version: Version, rows: pa.Table, device: str) -> Scored:
+    store, registry = context.store, context.registry
+
+    def build(folder: Path) -> None:
+        from finetide.encoder.hardware import if_present
+
+        trust = registry.record(version).config["model"]["trust_remote_code"]
+        model = load(registry.model_folder(version), if_present(device), trust)
+
+        def compute(texts: Texts) -> Arrays:
+            outputs = model.outputs(texts)
+            return outputs.scores.astype(np.float32), outputs.features.astype(np.float16)
+
+        _in_chunks(rows, compute, context, folder)
+
+    inputs = {"model": version.digest, "rows": digest_of_texts(rows)}
+    ref = store.run(Step("score", 1, build, inputs))
+    return Scored(rows, *(np.load(store.folder(ref) / f"{n}.npy") for n in (0, 1)))
+
+
+@step
+def embed(context: Context, base: Base, rows: pa.Table, config: Config) -> Any:
+    """By a model that has seen no label: a trained one has learned the wrong ones too."""
+    store = context.store
+
+    def build(folder: Path) -> None:
+        from finetide.encoder.forward import load_encoder, pooled_states
+        from finetide.encoder.hardware import if_present
+
+        device, trust = if_present(config.train.device), config.model.trust_remote_code
+        encoder = load_encoder(store.folder(base), "encoder", device, trust)
+        encoder.tokenizer.model_max_length = EMBEDDED_TOKENS
+        _in_chunks(rows, lambda texts: (pooled_states(encoder, texts),), context, folder)
+
+    inputs = {"base": base.digest(), "rows": digest_of_texts(rows)}
+    ref = store.run(Step("embed", 1, build, inputs))
+    return np.load(store.folder(ref) / "0.npy")
+
+
+def _in_chunks(
+    rows: pa.Table, compute: Callable[[Texts], Arrays], context: Context, folder: Path
+) -> None:
+    parts = []
+    with progress_bar("Rows") as update, context.progress("Scoring") as show:
+        for start in range(0, len(rows), CHUNK_ROWS):
+            parts.append(compute(texts_of(rows[start : start + CHUNK_ROWS])))
+            done = min(start + CHUNK_ROWS, len(rows))
+            show(100 * done / len(rows), f"{done:,} of {len(rows):,} rows")
+            if len(rows) > CHUNK_ROWS:
+                update(done, len(rows), "through the model")
+    for number, arrays in enumerate(zip(*parts, strict=True)):
+        np.save(folder / f"{number}.npy", np.concatenate(arrays))
+
+
+def digest_of_texts(rows: pa.Table) -> str:
+    starts = range(0, len(rows), CHUNK_ROWS)
+    return digest_of_json([digest_of_json(texts_of(rows[at : at + CHUNK_ROWS])) for at in starts])
+
 
 SCORES_FILE, RESULT_FILE = "scores.npy", "result.json"
 
 
+@step
+def read_texts(
+    context: Context, source: str, data: DataConfig, spec: Spec, newest: int | None = None
+) -> pa.Table:
+    context.cached = False
+    return unlabelled.from_source(source, data, spec, newest)
+
+
+@step
 def cross_fit(
-    store: Store, base: Base, states: Array, dataset: Dataset, metric: str
-) -> tuple[tuple[Array, LearningCurve], bool]:
+    context: Context, base: Base, states: Array, dataset: Dataset, metric: str
+) -> tuple[Array, LearningCurve]:
     """Every row's out-of-fold scores, from frozen fits on the states that `base` gave."""
 
     def build(folder: Path) -> None:
@@ -39,31 +120,33 @@ def cross_fit(
 
     inputs = {"base": base.digest(), "rows": dataset.digest()}
     settings = {"limit": dataset.limit, "metric": metric, "positive": dataset.spec.positive_index}
-    ref, cached = store.run(Step("cross-fit", 1, build, inputs, settings))
-    curve = LearningCurve(**store.read_json(ref, RESULT_FILE))
-    return (np.load(store.folder(ref) / SCORES_FILE), curve), cached
+    ref = context.store.run(Step("cross-fit", 1, build, inputs, settings))
+    curve = LearningCurve(**context.store.read_json(ref, RESULT_FILE))
+    return (np.load(context.store.folder(ref) / SCORES_FILE), curve)
 
 
+@step
 def choose_rows(
-    store: Store, version: Version, pool: Scored, known: Known, labelled: pa.Table, count: int
-) -> tuple[list[Pick], bool]:
+    context: Context, version: Version, pool: Scored, known: Known, labelled: pa.Table, count: int
+) -> list[Pick]:
     def build(folder: Path) -> None:
         write_json(folder / RESULT_FILE, [*map(asdict, choose_next(pool, known, labelled, count))])
 
     inputs = _inputs(version, pool, known, labelled)
-    ref, cached = store.run(Step("choose-rows", 1, build, inputs, {"count": count}))
-    return [Pick(**pick) for pick in store.read_json(ref, RESULT_FILE)], cached
+    ref = context.store.run(Step("choose-rows", 1, build, inputs, {"count": count}))
+    return [Pick(**pick) for pick in context.store.read_json(ref, RESULT_FILE)]
 
 
+@step
 def compare(
-    store: Store, version: Version, recent: Scored, known: Known, own: pa.Table, rows: int
-) -> tuple[Drift, bool]:
+    context: Context, version: Version, recent: Scored, known: Known, own: pa.Table, rows: int
+) -> Drift:
     def build(folder: Path) -> None:
         write_json(folder / RESULT_FILE, asdict(drift(recent, known, own, rows)))
 
     inputs = _inputs(version, recent, known, own)
-    ref, cached = store.run(Step("compare", 2, build, inputs, {"rows": rows}))
-    return TypeAdapter(Drift).validate_python(store.read_json(ref, RESULT_FILE)), cached
+    ref = context.store.run(Step("compare", 2, build, inputs, {"rows": rows}))
+    return TypeAdapter(Drift).validate_python(context.store.read_json(ref, RESULT_FILE))
 
 
 def _inputs(version: Version, scored: Scored, known: Known, own: pa.Table) -> dict[str, str]:

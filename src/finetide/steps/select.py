@@ -1,14 +1,19 @@
 """The select step: only the columns and rows that the model is given, under its names."""
 
+import logging
 import shutil
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from finetide.data.dataset import truth_of
+from finetide.mlm.pretraining import token_counts
+from finetide.selection.candidate import COUNTS_FILE
 from finetide.spec import SPEC_FILE, Spec
+from finetide.steps.context import Context, step
 from finetide.steps.tokenize import save_splits
 from finetide.store.arrow import read_table, write_table
 from finetide.store.store import Ref, Step, Store
@@ -18,7 +23,13 @@ SUMMARY_FILE = "summary.json"
 REMOVED = ("idx", "sentence1", "sentence2")
 
 
-def select(store: Store, tokenized: Ref, limit: int | None) -> Step:
+log = logging.getLogger(__name__)
+
+
+@step
+def select(context: Context, tokenized: Ref, limit: int | None) -> Ref:
+    store = context.store
+
     def build(folder: Path) -> None:
         import datasets
 
@@ -41,7 +52,24 @@ def select(store: Store, tokenized: Ref, limit: int | None) -> Step:
             {"rows": {**rows, "test": rows.get("test", 0)}, "warnings": warnings},
         )
 
-    return Step("select", 1, build, {"tokenize": tokenized.digest()}, {"limit": limit})
+    ref = store.run(Step("select", 1, build, {"tokenize": tokenized.digest()}, {"limit": limit}))
+    for warning in store.read_json(ref, SUMMARY_FILE)["warnings"]:
+        log.warning("%s", warning)
+    return ref
+
+
+@step
+def count(context: Context, selected: Ref, trust_remote_code: bool) -> Ref:
+    """How often each token occurs, which pretraining weighs its masks by."""
+
+    def build(folder: Path) -> None:
+        np.save(
+            folder / COUNTS_FILE, token_counts(context.store.folder(selected), trust_remote_code)
+        )
+
+    return context.store.run(
+        Step("count", 1, build, {"rows": selected.digest("train", "tokenizer")})
+    )
 
 
 def rows_in(store: Store, selected: Ref) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """The tokenize step: validated rows in; token ids out, as `datasets.load_from_disk` opens them."""
 
+import logging
 import math
 import shutil
 import tempfile
@@ -10,15 +11,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from finetide.candidate import Base
-from finetide.config.sections import TokenizeConfig
+from finetide.config import Config
 from finetide.data.dataset import Dataset, texts_of
 from finetide.encoder.hub import is_weights
 from finetide.encoder.loading import clipped, load_tokenizer, token_limit
 from finetide.errors import UserError
+from finetide.mlm import pretraining
+from finetide.selection.candidate import Base
 from finetide.spec import SPEC_FILE, SPLITS, Spec
+from finetide.steps.context import Context, step
 from finetide.store import shards
-from finetide.store.store import Step, Store
+from finetide.store.store import Ref, Step
 from finetide.system.files import read_json, write_json
 
 SUMMARY_FILE = "summary.json"
@@ -26,9 +29,13 @@ BATCH_ROWS = 1000
 _TYPES = {"input_ids": pa.int32(), "token_type_ids": pa.int8(), "attention_mask": pa.int8()}
 
 
-def tokenize(
-    store: Store, dataset: Dataset, base: Base, config: TokenizeConfig, trust_remote_code: bool
-) -> Step:
+log = logging.getLogger(__name__)
+
+
+@step
+def tokenize(context: Context, dataset: Dataset, base: Base, settings: Config) -> Ref:
+    store, config = context.store, settings.tokenize
+
     def build(folder: Path) -> None:
         checkpoint = store.folder(base)
         limit = token_limit(read_json(checkpoint / "config.json"))
@@ -37,16 +44,11 @@ def tokenize(
                 f"tokenize.max_length is {config.max_length}, but {base.checkpoint} takes at most "
                 f"{limit} tokens. Lower it, or set it to null for the model's limit."
             )
-        tokenizer = load_tokenizer(checkpoint, trust_remote_code)
+        tokenizer = load_tokenizer(checkpoint, settings.model.trust_remote_code)
         if not type(tokenizer).__module__.startswith("transformers."):
             raise UserError(
                 f"{base.checkpoint} has a tokenizer class of its own, which MLflow cannot "
                 "register. Choose a model with one of transformers' tokenizers."
-            )
-        if dataset.spec.task == "mlm" and not (tokenizer.mask_token and tokenizer.is_fast):
-            raise UserError(
-                f"{base.checkpoint} has no fast tokenizer with a mask token. "
-                "Pretrain a masked language model such as BERT or RoBERTa."
             )
         whole = replace(dataset, limit=None)
         if config.max_length == "auto":
@@ -62,7 +64,14 @@ def tokenize(
 
     files = base.digest(*(name for name in base.files if not is_weights(name)))
     inputs = {"rows": dataset.digest("rows"), "tokenizer": files}
-    return Step("tokenize", 1, build, inputs, config.keyed())
+    ref = store.run(Step("tokenize", 1, build, inputs, config.keyed()))
+    summary, verb = (
+        store.read_json(ref, SUMMARY_FILE),
+        "split" if dataset.spec.task == "mlm" else "cut",
+    )
+    count = f"{sum(summary['too_long'].values()):,}"
+    log.info("Tokenized: %s rows %s at %s tokens.", count, verb, summary["max_length"])
+    return ref
 
 
 def _length_for(dataset: Dataset, tokenizer: Any, limit: int) -> int:
@@ -74,12 +83,6 @@ def _length_for(dataset: Dataset, tokenizer: Any, limit: int) -> int:
     return max(2 ** math.ceil(math.log2(usual)), 64)
 
 
-def describe_cuts(folder: Path) -> str:
-    summary = read_json(folder / SUMMARY_FILE)
-    verb = "split" if Spec.load(folder).task == "mlm" else "cut"
-    return f"{sum(summary['too_long'].values()):,} rows {verb} at {summary['max_length']} tokens"
-
-
 def _encode_splits(
     dataset: Dataset, target: Path, tokenizer: Any, max_length: int, fixed: bool
 ) -> dict[str, int]:
@@ -89,7 +92,7 @@ def _encode_splits(
 
     spec = dataset.spec
     options = {"max_length": max_length, "truncation": True, "padding": fixed and "max_length"}
-    encode = _encode_in_pieces if spec.task == "mlm" else _encode
+    encode = pretraining.encode if spec.task == "mlm" else _encode
     splits, too_long = {}, {}
     with tempfile.TemporaryDirectory(dir=target) as scratch:
         for split in SPLITS:
@@ -99,8 +102,10 @@ def _encode_splits(
             too_long[split] = 0
             with ArrowWriter(path=path) as writer:
                 for start in range(0, len(table), BATCH_ROWS):
-                    encoded, count = encode(table.slice(start, BATCH_ROWS), tokenizer, options)
-                    writer.write_table(encoded)
+                    rows, encoded, count = encode(
+                        table.slice(start, BATCH_ROWS), tokenizer, options
+                    )
+                    writer.write_table(_with_tokens(rows, encoded))
                     too_long[split] += count
                 writer.finalize()
             splits[split] = _with_class_names(Split.from_file(path), spec)
@@ -140,7 +145,7 @@ def _with_class_names(split: Any, spec: Spec) -> Any:
     return datasets.Dataset(split.data, datasets.DatasetInfo(features=features))
 
 
-def _encode(rows: pa.Table, tokenizer: Any, options: dict[str, Any]) -> tuple[pa.Table, int]:
+def _encode(rows: pa.Table, tokenizer: Any, options: dict[str, Any]) -> tuple[pa.Table, Any, int]:
     limit = options["max_length"]
     texts = [clipped(tokenizer, column, limit) for column in texts_of(rows)]
     encoded = tokenizer(*texts, **options)
@@ -148,19 +153,7 @@ def _encode(rows: pa.Table, tokenizer: Any, options: dict[str, Any]) -> tuple[pa
         n for n, mask in enumerate(encoded["attention_mask"]) if len(mask) == limit and all(mask)
     ]
     uncut = tokenizer(*([column[n] for n in full] for column in texts))["input_ids"] if full else []
-    return _with_tokens(rows, encoded), sum(len(ids) > limit for ids in uncut)
-
-
-def _encode_in_pieces(
-    rows: pa.Table, tokenizer: Any, options: dict[str, Any]
-) -> tuple[pa.Table, int]:
-    """For pretraining: each text stands alone, and a long one is split instead of cut."""
-    columns = texts_of(rows)
-    texts = [text for row in zip(*columns, strict=True) for text in row]
-    encoded = tokenizer(texts, return_overflowing_tokens=True, **options)
-    origins = np.array(encoded["overflow_to_sample_mapping"])
-    pieces = rows.select(["idx"]).take(origins // len(columns))
-    return _with_tokens(pieces, encoded), int((np.bincount(origins) > 1).sum())
+    return rows, encoded, sum(len(ids) > limit for ids in uncut)
 
 
 def _with_tokens(rows: pa.Table, encoded: Any) -> pa.Table:

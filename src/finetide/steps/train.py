@@ -1,22 +1,54 @@
 """The train step. Run as a module, this is what each of `train.processes` executes."""
 
+import logging
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from finetide.candidate import ROWS_FILE, Candidate
 from finetide.display.progress import progress_bar
+from finetide.display.text import duration
+from finetide.selection.candidate import ROWS_FILE, Candidate
+from finetide.steps.context import Context, step
 from finetide.store.checkpoints import StoredCheckpoints
-from finetide.store.store import Step, Store
+from finetide.store.store import Ref, Step, Store
 from finetide.system.environment import torchrun_rank
 from finetide.training.job import Progress, Report
+from finetide.training.recipes import recipe_of
 
 CANDIDATE = TypeAdapter(Candidate)
 
 
-def train(store: Store, candidate: Candidate, report: Report = lambda progress: None) -> Step:
+ESTIMATE_AFTER_SECONDS = 5
+
+log = logging.getLogger(__name__)
+
+
+@step
+def train(context: Context, candidate: Candidate, times: float = 1) -> Ref:
+    """`times` is how many trainings like this one the run still has to do, for its estimate."""
+    if ref := context.train_elsewhere(candidate):
+        return ref
+    is_told = False
+
+    def report(progress: Progress) -> None:
+        nonlocal is_told
+        done, total = progress.step, progress.total_steps
+        show(100 * done / total, f"Step {done:,} of {total:,}, {progress.note}")
+        if not is_told and progress.seconds > ESTIMATE_AFTER_SECONDS:
+            what = "This run's trainings have" if times > 1 else "Training has"
+            left = progress.seconds_left + (times - 1) * (progress.seconds + progress.seconds_left)
+            log.info("%s about %s to go.", what, duration(left))
+            is_told = True
+
+    with context.progress("Training") as show:
+        ref = context.store.run(training(context.store, candidate, report))
+    StoredCheckpoints(context.store, ref.key).clear()
+    return ref
+
+
+def training(store: Store, candidate: Candidate, report: Report = lambda progress: None) -> Step:
     def build(folder: Path) -> None:
         from finetide.training import distributed
 
@@ -27,7 +59,7 @@ def train(store: Store, candidate: Candidate, report: Report = lambda progress: 
                 update(progress.step, progress.total_steps, progress.note)
                 report(progress)
 
-            is_shared = config.recipe != "frozen"
+            is_shared = recipe_of(config.recipe).fine_tunes
             if is_shared and torchrun_rank() is not None:
                 distributed.announce(order)
             elif is_shared and config.processes > 1:
@@ -59,22 +91,24 @@ def train(store: Store, candidate: Candidate, report: Report = lambda progress: 
 def take_part(order: bytes, output: Path = Path(), report: Report = lambda progress: None) -> None:
     """This process's part of a training."""
     from finetide.evaluation.metrics import metric_of_logits
-    from finetide.training import loop
+    from finetide.mlm import masking
+    from finetide.training import loop, start
 
     store, candidate = Store(), CANDIDATE.validate_json(order)
-    spec = candidate.spec
-
-    is_classic = candidate.config.recipe in (None, "classic")  # whose epochs stay as they were
+    spec, recipe = candidate.spec, recipe_of(candidate.config.recipe)
 
     def metric(logits: Any, truth: Any) -> float:
-        return metric_of_logits(candidate.metric, truth, logits, spec, absent_as_zero=is_classic)
+        return metric_of_logits(
+            candidate.metric, truth, logits, spec, absent_as_zero=not recipe.adapts
+        )
 
-    if candidate.config.recipe == "frozen":
+    if not recipe.fine_tunes:
         from finetide.linear.frozen import fit_frozen
 
         return fit_frozen(candidate.job(store), output, metric, report)
-    checkpoints = StoredCheckpoints(store, train(store, candidate).key)
-    return loop.train(candidate.job(store), output, metric, checkpoints, report)
+    checkpoints = StoredCheckpoints(store, training(store, candidate).key)
+    begin = masking.start if candidate.masking else start.supervised(metric)
+    return loop.train(candidate.job(store), output, begin, checkpoints, report)
 
 
 if __name__ == "__main__":

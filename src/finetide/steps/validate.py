@@ -8,28 +8,49 @@ import numpy as np
 
 from finetide.config.data import DataConfig
 from finetide.config.sections import Config
-from finetide.data.dataset import Dataset, with_names
+from finetide.data.dataset import Dataset, require_trainable, with_names
 from finetide.display.text import counted, printable
 from finetide.errors import UserError
 from finetide.registry.record import used_as
-from finetide.registry.versions import Registry
+from finetide.registry.versions import Registry, Version
 from finetide.spec import Spec
+from finetide.steps.context import Context, step
 from finetide.steps.download import Download
-from finetide.store.store import Step, Store
+from finetide.store.store import Step
 
 NAME, VERSION = "validate", 3
 log = logging.getLogger(__name__)
 _ABOUT_LABELS = {"task", "label_map", "unlabelled", "label_separator", "decimal"}
 
 
-def validate(
-    store: Store,
+@step
+def validate(context: Context, files: Download, config: Config, labelled: bool = True) -> Dataset:
+    """Rows that can be trained on under this config."""
+    dataset = read(context, files, config.data, labelled=labelled)
+    summary = dataset.summary()
+    for line in summary.brief_reading():
+        log.info("%s", line)
+    for warning in summary.warnings:
+        log.warning("%s", warning)
+    counts = ", ".join(f"{count:,} {split}" for split, count in summary.rows.items())
+    log.info("Rows: %s, %s set aside. Task: %s.", counts, f"{summary.set_aside:,}", summary.task)
+    require_trainable(summary)
+    versions = context.registry.versions(str(config.name))
+    if versions and not context.was_cached():
+        _warn_of_newly_held_out(context.registry, versions[-1], dataset)
+    return _for_training(context.registry, versions, dataset, config)
+
+
+def read(
+    context: Context,
     download: Download,
     data: DataConfig,
     *,
     labelled: bool = True,
     whole: bool = False,
-) -> tuple[Dataset, bool]:
+) -> Dataset:
+    store = context.store
+
     def build(folder: Path) -> None:
         from finetide.data.validation import validate_files
 
@@ -42,26 +63,27 @@ def validate(
     settings = {k: v for k, v in data.keyed().items() if labelled or k not in _ABOUT_LABELS}
     settings |= {"whole": True} if whole else {}
     inputs = {"download": download.ref.digest()}
-    step = Step(NAME, VERSION, build, inputs, settings | {"labelled": labelled})
-    ref, cached = store.run(step)
+    wanted = Step(NAME, VERSION, build, inputs, settings | {"labelled": labelled})
+    builds, ref = store.builds, store.run(wanted)
     folder = store.folder(ref)
     dataset = Dataset(ref, folder, Spec.load(folder), download.names, download.ignored, data.limit)
     # Earlier versions misread some exports. Where one gave the same rows, its result stands.
-    keys = (replace(step, version=version).key for version in (2, 1))
-    if not cached and (earlier := next(filter(None, (store.find(NAME, k) for k in keys)), None)):
-        cached = replace(dataset, ref=earlier).digest() == dataset.digest()
-        if not cached:
+    found = (store.find(NAME, replace(wanted, version=number).key) for number in (2, 1))
+    if store.builds > builds and (earlier := next(filter(None, found), None)):
+        context.cached = replace(dataset, ref=earlier).digest() == dataset.digest()
+        if not context.cached:
             log.warning("These files are read in another way than before the upgrade.")
-    return dataset, cached
+    return dataset
 
 
-def for_training(dataset: Dataset, config: Config) -> Dataset:
+def _for_training(
+    registry: Registry, versions: list[Version], dataset: Dataset, config: Config
+) -> Dataset:
     """With its positive label. Settings that do not suit the rows stop the run before training."""
-    spec, registry = dataset.spec, Registry()
-    versions = registry.versions(str(config.name))
+    spec = dataset.spec
     if versions and not (then := registry.record(versions[-1]).spec).is_like(spec):
         raise UserError(
-            f"The model '{config.name}' does {then.kind}, but this run would do {spec.kind}. "
+            f"The model '{config.name}' does {then.purpose}, but this run would do {spec.purpose}. "
             "Give another --name, or set data.task, --text and --label to what they were."
         )
     if spec.task == "mlm":
@@ -116,16 +138,12 @@ def _about_threshold(spec: Spec, config: Config) -> str | None:
     return None
 
 
-def newly_held_out(dataset: Dataset, name: str) -> str | None:
-    """A warning if rows that the name was last trained on have moved to a held-out split."""
-    registry = Registry()
-    if not (versions := registry.versions(name)):
-        return None
-    trained = used_as(registry.rows(versions[-1]), "train")["hash"]
-    count = int(np.isin(dataset.hashes("validation", "test"), trained).sum())
-    if not count:
-        return None
-    return (
-        f"{counted(count, 'row')} that {versions[-1]} was trained on are now held out, as the "
-        "files or their splits have changed. The gate leaves them out of its comparison."
-    )
+def _warn_of_newly_held_out(registry: Registry, latest: Version, dataset: Dataset) -> None:
+    trained = used_as(registry.rows(latest), "train")["hash"]
+    if count := int(np.isin(dataset.hashes("validation", "test"), trained).sum()):
+        log.warning(
+            "%s that %s was trained on are now held out, as the files or their splits have "
+            "changed. The gate leaves them out of its comparison.",
+            counted(count, "row"),
+            latest,
+        )

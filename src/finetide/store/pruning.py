@@ -80,7 +80,7 @@ def remove_twins(store: Store, weights: list[Path]) -> None:
 
 
 @contextmanager
-def sparing_inputs() -> Iterator[None]:
+def protecting_inputs() -> Iterator[None]:
     """Count as a running step: a long run needs what its first steps made until it ends."""
     marker = _waits() / str(time.time())
     with workspace.lock(marker.name):

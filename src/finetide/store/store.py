@@ -91,14 +91,13 @@ class Store:
             raise UserError(
                 f"FINETIDE_STORE={location} cannot be used: {error}. Give a folder or s3://BUCKET."
             ) from error
+        self.builds = 0  # by which a step tells whether it was cached
         self.local_root = workspace.home() / "store-copy" if self.is_remote else Path(self.root)
 
-    def run(self, step: Step) -> tuple[Ref, bool]:
-        """The step's output, built unless it is there already, and whether it was."""
+    def run(self, step: Step) -> Ref:
+        """The step's output, built unless it is there already."""
         with workspace.lock(step.key):  # only saves duplicate work: `put` is safe without it
-            if ref := self.find(step.name, step.key):
-                return ref, True
-            return self.put(step), False
+            return self.find(step.name, step.key) or self.put(step)
 
     def find(self, name: str, key: str) -> Ref | None:
         """The committed output for a key, checked against its manifest."""
@@ -135,6 +134,7 @@ class Store:
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
+        self.builds += 1
         if winner != ref:
             self.remove(ref.path)
         return winner

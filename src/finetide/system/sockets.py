@@ -1,5 +1,6 @@
 """Listening on a port, and keeping out the pages of other sites that a browser would let in."""
 
+import asyncio
 import errno
 import ipaddress
 import socket
@@ -13,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from finetide.errors import UserError
 
 TOKEN_VARIABLE = "FINETIDE_SERVE_TOKEN"
+PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
 
 
 def listening(host: str, port: int, purpose: str, setting: str = "--port") -> socket.socket:
@@ -67,5 +69,44 @@ def guarded(app: ASGIApp, unset_secret: str | None, origins: Sequence[str] = ())
             await send({"type": "websocket.close", "code": 1008})
         else:
             await PlainTextResponse(reason, 403)(scope, receive, send)
+
+    return answer
+
+
+def retrying_when_busy(app: ASGIApp) -> ASGIApp:
+    """Repeat a request that finds SQLite busy. Prefect's client would, but its UI does not."""
+
+    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await app(scope, receive, send)
+        heard: list[Message] = []
+
+        async def is_answered(is_last: bool) -> bool:
+            again, is_busy = list(heard), False
+
+            async def replay() -> Message:
+                if again:
+                    return again.pop(0)
+                heard.append(await receive())
+                return heard[-1]
+
+            async def forward(message: Message) -> None:
+                nonlocal is_busy
+                is_busy = is_busy or (message.get("status") == 503 and not is_last)
+                if not is_busy:
+                    await send(message)
+
+            try:
+                await app(dict(scope), replay, forward)
+            except Exception:  # Starlette raises again what it has answered with a 503
+                if not is_busy:
+                    raise
+            return not is_busy
+
+        for pause in (*PAUSES, None):
+            if await is_answered(is_last=pause is None):
+                break
+            await asyncio.sleep(pause or 0)
+        return None
 
     return answer

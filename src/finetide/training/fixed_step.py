@@ -12,7 +12,6 @@ from torch import Tensor
 from finetide.encoder import fixed, packed
 from finetide.encoder.rows import Batch
 from finetide.training.learner import MAX_GRADIENT_NORM, Learner
-from finetide.training.objectives import NO_TARGET, MaskedLanguage
 
 Attention = Callable[[Tensor, int, int, int], fixed.Attend]
 
@@ -58,16 +57,8 @@ class FixedStep:
         tokens = fixed.filled_size(max(int(lengths[rows].sum()) for rows in dealt))
         narrowest = fixed.GRAIN if self.attention is fixed.flash_attention else 32
         width = max(2 ** math.ceil(math.log2(lengths.max())), narrowest)
-        if isinstance(objective, MaskedLanguage):
-            by_part = [labels[rows][real[rows]] for rows in dealt]
-            picked = [np.flatnonzero(part != NO_TARGET) for part in by_part]
-            answers = [part[picks] for part, picks in zip(by_part, picked, strict=True)]
-            usual = objective.masker.rules.proportion * tokens  # so that the size mostly decides
-            count = 32 * math.ceil(max(usual, *map(len, picked)) / 32)
-        else:
-            picked = [lengths[rows].cumsum() - lengths[rows] for rows in dealt]
-            answers, count = [labels[rows] for rows in dealt], self.rows
-
+        picked, answers = zip(*(objective.targets(labels[r], real[r]) for r in dealt), strict=True)
+        count = objective.room_for_targets(self.rows, tokens, max(map(len, picked)))
         lines, weights = [], np.zeros((self.parts, count), np.float32)
         padded = np.zeros((self.parts, count, *answers[0].shape[1:]), labels.dtype)
         for at, (rows, picks) in enumerate(zip(dealt, picked, strict=True)):

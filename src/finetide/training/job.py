@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol, Self
 
 from finetide.spec import Spec
+from finetide.training.recipes import recipe_of
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Job:
     @property
     def adapts(self) -> bool:
         """Whether the recipe builds on what the encoder knows, which a random one does not."""
-        return self.settings.recipe in ("adaptive", "frozen") and not self.random_init
+        return recipe_of(self.settings.recipe).adapts and not self.random_init
 
 
 @dataclass

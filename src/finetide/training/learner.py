@@ -20,9 +20,9 @@ from finetide.store.arrow import read_table
 from finetide.system.files import read_json, write_json
 from finetide.training.batches import Batches
 from finetide.training.job import Job
-from finetide.training.objectives import Metric, Objective, Supervised
+from finetide.training.objectives import Objective, Supervised
 from finetide.training.recipes import layer_factors, output_factor
-from finetide.training.start import hold_still, starting_point
+from finetide.training.start import Start, freeze
 
 MAX_GRADIENT_NORM = 1.0
 TOKENS_AT_ONCE = 2048
@@ -38,7 +38,7 @@ class Learner:
         self.model, settings = encoder.model, job.settings
         self.micro_batch_size = settings.micro_batch_size or settings.batch_size
         # A CPU has no error for running out of memory, so long texts are split up beforehand.
-        self.is_sparing = settings.recipe == "adaptive" and hardware.device.type == "cpu"
+        self.limits_tokens = settings.recipe == "adaptive" and hardware.device.type == "cpu"
         named = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
         self.parameters = list(named.values())
         factors = {named[n]: f for n, f in layer_factors(list(named)).items()} if job.adapts else {}
@@ -107,7 +107,7 @@ class Learner:
         total = torch.zeros((), device=self.hardware.device)
         self.scaler.scale(total)  # sets the scaler up, even if this process gets no rows
         mine, size = take(batch, self.hardware.share), self.micro_batch_size
-        if self.is_sparing:
+        if self.limits_tokens:
             size = min(size, _rows_that_fit(mine["attention_mask"].sum(1).tolist()))
         for part in split(mine, size):
             with self.hardware.autocast():
@@ -169,14 +169,12 @@ def _rows_that_fit(lengths: list[int]) -> int:
     return max(int(len(lengths) / loads), 1)
 
 
-def assemble(
-    job: Job, tokenizer: Any, metric: Metric, hardware: Hardware
-) -> tuple[Learner, Batches]:
+def assemble(job: Job, tokenizer: Any, start: Start, hardware: Hardware) -> tuple[Learner, Batches]:
     rows = Rows(read_table(job.data / "train"), tokenizer)
-    encoder, objective = starting_point(job, tokenizer, rows, metric, hardware)
-    hold_still(encoder.model, job.adapts)
+    encoder, objective = start(job, tokenizer, rows, hardware)
+    freeze(encoder.model, job.adapts)
     if job.settings.precision == "auto":
-        hardware = hardware.suiting(encoder.model.config.hidden_size)
+        hardware = hardware.for_width(encoder.model.config.hidden_size)
     batches = Batches(
         rows, job.settings, objective.prepare, np.load(job.rows) if job.rows else None
     )

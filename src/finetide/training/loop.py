@@ -23,8 +23,9 @@ from finetide.training.calibration import calibrate
 from finetide.training.graphs import Stepper
 from finetide.training.job import Checkpoints, Job, Progress, Report, Settings
 from finetide.training.learner import Learner, assemble
-from finetide.training.objectives import Metric, Supervised
-from finetide.training.recipes import schedule, suitable_learning_rate
+from finetide.training.objectives import Supervised
+from finetide.training.recipes import recipe_of, schedule, suitable_learning_rate
+from finetide.training.start import Start
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 def train(
     job: Job,
     output: Path,
-    metric: Metric,
+    start: Start,
     checkpoints: Checkpoints | None = None,
     report: Report = lambda progress: None,
 ) -> None:
@@ -41,7 +42,7 @@ def train(
     hardware = choose_hardware(settings.device, settings.precision, shared=True)
     is_leader = hardware.rank == 0
     tokenizer = load_tokenizer(job.data / "tokenizer", job.trust_remote_code)
-    learner, batches = assemble(job, tokenizer, metric, hardware)
+    learner, batches = assemble(job, tokenizer, start, hardware)
     hardware = learner.hardware
     validation = Rows(read_table(job.data / "validation"), tokenizer)
     peak = settings.learning_rate or suitable_learning_rate(
@@ -159,7 +160,7 @@ def _finish(
     objective, hardware = learner.objective, learner.hardware
     if isinstance(objective, Supervised) and (objective.spread, objective.mean) != (1, 0):
         rescale_outputs(learner.model, objective.spread, objective.mean)
-    elif isinstance(objective, Supervised) and settings.recipe != "classic":
+    elif isinstance(objective, Supervised) and recipe_of(settings.recipe).adapts:
         learner.model.eval()
         with hardware.autocast():
             batches = validation.by_length(learner.scoring_batch_size)

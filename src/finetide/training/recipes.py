@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import dataclass
 
 CLASSIC_EPOCHS, MAX_EPOCHS = 3, 20
 MIN_STEPS = 400
@@ -9,6 +10,26 @@ TOKEN_BUDGET = 1_000_000  # no epoch is added beyond it: long texts teach more i
 LAYER_DECAY = 0.8
 POOLED_SIZE = 0.5  # the root mean square of the pooler's outputs, which keeps tanh nearly straight
 THIN_VALIDATION = 300  # with fewer rows, choices are made over folds instead
+
+
+@dataclass(frozen=True)
+class Recipe:
+    fine_tunes: bool  # else only the output layer is fitted
+    # It builds on what the encoder knows, its scores are calibrated, and each label of a
+    # multi-label task has its own threshold. Without this it is BERT's published recipe.
+    adapts: bool
+
+
+RECIPES = {
+    "classic": Recipe(fine_tunes=True, adapts=False),
+    "adaptive": Recipe(fine_tunes=True, adapts=True),
+    "frozen": Recipe(fine_tunes=False, adapts=True),
+}
+
+
+def recipe_of(name: str | None) -> Recipe:
+    """A training that format 1 sent to a worker names none."""
+    return RECIPES[name or "classic"]
 
 
 def suitable_epochs(recipe: str | None, rows: int, tokens: int, batch_size: int) -> int:

@@ -1,8 +1,8 @@
 """Where a training starts: the model with its head, and what it is to learn."""
 
 import logging
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,43 +11,53 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from finetide.encoder import heads
-from finetide.encoder.forward import BATCH_SIZE, Encoder, fastest
-from finetide.encoder.hardware import Hardware, choose_hardware
-from finetide.encoder.loading import load_model, load_tokenizer
+from finetide.encoder.forward import Encoder, fastest
+from finetide.encoder.hardware import Hardware
+from finetide.encoder.loading import load_model
 from finetide.encoder.rows import Rows
-from finetide.store.arrow import read_table
 from finetide.training.job import Job
-from finetide.training.objectives import MaskedLanguage, Masker, Metric, Objective, Supervised
+from finetide.training.objectives import Metric, Objective, Supervised
 from finetide.training.recipes import POOLED_SIZE
 
 log = logging.getLogger(__name__)
 
 
-def starting_point(
-    job: Job, tokenizer: Any, rows: Rows, metric: Metric, hardware: Hardware
-) -> tuple[Encoder, Objective]:
-    """The model before its first step, the same each time, and what it is to learn."""
+Start = Callable[[Job, Any, Rows, Hardware], tuple[Encoder, Objective]]
+
+
+def loaded(job: Job, head: str, tokenizer: Any) -> tuple[Any, set[str]]:
+    """The base model, the same each time, and the names of its untrained weights."""
     torch.manual_seed(job.settings.seed)
-    spec = job.spec
-    head = "masked language model" if spec.task == "mlm" else "classifier"
     model, missing = load_model(job.base, head, job.random_init, job.trust_remote_code)
     if getattr(model.config, "pad_token_id", None) is None:
         model.config.pad_token_id = tokenizer.pad_token_id
-    untrained = [] if spec.task == "mlm" else heads.fit_head(model, spec, missing, job.grow_head)
-    is_new = spec.task == "mlm" or len(untrained) == model.config.num_labels
-    if is_new:
-        heads.drop_mean_pooling(model)
+    return model, missing
+
+
+def on_device(model: Any, tokenizer: Any, hardware: Hardware) -> Encoder:
     encoder, why_stock = fastest(model.to(hardware.device), tokenizer)
     if why_stock and hardware.rank == 0:
         log.info("Using the stock forward pass: %s.", why_stock)
-    if spec.task == "mlm":
-        counts = np.load(job.token_counts) if job.token_counts else None
-        return encoder, MaskedLanguage(Masker.of(tokenizer, counts, job.masking))
+    return encoder
+
+
+def supervised(metric: Metric) -> Start:
+    return partial(_classifier, metric)
+
+
+def _classifier(
+    metric: Metric, job: Job, tokenizer: Any, rows: Rows, hardware: Hardware
+) -> tuple[Encoder, Objective]:
+    spec, (model, missing) = job.spec, loaded(job, "classifier", tokenizer)
+    untrained = heads.fit_head(model, spec, missing, job.grow_head)
+    if is_new := len(untrained) == model.config.num_labels:
+        heads.drop_mean_pooling(model)
+    encoder = on_device(model, tokenizer, hardware)
     if job.adapts:
         # From zero, the first steps disturb nothing, and several seeds end close enough to average.
         heads.output_layer(model).weight.data[untrained] = 0
         if is_new:
-            heads.open_pooler(encoder, rows, POOLED_SIZE, by_mean=len(spec.text) == 1)
+            heads.init_pooler(encoder, rows, POOLED_SIZE, by_mean=len(spec.text) == 1)
     return encoder, _supervised(job, model, rows.labels(), untrained, metric)
 
 
@@ -80,7 +90,7 @@ def _balancing(truth: NDArray[Any], classes: int) -> Tensor:
     return torch.tensor(weights, dtype=torch.float32)
 
 
-def hold_still(model: Any, adapts: bool) -> None:
+def freeze(model: Any, adapts: bool) -> None:
     """Leave alone the parts that training would only disturb."""
     still: list[torch.nn.Module] = []
     if pooling := heads.mean_pooling_of(model):
@@ -93,13 +103,3 @@ def hold_still(model: Any, adapts: bool) -> None:
     for module in still:
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0
-
-
-def held_out_loss(job: Job, model: Path | None, device: str) -> float:
-    """A masked language model's loss on validation, or with None that of the starting point."""
-    hardware = choose_hardware(device, "fp32")
-    job = replace(job, base=model, random_init=False) if model else job
-    tokenizer = load_tokenizer(job.data / "tokenizer", job.trust_remote_code)
-    rows = Rows(read_table(job.data / "validation"), tokenizer)
-    encoder, objective = starting_point(job, tokenizer, rows, lambda logits, truth: 0.0, hardware)
-    return -objective.score(encoder, rows, hardware, BATCH_SIZE)

@@ -5,14 +5,14 @@ import pytest
 from finetide.config.data import DataConfig
 from finetide.data.sources.hub_datasets import list_dataset
 from finetide.errors import UserError
-from finetide.steps.download import download
 from finetide.store.store import Store
+from support.sources import downloaded
 
 ONE, TWO = b"text,label\none,a\n", b"text,label\ntwo,b\n"
 
 
 def get(source, **settings):
-    return download(Store(), DataConfig(source=str(source), **settings))
+    return downloaded(DataConfig(source=str(source), **settings))
 
 
 def contents(result):

@@ -10,6 +10,7 @@ from finetide.config.data import DataConfig
 from finetide.data.sources import mrpc
 from finetide.errors import Unavailable, Unreachable, UserError
 from finetide.spec import SPLITS
+from finetide.steps.context import Context
 from finetide.steps.download import download
 from finetide.store.store import Store
 
@@ -20,7 +21,7 @@ def origin(hub, monkeypatch):
 
 
 def get(store=None):
-    return download(Store(store and str(store)), DataConfig(source="mrpc"))
+    return download(Context(Store(store and str(store))), DataConfig(source="mrpc"))
 
 
 def test_the_published_rows_are_read_and_then_need_no_source(validated, public_data, monkeypatch):

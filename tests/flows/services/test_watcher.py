@@ -6,7 +6,9 @@ from finetide.tasks import events
 from support.toys import messages, write_csv
 
 
-def test_the_watcher_waits_for_rest_and_remembers_across_a_restart(run, tmp_path, monkeypatch):
+def test_the_watcher_waits_for_rest_and_remembers_across_a_restart(
+    run, prefect, tmp_path, monkeypatch
+):
     folder = write_csv(tmp_path / "in/a.csv", messages(300)).parent
     run(folder)
     watch = Watch(load_config(folder, {"name": "toy"}), settle_seconds=5)

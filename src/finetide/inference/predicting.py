@@ -1,8 +1,7 @@
 """A classifier's or regressor's answers."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -13,47 +12,36 @@ from finetide.data.columns import joined
 from finetide.data.dataset import Texts
 from finetide.errors import UserError
 from finetide.evaluation.abstaining import familiar_confidence
-from finetide.evaluation.metrics import Array, Judged, answers_of
-from finetide.inference.onnx_model import ONNX_FILE, OnnxModel, faster_copy
+from finetide.evaluation.scores import Array, answers_of
+from finetide.inference.model import Model, load
+from finetide.inference.onnx_model import faster_copy
 from finetide.registry.locate import fetched, locate
-from finetide.registry.versions import Version
+from finetide.registry.versions import Registry, Version
 from finetide.spec import Spec
 
 Answer = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Classifier:
-    """Any model that scores texts, a regressor included."""
+def predict(model: Model, texts: Texts) -> list[Answer]:
+    if not texts[0]:
+        return []
+    spec, outputs = model.spec, model.outputs(checked(texts, model.spec))
+    answers = list(_worded(outputs.scores, spec))
+    if spec.min_confidence is not None:
+        marks = familiar_confidence(outputs.scores, outputs.distances, spec) > spec.min_confidence
+        for answer, is_confident in zip(answers, marks.tolist(), strict=True):
+            answer["confident"] = is_confident
+    return answers
 
-    spec: Spec
-    judge: Callable[[Texts], Judged]
-    runtime: str = "torch"
 
-    def scores(self, texts: Texts) -> Array:
-        """Probabilities by label, or the values."""
-        return self.judge(self.checked(texts))[0]
-
-    def predict(self, texts: Texts) -> list[Answer]:
-        if not texts[0]:
-            return []
-        spec, (scores, distances) = self.spec, self.judge(self.checked(texts))
-        answers = list(_worded(scores, spec))
-        if spec.min_confidence is not None:
-            marks = familiar_confidence(scores, distances, spec) > spec.min_confidence
-            for answer, is_confident in zip(answers, marks.tolist(), strict=True):
-                answer["confident"] = is_confident
-        return answers
-
-    def checked(self, texts: Texts) -> Texts:
-        """A user's texts may not be of the model's kind."""
-        spec = self.spec
-        if spec.join and len(texts) > 1:
-            texts = [list(map(joined, zip(*texts, strict=True)))]
-        if spec.text and len(texts) != len(spec.text):
-            wanted = "two texts" if len(spec.text) == 2 else "one text"
-            raise UserError(f"The model was trained for {spec.kind}. Give {wanted} a row.")
-        return texts
+def checked(texts: Texts, spec: Spec) -> Texts:
+    """A user's texts may not be of the model's kind."""
+    if spec.join and len(texts) > 1:
+        texts = [list(map(joined, zip(*texts, strict=True)))]
+    if spec.text and len(texts) != len(spec.text):
+        wanted = "two texts" if len(spec.text) == 2 else "one text"
+        raise UserError(f"The model was trained for {spec.purpose}. Give {wanted} a row.")
+    return texts
 
 
 class Predictor:
@@ -62,7 +50,7 @@ class Predictor:
     def __init__(
         self, model: str | Path, *, device: str = "auto", trust_remote_code: bool = False
     ) -> None:
-        self._classifier = load_classifier(model, device, trust_remote_code)
+        self._model = load_classifier(Registry(), model, device, trust_remote_code)
         self._lock = threading.Lock()  # a pass reads the model's features through a shared hook
 
     def predict(
@@ -80,24 +68,22 @@ class Predictor:
         if not all(isinstance(text, str) for column in columns for text in column):
             raise UserError("Every text must be a string. Replace or drop the missing values.")
         with self._lock:
-            return self._classifier.predict(columns)
+            return predict(self._model, columns)
 
 
 def load_classifier(
-    model: str | Path, device: str = "auto", trust_remote_code: bool = False
-) -> Classifier:
-    place, folder = locate(model) if isinstance(model, str) else model, None
+    registry: Registry, model: str | Path, device: str = "auto", trust_remote_code: bool = False
+) -> Model:
+    place, folder = locate(registry, model) if isinstance(model, str) else model, None
     if isinstance(place, Version) and device in ("auto", "cpu"):
         folder = faster_copy(place)
-    folder = folder or fetched(place, trust_remote_code)
-    if (folder / ONNX_FILE).exists() and not (folder / "config.json").exists():
-        converted = OnnxModel.load(folder)
-        return Classifier(converted.spec, converted.judge, "onnx")
-
-    from finetide.inference.torch_model import TorchModel
-
-    original = TorchModel.load(folder, device, trust_remote_code)
-    return Classifier(original.spec, original.judge)
+    found = load(folder or fetched(registry, place, trust_remote_code), device, trust_remote_code)
+    if found.spec.task == "mlm":
+        raise UserError(
+            "The model is not a trained classifier. Choose one that is, "
+            "or train it by giving it as --model to `finetide run SOURCE`."
+        )
+    return found
 
 
 def _worded(scores: Array, spec: Spec) -> Iterator[Answer]:

@@ -1,6 +1,7 @@
 """`--effort thorough`."""
 
 import json
+from dataclasses import replace
 from statistics import mean
 
 import pytest
@@ -9,6 +10,7 @@ from safetensors.torch import load_file
 
 from finetide.errors import UserError
 from finetide.selection import catalog
+from finetide.steps import search
 from support.toys import messages, write_csv
 
 THOROUGH = {"effort": "thorough", "train__learning_rate": None, "train__epochs": 2}
@@ -25,7 +27,7 @@ def test_folds_choose_and_measure_and_a_failed_candidate_is_left_out(
     test = messages(150, seed=1)
     write_csv(tmp_path / "d/test.csv", test)
     first = run(tmp_path / "d", **settings)
-    failed, usual, slower, *seeds, average = first.candidates
+    usual, slower, *seeds, average, failed = first.candidates
     assert failed.score is None and "not a folder" in failed.error
     assert (usual.scored_on, usual.learning_rate, slower.learning_rate) == ("folds", 6e-4, 3e-4)
     assert [one.seed for one in (*seeds, average)] == [42, 43, 44, None]
@@ -58,9 +60,7 @@ def test_with_enough_rows_validation_chooses_and_the_average_is_that_of_the_seed
     assert [(one.seed, one.scored_on) for one in result.candidates] == [
         (seed, "validation") for seed in (42, 43, 44, None)
     ]
-    *parts, average = result.candidates
     assert result.out_of_fold["accuracy"] > 0.9
-    assert average.chosen == (average.score >= mean(map(score, parts)) - 1e-9)
     trainings = home.glob("store/train/*/*/training.json")
     seeds = [
         load_file(path.parent / "model/model.safetensors")["classifier.weight"]
@@ -72,6 +72,22 @@ def test_with_enough_rows_validation_chooses_and_the_average_is_that_of_the_seed
     assert len(seeds) == 3 and not seeds[0].equal(seeds[1])
     temperature = json.loads((folder.parent / "training.json").read_text())["temperature"]
     torch.testing.assert_close(averaged * temperature, torch.stack(seeds).mean(0))
+
+
+@pytest.mark.parametrize(("shift", "is_chosen"), [(0.01, True), (-0.01, False)])
+def test_the_average_wins_unless_its_seeds_usually_do_better(
+    run, inbox, monkeypatch, shift, is_chosen
+):
+    average = search.average
+
+    def scoring(context, parts, dataset):
+        usual = mean(map(score, parts))
+        return replace(average(context, parts, dataset), score=usual + shift)
+
+    monkeypatch.setattr(search, "average", scoring)
+    *seeds, averaged = run(inbox, effort="thorough", train__epochs=1).candidates[1:]
+    assert averaged.chosen == is_chosen
+    assert is_chosen or max(seeds, key=score).chosen
 
 
 def test_when_every_candidate_fails_the_run_does(run, inbox):

@@ -15,7 +15,7 @@ from prefect import flow, get_run_logger
 from finetide.inference import Predictor
 from finetide.registry.versions import Registry
 from finetide.store.store import Store
-from finetide.tasks import caching
+from finetide.tasks import context
 from support.servers import FINETIDE, free_port, task_runs
 from support.toys import toy_tokenizer
 
@@ -102,7 +102,7 @@ def test_a_damaged_arrow_file_rebuilds_that_step_alone(run, inbox, home, caplog)
 
 
 def test_each_step_is_retried_on_its_own(run, inbox, prefect, monkeypatch):
-    monkeypatch.setattr(caching, "DIRECT_DELAYS", [0.01])
+    monkeypatch.setattr(context, "DIRECT_DELAYS", [0.01])
     calls, put, add = [], Store.put, Registry.add
 
     def fail_once(name):
@@ -160,7 +160,7 @@ def test_two_runs_at_once_on_a_fresh_workspace_make_one_version(inbox, toy, monk
 def test_terminal_escapes_reach_no_log(prefect, caplog):
     @flow
     def noisy():
-        logging.getLogger("finetide.tasks.data").warning("The class %s is rare.", "\x1b[2J")
+        logging.getLogger("finetide.steps").warning("The class %s is rare.", "\x1b[2J")
         get_run_logger().warning("So is %s.", "\x1b]0;title\x07")
 
     noisy()

@@ -1,14 +1,13 @@
 """What a model makes of texts that have no labels, beside what it makes of its own rows."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from finetide.data.dataset import SIDES
 from finetide.evaluation.familiarity import Familiarity, groups_of, limit_for
-from finetide.evaluation.metrics import Array, answers_of
+from finetide.evaluation.scores import Array, answers_of
 from finetide.spec import Spec
 
 TEXT_CHARACTERS = 5000  # of a text, when it is compared with others by its words
@@ -52,10 +51,3 @@ def whole_texts(rows: pa.Table) -> list[str]:
     """A pair as one text."""
     sides = [rows[side].to_pylist() for side in SIDES if side in rows.column_names]
     return [" | ".join(text[:TEXT_CHARACTERS] for text in row) for row in zip(*sides, strict=True)]
-
-
-def in_words(value: Any, spec: Spec) -> str | list[str] | float:
-    """A truth or an answer as the user knows it."""
-    if spec.task == "multilabel":
-        return [spec.labels[index] for index in np.flatnonzero(value)]
-    return spec.labels[value] if spec.labels else float(f"{value:.4g}")

@@ -59,8 +59,8 @@ def run(
     effort: Annotated[
         Effort | None,
         typer.Option(
-            help="quick fits one layer, standard (the default) fine-tunes once, "
-            "thorough tries several models, rates and seeds."
+            help="quick fits a ridge in seconds, standard (the default) adds tuning where it pays, "
+            "thorough fine-tunes several models, rates and seeds."
         ),
     ] = None,
     search: Annotated[

@@ -1,7 +1,7 @@
 """What a model is asked to do: its task, columns and labels. It travels with the model."""
 
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -10,6 +10,14 @@ from finetide.system.files import read_json, write_json
 Task = Literal["binary", "multiclass", "multilabel", "regression", "mlm"]
 SPLITS = ("train", "validation", "test")
 SPEC_FILE, FAMILIARITY_FILE = "finetide.json", "familiarity.npz"
+RIDGE_FILE, SECOND_ENCODER_FILE = "ridge.onnx", "second-encoder.safetensors"
+# As transformers calls the tasks.
+PROBLEM_TYPES = {
+    "binary": "single_label_classification",
+    "multiclass": "single_label_classification",
+    "multilabel": "multi_label_classification",
+    "regression": "regression",
+}
 _FORMAT_1 = ("task", "text", "label", "labels", "positive_label", "threshold")
 
 
@@ -64,6 +72,11 @@ class Spec:
 
     def is_like(self, other: "Spec") -> bool:
         return self.purpose.startswith(other.purpose) or other.purpose.startswith(self.purpose)
+
+    def spelled_out(self) -> Self:
+        """For a reader in another language, who cannot know how the positive label is inferred."""
+        index = self.positive_index
+        return replace(self, positive_label=None if index is None else self.labels[index])
 
     def as_json(self) -> dict[str, Any]:
         """Its bytes feed later keys, so a field that was added is left out while it is unset."""

@@ -37,6 +37,8 @@ class ModelConfig(Section):
     """`random` takes only the checkpoint's architecture and tokenizer."""
     trust_remote_code: bool = False
     """Run the Python code that comes with a checkpoint."""
+    stock_only: bool = False
+    """Train only what transformers can load whole, which leaves out `ridge` and `blend`."""
 
 
 class TokenizeConfig(Section):
@@ -64,8 +66,8 @@ class TrainConfig(Section):
     )
     released = {"recipe": "classic"}  # noqa: RUF012
 
-    recipe: Literal["adaptive", "classic", "frozen"] | None = None
-    """How to train. By default `adaptive`, unless the name has always been `classic`."""
+    recipe: Literal["adaptive", "classic", "frozen", "ridge", "blend"] | None = None
+    """How to train. By default, what suits the rows, or what the name has always used."""
     epochs: int | None = Field(default=None, gt=0)
     """Passes over the training rows. By default 3, and more for few rows."""
     class_weights: Literal["none", "balanced"] = "none"
@@ -206,7 +208,7 @@ class Config(Section):
     metric: Metric | None = None
     """Picks the best epoch and decides the gate. Default `macro_f1`; regression: `spearman`."""
     effort: Literal["quick", "standard", "thorough"] = "standard"
-    """`quick` fits one layer, `standard` fine-tunes once, `thorough` tries several ways."""
+    """`quick` tunes no layer, `standard` those that pay, and `thorough` all, in several ways."""
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
     tokenize: TokenizeConfig = TokenizeConfig()

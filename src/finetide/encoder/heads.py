@@ -13,18 +13,12 @@ from torch import Tensor, nn
 from finetide.encoder.forward import Encoder
 from finetide.encoder.rows import Indexes, Rows
 from finetide.errors import UserError
-from finetide.spec import Spec
+from finetide.spec import PROBLEM_TYPES, Spec
 
 log = logging.getLogger(__name__)
 
 # The dense layer between the encoder and the output layer, by the end of its name.
 _POOLERS = ("pooler.dense", "pooler", "classifier.dense", "pre_classifier", "head.dense")
-PROBLEM_TYPES = {
-    "binary": "single_label_classification",
-    "multiclass": "single_label_classification",
-    "multilabel": "multi_label_classification",
-    "regression": "regression",
-}
 
 
 def output_layer(model: Any) -> nn.Linear:

@@ -12,7 +12,7 @@ _WEIGHTS = (
     r"model([-.].*)?\.safetensors(\.index\.json)?",
     r"pytorch_model(-.*)?\.bin(\.index\.json)?",
 )
-_SETTINGS = r".*\.(json|txt|model|codes|spm)|familiarity\.npz"
+_SETTINGS = r".*\.(json|txt|model|codes|spm)|familiarity\.npz|ridge\.onnx|second-encoder\..*"
 
 
 @dataclass(frozen=True)

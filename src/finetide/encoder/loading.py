@@ -66,6 +66,16 @@ def token_limit(config: dict[str, Any]) -> int:
     return int(positions) - (2 if config.get("model_type") in _ROBERTA_LIKE else 0)
 
 
+def checked_limit(config: dict[str, Any], max_length: object, checkpoint: str) -> int:
+    limit = token_limit(config)
+    if isinstance(max_length, int) and max_length > limit:
+        raise UserError(
+            f"tokenize.max_length is {max_length}, but {checkpoint} takes at most "
+            f"{limit} tokens. Lower it, or set it to null for the model's limit."
+        )
+    return limit
+
+
 def load_model(
     folder: Path, head: str, random_init: bool = False, trust_remote_code: bool = False
 ) -> tuple[Any, set[str]]:

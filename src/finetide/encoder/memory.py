@@ -5,14 +5,12 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import torch
-
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 
 
 def is_out_of_memory(error: BaseException) -> bool:
     phrases = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
+    return type(error).__name__.endswith("MemoryError") or (  # by name, so as to need no torch
         isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in phrases)
     )
 

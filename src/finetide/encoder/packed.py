@@ -39,7 +39,7 @@ def encode(encoder: Any, batch: Batch, wanted: Tensor | None, fused: bool = Fals
 
     *layers, last = encoder.encoder.layer
     for layer in layers:
-        hidden = _finish(layer, attention(layer.attention.self, hidden), hidden, dropout)
+        hidden = layer_output(layer, attention, hidden, dropout)
 
     if wanted is None:
         padded, real = pick(hidden, places[back]), send(mask[back], device)
@@ -48,6 +48,10 @@ def encode(encoder: Any, batch: Batch, wanted: Tensor | None, fused: bool = Fals
     kept = places[back][wanted]
     context = attention(last.attention.self, hidden)
     return _finish(last, pick(context, kept), pick(hidden, kept), dropout)
+
+
+def layer_output(layer: Any, attention: Any, hidden: Tensor, dropout: Dropout) -> Tensor:
+    return _finish(layer, attention(layer.attention.self, hidden), hidden, dropout)
 
 
 def token_inputs(stock: Any, batch: Batch) -> Tensor:

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.metrics import precision_recall_curve
 
 from finetide.config.sections import Threshold
-from finetide.evaluation.metrics import positives
+from finetide.evaluation.metrics import metric_of, positives
 from finetide.evaluation.scores import Array
 from finetide.spec import Spec
 
@@ -58,3 +58,21 @@ def fit_threshold(rule: str, is_positive: Array, score: Array) -> tuple[float | 
             )
     # Midway to the next score below, so that rounding cannot move a row across it.
     return float((cuts[best] + (cuts[best - 1] if best else 0)) / 2), warning
+
+
+def with_left_out_thresholds(truth: Array, scores: Array, spec: Spec) -> Spec:
+    """For multi-label: one threshold, times a power of each label's share of the rows.
+
+    With few rows a label cannot have its own, and under a common one rare labels are never given.
+    """
+    shares, best, chosen = (truth.sum(0) + 1) / (len(truth) + 1), -1.0, np.full(truth.shape[1], 0.5)
+    for power in np.linspace(0, 0.6, 7):
+        relative = scores / shares**power
+        ranked = np.append(np.sort(relative, None)[::-1], 0)
+        counts = (truth.sum() * np.linspace(0.6, 1.6, 21)).round().clip(1, relative.size)
+        for count in np.unique(counts.astype(int)):  # of answers; the cut lies midway to the next
+            cut = (ranked[count - 1] + ranked[count]) / 2
+            f1 = sum(metric_of(m, truth, relative >= cut, spec) for m in ("micro_f1", "macro_f1"))
+            if f1 > best:
+                best, chosen = f1, np.minimum(cut * shares**power, 1)
+    return replace(spec, thresholds=dict(zip(spec.labels, chosen.tolist(), strict=True)))

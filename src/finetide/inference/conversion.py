@@ -1,5 +1,6 @@
 """Converting a classifier to ONNX, in fp32 or int8, and checking that it is the same model."""
 
+from finetide.encoder.sessions import TOKENIZER_FILE
 import logging
 import random
 import warnings
@@ -19,7 +20,7 @@ from finetide.data.dataset import Texts
 from finetide.encoder.heads import inputs_to, output_layer
 from finetide.errors import UserError
 from finetide.inference import onnx_model
-from finetide.inference.onnx_model import ONNX_FILE, ROW_BY_ROW, TOKENIZER_FILE, OnnxModel
+from finetide.inference.onnx_model import ONNX_FILE, ROW_BY_ROW, OnnxModel
 from finetide.inference.torch_model import TorchModel, features_in
 from finetide.system.environment import NO_TELEMETRY, set_defaults
 
@@ -87,9 +88,7 @@ def convert(source: TorchModel, folder: Path) -> OnnxModel:
         pad_token=tokenizer.pad_token,
     )
     backend.save(str(folder / TOKENIZER_FILE))
-    # Spelled out, as a reader in another language cannot know how the positive label is inferred.
-    positive = None if spec.positive_index is None else spec.labels[spec.positive_index]
-    replace(spec, positive_label=positive, kind="onnx").save(folder)
+    replace(spec.spelled_out(), kind="onnx").save(folder)
     converted = onnx_model.load(folder)
     _require_same(source, converted)
     return converted

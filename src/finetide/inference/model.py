@@ -15,6 +15,7 @@ from finetide.spec import Spec
 KINDS = {
     "transformer": "finetide.inference.torch_model",
     "onnx": "finetide.inference.onnx_model",
+    "ridge": "finetide.inference.ridge_model",
 }
 
 

@@ -1,5 +1,7 @@
 """`models export --format onnx`: a folder that runs with neither Python nor torch."""
 
+from finetide.encoder.sessions import TOKENIZER_FILE
+from finetide.config.legacy import kind_of
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,9 @@ from finetide.errors import UserError
 from finetide.evaluation.abstaining import familiar_confidence
 from finetide.evaluation.metrics import metric_of
 from finetide.evaluation.scores import answers_of, are_right
-from finetide.inference import torch_model
+from finetide.inference import ridge_model, torch_model
 from finetide.inference.conversion import convert, quantize
-from finetide.inference.onnx_model import ONNX_FILE, TOKENIZER_FILE, OnnxModel
+from finetide.inference.onnx_model import ONNX_FILE, OnnxModel
 from finetide.registry.export import CARD_FILE, staged
 from finetide.registry.record import used_as
 from finetide.registry.versions import Registry, Version
@@ -28,8 +30,10 @@ def export_onnx(
     """For int8, gives its figures on the test rows beside those of fp32."""
     sample, figures = registry.sample(version) if int8 else None, None
     with staged(target, [ONNX_FILE, TOKENIZER_FILE, SPEC_FILE, CARD_FILE]) as draft:
-        source = torch_model.load(registry.model_folder(version), "cpu", trust_remote_code)
-        model = convert(source, draft)
+        if kind_of(source := registry.model_folder(version)) == "ridge":
+            model = ridge_model.convert(source, draft)
+        else:
+            model = convert(torch_model.load(source, "cpu", trust_remote_code), draft)
         if sample is not None:
             rows = used_as(sample, "test") or used_as(sample, "validation")
             metric = registry.record(version).metric

@@ -10,12 +10,12 @@ import torch
 
 from finetide.data.dataset import Texts
 from finetide.encoder.forward import BATCH_SIZE, Encoder, load_encoder, pooled_states
-from finetide.encoder.heads import PROBLEM_TYPES, inputs_to, output_layer
+from finetide.encoder.heads import inputs_to, output_layer
 from finetide.encoder.memory import reusing_memory
 from finetide.evaluation.familiarity import Familiarity
 from finetide.evaluation.scores import Array, scores_of
 from finetide.inference.model import Model, Outputs
-from finetide.spec import SPEC_FILE, Spec
+from finetide.spec import PROBLEM_TYPES, SPEC_FILE, Spec
 
 CHUNK_ROWS = 2048  # sorted by length together, then given back in order
 

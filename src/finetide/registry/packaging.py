@@ -27,7 +27,7 @@ def package(trained: Path, spec: Spec, target: Path, evaluated: Path) -> None:
     options: dict[str, Any] = {} if spec.task == "mlm" else {"truncation": True}
     if spec.task == "multilabel":
         options["top_k"] = None  # every label's score, not only the best
-    installed = library_versions()
+    needed = ["torch", "transformers", "accelerate", *["onnxruntime"] * (spec.kind == "ridge")]
     # MLflow opens the tokenizer, which must not stop to ask about a model's own code.
     dynamic_module_utils.TIME_OUT_REMOTE_CODE = 0
     mlflow.transformers.save_model(
@@ -37,11 +37,10 @@ def package(trained: Path, spec: Spec, target: Path, evaluated: Path) -> None:
         signature=ModelSignature(Schema([*inputs])),
         model_config=options,
         # Left to itself, MLflow asks for torchvision too.
-        pip_requirements=[
-            f"{name}=={installed[name].partition('+')[0]}"
-            for name in ("torch", "transformers", "accelerate")
-        ],
+        pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in needed],
     )
+    if spec.kind == "ridge":
+        _answer_with_ridge(target)
     # It only says that a folder has no page on the hub.
     (target / "LICENSE.txt").unlink(missing_ok=True)
     spec.save(target / "model")
@@ -49,3 +48,16 @@ def package(trained: Path, spec: Spec, target: Path, evaluated: Path) -> None:
         shutil.copyfile(evaluated / FAMILIARITY_FILE, target / "model" / FAMILIARITY_FILE)
     for file in (target / "model").iterdir():
         shutil.copymode(target / "model" / SPEC_FILE, file)
+
+
+def _answer_with_ridge(target: Path) -> None:
+    """The transformers flavour stays the stock checkpoint, and pyfunc becomes the whole model."""
+    from mlflow.models import Model
+
+    (target / "code").mkdir()
+    shutil.copyfile(Path(__file__).with_name("pyfunc.py"), target / "code/finetide_ridge_1.py")
+    model = Model.load(target)
+    flavor = model.flavors["python_function"]
+    flavor |= {"loader_module": "finetide_ridge_1", "code": "code", "data": "model"}
+    flavor.pop("config", None)
+    model.save(str(target / "MLmodel"))

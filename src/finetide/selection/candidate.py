@@ -87,6 +87,7 @@ class Result:
     score: float  # on validation or over folds; higher is better
     out_of_fold: Any = None  # every row's scores, from a model that did not see it
     trials: list[Trial] = field(default_factory=list)  # of the search that it won
+    learned: Any = None  # the numbers of a ridge's rows, which may include the validation rows
 
     @classmethod
     def load(cls, store: Store, candidate: Candidate, config: Config, trained: Ref) -> Self:

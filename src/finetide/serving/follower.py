@@ -12,7 +12,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from finetide.encoder.hardware import choose_device
 from finetide.encoder.memory import release_memory
 from finetide.errors import UserError
 from finetide.inference.model import Model
@@ -46,9 +45,8 @@ class Follower:
         self.problem: str | None = None  # why the version that should be served is not
         self._failed: tuple[Version, float] | None = None
         self._converter: Child | None = None
-        self._on_cpu = choose_device(device).type == "cpu"
         self._is_settled = False  # on torch or on ONNX Runtime
-        # torch first, even if an ONNX form is at hand: the next version will need it in a hurry.
+        # A transformer starts on torch even if it has an ONNX form: the next will need it in a hurry.
         classifier = self._warm(fetched(registry, place, trust_remote_code))
         if self._version:
             self.served = Served(self._version.name, self._version.version, classifier)
@@ -85,7 +83,7 @@ class Follower:
             return self._report(f"Version {wanted.version} cannot be loaded", error)
         self.problem = None
         try:
-            if not self._is_settled:
+            if not self._is_settled and self.served.classifier.runtime == "torch":
                 self._speed_up(wanted)
         except Exception as error:
             self._is_settled = True
@@ -101,17 +99,20 @@ class Follower:
 
     def _speed_up(self, version: Version) -> None:
         """Converting takes longer than a swap may, so it follows, in a process of its own."""
+        from finetide.encoder.hardware import choose_device
+
         if self._converter and self._converter.is_running:
             return
+        on_cpu = choose_device(self._device).type == "cpu"
         is_tried = copy_folder(version).exists() or self._converter
-        if self._on_cpu and not is_tried and not workspace.is_read_only():
+        if on_cpu and not is_tried and not workspace.is_read_only():
             command = [sys.executable, "-Pm", "finetide.inference.speed_up", str(version)]
             command += ["--trust-remote-code"] * self._trust
             with workspace.log_file("onnx").open("ab") as output:
                 self._converter = Child(command, stdout=output, stderr=subprocess.STDOUT)
             return
         self._stop_converting()
-        if self._on_cpu and (folder := faster_copy(version)):
+        if on_cpu and (folder := faster_copy(version)):
             with suppress(OSError):
                 folder.touch()  # the copies that were used last are kept
             try:

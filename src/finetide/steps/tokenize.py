@@ -14,7 +14,7 @@ import pyarrow as pa
 from finetide.config import Config
 from finetide.data.dataset import Dataset, texts_of
 from finetide.encoder.hub import is_weights
-from finetide.encoder.loading import clipped, load_tokenizer, token_limit
+from finetide.encoder.loading import checked_limit, clipped, load_tokenizer
 from finetide.errors import UserError
 from finetide.mlm import pretraining
 from finetide.selection.candidate import Base
@@ -38,12 +38,7 @@ def tokenize(context: Context, dataset: Dataset, base: Base, settings: Config) -
 
     def build(folder: Path) -> None:
         checkpoint = store.folder(base)
-        limit = token_limit(read_json(checkpoint / "config.json"))
-        if isinstance(config.max_length, int) and config.max_length > limit:
-            raise UserError(
-                f"tokenize.max_length is {config.max_length}, but {base.checkpoint} takes at most "
-                f"{limit} tokens. Lower it, or set it to null for the model's limit."
-            )
+        limit = checked_limit(read_json(checkpoint / "config.json"), config.max_length, base.checkpoint)
         tokenizer = load_tokenizer(checkpoint, settings.model.trust_remote_code)
         if not type(tokenizer).__module__.startswith("transformers."):
             raise UserError(

@@ -18,12 +18,15 @@ class Recipe:
     # It builds on what the encoder knows, its scores are calibrated, and each label of a
     # multi-label task has its own threshold. Without this it is BERT's published recipe.
     adapts: bool
+    is_ridge: bool = False  # then the model is more than a stock checkpoint
 
 
 RECIPES = {
     "classic": Recipe(fine_tunes=True, adapts=False),
     "adaptive": Recipe(fine_tunes=True, adapts=True),
     "frozen": Recipe(fine_tunes=False, adapts=True),
+    "ridge": Recipe(fine_tunes=False, adapts=True, is_ridge=True),
+    "blend": Recipe(fine_tunes=False, adapts=True, is_ridge=True),
 }
 
 

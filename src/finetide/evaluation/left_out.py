@@ -1,0 +1,105 @@
+"""Left-out scores: labelled rows, each scored by a model that saw neither it nor its block.
+
+A block is the rows that would give one another's labels away: a text's repeats, its
+near-duplicates, and its group.
+"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from finetide.data.dataset import Dataset
+from finetide.evaluation.scores import Array
+from finetide.spec import SPLITS
+
+LEFT_OUT_FILE = "left-out.npz"
+NEAR, RARE_ROWS, COMPARED_CHARACTERS = 0.7, 20, 600
+ENOUGH_ROWS = 10
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    rows: Array  # their numbers among the train, validation and test rows, in that order
+    scores: Array
+
+    def on(self, wanted: Array) -> Self:
+        return replace(self, rows=self.rows[wanted], scores=self.scores[wanted])
+
+    def among(self, rows: Array) -> Self:
+        return self.on(np.isin(self.rows, rows))
+
+    def with_rows(self, rows: Array, scores: Array) -> Self:
+        """With these later ones too, unless it has them."""
+        own = self.on(~np.isin(self.rows, rows))
+        return replace(self, rows=np.r_[own.rows, rows], scores=np.concatenate([own.scores, scores]))
+
+    def save(self, folder: Path) -> None:
+        np.savez(folder / LEFT_OUT_FILE, rows=self.rows, scores=self.scores)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self | None:
+        if not (folder / LEFT_OUT_FILE).exists():
+            return None
+        with np.load(folder / LEFT_OUT_FILE) as arrays:
+            return cls(**arrays)
+
+
+def numbers_of(dataset: Dataset, *splits: str) -> Array:
+    names = np.repeat(SPLITS, [len(dataset.table(split)) for split in SPLITS])
+    return np.flatnonzero(np.isin(names, splits))
+
+
+def blocks_of(dataset: Dataset) -> Array:
+    """A number for each row, which the rows of a block share."""
+    from scipy.sparse.csgraph import connected_components
+
+    rows, groups = np.arange(len(hashes := dataset.hashes(*SPLITS))), dataset.context(*SPLITS)["group"]
+    has_group = groups.is_valid().to_numpy()
+    links = [_near_duplicates(dataset)]
+    for members, keys in ((rows, hashes), (rows[has_group], groups.drop_null().to_numpy())):
+        _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
+        links.append(np.stack([members, members[first][kinds]]))
+    ends = np.concatenate(links, axis=1)
+    graph = sparse.coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(len(rows), len(rows)))
+    return np.asarray(connected_components(graph, directed=False)[1])
+
+
+def _near_duplicates(dataset: Dataset) -> Array:
+    """Pairs of rows. Only rare words and word pairs count, which keeps the cost linear."""
+    from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
+
+    texts = (
+        " ".join(side[:COMPARED_CHARACTERS] for side in row)
+        for split in SPLITS
+        for row in zip(*dataset.texts(split), strict=True)
+    )
+    words = r"[^\W\u0e00-\uffff]+|\w"  # scripts without spaces go by the character
+    options = {"ngram_range": (1, 2), "n_features": 2**22, "binary": True, "norm": None}
+    marks = HashingVectorizer(token_pattern=words, alternate_sign=False, **options).transform(texts)
+    is_rare = np.bincount(marks.indices, minlength=marks.shape[1]) <= RARE_ROWS
+    vectors = TfidfTransformer().fit_transform(marks)[:, is_rare]
+    columns, pairs = vectors.T.tocsr(), []
+    for start in range(0, vectors.shape[0], 2000):
+        first, second = (vectors[start : start + 2000] @ columns > NEAR).nonzero()
+        pairs.append(np.stack([first + start, second]))
+    return np.concatenate(pairs, axis=1)
+
+
+def measuring(table: LeftOut, dataset: Dataset, blocks: Array, learned: Array) -> LeftOut:
+    """The rows that tell how a model does on new texts, as far as enough of those are left.
+
+    Not a text's repeats; not test rows that share a block with a `learned` one; not the rows that
+    a model picked, which are harder than the traffic; nor those that took a model's suggestion.
+    """
+    context = dataset.context(*SPLITS)
+    is_steered = context["picked"].to_numpy() | context["followed"].to_numpy()
+    is_hinted = np.isin(blocks, blocks[learned])
+    is_hinted[learned] = False
+    for is_unfit in (is_steered, is_hinted):
+        if (~is_unfit[table.rows]).sum() >= ENOUGH_ROWS:
+            table = table.on(~is_unfit[table.rows])
+    firsts = np.unique(dataset.hashes(*SPLITS)[table.rows], return_index=True)[1]
+    return table.on(np.sort(firsts))

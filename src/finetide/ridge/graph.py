@@ -1,0 +1,70 @@
+"""The whole model as one ONNX graph, from token ids to logits."""
+
+import numpy as np
+from onnx import ModelProto, TensorProto, helper
+
+from finetide.evaluation.familiarity import Familiarity
+from finetide.evaluation.scores import Array
+from finetide.ridge.bert import Bert, Graph, mean_states
+from finetide.ridge.checkpoint import Head
+from finetide.ridge.kernel import Link, Ridge
+from finetide.ridge.tokens import PAIR, Words
+from finetide.training.recipes import POOLED_SIZE
+
+
+def whole_graph(
+    encoders: list[Bert], ridge: Ridge, link: Link, tuned: Head | None, length: int, closing: int
+) -> ModelProto:
+    """The encoders read `length` tokens, of which the last is `closing`. The words read all."""
+    g, (first, *others) = Graph(), encoders
+    ids, mask = (g.Slice(name, [0], [length], [1]) for name in ("input_ids", "attention_mask"))
+    is_last = g.Equal(g.Mul(g.Range(1, g.Add(g.Gather(g.Shape(ids), 1), 1), 1), mask), length)
+    ids = g.Where(is_last, closing, ids)
+    lower, last = mean_states(g, first, ids, mask, first.lower_layers, first.layers)
+    means = [lower if tuned else last, *(mean_states(g, b, ids, mask, b.layers)[0] for b in others)]
+    terms = []
+    if tuned:
+        normed = g.LayerNormalization(g.Sub(last, tuned.centre), np.ones(len(tuned.centre)))
+        head = tuned.rescaled(link.tuned, 0)
+        terms.append(g.Gemm(g.Tanh(g.Mul(normed, POOLED_SIZE)), head.weight.T, head.bias))
+
+    def unit(vectors: str) -> str:
+        return g.Div(vectors, g.Max(g.ReduceL2(vectors, [1]), 1e-12))
+
+    kernel, (by_word, by_vector, bias) = ridge.kernel, ridge.weights()
+    features = [unit(g.Sub(unit(m), c)) for m, c in zip(means, kernel.centres, strict=True)]
+    pairs = zip(features, kernel.basis_vectors, strict=True)
+    likeness = g.Sum(*(g.Exp(g.MatMul(ours, theirs.T)) for ours, theirs in pairs))
+    terms.append(g.Gemm(likeness, by_vector * link.scale, link.logits(bias)))
+    terms.append(g.MatMul(_words(g, kernel.words), by_word * link.scale))
+    return g.model(logits=g.Sum(*terms), features=g.Concat(*features, axis=1))
+
+
+def _words(g: Graph, words: Words) -> str:
+    """What `Words.of` computes."""
+    singles, pairs = np.split(words.grams, [np.searchsorted(words.grams, PAIR)])
+    pool: Array = np.r_[singles, np.stack([pairs // PAIR - 1, pairs % PAIR], 1).ravel()]
+    counts = g.TfIdfVectorizer(
+        g.Where(g.Cast("attention_mask", to=TensorProto.BOOL), "input_ids", -1),
+        mode="TF",
+        min_gram_length=1,
+        max_gram_length=1 + bool(len(pairs)),
+        max_skip_count=0,
+        pool_int64s=pool.tolist(),
+        ngram_counts=[0, len(singles)][: 1 + bool(len(pairs))],
+        ngram_indexes=list(range(len(words.grams))),
+    )
+    weights = g.Mul(g.Add(g.Log(g.Max(counts, 1.0)), g.Min(counts, 1.0)), words.idf)
+    tokens = g.ReduceSum(g.Cast("attention_mask", to=TensorProto.FLOAT), [1])
+    unknown = g.Sub(g.Sub(g.Mul(tokens, 2.0), 1.0), g.ReduceSum(counts, [1]))
+    squares = g.Add(g.ReduceSumSquare(weights, [1]), g.Mul(unknown, words.unknown_idf**2))
+    return g.Div(weights, g.Sqrt(squares))
+
+
+def add_distance(model: ModelProto, known: Familiarity) -> None:
+    g = Graph(prefix="distance_")
+    offsets = g.Sub(g.Unsqueeze(g.MatMul("features", known.whitening), [1]), known.centres)
+    nearest = g.ReduceMin(g.ReduceL2(offsets, [2], keepdims=0), [1], keepdims=0)
+    model.graph.node.extend([*g.nodes, helper.make_node("Identity", [nearest], ["distance"])])
+    model.graph.initializer.extend(g.tensors)
+    model.graph.output.append(helper.make_tensor_value_info("distance", TensorProto.FLOAT, ["rows"]))

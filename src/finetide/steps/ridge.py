@@ -1,0 +1,203 @@
+"""The steps that fit a ridge, and tune the top layers that a blend adds to it."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from finetide.config import Config
+from finetide.data.dataset import Dataset
+from finetide.display.progress import progress_bar
+from finetide.evaluation.folds import FOLDS
+from finetide.evaluation.left_out import LeftOut, numbers_of
+from finetide.evaluation.metrics import metric_of
+from finetide.evaluation.scores import Array, answers_of, scores_of
+from finetide.registry.record import Trial
+from finetide.ridge.tokens import cut
+from finetide.selection.candidate import Candidate, Result
+from finetide.spec import SPLITS
+from finetide.steps.context import Context, step
+from finetide.steps.embed import SECONDS_FILE, Embedded, embedded, find_blocks, lean_of
+from finetide.store.store import Ref, Step
+from finetide.system.files import digest_of_json, write_json
+from finetide.training.job import Progress
+
+if TYPE_CHECKING:  # a cached run does without SciPy's solvers and ONNX
+    from finetide.ridge.assembly import Fitted
+    from finetide.ridge.checkpoint import Head
+
+TUNED_FILE, FEATURES_FILE, HONEST_FILE, STOCK = "tuned.npz", "features.npy", "honest.npy", "stock"
+MEASURED_ROWS = 5000
+# What bounds a blend's cost. Longer texts are told apart by their words, and gain nothing by it.
+STEPS, FOLD_TOKENS, TUNED_TOKENS, USUAL_TOKENS, FEWEST_ROWS = 130, 60_000, 128, 64, 60
+GAIN = 0.99  # of the ridge's loss, which a blend must get below
+
+Fit = Callable[[bool], "Fitted"]  # on the vectors from below the top layers, or from all
+log = logging.getLogger(__name__)
+
+
+def learned_rows(dataset: Dataset) -> Array:
+    """Validation rows choose nothing here, so they teach, unless they stand in for test rows."""
+    teaches = dataset.held_out == "test" and not dataset.limit
+    return numbers_of(dataset, "train", *["validation"] * teaches)
+
+
+def fit_ridge(context: Context, config: Config, dataset: Dataset) -> Result:
+    store, spec, rows = context.store, dataset.spec, learned_rows(dataset)
+    blocks, given = find_blocks(context, dataset), embedded(context, dataset, config, rows)
+    metric, trust = config.metric or spec.metrics[0], config.model.trust_remote_code
+
+    @cache
+    def fit(lower: bool) -> "Fitted":
+        from finetide.ridge.assembly import Fitted
+
+        examples = given.examples(store, dataset, blocks, config, lower)
+        wanted = np.r_[examples.some(MEASURED_ROWS), len(dataset.table("train")) : len(rows)]
+        is_wanted = np.isin(examples.blocks, examples.blocks[wanted])
+        return Fitted.of(examples, np.flatnonzero(is_wanted))
+
+    inputs = given.digests() | {"labels": dataset.digest("context"), "base": given.bases[0].digest()}
+    inputs["settings"] = digest_of_json([lean_of(config, dataset), given.length])
+    # Folds would learn from rows that came later.
+    may_tune = config.train.recipe == "blend" and not config.data.time
+    tuned = tune(context, given, fit, inputs, config.train.seed) if may_tune else None
+    trained = train(context, given, fit, inputs, tuned, dataset, metric)
+    candidate = Candidate(given.bases[0], given.tokenized, spec, config.train, metric, False, trust)
+    result = Result.load(store, candidate, config, trained)
+    trials = [Trial(config.model.checkpoint, **one) for one in result.training["trials"]]
+    return replace(result, trials=trials, learned=rows)
+
+
+@step
+def tune(context: Context, given: Embedded, fit: Fit, inputs: dict[str, str], seed: int) -> Ref:
+    """The top layers, once for each fold, unless that cannot pay or the first shows no gain."""
+
+    def build(folder: Path) -> None:
+        alone, started = fit(False), time.monotonic()
+        tokens = [cut(ids, min(TUNED_TOKENS, given.length)) for ids in alone.examples.tokens]
+        rows, usual = len(alone.examples.blocks), float(np.mean([*map(len, tokens)]))
+        is_in_reach = rows <= MEASURED_ROWS and len(np.unique(alone.examples.blocks)) >= FEWEST_ROWS
+        if usual > USUAL_TOKENS or not is_in_reach:
+            why = "the texts are long" if is_in_reach else "of the number of rows"
+            log.info("No layers are tuned, because %s.", why)
+        elif found := _tuned(context, given, fit, tokens, usual, seed):
+            np.savez(folder / TUNED_FILE, **found)
+        write_json(folder / SECONDS_FILE, time.monotonic() - started)
+
+    return context.store.run(Step("tune", 1, build, inputs, {"seed": seed}))
+
+
+def _tuned(
+    context: Context, given: Embedded, fit: Fit, tokens: list[Array], usual: float, seed: int
+) -> dict[str, Any] | None:
+    from finetide.ridge.bert import Bert
+    from finetide.training.top_layers import BATCH, tune_folds
+
+    examples, base = fit(False).examples, context.store.folder(given.bases[0])
+    bert, steps = Bert.at(base), min(STEPS, round(FOLD_TOKENS / BATCH / usual))
+    folds, outputs = np.full(len(tokens), -1), examples.targets.shape[1]
+    folds[: len(examples.blocks)] = np.unique(examples.blocks, return_inverse=True)[1] % FOLDS
+    logits, total, done = np.zeros((len(examples.blocks), outputs), np.float32), {}, 0
+
+    def after_step() -> None:
+        nonlocal done
+        update(done := done + 1, FOLDS * steps, note := f"fold {(done - 1) // steps + 1} of {FOLDS}")
+        show(100 * done / FOLDS / steps, f"Step {done:,} of {FOLDS * steps:,}, {note}")
+
+    layers, shape = range(bert.lower_layers, bert.layers), (examples.spec.task, outputs)
+    each = tune_folds(base, layers, tokens, examples.truth, folds, shape, steps, seed, after_step)
+    with progress_bar("Tuning") as update, context.progress("Training") as show:
+        for fold, (weights, found) in enumerate(each):
+            logits[rows := np.flatnonzero(folds == fold)] = found
+            if not fold and fit(True).loss_on(rows, found) > fit(False).loss_on(rows):
+                log.info("Tuning the top layers adds nothing on the first fold, so it stops there.")
+                return None
+            for name, value in weights.items():
+                total[name] = value / FOLDS + total.get(name, 0)
+    return total | {"logits": logits}
+
+
+@step
+def train(
+    context: Context,
+    given: Embedded,
+    fit: Fit,
+    inputs: dict[str, str],
+    tuned: Ref | None,
+    dataset: Dataset,
+    metric: str,
+) -> Ref:
+    store, spec, (spread, mean) = context.store, dataset.spec, given.units(dataset)
+    tuning = tuned if tuned and TUNED_FILE in tuned.files else None
+
+    def table(rows: Array, logits: Array) -> LeftOut:
+        return LeftOut(given.rows[rows], scores_of(logits * spread + mean, spec))
+
+    def score(one: "Fitted") -> float:
+        from finetide.evaluation.threshold import with_left_out_thresholds
+
+        truth, scores = dataset.truth(*SPLITS)[one.rows], table(one.rows, one.logits).scores
+        decided = with_left_out_thresholds(truth, scores, spec) if truth.ndim == 2 else spec
+        return metric_of(metric, truth, answers_of(scores, decided), spec)
+
+    def build(folder: Path) -> None:
+        from finetide.ridge.assembly import write_model
+        from finetide.ridge.bert import Bert
+        from finetide.ridge.kernel import centred
+
+        started, encoders = time.monotonic(), [Bert.at(store.folder(b)) for b in given.bases]
+        tried = {"ridge": (best := fit(False))}
+        if tuning:
+            tried["blend"] = fit(True).blended(*_head_in(store.folder(tuning), encoders[0].lower_layers))
+            best = tried["blend"] if tried["blend"].link.loss < GAIN * best.link.loss else best
+        stock, stock_logits = best.stock_head()
+        write_model(best, stock, encoders, given.length, (spread, mean), folder / "model")
+        replace(spec, kind="ridge").save(folder / "model")
+
+        left_out = table(best.rows, best.logits)
+        (folder / STOCK).mkdir()
+        table(best.rows, stock_logits).save(folder / STOCK)
+        moments = dataset.context(*SPLITS)["moment"]
+        if moments.null_count < len(moments):
+            moments = moments.fill_null(moments.drop_null()[0]).to_numpy()[given.rows]
+            forecasts = table(*best.forecasts(moments, len(given.rows) - len(dataset.table("train"))))
+            left_out = left_out.with_rows(forecasts.rows, forecasts.scores)
+            np.save(folder / HONEST_FILE, forecasts.rows)
+        (left_out := left_out.on(left_out.rows.argsort())).save(folder)
+        vectors = (one[left_out.rows] for one in best.examples.vectors)
+        features = np.hstack(list(map(centred, vectors, best.ridge.kernel.centres)))
+        np.save(folder / FEATURES_FILE, features.astype(np.float32))
+
+        own = time.monotonic() - started + sum(store.read_json(v, SECONDS_FILE) for v in given.vectors)
+        seconds = own + (store.read_json(tuned, SECONDS_FILE) if tuned else 0)
+        trials = [
+            {"recipe": name, "score": score(one), "seconds": seconds if one.tuned else own}
+            | {"chosen": one is best, "learning_rate": None, "seed": 0, "scored_on": "left-out rows"}
+            for name, one in tried.items()
+        ]
+        progress = Progress(0, 0.0, 0, len(given.rows), seconds, best_epoch=1, scores=[score(best)])
+        how = {"device": "cpu", "precision": "fp32", "processes": 1, "forward": "onnx"}
+        chosen = {"word_share": best.ridge.word_share, "penalty": best.ridge.penalty}
+        write_json(folder / "training.json", asdict(progress) | how | chosen | {"trials": trials})
+
+    more = {"tuned": tuning.digest(TUNED_FILE)} if tuning else {}
+    settings = {"metric": metric, "positive": spec.positive_index}
+    return store.run(Step("ridge", 1, build, inputs | more, settings))
+
+
+def _head_in(folder: Path, first_layer: int) -> tuple["Head", Array]:
+    from finetide.ridge.checkpoint import Head
+
+    with np.load(folder / TUNED_FILE) as file:
+        parts = (name.split(".", 2) for name in file if name.startswith("layers."))
+        layers = {
+            f"encoder.layer.{first_layer + int(number)}.{rest}": file[f"layers.{number}.{rest}"]
+            for _, number, rest in parts
+        }
+        head = Head(file["centre"], file["classifier.weight"], file["classifier.bias"], layers)
+        return head, file["logits"]

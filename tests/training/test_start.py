@@ -8,6 +8,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from torch.nn.functional import cross_entropy
 
 from finetide.encoder.hardware import choose_hardware
+from finetide.mlm import masking
 from finetide.training.learner import assemble
 from finetide.training.loop import train
 from finetide.training.recipes import suitable_epochs
@@ -47,10 +48,9 @@ def test_a_trained_head_for_the_same_classes_is_kept_and_one_for_others_is_not(t
     torch.testing.assert_close(model.state_dict(), saved, rtol=0, atol=0)
     other = start(replace(again, spec=replace(job.spec, labels=["no", "yes"])))[0].model
     assert not other.classifier.weight.any() and other.config.num_hidden_layers == 3
-    assert (
-        start(replace(again, spec=replace(job.spec, task="mlm")))[0].model.config.num_hidden_layers
-        == 2
-    )
+    masked = replace(again, spec=replace(job.spec, task="mlm"))
+    learner, _ = assemble(masked, toy_tokenizer(), masking.start, choose_hardware("cpu"))
+    assert learner.model.config.num_hidden_layers == 2
 
 
 def test_balanced_weights_are_scikit_learns(toy, tmp_path):

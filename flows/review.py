@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from finetide.config import Config
 from finetide.config.data import DataConfig
 from finetide.data import request_log, unlabelled
 from finetide.data.corrections import SUSPECT, id_of
 from finetide.data.dataset import Dataset, as_written, texts_of
+from finetide.data.splits import ordered_hash
 from finetide.errors import UserError
 from finetide.evaluation.report import with_learning_curve
 from finetide.evaluation.scores import Array, answers_of, in_words
@@ -24,9 +26,9 @@ from finetide.registry.versions import SAMPLE_FILE, Version
 from finetide.selection.choice import likeliest
 from finetide.spec import SPLITS, Spec
 from finetide.steps.context import Context
-from finetide.steps.download import download
+from finetide.steps.download import download, fetched_with_secrets
 from finetide.steps.fetch_model import fetch_model
-from finetide.steps.review import choose_rows, cross_fit, embed, read_texts, score
+from finetide.steps.review import CHUNK_ROWS, choose_rows, cross_fit, embed, read_texts, score
 from finetide.steps.search import out_of_fold
 from finetide.steps.validate import validate
 from finetide.tasks import artifacts
@@ -51,13 +53,12 @@ def review(config: Config, model: str, pool: DataConfig, count: int | None = Non
     context, config = Tasks(name=(name := str(config.name))), credentials.restored(config)
     registry = context.registry
     version = registry.get(model)
-    dataset = validate(context, download(context, config.data), config)
+    files = fetched_with_secrets(context, config.data) or download(context, config.data)
+    dataset = validate(context, files, config)
     labelled = pa.concat_tables(map(dataset.table, SPLITS))
     if len(labelled) < MIN_LABELLED:
         raise UserError(f"A review takes {MIN_LABELLED} labelled rows. Label some more first.")
-    candidates = _candidates(
-        context, config, dataset, pool
-    )  # first, as a bad file should stop it at once
+    candidates = _candidates(context, config, dataset, pool)  # a bad file should stop it at once
 
     config = likeliest(registry, config, dataset)
     base = fetch_model(context, config.model.model_copy(update={"init": "pretrained"}))
@@ -73,41 +74,38 @@ def review(config: Config, model: str, pool: DataConfig, count: int | None = Non
         points = curve.metric, curve.rows, curve.scores
         registry.store_report(version, with_learning_curve(page, curve.in_words(), *points))
 
-    found = Review(
-        str(version),
-        dataset.spec,
-        _suspects(scores, dataset, labelled, count),
-        _next(
-            context,
-            version,
-            candidates,
-            dataset,
-            labelled,
-            count or USUAL_ROWS,
-            config.train.device,
-        ),
-        len(candidates.rows),
-        curve,
-    )
-    artifacts.review(name, len(found.suspects), len(found.next), curve)
-    return found
+    suspects = _suspects(scores, dataset, labelled, count)
+    rows, device = count or USUAL_ROWS, config.train.device
+    chosen = _next(context, version, candidates, dataset, labelled, rows, device)
+    artifacts.review(name, len(suspects), len(chosen), curve)
+    return Review(str(version), dataset.spec, suspects, chosen, len(candidates), curve)
 
 
-def _candidates(
-    context: Context, config: Config, dataset: Dataset, pool: DataConfig
-) -> unlabelled.Unlabelled:
+def _candidates(context: Context, config: Config, dataset: Dataset, pool: DataConfig) -> pa.Table:
+    """Each text once, unless it is blank or has a label."""
     logged = config.serve and config.serve.log
     tables = [] if pool.source else [unlabelled.from_dataset(dataset)]
     if source := pool.source or (logged and request_log.is_log(Path(logged)) and logged):
         tables.append(read_texts(context, source, pool, dataset.spec))
-    found = unlabelled.distinct(tables)
-    done = [dataset.reviewed(), replace(dataset, limit=None).hashes(*SPLITS)]
-    return found.only(np.flatnonzero(~np.isin(found.hashes, np.concatenate(done))))
+    rows, whole = pa.concat_tables(tables), replace(dataset, limit=None)
+    done = np.concatenate([dataset.reviewed(), *(_ids(whole.table(one)) for one in SPLITS)])
+    ids, firsts = np.unique(_ids(rows), return_index=True)
+    rows = rows.take(np.sort(firsts[~np.isin(ids, done)]))
+    for side in rows.column_names:
+        rows = rows.filter(pc.not_equal(pc.utf8_trim_whitespace(rows[side]), ""))
+    return rows
+
+
+def _ids(rows: pa.Table) -> Array:
+    """The pair (a, b) is another row than (b, a), and may have another label."""
+    parts = (texts_of(rows[at : at + CHUNK_ROWS]) for at in range(0, len(rows), CHUNK_ROWS))
+    texts = (row for part in parts for row in zip(*part, strict=True))
+    return np.fromiter(map(ordered_hash, texts), np.uint64)
 
 
 def _suspects(scores: Array, dataset: Dataset, labelled: pa.Table, count: int | None) -> list[Row]:
     """So many, or else the usual number at most of those that the scores speak against."""
-    truth, hashes = dataset.truth(*SPLITS), dataset.hashes(*SPLITS)
+    truth, hashes = dataset.truth(*SPLITS), _ids(labelled)
     found, spec = suspicion(scores, truth, dataset.spec), dataset.spec
     order = found.ranked()
     order = order[np.sort(np.unique(hashes[order], return_index=True)[1])]  # a text stands once
@@ -134,19 +132,19 @@ def _suspects(scores: Array, dataset: Dataset, labelled: pa.Table, count: int | 
 def _next(
     context: Context,
     version: Version,
-    candidates: unlabelled.Unlabelled,
+    candidates: pa.Table,
     dataset: Dataset,
     labelled: pa.Table,
     count: int,
     device: str,
 ) -> list[Row]:
-    if not len(candidates.rows):
+    if not len(candidates):
         return []
     registry = context.registry
     # Today's rows stand in for those of a version that kept none.
     sample = registry.sample(version) if registry.has(version, SAMPLE_FILE) else sample_of(dataset)
     known = known_to(context, version, sample, device)
-    pool = score(context, version, candidates.rows, device)
+    pool = score(context, version, candidates, device)
     answers = answers_of(pool.scores, known.spec)
     return [
         Row(
@@ -154,7 +152,7 @@ def _next(
             in_words(answers[pick.index], known.spec),
             pick.score,
             pick.reason,
-            id_of(candidates.hashes[pick.index]),
+            id_of(_ids(candidates[pick.index : pick.index + 1])[0]),
         )
         for pick in choose_rows(context, version, pool, known, labelled, count)
     ]

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from finetide.data.splits import hash_row
+from finetide.data.corrections import id_of
+from finetide.data.splits import hash_row, ordered_hash
 from finetide.registry.record import labelled_hashes, used_as
 from finetide.system.processes import running
 from support.cluster import Api
@@ -38,6 +39,31 @@ def test_review(run, cli, tmp_path):
     other = write_csv(tmp_path / "new.csv", [r[:1] for r in rows + messages(5, ["news"])], ["body"])
     found = json.loads(cli(*arguments, "--unlabelled", other)[1])
     assert found["unlabelled_rows"] == len(found["next"]) == 5
+
+
+def test_pairs_that_share_a_passage_from_behind_a_token(run, cli, server, tmp_path, home):
+    passages = [" ".join(text for text, _ in messages(20, seed=seed)) for seed in range(3)]
+    rows = [(text, passages[at % 3], label) for at, (text, label) in enumerate(messages(130))]
+    header = ["question", "sentence", "label"]
+    export = write_csv(tmp_path / "rows.csv", rows[:100], header).read_bytes()
+    server.pages["/rows.csv"] = lambda ask: ask.answer(
+        export, 200 if "=hunter2" in ask.path else 401
+    )
+    run(f"{server.url}/rows.csv?token=hunter2", effort="quick")
+
+    fresh = [row[:2] for row in rows[100:]] + [rows[0][1::-1]]  # and a labelled pair, reversed
+    new = write_csv(tmp_path / "new.csv", [*fresh, fresh[0], rows[1][:2], ("b", " ")], header[:2])
+    arguments = ["review", "toy", "--unlabelled", new, "--output", tmp_path / "r.csv", "--json"]
+    _, output, notices = cli(*arguments)
+    assert {(r["text"], r["text_pair"]): r["id"] for r in json.loads(output)["next"]} == {
+        pair: id_of(ordered_hash(pair)) for pair in fresh
+    }
+    assert "the last run's copy is used" in notices
+    assert not any(b"hunter2" in file.read_bytes() for file in home.rglob("*") if file.is_file())
+
+    shutil.rmtree(home / "store/download")
+    status, _, message = cli(*arguments)
+    assert status == 2 and "--set data.source=URL" in message
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 import numpy as np
 
-from finetide.labelling.suspects import folds_by_hash, suspicion
+from finetide.evaluation.folds import folds_of
+from finetide.labelling.suspects import out_of_fold, penalty_for, suspicion
 from finetide.spec import Spec
 
 
@@ -22,6 +23,9 @@ def test_several_labels_and_values():
     assert (values.scores > 0.5).tolist() == [False, False, False, True]
 
 
-def test_equal_texts_share_a_fold():
-    folds = folds_by_hash(np.array([50, 10, 50, 20, 30, 40], np.uint64))
-    assert folds[0] == folds[2] and len(set(folds)) == 5
+def test_ten_rows_that_leave_the_first_fold_empty_are_scored():
+    spec, truth = Spec("binary", ["text"], "label", ["a", "b"]), np.arange(10) % 2
+    folds = folds_of(np.array([100, 100, 200, 200, 300, 300, 400, 400, 600, 600], np.uint64), 5)
+    assert folds.tolist() == [1, 1, 2, 2, 3, 3, 4, 4, 1, 1]
+    given = np.eye(2, dtype=np.float32)[truth], truth, folds, spec
+    assert out_of_fold(*given, penalty_for(*given)).argmax(1).tolist() == truth.tolist()

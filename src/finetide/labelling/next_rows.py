@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy import sparse
 from sklearn.cluster import KMeans
 from sklearn.feature_extraction.text import HashingVectorizer
 
 from finetide.data.corrections import AT_RANDOM, UNDECIDED, UNFAMILIAR
+from finetide.data.dataset import texts_of
 from finetide.evaluation.scores import Array, answers_of, confidence_of
-from finetide.labelling.scored import Known, Scored, whole_texts
+from finetide.labelling.scored import TEXT_CHARACTERS, Known, Scored
 
 EVERY = 10  # one row in so many is unfamiliar, and one is taken at random
 SHORTLIST, MAX_SHORTLIST = 8, 4000  # rows to spread over, for each one that is wanted and in all
@@ -79,11 +79,8 @@ class _Fresh:
 
     def __init__(self, rows: pa.Table, labelled: pa.Table) -> None:
         self._rows = rows
-        self._vectorizer = HashingVectorizer(
-            analyzer="char", ngram_range=(5, 5), binary=True, alternate_sign=False, dtype=np.float32
-        )
         starts = range(0, len(labelled), 10 * BLOCK_ROWS)
-        self._taken = [self._vectors(labelled[at : at + 10 * BLOCK_ROWS]) for at in starts]
+        self._taken = [_vectors(labelled[at : at + 10 * BLOCK_ROWS]) for at in starts]
 
     def first(self, order: Array, count: int, and_keep: bool = False) -> list[int]:
         found, taken = list[int](), list(self._taken)
@@ -91,21 +88,35 @@ class _Fresh:
             if len(found) == count:
                 break
             block = order[start : start + BLOCK_ROWS]
-            vectors, kept = self._vectors(self._rows.take(block)), []
+            sides, kept = _vectors(self._rows.take(block)), []
             is_repeat = np.zeros(len(block), bool)
-            for others in filter(lambda part: part.shape[0], taken):
-                is_repeat |= (vectors @ others.T).max(axis=1).toarray().ravel() > ALIKE
-            alike = (vectors @ vectors.T).toarray() > ALIKE
+            for others in taken:
+                is_repeat |= _alike(sides, others).any(axis=1)
+            alike = _alike(sides, sides)
             for at in range(len(block)):
                 if not is_repeat[at] and len(found) < count:
                     kept.append(at)
                     found.append(int(block[at]))
                     is_repeat |= alike[at]
-            taken.append(vectors[kept])
+            taken.append([side[kept] for side in sides])
         self._taken = taken if and_keep else self._taken
         return found
 
-    def _vectors(self, rows: pa.Table) -> Any:
-        """Without punctuation, and with one number like another."""
-        bare = (re.sub(r"\W+", " ", re.sub(r"\d+", "0", text)) for text in whole_texts(rows))
-        return sparse.csr_array(self._vectorizer.transform(f"  {t.strip()}  " for t in bare))
+
+def _vectors(rows: pa.Table) -> list[Any]:
+    """Of each side, without punctuation, and with one number like another."""
+
+    def bare(text: str) -> str:
+        words = re.sub(r"\W+", " ", re.sub(r"\d+", "0", text[:TEXT_CHARACTERS]))
+        return f"  {words.strip()}  "
+
+    vectorizer = HashingVectorizer(
+        analyzer="char", ngram_range=(5, 5), binary=True, alternate_sign=False, dtype=np.float32
+    )
+    return [vectorizer.transform(map(bare, side)) for side in texts_of(rows)]
+
+
+def _alike(rows: list[Any], others: list[Any]) -> Array:
+    """Side by side: a long passage that two pairs share would drown out their questions."""
+    sides = [(ours @ theirs.T).toarray() > ALIKE for ours, theirs in zip(rows, others, strict=True)]
+    return np.asarray(np.all(sides, axis=0))

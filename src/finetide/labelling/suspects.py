@@ -21,14 +21,10 @@ class Suspicion:
         return np.argsort(-self.scores, kind="stable")
 
 
-def folds_by_hash(hashes: Array) -> Array:
-    """Equal texts share a fold, or each would vouch for the other's label. None is empty."""
-    return np.asarray(np.unique(hashes, return_inverse=True)[1] % FOLDS)
-
-
 def penalty_for(features: Array, truth: Array, folds: Array, spec: Spec) -> float:
-    order = np.argsort(folds == 0, kind="stable")
-    return best_penalty(features[order], truth[order], spec, False, int((folds == 0).sum()))[0]
+    is_held_out = folds == folds.min()  # with few rows, a fold may be empty
+    order = np.argsort(is_held_out, kind="stable")
+    return best_penalty(features[order], truth[order], spec, False, int(is_held_out.sum()))[0]
 
 
 def out_of_fold(

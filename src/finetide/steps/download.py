@@ -11,12 +11,14 @@ from finetide.data.sources.copies import Copy, copies_of, remember
 from finetide.data.sources.finding import changed_meanwhile, check_unchanged, has_data, sources_of
 from finetide.data.sources.listing import File
 from finetide.data.sources.transfer import is_remote
+from finetide.display.text import without_secrets
 from finetide.errors import Unavailable, Unreachable, UserError
 from finetide.spec import SPLITS
 from finetide.steps.context import Context, step
 from finetide.store.shards import copy_in_pieces, digest_of_whole
 from finetide.store.store import Ref, Step, Store
 from finetide.system import workspace
+from finetide.system.files import digest_of_json, read_json, replacing, write_json
 
 NAME, VERSION = "download", 1
 log = logging.getLogger(__name__)
@@ -59,7 +61,30 @@ def download(context: Context, data: DataConfig) -> Download:
         ref = store.run(_copy_step(stored))
     for source in filter(is_remote, [*given.values(), *(data.corrections or ())]):
         remember(source, ref, {name: c.file for name, c in stored.items() if c.source == source})
-    return Download(ref, {name: copy.file.name for name, copy in stored.items()}, ignored)
+    names = {name: copy.file.name for name, copy in stored.items()}
+    shown = {role: without_secrets(source) for role, source in given.items()}
+    _note(context, shown).unlink(missing_ok=True)
+    if shown != given:
+        with replacing(_note(context, shown)) as draft:
+            write_json(draft, {"key": ref.key, "names": names})
+    return Download(ref, names, ignored)
+
+
+def fetched_with_secrets(context: Context, data: DataConfig) -> Download | None:
+    """A record's addresses lack their secrets, so what the name last fetched has to do."""
+    if not (note := _note(context, sources_of(data))).exists():
+        return None
+    last = read_json(note)
+    problem = "The password or token in the data's address is not kept"
+    remedy = "Give the config file, or --set data.source=URL, to fetch the data as it is now."
+    if not (ref := context.store.find(NAME, last["key"])):
+        raise UserError(f"{problem}, and the last run's copy is gone. {remedy}")
+    log.warning("%s, so the last run's copy is used. %s", problem, remedy)
+    return Download(ref, last["names"])
+
+
+def _note(context: Context, sources: dict[str, str]) -> Path:
+    return workspace.home() / "sources" / f"{digest_of_json([context.name, sources])}.json"
 
 
 def _corrections(store: Store, data: DataConfig, scratch: Path, or_last_copy: bool) -> list[Copy]:

@@ -15,6 +15,7 @@ from finetide.config.data import DataConfig
 from finetide.data import unlabelled
 from finetide.data.dataset import Dataset, Texts, texts_of
 from finetide.display.progress import progress_bar
+from finetide.evaluation.folds import folds_of
 from finetide.evaluation.scores import Array
 from finetide.inference.model import load
 from finetide.labelling import suspects
@@ -113,14 +114,14 @@ def cross_fit(
 
     def build(folder: Path) -> None:
         truth, hashes = dataset.truth(*SPLITS), dataset.hashes(*SPLITS)
-        given = as_features(states), truth, suspects.folds_by_hash(hashes), dataset.spec
+        given = as_features(states), truth, folds_of(hashes, suspects.FOLDS), dataset.spec
         c = suspects.penalty_for(*given)
         np.save(folder / SCORES_FILE, scores := suspects.out_of_fold(*given, c))
         write_json(folder / RESULT_FILE, asdict(learning_curve(*given, c, metric, scores)))
 
     inputs = {"base": base.digest(), "rows": dataset.digest()}
     settings = {"limit": dataset.limit, "metric": metric, "positive": dataset.spec.positive_index}
-    ref = context.store.run(Step("cross-fit", 1, build, inputs, settings))
+    ref = context.store.run(Step("cross-fit", 2, build, inputs, settings))
     curve = LearningCurve(**context.store.read_json(ref, RESULT_FILE))
     return (np.load(context.store.folder(ref) / SCORES_FILE), curve)
 

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 from itertools import groupby
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.filesize import decimal
@@ -18,23 +18,15 @@ def list_steps(as_json: Json = False) -> None:
     from finetide.store.pruning import entries
     from finetide.store.store import Store
 
-    store = Store()
-    steps = []
+    store, steps = Store(), list[dict[str, Any]]()
     for step, group in groupby(found := entries(store), lambda entry: entry.step):
-        outputs = list(group)
-        used = datetime.fromtimestamp(round(max(entry.used for entry in outputs)), UTC)
-        steps.append((step, len(outputs), sum(entry.bytes for entry in outputs), used))
+        sizes, times = zip(*((entry.bytes, entry.used) for entry in group), strict=True)
+        used = datetime.fromtimestamp(round(max(times)), UTC).isoformat()
+        steps.append({"step": step, "outputs": len(sizes), "bytes": sum(sizes), "used": used})
     if as_json:
-        return print_json(
-            [
-                {"step": step, "outputs": count, "bytes": size, "used": used.isoformat()}
-                for step, count, size, used in steps
-            ]
-        )
-    rows = [
-        (step, count, decimal(size), f"{used:%Y-%m-%d %H:%M}") for step, count, size, used in steps
-    ]
-    print_table(["step", "outputs", "size", "last used (UTC)"], rows)
+        return print_json(steps)
+    rows = [(one | {"bytes": decimal(one["bytes"])}).values() for one in steps]
+    print_table(["step", "outputs", "size", "last used"], map(list, rows))
     return out.print(f"{decimal(sum(entry.bytes for entry in found))} in {store.root}")
 
 

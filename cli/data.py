@@ -43,9 +43,13 @@ def validate(
     as_json: Json = False,
 ) -> None:
     """Read and check data, and say how it was understood."""
+    from finetide.data.outputs import check_apart, check_output
+    from finetide.data.sources.finding import sources_of
+
     config = config_from(source, text, label, settings)
     if output:
-        _check_output(output, config)
+        check_output(output, (".jsonl", ".ndjson", ".json"))
+        check_apart(output, sources_of(config.data).values())
     dataset = _validated(config)
     summary = dataset.summary()
     if output:
@@ -132,15 +136,6 @@ def _show(summary: "Summary") -> None:
         *(f"Warning: {warning}" for warning in summary.warnings),
     ]
     out.print("\n".join(map(printable, lines)))
-
-
-def _check_output(path: Path, config: "Config") -> None:
-    from finetide.data.outputs import check_apart
-    from finetide.data.sources.finding import sources_of
-
-    if path.suffix.lower() not in (".jsonl", ".ndjson", ".json") or path.is_dir():
-        raise UserError(f"--output writes JSON Lines, so give a file like {path.stem}.jsonl.")
-    check_apart(path, sources_of(config.data).values())
 
 
 def _write_rows(path: Path, dataset: "Dataset") -> None:

@@ -70,7 +70,7 @@ def review(
     # The data has been read before, so settings on how to read a file are about the new one.
     theirs = [one for one in settings or () if unlabelled and one.startswith(_READING)]
     ours = [one for one in settings or () if one not in theirs]
-    config = changed(config, overrides_from(ours, {"effort": effort and effort.value}))
+    config = changed(config, overrides_from(ours, {"effort": effort}))
     pool, source = _reading(unlabelled, columns, theirs), str(config.data.source)
     if Path(source).is_absolute() and not has_data(source):
         raise UserError(

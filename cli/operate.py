@@ -8,7 +8,7 @@ import sys
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -71,10 +71,8 @@ def deploy(configs: Configs) -> None:
     out.print("New data starts a run while `finetide watch` or `finetide up` has the config.")
 
 
-def worker(pool: Annotated[str, typer.Argument(help="cpu or gpu.")]) -> None:
+def worker(pool: Annotated[Literal["cpu", "gpu"], typer.Argument(help="cpu or gpu.")]) -> None:
     """Start a worker for a pool."""
-    if pool not in ("cpu", "gpu"):
-        raise UserError(f"There is no pool '{pool}'. Give cpu or gpu.")
     from finetide.flows import deployments, server
 
     with server.connected():

@@ -2,8 +2,7 @@
 
 import atexit
 import logging
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -27,13 +26,8 @@ from finetide.system.environment import torchrun_rank
 if TYPE_CHECKING:
     from finetide.config import Config
 
+Effort = Literal["quick", "standard", "thorough"]
 log = logging.getLogger(__name__)
-
-
-class Effort(StrEnum):
-    QUICK = "quick"
-    STANDARD = "standard"
-    THOROUGH = "thorough"
 
 
 def quickstart(model: Checkpoint = None, settings: Settings = None, as_json: Json = False) -> None:

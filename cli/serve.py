@@ -3,15 +3,12 @@
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from finetide.cli.common import Json, Model, Settings, out, overrides_from, print_json
 from finetide.display.progress import console
-
-if TYPE_CHECKING:
-    from finetide.serving.follower import Served
 
 
 def serve(
@@ -29,12 +26,13 @@ def serve(
     """Answer over HTTP, and follow the champion as it changes."""
     from finetide.config.loading import changed
     from finetide.serving import server
+    from finetide.serving.follower import Served
 
     flags = {"data.source": "-", "serve.host": host, "serve.port": port, "serve.log": log}
     config = changed({}, overrides_from(settings, flags))
     assert config.serve
 
-    def ready(served: "Served", url: str) -> None:
+    def ready(served: Served, url: str) -> None:
         if as_json:
             print_json({"name": served.name, "version": served.version, "url": url})
         else:

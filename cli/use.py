@@ -1,8 +1,7 @@
 """The commands that use a model."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -19,12 +18,6 @@ Output = Annotated[
     Path | None,
     typer.Option(help="Write the input's columns and the results to .csv, .jsonl or .parquet."),
 ]
-
-
-class Pooling(StrEnum):
-    FIRST = "first"
-    MEAN = "mean"
-    ALL = "all"
 
 
 def predict(
@@ -104,9 +97,8 @@ def fill_mask(
     as_json: Json = False,
 ) -> None:
     """List the likeliest tokens for each [MASK]."""
-    encoder = batch.load_encoder(
-        model, "masked language model", batch.checked_settings([[text]], None, None, None, settings)
-    )
+    config = batch.checked_settings([[text]], None, None, None, settings)
+    encoder = batch.load_encoder(model, "masked language model", config)
     from finetide.mlm import scoring
 
     candidates = scoring.fill_mask(encoder, text, top)
@@ -121,8 +113,9 @@ def embed(
     input_file: Annotated[str, typer.Option("--input", help="A file of texts.")],
     output: Annotated[Path, typer.Option(help="The .parquet file to write.")],
     pooling: Annotated[
-        Pooling, typer.Option(help="The first token, the mean, or all tokens.")
-    ] = Pooling.FIRST,
+        Literal["first", "mean", "all"],
+        typer.Option(help="The first token, the mean, or all tokens."),
+    ] = "first",
     columns: Texts = None,
     settings: Settings = None,
 ) -> None:
@@ -135,14 +128,7 @@ def embed(
     from finetide.inference import embedding
 
     folder = Path(encoder.model.name_or_path)
-    rows = batch.read_rows(
-        [],
-        input_file,
-        config,
-        Spec.load(folder) if (folder / SPEC_FILE).exists() else None,
-        None,
-    )
-    chunks = batch.in_chunks(
-        rows, lambda texts: embedding.embed(encoder, texts, pooling.value), 512
-    )
+    spec = Spec.load(folder) if (folder / SPEC_FILE).exists() else None
+    rows = batch.read_rows([], input_file, config, spec, None)
+    chunks = batch.in_chunks(rows, lambda texts: embedding.embed(encoder, texts, pooling), 512)
     batch.deliver(rows, chunks, output, False, lambda table: table)

@@ -19,10 +19,12 @@ from finetide.evaluation.scores import Array, answers_of, in_words
 from finetide.flows import credentials
 from finetide.flows.connected import connected_flow
 from finetide.flows.monitor import known_to
+from finetide.labelling.next_rows import Pick
 from finetide.labelling.review_file import Row
+from finetide.labelling.scored import Scored
 from finetide.labelling.suspects import LearningCurve, suspicion
 from finetide.registry.record import sample_of
-from finetide.registry.versions import SAMPLE_FILE, Version
+from finetide.registry.versions import SAMPLE_FILE
 from finetide.selection.choice import likeliest
 from finetide.spec import SPLITS, Spec
 from finetide.steps.context import Context
@@ -74,9 +76,15 @@ def review(config: Config, model: str, pool: DataConfig, count: int | None = Non
         points = curve.metric, curve.rows, curve.scores
         registry.store_report(version, with_learning_curve(page, curve.in_words(), *points))
 
-    suspects = _suspects(scores, dataset, labelled, count)
-    rows, device = count or USUAL_ROWS, config.train.device
-    chosen = _next(context, version, candidates, dataset, labelled, rows, device)
+    suspects, chosen = _suspects(scores, dataset, labelled, count), []
+    if len(candidates):
+        # Today's rows stand in for those of a version that kept none.
+        has_sample, device = registry.has(version, SAMPLE_FILE), config.train.device
+        sample = registry.sample(version) if has_sample else sample_of(dataset)
+        known = known_to(context, version, sample, device)
+        scored = score(context, version, candidates, device)
+        picks = choose_rows(context, version, scored, known, labelled, count or USUAL_ROWS)
+        chosen = [_to_label(scored, pick, known.spec) for pick in picks]
     artifacts.review(name, len(suspects), len(chosen), curve)
     return Review(str(version), dataset.spec, suspects, chosen, len(candidates), curve)
 
@@ -129,33 +137,10 @@ def _suspects(scores: Array, dataset: Dataset, labelled: pa.Table, count: int | 
     ]
 
 
-def _next(
-    context: Context,
-    version: Version,
-    candidates: pa.Table,
-    dataset: Dataset,
-    labelled: pa.Table,
-    count: int,
-    device: str,
-) -> list[Row]:
-    if not len(candidates):
-        return []
-    registry = context.registry
-    # Today's rows stand in for those of a version that kept none.
-    sample = registry.sample(version) if registry.has(version, SAMPLE_FILE) else sample_of(dataset)
-    known = known_to(context, version, sample, device)
-    pool = score(context, version, candidates, device)
-    answers = answers_of(pool.scores, known.spec)
-    return [
-        Row(
-            *_texts(pool.rows, pick.index),
-            in_words(answers[pick.index], known.spec),
-            pick.score,
-            pick.reason,
-            id_of(_ids(candidates[pick.index : pick.index + 1])[0]),
-        )
-        for pick in choose_rows(context, version, pool, known, labelled, count)
-    ]
+def _to_label(pool: Scored, pick: Pick, spec: Spec) -> Row:
+    row = pool.take(np.array([pick.index]))
+    answer = in_words(answers_of(row.scores, spec)[0], spec)
+    return Row(*_texts(row.rows, 0), answer, pick.score, pick.reason, id_of(_ids(row.rows)[0]))
 
 
 def _texts(rows: pa.Table, at: int) -> tuple[str, str | None]:

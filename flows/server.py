@@ -5,7 +5,6 @@ inside its functions, and a command can have the two happen side by side. Run as
 the server: Prefect's own temporary one outlives a killed run, and dies of Ctrl-C too early.
 """
 
-import argparse
 import os
 import socket
 import sys
@@ -119,7 +118,7 @@ def _started() -> Iterator[tuple[Callable[[], str], ExitStack]]:
             socket.create_server(("127.0.0.1", 0)) as listener,
             log_file.open("wb") as log,
             running(
-                [sys.executable, *COMMAND, f"--socket={listener.fileno()}"],
+                [sys.executable, *COMMAND, "127.0.0.1", "0", str(listener.fileno())],
                 env=dict.fromkeys(_NO_BLOCKS, "false") | dict(os.environ),
                 pass_fds=[listener.fileno()],
                 stdout=log,
@@ -157,7 +156,7 @@ def _flush(since: datetime) -> None:
                 break
 
 
-def _serve(host: str, port: int, descriptor: int | None) -> None:
+def _serve(host: str, port: int, descriptor: int | None = None) -> None:
     environment.collect_seldom()
     from prefect.settings import get_current_settings
 
@@ -178,8 +177,4 @@ def _serve(host: str, port: int, descriptor: int | None) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--host", default="127.0.0.1")
-    parser.add_argument("--port", type=int, default=0)
-    parser.add_argument("--socket", type=int, dest="descriptor")
-    _serve(**vars(parser.parse_args()))
+    _serve(sys.argv[1], *map(int, sys.argv[2:]))

@@ -1,4 +1,4 @@
-"""One Prefect task a step: caching, retries and what the UI shows."""
+"""Steps as Prefect tasks: retries, workers, events and what the UI shows."""
 
 from finetide.system import environment, workspace
 
@@ -7,5 +7,3 @@ workspace.home()
 environment.set_defaults(
     environment.NO_TELEMETRY | environment.QUIET | environment.prefect_defaults()
 )
-
-__all__: list[str] = []

@@ -110,16 +110,11 @@ def drift(name: str, found: "Drift") -> None:
 
 
 def _model_link(version: Version) -> None:
+    title, text = markdown(str(version)), f"`finetide models show {version}`"
     if ui := _mlflow_ui():
         link = f"{ui}/#/models/{quote(version.name)}/versions/{version.version}"
-        _publish(
-            version.name,
-            "model",
-            f"[{markdown(str(version))} in MLflow]({link})",
-            markdown(str(version)),
-        )
-    else:
-        _publish(version.name, "model", f"`finetide models show {version}`", markdown(str(version)))
+        text = f"[{title} in MLflow]({link})"
+    _publish(version.name, "model", text, title)
 
 
 @contextmanager

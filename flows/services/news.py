@@ -1,6 +1,5 @@
 """What the deployed runs are doing, as lines for the terminal of `finetide up`."""
 
-import base64
 import functools
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -20,10 +19,8 @@ _WORTH_TELLING = ["RUNNING", "COMPLETED", "FAILED", "CRASHED", "CANCELLED"]
 @functools.cache
 def _client(url: str, secret: str | None) -> httpx.Client:
     """Not Prefect's, which would wait for a dead server while the caller should restart it."""
-    headers = (
-        {"Authorization": f"Basic {base64.b64encode(secret.encode()).decode()}"} if secret else {}
-    )
-    return httpx.Client(base_url=url, headers=headers, trust_env=False)
+    user, _, password = (secret or "").partition(":")
+    return httpx.Client(base_url=url, auth=(user, password) if secret else None, trust_env=False)
 
 
 @dataclass

@@ -98,9 +98,7 @@ def up(
         servers = [_prefect_server(host, port, here, configs)]
         if not connection.is_server(uri):
             listening("127.0.0.1", port + 1, "the MLflow UI, on the port after --port").close()
-            connection.connect(
-                uri
-            )  # creates the database, or mends its paths, before the UI opens it
+            connection.connect(uri)  # creates or mends the database before the UI opens it
             servers.append(_mlflow_ui(uri, port + 1, here))
         pace = {_WORKER_PACE: os.environ.get(_WORKER_PACE, "10")}
         clients = [
@@ -159,10 +157,9 @@ def _prefect_server(host: str, port: int, here: Addresses, configs: list[Config]
         "PREFECT_UI_STATIC_DIRECTORY": str(workspace.home() / "prefect-ui"),
     }
     env = {name: os.environ.get(name, value) for name, value in defaults.items()}
-    arguments = [*server.COMMAND, "--host", host, "--port", str(port)]
-    return Part(
-        "prefect-server", arguments, env | server.client_environment(), f"{here.prefect}/api/health"
-    )
+    arguments = [*server.COMMAND, host, str(port)]
+    env |= server.client_environment()
+    return Part("prefect-server", arguments, env, f"{here.prefect}/api/health")
 
 
 def _mlflow_ui(uri: str, port: int, here: Addresses) -> Part:

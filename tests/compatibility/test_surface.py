@@ -10,6 +10,7 @@ import inspect
 import json
 import re
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 import jsonschema
 import pytest
@@ -39,8 +40,10 @@ def commands(command=None, path="finetide"):
     for option in (p for p in command.params if p not in arguments):
         for flag in option.opts:
             yield f"command {path} {flag}{', required' * option.required}"
-            if isinstance(kind := option.type_descriptor.annotation, enum.EnumType):
-                yield from (f"command {path} {flag} {choice}" for choice in kind)
+            kind = option.type_descriptor.annotation
+            choices = get_args(kind) if get_origin(kind) is Literal else ()
+            choices = kind if isinstance(kind, enum.EnumType) else choices
+            yield from (f"command {path} {flag} {choice}" for choice in choices)
     for name, below in getattr(command, "commands", {}).items():
         yield from commands(below, f"{path} {name}")
 

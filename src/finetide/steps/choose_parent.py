@@ -9,7 +9,6 @@ import math
 from collections import Counter
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -56,10 +55,8 @@ def choose_parent(context: Context, config: Config, dataset: Dataset, full: Cand
     store, registry, settings = context.store, context.registry, settings_digest(config, full.base)
 
     def build(folder: Path) -> None:
-        write_json(
-            folder / PLAN_FILE,
-            asdict(_plan(registry, config, settings, dataset, full.config.epochs or 1, folder)),
-        )
+        plan = _plan(registry, config, settings, dataset, full.config.epochs or 1, folder)
+        write_json(folder / PLAN_FILE, asdict(plan))
 
     inputs = {"rows": full.data.digest("train", SPEC_FILE)}
     ref = store.run(Step("parent", 1, build, inputs, {"name": config.name, "settings": settings}))
@@ -105,7 +102,10 @@ def _plan(
     if changes.added > MAX_GROWTH * len(before):
         return _from_base(f"the training rows grew by {changes.added / len(before):.0%}")
 
-    is_new = _newcomers(labelled_hashes(before), labelled_hashes(after))
+    unmatched, is_new = Counter(labelled_hashes(before)), []
+    for row in labelled_hashes(after):
+        is_new.append(unmatched[row] <= 0)
+        unmatched[row] -= 1
     new, old = np.flatnonzero(is_new), np.flatnonzero(np.logical_not(is_new))
     rng = np.random.default_rng([config.train.seed, len(after)])
     replayed = np.resize(rng.permutation(old), round(REPLAY_SHARE * epochs * len(old)))
@@ -122,11 +122,3 @@ def _plan(
         champion.digest,
         RATE_SHARE * record.training["full_learning_rate"],
     )
-
-
-def _newcomers(before: list[Any], after: list[Any]) -> list[bool]:
-    unmatched, is_new = Counter(before), []
-    for row in after:
-        is_new.append(unmatched[row] <= 0)
-        unmatched[row] -= 1
-    return is_new

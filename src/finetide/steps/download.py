@@ -21,6 +21,7 @@ from finetide.system import workspace
 from finetide.system.files import digest_of_json, read_json, replacing, write_json
 
 NAME, VERSION = "download", 1
+_MRPC_FILES = {f"{number:06}-{split}.arrow": split for number, split in enumerate(SPLITS)}
 log = logging.getLogger(__name__)
 
 
@@ -40,7 +41,8 @@ def download(context: Context, data: DataConfig) -> Download:
     if "train" not in given:
         raise UserError("The config names no data. Set data.source to a file, a folder or a URL.")
     if given == {"train": "mrpc"} and not data.corrections:
-        return _download_mrpc(store)
+        names = {name: f"mrpc/{split}" for name, split in _MRPC_FILES.items()}
+        return Download(store.run(_mrpc_step()), names)
     copies: list[Copy] = []
     ignored: dict[str, str] = {}
     with tempfile.TemporaryDirectory(dir=workspace.home(), prefix=".download-") as scratch:
@@ -54,10 +56,7 @@ def download(context: Context, data: DataConfig) -> Download:
         if not (copies := [copy for copy in copies if copy.file.location not in theirs]):
             raise UserError("data.corrections takes every file of data.source. Keep them apart.")
         copies += corrections
-        stored = {
-            _stored_name(number, copy.split, copy.file.format): copy
-            for number, copy in enumerate(copies)
-        }
+        stored = {f"{at:06}-{one.split}.{one.file.format}": one for at, one in enumerate(copies)}
         ref = store.run(_copy_step(stored))
     for source in filter(is_remote, [*given.values(), *(data.corrections or ())]):
         remember(source, ref, {name: c.file for name, c in stored.items() if c.source == source})
@@ -98,10 +97,6 @@ def _corrections(store: Store, data: DataConfig, scratch: Path, or_last_copy: bo
     return [replace(copy, split=CORRECTIONS) for copy in copies]
 
 
-def _stored_name(number: int, split: str, file_format: str) -> str:
-    return f"{number:06}-{split}.{file_format}"
-
-
 def check_mrpc_reachable(store: Store) -> None:
     """Raise Unreachable if MRPC is neither cached nor to be had. Nothing is stored."""
     wanted = _mrpc_step()
@@ -115,19 +110,11 @@ def check_mrpc_reachable(store: Store) -> None:
                 raise
 
 
-def _download_mrpc(store: Store) -> Download:
-    ref = store.run(_mrpc_step())
-    names = {name: f"mrpc/{split}" for split, name in zip(SPLITS, sorted(ref.files), strict=True)}
-    return Download(ref, names)
-
-
 def _mrpc_step() -> Step:
-    stored = {split: _stored_name(number, split, "arrow") for number, split in enumerate(SPLITS)}
-
     def build(folder: Path) -> None:
         from finetide.data.sources import mrpc
 
-        mrpc.save({split: folder / name for split, name in stored.items()})
+        mrpc.save({split: folder / name for name, split in _MRPC_FILES.items()})
 
     # The content is pinned by digests, so the name stands for it.
     return Step(NAME, VERSION, build, settings={"source": "mrpc"})
@@ -177,11 +164,10 @@ def _digest(copy: Copy) -> str:
 def _gather(
     store: Store, source: str, data: DataConfig, scratch: Path, or_last_copy: bool
 ) -> tuple[list[Copy], dict[str, str]]:
-    if source == "mrpc":
-        mrpc = _download_mrpc(store)
-        paths = [store.folder(mrpc.ref) / name for name in mrpc.names]
-        return [
-            Copy(source, File(str(path), f"mrpc/{split}.arrow", split), path, split)
-            for split, path in zip(SPLITS, paths, strict=True)
-        ], {}
-    return copies_of(store, source, data, scratch, or_last_copy)
+    if source != "mrpc":
+        return copies_of(store, source, data, scratch, or_last_copy)
+    folder = store.folder(store.run(_mrpc_step()))
+    return [
+        Copy(source, File(str(folder / name), f"mrpc/{split}.arrow", split), folder / name, split)
+        for name, split in _MRPC_FILES.items()
+    ], {}

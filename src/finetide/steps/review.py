@@ -32,6 +32,7 @@ from finetide.store.store import Step
 from finetide.system.files import digest_of_json, write_json
 
 CHUNK_ROWS, EMBEDDED_TOKENS = 1024, 256
+SCORES_FILE, RESULT_FILE = "scores.npy", "result.json"
 Arrays = tuple[NDArray[np.floating], ...]
 
 
@@ -93,9 +94,6 @@ def _in_chunks(
 def digest_of_texts(rows: pa.Table) -> str:
     starts = range(0, len(rows), CHUNK_ROWS)
     return digest_of_json([digest_of_json(texts_of(rows[at : at + CHUNK_ROWS])) for at in starts])
-
-
-SCORES_FILE, RESULT_FILE = "scores.npy", "result.json"
 
 
 @step

@@ -27,8 +27,6 @@ from finetide.system.files import read_json, write_json
 SUMMARY_FILE = "summary.json"
 BATCH_ROWS = 1000
 _TYPES = {"input_ids": pa.int32(), "token_type_ids": pa.int8(), "attention_mask": pa.int8()}
-
-
 log = logging.getLogger(__name__)
 
 
@@ -65,10 +63,8 @@ def tokenize(context: Context, dataset: Dataset, base: Base, settings: Config) -
     files = base.digest(*(name for name in base.files if not is_weights(name)))
     inputs = {"rows": dataset.digest("rows"), "tokenizer": files}
     ref = store.run(Step("tokenize", 1, build, inputs, config.keyed()))
-    summary, verb = (
-        store.read_json(ref, SUMMARY_FILE),
-        "split" if dataset.spec.task == "mlm" else "cut",
-    )
+    summary = store.read_json(ref, SUMMARY_FILE)
+    verb = "split" if dataset.spec.task == "mlm" else "cut"
     count = f"{sum(summary['too_long'].values()):,}"
     log.info("Tokenized: %s rows %s at %s tokens.", count, verb, summary["max_length"])
     return ref

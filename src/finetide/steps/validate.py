@@ -9,7 +9,7 @@ import numpy as np
 from finetide.config.data import DataConfig
 from finetide.config.sections import Config
 from finetide.data.dataset import Dataset, require_trainable, with_names
-from finetide.display.text import counted, printable
+from finetide.display.text import counted, listed, printable
 from finetide.errors import UserError
 from finetide.registry.record import used_as
 from finetide.registry.versions import Registry, Version
@@ -73,6 +73,12 @@ def read(
         context.cached = replace(dataset, ref=earlier).digest() == dataset.digest()
         if not context.cached:
             log.warning("These files are read in another way than before the upgrade.")
+    absent = dataset.absent_classes("train") if data.limit else []
+    if lost := [name for name in absent if dataset.summary().train_labels.get(name)]:
+        about = f"{len(lost)} of {len(dataset.spec.labels)} classes ({listed(lost)})"
+        log.warning(
+            "data.limit leaves no training row for %s. Raise it, or shuffle the file.", about
+        )
     return dataset
 
 

@@ -159,11 +159,9 @@ class Store:
 
     def children(self, path: str) -> list[str]:
         """The names directly below a path in the store."""
-        try:
-            entries = self.fs.ls(f"{self.root}/{path}".rstrip("/"), detail=False)
-        except (FileNotFoundError, NotADirectoryError):
-            return []
-        return sorted(entry.rstrip("/").rpartition("/")[2] for entry in entries)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return sorted(Path(one).name for one in self.fs.ls(f"{self.root}/{path}", detail=False))
+        return []
 
     def remove(self, path: str) -> None:
         with suppress(FileNotFoundError):

@@ -74,23 +74,14 @@ def _is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def is_healthy(url: str, seconds: float = 1) -> bool:
-    """For a server on this machine."""
-    parts = urlsplit(url)
-    with (
-        suppress(OSError, HTTPException),
-        closing(HTTPConnection(parts.netloc, timeout=seconds)) as http,
-    ):
-        http.request("GET", parts.path)
-        return http.getresponse().status == 200
-    return False
-
-
 def wait_until_healthy(child: Child, url: str, log_file: Path) -> None:
-    deadline = time.monotonic() + START_SECONDS
+    deadline, parts = time.monotonic() + START_SECONDS, urlsplit(url)
     while child.is_running and time.monotonic() < deadline:
-        if is_healthy(url):
-            return
+        http = HTTPConnection(parts.netloc, timeout=1)  # which no proxy setting reaches
+        with suppress(OSError, HTTPException), closing(http):
+            http.request("GET", parts.path)
+            if http.getresponse().status == 200:
+                return
         time.sleep(0.1)
     last_line = "".join(log_file.read_text(errors="replace").strip().splitlines()[-1:])
     raise Unavailable(f"A server did not start: {last_line} Its log is {log_file}.")

@@ -11,14 +11,17 @@ from finetide.data.sources.copies import Copy, copies_of, remember
 from finetide.data.sources.finding import changed_meanwhile, check_unchanged, has_data, sources_of
 from finetide.data.sources.listing import File
 from finetide.data.sources.transfer import is_remote
+from finetide.display.text import without_secrets
 from finetide.errors import Unavailable, Unreachable, UserError
 from finetide.spec import SPLITS
 from finetide.steps.context import Context, step
 from finetide.store.shards import copy_in_pieces, digest_of_whole
 from finetide.store.store import Ref, Step, Store
 from finetide.system import workspace
+from finetide.system.files import digest_of_json, read_json, replacing, write_json
 
 NAME, VERSION = "download", 1
+_MRPC_FILES = {f"{number:06}-{split}.arrow": split for number, split in enumerate(SPLITS)}
 log = logging.getLogger(__name__)
 
 
@@ -38,7 +41,8 @@ def download(context: Context, data: DataConfig) -> Download:
     if "train" not in given:
         raise UserError("The config names no data. Set data.source to a file, a folder or a URL.")
     if given == {"train": "mrpc"} and not data.corrections:
-        return _download_mrpc(store)
+        names = {name: f"mrpc/{split}" for name, split in _MRPC_FILES.items()}
+        return Download(store.run(_mrpc_step()), names)
     copies: list[Copy] = []
     ignored: dict[str, str] = {}
     with tempfile.TemporaryDirectory(dir=workspace.home(), prefix=".download-") as scratch:
@@ -52,14 +56,34 @@ def download(context: Context, data: DataConfig) -> Download:
         if not (copies := [copy for copy in copies if copy.file.location not in theirs]):
             raise UserError("data.corrections takes every file of data.source. Keep them apart.")
         copies += corrections
-        stored = {
-            _stored_name(number, copy.split, copy.file.format): copy
-            for number, copy in enumerate(copies)
-        }
+        stored = {f"{at:06}-{one.split}.{one.file.format}": one for at, one in enumerate(copies)}
         ref = store.run(_copy_step(stored))
     for source in filter(is_remote, [*given.values(), *(data.corrections or ())]):
         remember(source, ref, {name: c.file for name, c in stored.items() if c.source == source})
-    return Download(ref, {name: copy.file.name for name, copy in stored.items()}, ignored)
+    names = {name: copy.file.name for name, copy in stored.items()}
+    shown = {role: without_secrets(source) for role, source in given.items()}
+    _note(context, shown).unlink(missing_ok=True)
+    if shown != given:
+        with replacing(_note(context, shown)) as draft:
+            write_json(draft, {"key": ref.key, "names": names})
+    return Download(ref, names, ignored)
+
+
+def fetched_with_secrets(context: Context, data: DataConfig) -> Download | None:
+    """A record's addresses lack their secrets, so what the name last fetched has to do."""
+    if not (note := _note(context, sources_of(data))).exists():
+        return None
+    last = read_json(note)
+    problem = "The password or token in the data's address is not kept"
+    remedy = "Give the config file, or --set data.source=URL, to fetch the data as it is now."
+    if not (ref := context.store.find(NAME, last["key"])):
+        raise UserError(f"{problem}, and the last run's copy is gone. {remedy}")
+    log.warning("%s, so the last run's copy is used. %s", problem, remedy)
+    return Download(ref, last["names"])
+
+
+def _note(context: Context, sources: dict[str, str]) -> Path:
+    return workspace.home() / "sources" / f"{digest_of_json([context.name, sources])}.json"
 
 
 def _corrections(store: Store, data: DataConfig, scratch: Path, or_last_copy: bool) -> list[Copy]:
@@ -71,10 +95,6 @@ def _corrections(store: Store, data: DataConfig, scratch: Path, or_last_copy: bo
         elif not Path(source).is_dir():
             log.info("data.corrections names %s, but nothing is there yet.", source)
     return [replace(copy, split=CORRECTIONS) for copy in copies]
-
-
-def _stored_name(number: int, split: str, file_format: str) -> str:
-    return f"{number:06}-{split}.{file_format}"
 
 
 def check_mrpc_reachable(store: Store) -> None:
@@ -90,19 +110,11 @@ def check_mrpc_reachable(store: Store) -> None:
                 raise
 
 
-def _download_mrpc(store: Store) -> Download:
-    ref = store.run(_mrpc_step())
-    names = {name: f"mrpc/{split}" for split, name in zip(SPLITS, sorted(ref.files), strict=True)}
-    return Download(ref, names)
-
-
 def _mrpc_step() -> Step:
-    stored = {split: _stored_name(number, split, "arrow") for number, split in enumerate(SPLITS)}
-
     def build(folder: Path) -> None:
         from finetide.data.sources import mrpc
 
-        mrpc.save({split: folder / name for split, name in stored.items()})
+        mrpc.save({split: folder / name for name, split in _MRPC_FILES.items()})
 
     # The content is pinned by digests, so the name stands for it.
     return Step(NAME, VERSION, build, settings={"source": "mrpc"})
@@ -152,11 +164,10 @@ def _digest(copy: Copy) -> str:
 def _gather(
     store: Store, source: str, data: DataConfig, scratch: Path, or_last_copy: bool
 ) -> tuple[list[Copy], dict[str, str]]:
-    if source == "mrpc":
-        mrpc = _download_mrpc(store)
-        paths = [store.folder(mrpc.ref) / name for name in mrpc.names]
-        return [
-            Copy(source, File(str(path), f"mrpc/{split}.arrow", split), path, split)
-            for split, path in zip(SPLITS, paths, strict=True)
-        ], {}
-    return copies_of(store, source, data, scratch, or_last_copy)
+    if source != "mrpc":
+        return copies_of(store, source, data, scratch, or_last_copy)
+    folder = store.folder(store.run(_mrpc_step()))
+    return [
+        Copy(source, File(str(folder / name), f"mrpc/{split}.arrow", split), folder / name, split)
+        for name, split in _MRPC_FILES.items()
+    ], {}

@@ -15,6 +15,7 @@ from finetide.config.data import DataConfig
 from finetide.data import unlabelled
 from finetide.data.dataset import Dataset, Texts, texts_of
 from finetide.display.progress import progress_bar
+from finetide.evaluation.folds import folds_of
 from finetide.evaluation.scores import Array
 from finetide.inference.model import load
 from finetide.labelling import suspects
@@ -31,6 +32,7 @@ from finetide.store.store import Step
 from finetide.system.files import digest_of_json, write_json
 
 CHUNK_ROWS, EMBEDDED_TOKENS = 1024, 256
+SCORES_FILE, RESULT_FILE = "scores.npy", "result.json"
 Arrays = tuple[NDArray[np.floating], ...]
 
 
@@ -94,9 +96,6 @@ def digest_of_texts(rows: pa.Table) -> str:
     return digest_of_json([digest_of_json(texts_of(rows[at : at + CHUNK_ROWS])) for at in starts])
 
 
-SCORES_FILE, RESULT_FILE = "scores.npy", "result.json"
-
-
 @step
 def read_texts(
     context: Context, source: str, data: DataConfig, spec: Spec, newest: int | None = None
@@ -113,14 +112,14 @@ def cross_fit(
 
     def build(folder: Path) -> None:
         truth, hashes = dataset.truth(*SPLITS), dataset.hashes(*SPLITS)
-        given = as_features(states), truth, suspects.folds_by_hash(hashes), dataset.spec
+        given = as_features(states), truth, folds_of(hashes, suspects.FOLDS), dataset.spec
         c = suspects.penalty_for(*given)
         np.save(folder / SCORES_FILE, scores := suspects.out_of_fold(*given, c))
         write_json(folder / RESULT_FILE, asdict(learning_curve(*given, c, metric, scores)))
 
     inputs = {"base": base.digest(), "rows": dataset.digest()}
     settings = {"limit": dataset.limit, "metric": metric, "positive": dataset.spec.positive_index}
-    ref = context.store.run(Step("cross-fit", 1, build, inputs, settings))
+    ref = context.store.run(Step("cross-fit", 2, build, inputs, settings))
     curve = LearningCurve(**context.store.read_json(ref, RESULT_FILE))
     return (np.load(context.store.folder(ref) / SCORES_FILE), curve)
 

@@ -18,6 +18,7 @@ from finetide.cli.common import (
     print_table,
     quiet_prefect,
 )
+from finetide.cli.summary import print_estimate
 from finetide.display.progress import status
 from finetide.display.text import listed, printable, quoted, shorten, without_secrets
 
@@ -84,10 +85,12 @@ def evaluate(
         found = assess_on(Context(), model, config)
     if as_json:
         return print_json(found)
+    print_estimate(found["estimate"], found["classes"])
+    out.print()
     rows, seen, columns = found["rows"], found["rows_trained_on"], {}
     columns[f"all {rows:,} rows"] = found["metrics"]
     if seen and found["new_rows_metrics"]:
-        columns[f"the {rows - seen:,} new to it"] = found["new_rows_metrics"]
+        columns[f"the {found['new_rows']:,} new to it"] = found["new_rows_metrics"]
     lines = [[name, *(values[name] for values in columns.values())] for name in found["metrics"]]
     print_table(["metric", *columns], lines)
     if absent := found["unmeasured_classes"]:
@@ -95,7 +98,7 @@ def evaluate(
     if seen is None:
         return out.print("\nfinetide did not train it, so what it was trained on is unknown.")
     flattery = ", which flatters it" if seen else ""
-    return out.print(f"\n{found['model']} was trained on {seen:,} of these rows{flattery}.")
+    return out.print(f"\n{found['model']} was trained on {seen:,} of these texts{flattery}.")
 
 
 def inspect(

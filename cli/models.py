@@ -16,6 +16,7 @@ from finetide.cli.common import (
     print_table,
     quiet_prefect,
 )
+from finetide.cli.summary import print_estimate
 from finetide.display.progress import status
 from finetide.display.text import listed, printable, quoted
 from finetide.errors import UserError
@@ -83,6 +84,8 @@ def show(model: Registered, as_json: Json = False) -> None:
         "report": str(report) if report else None,
         "tracking_uri": without_secrets(registry.uri),
         **{key: getattr(record, key) for key in _SHOWN},
+        "estimate": record.estimate,
+        "classes": record.classes,
         "spec": record.spec.as_json(),
         "data": {key: record.data[key] for key in ("digest", "rows")},
         "training": {key: record.training.get(key) for key in _SHOWN_OF_TRAINING},
@@ -90,6 +93,8 @@ def show(model: Registered, as_json: Json = False) -> None:
     }
     if as_json:
         return print_json(facts)
+    print_estimate(facts.pop("estimate"), facts.pop("classes"))
+    out.print()
     facts |= {
         key: _readable(facts[key])
         for key in ("metrics", "baseline", "yardstick", "out_of_fold", "training")
@@ -169,8 +174,14 @@ def export(
         rows = [[name, value, figures["int8"][name]] for name, value in figures["fp32"].items()]
         print_table([f"on {figures['rows']:,} test rows", "fp32", "int8"], rows)
     out.print(f"Wrote {version} to {folder} ({decimal(size)}). Its README.md shows how to load it.")
+    alone = registry.record(version).training.get("stock_alone")
+    if alone and form == Format.TRANSFORMERS:
+        out.print(
+            f"transformers loads only its stock checkpoint, which scores {alone['alone']:.3f} on "
+            f"left-out rows where the whole model scores {alone['whole']:.3f}."
+        )
     if (folder / "report.html").exists():
-        out.print("report.html quotes test rows, so look at it before you publish the folder.")
+        out.print("report.html quotes labelled rows, so look at it before you publish the folder.")
     return None
 
 

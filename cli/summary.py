@@ -9,11 +9,13 @@ from finetide.spec import Spec
 
 if TYPE_CHECKING:
     from finetide.flows import RunResult
+    from finetide.registry.record import ClassFigures, Estimate
 
 
 def summarise(result: "RunResult") -> None:
     from finetide.evaluation.tables import metrics_table, trials_table
 
+    print_estimate(result.estimate, result.classes)
     for table in (
         trials_table(result.candidates, result.metric),
         metrics_table(result.metrics, result.baseline, result.yardstick, result.out_of_fold),
@@ -37,6 +39,16 @@ def summarise(result: "RunResult") -> None:
             say(f"{state.capitalize()}: {', '.join(steps)}.")
     _verdict(result)
     _next(result)
+
+
+def print_estimate(estimate: "Estimate | None", classes: list["ClassFigures"]) -> None:
+    from finetide.evaluation.tables import classes_table
+
+    if estimate:
+        out.print(f"\n{estimate.in_words()}", style="bold")
+    if classes:
+        out.print()
+        print_table(*classes_table(classes))
 
 
 def _verdict(result: "RunResult") -> None:

@@ -28,12 +28,13 @@ from finetide.promotion.champion import decision_of
 from finetide.registry.record import changes_between, rows_of, used_as
 from finetide.registry.versions import Registry
 from finetide.selection.candidate import Candidate
-from finetide.selection.choice import recall
+from finetide.selection.choice import past_of, recall, with_ridge
 from finetide.steps.download import download
 from finetide.steps.train import train as train_step
 from finetide.steps.validate import validate
 from finetide.tasks.context import Tasks
 from finetide.tasks.remote import TRAIN_FLOW, Pool
+from finetide.training.recipes import recipe_of
 
 MAX_CRASHES = 3
 
@@ -138,7 +139,10 @@ def _too_small_a_change(registry: Registry, config: Config, dataset: Dataset) ->
     then = legacy.stored_config(registry.record(latest).config)
     if config.pretrain:  # the record names the pretrained model as its checkpoint
         config = config.model_copy(update={"model": then.model})
-    choice = recall(registry, config, dataset)
+    past = past_of(registry, config)
+    if recipe_of(then.train.recipe).is_ridge:
+        config = with_ridge(registry, config, dataset, past)
+    choice = recall(registry, config, dataset, past)
     if not (choice and decision_of(latest)) or _what_matters(then) != _what_matters(
         choice.configs[0]
     ):

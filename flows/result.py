@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from finetide.promotion.champion import Decision, Verdict
-from finetide.registry.record import Automation, Record, Trial
+from finetide.registry.record import Automation, ClassFigures, Estimate, Record, Trial
 from finetide.registry.versions import Version
 from finetide.steps.context import Context
 
@@ -58,6 +58,8 @@ class RunResult:
     advice: list[str] = field(default_factory=list)
     automation: Automation | None = None  # if evaluate.target_accuracy is set
     about_automation: str | None = None  # in words, also if it is not
+    estimate: Estimate | None = None  # the headline figure
+    classes: list[ClassFigures] = field(default_factory=list)
 
 
 def result_of(
@@ -73,11 +75,12 @@ def result_of(
     trials = record.candidates
     if record.config["effort"] == "thorough":  # a repeat of its winner shows the whole search
         trials = max(trials, registry.record(version).candidates, key=len)
+    steps = {"select": context.steps["tokenize"]} | context.steps  # a ridge's rows need no choosing
     return RunResult(
         context.flow_run_id,
         seconds,
         rows=record.data["rows"],
-        steps={step: "cached" if context.steps[step] else "ran" for step in STEPS},
+        steps={step: "cached" if steps[step] else "ran" for step in STEPS},
         metrics=record.metrics,
         baseline=record.baseline,
         threshold=spec.threshold,
@@ -105,4 +108,6 @@ def result_of(
         advice=record.advice,
         automation=None if spec.min_confidence is None else record.automation,
         about_automation=record.about_automation,
+        estimate=record.estimate,
+        classes=record.classes,
     )

@@ -25,16 +25,16 @@ from finetide.labelling.scored import Scored
 from finetide.labelling.suspects import LearningCurve, suspicion
 from finetide.registry.record import sample_of
 from finetide.registry.versions import SAMPLE_FILE
-from finetide.selection.choice import likeliest
 from finetide.spec import SPLITS, Spec
+from finetide.steps.choose_model import choose_model
 from finetide.steps.context import Context
 from finetide.steps.download import download, fetched_with_secrets
-from finetide.steps.fetch_model import fetch_model
-from finetide.steps.review import CHUNK_ROWS, choose_rows, cross_fit, embed, read_texts, score
+from finetide.steps.review import CHUNK_ROWS, choose_rows, left_out_scores, read_texts, score
 from finetide.steps.search import out_of_fold
 from finetide.steps.validate import validate
 from finetide.tasks import artifacts
 from finetide.tasks.context import Tasks
+from finetide.training.recipes import recipe_of
 
 USUAL_ROWS, MIN_LABELLED = 100, 10
 
@@ -62,13 +62,10 @@ def review(config: Config, model: str, pool: DataConfig, count: int | None = Non
         raise UserError(f"A review takes {MIN_LABELLED} labelled rows. Label some more first.")
     candidates = _candidates(context, config, dataset, pool)  # a bad file should stop it at once
 
-    config = likeliest(registry, config, dataset)
-    base = fetch_model(context, config.model.model_copy(update={"init": "pretrained"}))
-    states = embed(context, base, labelled, config)
-    metric = config.metric or dataset.spec.metrics[0]
-    scores, curve = cross_fit(context, base, states, dataset, metric)
+    config = choose_model(context, config, dataset, tries=False).configs[0]
+    scores, curve = left_out_scores(context, config, dataset, labelled)
     if config.effort == "thorough":
-        if config.train.recipe == "frozen":  # which has been done just now
+        if not recipe_of(config.train.recipe).fine_tunes:  # which has been done just now
             config.train.recipe = "adaptive"
         scores = (scores + out_of_fold(context, config, dataset)) / 2
     if report := registry.report(version):

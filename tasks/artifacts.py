@@ -19,7 +19,7 @@ from prefect.artifacts import (
 
 from finetide.data.dataset import Summary
 from finetide.display.text import markdown, without_secrets
-from finetide.evaluation.tables import metrics_table, trials_table
+from finetide.evaluation.tables import classes_table, metrics_table, trials_table
 from finetide.promotion.champion import Decision
 from finetide.registry.connection import tracking_uri
 from finetide.registry.record import Record, Trial
@@ -64,8 +64,10 @@ def _evaluation(name: str, record: Record, with_plots: bool) -> None:
         get_run_logger().warning("%s", sentence)
     table = metrics_table(record.metrics, record.baseline, record.yardstick, record.out_of_fold)
     sentences = filter(None, [record.about_automation, *record.advice])
-    text = "\n\n".join([_table(*table), *map(markdown, sentences)])
-    _publish(name, "metrics", text, "Held-out metrics beside TF-IDF and the baseline")
+    gist = markdown(record.estimate.in_words()) if record.estimate else "Held-out metrics"
+    classes = _table(*classes_table(record.classes)) if record.classes else ""
+    text = "\n\n".join([f"**{gist}**", classes, _table(*table), *map(markdown, sentences)])
+    _publish(name, "metrics", text, gist)
     table = trials_table([Trial(**one) for one in record.candidates], record.metric)
     _publish(name, "candidates", _table(*table), "What was tried; a star marks the one chosen")
     if with_plots and record.training["losses"]:

@@ -72,6 +72,10 @@ class Dataset:
     def texts(self, split: str) -> Texts:
         return texts_of(self.table(split))
 
+    def texts_at(self, rows: NDArray[Any]) -> Texts:
+        """By their numbers among the train, validation and test rows."""
+        return texts_of(pa.concat_tables(map(self.table, SPLITS)).take(rows))
+
     def truth(self, *splits: str) -> NDArray[Any]:
         return np.concatenate([truth_of(self.table(one)["label"], self.spec) for one in splits])
 

@@ -13,6 +13,7 @@ from finetide.data.columns import NoColumn
 from finetide.data.dataset import Dataset
 from finetide.display.text import listed, quoted
 from finetide.errors import UserError
+from finetide.evaluation.estimate import classes_of, estimate_of
 from finetide.evaluation.metrics import all_metrics, rows_by_class
 from finetide.evaluation.scores import Array, answers_of
 from finetide.inference.predicting import checked, load_classifier
@@ -29,10 +30,11 @@ log = logging.getLogger(__name__)
 
 def assess_on(context: Context, model: str, config: Config) -> dict[str, Any]:
     registry = context.registry
-    place, data = locate(registry, model), config.data
+    place, data, metric = locate(registry, model), config.data, str(config.metric or "")
     if isinstance(place, Version):
         model = str(place)  # the champion may change meanwhile
-        label_map = registry.record(place).config["data"]["label_map"]
+        record = registry.record(place)
+        label_map, metric = record.config["data"]["label_map"], metric or record.metric
         data = data.model_copy(update={"label_map": data.label_map or label_map})
     classifier = load_classifier(
         registry, model, config.train.device, config.model.trust_remote_code
@@ -53,10 +55,18 @@ def assess_on(context: Context, model: str, config: Config) -> dict[str, Any]:
         is_seen = np.isin(dataset.hashes("test"), seen)
     new = None if is_seen is None or is_seen.all() else ~is_seen
     present = rows_by_class(truth, spec) if spec.labels else np.empty(0)
+    # The headline goes by each text once, and by the new ones if there are any.
+    hashes, metric = dataset.hashes("test"), metric if metric in spec.metrics else spec.metrics[0]
+    rows = np.sort(np.unique(hashes, return_index=True)[1])
+    rows = rows if new is None else rows[new[rows]]
+    method = "given" if is_seen is None else "trained-on" if new is None else "held-out"
     return {
         "model": model,
+        "estimate": estimate_of(metric, truth[rows], answers[rows], spec, method),
+        "classes": classes_of(truth[rows], answers[rows], spec),
+        "new_rows": None if is_seen is None else int((~is_seen).sum()),
         "rows": len(truth),
-        "rows_trained_on": None if is_seen is None else int(is_seen.sum()),
+        "rows_trained_on": None if is_seen is None else len(np.unique(hashes[is_seen])),
         "metrics": all_metrics(truth, scores, answers, spec),
         "new_rows_metrics": (
             None if new is None else all_metrics(truth[new], scores[new], answers[new], spec)

@@ -13,7 +13,7 @@ from finetide.data.dataset import Dataset
 from finetide.encoder.loading import load_tokenizer
 from finetide.encoder.rows import Rows
 from finetide.errors import UserError
-from finetide.selection.choice import likeliest
+from finetide.steps.choose_model import choose_model
 from finetide.steps.context import Context
 from finetide.steps.download import download
 from finetide.steps.fetch_model import fetch_model
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 def inspect(context: Context, config: Config, examples: int) -> dict[str, Any]:
     store, trust = context.store, config.model.trust_remote_code
     dataset = _validated(context, config)
-    config = likeliest(context.registry, config, dataset)
+    config = choose_model(context, config, dataset, tries=False).configs[0]
     base = fetch_model(context, config.model.model_copy(update={"init": "random"}))  # no weights
     tokenized = tokenize(context, dataset, base, config)
     selected = select(context, tokenized, config.data.limit)

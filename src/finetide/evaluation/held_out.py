@@ -13,6 +13,8 @@ from finetide.evaluation.scores import Array, answers_of, trivial_answers, trivi
 from finetide.evaluation.threshold import with_thresholds
 from finetide.system.files import plain
 
+Judged = tuple[Array, Array, Array | None]  # some rows' truth, scores and distances
+
 
 def assess(
     judge: Callable[[str], tuple[Array, Array | None]],
@@ -20,13 +22,17 @@ def assess(
     rule: Threshold,
     by_label: bool,
     target: float | None = None,
+    left_out: Judged | None = None,
 ) -> tuple[dict[str, Any], Array]:
-    """The figures, and the test rows' scores. `judge` gives a split's scores and distances."""
+    """The figures, and the test rows' scores. `judge` gives a split's scores and distances.
+
+    Thresholds and the certificate go by the `left_out` rows, or else by the validation rows.
+    """
     splits = {"validation": "validation", "test": dataset.held_out}
     judged = {split: judge(split) for split in set(splits.values())}
-    scores, distances = judged["validation"]
-    truth = dataset.truth("validation")
-    spec, warnings = with_thresholds(rule, truth, scores, dataset.spec, by_label)
+    known = left_out or (dataset.truth("validation"), *judged["validation"])
+    spec, warnings = with_thresholds(rule, *known[:2], dataset.spec, by_label, bool(left_out))
+    distances = judged["validation"][1]
     spec = replace(spec, max_distance=None if distances is None else limit_for(distances))
     metrics, baseline = {}, {}
     for name, split in splits.items():
@@ -37,6 +43,6 @@ def assess(
     found: dict[str, Any] = {"metrics": metrics, "baseline": baseline, "warnings": warnings}
     found |= {key: getattr(spec, key) for key in ("threshold", "thresholds", "max_distance")}
     if spec.labels:
-        validation, test = ((dataset.truth(split), *judged[split]) for split in splits.values())
-        found["automation"] = plain(automation(spec, target, validation, test))
+        test = dataset.truth(dataset.held_out), *judged[dataset.held_out]
+        found["automation"] = plain(automation(spec, target, known, test))
     return found, judged[dataset.held_out][0]

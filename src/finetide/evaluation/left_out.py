@@ -4,6 +4,7 @@ A block is the rows that would give one another's labels away: a text's repeats,
 near-duplicates, and its group.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -34,15 +35,15 @@ class LeftOut:
     def with_rows(self, rows: Array, scores: Array) -> Self:
         """With these later ones too, unless it has them."""
         own = self.on(~np.isin(self.rows, rows))
-        return replace(self, rows=np.r_[own.rows, rows], scores=np.concatenate([own.scores, scores]))
+        return replace(
+            self, rows=np.r_[own.rows, rows], scores=np.concatenate([own.scores, scores])
+        )
 
     def save(self, folder: Path) -> None:
         np.savez(folder / LEFT_OUT_FILE, rows=self.rows, scores=self.scores)
 
     @classmethod
-    def load(cls, folder: Path) -> Self | None:
-        if not (folder / LEFT_OUT_FILE).exists():
-            return None
+    def load(cls, folder: Path) -> Self:
         with np.load(folder / LEFT_OUT_FILE) as arrays:
             return cls(**arrays)
 
@@ -56,7 +57,10 @@ def blocks_of(dataset: Dataset) -> Array:
     """A number for each row, which the rows of a block share."""
     from scipy.sparse.csgraph import connected_components
 
-    rows, groups = np.arange(len(hashes := dataset.hashes(*SPLITS))), dataset.context(*SPLITS)["group"]
+    rows, groups = (
+        np.arange(len(hashes := dataset.hashes(*SPLITS))),
+        dataset.context(*SPLITS)["group"],
+    )
     has_group = groups.is_valid().to_numpy()
     links = [_near_duplicates(dataset)]
     for members, keys in ((rows, hashes), (rows[has_group], groups.drop_null().to_numpy())):
@@ -88,16 +92,17 @@ def _near_duplicates(dataset: Dataset) -> Array:
     return np.concatenate(pairs, axis=1)
 
 
-def measuring(table: LeftOut, dataset: Dataset, blocks: Array, learned: Array) -> LeftOut:
+def measuring(table: LeftOut, dataset: Dataset, blocks: Array, learned: Sequence[str]) -> LeftOut:
     """The rows that tell how a model does on new texts, as far as enough of those are left.
 
-    Not a text's repeats; not test rows that share a block with a `learned` one; not the rows that
-    a model picked, which are harder than the traffic; nor those that took a model's suggestion.
+    Not a text's repeats; not test rows that share a block with one of the `learned` splits; not the
+    rows that a model picked, which are harder than the traffic; nor those
+    that took a model's suggestion.
     """
     context = dataset.context(*SPLITS)
     is_steered = context["picked"].to_numpy() | context["followed"].to_numpy()
-    is_hinted = np.isin(blocks, blocks[learned])
-    is_hinted[learned] = False
+    is_hinted = np.isin(blocks, blocks[known := numbers_of(dataset, *learned)])
+    is_hinted[known] = False
     for is_unfit in (is_steered, is_hinted):
         if (~is_unfit[table.rows]).sum() >= ENOUGH_ROWS:
             table = table.on(~is_unfit[table.rows])

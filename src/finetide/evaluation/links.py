@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import optimize, special
 
-from finetide.evaluation.scores import Array
+from finetide.evaluation.scores import Array, scores_of
 from finetide.spec import Spec
 
 
@@ -50,3 +50,10 @@ def fit_link(
 
 def linked(weights: Array, parts: Sequence[Array]) -> Array:
     return np.asarray(sum(weight * part for weight, part in zip(weights, parts, strict=True)))
+
+
+def calibrated(scores: Array, truth: Array, spec: Spec) -> Array:
+    """Probabilities at the temperature that suits these rows."""
+    scores = scores.clip(1e-12, 1 - 1e-12)
+    logits = np.log(scores) if spec.is_single_label else special.logit(scores)
+    return scores_of(logits * fit_link([logits], [], truth, spec)[0], spec)

@@ -8,40 +8,25 @@ from typing import Any
 
 import jinja2
 import numpy as np
-from scipy.stats import binomtest
 
-from finetide.display.text import counted, listed, printable, quoted, shorten
+from finetide.display.text import listed, printable, quoted, shorten
 from finetide.evaluation import plots
-from finetide.evaluation.bootstrap import Evidence, resampled
-from finetide.evaluation.metrics import class_counts, metric_of, ratio, rows_by_class
+from finetide.evaluation.bootstrap import Evidence, value_and_range
+from finetide.evaluation.estimate import Measured
+from finetide.evaluation.metrics import metric_of, rows_by_class
 from finetide.evaluation.scores import Array, are_right, confidence_of
 from finetide.registry.record import Record
-from finetide.spec import Spec
+from finetide.spec import SPLITS
 
-MAX_MATRIX_CLASSES = 100
-MISTAKES = 25
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    """The rows that a model is judged on, with its answers and the trivial ones."""
-
-    split: str
-    spec: Spec
-    texts: list[list[str]]
-    origins: list[tuple[str, int]]
-    truth: Array
-    scores: Array
-    answers: Array
-    trivial: Array
-    tfidf: Array | None
+MAX_MATRIX_CLASSES = 30
+MISTAKES, COMMON_MISTAKE = 25, 3
 
 
 @dataclass(frozen=True)
 class Findings:
     version: str
     record: Record
-    held_out: HeldOut | None = None  # a masked language model has none
+    measured: Measured | None = None  # a masked language model has none
     champion: str | None = None
     champion_record: Record | None = None
     evidence: Evidence | None = None
@@ -49,15 +34,20 @@ class Findings:
 
 def render_report(findings: Findings, decisions: list[dict[str, Any]]) -> str:
     """`decisions` are all that the gate has made about the version, the oldest first."""
-    record, rows, evidence = findings.record, findings.held_out, findings.evidence
+    record, rows, evidence = findings.record, findings.measured, findings.evidence
     sections: dict[str, Any] = {}
     if record.training["losses"]:  # a frozen fit takes no steps
         sections["loss_curve"] = plots.loss_curve(record.training, record.metric)
     if rows:
-        sections["alone"] = _intervals(Evidence(rows.spec, rows.truth, rows.answers, rows.trivial))
+        sections["alone"] = _intervals(
+            Evidence(rows.spec, rows.truth, rows.answers, rows.trivial, rows.blocks)
+        )
+        sections["tfidf"] = {
+            m: metric_of(m, rows.tfidf.truth, rows.tfidf.champion, rows.spec)
+            for m in rows.spec.metrics
+        }
         sections["mistakes"] = _mistakes(rows)
         if rows.spec.labels:
-            sections["classes"] = _classes(rows)
             confidence = confidence_of(rows.scores, rows.answers, rows.spec)
             is_right = are_right(rows.truth, rows.answers)
             sections["coverage"] = plots.coverage(confidence, is_right, record.automation)
@@ -75,87 +65,82 @@ def render_report(findings: Findings, decisions: list[dict[str, Any]]) -> str:
         lstrip_blocks=True,
     )
     environment.filters["shorten"] = lambda text, width: shorten(printable(text), width)
+    environment.filters["plain"] = _plain
     template = environment.get_template("report.html.jinja")
     return template.render(
-        vars(findings), decisions=decisions, shares=_shares(findings), **sections
+        vars(findings),
+        classes=record.classes,
+        decisions=decisions,
+        shares=_shares(findings),
+        **sections,
     )
 
 
-def _in_plain_words(findings: Findings, rows: HeldOut, sections: dict[str, Any]) -> dict[str, str]:
+def _in_plain_words(findings: Findings, rows: Measured, sections: dict[str, Any]) -> dict[str, str]:
     """How good it is, against what, and where it fails, for a reader who knows no metric."""
-    spec, evidence, count = rows.spec, findings.evidence, len(rows.truth)
+    spec, evidence = rows.spec, findings.evidence
 
     def mark(truth: Array, answers: Array) -> str:
         if not spec.labels:
-            return f"is off by {np.abs(answers - truth).mean():.3g} on average"
+            return f"is off by {_plain(np.abs(answers - truth).mean())} on average"
         if spec.is_single_label:
             return f"gets {(truth == answers).mean():.0%} right"
         hits = (truth * answers).sum()
         found, right = hits / max(truth.sum(), 1), hits / max(answers.sum(), 1)
         return f"finds {found:.0%} of the labels, and {right:.0%} of those it gives are right"
 
-    good = f"On {count:,} rows that it was not trained on, it {mark(rows.truth, rows.answers)}."
+    good = f"On those rows it {mark(rows.truth, rows.answers)}."
     if spec.is_single_label:
-        share = binomtest(int((rows.truth == rows.answers).sum()), count).proportion_ci()
-        good += f" On more rows like these, expect between {share.low:.0%} and {share.high:.0%}."
-    rivals = [f"Giving every row the same answer {mark(rows.truth, rows.trivial)}."]
-    if rows.tfidf is not None:
-        rivals.insert(
-            0, f"A simple model that counts words (TF-IDF) {mark(rows.truth, rows.tfidf)}."
-        )
+        _, low, high = sections["alone"]["accuracy"][0]
+        good += f" On more rows like these, expect between {low:.0%} and {high:.0%}."
+    rivals = [
+        f"A simple model that counts words (TF-IDF) {mark(rows.tfidf.truth, rows.tfidf.champion)}.",
+        f"Giving every row the same answer {mark(rows.truth, rows.trivial)}.",
+    ]
     if evidence and len(evidence.truth):
         rivals.insert(
             0,
-            f"On the {len(evidence.truth):,} rows that are fair to both, the model in use before "
+            f"On the {len(evidence.truth):,} rows that are fair to both, the model that was in use "
             f"({findings.champion}) {mark(evidence.truth, evidence.champion)}, and this one "
             f"{mark(evidence.truth, evidence.challenger)}.",
         )
-    return {"good": good, "against": " ".join(rivals), "fails": _where_it_fails(sections)}
+    fails = _where_it_fails(findings.record, sections)
+    return {"good": good, "against": " ".join(rivals), "fails": fails}
 
 
-def _where_it_fails(sections: dict[str, Any]) -> str:
+def _plain(number: float) -> str:
+    """To three digits, and never with an exponent."""
+    rounded = np.format_float_positional(number, 3, fractional=False, trim="-")
+    return f"{float(rounded):,.0f}" if abs(number) >= 1000 else rounded
+
+
+def _where_it_fails(record: Record, sections: dict[str, Any]) -> str:
     if not sections["mistakes"]:
         return "It made no mistake on these rows."
-    missed = [(name, recall, rows) for name, _, recall, _, rows in sections.get("classes", ())]
-    weakest = sorted((one for one in missed if one[2] and one[1] < 1), key=lambda one: one[1])[:3]
-    found = [
-        f"{quoted(name)} ({recall * rows:.0f} of {rows:.0f})" for name, recall, rows in weakest
-    ]
+    missed = sorted(
+        (c.recall or 0, c.label, c.rows) for c in record.classes if c.rows and c.recall != 1
+    )
+    found = [f"{quoted(name)} ({recall * rows:.0f} of {rows})" for recall, name, rows in missed[:3]]
     sentences = [f"It finds the fewest rows of {listed(found)}."] if found else []
     for label, said, count in sections.get("confusion", {}).get("pairs", ())[:1]:
-        sentences.append(
-            f"Its commonest mistake is to answer {quoted(said)} for {quoted(label)} "
-            f"({counted(count, 'row')})."
-        )
+        if count >= COMMON_MISTAKE:
+            sentences.append(
+                f"Its commonest mistake is to answer {quoted(said)} for {quoted(label)} "
+                f"({count:,} rows)."
+            )
     return " ".join([*sentences, "Its worst mistakes are listed below."])
 
 
 def _intervals(evidence: Evidence) -> dict[str, list[tuple[float, float, float]]]:
-    """By metric, for each of the two models: the value and its 95% interval."""
-
-    def interval(metric: str, answers: Array) -> tuple[float, float, float]:
-        arguments = (metric, evidence.truth, answers, evidence.spec)
-        low, high = np.quantile(resampled(*arguments, resamples=500), [0.025, 0.975])
-        return metric_of(*arguments), low, high
-
+    """By metric, for each of the two models: the value and its range."""
+    truth, spec, both = evidence.truth, evidence.spec, (evidence.challenger, evidence.champion)
     return {
-        metric: [interval(metric, answers) for answers in (evidence.challenger, evidence.champion)]
-        for metric in evidence.spec.metrics
+        metric: [value_and_range(metric, truth, answers, spec, evidence.blocks) for answers in both]
+        for metric in spec.metrics
     }
 
 
-def _classes(rows: HeldOut) -> list[tuple[Any, ...]]:
-    """Name, precision, recall, F1 and rows, the weakest class first."""
-    labels = rows.spec.labels
-    weights = np.ones((1, len(rows.truth)))
-    hits, true, said = (
-        one[0] for one in class_counts(rows.truth, rows.answers, rows.spec, weights)
-    )
-    columns = ratio(hits, said), ratio(hits, true), ratio(2 * hits, true + said), true
-    return sorted(zip(labels, *columns, strict=True), key=lambda row: (not row[4], row[3]))
-
-
-def _confusion(rows: HeldOut) -> dict[str, Any]:
+def _confusion(rows: Measured) -> dict[str, Any]:
     labels, is_wrong = rows.spec.labels, rows.truth != rows.answers
     counts = Counter(zip(rows.truth.tolist(), rows.answers.tolist(), strict=True))
     involved = np.bincount(np.r_[rows.truth[is_wrong], rows.answers[is_wrong]], None, len(labels))
@@ -169,7 +154,7 @@ def _confusion(rows: HeldOut) -> dict[str, Any]:
     }
 
 
-def _mistakes(rows: HeldOut) -> list[dict[str, Any]]:
+def _mistakes(rows: Measured) -> list[dict[str, Any]]:
     spec, truth, answers = rows.spec, rows.truth, rows.answers
     if spec.is_single_label:
         weight = (truth != answers) * rows.scores[np.arange(len(truth)), answers]
@@ -181,18 +166,20 @@ def _mistakes(rows: HeldOut) -> list[dict[str, Any]]:
     def words(value: Any) -> str:
         if spec.task == "multilabel":
             return ", ".join(spec.labels[index] for index in np.flatnonzero(value)) or "(none)"
-        return spec.labels[value] if spec.labels else f"{value:.4g}"
+        return spec.labels[value] if spec.labels else _plain(value)
 
+    worst = np.argsort(-weight, kind="stable")[: min(MISTAKES, (weight > 0).sum())]
+    origins = [origin for split in SPLITS for origin in rows.dataset.origins(split)]
+    texts = zip(*rows.dataset.texts_at(rows.rows[worst]), strict=True)
     return [
         {
-            "origin": rows.origins[row],
-            "texts": [column[row] for column in rows.texts],
+            "origin": origins[rows.rows[row]],
+            "texts": sides,
             "label": words(truth[row]),
             "answer": words(answers[row]),
             "weight": weight[row],
         }
-        for row in np.argsort(-weight, kind="stable")[:MISTAKES]
-        if weight[row] > 0
+        for row, sides in zip(worst, texts, strict=True)
     ]
 
 

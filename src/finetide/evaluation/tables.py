@@ -1,6 +1,6 @@
 """A run's figures as tables, for the terminal and the Prefect UI alike."""
 
-from finetide.registry.record import Metrics, Trial
+from finetide.registry.record import ClassFigures, Metrics, Trial
 
 Table = tuple[list[str], list[list[object]]]  # a header, and the rows
 
@@ -36,4 +36,15 @@ def trials_table(trials: list[Trial], metric: str) -> Table:
             f"{one.seconds:,.0f} s",
         ]
         for one in trials
+    ]
+
+
+def classes_table(classes: list[ClassFigures]) -> Table:
+    return ["class", "rows", "precision", "recall", "f1"], [
+        [
+            one.label,
+            one.rows,
+            *("" if n is None else n for n in (one.precision, one.recall, one.f1)),
+        ]
+        for one in classes
     ]

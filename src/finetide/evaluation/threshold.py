@@ -1,13 +1,12 @@
-"""Fitting decision thresholds on validation rows."""
+"""Fitting decision thresholds on validation or left-out rows."""
 
 from dataclasses import replace
 
 import numpy as np
-from sklearn.metrics import precision_recall_curve
 
 from finetide.config.sections import Threshold
 from finetide.evaluation.metrics import metric_of, positives
-from finetide.evaluation.scores import Array
+from finetide.evaluation.scores import Array, answers_of
 from finetide.spec import Spec
 
 MIN_POSITIVES = 5  # a label with fewer in validation takes the threshold of all labels together
@@ -15,13 +14,20 @@ TRUST_AT = 20  # with this many, a label's best F1 threshold is half its own and
 
 
 def with_thresholds(
-    rule: Threshold, truth: Array, scores: Array, spec: Spec, by_label: bool
+    rule: Threshold,
+    truth: Array,
+    scores: Array,
+    spec: Spec,
+    by_label: bool,
+    are_left_out: bool = False,
 ) -> tuple[Spec, list[str]]:
     """The spec with its thresholds, and warnings where the rule could not be met."""
     if isinstance(rule, dict):
         return replace(spec, thresholds=rule), []
     if not isinstance(rule, str):
         return replace(spec, threshold=rule), []
+    if are_left_out and rule == "best_f1" and spec.task == "multilabel" and not spec.positive_label:
+        return with_left_out_thresholds(truth, scores, spec), []
     threshold, warning = fit_threshold(rule, *positives(truth, scores, spec))
     spec, warnings = replace(spec, threshold=threshold), [warning] if warning else []
     if not by_label or spec.task != "multilabel" or threshold is None:
@@ -42,6 +48,8 @@ def with_thresholds(
 
 
 def fit_threshold(rule: str, is_positive: Array, score: Array) -> tuple[float | None, str | None]:
+    from sklearn.metrics import precision_recall_curve
+
     if not is_positive.any():
         return None, f"evaluate.threshold={rule} is not applied: validation has no positive row."
     precision, recall, cuts = precision_recall_curve(is_positive, score)
@@ -76,3 +84,9 @@ def with_left_out_thresholds(truth: Array, scores: Array, spec: Spec) -> Spec:
             if f1 > best:
                 best, chosen = f1, np.minimum(cut * shares**power, 1)
     return replace(spec, thresholds=dict(zip(spec.labels, chosen.tolist(), strict=True)))
+
+
+def metric_at_best(metric: str, truth: Array, scores: Array, spec: Spec) -> float:
+    """To compare models by: for multi-label, each at the thresholds that suit it."""
+    decided = with_left_out_thresholds(truth, scores, spec) if truth.ndim == 2 else spec
+    return metric_of(metric, truth, answers_of(scores, decided), spec)

@@ -1,6 +1,5 @@
 """Converting a classifier to ONNX, in fp32 or int8, and checking that it is the same model."""
 
-from finetide.encoder.sessions import TOKENIZER_FILE
 import logging
 import random
 import warnings
@@ -18,6 +17,7 @@ from torch import Tensor
 
 from finetide.data.dataset import Texts
 from finetide.encoder.heads import inputs_to, output_layer
+from finetide.encoder.sessions import TOKENIZER_FILE
 from finetide.errors import UserError
 from finetide.inference import onnx_model
 from finetide.inference.onnx_model import ONNX_FILE, ROW_BY_ROW, OnnxModel

@@ -1,14 +1,14 @@
 """`models export --format onnx`: a folder that runs with neither Python nor torch."""
 
-from finetide.encoder.sessions import TOKENIZER_FILE
-from finetide.config.legacy import kind_of
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
+from finetide.config.legacy import kind_of
 from finetide.data.dataset import texts_of, truth_of
 from finetide.display.text import markdown
+from finetide.encoder.sessions import TOKENIZER_FILE
 from finetide.errors import UserError
 from finetide.evaluation.abstaining import familiar_confidence
 from finetide.evaluation.metrics import metric_of

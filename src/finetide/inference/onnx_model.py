@@ -1,12 +1,6 @@
 """A classifier in ONNX form, run by ONNX Runtime with no torch."""
 
-from finetide.encoder import sessions
-from finetide.encoder.sessions import TOKENIZER_FILE
-from finetide.evaluation.familiarity import Familiarity
-import os
 import shutil
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,13 +9,15 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from finetide.data.dataset import Texts
-from finetide.encoder.loading import clip
+from finetide.encoder import sessions
+from finetide.encoder.sessions import TOKENIZER_FILE
 from finetide.errors import UserError
+from finetide.evaluation.familiarity import Familiarity
 from finetide.evaluation.scores import Array, scores_of
 from finetide.inference.model import Model, Outputs
 from finetide.registry.versions import Version
 from finetide.spec import SPEC_FILE, Spec
-from finetide.system.environment import NO_TELEMETRY, home_path, set_defaults
+from finetide.system.environment import home_path
 
 ONNX_FILE = "model.onnx"
 ROW_BY_ROW = "row by row"  # the name of an int8 model's graph
@@ -46,7 +42,9 @@ class OnnxModel(Model):
         names = [one.name for one in self.session.get_outputs()]
         found = dict(zip(names, map(np.concatenate, zip(*results, strict=True)), strict=True))
         features = found["features" if "features" in found else "logits"]  # 0.2.0 exported none
-        distances = self.familiarity.distances(features) if self.familiarity else found.get("distance")
+        distances = (
+            self.familiarity.distances(features) if self.familiarity else found.get("distance")
+        )
         return Outputs(scores_of(found["logits"], self.spec), features, distances)
 
     def save(self, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""A ridge or a blend: one ONNX graph, which reads the encoders' weights from the files beside it."""
+"""A ridge or a blend: one ONNX graph, with the encoders' weights in the files beside it."""
 
 from dataclasses import replace
 from pathlib import Path

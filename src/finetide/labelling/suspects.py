@@ -6,7 +6,10 @@ import numpy as np
 
 from finetide.evaluation.metrics import metric_of
 from finetide.evaluation.scores import Array, answers_of, scores_of
+from finetide.evaluation.threshold import metric_at_best
 from finetide.linear.fitting import best_penalty, fit_linear
+from finetide.ridge import kernel
+from finetide.ridge.kernel import Examples, Link
 from finetide.spec import Spec
 
 FOLDS = 5
@@ -58,7 +61,7 @@ def suspicion(scores: Array, truth: Array, spec: Spec) -> Suspicion:
     return Suspicion(rival / (rival + own) * (np.bincount(truth)[truth] > 2), others.argmax(1))
 
 
-SHARES = (1 / 8, 1 / 4, 1 / 2)
+SHARES, MEASURED_ROWS = (1 / 8, 1 / 4, 1 / 2), 3000
 
 
 @dataclass(frozen=True)
@@ -92,3 +95,21 @@ def learning_curve(
         [max(round(share * len(truth) * (1 - 1 / FOLDS)), 1) for share in (*SHARES, 1)],
         [metric_of(metric, truth, answers_of(scores, spec), spec) for scores in scored],
     )
+
+
+def ridge_curve(examples: Examples, settings: tuple[float, float], metric: str) -> LearningCurve:
+    """Each share of the rows is measured on all of them, so that the points differ only by it."""
+    count, scores = len(examples.blocks), []
+    sizes = [max(round(share * count), 2) for share in (*SHARES, 1)]
+    measured = examples.some(MEASURED_ROWS)
+    for size in sizes:
+        rows, outputs = examples.some(size), np.zeros((count, examples.targets.shape[1]))
+        ridge = kernel.fit(examples.only(rows), settings)
+        if len(others := np.setdiff1d(measured, rows)):
+            outputs[others] = ridge.outputs(examples, others)
+        own = np.flatnonzero(np.isin(rows, measured))
+        outputs[rows[own]] = ridge.left_out(own, examples.blocks[rows[own]])
+        logits = Link.fit(examples, measured, outputs[measured]).logits(outputs[measured])
+        truth, found = examples.truth[measured], scores_of(logits, examples.spec)
+        scores.append(metric_at_best(metric, truth, found, examples.spec))
+    return LearningCurve(metric, sizes, scores)

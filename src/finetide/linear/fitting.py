@@ -33,13 +33,17 @@ def as_features(states: Array) -> Array:
     return np.asarray(np.tanh(POOLED_SIZE * centred / (centred.std() or 1)))
 
 
-def fit_linear(features: Any, truth: Array, spec: Spec, c: float, balanced: bool) -> Linear:
-    """`c` is the inverse of the penalty on large weights."""
+def fit_linear(
+    features: Any, truth: Array, spec: Spec, c: float, balanced: bool, instead: Any = None
+) -> Linear:
+    """`c` is the inverse of the penalty on large weights. `instead` fits another classifier."""
     if spec.task == "regression":
         ridge = Ridge(1 / c).fit(features, truth)
         return Linear(ridge.coef_.reshape(1, -1), np.reshape(ridge.intercept_, 1))
 
     def logistic(classes: Array) -> Any:
+        if instead:
+            return instead(features, classes)
         weights = "balanced" if balanced else None
         with warnings.catch_warnings(action="ignore"):  # of many classes, and slow convergence
             model = LogisticRegression(C=c, class_weight=weights, solver="newton-cg", tol=3e-4)

@@ -1,6 +1,8 @@
 """Decisions, and moving the champion alias: by the gate, or by a person, whose word is final."""
 
 import json
+import logging
+import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
@@ -20,6 +22,8 @@ _LATEST = "finetide.gate"  # and below it every decision, as KEY.NUMBER
 _UNANNOUNCED = "finetide.unannounced"
 _EARLIER = "finetide.earlier_champions"  # a stack, for rollback
 _HELD = "finetide.held_through"  # a person chose among the versions up to this one
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -150,6 +154,7 @@ def rollback(registry: Registry, name: str) -> Version:
         _hold(registry, name)
         registry.client.set_registered_model_alias(name, CHAMPION, str(earlier[-1].version))
         _remember(registry, name, earlier[:-1])
+        _tell_reports(registry, earlier[-1], champion)
     return earlier[-1]
 
 
@@ -173,6 +178,24 @@ def _crown(registry: Registry, version: Version, outgoing: Version | None) -> No
     if outgoing:
         _remember(registry, version.name, [*earlier_champions(registry, version.name), outgoing])
     registry.client.set_registered_model_alias(version.name, CHAMPION, str(version.version))
+    _tell_reports(registry, version, outgoing)
+
+
+def _tell_reports(registry: Registry, champion: Version, outgoing: Version | None) -> None:
+    for version in filter(None, (champion, outgoing)):
+        try:
+            if report := registry.report(version):
+                page = with_standing(report.read_text("utf-8"), version == champion)
+                registry.store_report(version, page)
+        except Exception as error:  # the alias has moved, and that must not look like a failure
+            log.warning("The report of %s could not be brought up to date: %s", version, error)
+
+
+def with_standing(page: str, is_champion: bool) -> str:
+    """The one line of a report that changes after the gate. Earlier releases' have none yet."""
+    words = "This version is in use." if is_champion else "This version is not in use."
+    line = f'<p id="standing" class="verdict{" promoted" * is_champion}"><b>{words}</b></p>'
+    return re.sub(r'</h1>(<p id="standing".*?</p>)?', f"</h1>{line}", page, count=1)
 
 
 def _remember(registry: Registry, name: str, earlier: list[Version]) -> None:

@@ -1,23 +1,30 @@
-"""Judging a version: the champion is scored on its test rows, and the decision carried out."""
+"""Judging a version: scoring the champion on rows that are new to it, and acting on that."""
 
 from dataclasses import asdict, replace
 
 import numpy as np
 
-from finetide.config.sections import Config
-from finetide.data.dataset import Dataset
 from finetide.display.text import listed, quoted
 from finetide.evaluation.bootstrap import Evidence
-from finetide.evaluation.report import Findings, HeldOut, render_report
+from finetide.evaluation.estimate import Measured
+from finetide.evaluation.report import Findings, render_report
 from finetide.inference.model import load
 from finetide.mlm import pretraining
 from finetide.promotion import rules
-from finetide.promotion.champion import Decision, dated, decisions_of, settle, unopposed
+from finetide.promotion.champion import (
+    Decision,
+    dated,
+    decisions_of,
+    settle,
+    unopposed,
+    with_standing,
+)
 from finetide.promotion.changes import changes_since, is_update, of_imported
 from finetide.promotion.rules import Scored
 from finetide.registry.record import Record, rows_of, used_as
 from finetide.registry.versions import Registry, Version
-from finetide.selection.candidate import Candidate, Result
+from finetide.selection.candidate import Result
+from finetide.spec import SPLITS
 from finetide.store.store import Store
 
 
@@ -27,15 +34,17 @@ def judge(
     version: Version,
     result: Result,
     record: Record,
-    rows: HeldOut | None,
-    dataset: Dataset,
+    rows: Measured | None,
     key: str,
 ) -> Decision:
     decision, config, fitted = None, result.config, result.candidate
     earlier = decisions_of(registry.get(str(version)))
 
     def report(made: Decision) -> None:
-        registry.store_report(version, render_report(findings, list(map(asdict, [*earlier, made]))))
+        page = render_report(findings, list(map(asdict, [*earlier, made])))
+        registry.store_report(
+            version, with_standing(page, registry.champion(version.name) == version)
+        )
 
     while not decision:  # again, if another run or a person changed the champion meanwhile
         champion, findings = registry.champion(version.name), Findings(str(version), record, rows)
@@ -45,14 +54,10 @@ def judge(
         if champion == version:  # crowned before it was judged, so only the report is missing
             proposal = unopposed(version)
         elif rows:
-            proposal, evidence = _by_rows(
-                registry, version, champion, fitted, rows, dataset, config
-            )
+            proposal, evidence = _by_rows(registry, version, champion, result, rows)
             findings = replace(findings, evidence=evidence)
-            if rows.tfidf is not None:
-                rival = Evidence(rows.spec, rows.truth, rows.answers, rows.tfidf)
-                if lost := rules.against_yardstick(rival, fitted.metric, config.gate):
-                    proposal = replace(proposal, reason=f"{proposal.reason} {lost}")
+            if lost := rules.against_yardstick(rows.tfidf, fitted.metric, config.gate):
+                proposal = replace(proposal, reason=f"{proposal.reason} {lost}")
         else:
             proposal = _by_loss(registry, store, champion, result, record)
         report(proposal := dated(proposal, champion))  # first, so that no stored decision lacks one
@@ -67,11 +72,10 @@ def _by_rows(
     registry: Registry,
     version: Version,
     champion: Version | None,
-    fitted: Candidate,
-    rows: HeldOut,
-    dataset: Dataset,
-    config: Config,
+    result: Result,
+    rows: Measured,
 ) -> tuple[Decision, Evidence | None]:
+    config, fitted, dataset = result.config, result.candidate, rows.dataset
     spec, metric, evidence = rows.spec, fitted.metric, None
     trivial = Evidence(spec, rows.truth, rows.answers, rows.trivial)
     if not champion:
@@ -86,17 +90,24 @@ def _by_rows(
         why = f"it has no class in common with version {champion.version}"
         decision = rules.against_chance(trivial, metric, config.gate, why)
     else:
-        seen = [used_as(one, "train", "ancestor")["hash"] for one in (registry.rows(version), then)]
-        fresh = ~np.isin(dataset.hashes(rows.split), np.concatenate(seen))
-        folder = registry.model_folder(champion)
+        # The challenger's scores are honest for all of these rows, unless it inherited some.
+        seen = used_as(then, "train", "ancestor"), used_as(registry.rows(version), "ancestor")
+        is_seen = np.isin(dataset.hashes(*SPLITS), np.concatenate([one["hash"] for one in seen]))
+        is_fresh = ~np.isin(rows.blocks, rows.blocks[is_seen[rows.rows]])
+        folder, texts = registry.model_folder(champion), dataset.texts_at(rows.rows[is_fresh])
         classifier = load(folder, fitted.scoring_device, fitted.trust_remote_code)
-        theirs = Scored.of(classifier.spec, classifier.scores(rows.texts)).on(fresh)
-        ours = Scored(spec, rows.scores, rows.answers).on(fresh)
-        update = is_update(registry.record(version), record)
-        comparison = rules.compare(rows.truth[fresh], ours, theirs, update, changes.renames)
+        scores = classifier.scores(texts if is_fresh.any() else [["none"]] * len(texts))
+        theirs = Scored.of(classifier.spec, scores[: is_fresh.sum()])
+        ours = Scored(spec, rows.scores, rows.answers).on(is_fresh)
+        update, truth = is_update(registry.record(version), record), rows.truth[is_fresh]
+        comparison = rules.compare(
+            truth, ours, theirs, update, changes.renames, rows.blocks[is_fresh]
+        )
         comparison = replace(comparison, relabelled=changes.relabelled)
         if champion.is_imported:  # its own names for the classes are no reason to replace it
-            comparison = replace(comparison, gone=tuple(changes.gone))
+            comparison = replace(
+                comparison, gone=tuple(n for n in comparison.gone if n in changes.gone)
+            )
         decision = rules.against_champion(comparison, metric, config.gate, champion.version)
         evidence = comparison.evidence
         if champion.is_imported:

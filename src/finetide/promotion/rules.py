@@ -8,8 +8,8 @@ import numpy as np
 
 from finetide.config.sections import GateConfig
 from finetide.display.text import counted, listed, quoted
-from finetide.evaluation.bootstrap import RESAMPLES, Evidence, resampled
-from finetide.evaluation.metrics import metric_of
+from finetide.evaluation.bootstrap import RESAMPLES, Evidence, difference_bounds
+from finetide.evaluation.metrics import metric_of, rows_by_class
 from finetide.evaluation.scores import Array, answers_of
 from finetide.promotion.champion import Decision
 from finetide.spec import Spec
@@ -17,7 +17,8 @@ from finetide.spec import Spec
 SHUFFLES, SHUFFLED_ROWS = 400, 2000
 INVERSE_TEMPERATURES = 2.0 ** np.arange(-2.5, 2.1, 0.5)
 LEANING = 0.25  # standard errors of the Brier score: for an update, or against one that relabels
-MANY_RELABELLED = 0.1
+MANY_RELABELLED, FORECAST_ROWS = 0.1, 200
+GONE_SHARE, GONE_ANSWERS = 0.1, 3  # of the champion's answers
 
 
 @dataclass(frozen=True)
@@ -79,12 +80,14 @@ def compare(
     theirs: Scored,
     is_update: bool = False,
     renames: dict[str, str] | None = None,
+    blocks: Array | None = None,
 ) -> Comparison:
     """Match labels by name, and set apart the classes that the champion does not know."""
     spec, renames = ours.spec, renames or {}
     if spec.task == "regression":
         errors = (ours.scores - truth) ** 2, (theirs.scores - truth) ** 2
-        return Comparison(Evidence(spec, truth, ours.answers, theirs.answers), errors, is_update)
+        evidence = Evidence(spec, truth, ours.answers, theirs.answers, blocks)
+        return Comparison(evidence, errors, is_update)
     known = {renames.get(name, name) for name in theirs.spec.labels}
     shared = [name for name in spec.labels if name in known]
     positive = None if spec.positive_index is None else spec.labels[spec.positive_index]
@@ -100,15 +103,33 @@ def compare(
     )
     new = [index for index, name in enumerate(spec.labels) if name not in known]
     return Comparison(
-        Evidence(common, true[kept], we_say[kept], they_say[kept]),
+        Evidence(
+            common,
+            true[kept],
+            we_say[kept],
+            they_say[kept],
+            None if blocks is None else blocks[kept],
+        ),
         (
             _brier(our_scores[kept], ideal[kept], spec),
             _brier(their_scores[kept], ideal[kept], spec),
         ),
         is_update,
         _new_classes(spec, truth, ours.answers, new) if new else None,
-        tuple(name for name in theirs.spec.labels if name not in spec.labels),
+        _gone(theirs, spec),
     )
+
+
+def _gone(theirs: Scored, spec: Spec) -> tuple[str, ...]:
+    """A mistyped class is seldom answered, so its going is no reason to replace the champion."""
+    counts = rows_by_class(theirs.answers, theirs.spec)
+    said = {
+        name: n
+        for name, n in zip(theirs.spec.labels, counts, strict=True)
+        if name not in spec.labels
+    }
+    matters = sum(said.values()) >= max(GONE_SHARE * len(theirs.answers), GONE_ANSWERS)
+    return tuple(said) if matters else ()
 
 
 def against_chance(evidence: Evidence, metric: str, config: GateConfig, why: str) -> Decision:
@@ -150,7 +171,8 @@ def against_champion(
         figures = f"no test row is new to both it and version {champion}"
         return _undecided(comparison, config, figures, "add test rows")
     ours, theirs = _values(evidence, metric)
-    difference, (lower, upper) = ours - theirs, _bounds(evidence, metric, config, resamples)
+    difference = ours - theirs
+    lower, upper = difference_bounds(evidence, metric, config.confidence, resamples)
     figures = (
         f"{metric} {ours:.3f} against version {champion}'s {theirs:.3f} on {rows:,} test rows "
         f"(difference {difference:+.3f}, one-sided {config.confidence * 100:g}% bounds "
@@ -165,15 +187,18 @@ def against_champion(
     if new and new.are_learned:
         summary = "It knows new classes, and is not shown to be worse on the old ones."
         return Decision("promoted", True, f"Promoted for its new classes: {figures}.", summary)
-    # Bounds close in with the square root of the number of rows.
+    # With many rows, bounds close in with the square root of their number. With few, the lead
+    # itself is mostly chance, so a count that was worked out from it would mislead.
     width, room = (
         (difference - lower, difference + config.margin)
         if difference >= 0
         else (upper - difference, -difference)
     )
+    if rows < FORECAST_ROWS:
+        return _undecided(comparison, config, figures, "more labelled rows would narrow that")
     needed = max(rows * (width / room) ** 2, rows + 1) if room else math.inf
     remedy = (
-        f"about {_round_up(needed):,} test rows would settle it"
+        f"if that difference holds, about {_round_up(needed):,} test rows would settle it"
         if needed < 1e7
         else "the two are too close for any likely number of test rows to settle it"
     )
@@ -240,9 +265,9 @@ def _brier(scores: Array, ideal: Array, spec: Spec) -> Array:
 
 def against_yardstick(evidence: Evidence, metric: str, config: GateConfig) -> str | None:
     """A sentence, if TF-IDF is clearly the better."""
-    if _bounds(evidence, metric, config, RESAMPLES)[1] >= 0:
-        return None
     ours, theirs = _values(evidence, metric)
+    if ours >= theirs or difference_bounds(evidence, metric, config.confidence)[1] >= 0:
+        return None
     return f"It loses clearly to TF-IDF, with {metric} {ours:.3f} against {theirs:.3f}."
 
 
@@ -265,17 +290,6 @@ def against_losses(loss: float, rivals: dict[str, float]) -> Decision:
     reason = f"{'Promoted' if wins else 'Not promoted'}: held-out loss {loss:.3f} against {others}."
     summary = f"It fills in hidden words {'better' if wins else 'no better'} than what was there."
     return Decision("promoted" if wins else "worse", wins, reason, summary)
-
-
-def _bounds(
-    evidence: Evidence, metric: str, config: GateConfig, resamples: int
-) -> tuple[float, float]:
-    ours, theirs = (
-        resampled(metric, evidence.truth, answers, evidence.spec, resamples)
-        for answers in (evidence.challenger, evidence.champion)
-    )
-    lower, upper = np.quantile(ours - theirs, [1 - config.confidence, config.confidence])
-    return float(lower), float(upper)
 
 
 def _new_classes(spec: Spec, truth: Array, answers: Array, new: list[int]) -> NewClasses:

@@ -81,6 +81,20 @@ def model_card(version: Version, record: Record) -> str:
         lines.append(f"| --- |{' --- |' * len(splits)}")
         for name in splits["validation"]:
             lines.append(f"| {name} | {' | '.join(f'{of[name]:.4f}' for of in splits.values())} |")
+    if record.estimate:
+        lines.append(f"\n{markdown(record.estimate.in_words())}")
+    if spec.kind == "ridge":
+        lines.append(
+            "\n`pipeline` loads only the stock checkpoint in this folder. The whole model "
+            "counts words too, and is what `finetide predict FOLDER`, the ONNX export and "
+            "these figures use."
+        )
+    if figures := record.training.get("stock_alone"):
+        lines.append(
+            f"On left-out rows, the checkpoint alone has {record.metric} {figures['alone']:.3f}, "
+            f"where the whole has {figures['whole']:.3f}. `model.stock_only` trains a checkpoint "
+            "that needs no more."
+        )
     if spec.join:
         lines.append(
             f"\nIts text is the columns {', '.join(map(markdown, spec.join))}, in that order, with "

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -15,45 +16,91 @@ from finetide.spec import SPLITS, Spec
 from finetide.system.files import read_json, write_json
 
 Metrics = dict[str, dict[str, float]]  # by split, then by name
-# `use` is a split's name, "unused" beyond data.limit, or "ancestor" for a parent's training rows.
+# `use` is a split's name ("train" for all that were learned from), "unused"
+# beyond data.limit, or "ancestor" for a parent's training rows.
 SCHEMA = pa.schema({"hash": pa.uint64(), "label": pa.string(), "use": pa.string()})
 SAMPLE_ROWS = 5000  # of each split
+
+
+METHODS = {
+    "left-out": "labelled rows, each scored by a model that had seen neither it nor its like",
+    "later": "of the latest labelled rows, each scored by a model that knew only earlier ones",
+    "folds": "labelled rows, each scored by a training of this kind that left it out",
+    "held-out": "rows that it was not trained on",
+    "trained-on": "rows that it was trained on, which flatters it",
+    "given": "rows, which it may or may not have been trained on",
+}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The headline figure, with the range that holds the truth nine times in ten."""
+
+    metric: str
+    value: float
+    low: float
+    high: float
+    rows: int
+    method: str  # one of METHODS
+    tfidf: float | None = None
+    tfidf_rows: int | None = None  # of these rows; with many, it has scores for only some
+
+    def in_words(self) -> str:
+        name = {"macro_f1": "Macro-F1", "micro_f1": "Micro-F1", "mcc": "MCC"}.get(self.metric)
+        words = (
+            f"{name or self.metric.capitalize()} {self.value:.3f}, and with 90% certainty between "
+            f"{self.low:.3f} and {self.high:.3f}. "
+            f"That rests on {self.rows:,} {METHODS[self.method]}."
+        )
+        if self.tfidf is None:
+            return words
+        rows = "the same rows" if self.tfidf_rows == self.rows else f"{self.tfidf_rows:,} of them"
+        return f"{words} Counting words (TF-IDF) gets {self.tfidf:.3f} on {rows}."
+
+
+@dataclass(frozen=True)
+class ClassFigures:
+    label: str
+    rows: int
+    precision: float | None  # these are None for a class with no rows
+    recall: float | None
+    f1: float | None
 
 
 @dataclass(frozen=True)
 class Automation:
     """How much a model can answer unchecked, if its answers are to meet a target accuracy."""
 
-    threshold: float  # on an answer's confidence, chosen on the validation rows
+    threshold: float  # on an answer's confidence, chosen on left-out or validation rows
     coverage: float  # the share of the test rows that are answered
     accuracy: float | None  # among those
     certified: bool  # else the threshold is a plain estimate
     target: float
-    rows: int  # of validation
+    rows: int  # that chose the threshold
     rows_needed: int | None  # to certify the target, if more rows could
 
     def in_words(self, is_applied: bool) -> str:
         target = f"{self.target * 100:g}%"
         if self.threshold >= 1:
-            return f"Even its surest answers are not {target} right, so all rows go to a person."
-        result = "It answers none of the test rows, so all go to a person."
+            effect = ", so none is marked confident" * is_applied
+            return f"Even its surest answers are not {target} right{effect}."
+        result = "It is sure enough of none of the test rows."
         if self.accuracy is not None:
             accuracy = math.floor(self.accuracy * 1000 + 1e-6) / 10  # a miss must look like one
-            result = f"Answers {self.coverage:.0%} of rows at {accuracy:g}% accuracy"
-            result += "; the rest go to a person." if self.coverage < 1 else "."
+            verb = "marks as confident" if is_applied else "is surest of"
+            result = f"It {verb} {self.coverage:.0%} of the test rows"
+            result += f", and {accuracy:g}% of those are right."
             if self.accuracy < self.target:
-                result += f" On these test rows, that misses the target of {target}."
+                result += f" On these few rows, that is under {target}."
         if self.certified:
-            proof = f"A target of {target} is certified on {self.rows:,} validation rows."
-        elif self.rows_needed:
-            proof = (
-                f"The threshold is only an estimate: certifying a target of {target} takes about "
-                f"{self.rows_needed:,} validation rows, and there are {self.rows:,}."
+            proof = f"is certified on {self.rows:,} other rows"
+            return f"{result} That such answers are {target} right {proof}."
+        if self.rows_needed:
+            return (
+                f"{result} That such answers are {target} right is not certified: it takes about "
+                f"{self.rows_needed:,} rows to check them on, and there are {self.rows:,}."
             )
-        else:
-            proof = f"The threshold is only an estimate: certifying {target} takes a better model."
-        how = f" Set evaluate.target_accuracy={self.target:g} to have such answers marked."
-        return f"{result} {proof}{'' if is_applied else how}"
+        return f"{result} Certifying that such answers are {target} right takes a better model."
 
 
 @dataclass(frozen=True)
@@ -67,7 +114,7 @@ class Trial:
     chosen: bool
     learning_rate: float | None
     seed: int | None  # None for the average of several
-    scored_on: str  # `validation` or `folds`
+    scored_on: str  # `validation`, `folds` or `left-out rows`
     error: str | None = None
 
 
@@ -93,11 +140,18 @@ class Record:
     advice: list[str] = field(default_factory=list)
     automation: Automation | None = None
     unmeasured: list[str] = field(default_factory=list)  # the classes with no test row
+    estimate: Estimate | None = None
+    classes: list[ClassFigures] = field(default_factory=list)  # on the estimate's rows
 
     @property
     def about_automation(self) -> str | None:
         is_applied = self.spec.min_confidence is not None
-        return self.automation.in_words(is_applied) if self.automation else None
+        if not self.automation:
+            return None
+        how = (
+            f" Set evaluate.target_accuracy={self.automation.target:g} to have such answers marked."
+        )
+        return self.automation.in_words(is_applied) + how * (not is_applied)
 
     def save(self, path: Path) -> None:
         write_json(path, asdict(self) | {"spec": self.spec.as_json()})
@@ -106,7 +160,10 @@ class Record:
     def load(cls, path: Path) -> Self:
         values = read_json(path)
         automation = Automation(**found) if (found := values.get("automation")) else None
-        return cls(**values | {"spec": Spec(**values["spec"]), "automation": automation})
+        estimate = Estimate(**found) if (found := values.get("estimate")) else None
+        classes = [ClassFigures(**one) for one in values.get("classes", ())]
+        parsed = {"automation": automation, "estimate": estimate, "classes": classes}
+        return cls(**values | parsed | {"spec": Spec(**values["spec"])})
 
 
 @dataclass(frozen=True)
@@ -120,25 +177,26 @@ class Changes:
         return self.added + self.relabelled + self.removed
 
 
-def rows_of(dataset: Dataset) -> pa.Table:
+def rows_of(dataset: Dataset, learned: Sequence[str] = ()) -> pa.Table:
     """With labels by name, because a class's number changes when another class is added."""
     whole, tables = replace(dataset, limit=None), []
     for split in SPLITS:
         hashes, used = whole.hashes(split), len(dataset.table(split))
         labels = [""] * len(hashes) if dataset.spec.task == "mlm" else whole.labels(split)
         names = ["\n".join(sorted(one)) if isinstance(one, list) else str(one) for one in labels]
-        uses = [split] * used + ["unused"] * (len(hashes) - used)
+        uses = ["train" if split in learned else split] * used + ["unused"] * (len(hashes) - used)
         tables.append(pa.table({"hash": hashes, "label": names, "use": uses}, SCHEMA))
     return pa.concat_tables(tables)
 
 
-def sample_of(dataset: Dataset) -> pa.Table:
+def sample_of(dataset: Dataset, learned: Sequence[str] = ()) -> pa.Table:
     """Some of each split's texts and labels: those with the lowest hashes, whatever their order."""
     tables = []
     for split in SPLITS:
         rows = dataset.table(split).take(np.sort(dataset.hashes(split).argsort()[:SAMPLE_ROWS]))
         rows = rows.select([name for name in (*SIDES, "label") if name in rows.column_names])
-        tables.append(rows.append_column("use", pa.repeat(split, len(rows))))
+        use = "train" if split in learned else split
+        tables.append(rows.append_column("use", pa.repeat(use, len(rows))))
     return pa.concat_tables(tables)
 
 

@@ -54,7 +54,9 @@ class Fitted:
         blocks, count = self.examples.blocks, max(min(len(moments) // 2, LATEST_ROWS), least)
         latest, logits = np.argsort(moments, kind="stable")[-count:], []
         for period in np.array_split(latest, min(PERIODS, count)):
-            hidden = np.flatnonzero((moments >= moments[period[0]]) | np.isin(blocks, blocks[period]))
+            hidden = np.flatnonzero(
+                (moments >= moments[period[0]]) | np.isin(blocks, blocks[period])
+            )
             outputs = self.ridge.left_out(hidden, np.zeros_like(hidden))
             logits.append(self.link.logits(outputs[np.searchsorted(hidden, period)]))
         return latest, np.concatenate(logits)
@@ -69,7 +71,7 @@ class Fitted:
         means, centre = examples.vectors[0], examples.vectors[0].mean(0)
 
         def features(wanted: Array) -> Array:  # a large constant, so that the bias is not shrunk
-            return np.c_[head_inputs(means[wanted], centre), np.full(len(wanted), 10.0)]
+            return np.pad(head_inputs(means[wanted], centre), [(0, 0), (0, 1)], constant_values=10)
 
         solution = LeastSquares.of(features, examples.targets)
         found = solution.left_out(rows, examples.blocks[rows], HEAD_PENALTIES)

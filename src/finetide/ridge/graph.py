@@ -67,4 +67,6 @@ def add_distance(model: ModelProto, known: Familiarity) -> None:
     nearest = g.ReduceMin(g.ReduceL2(offsets, [2], keepdims=0), [1], keepdims=0)
     model.graph.node.extend([*g.nodes, helper.make_node("Identity", [nearest], ["distance"])])
     model.graph.initializer.extend(g.tensors)
-    model.graph.output.append(helper.make_tensor_value_info("distance", TensorProto.FLOAT, ["rows"]))
+    model.graph.output.append(
+        helper.make_tensor_value_info("distance", TensorProto.FLOAT, ["rows"])
+    )

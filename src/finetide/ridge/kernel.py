@@ -71,7 +71,9 @@ class Link:
         return np.asarray(outputs * self.scale + self.tuned * tuned + self.bias)
 
     @classmethod
-    def fit(cls, examples: Examples, rows: Array, outputs: Array, tuned: Array | None = None) -> Self:
+    def fit(
+        cls, examples: Examples, rows: Array, outputs: Array, tuned: Array | None = None
+    ) -> Self:
         spec, few = examples.spec, slice(None, None, len(rows) // LINKED_ROWS + 1)
         truth, ones = examples.truth[rows[few]], np.ones(outputs.shape[1])
         scale, priors, rarity = ones, [ones], np.log(examples.shares)
@@ -129,6 +131,15 @@ class Ridge:
     penalty: float
     factor: Array  # Cholesky's, of the basis's own kernel
     solution: LeastSquares
+
+    @property
+    def settings(self) -> tuple[float, float]:
+        return self.word_share, self.penalty
+
+    def outputs(self, examples: Examples, rows: Array) -> Array:
+        """For rows that it has not learned from."""
+        likeness = _mixed(self.kernel.parts(examples, rows), self.word_share)
+        return np.asarray(_features(self.factor, likeness) @ self.solution.weights(self.penalty))
 
     def left_out(self, rows: Array, blocks: Array) -> Array:
         return self.solution.left_out(rows, blocks, [self.penalty])[0]

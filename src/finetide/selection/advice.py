@@ -3,57 +3,59 @@
 import numpy as np
 
 from finetide.config import Config
-from finetide.data.dataset import Dataset
 from finetide.display.text import listed, quoted
+from finetide.evaluation.bootstrap import difference_bounds
+from finetide.evaluation.estimate import Measured
+from finetide.evaluation.metrics import metric_of
 from finetide.registry.record import Record
+from finetide.training.recipes import recipe_of
 
-FEW_TEST_ROWS = 100
+FEW_ROWS = 100
 
 
-def advice(record: Record, config: Config, dataset: Dataset) -> list[str]:
+def advice(record: Record, config: Config, measured: Measured) -> list[str]:
     sentences = (
-        _about_test_rows(record, config, dataset),
-        dataset.flattery(),
-        _about_yardstick(record, config),
+        _about_rows(record, config, measured),
+        measured.dataset.flattery(),
+        _about_yardstick(record, config, measured),
         _about_loss(record),
     )
     return [sentence for sentence in sentences if sentence]
 
 
-def _about_test_rows(record: Record, config: Config, dataset: Dataset) -> str | None:
-    rows, absent = len(dataset.table(dataset.held_out)), record.unmeasured
-    parts = []
-    if rows < FEW_TEST_ROWS:
-        parts.append(f"With only {rows} test rows, the test figures are rough.")
+def _about_rows(record: Record, config: Config, measured: Measured) -> str | None:
+    rows, absent = len(measured.rows), [one.label for one in record.classes if not one.rows]
+    kind, parts = "test row" if measured.method == "held-out" else "row", []
+    if rows < FEW_ROWS:
+        parts.append(f"With only {rows} {kind}s to measure it, the figures are rough.")
     if absent:
         parts.append(
-            f"A class with no test row is not measured, and is left out of the averages "
-            f"({len(absent)} of {len(dataset.spec.labels)}: {listed(map(quoted, absent))})."
+            f"A class with no {kind} to measure it is left out of the averages "
+            f"({len(absent)} of {len(record.classes)}: {listed(map(quoted, absent))})."
         )
-    data = config.data
-    if parts and record.out_of_fold:
-        parts.append("The out-of-fold figures, over all rows, are the steadier ones.")
-    elif parts and config.effort != "thorough" and not (data.group or data.time):
-        parts.append("--effort thorough measures on all rows.")
+    can_fold = config.effort != "thorough" and not (config.data.group or config.data.time)
+    if parts and measured.method == "held-out" and can_fold:
+        parts.append("Setting effort=thorough measures on all rows.")
     return " ".join(parts) or None
 
 
-def _about_yardstick(record: Record, config: Config) -> str | None:
-    metric = record.metric
-    if not record.yardstick:
-        return None
-    ours, theirs = (values["test"][metric] for values in (record.metrics, record.yardstick))
-    if ours >= theirs:
+def _about_yardstick(record: Record, config: Config, measured: Measured) -> str | None:
+    """Only if its lead is beyond chance."""
+    metric, both = record.metric, measured.tfidf
+    ours, theirs = (
+        metric_of(metric, both.truth, a, both.spec) for a in (both.challenger, both.champion)
+    )
+    if ours >= theirs or difference_bounds(both, metric, 0.95)[1] >= 0:
         return None
     if config.train.recipe == "classic":
-        remedy = "--set train.recipe=adaptive"
-    elif config.effort == "thorough":
-        remedy = "a larger --model that knows this language and field"
+        remedy = "train.recipe=adaptive"
+    elif len(both.spec.text) == 1 and not recipe_of(config.train.recipe).is_ridge:
+        remedy = "train.recipe=blend, which counts words too"
     else:
-        remedy = f"--effort {'standard' if config.effort == 'quick' else 'thorough'}"
+        remedy = "a model.checkpoint that knows this language and field"
     return (
-        f"TF-IDF won: its test {metric} is {theirs:.3f}, and this model's {ours:.3f}. "
-        f"Try {remedy}, or more labels. Where single words decide, TF-IDF may be all you need."
+        f"TF-IDF won: on {len(both.truth):,} rows its {metric} is {theirs:.3f}, and this model's "
+        f"{ours:.3f}. Try {remedy}, or more labels."
     )
 
 
@@ -67,5 +69,5 @@ def _about_loss(record: Record) -> str | None:
         return None
     return (
         f"The training loss was still falling steeply at the end, from {middle:.3f} to {last:.3f} "
-        f"in the last third. Try --set train.epochs={2 * len(scores)}."
+        f"in the last third. Try train.epochs={2 * len(scores)}."
     )

@@ -10,6 +10,7 @@ from finetide.registry.record import Trial
 from finetide.spec import Spec
 from finetide.store.store import Ref, Store
 from finetide.training.job import Job, Masking, Settings
+from finetide.training.recipes import recipe_of
 
 COUNTS_FILE, ROWS_FILE = "counts.npy", "rows.npy"
 
@@ -55,6 +56,8 @@ class Candidate:
 
     @property
     def scoring_device(self) -> str:
+        if recipe_of(self.config.recipe).is_ridge:  # which needs no torch
+            return "auto"
         from finetide.encoder.hardware import if_present
 
         return if_present(self.config.device)
@@ -87,7 +90,7 @@ class Result:
     score: float  # on validation or over folds; higher is better
     out_of_fold: Any = None  # every row's scores, from a model that did not see it
     trials: list[Trial] = field(default_factory=list)  # of the search that it won
-    learned: Any = None  # the numbers of a ridge's rows, which may include the validation rows
+    learned: tuple[str, ...] = ("train",)  # the splits that it learned from
 
     @classmethod
     def load(cls, store: Store, candidate: Candidate, config: Config, trained: Ref) -> Self:

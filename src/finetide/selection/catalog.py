@@ -1,14 +1,16 @@
 """The base models that `model.checkpoint: auto` chooses from, and which suit which rows."""
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 
 from finetide.config import Config
 from finetide.config.sections import ModelConfig
 from finetide.data.dataset import Dataset, texts_of
+from finetide.training.recipes import recipe_of
 
-# English prose has 35 to 60% of such words, and other languages under 10%.
-ENGLISH_SHARE = 0.33
+# Of the words. Other languages share their short ones with English, and reach up to two thirds.
+ENGLISH_SHARE = 0.8
 FEW_ROWS = 3000
 
 
@@ -48,25 +50,34 @@ MULTILINGUAL = Entry(
 BERT = Entry("google-bert/bert-base-uncased", None)
 
 
-def contenders(config: Config, dataset: Dataset) -> tuple[list[Entry], str]:
+def with_companion(model: ModelConfig) -> list[ModelConfig]:
+    """A ridge on e5 reads MiniLM too, which has the same tokens and errs on other rows."""
+    return [model, *[MINILM.in_config(model)] * (model.checkpoint == E5.checkpoint)]
+
+
+def for_english(dataset: Dataset) -> Entry:
+    return PAIRS if len(dataset.spec.text) == 2 else E5
+
+
+def contenders(config: Config, dataset: Dataset, is_english: bool) -> tuple[list[Entry], str]:
     """The models worth a try, the likeliest first, and what kind of rows these are."""
     is_pairs, effort = len(dataset.spec.text) == 2, config.effort
     kind = "pairs" if is_pairs else "single texts"
     best, other = (PAIRS, DEEPER_PAIRS) if is_pairs else (E5, MINILM)
-    if effort == "quick" and not is_pairs:
+    is_ridge = recipe_of(config.train.recipe).is_ridge
+    if effort == "quick" and not (is_pairs or is_ridge):
         best, other = other, best
-    if not _is_english(dataset):
+    if not is_english:
         return [MULTILINGUAL, best], f"{kind} that are not plainly English"
     can_afford_a_trial = not is_pairs and len(dataset.table("train")) <= FEW_ROWS
     tries_both = effort == "thorough" or (effort == "quick" and can_afford_a_trial)
-    return [best, other][: 1 + tries_both], f"English {kind}"
+    return [best, other][: 1 + (tries_both and not is_ridge)], f"English {kind}"
 
 
-def _is_english(dataset: Dataset) -> bool:
-    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
-
+def is_english(dataset: Dataset, vocabulary: Container[str]) -> bool:
+    """By an English model's own words, so keywords and logs count as much as prose."""
     sample = texts_of(dataset.table("train").take(dataset.hashes("train").argsort()[:1000]))
     text = " ".join(text[:1000] for column in sample for text in column).lower()
     # Scripts without spaces lie above U+0E00, and there each character counts as a word.
     words = re.findall(r"[^\W\d_\u0e00-\uffff]+|[^\W\d_]", text)
-    return sum(word in ENGLISH_STOP_WORDS for word in words) > ENGLISH_SHARE * len(words)
+    return sum(w.isascii() and w in vocabulary for w in words) > ENGLISH_SHARE * len(words)

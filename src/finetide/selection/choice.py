@@ -5,15 +5,17 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from finetide.config import Config, legacy
-from finetide.config.sections import AUTO
+from finetide.config.sections import AUTO, TrainConfig
 from finetide.data.dataset import Dataset
+from finetide.errors import UserError
 from finetide.registry.versions import Registry, Version
 from finetide.selection import catalog
 from finetide.selection.catalog import Entry
-from finetide.training.recipes import CLASSIC_EPOCHS
+from finetide.training.recipes import CLASSIC_EPOCHS, recipe_of
 
 TAG = "finetide.choice"
-CLASSIC_LENGTH = 128
+CLASSIC_LENGTH, LONG_CHARACTERS = 128, 600
+_RIDGES: dict[str, Any] = {"quick": "ridge", "standard": "blend"}
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Memory:
     asked: dict[str, Any]  # the settings that the choice was made under
     rows: int  # how many there were to train on
     is_kept: bool = False  # from a release that made no choices
+    may_ridge: bool = False  # a name from before there were ridges keeps its method
 
     def as_tags(self) -> dict[str, str]:
         return {TAG: json.dumps(asdict(self))}
@@ -36,14 +39,60 @@ class Choice:
     is_settled: bool = True  # else `thorough` has models and rates to try
 
 
-def recall(registry: Registry, config: Config, dataset: Dataset) -> Choice | None:
-    """The choice, if the settings or the name's past make it."""
-    fresh = memory_of(config, dataset)
-    is_auto, is_pretraining = config.model.checkpoint == AUTO, dataset.spec.task == "mlm"
+Past = list[tuple[Version, Memory]]  # the name's own versions, the newest first
+
+
+def past_of(registry: Registry, config: Config) -> Past:
     versions = [] if config.model.search else registry.versions(str(config.name))
-    past = [
-        (version, _memory_in(version)) for version in reversed(versions) if not version.is_imported
-    ]
+    return [(one, _memory_in(one)) for one in reversed(versions) if not one.is_imported]
+
+
+def with_ridge(registry: Registry, config: Config, dataset: Dataset, past: Past) -> Config:
+    """With `ridge` or `blend` as its recipe, where one is open to it and suits the rows."""
+    train, model, spec = config.train, config.model, dataset.spec
+    is_open = len(spec.text) == 1 and spec.task != "mlm" and model.init == "pretrained"
+    if recipe_of(train.recipe).is_ridge:
+        if not is_open or model.stock_only:
+            raise UserError(
+                f"train.recipe={train.recipe} is for single texts and pretrained weights, and is "
+                "more than a stock checkpoint. Remove it, or set it to adaptive."
+            )
+        return config
+    if (
+        train.recipe
+        or not is_open
+        or model.stock_only
+        or not memory_of(config, dataset, past).may_ridge
+    ):
+        return config
+    if config.effort == "standard":
+        alike = (v for v, memory in past if memory.asked == memory_of(config, dataset, past).asked)
+        has_blended = (last := next(alike, None)) and registry.record(last).spec.kind == "ridge"
+        if _asks_for_fine_tuning(config) or (_fine_tuning_wins(dataset) and not has_blended):
+            return config
+    config = config.model_copy(deep=True)
+    config.train.recipe = _RIDGES.get(config.effort)
+    return config
+
+
+def _asks_for_fine_tuning(config: Config) -> bool:
+    train, usual = config.train, TrainConfig(seed=config.train.seed)
+    is_elsewhere = train.device not in ("auto", "cpu") or train.processes > 1
+    has_own_model = config.model.checkpoint != AUTO or bool(config.model.revision)
+    is_warm = config.retrain.mode == "warm"
+    return train.keyed() != usual.keyed() or is_elsewhere or has_own_model or is_warm
+
+
+def _fine_tuning_wins(dataset: Dataset) -> bool:
+    """With many rows, unless their length would make it take hours."""
+    characters = dataset.profile()["characters"]["90"]
+    return bool(len(dataset.table("train")) > catalog.FEW_ROWS and characters < LONG_CHARACTERS)
+
+
+def recall(registry: Registry, config: Config, dataset: Dataset, past: Past) -> Choice | None:
+    """The choice, if the settings or the name's past make it."""
+    fresh = memory_of(config, dataset, past)
+    is_auto, is_pretraining = config.model.checkpoint == AUTO, dataset.spec.task == "mlm"
     usual = [(v, memory) for v, memory in past if memory.asked["effort"] == "standard"]
     may_keep = config.effort == "standard" and config.train.recipe in (None, "classic")
     if usual and usual[0][1].is_kept and may_keep:
@@ -71,6 +120,8 @@ def recall(registry: Registry, config: Config, dataset: Dataset) -> Choice | Non
         f"Starting from {then.model.checkpoint}, as {version} did. The choice is made again at "
         f"{2 * memory.rows:,} training rows, or with --search."
     )
+    if not memory.may_ridge and len(dataset.spec.text) == 1:
+        reason += " The name keeps its recipe until --search, which may find a better one."
     return Choice([completed(config, dataset)], memory, reason)
 
 
@@ -86,18 +137,14 @@ def _kept(config: Config, dataset: Dataset, then: Config) -> Choice:
     return Choice([kept], Memory({"effort": "standard"}, 0, True), reason)
 
 
-def with_contenders(config: Config, dataset: Dataset) -> tuple[list[Config], list[Entry], str]:
+def with_contenders(
+    config: Config, dataset: Dataset, is_english: bool
+) -> tuple[list[Config], list[Entry], str]:
     """A complete config for each base model that is worth a try."""
     entries, kind = [Entry(config.model.checkpoint, config.model.revision)], ""
     if config.model.checkpoint == AUTO:
-        entries, kind = catalog.contenders(config, dataset)
+        entries, kind = catalog.contenders(config, dataset, is_english)
     return [completed(_from(config, entry), dataset) for entry in entries], entries, kind
-
-
-def likeliest(registry: Registry, config: Config, dataset: Dataset) -> Config:
-    """What a run would most likely train, without trying anything."""
-    choice = recall(registry, config, dataset)
-    return (choice.configs if choice else with_contenders(config, dataset)[0])[0]
 
 
 def completed(config: Config, dataset: Dataset) -> Config:
@@ -112,8 +159,9 @@ def completed(config: Config, dataset: Dataset) -> Config:
         config.evaluate.threshold = None
     if task == "mlm":
         train.recipe, train.class_weights = "classic", "none"
-    else:
-        train.recipe = "frozen" if config.effort == "quick" else train.recipe or "adaptive"
+    elif config.effort == "quick":
+        train.recipe = "ridge" if recipe_of(train.recipe).is_ridge else "frozen"
+    train.recipe = train.recipe or "adaptive"
     if train.recipe == "classic":
         train.epochs = train.epochs or CLASSIC_EPOCHS
         if config.tokenize.max_length == AUTO:
@@ -123,11 +171,11 @@ def completed(config: Config, dataset: Dataset) -> Config:
     return config
 
 
-def memory_of(config: Config, dataset: Dataset) -> Memory:
+def memory_of(config: Config, dataset: Dataset, past: Past) -> Memory:
     asked = {"effort": config.effort, **config.model.model_dump(include={"checkpoint", "revision"})}
     if config.effort == "thorough":
         asked |= config.train.model_dump(include={"recipe", "learning_rate", "epochs"})
-    return Memory(asked, len(dataset.table("train")))
+    return Memory(asked, len(dataset.table("train")), may_ridge=not past or past[0][1].may_ridge)
 
 
 def _memory_in(version: Version) -> Memory:

@@ -46,7 +46,7 @@ class Follower:
         self._failed: tuple[Version, float] | None = None
         self._converter: Child | None = None
         self._is_settled = False  # on torch or on ONNX Runtime
-        # A transformer starts on torch even if it has an ONNX form: the next will need it in a hurry.
+        # A transformer starts on torch even with an ONNX form: the next needs it in a hurry.
         classifier = self._warm(fetched(registry, place, trust_remote_code))
         if self._version:
             self.served = Served(self._version.name, self._version.version, classifier)

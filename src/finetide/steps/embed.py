@@ -33,7 +33,12 @@ from finetide.system.files import read_json, write_json
 if TYPE_CHECKING:
     from finetide.ridge.kernel import Examples
 
-TOKENS_FILE, KEYS_FILE, BLOCKS_FILE, SECONDS_FILE = "ids.arrow", "keys.npy", "blocks.npy", "seconds.json"
+TOKENS_FILE, KEYS_FILE, BLOCKS_FILE, SECONDS_FILE = (
+    "ids.arrow",
+    "keys.npy",
+    "blocks.npy",
+    "seconds.json",
+)
 # Where over a tenth of the texts are longer, the encoders read this much, and the words the rest.
 LONG_TEXT_TOKENS = 192
 EARLIER_OUTPUTS = 6  # that are searched for a text's vectors
@@ -52,7 +57,9 @@ class Embedded:
     length: int  # of what the encoders read
 
     def digests(self) -> dict[str, str]:
-        vectors = (ref.digest(_vectors_file(b)) for b, ref in zip(self.bases, self.vectors, strict=True))
+        vectors = (
+            ref.digest(_vectors_file(b)) for b, ref in zip(self.bases, self.vectors, strict=True)
+        )
         rows = hashlib.sha256(self.rows.astype("<i8").tobytes()).hexdigest()
         return {"tokens": self.tokenized.digest(), "rows": rows, "vectors": " ".join(vectors)}
 
@@ -89,13 +96,10 @@ def lean_of(config: Config, dataset: Dataset) -> float:
     return 0.0 if (config.metric or dataset.spec.metrics[0]) in ("accuracy", "micro_f1") else 0.5
 
 
-def embedded(
-    context: Context, dataset: Dataset, config: Config, rows: Array, length: int | None = None
-) -> Embedded:
+def embedded(context: Context, dataset: Dataset, config: Config, rows: Array) -> Embedded:
     bases = [fetch_model(context, model) for model in catalog.with_companion(config.model)]
     tokenized = tokenize(context, dataset, bases[0], config)
-    most = context.store.read_json(tokenized, SUMMARY_FILE)["max_length"]
-    length = min(length or most, most)
+    length = context.store.read_json(tokenized, SUMMARY_FILE)["max_length"]
     vectors = [encode(context, base, tokenized, rows, length) for base in bases]
     return Embedded(bases, tokenized, vectors, rows, length)
 

@@ -1,18 +1,13 @@
 """The gate step: one stored decision for a version, its test rows and the gate's settings."""
 
-from pathlib import Path
-
-import numpy as np
-
 from finetide.data.dataset import Dataset
-from finetide.evaluation.scores import answers_of, trivial_answers, trivial_scores
+from finetide.evaluation.estimate import Measured
 from finetide.promotion.champion import Decision, announce_once, staleness, standing
 from finetide.registry.record import Record
 from finetide.registry.versions import Version
 from finetide.selection.candidate import Result
 from finetide.spec import SPLITS
 from finetide.steps.context import Context, step
-from finetide.steps.evaluate import SCORES_FILE, decided
 from finetide.system.files import digest_of_json
 
 
@@ -23,8 +18,7 @@ def gate(
     result: Result,
     record: Record,
     dataset: Dataset,
-    evaluated: Path,
-    tfidf: Path | None,
+    measured: Measured | None,
 ) -> tuple[Decision, str | None]:
     """The decision, and a warning if the champion looks out of date."""
     registry, split, spec = context.registry, dataset.held_out, record.spec
@@ -33,23 +27,9 @@ def gate(
     decision = standing(registry.get(str(version)), registry.champion(version.name), key)
     context.cached = bool(decision)
     if not decision:
-        from finetide.evaluation.report import HeldOut
         from finetide.promotion.gate import judge
 
-        rows = None
-        if tfidf:
-            truth, scores = dataset.truth(split), np.load(evaluated / SCORES_FILE)
-            trivial = trivial_answers(
-                trivial_scores(dataset.truth("train"), len(truth), spec), spec
-            )
-            theirs = answers_of(np.load(tfidf / SCORES_FILE), decided(dataset.spec, tfidf))
-            texts, origins, answers = (
-                dataset.texts(split),
-                dataset.origins(split),
-                answers_of(scores, spec),
-            )
-            rows = HeldOut(split, spec, texts, origins, truth, scores, answers, trivial, theirs)
-        decision = judge(registry, context.store, version, result, record, rows, dataset, key)
+        decision = judge(registry, context.store, version, result, record, measured, key)
     stale = staleness(registry, version, dataset.hashes(*SPLITS))
 
     def announce(made: Decision) -> None:

@@ -9,7 +9,7 @@ from finetide.data.dataset import Dataset
 from finetide.registry import packaging
 from finetide.registry.record import Record, rows_of, sample_of, with_ancestors
 from finetide.registry.versions import RECORD_FILE, ROWS_FILE, SAMPLE_FILE, Registry, Version
-from finetide.selection.candidate import Base, Result
+from finetide.selection.candidate import Result
 from finetide.selection.choice import Memory
 from finetide.steps.context import Context, step
 from finetide.store.arrow import write_table
@@ -39,19 +39,20 @@ def register(
             if known:
                 version = registry.restore(known, folder / "model")
             else:
-                write_table(_rows(registry, dataset, result.candidate.start), folder / ROWS_FILE)
+                write_table(_rows(registry, dataset, result), folder / ROWS_FILE)
                 record.save(folder / RECORD_FILE)
                 version = registry.add(name, digest, folder, memory.as_tags())
     if spec.task != "mlm" and not registry.has(version, SAMPLE_FILE):
-        registry.store_sample(version, sample_of(dataset))
+        registry.store_sample(version, sample_of(dataset, result.learned))
     for weights in registry.local_weights(version):
         link_instead(weights, result.folder / weights.name)
     return version
 
 
-def _rows(registry: Registry, dataset: Dataset, start: Base) -> pa.Table:
+def _rows(registry: Registry, dataset: Dataset, result: Result) -> pa.Table:
     """With those that the model it started from was trained on."""
+    start, rows = result.candidate.start, rows_of(dataset, result.learned)
     ancestor = registry.get(start.checkpoint) if start.is_registered else None
     if not ancestor or registry.record(ancestor).spec.task == "mlm":  # which saw no labels
-        return rows_of(dataset)
-    return with_ancestors(rows_of(dataset), registry.rows(ancestor))
+        return rows
+    return with_ancestors(rows, registry.rows(ancestor))

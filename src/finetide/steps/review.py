@@ -1,7 +1,7 @@
 """The steps of a review and of a look at the traffic."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +16,24 @@ from finetide.data import unlabelled
 from finetide.data.dataset import Dataset, Texts, texts_of
 from finetide.display.progress import progress_bar
 from finetide.evaluation.folds import folds_of
-from finetide.evaluation.scores import Array
+from finetide.evaluation.scores import Array, scores_of
 from finetide.inference.model import load
 from finetide.labelling import suspects
 from finetide.labelling.drift import Drift, drift
 from finetide.labelling.next_rows import Pick, choose_next
 from finetide.labelling.scored import Known, Scored
-from finetide.labelling.suspects import LearningCurve, learning_curve
+from finetide.labelling.suspects import LearningCurve, learning_curve, ridge_curve
 from finetide.linear.fitting import as_features
 from finetide.registry.versions import Version
+from finetide.ridge.assembly import Fitted
 from finetide.selection.candidate import Base
 from finetide.spec import SPLITS, Spec
 from finetide.steps.context import Context, step
+from finetide.steps.embed import Embedded, embedded, find_blocks
+from finetide.steps.fetch_model import fetch_model
 from finetide.store.store import Step
 from finetide.system.files import digest_of_json, write_json
+from finetide.training.recipes import recipe_of
 
 CHUNK_ROWS, EMBEDDED_TOKENS = 1024, 256
 SCORES_FILE, RESULT_FILE = "scores.npy", "result.json"
@@ -102,6 +106,39 @@ def read_texts(
 ) -> pa.Table:
     context.cached = False
     return unlabelled.from_source(source, data, spec, newest)
+
+
+def left_out_scores(
+    context: Context, config: Config, dataset: Dataset, labelled: pa.Table
+) -> tuple[Array, LearningCurve]:
+    """For every labelled row; and how the score grows with their number."""
+    metric = config.metric or dataset.spec.metrics[0]
+    if recipe_of(config.train.recipe).is_ridge:
+        given = embedded(context, dataset, config, np.arange(len(labelled)))
+        return leave_out(context, given, dataset, config, metric)
+    base = fetch_model(context, config.model.model_copy(update={"init": "pretrained"}))
+    return cross_fit(context, base, embed(context, base, labelled, config), dataset, metric)
+
+
+@step
+def leave_out(
+    context: Context, given: Embedded, dataset: Dataset, config: Config, metric: str
+) -> tuple[Array, LearningCurve]:
+    def build(folder: Path) -> None:
+        examples = given.examples(context.store, dataset, find_blocks(context, dataset), config)
+        # A lean towards rare classes would make the labels of common ones look wrong.
+        fitted = Fitted.of(replace(examples, lean=0), np.arange(len(given.rows)))
+        spread, mean = given.units(dataset)
+        np.save(folder / SCORES_FILE, scores_of(fitted.logits * spread + mean, dataset.spec))
+        write_json(
+            folder / RESULT_FILE, asdict(ridge_curve(examples, fitted.ridge.settings, metric))
+        )
+
+    inputs = given.digests() | {"labels": dataset.digest("context")}
+    settings = {"metric": metric, "positive": dataset.spec.positive_index}
+    ref = context.store.run(Step("leave-out", 1, build, inputs, settings))
+    curve = LearningCurve(**context.store.read_json(ref, RESULT_FILE))
+    return np.load(context.store.folder(ref) / SCORES_FILE), curve
 
 
 @step

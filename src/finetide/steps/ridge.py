@@ -15,8 +15,8 @@ from finetide.data.dataset import Dataset
 from finetide.display.progress import progress_bar
 from finetide.evaluation.folds import FOLDS
 from finetide.evaluation.left_out import LeftOut, numbers_of
-from finetide.evaluation.metrics import metric_of
-from finetide.evaluation.scores import Array, answers_of, scores_of
+from finetide.evaluation.scores import Array, scores_of
+from finetide.evaluation.threshold import metric_at_best
 from finetide.registry.record import Trial
 from finetide.ridge.tokens import cut
 from finetide.selection.candidate import Candidate, Result
@@ -41,14 +41,13 @@ Fit = Callable[[bool], "Fitted"]  # on the vectors from below the top layers, or
 log = logging.getLogger(__name__)
 
 
-def learned_rows(dataset: Dataset) -> Array:
+def _learned(dataset: Dataset) -> tuple[str, ...]:
     """Validation rows choose nothing here, so they teach, unless they stand in for test rows."""
-    teaches = dataset.held_out == "test" and not dataset.limit
-    return numbers_of(dataset, "train", *["validation"] * teaches)
+    return SPLITS[: 2 if dataset.held_out == "test" and not dataset.limit else 1]
 
 
 def fit_ridge(context: Context, config: Config, dataset: Dataset) -> Result:
-    store, spec, rows = context.store, dataset.spec, learned_rows(dataset)
+    store, spec, rows = context.store, dataset.spec, numbers_of(dataset, *_learned(dataset))
     blocks, given = find_blocks(context, dataset), embedded(context, dataset, config, rows)
     metric, trust = config.metric or spec.metrics[0], config.model.trust_remote_code
 
@@ -61,7 +60,10 @@ def fit_ridge(context: Context, config: Config, dataset: Dataset) -> Result:
         is_wanted = np.isin(examples.blocks, examples.blocks[wanted])
         return Fitted.of(examples, np.flatnonzero(is_wanted))
 
-    inputs = given.digests() | {"labels": dataset.digest("context"), "base": given.bases[0].digest()}
+    inputs = given.digests() | {
+        "labels": dataset.digest("context"),
+        "base": given.bases[0].digest(),
+    }
     inputs["settings"] = digest_of_json([lean_of(config, dataset), given.length])
     # Folds would learn from rows that came later.
     may_tune = config.train.recipe == "blend" and not config.data.time
@@ -70,7 +72,7 @@ def fit_ridge(context: Context, config: Config, dataset: Dataset) -> Result:
     candidate = Candidate(given.bases[0], given.tokenized, spec, config.train, metric, False, trust)
     result = Result.load(store, candidate, config, trained)
     trials = [Trial(config.model.checkpoint, **one) for one in result.training["trials"]]
-    return replace(result, trials=trials, learned=rows)
+    return replace(result, trials=trials, learned=_learned(dataset))
 
 
 @step
@@ -102,11 +104,14 @@ def _tuned(
     bert, steps = Bert.at(base), min(STEPS, round(FOLD_TOKENS / BATCH / usual))
     folds, outputs = np.full(len(tokens), -1), examples.targets.shape[1]
     folds[: len(examples.blocks)] = np.unique(examples.blocks, return_inverse=True)[1] % FOLDS
-    logits, total, done = np.zeros((len(examples.blocks), outputs), np.float32), {}, 0
+    logits, done = np.zeros((len(examples.blocks), outputs), np.float32), 0
+    total: dict[str, Array] = {}
 
     def after_step() -> None:
         nonlocal done
-        update(done := done + 1, FOLDS * steps, note := f"fold {(done - 1) // steps + 1} of {FOLDS}")
+        update(
+            done := done + 1, FOLDS * steps, note := f"fold {(done - 1) // steps + 1} of {FOLDS}"
+        )
         show(100 * done / FOLDS / steps, f"Step {done:,} of {FOLDS * steps:,}, {note}")
 
     layers, shape = range(bert.lower_layers, bert.layers), (examples.spec.task, outputs)
@@ -139,11 +144,8 @@ def train(
         return LeftOut(given.rows[rows], scores_of(logits * spread + mean, spec))
 
     def score(one: "Fitted") -> float:
-        from finetide.evaluation.threshold import with_left_out_thresholds
-
-        truth, scores = dataset.truth(*SPLITS)[one.rows], table(one.rows, one.logits).scores
-        decided = with_left_out_thresholds(truth, scores, spec) if truth.ndim == 2 else spec
-        return metric_of(metric, truth, answers_of(scores, decided), spec)
+        scores = table(one.rows, one.logits).scores
+        return metric_at_best(metric, dataset.truth(*SPLITS)[one.rows], scores, spec)
 
     def build(folder: Path) -> None:
         from finetide.ridge.assembly import write_model
@@ -153,7 +155,9 @@ def train(
         started, encoders = time.monotonic(), [Bert.at(store.folder(b)) for b in given.bases]
         tried = {"ridge": (best := fit(False))}
         if tuning:
-            tried["blend"] = fit(True).blended(*_head_in(store.folder(tuning), encoders[0].lower_layers))
+            tried["blend"] = fit(True).blended(
+                *_head_in(store.folder(tuning), encoders[0].lower_layers)
+            )
             best = tried["blend"] if tried["blend"].link.loss < GAIN * best.link.loss else best
         stock, stock_logits = best.stock_head()
         write_model(best, stock, encoders, given.length, (spread, mean), folder / "model")
@@ -165,7 +169,9 @@ def train(
         moments = dataset.context(*SPLITS)["moment"]
         if moments.null_count < len(moments):
             moments = moments.fill_null(moments.drop_null()[0]).to_numpy()[given.rows]
-            forecasts = table(*best.forecasts(moments, len(given.rows) - len(dataset.table("train"))))
+            forecasts = table(
+                *best.forecasts(moments, len(given.rows) - len(dataset.table("train")))
+            )
             left_out = left_out.with_rows(forecasts.rows, forecasts.scores)
             np.save(folder / HONEST_FILE, forecasts.rows)
         (left_out := left_out.on(left_out.rows.argsort())).save(folder)
@@ -173,16 +179,25 @@ def train(
         features = np.hstack(list(map(centred, vectors, best.ridge.kernel.centres)))
         np.save(folder / FEATURES_FILE, features.astype(np.float32))
 
-        own = time.monotonic() - started + sum(store.read_json(v, SECONDS_FILE) for v in given.vectors)
+        own = (
+            time.monotonic()
+            - started
+            + sum(store.read_json(v, SECONDS_FILE) for v in given.vectors)
+        )
         seconds = own + (store.read_json(tuned, SECONDS_FILE) if tuned else 0)
         trials = [
             {"recipe": name, "score": score(one), "seconds": seconds if one.tuned else own}
-            | {"chosen": one is best, "learning_rate": None, "seed": 0, "scored_on": "left-out rows"}
+            | {
+                "chosen": one is best,
+                "learning_rate": None,
+                "seed": 0,
+                "scored_on": "left-out rows",
+            }
             for name, one in tried.items()
         ]
         progress = Progress(0, 0.0, 0, len(given.rows), seconds, best_epoch=1, scores=[score(best)])
         how = {"device": "cpu", "precision": "fp32", "processes": 1, "forward": "onnx"}
-        chosen = {"word_share": best.ridge.word_share, "penalty": best.ridge.penalty}
+        chosen = dict(zip(("word_share", "penalty"), best.ridge.settings, strict=True))
         write_json(folder / "training.json", asdict(progress) | how | chosen | {"trials": trials})
 
     more = {"tuned": tuning.digest(TUNED_FILE)} if tuning else {}

@@ -23,6 +23,7 @@ from finetide.steps.choose_parent import choose_parent
 from finetide.steps.context import Context
 from finetide.steps.fetch_model import fetch_model
 from finetide.steps.resampling import average, fold, score_fold
+from finetide.steps.ridge import fit_ridge
 from finetide.steps.select import count, select, size_of
 from finetide.steps.tokenize import tokenize
 from finetide.steps.train import train
@@ -45,6 +46,8 @@ log = logging.getLogger(__name__)
 
 def search(context: Context, asked: Config, choice: Choice, dataset: Dataset) -> Result:
     """The winner, with a line for each candidate."""
+    if recipe_of(choice.configs[0].train.recipe).is_ridge:
+        return fit_ridge(context, choice.configs[0], dataset)
     trying = _Search(context, dataset)
     ways = trying.prepared(choice.configs)
     config, candidate = ways[0]

@@ -36,7 +36,9 @@ def tokenize(context: Context, dataset: Dataset, base: Base, settings: Config) -
 
     def build(folder: Path) -> None:
         checkpoint = store.folder(base)
-        limit = checked_limit(read_json(checkpoint / "config.json"), config.max_length, base.checkpoint)
+        limit = checked_limit(
+            read_json(checkpoint / "config.json"), config.max_length, base.checkpoint
+        )
         tokenizer = load_tokenizer(checkpoint, settings.model.trust_remote_code)
         if not type(tokenizer).__module__.startswith("transformers."):
             raise UserError(

@@ -1,0 +1,63 @@
+"""What every kind of model must do."""
+
+import numpy as np
+import pytest
+
+from finetide.inference import conversion, ridge_model, torch_model
+from finetide.inference.model import KINDS, load
+from finetide.spec import Spec
+from support.ridges import ridge_folder
+from support.toys import messages, save_toy, save_toy_classifier
+
+TEXTS = [*(text for text, _ in messages(6, seed=3)), "", "[PAD] é🙂", "cash prize " * 400]
+
+
+def classifier(folder):
+    return save_toy_classifier(folder / "model")
+
+
+def masked(folder):
+    Spec("mlm", ["text"], None, []).save(save_toy(folder / "model"))
+    return folder / "model"
+
+
+def converted(folder):
+    conversion.convert(torch_model.load(classifier(folder), "cpu"), folder)
+    return folder
+
+
+def exported_ridge(folder):
+    (folder / "out").mkdir()
+    ridge_model.convert(ridge_folder(folder), folder / "out")
+    return folder / "out"
+
+
+MAKERS = [
+    ("transformer", classifier),
+    ("transformer", masked),
+    pytest.param("onnx", converted, marks=pytest.mark.slow),
+    ("onnx", exported_ridge),
+    ("ridge", ridge_folder),
+]
+
+
+def test_every_kind_is_tried():
+    assert {getattr(one, "values", one)[0] for one in MAKERS} == set(KINDS)
+
+
+@pytest.mark.parametrize(("kind", "make"), MAKERS)
+def test_a_rows_outputs_are_its_own_and_survive_saving(kind, make, tmp_path):
+    model = load(make(tmp_path), "cpu")
+    assert (model.spec.kind or "transformer") == kind
+    scores, features = model.scores([TEXTS]), model.features([TEXTS])
+    assert scores.shape == (len(TEXTS), len(model.spec.labels)) and len(features) == len(TEXTS)
+    assert not model.spec.labels or scores.sum(1) == pytest.approx(1)
+    assert len(np.unique(features.round(4), axis=0)) == len(TEXTS)
+
+    model.save(tmp_path / "saved")
+    again = load(tmp_path / "saved", "cpu")
+    assert again.spec == model.spec
+    for text, its_scores, its_features in zip(TEXTS, scores, features, strict=True):
+        alone = again.outputs([[text]])
+        assert alone.scores[0] == pytest.approx(its_scores, abs=1e-4)
+        assert alone.features[0] == pytest.approx(its_features, abs=1e-3)

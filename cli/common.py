@@ -51,7 +51,10 @@ Texts = Annotated[
     list[str] | None,
     typer.Option("--text", metavar="COL", help="The text column; give it twice for pairs."),
 ]
-Label = Annotated[str | None, typer.Option("--label", metavar="COL", help="The label column.")]
+Label = Annotated[
+    list[str] | None,
+    typer.Option("--label", metavar="COL", help="The label column; give it again for several."),
+]
 Settings = Annotated[
     list[str] | None,
     typer.Option(
@@ -73,7 +76,7 @@ def overrides_from(settings: list[str] | None, flags: dict[str, Any]) -> dict[st
 def config_from(
     source: str,
     text: list[str] | None = None,
-    label: str | None = None,
+    label: list[str] | None = None,
     settings: list[str] | None = None,
     name: str | None = None,
     model: str | None = None,

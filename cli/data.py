@@ -57,7 +57,7 @@ def validate(
         if summary.rows["train"] and summary.rows["validation"]:
             flags = {
                 "--text": text or [],
-                "--label": [label] if label else [],
+                "--label": label or [],
                 "--set": settings or [],
             }
             words = [word for flag, values in flags.items() for v in values for word in (flag, v)]

@@ -161,3 +161,53 @@ def test_minus_one_is_warned_of_and_can_be_set_aside(validated):
 )
 def test_given_splits_are_kept(validated, name, held_out):
     assert held_out.items() <= validated(EXPORTS / name).summary.rows.items()
+
+
+MORE = CASES / "more-exports"
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "each"),
+    [
+        ("survey_three_headers.csv", {"text": "Q1", "label": "Q2"}, 20),
+        ("survey_three_headers.csv", {"text": "What went wrong?", "label": "Q2"}, 20),
+        ("report_footer.csv", {"text": "Description", "label": "Type"}, 20),
+        ("crowd_short_rows.csv", {}, 20),
+        ("prodigy_three_people.jsonl", {}, 20),
+        ("row_per_label.csv", {}, 25),
+        ("row_per_label.csv", {"id": "id"}, 25),
+        ("label_words_in_columns.csv", {"label": "tag1,tag2"}, 25),
+        ("fasttext_commas.txt", {}, 25),
+        ("prefixed_labels.csv", {}, 20),
+        ("split_column.csv", {}, 20),
+        ("chat.jsonl", {}, 20),
+        ("nested_text.json", {}, 20),
+        ("nlu.yml", {}, 20),
+        ("intents", {}, 20),
+    ],
+)
+def test_the_same_sixty_texts_come_from_every_source(validated, name, settings, each):
+    found = validated(MORE / name, **settings)
+    assert found.summary.labels == dict.fromkeys(["billing", "delivery", "repair"], each)
+    assert sorted(found.texts) == sorted(validated(MORE / "nan_labels.csv").texts)
+    assert (found.summary.agreement is not None) == name.startswith(("crowd", "prodigy"))
+
+
+def test_columns_of_marks_are_suggested_and_may_have_any_name(validated):
+    with pytest.raises(UserError, match="--label 'Bills, refunds' --label Delivery --label Rep"):
+        validated(MORE / "one_or_blank.csv")
+    found = validated(MORE / "one_or_blank.csv", label=["Bills, refunds", "Delivery", "Repairs"])
+    assert list(found.summary.labels) == ["Bills, refunds", "Delivery", "Repairs"]
+    assert found.labels.count([]) == 4
+    assert validated(MORE / "one_or_blank.csv", label=found.summary.label).cached
+
+
+def test_options_keep_their_own_commas(validated):
+    labels = validated(MORE / "commas_in_options.csv").summary.labels
+    assert labels == {"Bills, refunds and prices": 25, "Delivery": 25, "Repairs, parts": 25}
+    assert len(validated(MORE / "commas_in_options.csv", label_separator=",").summary.labels) == 5
+
+
+def test_an_empty_submission_is_a_row_without_labels(validated):
+    found = validated(MORE / "ls_no_label_is_an_answer.json")
+    assert (len(found.texts), found.labels.count([])) == (60, 12)

@@ -1,8 +1,10 @@
 import csv
 import io
+import shlex
 
 import pytest
 
+from finetide.config.loading import parse_assignment
 from finetide.errors import UserError
 
 
@@ -161,3 +163,23 @@ def test_ordinary_classes_pass_without_one(with_labels, cells):
 def test_a_label_given_null_leaves_the_rows_that_have_others(with_labels):
     found = with_labels(["a;b", "b;c", "c", "a"], label_map={"c": None})
     assert (found.labels, found.summary.set_aside) == ([["a", "b"], ["b"], ["a"]], 1)
+
+
+@pytest.mark.parametrize("gap", ["nan", "<NA>", "-", "None", "NULL", "\\N"])
+def test_a_printed_gap_is_warned_of_with_a_remedy_that_works(with_labels, gap):
+    warning = next(one for one in with_labels(["a", gap, "b"]).summary.warnings if "printed" in one)
+    _, label_map = parse_assignment(shlex.split(warning.rpartition("--set ")[2][:-1])[0])
+    assert with_labels(["a", gap, "b"], label_map=label_map).labels == ["a", "b"]
+
+
+@pytest.mark.parametrize("mark", [" ", ",", ", ", "|", ""])
+def test_the_prefix_of_fasttext_goes_however_labels_are_joined(with_labels, validated, write, mark):
+    cells, labels = [f"__label__a{mark}__label__b", "__label__b"], [["a", "b"], ["b"]]
+    assert with_labels(cells).labels == labels
+    found = validated(write(f'{cells[0]} one two\n"{cells[1]} three, four"\n', "a.txt"))
+    assert (found.texts, found.labels) == (["one two", "three, four"], labels)
+
+
+def test_labels_that_only_happen_to_stand_together_stay_apart(with_labels):
+    cells = ["a, b", "a", "b", "a, c, d", "b, c"]
+    assert list(with_labels(cells).summary.labels) == ["a", "b", "c", "d"]

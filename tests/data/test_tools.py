@@ -91,7 +91,8 @@ def test_the_short_forms_of_label_studio(read, form, cells, labels):
     if form == "csv":
         cells = [cell if isinstance(cell, str) else json.dumps(cell) for cell in cells]
     marks = {"annotator": 1, "annotation_id": 7, "lead_time": 2.5}
-    records = [marks | {"id": n, "mood": cell} for n, cell in enumerate([*cells, None])]
+    records = [marks | {"id": n, "mood": cell} for n, cell in enumerate(cells)]
+    records.append({"id": 2, "mood": None})
     found = read(records, form)
     assert (found.labels, reasons(found)) == (labels, ["has no label yet"])
 

@@ -274,6 +274,37 @@ def test_what_an_earlier_reader_stored_stands_only_if_it_gave_the_same_rows(
     with monkeypatch.context() as earlier:
         earlier.setattr("finetide.steps.validate.VERSION", version)
         earlier.setattr("finetide.data.tools.answers.READERS", ())
-        assert len(validated(plain).texts) == 9 and len(validated(export).texts) == 3
+        assert [len(validated(one, split=None).texts) for one in (plain, export)] == [9, 3]
     assert validated(plain).cached and not caplog.text
     assert validated(export).texts == ["one", "two"] and "another way" in caplog.text
+
+
+def with_splits(column, words):
+    rows = (f"ticket number {n},{'ab'[n % 2]},{words[n % len(words)]},{n}\n" for n in range(60))
+    return f"text,topic,{column},customer_id\n" + "".join(rows)
+
+
+@pytest.mark.parametrize(
+    ("column", "words"),
+    [("Split", ["train", "dev", "test"]), ("ml_use", ["TRAINING", "VALIDATE", "Hold-out"])],
+)
+def test_a_column_gives_the_splits_unless_told_otherwise(validated, write, column, words):
+    path = write(with_splits(column, words))
+    assert list(validated(path).splits.values()) == ["train", "validation", "test"] * 20
+    assert (
+        validated(path, split=None).splits == validated(write(tickets(range(60)), "b.csv")).splits
+    )
+    assert "data.group decides" in validated(path, group="customer_id").warnings
+    assert validated(path, group="customer_id", split=column).summary.rows["test"] == 20
+
+
+def test_a_column_of_splits_may_leave_one_to_be_carved(validated, write):
+    rows = validated(write(with_splits("split", ["train", "", "test"]))).summary.rows
+    assert rows["test"] == 20 and 0 < rows["validation"] < 10
+
+
+def test_unknown_words_in_a_column_of_splits_are_not_guessed(validated, write):
+    path = write(with_splits("split", ["train", "extra", "test"]))
+    assert "holds 'extra', not train" in validated(path, label="topic").warnings
+    with pytest.raises(UserError, match="holds 'extra', not train"):
+        validated(path, split="split")

@@ -1,12 +1,13 @@
 """The `data` section: where the rows are and how to read them."""
 
 import codecs
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from finetide.config.keys import Section
 
+AUTO = "auto"
 BUILT_IN_SOURCES = ("mrpc", "sample")
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
 Quoting = Literal["double", "backslash", "single", "none"]
@@ -30,6 +31,7 @@ class DataConfig(Section):
         "corrections",
         "classes",
     )
+    released: ClassVar[dict[str, Any]] = {"split": None}
 
     source: str | None = None
     """`mrpc`, `sample`, a file, a folder, a glob, a URL or `hf://OWNER/NAME[/CONFIG]`."""
@@ -44,7 +46,7 @@ class DataConfig(Section):
     join: Columns | None = Field(default=None, min_length=1)
     """Columns that become one text, such as a subject and a body. Some may be blank."""
     label: str | None = None
-    """The label column, or `a,b,c` for one 0/1 column a label. Inferred when that is clear."""
+    """The label column, or several, as a list or `a,b,c`. Inferred when that is clear."""
     task: Literal["binary", "multiclass", "multilabel", "regression"] | None = None
     """Inferred from the labels when that is clear."""
     limit: int | None = Field(default=None, gt=0)
@@ -59,6 +61,10 @@ class DataConfig(Section):
     """A column whose rows stay in one split, such as a customer."""
     time: str | None = None
     """A column of dates. The newest rows are then the ones held out."""
+    split: str | None = AUTO
+    """A column that says train, validation or test. `auto` looks for one; null uses none."""
+    annotator: str | None = None
+    """A column that says who answered, so that the majority counts. Inferred from its name."""
     label_map: dict[str, str | None] = Field(default={})
     """Renames classes, merges those given the same name, and sets aside those given null."""
     classes: dict[str, str] = Field(default={})
@@ -104,6 +110,13 @@ class DataConfig(Section):
         if any(place.startswith(("http:", "https:", "hf:")) for place in places or ()):
             raise ValueError("give files or folders on this machine, or s3://BUCKET/PREFIX")
         return places
+
+    @field_validator("label", mode="before")
+    @classmethod
+    def _join_columns(cls, label: Any) -> Any:
+        """Into the form that keys and models hold. The table tells which commas are in names."""
+        is_names = isinstance(label, list) and all(isinstance(one, str | int) for one in label)
+        return ",".join(map(str, label)) or None if is_names else label
 
     @field_validator("classes", mode="before")
     @classmethod

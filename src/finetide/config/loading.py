@@ -22,13 +22,25 @@ log = logging.getLogger(__name__)
 
 def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
     """The config for a SOURCE (data, or a YAML file), changed by keys like `train.epochs`."""
-    if not str(source).lower().endswith((".yaml", ".yml")):
+    if not _is_config(str(source)):
         return _with_usable_schedule(changed({"data": {"source": str(source)}}, overrides or {}))
     path = Path(source).expanduser()
     with blaming_odd_spaces(path):
         values = _read_file(path)
         _anchor_paths(values, path.resolve().parent)
         return _with_usable_schedule(changed(values, overrides or {}))
+
+
+def _is_config(source: str) -> bool:
+    """Rasa's training data is YAML too."""
+    if not source.lower().endswith((".yaml", ".yml")) or "://" in source:
+        return False
+    try:
+        with blaming_odd_spaces(path := Path(source).expanduser()):
+            values = parse_yaml(path.read_bytes(), str(path))
+    except OSError:
+        return "*" not in source
+    return not (isinstance(values, dict) and values.keys() & {"nlu", "intents", "stories", "rules"})
 
 
 def changed(config: Config | dict[str, Any], overrides: Mapping[str, Any]) -> Config:

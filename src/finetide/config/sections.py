@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, field_validator, model_validator
 
+from finetide.config.data import AUTO as AUTO
 from finetide.config.data import Columns, DataConfig
 from finetide.config.keys import Section
 from finetide.display.text import without_secrets
@@ -18,7 +19,6 @@ SOURCE_KEYS = (
     ("pretrain", "source"),
     ("monitor", "source"),
 )
-AUTO = "auto"
 NAME_PATTERN = r"\w[\w.-]{0,99}"
 # Sections about what happens around a training. A change to them starts no run.
 OPERATIONAL = {"retrain", "retention", "serve", "monitor"}

@@ -8,23 +8,28 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import combinations
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from finetide.config.data import DataConfig
+from finetide.config.data import AUTO, DataConfig
 from finetide.data.readers import names
-from finetide.data.readers.grid import NUMBER
-from finetide.data.readers.names import name_key
+from finetide.data.readers.names import NUMBER, name_key
 from finetide.data.readers.table import Table
 from finetide.display.text import listed, quoted
 from finetide.errors import UserError
 
+if TYPE_CHECKING:
+    import polars as pl
+
 SAMPLE_ROWS = 1000
-YES = {"1", "1.0", "true", "yes", "y", "x"}
-NO = {"0", "0.0", "false", "no", "n", ""}
+YES = {"1", "1.0", "true", "yes", "y", "x", "checked", "selected", "✓", "✔"}
+NO = {"0", "0.0", "false", "no", "n", "", "unchecked", "not selected"}
+MARKS = YES | NO
 _NUMBER_OR_DATE = re.compile(r"[-+0-9.,:/ TZ]+")
 _OF_A_MODEL = re.compile(r"(^|\.)(predictions?|suggestions?)\.")
+_OF_A_SPAN = re.compile(r"(?i)(.+\.\d+\.)(entity|start|start_?(offset|pos|index|char))")
 
 
 class NoColumn(UserError):
@@ -32,14 +37,14 @@ class NoColumn(UserError):
 
 
 def find(table: Table, wanted: str) -> str | None:
-    """A column by its name, however it is spelled, or by its path, with or without its zeros."""
+    """A column by its name however spelled, its path with or without zeros, or its subtitle."""
     if wanted in table.columns:
         return wanted
     key = name_key(re.sub(r"\[(\d+)\]", r".\1", wanted))
     for spelling in (name_key, lambda name: name_key(name.replace(".0.", "."))):
         if found := [name for name in table.columns if spelling(name) == key]:
             return found[0]
-    return None
+    return next((name for name, other in table.subtitles.items() if name_key(other) == key), None)
 
 
 def require(table: Table, wanted: str, setting: str, *, by_number: bool = True) -> str:
@@ -75,6 +80,14 @@ def as_text(table: Table, name: str) -> pa.ChunkedArray:
         ) from error
 
 
+def series(table: Table, wanted: str) -> "pl.Series":
+    """A column as strings, all null if the table lacks it."""
+    import polars as pl  # answering a text needs this module, and not polars
+
+    name = find(table, wanted)
+    return pl.Series(as_text(table, name) if name else [None] * len(table.cells), dtype=pl.String)
+
+
 def overview(table: Table) -> str:
     def example(column: pa.ChunkedArray) -> str:
         values = (value for value in column[:100].to_pylist() if value not in (None, ""))
@@ -90,7 +103,7 @@ def overview(table: Table) -> str:
 @dataclass(frozen=True)
 class Columns:
     text: list[str]
-    label: list[str]  # one; none for unlabelled text; or several, each a 0/1 column for one label
+    label: list[str]  # one; none for unlabelled text; or several that together hold the labels
 
 
 @dataclass(frozen=True)
@@ -145,8 +158,12 @@ class _Profile:
         return not self.is_prose, by_name, by_values, self.blank > 0.2, self.has_letters, -distinct
 
     @property
+    def is_metadata(self) -> bool:
+        return names.is_annotator(self.name) or names.are_splits(self.values)
+
+    @property
     def is_flag(self) -> bool:
-        return {value.lower() for value in self.values} <= YES | NO
+        return {value.lower() for value in self.values} <= MARKS
 
 
 def choose_columns(table: Table, data: DataConfig) -> Columns:
@@ -199,10 +216,12 @@ def joined(parts: Iterable[str | None]) -> str:
 
 def _profiles(table: Table, data: DataConfig) -> list[_Profile]:
     """Of the columns that could be text or label, from rows all over the table."""
-    reserved = {find(table, name) for name in (data.id, data.group, data.time) if name}
+    given = (data.id, data.group, data.time, data.annotator, data.split != AUTO and data.split)
+    reserved = {find(table, name) for name in given if name}
+    spans = tuple({found[1] for name in table.columns if (found := _OF_A_SPAN.fullmatch(name))})
     profiles = []
     for name, column in table.columns.items():
-        is_id = re.search(r"(?i:(^|[\W_])id)$|[a-z]I[dD]$|^Unnamed: |^__index", name)
+        is_id = names.is_id(name) or name.startswith(("Unnamed: ", "__index", *spans))
         is_unnamed = table.has_header and name == "0" and "1" not in table.columns  # pandas' index
         if name in reserved or names.leaf(name) in names.BOOKKEEPING or is_id or is_unnamed:
             continue
@@ -221,19 +240,28 @@ def _profile(name: str, column: pa.ChunkedArray) -> _Profile:
 
 
 def _by_name(profiles: list[_Profile], groups: tuple[set[str], ...]) -> list[str]:
-    """The columns of the first group of names that any has."""
-    for group in groups:
-        if found := [p.name for p in profiles if names.leaf(p.name.removesuffix(" (2)")) in group]:
-            return found
-    return []
+    """The least nested columns with such names, and of those the ones of the first group."""
+    has_label = any(names.leaf(profile.name) in names.LABELS[0] for profile in profiles)
+    ranks = {
+        # A score at the top is as likely a model's, so it does not beat a nested `label`.
+        profile.name: (profile.name.count(".") + 9 * (key in names.SCORES and has_label), rank)
+        for profile in profiles
+        for rank, group in enumerate(groups)
+        if (key := names.leaf(profile.name.removesuffix(" (2)"))) in group
+    }
+    best = min(ranks.values(), default=None)
+    return [name for name in ranks if ranks[name] == best]
 
 
 def _given_label(table: Table, label: str) -> list[str]:
-    several = "," in label and not find(table, label)
-    return [
-        require(table, name.strip(), "--label")
-        for name in (label.split(",") if several else [label])
-    ]
+    """Commas stand between names, unless a column has the longer name."""
+    parts, found = label.split(","), []
+    while parts:
+        longer = (n for n in range(len(parts), 1, -1) if find(table, ",".join(parts[:n])))
+        count = next(longer, 1)
+        found.append(require(table, ",".join(parts[:count]).strip(), "--label"))
+        parts = parts[count:]
+    return found
 
 
 def _named_label(profiles: list[_Profile], text: list[str]) -> list[str]:
@@ -242,6 +270,7 @@ def _named_label(profiles: list[_Profile], text: list[str]) -> list[str]:
 
 
 def _infer_label(profiles: list[_Profile]) -> list[str]:
+    profiles = [profile for profile in profiles if not profile.is_metadata] or profiles
     if len(profiles) == 1 and not profiles[0].is_prose:
         return [profiles[0].name]
     flags = [profile.name for profile in profiles if profile.is_flag and profile.values]
@@ -265,9 +294,13 @@ def _infer_text(profiles: list[_Profile], table: Table, count: int | None) -> li
     pairs = _pairs(words, prose)
     if pairs and count != 1:
         return pairs[0] if len(pairs) == 1 else []
-    named = _by_name(profiles, names.TEXTS[:1]) or (
-        _by_name(words, names.TEXTS[1:]) if len(prose) < 2 else []
-    )
+    named = _by_name(profiles, names.TEXTS[:1])
+    likely, top = _by_name(words, names.TEXTS[1:]), [name for name in prose if "." not in name]
+    # Prose at the top beats a nested `text` if it is named like a text, or that one is in a list.
+    rival = r"\." if likely == top else r"\.\d+\."
+    if named and len(top) == 1 and all(re.search(rival, name) for name in named):
+        named = top
+    named = named or (likely if len(prose) < 2 else [])
     found = named or prose or [profile.name for profile in words if len(words) == 1]
     if count == 2 or (count is None and not table.has_header and len(prose) == 2):
         return prose if len(prose) == 2 else []
@@ -277,7 +310,10 @@ def _infer_text(profiles: list[_Profile], table: Table, count: int | None) -> li
 
 def _pairs(profiles: list[_Profile], prose: list[str]) -> list[list[str]]:
     """Pairs known by name, else prose columns named alike but for a 1 and a 2, or an A and a B."""
-    by_leaf = {names.leaf(profile.name): profile.name for profile in profiles}
+    by_leaf = {
+        names.leaf(profile.name): profile.name
+        for profile in sorted(profiles, key=lambda p: -p.name.count("."))
+    }
     for first, second in names.PAIRS:
         if first in by_leaf and second in by_leaf:
             return [[by_leaf[first], by_leaf[second]]]
@@ -297,6 +333,11 @@ def _unclear(
     table: Table, profiles: list[_Profile], text: list[str], label: list[str]
 ) -> UserError:
     """Lists the columns, with the likeliest as an example of the flags to give."""
+    if table.unit == "message":
+        return UserError(
+            f"{table.name} is mail, and nothing gives its classes. Give a folder with a subfolder "
+            "or an mbox file for each class, or name a header, as in --label to."
+        )
     if len(table.columns) < 2:
         return UserError(
             f"{table.name} has one column, and training needs a text and a label.\n"
@@ -309,10 +350,13 @@ def _unclear(
     guess = text or [profile.name for profile in longest if profile.name not in label][:1]
     others = [profile for profile in reversed(varied) if profile.name not in guess]
     likeliest = None if label else max(others, key=lambda one: one.promise, default=None)
+    marked = [p.name for p in profiles if p.is_flag and p.values and p.name not in guess]
+    if likeliest and len(marked) > 2 and (likeliest.is_flag or likeliest.promise[1] < 1):
+        suggested, likeliest = marked, None
+    else:
+        suggested = label or [likeliest.name if likeliest else "COL"]
     flags = [f"--text {shlex.quote(name)}" for name in guess or ["COL"]]
-    flags.append(
-        f"--label {shlex.quote(','.join(label) or (likeliest.name if likeliest else 'COL'))}"
-    )
+    flags += [f"--label {shlex.quote(name)}" for name in suggested]
     missing = " and ".join(what for what, found in (("text", text), ("label", label)) if not found)
     lines = [f"It is not clear which columns of {table.name} hold the {missing}.", overview(table)]
     if likeliest:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from finetide.display.text import inert
+from finetide.display.text import counted, inert
 from finetide.errors import UserError
 from finetide.spec import SPEC_FILE, SPLITS, Spec, Task
 from finetide.store.arrow import read_table
@@ -31,6 +31,30 @@ Texts = list[list[str]]  # one column, or the two of a pair
 
 
 @dataclass(frozen=True)
+class Agreement:
+    """How often two people gave a text the same answer, with the 90% range."""
+
+    value: float
+    low: float
+    high: float
+    texts: int  # that several people answered
+
+    @classmethod
+    def of(cls, shares: list[float]) -> "Agreement":
+        from scipy.stats import binomtest
+
+        value, texts = sum(shares) / len(shares), len(shares)
+        low, high = binomtest(round(value * texts), texts).proportion_ci(0.9, "wilson")
+        return cls(value, float(low), float(high), texts)
+
+    def __str__(self) -> str:
+        return (
+            f"Two people agree {self.value:.0%} of the time ({self.low:.0%} to {self.high:.0%}), "
+            f"on {counted(self.texts, 'text')}. Expect no more of a model against one person."
+        )
+
+
+@dataclass(frozen=True)
 class Summary:
     rows_read: int  # always the sum of `rows` and `set_aside`
     rows: dict[str, int]  # by split
@@ -43,16 +67,17 @@ class Summary:
     warnings: list[str]
     reading: list[str]  # one line a file: how it was read, or why it was not
     set_aside_file: str | None = None
+    agreement: Agreement | None = None
 
     def brief_reading(self) -> list[str]:
-        """The first few files that were read, and the first few that were not."""
+        """The first few files that were read, the first few that were not, and the agreement."""
         lines = []
         for is_ignored, what in ((False, "read"), (True, "ignored")):
             group = [line for line in self.reading if (": ignored, " in line) == is_ignored]
             lines += group[:FILES_SHOWN]
             if (more := len(group) - FILES_SHOWN) > 0:
                 lines.append(f"and {more:,} more {what}, which `finetide validate --json` lists")
-        return lines
+        return lines + ([str(self.agreement)] if self.agreement else [])
 
 
 @dataclass(frozen=True)
@@ -150,7 +175,9 @@ class Dataset:
         return profile
 
     def summary(self) -> Summary:
-        stored = Summary(**read_json(self.folder / SUMMARY_FILE))
+        fields = read_json(self.folder / SUMMARY_FILE)
+        agreement = fields.pop("agreement", None)
+        stored = Summary(**fields, agreement=agreement and Agreement(**agreement))
         ignored = [f"{name}: ignored, {reason}" for name, reason in self.ignored.items()]
         return replace(
             stored,

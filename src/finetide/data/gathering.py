@@ -1,22 +1,26 @@
 """Joins the tables that have the same columns into one frame of rows."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
 
-from finetide.config.data import DataConfig
-from finetide.data import columns
+from finetide.config.data import AUTO, DataConfig
+from finetide.data import columns, metadata, multilabel
 from finetide.data.columns import Columns
 from finetide.data.corrections import is_review
 from finetide.data.dataset import SIDES
+from finetide.data.labels import Counts, Labels, parse_labels
+from finetide.data.lists import FASTTEXT
+from finetide.data.multilabel import Form
 from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
+from finetide.data.splits import set_aside
 from finetide.data.tools.answers import with_submitted_labels
 from finetide.display.text import counted, listed, quoted
 from finetide.errors import UserError
+from finetide.spec import SPLITS
 
 WARNINGS_KEPT = 10
 FEW_ROWS = 50
@@ -26,7 +30,8 @@ FEW_ROWS = 50
 class Gathered:
     # The rows have `row` (their number), `table` (an index into `tables`), `line`, `idx`, `split`,
     # `sentence1`, `is_malformed`, `reason` (why it is set aside), and where they apply `sentence2`,
-    # `cell` (the label as it is written), `id`, `group`, `time` and `own_file`.
+    # `cell` (the label as it is written), `id`, `group`, `time`, `own_file`, `annotator`, `votes`
+    # (several people's cells) and `item` (an id that the rows of one text share).
     rows: pl.DataFrame
     tables: list[Table]
     columns: Columns
@@ -38,6 +43,11 @@ class Gathered:
     def text_names(self) -> list[str]:
         """One for each of the model's texts, of which joined columns make one."""
         return self.columns.text if "sentence2" in self.rows else [" + ".join(self.columns.text)]
+
+    def labels(self, counts: Counts, data: DataConfig) -> Labels:
+        if len(self.columns.label) > 1 and "[]" in counts and not data.task:
+            data = data.model_copy(update={"task": "multilabel"})  # all 0 is an answer, not a gap
+        return parse_labels(counts, ",".join(self.columns.label), self.declared, data)
 
     def place(self, row: dict[str, int]) -> str:
         return self.tables[row["table"]].place(row["line"])
@@ -60,11 +70,18 @@ def gather(paths: list[Path], data: DataConfig, *, labelled: bool) -> Gathered:
         found = [(table, split) for table, (_, split) in zip(tables, found, strict=True)]
     model, chosen = _choose_model(found, data, labelled)
     has_splits = len({split for _, split in found}) > 1
-    used, ignored, reading = [], [], []
+    form = multilabel.form_of(model, chosen.label) if len(chosen.label) > 1 else None
+    used: list[Table] = []
+    ignored, reading, frames, splits = [], [], [], set()
     warnings = [f"{name} is ignored: it {remedy}" for name in reviews]
     for table, split in found:
         if not (misfit := _misfit(table, split, model, chosen, data)):
-            used.append((table, split))
+            frame = _frame(table, split, chosen, form, data)
+            frames.append(
+                frame.with_columns(table=pl.lit(len(used), pl.Int32), split=pl.lit(split))
+            )
+            used.append(table)
+            splits.add(split)
             size = counted(table.cells.num_rows + len(table.malformed), "row")
             role = f" for {split}" if has_splits else ""
             reading.append(f"{table.name}: {size}{role}; {', '.join(table.how)}")
@@ -74,29 +91,41 @@ def gather(paths: list[Path], data: DataConfig, *, labelled: bool) -> Gathered:
         ignored.append(table)
         if table.cells.num_rows > (0 if table.cells.num_columns > 1 else model.cells.num_rows):
             warnings.append(f"{table.name} is ignored: {misfit}.")
-    _require_mostly_used([table for table, _ in used], ignored)
+    _require_mostly_used(used, ignored)
     if (more := len(warnings) - WARNINGS_KEPT) > 0:
         warnings[WARNINGS_KEPT:] = [f"There are {more:,} more warnings about single files."]
-    if not any(split == "train" for _, split in used):
-        stand_in = min((split for _, split in used), key=("validation", "test").index)
-        used = [(table, "train" if split == stand_in else split) for table, split in used]
+    rows = pl.concat(frames, how="diagonal").with_row_index("row")
+    rows = rows.with_columns(idx=pl.coalesce("idx", pl.col("row").cast(pl.Int32)))
+    if "train" not in splits:
+        stand_in = min(splits, key=SPLITS.index)
+        rows = rows.with_columns(pl.col("split").replace(stand_in, "train"))
         if len(found) > 1:
             warnings.append(f"No file is named train, so the {stand_in} rows are trained on.")
+    if "own_split" in rows:
+        rows = _with_own_splits(rows, data, reading, warnings)
     for name in (name for name in chosen.label if ".0." in name and name != model.label):
         if any(name.replace(".0.", ".1.", times) in model.columns for times in (1, -1)):
             warnings.append(f"{quoted(name)} is the first of a list. The others are not used.")
-    if columns.find(model, "split") and len({split for _, split in used}) == 1:
-        warnings.append("The column 'split' is not used. To fix the splits, save a file for each.")
-
-    frames = [
-        _frame(table, chosen, data).with_columns(table=pl.lit(at, pl.Int32), split=pl.lit(split))
-        for at, (table, split) in enumerate(used)
-    ]
-    rows = pl.concat(frames, how="diagonal").with_row_index("row")
-    rows = rows.with_columns(idx=pl.coalesce("idx", pl.col("row").cast(pl.Int32)))
-    declared = chosen.label if len(chosen.label) > 1 else []
+    declared = multilabel.marked_names(model, chosen.label) if form == "marks" else []
     declared = declared or next((model.class_names.get(name, []) for name in chosen.label), [])
-    return Gathered(rows, [table for table, _ in used], chosen, declared, reading, warnings)
+    return Gathered(rows, used, chosen, declared, reading, warnings)
+
+
+def _with_own_splits(
+    rows: pl.DataFrame, data: DataConfig, reading: list[str], warnings: list[str]
+) -> pl.DataFrame:
+    moved = rows.with_columns(split=pl.coalesce("own_split", "split"))
+    if moved["split"].equals(rows["split"]):
+        return rows
+    if data.split == AUTO and (data.group or data.time):
+        rival = "data.group" if data.group else "data.time"
+        warnings.append(f"A column gives splits, but {rival} decides. To use it, set data.split.")
+    elif "train" not in moved["split"]:
+        warnings.append("The column of splits has no row for training, so it is not used.")
+    else:
+        reading[0] += ", splits from a column"
+        return moved
+    return rows
 
 
 def _split_of(table: Table, of_file: str) -> str:
@@ -138,7 +167,8 @@ def _choose_model(
                 f"No row can be read ({', '.join(table.how)}). The first is {table.place(line)}: "
                 f"{reason}: {quoted(content)}. Mend the file, or set a reader option."
             )
-    raise UserError(f"{listed(table.name for table, _ in found)} holds no rows. Add some.")
+    cause = f": {found[0][0].advice}" if found[0][0].advice else ""
+    raise UserError(f"{listed(table.name for table, _ in found)} holds no rows{cause}. Add some.")
 
 
 def _misfit(
@@ -147,7 +177,7 @@ def _misfit(
     """Why a table is not one of the same columns, if it is not."""
     if not table.cells.num_columns:
         # A file of which no line could be parsed is a broken export, not a file about other things.
-        return None if table.malformed else "it is empty"
+        return None if table.malformed else table.advice or "it is empty"
     if table.is_plain_text != model.is_plain_text:
         return "it is not a table" if table.is_plain_text else "it is not plain text"
     if not model.has_header and len(table.columns) != len(model.columns):
@@ -162,24 +192,36 @@ def _misfit(
 
 
 def _extras(data: DataConfig) -> dict[str, str | None]:
-    return {"id": data.id, "group": data.group, "time": data.time}
+    return {"id": data.id, "group": data.group, "time": data.time, "annotator": data.annotator}
 
 
-def _frame(table: Table, chosen: Columns, data: DataConfig) -> pl.DataFrame:
-    def column(wanted: str) -> pl.Series:
-        if name := columns.find(table, wanted):
-            return pl.Series(columns.as_text(table, name), dtype=pl.String)
-        return pl.repeat(None, table.cells.num_rows, dtype=pl.String, eager=True)
-
-    texts = list(map(column, chosen.text))
+def _frame(
+    table: Table, split: str, chosen: Columns, form: Form | None, data: DataConfig
+) -> pl.DataFrame:
+    texts = [columns.series(table, name) for name in chosen.text]
     if data.join:
         texts = [pl.Series(map(columns.joined, zip(*texts, strict=True)), dtype=pl.String)]
+    texts = [text.str.replace(rf"^({FASTTEXT}\S+\s+)+", "") for text in texts]
     series = dict(zip(SIDES, texts, strict=False))
-    series |= {role: column(name) for role, name in _extras(data).items() if name}
-    if len(chosen.label) == 1:
-        series["cell"] = column(chosen.label[0])
+    series |= {role: columns.series(table, name) for role, name in _extras(data).items() if name}
+    taken = {columns.find(table, name) for name in chosen.text + chosen.label}
+    others = [
+        name for name in table.columns if name not in taken and name not in table.not_inferred
+    ]
+    if form:
+        series |= multilabel.combined(table, chosen.label, form, data)
     elif chosen.label:
-        series["cell"] = _flags_as_list({name: column(name) for name in chosen.label})
+        series["cell"] = columns.series(table, chosen.label[0])
+    if table.answers:
+        series["votes"] = pl.Series(table.answers, dtype=pl.List(pl.String))
+    elif chosen.label and (ids := metadata.shared_ids(table, others, texts[0], data)) is not None:
+        series["item"] = ids
+    if (
+        split == "train"
+        and table.columns
+        and (own := metadata.splits(table, others, data)) is not None
+    ):
+        series["own_split"] = own
     rows = pl.DataFrame(series).with_columns(
         line=pl.Series(table.lines),
         idx=_own_index(table),
@@ -190,6 +232,9 @@ def _frame(table: Table, chosen: Columns, data: DataConfig) -> pl.DataFrame:
         rows = rows.with_columns(
             reason=pl.col("line").replace_strict(table.set_aside, default=None)
         )
+    if chosen.label and (annotator := metadata.annotator(table, others, data)):
+        rows = rows.with_columns(annotator=columns.series(table, annotator))
+        rows = set_aside(rows, pl.lit(metadata.is_rejected(table, others)), metadata.REJECTED)
     if table.row_files:
         rows = rows.with_columns(own_file=pl.Series(table.row_files))
     if not table.malformed:
@@ -204,15 +249,3 @@ def _own_index(table: Table) -> pl.Expr:
     column = table.columns.get("idx")
     is_own = column is not None and column.type == pa.int32()
     return pl.lit(pl.Series(column)) if is_own else pl.lit(None, pl.Int32)
-
-
-def _flags_as_list(flags: dict[str, pl.Series]) -> pl.Series:
-    """One cell from a 0/1 column for each label: null if any of them says something else."""
-
-    def cell(row: tuple[str | None, ...]) -> str | None:
-        marks = [(mark or "").strip().lower() for mark in row]
-        if not columns.YES.union(columns.NO).issuperset(marks) or set(row) == {None}:
-            return None
-        return json.dumps([name for name, m in zip(flags, marks, strict=True) if m in columns.YES])
-
-    return pl.Series(map(cell, pl.DataFrame(flags).iter_rows()), dtype=pl.String)

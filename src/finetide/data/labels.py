@@ -1,15 +1,18 @@
 """From label cells to a task and its classes. It works on the distinct cells, not on rows."""
 
+import json
 import re
+import shlex
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from itertools import pairwise
 
 from finetide.config.data import DataConfig
 from finetide.data import numbers
-from finetide.data.lists import as_list, bare_lists
+from finetide.data.lists import FASTTEXT, as_list, bare_lists
 from finetide.data.readers import names
 from finetide.display.text import counted, listed, quoted
 from finetide.errors import UserError
@@ -18,7 +21,9 @@ from finetide.spec import Task
 MAX_CLASSES = 10_000
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|REF!|VALUE!|DIV/0!|NUM!|NULL!|SPILL!)|Err:\d+")
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\ufeff"))
-_NO_NUMBER = {"na", "n/a", "nan", "inf", "-inf", "null", "none", "<na>", "\\n", "?", "-", "–", "."}
+_PRINTED_GAPS = {"na", "n/a", "nan", "null", "<na>", "\\n", "?", "-", "–", "."}
+_NO_NUMBER = _PRINTED_GAPS | {"inf", "-inf", "none"}
+_PRINTED_GAPS |= {"None", "NaT", "undefined", "(null)", "<null>", "(blank)", "--", "—"}
 
 Counts = Mapping[str, int]  # rows, by what their label cell holds
 Parts = dict[str, list[str]]  # the labels that each cell holds
@@ -62,7 +67,9 @@ def parse_labels(counts: Counts, column: str, declared: list[str], data: DataCon
         plain[label] += counts[cell]
     separator = None if is_listed or declared else _separator(plain, column, data)
     if separator:
-        cells, also = _without({cell: _stripped(cell.split(separator)) for cell in cells}, nulls)
+        cut = {cell: cell.split(separator) for cell in cells}
+        cut = cut if data.label_separator else _with_options_whole(cut, separator, counts)
+        cells, also = _without({cell: _stripped(parts) for cell, parts in cut.items()}, nulls)
         unwanted |= also
     has_several = bool(separator) or any(len(parts) != 1 for parts in cells.values())
     task = data.task or ("multilabel" if has_several else None)
@@ -111,6 +118,7 @@ def renames_of(data: DataConfig) -> dict[str, str]:
 def label_key(label: str) -> str:
     """Spellings that differ in case or spacing are one label, and so are 1.0 and 1, but not 01."""
     key = " ".join(unicodedata.normalize("NFKC", label).translate(_INVISIBLE).casefold().split())
+    key = key.removeprefix(FASTTEXT)
     number = key.replace("−", "-")
     if re.fullmatch(r"-?[0-9]\.[0-9]*e[+-]?[0-9]{1,2}|-?[0-9]e[+-][0-9]{1,2}", number):
         number = f"{Decimal(number):f}"  # as NumPy saves whole numbers, too
@@ -124,7 +132,8 @@ def label_parts(cell: str) -> list[str]:
 
 
 def _stripped(labels: list[str]) -> list[str]:
-    return [label for raw in labels if (label := " ".join(raw.translate(_INVISIBLE).split()))]
+    tidy = (" ".join(raw.translate(_INVISIBLE).split()).removeprefix(FASTTEXT) for raw in labels)
+    return list(filter(None, tidy))
 
 
 def _without(cells: Parts, keys: set[str]) -> tuple[Parts, set[str]]:
@@ -192,6 +201,32 @@ def _separator(labels: Counts, column: str, data: DataConfig) -> str | None:
         if mixed and (is_plural or 2 * sum(uses[part] > 1 for part in mixed) > len(mixed)):
             return mark
     return None
+
+
+def _with_options_whole(cells: Parts, mark: str, counts: Counts) -> Parts:
+    """Forms join the chosen options with ", " though an option may be "Bills, refunds"."""
+    before, after, mixes = (defaultdict[str, set[str]](set) for _ in range(3))
+    for cell, parts in cells.items():
+        for first, second in pairwise(["", *map(label_key, parts), ""]):
+            after[first].add(second)
+            before[second].add(first)
+            mixes[second].add(cell)
+
+    def goes_on(first: str, second: str) -> bool:
+        a, b = label_key(first), label_key(second)
+        if before[b] != {a} or not second.startswith(" ") or not any(map(str.isalpha, b)):
+            return False
+        is_seen_often = len(mixes[b]) > 1 or sum(counts[cell] for cell in mixes[b]) >= 5
+        is_mid_phrase = second.split()[0].islower() and all(c[:1].isupper() for c in mixes[b])
+        return is_mid_phrase or (after[a] == {b} and is_seen_often)
+
+    whole = {cell: parts[:1] for cell, parts in cells.items()}
+    for cell, parts in cells.items():
+        for first, second in pairwise(parts):
+            whole[cell].append(
+                whole[cell].pop() + mark + second if goes_on(first, second) else second
+            )
+    return whole
 
 
 def _stray_fractions(labels: Counts) -> set[str]:
@@ -320,6 +355,15 @@ def _doubtful_classes(classes: list[str], rows: Counts) -> list[str]:
         warnings.append(
             f"Classes hold stray brackets: {listed(map(quoted, bracketed))}. If they are lists "
             """that were not understood, write them as ["a", "b"]."""
+        )
+    gaps = [name for name in classes if _PRINTED_GAPS & {name, name.lower()}]
+    if gaps and "+" not in known:
+        setting = shlex.quote(
+            f"data.label_map={json.dumps(dict.fromkeys(gaps), ensure_ascii=False)}"
+        )
+        warnings.append(
+            f"Read as a class, but probably a missing value that a program printed: "
+            f"{listed(map(quoted, gaps))}. To set those rows aside, use --set {setting}."
         )
     minus_one = sum(count for label, count in rows.items() if label_key(label) == "-1")
     codes = {str(number) for number in range(-1, len(classes) - 1)}

@@ -3,9 +3,10 @@
 import ast
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
+FASTTEXT = "__label__"
 _CALL = re.compile(r"(?:np\.|numpy\.)?(?:array|tensor|list|frozenset)\((.*?)(?:,\s*dtype=.*)?\)")
 _INNER_ARRAY = re.compile(r"array\((\[[^\[\]]*\])(?:,\s*dtype=[^()]*)?\)\s*,?")
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -13,6 +14,10 @@ _SCALAR = re.compile(rf"(?:np|numpy)\.(?:\w+\(({_STRING}|[^()]*)\)|(True|False)_
 _ITEM = rf"(?:{_STRING}|[-+.0-9e]++|True|False|nan)"
 _SPACED = re.compile(rf"\[\s*(?:{_ITEM}(?:\s+|(?=\])))*\]")  # NumPy prints no commas
 _BARE = re.compile(r"\[([^\[\]]*)\]|\{([^{}]*)\}")
+
+
+def cell_of(labels: Iterable[Any]) -> str:
+    return json.dumps(sorted(set(map(str, labels))), ensure_ascii=False)
 
 
 def literal(cell: str) -> Any:
@@ -43,6 +48,8 @@ def literal(cell: str) -> Any:
 
 def as_list(cell: str) -> list[str] | None:
     """A dict like {'spam': 1, 'rude': 0} lists the keys that it marks."""
+    if cell.lstrip().startswith(FASTTEXT):
+        return [label for label in re.split(rf"[\s,;|]*{FASTTEXT}", cell) if label]
     value = literal(cell)
     if isinstance(value, dict):
         is_marks = all(mark in (0, 1) for mark in value.values())

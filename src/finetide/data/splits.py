@@ -12,6 +12,7 @@ from finetide.data.readers.table import BATCH_ROWS
 
 DUPLICATE = "repeats an earlier row of its held-out split"
 OVERLAP = "also stands in a held-out split"
+IN_USE = pl.col("reason").is_null()
 _MIXER = 0x9E3779B97F4A7C16  # even, or a pair of two equal texts would always have an even hash
 _ORDERED_MIXER = 0xC2B2AE3D27D4EB4F  # another, so that the two hashes of a pair are never confused
 

@@ -1,15 +1,14 @@
 """From stored files to checked, labelled and split rows, with every other row accounted for."""
 
 import csv
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
 
 from finetide.config.data import DataConfig
-from finetide.data import checks, splits
-from finetide.data.amending import amend
+from finetide.data import checks, metadata, splits, votes
 from finetide.data.dataset import (
     CORRECTIONS,
     NOT_YET_LABELLED,
@@ -20,9 +19,11 @@ from finetide.data.dataset import (
 )
 from finetide.data.dates import moments
 from finetide.data.gathering import Gathered, gather
-from finetide.data.labels import Labels, parse_labels
+from finetide.data.labels import Labels
 from finetide.data.readers.table import BATCH_ROWS
-from finetide.data.splits import set_aside
+from finetide.data.relabelling import amend
+from finetide.data.splits import IN_USE, set_aside
+from finetide.data.tools.export import JOINED
 from finetide.display.text import counted, inert, quoted
 from finetide.errors import UserError
 from finetide.spec import SPLITS, Spec
@@ -33,7 +34,6 @@ HELD_OUT_PERCENT, PLAIN_TEXT_PERCENT = 10, 5
 SUPERSEDED = "a later row has the same id"
 UNWANTED = "data.label_map gives its label null"
 UNLABELLED_SPLIT = "its held-out file has no labels"
-IN_USE = pl.col("reason").is_null()
 
 
 def validate_files(
@@ -42,10 +42,12 @@ def validate_files(
     """With `whole`, every row is a test row: they are to judge a model that exists."""
     corrections = [path for path in paths if path.stem.endswith(CORRECTIONS)]
     found = gather([path for path in paths if path not in corrections], data, labelled=labelled)
+    found, agreement = votes.settle(found, data) if labelled else (found, None)
     rows, labels, reviewed = _without_superseded(found), None, None
     if labelled:
         rows = _without_unlabelled_files(rows).with_columns(pl.col("cell").fill_null(""))
-        labels = _labels_of(rows, found, data)
+        counts = rows.filter(IN_USE).group_by("cell").len().sort("cell")
+        labels = found.labels(dict(counts.rows()), data)
         if corrections:
             amended = amend(rows, found, labels, corrections, data)
             rows, found, labels, reviewed = vars(amended).values()
@@ -71,7 +73,8 @@ def validate_files(
         flattery = _flattery(rows.filter(IN_USE), found)
         write_json(folder / REVIEWED_FILE, {"hashes": reviewed, "flattery": flattery})
         warnings += [flattery] if flattery else []
-    write_json(folder / SUMMARY_FILE, asdict(_summarise(rows, found, spec, warnings, whole)))
+    summary = replace(_summarise(rows, found, spec, warnings, whole), agreement=agreement)
+    write_json(folder / SUMMARY_FILE, asdict(summary))
     _write_splits(rows.filter(IN_USE), found, spec, folder)
     _write_set_aside(rows.filter(~IN_USE), found, folder / SET_ASIDE_FILE)
 
@@ -88,7 +91,8 @@ def _without_superseded(found: Gathered) -> pl.DataFrame:
         )
     # Given splits often number their rows each from the start, so ids count within a split.
     row_id = pl.col("id").str.strip_chars().str.replace(r"^(\d+)\.0$", "$1")
-    is_older = (row_id != "") & ~pl.struct("split", row_id).is_last_distinct()
+    counts = ~pl.col("reason").is_in([JOINED, metadata.REJECTED]).fill_null(False)
+    is_older = (row_id != "") & ~pl.struct("split", row_id, counts).is_last_distinct()
     return set_aside(rows, is_older, SUPERSEDED)
 
 
@@ -98,14 +102,9 @@ def _without_unlabelled_files(rows: pl.DataFrame) -> pl.DataFrame:
     is_train, is_minus_one = pl.col("split") == "train", cell.is_in(["-1", "-1.0"])
     is_blank = (cell == "") | (is_minus_one & ~(is_train & is_minus_one).any())
     rows = rows.with_columns(is_blank=is_blank)
-    return set_aside(rows, ~is_train & pl.col("is_blank").all().over("table"), UNLABELLED_SPLIT)
-
-
-def _labels_of(rows: pl.DataFrame, found: Gathered, data: DataConfig) -> Labels:
-    counts = dict(rows.filter(IN_USE).group_by("cell").len().sort("cell").iter_rows())
-    if len(found.columns.label) > 1 and "[]" in counts and not data.task:
-        data = data.model_copy(update={"task": "multilabel"})  # all 0 is an answer, not a gap
-    return parse_labels(counts, ",".join(found.columns.label), found.declared, data)
+    return set_aside(
+        rows, ~is_train & pl.col("is_blank").all().over("table", "split"), UNLABELLED_SPLIT
+    )
 
 
 def _with_labels(rows: pl.DataFrame, labels: Labels, data: DataConfig) -> pl.DataFrame:
@@ -145,6 +144,7 @@ def _summarise(
     used = rows.filter(IN_USE)
     sizes = {split: int((used["split"] == split).sum()) for split in SPLITS}
     of_tools = {reason for table in found.tables for reason in table.set_aside.values()}
+    of_tools |= {JOINED, metadata.REJECTED, votes.TIE, votes.NONE_CHOSEN}
     for reason, what in (
         *((one, f"because {one}") for one in sorted({*of_tools, UNWANTED} - {NOT_YET_LABELLED})),
         (SUPERSEDED, "that a later row with the same id replaces"),

@@ -47,7 +47,8 @@ def validate(
     folder = store.folder(ref)
     dataset = Dataset(ref, folder, Spec.load(folder), download.names, download.ignored, data.limit)
     # Earlier versions misread some exports. Where one gave the same rows, its result stands.
-    keys = (replace(step, version=version).key for version in (2, 1))
+    then = {name: value for name, value in step.settings.items() if name != "split"}
+    keys = (replace(step, version=version, settings=then).key for version in (2, 1))
     if not cached and (earlier := next(filter(None, (store.find(NAME, k) for k in keys)), None)):
         cached = replace(dataset, ref=earlier).digest() == dataset.digest()
         if not cached:

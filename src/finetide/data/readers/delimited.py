@@ -14,15 +14,9 @@ import pyarrow.compute as pc
 from finetide.config.data import SEPARATORS, DataConfig, Quoting
 from finetide.data.readers import names
 from finetide.data.readers.decoding import Text
-from finetide.data.readers.grid import (
-    NUMBER,
-    SAMPLE_ROWS,
-    Cells,
-    Layout,
-    Row,
-    build_table,
-    find_layout,
-)
+from finetide.data.readers.grid import SAMPLE_ROWS, Layout, Row, build_table, find_layout
+from finetide.data.readers.irregular import Cells, filled, footer_start
+from finetide.data.readers.names import NUMBER
 from finetide.data.readers.table import MAX_FIELD_BYTES, Malformed, Table, field_too_large
 from finetide.display.text import counted
 from finetide.errors import UserError
@@ -292,8 +286,9 @@ def _try(source: _Source, dialect: Dialect) -> _Trial:
     size = SAMPLE_ROWS + (source.data.title_rows or 0)
     rows = [cells for _, cells in islice(split_rows(source.lines(), dialect, tally), size)]
     layout = find_layout(rows, source.data)
-    rows = [cells for cells in rows[layout.title_rows :] if "".join(cells).strip()]
-    widths = (layout.width, len(layout.header or ()))
+    rows = rows[layout.title_rows :]
+    rows = list(filter(filled, rows[: footer_start(rows)]))
+    widths = (layout.width, len(layout.header or ()), *layout.short_widths)
     misfits = sum(len(cells) not in widths for cells in rows)
     return _Trial(dialect, layout, rows, (misfits, len(tally.against)))
 

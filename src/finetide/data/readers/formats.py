@@ -1,24 +1,26 @@
 """Reads a file of any supported format. Its content decides, and its name only breaks ties."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from finetide.config.data import DataConfig
-from finetide.data.readers import archives, layouts
+from finetide.data.readers import archives, chat, intents, layouts, mail
 from finetide.data.readers.columnar import read_columnar
 from finetide.data.readers.decoding import Text, decode
 from finetide.data.readers.delimited import read_delimited
-from finetide.data.readers.records import read_json_text
+from finetide.data.readers.records import read_json_text, read_rasa
 from finetide.data.readers.table import MAX_FIELD_BYTES, Table, field_too_large
 from finetide.data.readers.workbook import read_workbook
-from finetide.data.sources.listing import FORMAT_NAMES, format_of
+from finetide.data.sources.listing import FORMAT_NAMES, PHRASES, format_of
 from finetide.errors import UserError
 from finetide.store.shards import files_of
 
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_OUTLOOK = "__substg1.0_".encode("utf-16-le")
 _COLUMNAR = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
 _NOT_DATA = {
     rb"%PDF-": "is a PDF file",
@@ -38,7 +40,9 @@ def read_file(path: Path, name: str, data: DataConfig, *, labelled: bool = False
     content = b"".join(piece.read_bytes() for piece in files_of(path))
     content = archives.decompressed(content, name)
     read = _read_archive if archives.is_archive(content, name) else _read
-    tables = read(content, name, data, labelled)
+    tables = [
+        chat.with_turns(one, labelled=labelled) for one in read(content, name, data, labelled)
+    ]
     for table in tables:
         _check_fields(table)
     return tables
@@ -46,19 +50,26 @@ def read_file(path: Path, name: str, data: DataConfig, *, labelled: bool = False
 
 def _read_archive(content: bytes, name: str, data: DataConfig, labelled: bool) -> list[Table]:
     members = archives.members(content, name)
-    for layout in (layouts.read_side_by_side, layouts.read_class_folders) if labelled else ():
+    of_labels = (layouts.read_side_by_side, layouts.read_class_folders) if labelled else ()
+    for layout in (layouts.read_mailboxes, *of_labels):
         if tables := layout(name, members, data):
             return tables
     tables = []
     for file, member in members.items():
         for table in _read(member, f"{name}/{file.name}", data, labelled):
             table.split = table.split if file.split == "train" else file.split
+            if phrases := PHRASES.search(file.name):
+                intent = pa.array([phrases[1]] * len(table.cells), pa.string())
+                table = replace(table, cells=table.cells.append_column("intent", intent))
+                table.split = file.split
             tables.append(table)
     return tables
 
 
 def _read(content: bytes, name: str, data: DataConfig, labelled: bool) -> list[Table]:
     file_format = format_of(name) or "txt"
+    if content.startswith(b"!BDN") or (content.startswith(_WORKBOOK[1]) and _OUTLOOK in content):
+        raise UserError(f"{name} is in Outlook's own format. Export the mail as .eml or mbox.")
     if content.startswith(_WORKBOOK):
         return read_workbook(name, content, data)
     if content.startswith(_COLUMNAR) or (content and file_format in ("parquet", "arrow")):
@@ -66,8 +77,14 @@ def _read(content: bytes, name: str, data: DataConfig, labelled: bool) -> list[T
     for start, what in _NOT_DATA.items():
         if re.match(start, content):
             raise UserError(f"{name} {what}. Give the data itself, as {FORMAT_NAMES}.")
+    if file_format == "mail" or mail.MBOX_START.match(content):
+        return [mail.mail_table(name, mail.read_mail(name, content))]
     text = decode(content.removesuffix(b"\x1a"), name, data.encoding)  # DOS ends files so
-    if file_format in ("json", "jsonl") or _JSON_START.match(text.content):
+    if file_format == "yaml" or (
+        file_format == "txt" and intents.RASA_MARKDOWN.search(text.content)
+    ):
+        tables = [read_rasa(name, text, data, is_yaml=file_format == "yaml")]
+    elif file_format in ("json", "jsonl") or _JSON_START.match(text.content):
         tables = read_json_text(name, text, data)
     else:
         tables = [_read_lines(name, text, data, file_format == "txt", labelled)]

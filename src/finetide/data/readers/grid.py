@@ -1,28 +1,33 @@
-"""Finds the table in a grid of cells: below its titles, under its header, above its total."""
+"""Finds the table in a grid of cells: below its titles, under its header, above its footer."""
 
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice, pairwise
 
 import pyarrow as pa
 
 from finetide.config.data import DataConfig
 from finetide.data.readers import names
-from finetide.data.readers.names import name_key
+from finetide.data.readers.irregular import (
+    Cells,
+    filled,
+    footer_start,
+    shortest_row,
+    subheaders,
+    usual_filled,
+)
+from finetide.data.readers.names import NUMBER, name_key
 from finetide.data.readers.table import Malformed, Table, check_width, distinct_names
-from finetide.display.text import counted, quoted
+from finetide.display.text import counted, listed, quoted
 
 SAMPLE_ROWS = 500
 MAX_TITLE_ROWS = 30
 _BATCH_ROWS = 500  # few enough to be gone before the garbage collector looks at them
-NUMBER = re.compile(r"\s*[+\-−]?([0-9][0-9.,]*|[.,][0-9]+)([eE][+-]?[0-9]+)?\s*")
 _RULE = re.compile(r"[ :]*---[-: ]*")  # under the header, in Markdown and SQL clients
-_TOTAL = re.compile(r"(grand |sub)?totals?|sum|count|average|summe|gesamt|totale|totaal|合計", re.I)
 
-Cells = list[str]
 Row = tuple[int, Cells]  # with its line
 
 
@@ -33,26 +38,32 @@ class Layout:
     width: int
     is_named: bool = False  # the header holds a name that is known, or that the user gave
     is_guess: bool = False  # nothing tells whether the first row is a header
+    subheaders: list[Cells] = field(default_factory=list)
+    short_widths: range = range(0)  # of rows whose empty last fields were not written
 
 
 def find_layout(rows: list[Cells], data: DataConfig) -> Layout:
     """The layout of a grid, from its first rows."""
     start = data.title_rows if data.title_rows is not None else _table_start(rows, data)
-    start = next((at for at in range(start, len(rows)) if _filled(rows[at])), len(rows))
-    body = [row for row in rows[start:] if _filled(row)]
+    start = next((at for at in range(start, len(rows)) if filled(rows[at])), len(rows))
+    body = [row for row in rows[start : start + footer_start(rows[start:])] if filled(row)]
     if not body:
         return Layout(start, None, 0)
-    first, usual = body[0], _usual_width(body)
-    is_named = _is_named(first, body[1:], data)
-    votes = 1 if is_named else _header_votes(first, body[1:])
+    first, usual = body[0], Counter(map(len, body)).most_common(1)[0][0]
+    shortest = shortest_row(len(first), body[1:])
+    below = [row + [""] * (len(first) - len(row)) for row in body[1:] if len(row) >= shortest]
+    is_named = _is_named(first, below, data)
+    votes = 1 if is_named else _header_votes(first, below)
     by_number = all(column.isdecimal() for column in _given(data) or ["name"])
     has_header = votes > 0 or (votes == 0 and not by_number)
-    if not (has_header if data.header is None else data.header):
+    more = subheaders(first, below, only_if_sure=bool(data.header)) if votes > -2 else []
+    if not (has_header or more if data.header is None else data.header):
         return Layout(start, None, usual)
     # Some programs end every row but the header with a separator.
-    is_padded = usual > len(first) and not any(_filled(row[len(first) :]) for row in body)
-    is_guess = votes == 0 and data.header is None
-    return Layout(start, first, usual if is_padded else len(first), is_named, is_guess)
+    is_padded = usual > len(first) and not any(filled(row[len(first) :]) for row in body)
+    is_guess = votes == 0 and data.header is None and not more
+    width = usual if is_padded else len(first)
+    return Layout(start, first, width, is_named, is_guess, more, range(shortest, len(first)))
 
 
 def build_table(file: str, rows: Iterable[Row], layout: Layout, data: DataConfig) -> Table:
@@ -62,17 +73,18 @@ def build_table(file: str, rows: Iterable[Row], layout: Layout, data: DataConfig
     # Looking at the first cell alone keeps the loop quick for ordinary rows.
     first = header[0].strip().lower() if header else ""
     unusual_starts = {"", first, f"\ufeff{first}", f'\ufeff"{first}"'}
+    unusual_starts |= {row[0].strip().lower() for row in layout.subheaders}
     batches: list[pa.RecordBatch] = []
     batch: list[Cells] = []
     lines = array("i")
     malformed: list[Malformed] = []
     empty: list[int] = []
-    repeats = 0
-    for line, cells in islice(rows, layout.title_rows + bool(header), None):
+    repeats, footer = 0, list[Row]()
+    for line, cells in _above_footer(islice(rows, layout.title_rows + bool(header), None), footer):
         if not lines and _RULE.fullmatch("".join(cells)):
             continue
         if len(cells) != width or cells[0].strip().lower() in unusual_starts:
-            if not _filled(cells):
+            if not filled(cells):
                 empty.append(line)
                 if data.empty_rows == "stop":
                     break
@@ -80,8 +92,11 @@ def build_table(file: str, rows: Iterable[Row], layout: Layout, data: DataConfig
             if header and [name_key(cell).strip('"') for cell in cells] == keys:
                 repeats += 1
                 continue
-            if header and not _filled(header[len(cells) :]):  # only unnamed fields are missing
+            lacks_only_unnamed = header and not filled(header[len(cells) :])
+            if lacks_only_unnamed or len(cells) in layout.short_widths:
                 cells = cells + [""] * (width - len(cells))
+            if cells in layout.subheaders:
+                continue
             if len(cells) != width:
                 reason = f"{counted(len(cells), 'field')} where the table has {width}"
                 malformed.append(Malformed(line, reason, " | ".join(cells)))
@@ -93,9 +108,12 @@ def build_table(file: str, rows: Iterable[Row], layout: Layout, data: DataConfig
         lines.append(line)
 
     warnings = []
-    if len(lines) > 1 and _is_total(batch[-1], batch[:-1]):
-        warnings.append(f"The last row, {quoted(' '.join(batch.pop()))}, is left out as a total.")
-        lines.pop()
+    if notes := [quoted(" ".join(cells).strip(), 40) for _, cells in footer if filled(cells)]:
+        warnings.append(f"Left out from line {footer[0][0]} on, as a footer: {listed(notes, 3)}.")
+    if more := [quoted(" | ".join(filter(None, row))) for row in layout.subheaders]:
+        warnings.append(
+            f"Left out as further headers: {listed(more)}. If that is data, set data.header=true."
+        )
     if layout.is_guess:
         warnings.append(
             f"The first row, {quoted(' | '.join(header))}, is taken for the header. "
@@ -107,15 +125,18 @@ def build_table(file: str, rows: Iterable[Row], layout: Layout, data: DataConfig
     skipped = {"title row": layout.title_rows, "empty row": len(empty), "repeated header": repeats}
     how = ["header" if header else "no header"]
     how += [counted(count, what) for what, count in skipped.items() if count]
-    cells_by_number = pa.Table.from_batches([*batches, _to_arrow(batch, width)])
+    how += ["empty last fields left out"] if layout.short_widths else []
+    by_number = pa.Table.from_batches([*batches, _to_arrow(batch, width)])
+    named, subtitles = _with_names(by_number, layout) if header else (by_number, {})
     return Table(
         file,
-        _with_names(cells_by_number, header),
+        named,
         pa.array(lines.tolist(), pa.int32()),
         has_header=bool(header),
         malformed=malformed,
         how=how,
         warnings=warnings,
+        subtitles=subtitles,
     )
 
 
@@ -126,25 +147,30 @@ def _to_arrow(rows: list[Cells], width: int) -> pa.RecordBatch:
     )
 
 
-def _with_names(table: pa.Table, header: Cells) -> pa.Table:
+def _above_footer(rows: Iterator[Row], footer: list[Row]) -> Iterator[Row]:
+    """Holds back the last rows until the end is known, and leaves the footer's in `footer`."""
+    last: list[Row] = []
+    while batch := list(islice(rows, _BATCH_ROWS)):
+        yield from last[:-_BATCH_ROWS]
+        last = last[-_BATCH_ROWS:] + batch
+    end = footer_start([cells for _, cells in last])
+    yield from last[:end]
+    footer += last[end:]
+
+
+def _with_names(table: pa.Table, layout: Layout) -> tuple[pa.Table, dict[str, str]]:
     """A column without a name goes by its number, or is dropped if it is empty as well."""
-    if not header:
-        return table
-    given = {str(n): " ".join(cell.strip("\ufeff").split()) for n, cell in enumerate(header)}
-    kept = [
-        number
-        for number in table.schema.names
-        if given.get(number) or _filled(table[number].unique().to_pylist())
-    ]
-    return table.select(kept).rename_columns(distinct_names(given.get(n) or n for n in kept))
-
-
-def _filled(cells: Cells) -> int:
-    return sum(1 for cell in cells if cell.strip())
-
-
-def _usual_width(rows: list[Cells]) -> int:
-    return Counter(map(len, rows)).most_common(1)[0][0]
+    first, second = (
+        {str(n): " ".join(cell.strip("\ufeff").split()) for n, cell in enumerate(row)}
+        for row in (layout.header or [], next(iter(layout.subheaders), []))
+    )
+    for before, number in pairwise(second):  # a question stands once above all its options
+        if second[number] and not first.get(number):
+            first[number] = first.get(before, "")
+    kept = [n for n in table.schema.names if first.get(n) or filled(table[n].unique().to_pylist())]
+    named = dict(zip(kept, distinct_names(first.get(n) or n for n in kept), strict=True))
+    subtitles = {name: second[n] for n, name in named.items() if second.get(n)}
+    return table.select(kept).rename_columns(list(named.values())), subtitles
 
 
 def _given(data: DataConfig) -> list[str]:
@@ -162,16 +188,16 @@ def _is_named(row: Cells, below: list[Cells], data: DataConfig) -> bool:
 
 def _table_start(rows: list[Cells], data: DataConfig) -> int:
     """Titles fill fewer cells than rows do, are unlike them, begin with #, or end at a gap."""
-    filled = [_filled(row) for row in rows]
-    usual = max(Counter(filter(None, filled)).items(), key=lambda pair: pair[::-1], default=(0,))[0]
-    starts = [at for at, count in enumerate(filled[: MAX_TITLE_ROWS + 1]) if count >= min(2, usual)]
+    counts = [filled(row) for row in rows]
+    usual = usual_filled(rows[: footer_start(rows)])
+    starts = [at for at, count in enumerate(counts[: MAX_TITLE_ROWS + 1]) if count >= min(2, usual)]
 
     def is_title(at: int) -> bool:
         is_unlike_rows = at < 3 and _header_votes(rows[at], rows[at + 2 :]) >= 0
-        return filled[at] < usual or rows[at][0].startswith("#") or is_unlike_rows
+        return counts[at] < usual or rows[at][0].startswith("#") or is_unlike_rows
 
     def is_below_titles(at: int) -> bool:
-        gap = max((above for above in range(at) if not filled[above]), default=-1)
+        gap = max((above for above in range(at) if not counts[above]), default=-1)
         return all(map(is_title, range(gap + 1, at)))
 
     for at in starts:
@@ -179,9 +205,9 @@ def _table_start(rows: list[Cells], data: DataConfig) -> int:
             return at
     # With no name to go by, rows are passed over only above a gap or what may be a header.
     for at in starts:
-        if filled[at] < usual and (0 in filled[at + 1 : at + 4] or rows[at][0].startswith("#")):
+        if counts[at] < usual and (0 in counts[at + 1 : at + 4] or rows[at][0].startswith("#")):
             continue
-        is_apart = at == 0 or not filled[at - 1] or rows[at - 1][0].startswith("#")
+        is_apart = at == 0 or not counts[at - 1] or rows[at - 1][0].startswith("#")
         return at if is_apart or _header_votes(rows[at], rows[at + 1 :]) >= 0 else 0
     return 0
 
@@ -203,22 +229,9 @@ def _header_votes(first: Cells, below: list[Cells]) -> int:
         elif column and numbers >= 0.9 * len(column):
             votes += 2
         elif len(column) >= 10 and min(Counter(column).values()) > 1:
-            votes += 1  # every other value comes again
+            votes += 1 + cell.endswith("?")  # every other value comes again
         elif len(cell.split()) > 3 or cell[-1] in ".!。":
             votes -= 1
         elif len(cell.split()) < 3 and column and min(len(value.split()) for value in column) > 3:
             votes += 1
     return votes
-
-
-def _is_total(last: Cells, above: list[Cells]) -> bool:
-    """A word like "Total" and nothing but numbers, none of which is a value of its column."""
-    (_, word), *rest = ((at, cell.strip()) for at, cell in enumerate(last) if cell.strip())
-    return (
-        len(last) > 1
-        and _TOTAL.fullmatch(word.rstrip(": ")) is not None
-        and all(
-            NUMBER.fullmatch(cell) and all(cell != row[at].strip() for row in above)
-            for at, cell in rest
-        )
-    )

@@ -2,20 +2,26 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from itertools import islice
 from pathlib import PurePosixPath
+from typing import Any
 
 import pyarrow as pa
 
 from finetide.config.data import DataConfig
+from finetide.data.lists import as_list
 from finetide.data.readers.decoding import Text, decode
 from finetide.data.readers.grid import SAMPLE_ROWS
+from finetide.data.readers.mail import mail_table, read_mail
 from finetide.data.readers.table import Table
-from finetide.data.sources.listing import File, class_folders, side_by_side, split_in
+from finetide.data.sources.listing import SPLIT_WORDS, File, class_folders, side_by_side, split_in
 from finetide.display.text import counted
 from finetide.errors import UserError
 
-_FASTTEXT = re.compile(r"(?:^| )__label__([^\s,;|]+)(?= |$)")
+_FASTTEXT = re.compile(r"(?:^| )__label__[^\s,;|]+([,;|]__label__[^\s,;|]+)*[,;|]?(?= |$)")
+_LABELS = re.compile(r"(?:^|\s)__label__\S+")
+_MAILBOX_PART = re.compile(r"(?i)\.mbo?x(/mbox|\.gz)?$|(?<![^/])(cur|new)/(?=\d+\.[^/]*\.)")
 _CODE = re.compile(r"([-+]?[0-9]{1,3}|[A-Z]+:[a-z]+) [^\t]+")  # as SST-2 and TREC have
 
 
@@ -38,15 +44,21 @@ def _first_lines(text: Text) -> list[str]:
 def read_fasttext(name: str, text: Text) -> Table | None:
     if b"__label__" not in text.content[:100_000]:
         return None
-    if not _FASTTEXT.search(first := _first_lines(text)[0]) or not _FASTTEXT.sub("", first):
+    first = _unquoted(_first_lines(text)[0])
+    if not _FASTTEXT.search(first) or not _FASTTEXT.sub("", first):
         return None
-    label = re.compile(r"(?:^|\s)__label__(\S+)")
-    rows: dict[int, tuple[object, str]] = {
-        number: (label.findall(line) or None, label.sub("", line).strip())
-        for number, line in enumerate(_lines(text), 1)
-        if line.strip()
-    }
+    rows: dict[int, tuple[object, str]] = {}
+    for number, line in enumerate(map(_unquoted, _lines(text)), 1):
+        if line.strip():
+            labels = as_list("".join(_LABELS.findall(line)).rstrip(",;|"))
+            rows[number] = labels, _LABELS.sub("", line).strip()
     return _table(name, rows, ["fastText", text.encoding])
+
+
+def _unquoted(line: str) -> str:
+    """A CSV writer puts a line that has a comma in quotes."""
+    is_quoted = re.fullmatch(r'"(?=__label__)((?:[^"]|"")*+)"', line)
+    return is_quoted[1].replace('""', '"') if is_quoted else line
 
 
 def starts_with_codes(text: Text) -> bool:
@@ -90,6 +102,31 @@ def read_class_folders(name: str, files: dict[File, bytes], data: DataConfig) ->
         table.row_files = [row[0] for row in found]
         tables.append(table)
     return tables
+
+
+def read_mailboxes(name: str, files: dict[File, bytes], _: DataConfig) -> list[Table]:
+    """A message's class is its folder, or its mbox file where those lie side by side."""
+    if any(file.format != "mail" for file in files):
+        return []
+    paths = {file: _MAILBOX_PART.sub("", file.name).split("/") for file in files}
+    are_apart = len({path[-2] for path in paths.values() if path[1:]} - SPLIT_WORDS.keys()) > 1
+    records: dict[str | None, list[dict[str, Any]]] = defaultdict(list)
+    places: dict[str | None, list[str]] = defaultdict(list)
+    for file, (*folders, stem) in paths.items():
+        is_box = re.search(r"(?i)\.mbo?x\b", file.name) and not are_apart and len(files) > 1
+        above = [*folders, stem] if is_box else folders
+        classes = [one for one in above if one.lower() not in SPLIT_WORDS]
+        label = next((one for one in reversed(classes) if not re.match(r"\d{4}\b", one)), None)
+        label = label or next(reversed(classes), None)
+        split = split_in("/".join(one for one in above if one != label))
+        found = read_mail(place := f"{name}/{file.name}", files[file])
+        records[split] += [one | {"label": [label]} if label else one for one in found]
+        numbers = range(1, len(found) + 1)
+        places[split] += [f"{place}, message {n}" if found[1:] else place for n in numbers]
+    return [
+        replace(mail_table(name, records[split]), part=split, split=split, row_files=places[split])
+        for split in records
+    ]
 
 
 def read_side_by_side(name: str, files: dict[File, bytes], data: DataConfig) -> list[Table]:

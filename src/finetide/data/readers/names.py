@@ -2,6 +2,11 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
+
+from finetide.data.sources.listing import SPLIT_WORDS
+
+NUMBER = re.compile(r"\s*[+\-−]?([0-9][0-9.,]*|[.,][0-9]+)([eE][+-]?[0-9]+)?\s*")
 
 # In each of these, a name of an earlier group wins over those of later ones.
 TEXTS = (
@@ -34,18 +39,8 @@ PAIRS = (
 HALVES = {*PAIRS[0], *PAIRS[1]}  # never a text on its own
 SCORES = {"score", "rating", "stars", "similarity"}
 SEVERAL_LABELS = {"labels", "tags", "categories"}
-BOOKKEEPING = {
-    "id",
-    "idx",
-    "index",
-    "guid",
-    "uuid",
-    "split",
-    "set",
-    "fold",
-    "labeltext",
-    "labelname",
-}
+SPLITS = {"split", "set", "fold"}
+BOOKKEEPING = SPLITS | {"id", "idx", "index", "guid", "uuid", "labeltext", "labelname"}
 
 _KNOWN = BOOKKEEPING.union(*TEXTS, *LABELS, *PAIRS)
 
@@ -53,6 +48,29 @@ _KNOWN = BOOKKEEPING.union(*TEXTS, *LABELS, *PAIRS)
 def leaf(column: str) -> str:
     """The key of a name, or of the last step of a dotted path."""
     return name_key(column.rpartition(".")[2])
+
+
+def is_id(column: str) -> bool:
+    return re.search(r"(?i:(^|[\W_])id)$|[a-zT]I[dD]$", column) is not None
+
+
+def is_annotator(column: str) -> bool:
+    """Not a user or a reviewer, who as often wrote the text."""
+    who = (
+        "annotator|worker|rater|coder|label+er|judge|contributor|(label+ed|annotated|coded|rated)by"
+    )
+    key = name_key(re.split("[.:]", column)[-1])
+    return re.fullmatch(f"({who})(id|name|email)?", key) is not None
+
+
+def split_word(cell: str) -> str | None:
+    return (SPLIT_WORDS | {"validate": "validation"}).get(name_key(cell))
+
+
+def are_splits(cells: Iterable[str]) -> bool:
+    """Whether a column gives the splits, whatever its name is."""
+    found = {split_word(cell) for cell in cells if cell.strip()}
+    return "train" in found and len(found) > 1 and None not in found
 
 
 def is_known(cell: str) -> bool:

@@ -9,6 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from finetide.config.data import DataConfig
+from finetide.config.yaml_text import parse_yaml
+from finetide.data.readers import intents
 from finetide.data.readers.decoding import Text
 from finetide.data.readers.grid import SAMPLE_ROWS, Layout, build_table, find_layout
 from finetide.data.readers.table import BATCH_ROWS, Malformed, Table, check_width
@@ -47,6 +49,22 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(
     object_pairs_hook=_object, parse_float=_Decimal, parse_constant=lambda _: None, strict=False
 )
+
+
+def read_rasa(name: str, text: Text, data: DataConfig, *, is_yaml: bool) -> Table:
+    """A project's other YAML files, such as its stories, give no rows."""
+    content = text.content.decode("utf-8-sig")
+    if not is_yaml:
+        items = intents.from_markdown(content)
+    elif re.search(r"(?m)^nlu *:", content):
+        items = parse_yaml(content, name).get("nlu") or []
+    else:
+        items = []
+    rows = [row for one in items if "intent" in (one or ()) for row in intents.rows_of(one)]
+    table = _from_records(name, enumerate(rows, 1), data, "example")
+    table.how[:0] = ["Rasa", text.encoding]
+    table.advice = None if rows else "it has no intents with examples under `nlu`"
+    return table
 
 
 def read_json_text(name: str, text: Text, data: DataConfig) -> list[Table]:
@@ -130,6 +148,7 @@ def _parts(document: Any, depth: int = 1) -> dict[str | None, list[Any]]:
         lists |= rows
     is_record = any(key.lower() in ("text", "sentence1") for key in document)
     is_record |= isinstance(document.get("data"), dict) and "annotations" in document
+    is_record |= intents.rows_of(document) != [document] and "intents" not in document
     if lists and not is_record:
         return dict(lists.items())
     if len(values) > 1 and all(isinstance(value, list) for value in values):
@@ -163,9 +182,11 @@ def _from_records(
     arrays: list[tuple[int, list[str]]] = []
     lines: list[int] = []
     malformed: list[Malformed] = []
-    for line, record in records:
+    for line, record in ((line, row) for line, one in records for row in intents.rows_of(one)):
         if isinstance(record, list) and list(map(type, record)) == [str, dict]:
             record = {"text": record[0], **record[1]}  # a text and its annotations, as in spaCy
+        elif _holds_records(record) and "role" in record[0]:
+            record = {"messages": record}
         if isinstance(record, Malformed):
             malformed.append(record)
         elif isinstance(record, list) and not lines and not _holds_records(record):

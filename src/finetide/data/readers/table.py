@@ -36,6 +36,7 @@ class Table:
     is_plain_text: bool = False
     malformed: list[Malformed] = field(default_factory=list)
     class_names: dict[str, list[str]] = field(default_factory=dict)  # as declared, by column
+    subtitles: dict[str, str] = field(default_factory=dict)  # from a second header, by column
     how: list[str] = field(default_factory=list)  # the format and what was detected
     warnings: list[str] = field(default_factory=list)
     advice: str | None = None  # what would mend the malformed rows
@@ -43,6 +44,8 @@ class Table:
     row_files: list[str] | None = None  # if each row is a file of its own
     # What a labelling tool's export tells:
     label: str | None = None
+    answers: list[list[str]] | None = None  # each row's, from all who answered
+    annotator: str | None = None  # the column that says who did
     not_inferred: list[str] = field(default_factory=list)  # columns
     set_aside: dict[int, str] = field(default_factory=dict)  # the reason, by line
 

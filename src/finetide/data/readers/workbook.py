@@ -9,7 +9,8 @@ import zlib
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from finetide.config.data import DataConfig
-from finetide.data.readers.grid import SAMPLE_ROWS, Cells, build_table, find_layout
+from finetide.data.readers.grid import SAMPLE_ROWS, build_table, find_layout
+from finetide.data.readers.irregular import Cells
 from finetide.data.readers.names import name_key
 from finetide.data.readers.table import Table, check_unpacked_size
 from finetide.data.sources.listing import SPLIT_WORDS

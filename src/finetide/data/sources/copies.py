@@ -9,7 +9,7 @@ from typing import Any
 
 from finetide.config.data import DataConfig
 from finetide.data.sources import finding
-from finetide.data.sources.listing import File, Listing, class_folders, latest, side_by_side
+from finetide.data.sources.listing import File, Listing, have_labels_in_names, latest
 from finetide.data.sources.transfer import fetch_url, is_remote, is_web, public
 from finetide.errors import Unreachable, UserError
 from finetide.store.store import Ref, Store
@@ -52,8 +52,7 @@ def copies_of(
 
 def _keeping_names(copies: list[Copy], scratch: Path) -> list[Copy]:
     """The store forgets files' names, so those whose names hold labels go in as one archive."""
-    names = [copy.file.name for copy in copies]
-    if not (class_folders(names) or side_by_side(names)):
+    if not have_labels_in_names([copy.file.name for copy in copies]):
         return copies
     source, path = copies[0].source, scratch / uuid.uuid4().hex
     with zipfile.ZipFile(path, "w") as archive:

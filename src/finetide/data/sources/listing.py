@@ -15,10 +15,12 @@ FORMATS = {
     "ndjson": "jsonl",
     "feather": "arrow",
     "zip": "zip",
+    **dict.fromkeys(("eml", "mbox", "mbx"), "mail"),
+    **dict.fromkeys(("yaml", "yml"), "yaml"),
     **dict.fromkeys(("train", "valid", "dev", "test"), "txt"),  # as in fastText's cooking.train
     **dict.fromkeys(("label", "labels", "texts"), "txt"),
 }
-FORMAT_NAMES = "CSV, TSV, delimited .txt, JSON, JSON Lines, Parquet, Arrow or xlsx"
+FORMAT_NAMES = "CSV, TSV, delimited .txt, JSON, JSON Lines, Parquet, Arrow, xlsx, .eml or mbox"
 SPLIT_WORDS = {
     word + ending: split
     for split, words in {
@@ -44,6 +46,9 @@ _COMPANION = re.compile(
 )
 _TEXTS = re.compile(r"(?i)(?<![a-z])(texts?|sentences?|x)(?![a-z])")
 _LABELS = re.compile(r"(?i)(?<![a-z])(labels?|y)(?![a-z])")
+_MAILDIR = re.compile(r"(^|/)(cur|new)/\d+\.[^/]*\.[^/]+$")
+# Dialogflow's file of an intent's phrases, in ES and in CX.
+PHRASES = re.compile(r"([^/]+)(_usersays_[\w-]+|/trainingPhrases/[\w-]+)\.json$")
 FEW_BYTES = 4096
 
 
@@ -69,7 +74,9 @@ class Listing:
 
 
 def format_of(name: str) -> str | None:
-    return FORMATS.get(re.sub(COMPRESSED, "", name.lower()).rpartition(".")[2])
+    ending = re.sub(COMPRESSED, "", name.lower()).rpartition(".")[2]
+    is_mail = ending == "mbox/mbox" or _MAILDIR.search(name)  # Apple Mail's, and Maildir
+    return FORMATS.get(ending, "mail" if is_mail else None)
 
 
 def split_in(name: str) -> str | None:
@@ -84,18 +91,40 @@ def sort_out(found: list[File]) -> Listing:
     """Tell the data files of a folder from the rest, by their names relative to it."""
     listing = Listing([], {})
     found = [file for file in found if not any(map(TRANSIENT.search, file.name.split("/")))]
-    texts = class_folders([file.name for file in found])
+    names = [file.name for file in found]
+    data = _exported(names) or {*class_folders(names), *filter(_is_data, names)}
     for file in sorted(found, key=lambda file: _natural_order(file.name)):
-        if file.name in texts or _is_data(file.name):
-            listing.files.append(replace(file, split=split_in(file.name) or "train"))
+        if file.name in data:
+            split = split_in(PHRASES.sub("", file.name))  # an intent may be called book_a_test
+            listing.files.append(replace(file, split=split or "train"))
         else:
             listing.ignored[file.name] = "not a data file"
-            listing.unread.extend([] if _COMPANION.fullmatch(file.name) else [file])
+            is_companion = _COMPANION.fullmatch(file.name) or _is_data(file.name)
+            listing.unread.extend([] if is_companion else [file])
     return listing
 
 
 def _is_data(name: str) -> bool:
-    return format_of(name) is not None and not _DOCUMENT.fullmatch(name.rpartition("/")[2])
+    is_document = _DOCUMENT.fullmatch(name.rpartition("/")[2])
+    return format_of(name) not in (None, "mail", "yaml") and not is_document
+
+
+def _exported(names: list[str]) -> set[str]:
+    """The files of a bot or a mailbox. Beside tables, mail and YAML are strays and configs."""
+    if phrases := set(filter(PHRASES.search, names)):
+        return phrases
+    others = [format_of(name) for name in names if _is_data(name)]
+    mail, yaml = ({n for n in names if format_of(n) == kind} for kind in ("mail", "yaml"))
+    if set(others) - {"txt"}:
+        return set()
+    if len(mail) > len(others):
+        return mail
+    return yaml if any("nlu" in name for name in yaml) or (len(yaml) > 1 and not others) else set()
+
+
+def have_labels_in_names(names: list[str]) -> bool:
+    is_export = all(format_of(name) == "mail" or PHRASES.search(name) for name in names)
+    return is_export or bool(class_folders(names) or side_by_side(names))
 
 
 def without_spare_archives(listing: Listing) -> Listing:

@@ -1,7 +1,7 @@
-"""From the tools' exports to tables with one label column, of what people submitted."""
+"""From the tools' exports to tables with each row's answers, as people submitted them."""
 
 import shlex
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import replace
 
 import pyarrow as pa
@@ -10,30 +10,25 @@ from finetide.config.data import DataConfig
 from finetide.data import columns
 from finetide.data.dataset import NOT_YET_LABELLED
 from finetide.data.labels import label_parts
+from finetide.data.multilabel import with_repeats_joined
 from finetide.data.readers.names import name_key
 from finetide.data.readers.table import Table
 from finetide.data.tools import argilla, doccano, jira, label_studio, prodigy, spacy
 from finetide.data.tools.export import Export
-from finetide.display.text import counted, listed, quoted
+from finetide.display.text import listed, quoted
 from finetide.errors import UserError
 
 READERS = (label_studio.read, prodigy.read, argilla.read, spacy.read, doccano.read, jira.read)
-TIE, NONE_CHOSEN = "the annotators disagree", "no class was chosen, and the task is not multilabel"
 
 
 def with_submitted_labels(tables: list[Table], data: DataConfig) -> list[Table]:
     """A table that no tool wrote stays as it is. All are asked the same question."""
-    tables = [jira.with_repeats_joined(table, data.label) for table in tables]
+    tables = [with_repeats_joined(table, data) for table in tables]
     found = [next(filter(None, (read(t, data) for read in READERS)), None) for t in tables]
     exports = [export for export in found if export]
     question = _question(exports, data.label)
-    is_multilabel = data.task == "multilabel" or any(
-        len(label_parts(cell)) > 1
-        for cell in {a.cell for e in exports for a in e.answers if a.question == question}
-        if cell
-    )
     return [
-        _labelled(export, question, data.label, is_multilabel) if export else table
+        _labelled(export, question, data.label) if export else table
         for table, export in zip(tables, found, strict=True)
     ]
 
@@ -68,31 +63,24 @@ def _question(exports: list[Export], label: str | None) -> str | None:
     )
 
 
-def _labelled(export: Export, question: str | None, name: str | None, is_multilabel: bool) -> Table:
+def _labelled(export: Export, question: str | None, name: str | None) -> Table:
     table = export.table
     table = replace(table, how=[f"{export.tool} export", *table.how], not_inferred=export.own)
     if question is None:
         return table
-    votes: dict[int, Counter[str]] = defaultdict(Counter)
+    answers: list[list[str]] = [[] for _ in range(table.cells.num_rows)]
     refusals = {}
     for row, asked, cell, refusal in export.answers:
-        if asked == question and cell:
-            votes[row][cell] += 1
+        if asked == question and cell is not None:
+            answers[row].append(cell)
         elif asked in (question, None) and refusal:
             refusals[row] = refusal
-    cells, set_aside = [], {}
-    for row, line in enumerate(table.lines.to_pylist()):
-        ranked = votes[row].most_common(2)
-        if not ranked:
-            set_aside[line] = refusals.get(row, NOT_YET_LABELLED)
-        elif len(ranked) == 2 and ranked[0][1] == ranked[1][1]:
-            set_aside[line] = TIE
-        elif ranked[0][0] == "[]" and not is_multilabel:
-            set_aside[line] = NONE_CHOSEN
-        cells.append(None if line in set_aside else ranked[0][0])
-    warnings = list(table.warnings)
-    if disputed := sum(len(votes[row]) > 1 and bool(cell) for row, cell in enumerate(cells)):
-        warnings.append(f"Annotators disagree on {counted(disputed, 'row')}; the majority counts.")
+    set_aside = {
+        line: refusals.get(row, NOT_YET_LABELLED)
+        for row, line in enumerate(table.lines.to_pylist())
+        if not answers[row]
+    }
+    cells = [next(filter(None, said), None) for said in answers]
     name = (name and columns.find(table, name)) or question
     return replace(
         table,
@@ -100,5 +88,6 @@ def _labelled(export: Export, question: str | None, name: str | None, is_multila
         class_names={key: value for key, value in table.class_names.items() if key != name},
         label=name,
         set_aside=set_aside,
-        warnings=warnings,
+        answers=answers,
+        annotator=export.annotator,
     )

@@ -11,19 +11,11 @@ import pyarrow.compute as pc
 
 from finetide.config.data import DataConfig
 from finetide.data import columns
-from finetide.data.lists import literal
+from finetide.data.lists import cell_of, literal
 from finetide.data.readers import names
+from finetide.data.readers.nested import lists_at, values
 from finetide.data.readers.table import Table
-from finetide.data.tools.export import (
-    JOINED,
-    SKIPPED,
-    Answer,
-    Export,
-    cell_of,
-    is_true,
-    lists_at,
-    values,
-)
+from finetide.data.tools.export import EMPTY, JOINED, SKIPPED, Answer, Export
 from finetide.errors import UserError
 
 NAME = "Label Studio"
@@ -43,23 +35,22 @@ def read_tasks(table: Table) -> Export | None:
     has_fields = any(name.startswith("data.") for name in table.columns)
     if not has_fields or not tops & {"annotations", "completions", "predictions"}:
         return None
-    answers = []
+    answers, submitted = [], []
     key = "completions" if "completions" in tops else "annotations"  # its name before version 1
     for row, annotations in enumerate(lists_at(table, key)):
         given = [one for one in annotations if isinstance(one, dict)]
-        done = [
-            one
-            for one in given
-            if not any(map(is_true, map(one.get, ("was_cancelled", "skipped"))))
-        ]
+        done = [one for one in given if not _says(one, "was_cancelled", "skipped")]
         if given and not done:
             answers.append(Answer(row, None, refusal=SKIPPED))
-        for annotation in [one for one in done if is_true(one.get("ground_truth"))] or done:
+        for annotation in [one for one in done if _says(one, "ground_truth")] or done:
             said: dict[str, list[str]] = defaultdict(list)
             for result in annotation.get("result") or ():
                 if isinstance(result, dict) and (labels := _labels(result.get("value"))):
                     said[str(result.get("from_name") or "label")] += labels
             answers += [Answer(row, question, cell_of(said[question])) for question in said]
+            submitted.append((row, said))
+    asked = dict.fromkeys(one.question for one in answers if one.question)
+    answers += [Answer(row, q, EMPTY) for row, said in submitted for q in asked if q not in said]
     aliases = {
         name: {
             str(question or "label")
@@ -73,6 +64,10 @@ def read_tasks(table: Table) -> Export | None:
     }
     own = [name for name in table.columns if not name.startswith("data.")]
     return Export(NAME, table, answers, own, aliases)
+
+
+def _says(annotation: dict[str, Any], *keys: str) -> bool:
+    return any(str(annotation.get(key)).lower() in ("true", "1") for key in keys)
 
 
 def _labels(value: Any) -> list[str]:
@@ -137,7 +132,10 @@ def _read_annotations(table: Table, data: DataConfig) -> Export | None:
     last = {task: row for row, task in enumerate(tasks) if task not in (None, "")}
     homes = [last.get(task, row) for row, task in enumerate(tasks)]
     answers = [Answer(row, None, refusal=JOINED) for row, home in enumerate(homes) if home != row]
+    people = values(plain, "annotator")
     for question in questions:
-        cells = zip(homes, columns.as_text(plain, question).to_pylist(), strict=True)
-        answers += [Answer(home, question, cell) for home, cell in cells if cell and cell.strip()]
+        cells = columns.as_text(plain, question).to_pylist()
+        for home, cell, person in zip(homes, cells, people, strict=True):
+            if (said := cell and cell.strip()) or person not in (None, ""):
+                answers.append(Answer(home, question, said or EMPTY))
     return Export(NAME, plain, answers, own)

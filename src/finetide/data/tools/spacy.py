@@ -1,8 +1,10 @@
 """spaCy: `cats` gives every label a 1 or a 0."""
 
 from finetide.config.data import DataConfig
+from finetide.data.lists import cell_of
+from finetide.data.readers.nested import values
 from finetide.data.readers.table import Table
-from finetide.data.tools.export import Answer, Export, cell_of, values
+from finetide.data.tools.export import Answer, Export
 
 _MARKS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False}
 

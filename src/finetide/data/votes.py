@@ -1,0 +1,146 @@
+"""Several answers for one text become one row: all the labels under an id, or the majority's."""
+
+import statistics
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from finetide.config.data import DataConfig
+from finetide.data.dataset import Agreement
+from finetide.data.gathering import Gathered
+from finetide.data.labels import Labels
+from finetide.data.lists import cell_of
+from finetide.data.splits import IN_USE, set_aside, sides_of
+from finetide.data.tools.export import EMPTY, JOINED
+from finetide.display.text import counted
+
+TIE, NONE_CHOSEN = "the annotators disagree", "no class was chosen, and the task is not multilabel"
+_NO_LABEL = cell_of([])
+
+
+def settle(found: Gathered, data: DataConfig) -> tuple[Gathered, Agreement | None]:
+    found = _with_labels_joined(found, data)
+    rows = _with_votes_joined(found.rows, data) if "annotator" in found.rows else found.rows
+    if "votes" not in rows:
+        return found, None
+    said = rows.filter(IN_USE).select(pl.coalesce("votes", pl.concat_list("cell")))["votes"]
+    count = _Count(found.labels(Counter(said.explode().fill_null(EMPTY)), data))
+    ballots = dict(rows.filter(IN_USE, pl.col("votes").is_not_null())["row", "votes"].rows())
+    valid = {row: count.valid(ballot) for row, ballot in ballots.items()}
+    winners = {row: count.winner(ballot) for row, ballot in valid.items() if ballot}
+    reasons = {row: NONE_CHOSEN for row in ballots if EMPTY in ballots[row] and not valid[row]}
+    reasons |= {row: TIE for row, cell in winners.items() if cell is None}
+    has_several = any(map(count.has_several, winners.values())) or len(found.columns.label) > 1
+    if not has_several and data.task != "multilabel":
+        reasons |= {row: NONE_CHOSEN for row, cell in winners.items() if cell == _NO_LABEL}
+    rows = rows.with_columns(
+        cell=pl.coalesce(_by_row(winners), "cell"), reason=pl.coalesce("reason", _by_row(reasons))
+    )
+    shares = {row: count.agreement(ballot) for row, ballot in valid.items() if len(ballot) > 1}
+    if not shares or count.labels.task == "regression":  # equal scores would be chance
+        return replace(found, rows=rows), None
+    disputed = sum(share < 1 for row, share in shares.items() if row not in reasons)
+    warning = f"Annotators disagree on {counted(disputed, 'row')}; the majority counts."
+    found = replace(found, rows=rows, warnings=found.warnings + [warning] * bool(disputed))
+    return found, Agreement.of(list(shares.values()))
+
+
+class _Count:
+    """Counts cells by what they mean, so that `a;b` and `B; A` are the same vote."""
+
+    def __init__(self, labels: Labels) -> None:
+        self.labels = labels
+        self._meanings: dict[str, Any] = {_NO_LABEL: ()} | {
+            cell: tuple(value) if isinstance(value, list) else value
+            for cell, value in labels.values.items()
+        }
+        self._cells = {meaning: cell for cell, meaning in self._meanings.items()}
+
+    def valid(self, ballot: list[str]) -> list[str]:
+        if self.labels.task == "multilabel":
+            ballot = [_NO_LABEL if cell == EMPTY else cell for cell in ballot]
+        return [cell for cell in ballot if cell == _NO_LABEL or cell not in self.labels.missing]
+
+    def _votes(self, ballot: list[str]) -> list[Any]:
+        return [self._meanings.get(cell, cell) for cell in ballot]
+
+    def has_several(self, cell: str | None) -> bool:
+        return isinstance(labels := self._meanings.get(cell or EMPTY), tuple) and len(labels) > 1
+
+    def agreement(self, ballot: list[str]) -> float:
+        alike = sum(count * (count - 1) for count in Counter(self._votes(ballot)).values())
+        return alike / (len(ballot) * (len(ballot) - 1))
+
+    def winner(self, ballot: list[str]) -> str | None:
+        votes = self._votes(ballot)
+        if all(isinstance(vote, float) for vote in votes):
+            median, mark = statistics.median(votes), "," if "," in "".join(ballot) else "."
+            return self._cells.get(median) or f"{median:.6f}".replace(".", mark)
+        (first, most), *second = Counter(votes).most_common(2)
+        if not second or second[0][1] < most:
+            return ballot[votes.index(first)]
+        # No set of labels leads, but each single label may be chosen or left out by most.
+        counts = Counter(label for vote in votes if isinstance(vote, tuple) for label in vote)
+        chosen = tuple(sorted(label for label in counts if 2 * counts[label] > len(votes)))
+        return self._cells.get(chosen) if chosen and len(votes) / 2 not in counts.values() else None
+
+
+def _by_row(values: Mapping[int, str | None]) -> pl.Expr:
+    return pl.col("row").replace_strict(values, default=None, return_dtype=pl.String)
+
+
+def _with_votes_joined(rows: pl.DataFrame, data: DataConfig) -> pl.DataFrame:
+    """The last row of a text gets each annotator's last answer. With data.id, a later file wins."""
+    said = (
+        pl.coalesce(pl.col("^votes$").list.first(), "cell") if "votes" in rows else pl.col("cell")
+    )
+    text = ["split", *sides_of(rows), *["table"] * bool(data.id)]
+    answers = rows.filter(IN_USE, pl.col("annotator").str.strip_chars() != "")
+    groups = (
+        answers.filter(pl.col("annotator").n_unique().over(text) > 1)
+        .group_by(text)
+        .agg("row", joined=said.filter(pl.col("annotator").is_last_distinct()).drop_nulls())
+    )
+    rows = _joined_into_last(rows, groups)
+    return rows.with_columns(votes=pl.coalesce("joined", pl.col("^votes$"))).drop("joined")
+
+
+def _with_labels_joined(found: Gathered, data: DataConfig) -> Gathered:
+    """A row for each label. If only a few texts have such rows, they are likelier corrections."""
+    rows, cell = found.rows, pl.col("cell")
+    keys = [name for name in ("item", "annotator") if name in rows]
+    if not keys or data.task not in (None, "multilabel"):
+        return found
+    answers = rows.filter(IN_USE, cell != "", pl.any_horizontal(pl.col(keys).is_not_null()))
+    groups = answers.group_by("table", "split", *sides_of(rows), *keys).agg("row", "cell")
+    several = groups.filter(cell.list.n_unique() > 1)
+    repeats = len(groups.filter(cell.list.n_unique() < cell.list.len()))
+    is_told = data.task and not answers["cell"].str.contains(",").any()
+    if len(several) <= repeats or not (is_told or 20 * len(several) >= len(groups)):
+        return found
+    span = pl.col("row").list.max() - pl.col("row").list.min()
+    if data.id and not data.task and len(several.filter(span >= cell.list.len())):
+        return found  # rows that were added later replace the earlier ones
+    alone = found.labels(Counter(answers["cell"]), data.model_copy(update={"task": None}))
+    if alone.task in ("multilabel", "regression"):
+        return found
+    joined = pl.Series(map(cell_of, several["cell"].to_list()))
+    rows = _joined_into_last(rows, several.with_columns(joined=joined))
+    warning = (
+        f"Rows of one id or annotator give {counted(len(several), 'text')} several labels, so the "
+        "task is multilabel. If the later rows are corrections, set data.id, and "
+        "data.task=multiclass."
+    )
+    rows = rows.with_columns(cell=pl.coalesce("joined", "cell")).drop("joined")
+    return replace(found, rows=rows, warnings=found.warnings + [warning] * (not data.task))
+
+
+def _joined_into_last(rows: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
+    """Of each group's rows, the last gets its `joined` and the others are set aside."""
+    lasts = groups.select(pl.col("row").list.last(), "joined")
+    rows = rows.join(lasts, on="row", how="left", maintain_order="left")
+    is_joined = pl.col("row").is_in(groups["row"].explode().implode())
+    return set_aside(rows, is_joined & pl.col("joined").is_null(), JOINED)

@@ -1,0 +1,102 @@
+"""Several answers for one text."""
+
+import json
+
+import pytest
+
+from finetide.cli.data import validate
+
+CROWD = [
+    ("first text", "w1", "a", False),
+    ("first text", "w2", "A ", False),
+    ("first text", "w3", "b", False),
+    ("second text", "w1", "b", False),
+    ("second text", "w2", "b", False),
+    ("second text", "w9", "spam", True),
+    ("tied text", "w1", "a", False),
+    ("tied text", "w2", "b", False),
+]
+
+
+def table(header, rows):
+    return "\n".join([header, *(",".join(map(str, row)) for row in rows)])
+
+
+@pytest.mark.parametrize(
+    ("who", "status", "words", "settings"),
+    [
+        ("WorkerId", "AssignmentStatus", ("Approved", "Rejected"), {}),
+        ("WorkerId", "Reject", ("", "off topic"), {}),
+        ("ASSIGNMENT:worker_id", "ASSIGNMENT:status", ("APPROVED", "REJECTED"), {}),
+        ("_worker_id", "_tainted", ("false", "true"), {}),
+        ("Labeled by", "review", ("", "rejected"), {}),
+        ("who", "status", ("submitted", "rejected"), {"annotator": "who"}),
+    ],
+)
+def test_the_majority_counts_without_rejected_work(validated, write, who, status, words, settings):
+    rows = [(*row, words[is_rejected]) for *row, is_rejected in CROWD]
+    found = validated(write(table(f"text,{who},label,{status}", rows)), **settings)
+    assert (found.texts, found.labels) == (["first text", "second text"], ["a", "b"])
+    assert found.summary.agreement.value == pytest.approx((1 / 3 + 1 + 0) / 3)
+    assert "1 row because the work was rejected" in found.warnings
+
+
+def test_a_tickets_own_status_rejects_nothing(validated, write):
+    rows = [("one", "w1", "a", "open"), ("two", "w1", "b", "rejected")]
+    assert validated(write(table("text,annotator,label,status", rows))).labels == ["a", "b"]
+
+
+def test_each_person_may_have_a_file_and_their_last_answer_counts(validated, write):
+    for number, (who, label) in enumerate(zip("xxyz", "abab", strict=True)):
+        path = write(table("text,annotator,topic", [("some text", who, label)]), f"{number}.csv")
+    assert validated(path.parent).labels == ["b"]
+
+
+@pytest.mark.parametrize("header", ["rater1,rater2,rater3", "north,south,west"])
+def test_a_column_for_each_person(validated, write, header):
+    found = validated(write(f"text,{header}\none,a,a,b\ntwo,b,,b\n"), label=header)
+    assert found.labels == ["a", "b"] and found.summary.agreement.texts == 2
+
+
+def test_sets_of_labels_and_scores(validated, write):
+    sets = [
+        ("one", 1, "a|b"),
+        ("one", 2, "a|c"),
+        ("one", 3, "a"),
+        ("two", 1, "b|c"),
+        ("two", 2, "c|b"),
+    ]
+    assert validated(write(table("text,rater,labels", sets))).labels == [["a"], ["b", "c"]]
+    scores = [("one", 1, 0.5), ("one", 2, 2), ("two", 1, 2), ("two", 2, 9), ("two", 3, 3)]
+    assert validated(write(table("text,rater,score", scores))).labels == [1.25, 3]
+
+
+def test_prodigy_sessions_are_people_only_if_they_were_asked_the_same(validated, write):
+    def read(*said):
+        records = [
+            {"text": "one", "_input_hash": 1, "_session_id": who, "label": label, "answer": answer}
+            for who, label, answer in said
+        ]
+        return validated(write("\n".join(map(json.dumps, records)), "a.jsonl")).labels
+
+    assert read((1, "a", "accept"), (2, "b", "accept")) == [["a", "b"]]
+    on_a = [(who, "a", "accept") for who in (1, 2, 3)]
+    assert read(*on_a, (1, "b", "accept"), (2, "b", "reject"), (3, "b", "reject")) == ["a"]
+
+
+def test_a_few_rows_with_one_id_are_no_sign_of_several_labels(validated, write):
+    rows = [(n, f"text {n}", "ab"[n % 2]) for n in range(30)] + [(0, "text 0", "b")]
+    path = write(table("id,text,label", rows))
+    assert validated(path).summary.task == "binary"
+    assert validated(path, task="multilabel").labels[-1] == ["a", "b"]
+    later = write(table("id,text,label", rows[:4] + rows[-1:]))
+    assert validated(later, id="id").labels == ["b", "a", "b", "b"]
+
+
+def test_validate_says_how_often_people_agree(write, capsys):
+    path = write(table("text,worker,label", [row[:3] for row in CROWD[:5]]))
+    validate(str(path))
+    assert "Two people agree 67% of the time (" in capsys.readouterr().out
+    validate(str(path), as_json=True)
+    found = json.loads(capsys.readouterr().out)["agreement"]
+    assert found["low"] < found["value"] < found["high"] and found["texts"] == 2

@@ -7,9 +7,9 @@ import pandera.polars as pandera
 import polars as pl
 from pandera.errors import SchemaErrors
 
-from finetide.data.gathering import Gathered
 from finetide.data.labels import Labels
-from finetide.data.splits import set_aside, sides_of
+from finetide.data.loading import Loaded
+from finetide.data.splits import IN_USE, set_aside, sides_of
 from finetide.display.text import counted, listed, quoted
 from finetide.errors import UserError
 
@@ -28,7 +28,7 @@ Place = Callable[[dict[str, Any]], str]
 
 
 def find_faults(
-    rows: pl.DataFrame, found: Gathered, labels: Labels | None, time: str | None
+    rows: pl.DataFrame, found: Loaded, labels: Labels | None, time: str | None
 ) -> pl.DataFrame:
     """Every fault of the rows not yet set aside, as `row`, `column`, `value` and `fault`."""
     checks = {side: [pandera.Check.str_contains(VISIBLE, error=EMPTY)] for side in sides_of(rows)}
@@ -47,7 +47,7 @@ def find_faults(
     schema = pandera.DataFrameSchema(
         {name: pandera.Column(pl.String, c) for name, c in checks.items()}
     )
-    open_rows = rows.filter(pl.col("reason").is_null()).select("row", pl.col(*checks).fill_null(""))
+    open_rows = rows.filter(IN_USE).select("row", pl.col(*checks).fill_null(""))
     try:
         schema.validate(open_rows, lazy=True)
     except SchemaErrors as errors:
@@ -70,7 +70,7 @@ def find_faults(
 def set_aside_bad(
     rows: pl.DataFrame,
     faults: pl.DataFrame,
-    found: Gathered,
+    found: Loaded,
     labels: Labels | None,
     max_bad_rows: float,
 ) -> tuple[pl.DataFrame, list[str]]:

@@ -52,7 +52,7 @@ def annotator(table: Table, others: list[str], data: DataConfig) -> str | None:
 
 
 def is_rejected(table: Table, others: list[str]) -> pl.Series:
-    """By a column of verdicts alone, as a ticket's own status may say "rejected" too."""
+    """Not by any status, as a ticket's own may say "rejected" too."""
     found = pl.repeat(False, table.cells.num_rows, eager=True)
     for name in others:
         key = name_key(name)
@@ -61,7 +61,9 @@ def is_rejected(table: Table, others: list[str]) -> pl.Series:
             cells = cells.str.replace_all(r"[\s_-]", "")
             if re.search("tainted|reject", key):  # a mark, or the reason
                 found |= ~cells.is_in(columns.NO)
-            elif set(cells) <= _REFUSED | _PASSED:
+            elif (
+                re.search("assignment|annotation|verdict", key) or set(cells) <= _REFUSED | _PASSED
+            ):
                 found |= cells.is_in(_REFUSED)
     return found
 

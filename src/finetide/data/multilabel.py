@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from functools import lru_cache
 from typing import Literal
 
 import polars as pl
@@ -10,6 +11,7 @@ import pyarrow as pa
 
 from finetide.config.data import DataConfig
 from finetide.data import columns
+from finetide.data.labels import label_key
 from finetide.data.lists import cell_of
 from finetide.data.readers import names
 from finetide.data.readers.table import Table
@@ -17,10 +19,11 @@ from finetide.display.text import quoted
 
 # A column for each label, with a mark or the label's own name; any words; or one for each person.
 Form = Literal["marks", "options", "words", "votes"]
+_key = lru_cache(1024)(label_key)  # a few marks fill most cells
 
 
 def form_of(table: Table, label: list[str]) -> Form:
-    rows = [[cell.lower() for cell in row] for row in _rows(table, label)]
+    rows = [list(map(_key, row)) for row in _rows(table, label)]
     cells = [cell for row in rows for cell in row if cell]
     if all(map(names.is_annotator, (re.sub(r"\W*(\d+|[ _][A-Za-z])$", "", one) for one in label))):
         return "votes"
@@ -36,7 +39,9 @@ def form_of(table: Table, label: list[str]) -> Form:
 
 
 def marked_names(table: Table, label: list[str]) -> list[str]:
-    return [table.subtitles.get(columns.find(table, name) or "", name) for name in label]
+    """A second header names the labels, unless it only gives a unit or a type."""
+    options = [table.subtitles.get(columns.find(table, name) or "", name) for name in label]
+    return options if len(set(options)) == len(label) else label
 
 
 def combined(table: Table, label: list[str], form: Form, data: DataConfig) -> dict[str, pl.Series]:
@@ -45,9 +50,10 @@ def combined(table: Table, label: list[str], form: Form, data: DataConfig) -> di
 
     def cell(row: list[str]) -> str | None:
         if form != "marks":
-            is_answer = any(row) or form == "options" or data.task == "multilabel"
+            is_told = data.task == "multilabel" and data.unlabelled != "skip"
+            is_answer = any(row) or form == "options" or is_told
             return cell_of(filter(None, row)) if is_answer else None
-        if not columns.MARKS.issuperset(marks := [mark.lower() for mark in row]):
+        if not columns.MARKS.issuperset(marks := list(map(_key, row))):
             return None
         return json.dumps([name for name, m in zip(own, marks, strict=True) if m in columns.YES])
 

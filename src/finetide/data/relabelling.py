@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from difflib import SequenceMatcher
 from functools import partial
 from pathlib import Path
@@ -22,29 +22,25 @@ from finetide.data.corrections import (
     as_cell,
     read_corrections,
 )
-from finetide.data.gathering import Gathered
 from finetide.data.labels import Labels, label_key, label_parts, renames_of
+from finetide.data.loading import Loaded
+from finetide.data.readers.table import Table
+from finetide.data.splits import IN_USE, looked_up
 from finetide.display.text import counted, listed, quoted
 from finetide.errors import UserError
 
 Meaning = tuple[str, ...] | float  # the classes, or the value
 
 
-@dataclass(frozen=True)
-class Amended:
-    # Rows that a review chose have `placed`, their split. Those that a model chose have `picked`,
-    # and those that were changed to its suggestion have `followed`.
-    rows: pl.DataFrame
-    found: Gathered
-    labels: Labels
-    reviewed: list[int]  # both hashes of each row that a person has answered
+def relabel(
+    found: Loaded, labels: Labels, paths: list[Path], data: DataConfig
+) -> tuple[Loaded, Labels, list[int]]:
+    """Also gives both hashes of each row that a person has answered.
 
-
-def amend(
-    rows: pl.DataFrame, found: Gathered, labels: Labels, paths: list[Path], data: DataConfig
-) -> Amended:
-    rows = rows.hstack(splits.with_hashes(rows).select("hash", "ordered"))
-    in_use, reader = rows.filter(pl.col("reason").is_null()), _Reader(labels, data)
+    Rows that a review chose get `placed`, their split. Those that a model chose get `picked`, and
+    those that were changed to its suggestion get `followed`.
+    """
+    in_use, reader = found.rows.filter(IN_USE), _Reader(labels, data)
     exported = dict(in_use.select("ordered", "cell").iter_rows())
     answers: dict[int, Correction] = {}
     disagreements, reading = [], []
@@ -62,19 +58,27 @@ def amend(
     ids = (one.hash for one in answers.values() if one.hash)
     reviewed = sorted({*answers, *ids, *(splits.hash_row(one.texts) for one in answers.values())})
     answers = {key: one for key, one in answers.items() if key in exported or not _mends(one)}
-    changes, overruled = [], []
+    cells, followed, overruled = {}, [], []
     for key, one in answers.items():
         answer, theirs = reader.answer(one), reader.exported(exported.get(key))
         if theirs not in (None, answer, reader.meaning(one.present)) and one.reason:
             overruled.append(one.place)
-        is_followed = theirs not in (None, answer) and answer == reader.meaning(one.suggestion)
-        changes.append((key, reader.cell_for(answer), is_followed, _is_picked(one)))
+        if theirs not in (None, answer) and answer == reader.meaning(one.suggestion):
+            followed.append(key)
+        cells[key] = reader.cell_for(answer)
 
-    tables = list({id(one.table): one.table for one in answers.values()}.values())
-    added = [(key, one) for key, one in answers.items() if key not in exported]
-    numbered = {id(table): len(found.tables) + at for at, table in enumerate(tables)}
-    rows = _with_changes(_with_added(rows, added, numbered), changes, answers.values())
-    kept = rows.filter(pl.col("reason").is_null())["cell"]
+    tables = found.tables + list({id(one.table): one.table for one in answers.values()}.values())
+    rows = _with_added(found.rows, [answers[key] for key in answers if key not in exported], tables)
+    # A pair and its reverse have their own labels, but one split.
+    placed = {splits.hash_row(c.texts): split for c in answers.values() if (split := _split_for(c))}
+    is_undated = pl.lit(bool(data.time)) & (pl.col("row") >= len(found.rows))
+    rows = rows.with_columns(
+        cell=pl.coalesce(looked_up("ordered", cells), "cell"),
+        placed=pl.coalesce(looked_up("hash", placed), pl.when(is_undated).then(pl.lit("train"))),
+        followed=looked_up("ordered", dict.fromkeys(followed, True), pl.Boolean),
+        picked=looked_up("ordered", {key: _is_picked(answers[key]) for key in answers}, pl.Boolean),
+    )
+    kept = rows.filter(IN_USE)["cell"]
     labels, warnings = reader.relabelled(Counter(kept.to_list()), found.declared)
     for what, places in (
         ("Corrections disagree, and the later one counts", disagreements),
@@ -82,13 +86,9 @@ def amend(
         ("Corrections are for rows that the export no longer has", [one.place for one in gone]),
     ):
         warnings += [f"{what}: {listed(places, 3)}."] * bool(places)
-    found = replace(
-        found,
-        tables=found.tables + tables,
-        reading=found.reading + reading,
-        warnings=found.warnings + warnings,
-    )
-    return Amended(rows.drop("hash", "ordered"), found, labels, reviewed)
+    reading, warnings = found.reading + reading, found.warnings + warnings
+    found = replace(found, rows=rows, tables=tables, reading=reading, warnings=warnings)
+    return found, labels, reviewed
 
 
 def _as_sent(given: list[Correction], rows: pl.DataFrame) -> Iterator[Correction]:
@@ -104,12 +104,11 @@ def _as_sent(given: list[Correction], rows: pl.DataFrame) -> Iterator[Correction
         yield replace(one, texts=max(orders, key=partial(_likeness, one.texts)))
 
 
-def _likeness(texts: list[str], others: list[str]) -> tuple[float, ...]:
+def _likeness(texts: list[str], others: list[str]) -> float:
     pairs = list(zip(texts, others, strict=True))
-    same = sum(splits.hash_text(a) == splits.hash_text(b) for a, b in pairs)
-    return same, 0 if same else sum(
-        SequenceMatcher(None, a[:500], b[:500]).ratio() for a, b in pairs
-    )
+    if same := sum(splits.hash_text(a) == splits.hash_text(b) for a, b in pairs):
+        return 2 + same
+    return sum(SequenceMatcher(None, a[:500], b[:500]).ratio() for a, b in pairs)
 
 
 def _mends(correction: Correction) -> bool:
@@ -127,48 +126,15 @@ def _split_for(correction: Correction) -> str | None:
     return "train" if _is_picked(correction) else None
 
 
-def _with_added(
-    rows: pl.DataFrame, added: list[tuple[int, Correction]], tables: dict[int, int]
-) -> pl.DataFrame:
-    sides = splits.sides_of(rows)
+def _with_added(rows: pl.DataFrame, added: list[Correction], tables: list[Table]) -> pl.DataFrame:
+    numbers = {id(table): number for number, table in enumerate(tables)}
     records = [
-        dict(zip(sides, one.texts, strict=True))
-        | {"hash": splits.hash_row(one.texts), "ordered": key}
-        | {"row": len(rows) + at, "idx": len(rows) + at, "line": one.line}
-        | {"table": tables[id(one.table)], "split": "train", "is_malformed": False}
-        for at, (key, one) in enumerate(added)
+        dict(zip(splits.sides_of(rows), one.texts, strict=True))
+        | {"row": row, "idx": row, "line": one.line, "table": numbers[id(one.table)]}
+        | {"split": "train", "is_malformed": False}
+        for row, one in enumerate(added, len(rows))
     ]
-    new = pl.DataFrame(records, rows.schema).with_columns(is_added=True)
-    return (
-        pl.concat([rows.with_columns(is_added=False), new])
-        if added
-        else rows.with_columns(is_added=False)
-    )
-
-
-def _with_changes(
-    rows: pl.DataFrame, changes: list[tuple[Any, ...]], answers: Iterable[Correction]
-) -> pl.DataFrame:
-    schema = {
-        "ordered": pl.UInt64,
-        "answer": pl.String,
-        "followed": pl.Boolean,
-        "picked": pl.Boolean,
-    }
-    rows = rows.join(
-        pl.DataFrame(changes, schema, orient="row"), on="ordered", how="left", maintain_order="left"
-    )
-    # A pair and its reverse have their own labels, but one split.
-    placed = {splits.hash_row(one.texts): split for one in answers if (split := _split_for(one))}
-    places = pl.DataFrame(
-        list(placed.items()), {"hash": pl.UInt64, "placed": pl.String}, orient="row"
-    )
-    rows = rows.join(places, on="hash", how="left", maintain_order="left")
-    if "time" in rows.columns:  # an added row has no date to be held out by
-        rows = rows.with_columns(
-            placed=pl.coalesce("placed", pl.when("is_added").then(pl.lit("train")))
-        )
-    return rows.with_columns(cell=pl.coalesce("answer", "cell")).drop("answer", "is_added")
+    return pl.concat([rows, splits.with_hashes(pl.DataFrame(records, rows.schema))])
 
 
 class _Reader:

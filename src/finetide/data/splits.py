@@ -2,7 +2,8 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -62,6 +63,15 @@ def with_hashes(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(**sides).with_columns(hash=pair, ordered=ordered)
 
 
+def looked_up(column: str, values: Mapping[int, Any], kind: Any = pl.String) -> pl.Expr:
+    """Null for the rows that `values` does not have."""
+    keys = pl.Series(values.keys(), dtype=pl.UInt64)
+    found = pl.Series(values.values(), dtype=kind)
+    return (
+        pl.col(column).cast(pl.UInt64).replace_strict(keys, found, default=None, return_dtype=kind)
+    )
+
+
 def group_hashes(rows: pl.DataFrame) -> pl.Expr:
     """Null for a row that is of no group."""
     if "group" not in rows.columns:
@@ -94,7 +104,7 @@ def assign(rows: pl.DataFrame, carve: list[str], percent: int) -> pl.DataFrame:
         rows = _without_overlap(rows)
 
     same = [name for name in ("split", *SIDES, "label") if name in rows.columns]
-    held_out = rows.filter(pl.col("reason").is_null(), pl.col("split") != "train")
+    held_out = rows.filter(IN_USE, pl.col("split") != "train")
     suspects = held_out.filter(pl.col("hash").is_duplicated())
     repeats = suspects.filter(pl.int_range(pl.len()).over(same) > 0)
     return set_aside(rows, pl.col("row").is_in(repeats["row"].implode()), DUPLICATE)
@@ -102,7 +112,7 @@ def assign(rows: pl.DataFrame, carve: list[str], percent: int) -> pl.DataFrame:
 
 def _age_rank() -> pl.Expr:
     """Among the training rows in use, from 0 for the newest up to 100. Hashes break ties."""
-    usable = (pl.col("split") == "train") & pl.col("reason").is_null()
+    usable = (pl.col("split") == "train") & IN_USE
     usable &= pl.col("moment").is_not_null()  # a row that a review added has none
     rank = pl.when(usable).then(pl.struct("moment", "hash")).rank("ordinal", descending=True)
     return 100 * (rank - 1) / usable.sum()
@@ -117,6 +127,6 @@ def _newest(carve: list[str], percent: int) -> dict[str, pl.Expr]:
 
 
 def _without_overlap(rows: pl.DataFrame) -> pl.DataFrame:
-    held_out = pl.col("hash").filter(pl.col("reason").is_null(), pl.col("split") != "train")
+    held_out = pl.col("hash").filter(IN_USE, pl.col("split") != "train")
     leaks = (pl.col("split") == "train") & pl.col("hash").is_in(held_out.implode())
     return set_aside(rows, leaks, OVERLAP)

@@ -18,10 +18,10 @@ from finetide.data.dataset import (
     Summary,
 )
 from finetide.data.dates import moments
-from finetide.data.gathering import Gathered, gather
 from finetide.data.labels import Labels
+from finetide.data.loading import Loaded, load_rows
 from finetide.data.readers.table import BATCH_ROWS
-from finetide.data.relabelling import amend
+from finetide.data.relabelling import relabel
 from finetide.data.splits import IN_USE, set_aside
 from finetide.data.tools.export import JOINED
 from finetide.display.text import counted, inert, quoted
@@ -41,7 +41,7 @@ def validate_files(
 ) -> None:
     """With `whole`, every row is a test row: they are to judge a model that exists."""
     corrections = [path for path in paths if path.stem.endswith(CORRECTIONS)]
-    found = gather([path for path in paths if path not in corrections], data, labelled=labelled)
+    found = load_rows([path for path in paths if path not in corrections], data, labelled=labelled)
     found, agreement = votes.settle(found, data) if labelled else (found, None)
     rows, labels, reviewed = _without_superseded(found), None, None
     if labelled:
@@ -49,8 +49,8 @@ def validate_files(
         counts = rows.filter(IN_USE).group_by("cell").len().sort("cell")
         labels = found.labels(dict(counts.rows()), data)
         if corrections:
-            amended = amend(rows, found, labels, corrections, data)
-            rows, found, labels, reviewed = vars(amended).values()
+            found, labels, reviewed = relabel(replace(found, rows=rows), labels, corrections, data)
+            rows = found.rows
         rows = _with_labels(rows, labels, data)
     if data.time:
         known = moments(rows["time"].drop_nulls().unique().sort().to_list(), data.time)
@@ -58,7 +58,6 @@ def validate_files(
         rows = rows.with_columns(moment=moment)
     faults = checks.find_faults(rows, found, labels, data.time)
     rows, about_bad_rows = checks.set_aside_bad(rows, faults, found, labels, data.max_bad_rows)
-    rows = splits.with_hashes(rows)
     if whole:
         rows = rows.with_columns(split=pl.lit("test"))
     else:
@@ -79,7 +78,7 @@ def validate_files(
     _write_set_aside(rows.filter(~IN_USE), found, folder / SET_ASIDE_FILE)
 
 
-def _without_superseded(found: Gathered) -> pl.DataFrame:
+def _without_superseded(found: Loaded) -> pl.DataFrame:
     """First of all, so that a correction also does away with a row that was bad."""
     if "id" not in (rows := found.rows).columns:
         return rows
@@ -119,7 +118,7 @@ def _with_labels(rows: pl.DataFrame, labels: Labels, data: DataConfig) -> pl.Dat
     return rows.join(known, on="cell", how="left", maintain_order="left")
 
 
-def _flattery(rows: pl.DataFrame, found: Gathered) -> str | None:
+def _flattery(rows: pl.DataFrame, found: Loaded) -> str | None:
     judging = "test" if "test" in rows["split"] else "validation"
     if (followed := rows.filter("followed", split=judging)).is_empty():
         return None
@@ -139,7 +138,7 @@ def _split(rows: pl.DataFrame, *, is_plain_text: bool) -> pl.DataFrame:
 
 
 def _summarise(
-    rows: pl.DataFrame, found: Gathered, spec: Spec, warnings: list[str], whole: bool
+    rows: pl.DataFrame, found: Loaded, spec: Spec, warnings: list[str], whole: bool
 ) -> Summary:
     used = rows.filter(IN_USE)
     sizes = {split: int((used["split"] == split).sum()) for split in SPLITS}
@@ -185,7 +184,7 @@ def _class_counts(rows: pl.DataFrame, spec: Spec) -> dict[str, int]:
     return {name: counts.get(index, 0) for index, name in enumerate(spec.labels)}
 
 
-def _write_splits(rows: pl.DataFrame, found: Gathered, spec: Spec, folder: Path) -> None:
+def _write_splits(rows: pl.DataFrame, found: Loaded, spec: Spec, folder: Path) -> None:
     kinds = {"regression": pa.float32(), "multilabel": pa.list_(pa.int32())}
     main = dict.fromkeys(splits.sides_of(rows), pa.string())
     main |= {} if spec.task == "mlm" else {"label": kinds.get(spec.task, pa.int64())}
@@ -218,7 +217,7 @@ def _write_arrow(rows: pl.DataFrame, fields: pa.Schema, path: Path) -> None:
                 writer.write_batch(pa.record_batch(columns, schema=fields))
 
 
-def _write_set_aside(rows: pl.DataFrame, found: Gathered, path: Path) -> None:
+def _write_set_aside(rows: pl.DataFrame, found: Loaded, path: Path) -> None:
     cells = splits.sides_of(rows) + (["cell"] if found.columns.label else [])
     titles = found.text_names + [",".join(found.columns.label)][: len(found.columns.label)]
     with path.open("w", encoding="utf-8", newline="") as file:

@@ -2,7 +2,6 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,10 +9,10 @@ import polars as pl
 
 from finetide.config.data import DataConfig
 from finetide.data.dataset import Agreement
-from finetide.data.gathering import Gathered
 from finetide.data.labels import Labels
 from finetide.data.lists import cell_of
-from finetide.data.splits import IN_USE, set_aside, sides_of
+from finetide.data.loading import Loaded
+from finetide.data.splits import IN_USE, looked_up, set_aside
 from finetide.data.tools.export import EMPTY, JOINED
 from finetide.display.text import counted
 
@@ -21,7 +20,7 @@ TIE, NONE_CHOSEN = "the annotators disagree", "no class was chosen, and the task
 _NO_LABEL = cell_of([])
 
 
-def settle(found: Gathered, data: DataConfig) -> tuple[Gathered, Agreement | None]:
+def settle(found: Loaded, data: DataConfig) -> tuple[Loaded, Agreement | None]:
     found = _with_labels_joined(found, data)
     rows = _with_votes_joined(found.rows, data) if "annotator" in found.rows else found.rows
     if "votes" not in rows:
@@ -37,7 +36,8 @@ def settle(found: Gathered, data: DataConfig) -> tuple[Gathered, Agreement | Non
     if not has_several and data.task != "multilabel":
         reasons |= {row: NONE_CHOSEN for row, cell in winners.items() if cell == _NO_LABEL}
     rows = rows.with_columns(
-        cell=pl.coalesce(_by_row(winners), "cell"), reason=pl.coalesce("reason", _by_row(reasons))
+        cell=pl.coalesce(looked_up("row", winners), "cell"),
+        reason=pl.coalesce("reason", looked_up("row", reasons)),
     )
     shares = {row: count.agreement(ballot) for row, ballot in valid.items() if len(ballot) > 1}
     if not shares or count.labels.task == "regression":  # equal scores would be chance
@@ -88,17 +88,15 @@ class _Count:
         return self._cells.get(chosen) if chosen and len(votes) / 2 not in counts.values() else None
 
 
-def _by_row(values: Mapping[int, str | None]) -> pl.Expr:
-    return pl.col("row").replace_strict(values, default=None, return_dtype=pl.String)
-
-
 def _with_votes_joined(rows: pl.DataFrame, data: DataConfig) -> pl.DataFrame:
     """The last row of a text gets each annotator's last answer. With data.id, a later file wins."""
     said = (
         pl.coalesce(pl.col("^votes$").list.first(), "cell") if "votes" in rows else pl.col("cell")
     )
-    text = ["split", *sides_of(rows), *["table"] * bool(data.id)]
-    answers = rows.filter(IN_USE, pl.col("annotator").str.strip_chars() != "")
+    text = ["split", "ordered", *["table"] * bool(data.id)]
+    answers = rows.filter(
+        IN_USE, pl.col("annotator").str.strip_chars() != "", pl.col("sentence1") != ""
+    )
     groups = (
         answers.filter(pl.col("annotator").n_unique().over(text) > 1)
         .group_by(text)
@@ -108,14 +106,14 @@ def _with_votes_joined(rows: pl.DataFrame, data: DataConfig) -> pl.DataFrame:
     return rows.with_columns(votes=pl.coalesce("joined", pl.col("^votes$"))).drop("joined")
 
 
-def _with_labels_joined(found: Gathered, data: DataConfig) -> Gathered:
+def _with_labels_joined(found: Loaded, data: DataConfig) -> Loaded:
     """A row for each label. If only a few texts have such rows, they are likelier corrections."""
     rows, cell = found.rows, pl.col("cell")
     keys = [name for name in ("item", "annotator") if name in rows]
     if not keys or data.task not in (None, "multilabel"):
         return found
     answers = rows.filter(IN_USE, cell != "", pl.any_horizontal(pl.col(keys).is_not_null()))
-    groups = answers.group_by("table", "split", *sides_of(rows), *keys).agg("row", "cell")
+    groups = answers.group_by("table", "split", "ordered", *keys).agg("row", "cell")
     several = groups.filter(cell.list.n_unique() > 1)
     repeats = len(groups.filter(cell.list.n_unique() < cell.list.len()))
     is_told = data.task and not answers["cell"].str.contains(",").any()

@@ -124,6 +124,7 @@ MARKDOWN = """\
 
 def test_rasa_as_a_file_or_a_project(validated, write):
     check(validated, write(MARKDOWN, "nlu.md"))
+    check(validated, write(RASA.replace("\n", "\r"), "old.yml"))
     path = write(RASA, "bot/data/nlu.yml")
     check(validated, path)
     assert load_config(path).data.source == str(path)

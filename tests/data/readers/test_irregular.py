@@ -41,6 +41,12 @@ def test_a_question_stands_above_its_options(validated, write, label, marks):
     assert found.labels == [["Billing"], ["Delivery"], ["Billing", "Delivery"], []] * 3
 
 
+def test_units_do_not_name_the_labels(validated, write):
+    rows = "".join(f"{n},{text},1,{n % 2}\n" for n, text in enumerate(TEXTS))
+    found = validated(write("id,text,late,lost\n,,-,-\n" + rows), label="late,lost")
+    assert found.summary.labels == {"late": 12, "lost": 6}
+
+
 @pytest.mark.parametrize("first", ["1,is it late?,rare", "1,thanks,rare", ",why?,billing"])
 def test_an_unusual_first_row_is_data(validated, write, first):
     found = validated(write(f"id,text,label\n{first}\n" + body("{n},{t},{c}")))

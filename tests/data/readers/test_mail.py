@@ -45,8 +45,9 @@ def texts(path):
         bytes(message()).replace(b'"utf-8"', b"unknown-8bit"),
         '\ufeffFrom: "a <\nSubject: Käse\n\nIt cost 5 €.\nGrüße'.encode(),
         mbox(message()),
+        bytes(message(cte="base64")).replace(b"base64", b"BASE64 "),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_any_message_gives_its_subject_and_visible_body(write, content):
     assert texts(write(content, "one.eml")) == ["Käse\nIt cost 5 €.\nGrüße"]

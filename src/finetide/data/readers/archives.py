@@ -1,11 +1,8 @@
 """Compressed files and zip archives, unpacked within the limits."""
 
-import gzip
 import io
 import zipfile
 import zlib
-from collections.abc import Callable
-from typing import Any
 
 import pyarrow as pa
 
@@ -13,22 +10,19 @@ from finetide.data.readers.table import check_unpacked_size
 from finetide.data.sources.listing import File, format_of, require_mostly_data, sort_out
 from finetide.errors import UserError
 
-_OPENERS: dict[bytes, Callable[[bytes], Any]] = {
-    b"\x1f\x8b": lambda content: gzip.open(io.BytesIO(content)),  # noqa: SIM115
-    b"\x28\xb5\x2f\xfd": lambda content: pa.input_stream(pa.py_buffer(content), "zstd"),
-}
+_CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 
 
 def decompressed(content: bytes, name: str) -> bytes:
-    if not (start := next(filter(content.startswith, _OPENERS), None)):
+    if not (start := next(filter(content.startswith, _CODECS), None)):
         return content
     unpacked = io.BytesIO()
     try:
-        with _OPENERS[start](content) as file:
+        with pa.input_stream(pa.py_buffer(content), _CODECS[start]) as file:
             while chunk := file.read(2**22):
                 unpacked.write(chunk)
                 check_unpacked_size(name, len(content), unpacked.tell())
-    except (EOFError, OSError, zlib.error) as error:
+    except OSError as error:
         raise UserError(f"{name} is cut off or damaged ({error}). Copy it again.") from error
     return unpacked.getvalue()
 

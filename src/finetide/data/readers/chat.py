@@ -53,7 +53,9 @@ def _turns(messages: list[Any]) -> list[Turn]:
         (role, _words(message))
         for message in messages
         if isinstance(message, dict)
-        and (role := _ROLES.get(str(next(filter(None, map(message.get, _WHO)), "")).lower()))
+        and (
+            role := _ROLES.get(str(next(filter(None, map(message.get, _WHO)), "")).strip().lower())
+        )
     ]
 
 

@@ -20,7 +20,7 @@ class Text:
     encoding: str
     warnings: list[str]
 
-    def lines(self, newline: str) -> io.TextIOWrapper:
+    def lines(self, newline: str | None) -> io.TextIOWrapper:
         return io.TextIOWrapper(io.BytesIO(self.content), "utf-8-sig", newline=newline)
 
     @property

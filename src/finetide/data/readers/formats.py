@@ -57,11 +57,11 @@ def _read_archive(content: bytes, name: str, data: DataConfig, labelled: bool) -
     tables = []
     for file, member in members.items():
         for table in _read(member, f"{name}/{file.name}", data, labelled):
-            table.split = table.split if file.split == "train" else file.split
+            table.place_in(file.split)
             if phrases := PHRASES.search(file.name):
                 intent = pa.array([phrases[1]] * len(table.cells), pa.string())
                 table = replace(table, cells=table.cells.append_column("intent", intent))
-                table.split = file.split
+                table.split = file.split  # the key trainingPhrases names no split
             tables.append(table)
     return tables
 

@@ -11,7 +11,7 @@ _NUMBER_OR_DATE = re.compile(r"[-+−]?[0-9][-+0-9.,:/ TZ]*([AP]M)?")
 _OF_A_HEADER = re.compile(r"(open-ended )?response|string|.*\(please specify\)")
 _TOTAL = re.compile(r"(grand |sub)?totals?|sum|count|average|summe|gesamt|totale|totaal|合計", re.I)
 _NOTE = re.compile(
-    r"(?i)\(?[\d,]+ (rows?|records?)\b.{0,12}$|page \d+ of \d+|end of report|[-=_]{3}|# |©"
+    r"(?i)\(?[\d,]+ (rows?|records?)\b.{0,12}$|page \d+ of \d+|end of report|[-=_`]{3}|# |©"
     r"|(report )?(generated|exported|printed|downloaded)( (by|on|at)\b:?|:)|confidential|copyright"
     r"|total (rows|records):?|(totals?|source|notes?|(applied )?filters):"
 )

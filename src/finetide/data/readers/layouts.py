@@ -120,7 +120,7 @@ def read_mailboxes(name: str, files: dict[File, bytes], _: DataConfig) -> list[T
         label = label or next(reversed(classes), None)
         split = split_in("/".join(one for one in above if one != label))
         found = read_mail(place := f"{name}/{file.name}", files[file])
-        records[split] += [one | {"label": [label]} if label else one for one in found]
+        records[split] += [one | {"mailbox": [label]} if label else one for one in found]
         numbers = range(1, len(found) + 1)
         places[split] += [f"{place}, message {n}" if found[1:] else place for n in numbers]
     return [

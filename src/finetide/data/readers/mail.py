@@ -38,11 +38,11 @@ def read_mail(name: str, content: bytes) -> list[dict[str, Any]]:
 
 def mail_table(name: str, records: list[dict[str, Any]]) -> Table:
     cells = {key: [one.get(key) for one in records] for key in (records[0] if records else ())}
-    cells = {key: values for key, values in cells.items() if key != "label" or any(values)}
+    label = "mailbox" if any(cells.get("mailbox", ())) else None
     lines = pa.array(range(1, len(records) + 1), pa.int32())
-    others = [key for key in cells if key not in ("text", "label")]
+    others = [key for key in cells if key != "text"]
     how = ["mail, with the subject and the body as the text"]
-    return Table(name, pa.table(cells), lines, "message", how=how, not_inferred=others)
+    return Table(name, pa.table(cells), lines, "message", how=how, label=label, not_inferred=others)
 
 
 def _record(place: str, content: bytes) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def _record(place: str, content: bytes) -> dict[str, Any]:
     labels = map(str.strip, _header(message, "x-gmail-labels").split(","))
     return {
         "text": "\n".join(filter(None, (subject, body))),
-        "label": [one for one in labels if one and not _OF_GMAIL.fullmatch(one)] or None,
+        "mailbox": [one for one in labels if one and not _OF_GMAIL.fullmatch(one)] or None,
         "subject": subject,
         "body": body,
     } | {key: _header(message, key) for key in ("from", "to", "date")}
@@ -70,7 +70,8 @@ def _header(message: EmailMessage, key: str) -> str:
 
 def _body(message: EmailMessage, place: str) -> str:
     for kind in ("plain", "html"):
-        part = message.get_body((kind,))
+        if (part := message.get_body((kind,))) and (coding := part["content-transfer-encoding"]):
+            part.replace_header("content-transfer-encoding", coding.strip())  # else it is ignored
         if part is None or not isinstance(content := part.get_payload(decode=True), bytes):
             continue
         try:

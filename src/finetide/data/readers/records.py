@@ -53,7 +53,7 @@ _DECODER = json.JSONDecoder(
 
 def read_rasa(name: str, text: Text, data: DataConfig, *, is_yaml: bool) -> Table:
     """A project's other YAML files, such as its stories, give no rows."""
-    content = text.content.decode("utf-8-sig")
+    content = text.lines(None).read()
     if not is_yaml:
         items = intents.from_markdown(content)
     elif re.search(r"(?m)^nlu *:", content):

@@ -61,6 +61,10 @@ class Table:
             flat = flat.flatten()
         return dict(zip(distinct_names(flat.schema.names), flat.columns, strict=True))
 
+    def place_in(self, split: str) -> None:
+        """A file that is held out is so whole. In another, a sheet or a list may name its own."""
+        self.split = self.split or split if split == "train" else split
+
     def place(self, line: int) -> str:
         return self.row_files[line - 1] if self.row_files else f"{self.name}, {self.unit} {line}"
 

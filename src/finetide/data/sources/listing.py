@@ -48,7 +48,7 @@ _TEXTS = re.compile(r"(?i)(?<![a-z])(texts?|sentences?|x)(?![a-z])")
 _LABELS = re.compile(r"(?i)(?<![a-z])(labels?|y)(?![a-z])")
 _MAILDIR = re.compile(r"(^|/)(cur|new)/\d+\.[^/]*\.[^/]+$")
 # Dialogflow's file of an intent's phrases, in ES and in CX.
-PHRASES = re.compile(r"([^/]+)(_usersays_[\w-]+|/trainingPhrases/[\w-]+)\.json$")
+PHRASES = re.compile(r"([^/]+)(_usersays_[\w-]+|/trainingPhrases/[\w-]+)\.json$", re.I)
 FEW_BYTES = 4096
 
 
@@ -124,7 +124,8 @@ def _exported(names: list[str]) -> set[str]:
 
 def have_labels_in_names(names: list[str]) -> bool:
     is_export = all(format_of(name) == "mail" or PHRASES.search(name) for name in names)
-    return is_export or bool(class_folders(names) or side_by_side(names))
+    is_one_file = len(names) == 1 and "/" not in names[0] and format_of(names[0]) == "mail"
+    return (is_export and not is_one_file) or bool(class_folders(names) or side_by_side(names))
 
 
 def without_spare_archives(listing: Listing) -> Listing:

@@ -16,7 +16,7 @@ from finetide.data.lists import FASTTEXT
 from finetide.data.multilabel import Form
 from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
-from finetide.data.splits import set_aside
+from finetide.data.splits import looked_up, set_aside, with_hashes
 from finetide.data.tools.answers import with_submitted_labels
 from finetide.display.text import counted, listed, quoted
 from finetide.errors import UserError
@@ -27,11 +27,11 @@ FEW_ROWS = 50
 
 
 @dataclass(frozen=True)
-class Gathered:
+class Loaded:
     # The rows have `row` (their number), `table` (an index into `tables`), `line`, `idx`, `split`,
-    # `sentence1`, `is_malformed`, `reason` (why it is set aside), and where they apply `sentence2`,
-    # `cell` (the label as it is written), `id`, `group`, `time`, `own_file`, `annotator`, `votes`
-    # (several people's cells) and `item` (an id that the rows of one text share).
+    # `sentence1`, their hashes, `is_malformed` and `reason` (why one is set aside). Where they
+    # apply, also `sentence2`, `cell` (the label as it is written), `id`, `group`, `time`,
+    # `own_file`, `annotator`, `votes` (several people's cells) and `item` (an id that rows share).
     rows: pl.DataFrame
     tables: list[Table]
     columns: Columns
@@ -53,62 +53,58 @@ class Gathered:
         return self.tables[row["table"]].place(row["line"])
 
 
-def gather(paths: list[Path], data: DataConfig, *, labelled: bool) -> Gathered:
+def load_rows(paths: list[Path], data: DataConfig, *, labelled: bool) -> Loaded:
     """Reads stored files, whose names are NUMBER-SPLIT.FORMAT."""
-    found = [
-        (table, _split_of(table, path.stem.partition("-")[2]))
-        for path in paths
-        for table in read_file(path, path.name, data, labelled=labelled)
-    ]
-    # Its suggestions would else be taken for labels.
-    reviews = [table.name for table, _ in found if is_review(table)]
-    remedy = "is a review file. Give it as data.corrections, beside the data that was reviewed."
-    if not (found := [(table, split) for table, split in found if table.name not in reviews]):
-        raise UserError(f"{reviews[0]} {remedy}")
-    if labelled:
-        tables = with_submitted_labels([table for table, _ in found], data)
-        found = [(table, split) for table, (_, split) in zip(tables, found, strict=True)]
-    model, chosen = _choose_model(found, data, labelled)
-    has_splits = len({split for _, split in found}) > 1
-    form = multilabel.form_of(model, chosen.label) if len(chosen.label) > 1 else None
+    tables, warnings = _read(paths, data, labelled)
+    reference, chosen = _choose_reference(tables, data, labelled)
+    form = multilabel.form_of(reference, chosen.label) if len(chosen.label) > 1 else None
+    has_splits = len({table.split for table in tables}) > 1
     used: list[Table] = []
-    ignored, reading, frames, splits = [], [], [], set()
-    warnings = [f"{name} is ignored: it {remedy}" for name in reviews]
-    for table, split in found:
-        if not (misfit := _misfit(table, split, model, chosen, data)):
-            frame = _frame(table, split, chosen, form, data)
-            frames.append(
-                frame.with_columns(table=pl.lit(len(used), pl.Int32), split=pl.lit(split))
-            )
-            used.append(table)
-            splits.add(split)
-            size = counted(table.cells.num_rows + len(table.malformed), "row")
-            role = f" for {split}" if has_splits else ""
-            reading.append(f"{table.name}: {size}{role}; {', '.join(table.how)}")
-            warnings += [f"{table.name}: {warning}" for warning in table.warnings]
+    ignored, reading, frames = [], [], []
+    for table in tables:
+        if mismatch := _mismatch(table, reference, chosen, data):
+            reading.append(f"{table.name}: ignored, {mismatch}")
+            ignored.append(table)
+            if len(table.cells) > (0 if table.cells.num_columns > 1 else len(reference.cells)):
+                warnings.append(f"{table.name} is ignored: {mismatch}.")
             continue
-        reading.append(f"{table.name}: ignored, {misfit}")
-        ignored.append(table)
-        if table.cells.num_rows > (0 if table.cells.num_columns > 1 else model.cells.num_rows):
-            warnings.append(f"{table.name} is ignored: {misfit}.")
+        frames.append(_frame(table, chosen, form, data).with_columns(table=pl.lit(len(used))))
+        used.append(table)
+        size = counted(len(table.cells) + len(table.malformed), "row")
+        role = f" for {table.split}" if has_splits else ""
+        reading.append(f"{table.name}: {size}{role}; {', '.join(table.how)}")
+        warnings += [f"{table.name}: {warning}" for warning in table.warnings]
     _require_mostly_used(used, ignored)
     if (more := len(warnings) - WARNINGS_KEPT) > 0:
         warnings[WARNINGS_KEPT:] = [f"There are {more:,} more warnings about single files."]
-    rows = pl.concat(frames, how="diagonal").with_row_index("row")
+    rows = with_hashes(pl.concat(frames, how="diagonal").with_row_index("row"))
     rows = rows.with_columns(idx=pl.coalesce("idx", pl.col("row").cast(pl.Int32)))
-    if "train" not in splits:
-        stand_in = min(splits, key=SPLITS.index)
-        rows = rows.with_columns(pl.col("split").replace(stand_in, "train"))
-        if len(found) > 1:
-            warnings.append(f"No file is named train, so the {stand_in} rows are trained on.")
-    if "own_split" in rows:
-        rows = _with_own_splits(rows, data, reading, warnings)
-    for name in (name for name in chosen.label if ".0." in name and name != model.label):
-        if any(name.replace(".0.", ".1.", times) in model.columns for times in (1, -1)):
+    if (first := min((str(table.split) for table in used), key=SPLITS.index)) != "train":
+        rows = rows.with_columns(pl.col("split").replace(first, "train"))
+        if len(tables) > 1:
+            warnings.append(f"No file is named train, so the {first} rows are trained on.")
+    rows = _with_own_splits(rows, data, reading, warnings) if "own_split" in rows else rows
+    for name in (name for name in chosen.label if ".0." in name and name != reference.label):
+        if any(name.replace(".0.", ".1.", times) in reference.columns for times in (1, -1)):
             warnings.append(f"{quoted(name)} is the first of a list. The others are not used.")
-    declared = multilabel.marked_names(model, chosen.label) if form == "marks" else []
-    declared = declared or next((model.class_names.get(name, []) for name in chosen.label), [])
-    return Gathered(rows, used, chosen, declared, reading, warnings)
+    declared = multilabel.marked_names(reference, chosen.label) if form == "marks" else []
+    declared = declared or next((reference.class_names.get(name, []) for name in chosen.label), [])
+    return Loaded(rows, used, chosen, declared, reading, warnings)
+
+
+def _read(paths: list[Path], data: DataConfig, labelled: bool) -> tuple[list[Table], list[str]]:
+    """The tables, each with its split, and warnings."""
+    tables, reviews = list[Table](), list[Table]()
+    remedy = "is a review file. Give it as data.corrections, beside the data that was reviewed."
+    for path in paths:
+        for table in read_file(path, path.name, data, labelled=labelled):
+            table.place_in(path.stem.partition("-")[2])
+            # Its suggestions would else be taken for labels.
+            (reviews if is_review(table) else tables).append(table)
+    if not tables:
+        raise UserError(f"{reviews[0].name} {remedy}")
+    tables = with_submitted_labels(tables, data) if labelled else tables
+    return tables, [f"{table.name} is ignored: it {remedy}" for table in reviews]
 
 
 def _with_own_splits(
@@ -128,10 +124,6 @@ def _with_own_splits(
     return rows
 
 
-def _split_of(table: Table, of_file: str) -> str:
-    return table.split or of_file if of_file == "train" else of_file
-
-
 def _require_mostly_used(used: list[Table], ignored: list[Table]) -> None:
     """Else a list of classes or of authors could pass for the data that it lies beside."""
     rows, others = (sum(table.cells.num_rows for table in tables) for tables in (used, ignored))
@@ -145,12 +137,12 @@ def _require_mostly_used(used: list[Table], ignored: list[Table]) -> None:
         )
 
 
-def _choose_model(
-    found: list[tuple[Table, str]], data: DataConfig, labelled: bool
+def _choose_reference(
+    tables: list[Table], data: DataConfig, labelled: bool
 ) -> tuple[Table, Columns]:
     """The table that the others must be like: the largest whose columns are clear."""
     failures = []
-    for table, _ in sorted(found, key=lambda pair: (pair[1] != "train", -pair[0].cells.nbytes)):
+    for table in sorted(tables, key=lambda one: (one.split != "train", -one.cells.nbytes)):
         if not table.cells.num_rows:
             continue
         try:
@@ -161,32 +153,30 @@ def _choose_model(
             failures.append((table.is_plain_text, error))
     if failures:
         raise min(failures, key=lambda failure: failure[0])[1]
-    for table, _ in found:
+    for table in tables:
         for line, reason, content in table.malformed:
             raise UserError(
                 f"No row can be read ({', '.join(table.how)}). The first is {table.place(line)}: "
                 f"{reason}: {quoted(content)}. Mend the file, or set a reader option."
             )
-    cause = f": {found[0][0].advice}" if found[0][0].advice else ""
-    raise UserError(f"{listed(table.name for table, _ in found)} holds no rows{cause}. Add some.")
+    cause = f": {tables[0].advice}" if tables[0].advice else ""
+    raise UserError(f"{listed(table.name for table in tables)} holds no rows{cause}. Add some.")
 
 
-def _misfit(
-    table: Table, split: str, model: Table, chosen: Columns, data: DataConfig
-) -> str | None:
+def _mismatch(table: Table, reference: Table, chosen: Columns, data: DataConfig) -> str | None:
     """Why a table is not one of the same columns, if it is not."""
     if not table.cells.num_columns:
         # A file of which no line could be parsed is a broken export, not a file about other things.
         return None if table.malformed else table.advice or "it is empty"
-    if table.is_plain_text != model.is_plain_text:
+    if table.is_plain_text != reference.is_plain_text:
         return "it is not a table" if table.is_plain_text else "it is not plain text"
-    if not model.has_header and len(table.columns) != len(model.columns):
-        return f"it has {counted(len(table.columns), 'column')}, not {len(model.columns)}"
-    needed = chosen.text + (chosen.label if split == "train" else [])
+    if not reference.has_header and len(table.columns) != len(reference.columns):
+        return f"it has {counted(len(table.columns), 'column')}, not {len(reference.columns)}"
+    needed = chosen.text + (chosen.label if table.split == "train" else [])
     if missing := [name for name in needed if not columns.find(table, name)]:
         return f"it has no column {listed(map(quoted, missing))}"
     for setting, name in _extras(data).items():
-        if name and split == "train":
+        if name and table.split == "train":
             columns.require(table, name, f"data.{setting}", by_number=False)
     return None
 
@@ -195,57 +185,39 @@ def _extras(data: DataConfig) -> dict[str, str | None]:
     return {"id": data.id, "group": data.group, "time": data.time, "annotator": data.annotator}
 
 
-def _frame(
-    table: Table, split: str, chosen: Columns, form: Form | None, data: DataConfig
-) -> pl.DataFrame:
+def _frame(table: Table, chosen: Columns, form: Form | None, data: DataConfig) -> pl.DataFrame:
     texts = [columns.series(table, name) for name in chosen.text]
     if data.join:
         texts = [pl.Series(map(columns.joined, zip(*texts, strict=True)), dtype=pl.String)]
     texts = [text.str.replace(rf"^({FASTTEXT}\S+\s+)+", "") for text in texts]
-    series = dict(zip(SIDES, texts, strict=False))
+    series: dict[str, pl.Series | None] = dict(zip(SIDES, texts, strict=False))
     series |= {role: columns.series(table, name) for role, name in _extras(data).items() if name}
-    taken = {columns.find(table, name) for name in chosen.text + chosen.label}
-    others = [
-        name for name in table.columns if name not in taken and name not in table.not_inferred
-    ]
+    taken = {*table.not_inferred, *(columns.find(table, n) for n in chosen.text + chosen.label)}
+    others = [name for name in table.columns if name not in taken]
     if form:
         series |= multilabel.combined(table, chosen.label, form, data)
     elif chosen.label:
         series["cell"] = columns.series(table, chosen.label[0])
     if table.answers:
         series["votes"] = pl.Series(table.answers, dtype=pl.List(pl.String))
-    elif chosen.label and (ids := metadata.shared_ids(table, others, texts[0], data)) is not None:
-        series["item"] = ids
-    if (
-        split == "train"
-        and table.columns
-        and (own := metadata.splits(table, others, data)) is not None
-    ):
-        series["own_split"] = own
-    rows = pl.DataFrame(series).with_columns(
-        line=pl.Series(table.lines),
-        idx=_own_index(table),
-        reason=pl.lit(None, pl.String),
-        is_malformed=False,
+    elif chosen.label:
+        series["item"] = metadata.shared_ids(table, others, texts[0], data)
+    if table.split == "train" and table.columns:
+        series["own_split"] = metadata.splits(table, others, data)
+    if table.row_files:
+        series["own_file"] = pl.Series(table.row_files)
+    # GLUE's `idx`, so that a row can be looked up in other people's results.
+    has_idx = "idx" in table.columns and table.columns["idx"].type == pa.int32()
+    rows = pl.DataFrame({role: one for role, one in series.items() if one is not None})
+    rows = rows.with_columns(line=pl.Series(table.lines), is_malformed=False).with_columns(
+        idx=pl.Series(table.columns["idx"]) if has_idx else pl.lit(None, pl.Int32),
+        reason=looked_up("line", table.set_aside),
     )
-    if table.set_aside:
-        rows = rows.with_columns(
-            reason=pl.col("line").replace_strict(table.set_aside, default=None)
-        )
     if chosen.label and (annotator := metadata.annotator(table, others, data)):
         rows = rows.with_columns(annotator=columns.series(table, annotator))
         rows = set_aside(rows, pl.lit(metadata.is_rejected(table, others)), metadata.REJECTED)
-    if table.row_files:
-        rows = rows.with_columns(own_file=pl.Series(table.row_files))
-    if not table.malformed:
-        return rows
-    schema = {"line": pl.Int32, "reason": pl.String, "sentence1": pl.String}
-    malformed = pl.DataFrame(table.malformed, schema, orient="row").with_columns(is_malformed=True)
-    return pl.concat([rows, malformed], how="diagonal").sort("line")
-
-
-def _own_index(table: Table) -> pl.Expr:
-    """GLUE's `idx`, so that a row can be looked up in other people's results."""
-    column = table.columns.get("idx")
-    is_own = column is not None and column.type == pa.int32()
-    return pl.lit(pl.Series(column)) if is_own else pl.lit(None, pl.Int32)
+    if table.malformed:
+        schema = {"line": pl.Int32, "reason": pl.String, "sentence1": pl.String}
+        broken = pl.DataFrame(table.malformed, schema, orient="row").with_columns(is_malformed=True)
+        rows = pl.concat([rows, broken], how="diagonal").sort("line")
+    return rows.with_columns(split=pl.lit(table.split))

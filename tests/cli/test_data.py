@@ -24,6 +24,13 @@ def test_validate_prints_json_and_writes_the_rows(capsys, tmp_path):
     }
 
 
+def test_label_may_be_given_several_times(cli):
+    path = CASES / "more-exports/label_words_in_columns.csv"
+    assert "--label tag1 --label tag2" in cli("validate", path, "--label=tag1", "--label=tag2")[1]
+    printed = json.loads(cli("validate", path, "--label=tag1", "--label=tag2", "--json")[1])
+    assert (printed["task"], printed["label"]) == ("multilabel", "tag1,tag2")
+
+
 def test_validate_never_writes_over_its_input(write):
     path = write('{"text": "one", "label": "a"}\n', "data.jsonl")
     with pytest.raises(UserError, match="would overwrite"):

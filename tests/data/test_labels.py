@@ -180,6 +180,19 @@ def test_the_prefix_of_fasttext_goes_however_labels_are_joined(with_labels, vali
     assert (found.texts, found.labels) == (["one two", "three, four"], labels)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        '__label__a,"one, two"\n__label__a,__label__b,three\n',
+        "__label__a\tone, two\n__label__a\t__label__b\tthree\n",
+        'text\n"__label__a one, two"\n__label__a __label__b three\n',
+    ],
+)
+def test_fasttext_that_a_csv_writer_saved(validated, write, content):
+    found = validated(write(content))
+    assert (found.texts, found.labels) == (["one, two", "three"], [["a"], ["a", "b"]])
+
+
 def test_labels_that_only_happen_to_stand_together_stay_apart(with_labels):
     cells = ["a, b", "a", "b", "a, c, d", "b, c"]
     assert list(with_labels(cells).summary.labels) == ["a", "b", "c", "d"]

@@ -119,6 +119,9 @@ def text_warnings(rows: pl.DataFrame, place: Place, *, labelled: bool) -> Iterat
     for found, what in _findings(rows, repeated, labelled):
         if not found.is_empty():
             yield f"{what}: {counted(len(found), 'row')}, such as {examples(found, place)}."
+    is_disputed = pl.col("label").n_unique().over("ordered") > 1
+    if labelled and "annotator" not in rows and 20 * len(repeated.filter(is_disputed)) > len(rows):
+        yield "If several people labelled each text, set data.annotator to the column of names."
     if labelled and "id" not in rows.columns and _files_disagree(repeated):
         yield (
             "Files give one text different labels. If the later ones are corrections, set "

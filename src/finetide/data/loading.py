@@ -87,6 +87,10 @@ def load_rows(paths: list[Path], data: DataConfig, *, labelled: bool) -> Loaded:
     for name in (name for name in chosen.label if ".0." in name and name != reference.label):
         if any(name.replace(".0.", ".1.", times) in reference.columns for times in (1, -1)):
             warnings.append(f"{quoted(name)} is the first of a list. The others are not used.")
+    if len(chosen.label) == 1 and not data.label and chosen.label[0] != reference.label:
+        stem = chosen.label[0].removesuffix("1")
+        if second := columns.find(reference, f"{stem}2"):
+            warnings.append(f"{quoted(second)} is not used. For several, give --label for each.")
     declared = multilabel.marked_names(reference, chosen.label) if form == "marks" else []
     declared = declared or next((reference.class_names.get(name, []) for name in chosen.label), [])
     return Loaded(rows, used, chosen, declared, reading, warnings)

@@ -56,7 +56,7 @@ def find_layout(rows: list[Cells], data: DataConfig) -> Layout:
     votes = 1 if is_named else _header_votes(first, below)
     by_number = all(column.isdecimal() for column in _given(data) or ["name"])
     has_header = votes > 0 or (votes == 0 and not by_number)
-    more = subheaders(first, below, only_if_sure=bool(data.header)) if votes > -2 else []
+    more = subheaders(first, below, 2 if votes >= 0 and not data.header else 3)
     if not (has_header or more if data.header is None else data.header):
         return Layout(start, None, usual)
     # Some programs end every row but the header with a separator.

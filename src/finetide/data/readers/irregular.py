@@ -42,15 +42,14 @@ def _are_classes(values: Counter[str]) -> bool:
     return values.total() > 3 and 20 * list(values.values()).count(1) <= values.total()
 
 
-def subheaders(header: Cells, below: list[Cells], *, only_if_sure: bool) -> list[Cells]:
+def subheaders(header: Cells, below: list[Cells], signs_needed: int) -> list[Cells]:
     """Surveys put the questions, the options or their own ids below the columns' names."""
     count = 0
     for at, row in enumerate(below[:MAX_SUBHEADERS]):
         if re.match(r"\{\W*ImportId", row[0]):  # Qualtrics' last one
             return below[: at + 1]
         if count == at and len(header) > 1:
-            signs = _signs_of_a_header(row, header, below[at + 1 :])
-            count += len(signs) > 1 and ("its name" in signs or not only_if_sure)
+            count += len(_signs_of_a_header(row, header, below[at + 1 :])) >= signs_needed
     return below[:count]
 
 
@@ -66,9 +65,13 @@ def _signs_of_a_header(row: Cells, header: Cells, below: list[Cells]) -> set[str
         lengths, words = [len(value.split()) for value in values] or [0], len(cell.split())
         is_no_class = is_new and not are_numbers and _are_classes(values)
         is_wordy = is_no_class and len(values) > 1 and words > max(lengths) + 2
+        is_title = names.LIKE_A_LABEL.search(cell) and not names.LIKE_A_LABEL.search(
+            " ".join(values)
+        )
         found = {
             "its name": is_new and name_key(cell) == name_key(name),
             "a name": is_new and (names.is_known(cell) or _OF_A_HEADER.fullmatch(cell)),
+            "a title": is_no_class and is_title and words < 4,
             "no number": is_new and are_numbers,
             "a gap": not cell and are_numbers and values.total() == len(below),
             "no class": is_no_class,
@@ -88,7 +91,7 @@ def footer_start(rows: list[Cells]) -> int:
         is_slight = 2 * filled(row) <= usual
         if filled(row) and _is_note(row, rows[: end - 1], is_slight):
             marked.add(end - 1)
-        elif not is_slight:
+        elif not is_slight and not _has_stray_number(row, rows[: end // 2]):
             break
         end -= 1
     shapes = {tuple(map(bool, row)) for row in rows[:end]}
@@ -96,9 +99,17 @@ def footer_start(rows: list[Cells]) -> int:
     for at in range(end, len(rows)):
         is_apart = has_few_gaps and filled(rows[at]) and not filled(rows[at - 1])
         is_odd = tuple(map(bool, rows[at])) not in shapes or max(marked, default=0) > at
-        if at in marked or (is_apart and is_odd):
+        if at in marked or (is_apart and (is_odd or _has_stray_number(rows[at], rows[:end]))):
             return at
     return len(rows)
+
+
+def _has_stray_number(row: Cells, above: list[Cells]) -> bool:
+    """As in "Run date,2026-03-01", below classes that are words."""
+    columns = (
+        values_at(above, at) for at, cell in enumerate(row) if _NUMBER_OR_DATE.fullmatch(cell)
+    )
+    return any(_are_classes(one) and not any(map(str.isdigit, "".join(one))) for one in columns)
 
 
 def _is_note(row: Cells, above: list[Cells], is_slight: bool) -> bool:

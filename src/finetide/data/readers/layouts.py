@@ -10,7 +10,8 @@ from typing import Any
 import pyarrow as pa
 
 from finetide.config.data import DataConfig
-from finetide.data.lists import as_list
+from finetide.data.lists import FASTTEXT, as_list
+from finetide.data.readers import names
 from finetide.data.readers.decoding import Text, decode
 from finetide.data.readers.grid import SAMPLE_ROWS
 from finetide.data.readers.mail import mail_table, read_mail
@@ -44,21 +45,29 @@ def _first_lines(text: Text) -> list[str]:
 def read_fasttext(name: str, text: Text) -> Table | None:
     if b"__label__" not in text.content[:100_000]:
         return None
-    first = _unquoted(_first_lines(text)[0])
-    if not _FASTTEXT.search(first) or not _FASTTEXT.sub("", first):
+    first = _first_lines(text)
+    has_header = names.is_known(first[0]) and len(first) > 1
+    # As fields of their own, labels make a table, unless their number varies.
+    are_fields = len({line.count(FASTTEXT) for line in first} - {0}) > 1
+    line = _plain(first[has_header], are_fields)
+    if not _FASTTEXT.search(line) or not _FASTTEXT.sub("", line):
         return None
     rows: dict[int, tuple[object, str]] = {}
-    for number, line in enumerate(map(_unquoted, _lines(text)), 1):
-        if line.strip():
+    for number, line in enumerate((_plain(one, are_fields) for one in _lines(text)), 1):
+        if line.strip() and not (has_header and line.strip() == first[0]):
             labels = as_list("".join(_LABELS.findall(line)).rstrip(",;|"))
             rows[number] = labels, _LABELS.sub("", line).strip()
     return _table(name, rows, ["fastText", text.encoding])
 
 
-def _unquoted(line: str) -> str:
-    """A CSV writer puts a line that has a comma in quotes."""
-    is_quoted = re.fullmatch(r'"(?=__label__)((?:[^"]|"")*+)"', line)
-    return is_quoted[1].replace('""', '"') if is_quoted else line
+def _plain(line: str, are_fields: bool) -> str:
+    """Without the separators and quotes that a CSV writer adds."""
+    fields = re.match(r"(?:__label__[^\s,;|]+[,;|\t])++(?!__label__)" if are_fields else "", line)
+    labels, rest = (fields[0], line[fields.end() :]) if fields else ("", line)
+    is_quoted = re.fullmatch(r'"((?:[^"]|"")*+)"', rest)
+    if is_quoted and (labels or FASTTEXT in rest):
+        rest = is_quoted[1].replace('""', '"')
+    return " ".join([*labels.split(), rest])
 
 
 def starts_with_codes(text: Text) -> bool:
@@ -148,8 +157,8 @@ def read_side_by_side(name: str, files: dict[File, bytes], data: DataConfig) -> 
         how = [f"labels from {partner}"]
         if (mapping := str(PurePosixPath(path).with_name("mapping.txt"))) in contents:
             pairs = [line.split(maxsplit=1) for line in lines(mapping)]
-            names = dict(pair for pair in pairs if len(pair) == 2)
-            labels = [names.get(label.strip(), label) for label in labels]
+            meant = dict(pair for pair in pairs if len(pair) == 2)
+            labels = [meant.get(label.strip(), label) for label in labels]
             how.append("named by mapping.txt")
         table = _table(f"{name}/{path}", dict(enumerate(zip(labels, texts, strict=True), 1)), how)
         table.split = split_in(path)

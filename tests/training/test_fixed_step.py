@@ -1,6 +1,7 @@
 """The step that a GPU replays as a graph, on a CPU. The last tests need a GPU."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -12,11 +13,13 @@ from torch.utils._pytree import tree_map_only
 
 from finetide.encoder import fixed, heads
 from finetide.encoder.hardware import choose_hardware
+from finetide.mlm import masking
 from finetide.store.arrow import read_table, write_table
 from finetide.training import graphs
 from finetide.training.fixed_step import FixedStep
 from finetide.training.learner import assemble
 from finetide.training.loop import train
+from finetide.training.start import supervised
 from support.toys import save_toy, toy_job, toy_tokenizer
 
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
@@ -38,9 +41,13 @@ def job_for(folder, task="binary", family="bert", dropout=False, **settings):
     )
 
 
+def start_of(job):
+    return masking.start if job.spec.task == "mlm" else supervised(lambda *_: 0.0)
+
+
 def learner_for(job):
     hardware = choose_hardware(job.settings.device, job.settings.precision)
-    return assemble(job, toy_tokenizer(), lambda *_: 0.0, hardware)
+    return assemble(job, toy_tokenizer(), start_of(job), hardware)
 
 
 @pytest.fixture
@@ -141,7 +148,7 @@ def recorded(monkeypatch):
 
 
 def losses_of(job, folder, **settings):
-    train(replace(job, settings=replace(job.settings, **settings)), folder, lambda *_: 0.0)
+    train(replace(job, settings=replace(job.settings, **settings)), folder, start_of(job))
     summary = json.loads((folder / "training.json").read_text())
     return summary["stepping"], [loss for _, loss in summary["losses"]]
 
@@ -176,6 +183,48 @@ def test_after_a_fault_it_goes_on_eagerly_unharmed(recorded, tmp_path, monkeypat
     how, losses = losses_of(job, tmp_path)
     assert how.startswith("eager: a graph's gradient" if fault == "wrong" else f"eager: {fault}")
     assert losses == pytest.approx(expected, abs=1e-4) and "without CUDA graphs" in caplog.text
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_a_step_without_query_and_key_gradients_is_caught(request, tmp_path, monkeypatch, device):
+    if device == "cpu":
+        request.getfixturevalue("recorded")
+    encode = fixed.encode
+
+    def broken(encoder, tokens, picks, attend):
+        return encode(encoder, tokens, picks, lambda q, k, *rest: attend(*cut(q, k), *rest))
+
+    def cut(*parts):
+        return (part.detach() for part in parts)
+
+    learner, batches = learner_for(job := job_for(tmp_path, device=device, precision="bf16"))
+    assert graphs.Stepper(learner, job.settings, batches[0]).how.startswith("graphs")
+    monkeypatch.setattr(fixed, "encode", broken)
+    how = graphs.Stepper(learner_for(job)[0], job.settings, batches[0]).how
+    assert re.fullmatch(r"eager: .*(query|key)\.\w+ is off from the eager one by 100%", how)
+
+
+@needs_gpu
+@pytest.mark.parametrize("fault", [lambda big: big.sum().item(), lambda big: 1 / 0])
+@pytest.mark.parametrize("after", [1, 2])  # in the check's recording, and in a step's
+def test_a_failed_capture_gives_its_memory_back(tmp_path, monkeypatch, fault, after):
+    learner, batches = learner_for(job := job_for(tmp_path, dropout=True, device="cuda"))
+    backward, captures = FixedStep.backward, []
+
+    def faulty(self, inputs):
+        if torch.cuda.is_current_stream_capturing():
+            captures.append(inputs.shape)
+            if len(captures) >= after:
+                fault(torch.ones(2**28, device="cuda"))
+        return backward(self, inputs)
+
+    monkeypatch.setattr(FixedStep, "backward", faulty)
+    torch.cuda.empty_cache()
+    before = torch.cuda.memory_reserved()
+    stepper = graphs.Stepper(learner, job.settings, batches[0])
+    learner.model.train()
+    assert stepper(batches[0], 1e-3).isfinite() and stepper.how.startswith("eager")
+    assert torch.cuda.memory_reserved() - before < 2**28
 
 
 def test_a_fault_after_unscaling_does_not_stop_the_eager_step(recorded, tmp_path, monkeypatch):
@@ -213,7 +262,7 @@ def test_a_resumed_training_takes_the_same_steps(request, tmp_path, device):
     job = job_for(tmp_path, dropout=True, recipe="adaptive", device=device, checkpoint_seconds=0)
     checkpoints, summaries = Kept(tmp_path / "checkpoint", 6), []
     for _ in range(2):
-        train(job, tmp_path, lambda *_: 0.0, checkpoints)
+        train(job, tmp_path, start_of(job), checkpoints)
         summaries.append(json.loads((tmp_path / "training.json").read_text()))
     unbroken, resumed = summaries
     assert resumed["resumed_from_step"] == 6 and resumed["stepping"].startswith("graphs")

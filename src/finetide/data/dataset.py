@@ -25,6 +25,7 @@ SET_ASIDE_FILE = "set-aside.csv"
 REVIEWED_FILE = "reviewed.json"  # only with corrections
 CORRECTIONS = "corrections"  # in a stored file's name, where others have their split
 NOT_YET_LABELLED = "has no label yet"
+SPLIT_COLUMN = ", splits from a column"  # ends the first line of `reading`
 FILES_SHOWN = 8
 SIDES = ("sentence1", "sentence2")
 Texts = list[list[str]]  # one column, or the two of a pair
@@ -143,6 +144,9 @@ class Dataset:
     def _review(self) -> dict[str, Any]:
         path = self.folder / REVIEWED_FILE
         return dict(read_json(path)) if path.exists() else {}
+
+    def has_split_column(self) -> bool:
+        return bool(read_json(self.folder / SUMMARY_FILE)["reading"][0].endswith(SPLIT_COLUMN))
 
     def absent_classes(self, split: str) -> list[str]:
         if not self.spec.labels:

@@ -10,7 +10,7 @@ from finetide.config.data import AUTO, DataConfig
 from finetide.data import columns, metadata, multilabel
 from finetide.data.columns import Columns
 from finetide.data.corrections import is_review
-from finetide.data.dataset import SIDES
+from finetide.data.dataset import SIDES, SPLIT_COLUMN
 from finetide.data.labels import Counts, Labels, parse_labels
 from finetide.data.lists import FASTTEXT
 from finetide.data.multilabel import Form
@@ -123,7 +123,7 @@ def _with_own_splits(
     elif "train" not in moved["split"]:
         warnings.append("The column of splits has no row for training, so it is not used.")
     else:
-        reading[0] += ", splits from a column"
+        reading[0] += SPLIT_COLUMN
         return moved
     return rows
 

@@ -53,6 +53,31 @@ def test_every_kind_of_name_from_0_2_0_is_cached_and_answers_alike(tmp_path, mon
         assert set(result.steps.values()) == {"cached"}, config
 
 
+def test_a_released_name_keeps_its_splits_beside_a_column_of_them(cli, tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name("f2b1590.tar.xz")) as packed:
+        packed.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+
+    def sizes(*arguments):
+        return json.loads(cli("validate", "quick.yaml", "--json", *arguments)[1])["rows"]
+
+    before = sizes()
+    header, *lines = Path("tags.csv").read_text().splitlines()
+    words = ["train"] * 100 + ["dev"] * 60 + ["test"] * 40
+    rows = [f"{line},{word}\n" for line, word in zip(lines, words, strict=True)]
+    Path("tags.csv").write_text("".join([f"{header},split\n", *rows]))
+    given = {"train": 100, "validation": 60, "test": 40}
+    assert sizes() == before != given
+    assert sizes("--set=name=new") == sizes("--set=data.split=split") == given
+
+    steps = pipeline.run(Context(), load_config("quick.yaml")).steps
+    assert {name for name in steps if steps[name] != "cached"} == set()
+    # A version that today's release adds does not end that.
+    Path("tags.csv").write_text("".join([f"{header},split\n", *rows[5:]]))
+    assert pipeline.run(Context(), load_config("quick.yaml")).model.version == 2
+    assert sizes()["validation"] <= before["validation"] < 60
+
+
 @pytest.mark.slow
 def test_a_released_name_keeps_its_model_and_recipe_until_it_is_asked(prefect, cli, tmp_path):
     with tarfile.open(Path(__file__).with_name("format-1.tar.gz")) as packed:

@@ -172,7 +172,7 @@ def test_a_printed_gap_is_warned_of_with_a_remedy_that_works(with_labels, gap):
     assert with_labels(["a", gap, "b"], label_map=label_map).labels == ["a", "b"]
 
 
-@pytest.mark.parametrize("mark", [" ", ",", ", ", "|", ""])
+@pytest.mark.parametrize("mark", [" ", ",", ", ", "|", "", "\t"])
 def test_the_prefix_of_fasttext_goes_however_labels_are_joined(with_labels, validated, write, mark):
     cells, labels = [f"__label__a{mark}__label__b", "__label__b"], [["a", "b"], ["b"]]
     assert with_labels(cells).labels == labels

@@ -298,8 +298,9 @@ def test_a_column_gives_the_splits_unless_told_otherwise(validated, write, colum
     assert validated(path, group="customer_id", split=column).summary.rows["test"] == 20
 
 
-def test_a_column_of_splits_may_leave_one_to_be_carved(validated, write):
-    rows = validated(write(with_splits("split", ["train", "", "test"]))).summary.rows
+@pytest.mark.parametrize("column", ["split", "subset"])
+def test_a_column_of_splits_may_leave_one_to_be_carved(validated, write, column):
+    rows = validated(write(with_splits(column, ["", "train", "test"]))).summary.rows
     assert rows["test"] == 20 and 0 < rows["validation"] < 10
 
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from finetide.cli.data import validate
+from finetide.errors import UserError
 
 CROWD = [
     ("first text", "w1", "a", False),
@@ -39,6 +40,12 @@ def test_the_majority_counts_without_rejected_work(validated, write, who, status
     assert (found.texts, found.labels) == (["first text", "second text"], ["a", "b"])
     assert found.summary.agreement.value == pytest.approx((1 / 3 + 1 + 0) / 3)
     assert "1 row because the work was rejected" in found.warnings
+
+
+def test_a_column_for_each_person_is_suggested_as_one_label(validated, write):
+    rows = [(f"text number {n}", *"ab"[n % 2] * 3) for n in range(8)]
+    with pytest.raises(UserError, match="--label rater_1 --label rater_2 --label rater_3"):
+        validated(write(table("text,rater_1,rater_2,rater_3", rows)))
 
 
 def test_a_tickets_own_status_rejects_nothing(validated, write):

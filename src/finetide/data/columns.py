@@ -351,7 +351,10 @@ def _unclear(
     others = [profile for profile in reversed(varied) if profile.name not in guess]
     likeliest = None if label else max(others, key=lambda one: one.promise, default=None)
     marked = [p.name for p in profiles if p.is_flag and p.values and p.name not in guess]
-    if likeliest and len(marked) > 2 and (likeliest.is_flag or likeliest.promise[1] < 1):
+    people = [p.name for p in profiles if names.is_one_annotators(p.name) and not p.is_metadata]
+    if likeliest and len(people) > 1 and likeliest.promise[1] < 1:
+        suggested, likeliest = people, None
+    elif likeliest and len(marked) > 2 and (likeliest.is_flag or likeliest.promise[1] < 1):
         suggested, likeliest = marked, None
     else:
         suggested = label or [likeliest.name if likeliest else "COL"]

@@ -40,7 +40,8 @@ def splits(table: Table, others: list[str], data: DataConfig) -> pl.Series | Non
 
 
 def _holds_splits(column: pa.ChunkedArray) -> bool:
-    if pa.types.is_nested(column.type) or not names.split_word(str(column[0]) if column else ""):
+    first = next(filter(None, column[:100].to_pylist()), "")
+    if not isinstance(first, str) or not names.split_word(first):
         return False
     return names.are_splits(map(str, column.unique().drop_null().to_pylist()))
 

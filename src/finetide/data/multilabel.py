@@ -25,7 +25,7 @@ _key = lru_cache(1024)(label_key)  # a few marks fill most cells
 def form_of(table: Table, label: list[str]) -> Form:
     rows = [list(map(_key, row)) for row in _rows(table, label)]
     cells = [cell for row in rows for cell in row if cell]
-    if all(map(names.is_annotator, (re.sub(r"\W*(\d+|[ _][A-Za-z])$", "", one) for one in label))):
+    if all(map(names.is_one_annotators, label)):
         return "votes"
     # Scores count as marks, so that they are refused and do not become classes.
     marks = sum(cell in columns.MARKS or bool(re.fullmatch(r"\d[.,]\d+", cell)) for cell in cells)

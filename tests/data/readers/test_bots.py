@@ -47,6 +47,10 @@ def check(validated, path):
         lambda t, c: {
             "contents": turns(("user", [{"text": t}]), ("model", [{"text": c}]), what="parts")
         },
+        lambda t, c: {"messages": turns(("user", t), ("assistant", c), who="author")},
+        lambda t, c: {"messages": turns(("human", t), ("ai", c), who="type")},
+        lambda t, c: {"query": t, "label": c, "history": turns(("user", "good morning"))},
+        lambda t, c: {"messages": turns(("user", t), ("assistant", c)), "comment": "seen by two"},
         lambda t, c: {"prompt": turns(("user", t)), "completion": turns(("assistant", c))},
         lambda t, c: {"messages": turns(("user", t), ("assistant", "I will look.")), "intent": c},
         lambda t, c: turns(("user", t), ("assistant", c)),

@@ -53,6 +53,14 @@ def test_any_message_gives_its_subject_and_visible_body(write, content):
     assert texts(write(content, "one.eml")) == ["Käse\nIt cost 5 €.\nGrüße"]
 
 
+def test_one_broken_message_does_not_stop_a_mailbox(validated, write):
+    broken = message("Grüße".encode("utf-16") + b"\x81", maintype="text", subtype="plain")
+    broken.set_param("charset", "utf-16")
+    write(mbox(message()), "box/billing.mbox")
+    found = validated(write(mbox(broken), "box/repair.mbox").parent)
+    assert found.texts[1] == "Käse\nGrüße\ufffd" and "garbled" in found.warnings
+
+
 def test_folders_give_classes_zipped_or_not_and_need_none_to_predict(validated, tmp_path):
     for source in (MAIL, shutil.make_archive(tmp_path / "mail", "zip", MAIL)):
         found = validated(source)

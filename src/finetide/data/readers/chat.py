@@ -11,10 +11,9 @@ from finetide.data.readers import names
 from finetide.data.readers.nested import lists_at
 from finetide.data.readers.table import Table
 
-_WHO, _WHAT = (
-    ("role", "from", "speaker", "sender"),
-    ("content", "value", "text", "parts", "message"),
-)
+_WHO = ("role", "from", "speaker", "sender")
+_WHO_IN_MESSAGES = (*_WHO, "author", "type")  # too common to tell a chat under another name
+_WHAT = ("content", "value", "text", "parts", "message")
 _ROLES = dict.fromkeys(("user", "human", "customer"), "user")
 _ROLES |= dict.fromkeys(("assistant", "gpt", "model", "bot", "chatbot", "ai"), "assistant")
 _HAS_ROLES = re.compile(rf"""\[\s*\{{.*["']({"|".join(_WHO)})["']:""", re.S)
@@ -24,16 +23,18 @@ Turn = tuple[str, str]  # the role, and what was said
 
 def with_turns(table: Table, *, labelled: bool) -> Table:
     """Adds the columns `text` and `label`, unless the rows have their own."""
-    own = {names.name_key(name) for name in table.columns}
     paths = dict.fromkeys(filter(None, (_path(table, name) for name in table.columns)))
-    if not paths or own & names.TEXTS[0]:
+    own = {names.name_key(name) for name in table.columns if name not in paths}
+    has_label = bool(own & set.union(*names.LABELS))
+    # Without a label beside it, a `comment` is likelier about the chat than the text to learn from.
+    if not paths or "text" in paths or own & names.TEXTS[0] or (has_label and own & names.TEXTS[1]):
         return table
     lists = zip(*(lists_at(table, path) for path in paths), strict=True)
     said = [_text_and_label([turn for one in row for turn in _turns(one)]) for row in lists]
     if not any(text for text, _ in said):
         return table
     cells = table.cells.append_column("text", pa.array([text for text, _ in said], pa.string()))
-    if labelled and not own & set.union(*names.LABELS) and any(label for _, label in said):
+    if labelled and not has_label and any(label for _, label in said):
         cells = cells.append_column("label", pa.array([label for _, label in said], pa.string()))
     turns = [name for name in table.columns if name.startswith(tuple(paths))]
     return replace(table, cells=cells, how=["chat messages", *table.how], not_inferred=turns)
@@ -43,20 +44,18 @@ def _path(table: Table, name: str) -> str | None:
     """That of a list of messages, if the column is one or a part of one."""
     path, _, key = name.rpartition(".0.")
     if path:
-        return path if key in _WHO else None
+        return path if key in (_WHO_IN_MESSAGES if path == "messages" else _WHO) else None
     first = next(iter(table.columns[name][:1].to_pylist()), None)
     return name if first and _HAS_ROLES.match(str(first)[:10_000]) else None
 
 
 def _turns(messages: list[Any]) -> list[Turn]:
-    return [
-        (role, _words(message))
-        for message in messages
-        if isinstance(message, dict)
-        and (
-            role := _ROLES.get(str(next(filter(None, map(message.get, _WHO)), "")).strip().lower())
-        )
-    ]
+    return [(role, _words(message)) for message in messages if (role := _role(message))]
+
+
+def _role(message: Any) -> str | None:
+    said = map(message.get, _WHO_IN_MESSAGES) if isinstance(message, dict) else ()
+    return _ROLES.get(str(next(filter(None, said), "")).strip().lower())
 
 
 def _words(value: Any) -> str:

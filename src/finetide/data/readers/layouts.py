@@ -67,7 +67,7 @@ def _plain(line: str, are_fields: bool) -> str:
     is_quoted = re.fullmatch(r'"((?:[^"]|"")*+)"', rest)
     if is_quoted and (labels or FASTTEXT in rest):
         rest = is_quoted[1].replace('""', '"')
-    return " ".join([*labels.split(), rest])
+    return " ".join([*labels.split(), re.sub(r"(__label__\S+)\t(?=__label__)", r"\1 ", rest)])
 
 
 def starts_with_codes(text: Text) -> bool:

@@ -4,7 +4,7 @@ import email.policy
 import mailbox
 import re
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from email.message import EmailMessage
 from html.parser import HTMLParser
 from pathlib import Path
@@ -52,7 +52,7 @@ def _record(place: str, content: bytes) -> dict[str, Any]:
             f"{place} has no sender or subject, so it is not a mail message. Export it again. In "
             "an mbox file, a line of a body that begins with 'From ' has to be written '>From '."
         )
-    subject, body = _header(message, "subject"), _body(message, place)
+    subject, body = _header(message, "subject"), _body(message)
     labels = map(str.strip, _header(message, "x-gmail-labels").split(","))
     return {
         "text": "\n".join(filter(None, (subject, body))),
@@ -68,19 +68,27 @@ def _header(message: EmailMessage, key: str) -> str:
     return " ".join(email.policy.default.header_fetch_parse("subject", raw).split())
 
 
-def _body(message: EmailMessage, place: str) -> str:
+def _body(message: EmailMessage) -> str:
     for kind in ("plain", "html"):
         if (part := message.get_body((kind,))) and (coding := part["content-transfer-encoding"]):
             part.replace_header("content-transfer-encoding", coding.strip())  # else it is ignored
         if part is None or not isinstance(content := part.get_payload(decode=True), bytes):
             continue
-        try:
-            text = content.decode(part.get_content_charset() or "utf-8")
-        except (LookupError, ValueError):  # senders often name the wrong one
-            text = decode(content, place, None).content.decode()
+        text = _decoded(content, part.get_content_charset() or "utf-8")
         if text := (_VisibleText(text).text() if kind == "html" else text).strip():
             return text.replace("\r\n", "\n")
     return ""
+
+
+def _decoded(content: bytes, charset: str) -> str:
+    """Senders often name the wrong charset. What stays garbled is warned of with the rows."""
+    with suppress(LookupError, ValueError):
+        return content.decode(charset)
+    with suppress(UserError):
+        return decode(content, "", None).content.decode()
+    with suppress(LookupError, ValueError):
+        return content.decode(charset, "replace")
+    return content.decode(errors="replace")
 
 
 class _VisibleText(HTMLParser):

@@ -63,6 +63,11 @@ def is_annotator(column: str) -> bool:
     return re.fullmatch(f"({who})(id|name|email)?", key) is not None
 
 
+def is_one_annotators(column: str) -> bool:
+    """A column of one person's answers, such as `rater 2`."""
+    return is_annotator(re.sub(r"\W*(\d+|[ _][A-Za-z])$", "", column))
+
+
 def split_word(cell: str) -> str | None:
     return (SPLIT_WORDS | {"validate": "validation"}).get(name_key(cell))
 

@@ -61,7 +61,7 @@ def validate(
         if summary.rows["train"] and summary.rows["validation"]:
             flags = {
                 "--text": text or [],
-                "--label": [label] if label else [],
+                "--label": label or [],
                 "--set": settings or [],
             }
             words = [word for flag, values in flags.items() for v in values for word in (flag, v)]
@@ -112,7 +112,8 @@ def _validated(config: "Config") -> "Dataset":
 
     context = Context()
     with status("Reading"):
-        return replace(read(context, download(context, config.data), config.data), limit=None)
+        files = download(context, config.data)
+        return replace(read(context, files, config.data, name=config.name), limit=None)
 
 
 def _show(summary: "Summary") -> None:

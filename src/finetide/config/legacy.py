@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from finetide.config.data import DataConfig
 from finetide.config.sections import AUTO, Config
 from finetide.spec import SPEC_FILE, Spec
 
@@ -32,6 +33,15 @@ def as_format_1(config: Config, then: Config) -> Config:
     config.train.recipe = "classic"
     config.gate.on_inconclusive = config.gate.on_inconclusive or "keep"
     return config
+
+
+def predates_split_columns(values: dict[str, Any]) -> bool:
+    """Whether a record's config is from a release that took no splits from a column."""
+    return "split" not in values["data"]
+
+
+def without_inferred_split(data: DataConfig) -> DataConfig:
+    return data.model_copy(update={"split": None}) if data.split == AUTO else data
 
 
 def kind_of(folder: Path) -> str:

@@ -80,7 +80,8 @@ def assess_on(context: Context, model: str, config: Config) -> dict[str, Any]:
 def _read(context: Context, data: DataConfig, spec: Spec) -> Dataset:
     """By the columns that the model was trained on, as far as the source has them."""
     task = "multiclass" if spec.is_single_label else spec.task
-    data = data.model_copy(update={"task": task, "group": None, "time": None, "limit": None})
+    unset = dict.fromkeys(("group", "time", "split", "limit"))
+    data = data.model_copy(update={"task": task, **unset})
     files = download(context, data)
     text: dict[str, Any] = {"join": spec.join} if spec.join else {"text": spec.text or None}
     text = {} if data.text or data.join else text

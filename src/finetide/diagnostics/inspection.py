@@ -75,12 +75,12 @@ def inspect(context: Context, config: Config, examples: int) -> dict[str, Any]:
 def _validated(context: Context, config: Config) -> Dataset:
     files = download(context, config.data)
     try:
-        return read(context, files, config.data)
+        return read(context, files, config.data, name=config.name)
     except UserError as error:
         if config.data.label:
             raise
         try:
-            dataset = read(context, files, config.data, labelled=False)
+            dataset = read(context, files, config.data, name=config.name, labelled=False)
         except UserError:
             raise error from None
         log.info("Shown without labels; `finetide validate` says why they could not be read.")

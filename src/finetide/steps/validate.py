@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from finetide.config.data import DataConfig
+from finetide.config import legacy
+from finetide.config.data import AUTO, DataConfig
 from finetide.config.sections import Config
 from finetide.data.dataset import Dataset, require_trainable, with_names
 from finetide.display.text import counted, listed, printable
@@ -16,7 +17,7 @@ from finetide.registry.versions import Registry, Version
 from finetide.spec import Spec
 from finetide.steps.context import Context, step
 from finetide.steps.download import Download
-from finetide.store.store import Step
+from finetide.store.store import Ref, Step
 
 NAME, VERSION = "validate", 3
 log = logging.getLogger(__name__)
@@ -26,7 +27,7 @@ _ABOUT_LABELS = {"task", "label_map", "unlabelled", "label_separator", "decimal"
 @step
 def validate(context: Context, files: Download, config: Config, labelled: bool = True) -> Dataset:
     """Rows that can be trained on under this config."""
-    dataset = read(context, files, config.data, labelled=labelled)
+    dataset = read(context, files, config.data, name=config.name, labelled=labelled)
     summary = dataset.summary()
     for line in summary.brief_reading():
         log.info("%s", line)
@@ -46,29 +47,40 @@ def read(
     download: Download,
     data: DataConfig,
     *,
+    name: str | None = None,
     labelled: bool = True,
     whole: bool = False,
 ) -> Dataset:
-    store = context.store
+    """The rows, in the splits that the model `name` has."""
+    store, builds = context.store, context.store.builds
 
-    def build(folder: Path) -> None:
-        from finetide.data.validation import validate_files
+    def step_of(data: DataConfig) -> Step:
+        def build(folder: Path) -> None:
+            from finetide.data.validation import validate_files
 
-        paths = [store.folder(download.ref) / name for name in sorted(download.names)]
-        try:
-            validate_files(paths, data, folder, labelled=labelled, whole=whole)
-        except UserError as error:
-            raise type(error)(printable(with_names(str(error), download.names))) from None
+            paths = [store.folder(download.ref) / file for file in sorted(download.names)]
+            try:
+                validate_files(paths, data, folder, labelled=labelled, whole=whole)
+            except UserError as error:
+                raise type(error)(printable(with_names(str(error), download.names))) from None
 
-    settings = {k: v for k, v in data.keyed().items() if labelled or k not in _ABOUT_LABELS}
-    settings |= {"whole": True} if whole else {}
-    inputs = {"download": download.ref.digest()}
-    wanted = Step(NAME, VERSION, build, inputs, settings | {"labelled": labelled})
-    builds, ref = store.builds, store.run(wanted)
-    folder = store.folder(ref)
-    dataset = Dataset(ref, folder, Spec.load(folder), download.names, download.ignored, data.limit)
+        settings = {k: v for k, v in data.keyed().items() if labelled or k not in _ABOUT_LABELS}
+        settings |= {"labelled": labelled} | ({"whole": True} if whole else {})
+        return Step(NAME, VERSION, build, {"download": download.ref.digest()}, settings)
+
+    def dataset_of(ref: Ref) -> Dataset:
+        folder = store.folder(ref)
+        return Dataset(ref, folder, Spec.load(folder), download.names, download.ignored, data.limit)
+
+    dataset = dataset_of(store.run(step_of(data)))
+    as_before = step_of(legacy.without_inferred_split(data))
+    # The registry comes last, as it takes seconds to open.
+    is_inferred = data.split == AUTO and dataset.has_split_column()
+    if name and is_inferred and _keeps_its_splits(context.registry, name):
+        log.info("'%s' keeps its splits. To take them from a column, name it as data.split.", name)
+        dataset = dataset_of(store.run(as_before))
     # Earlier versions misread some exports. Where one gave the same rows, its result stands.
-    found = (store.find(NAME, replace(wanted, version=number).key) for number in (2, 1))
+    found = (store.find(NAME, replace(as_before, version=number).key) for number in (2, 1))
     if store.builds > builds and (earlier := next(filter(None, found), None)):
         context.cached = replace(dataset, ref=earlier).digest() == dataset.digest()
         if not context.cached:
@@ -80,6 +92,11 @@ def read(
             "data.limit leaves no training row for %s. Raise it, or shuffle the file.", about
         )
     return dataset
+
+
+def _keeps_its_splits(registry: Registry, name: str) -> bool:
+    trained = [one for one in registry.versions(name) if one.digest and not one.is_imported]
+    return bool(trained) and legacy.predates_split_columns(registry.record(trained[0]).config)
 
 
 def _for_training(

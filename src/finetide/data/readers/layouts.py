@@ -2,20 +2,27 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from itertools import islice
 from pathlib import PurePosixPath
+from typing import Any
 
 import pyarrow as pa
 
 from finetide.config.data import DataConfig
+from finetide.data.lists import FASTTEXT, as_list
+from finetide.data.readers import names
 from finetide.data.readers.decoding import Text, decode
 from finetide.data.readers.grid import SAMPLE_ROWS
+from finetide.data.readers.mail import mail_table, read_mail
 from finetide.data.readers.table import Table
-from finetide.data.sources.listing import File, class_folders, side_by_side, split_in
+from finetide.data.sources.listing import SPLIT_WORDS, File, class_folders, side_by_side, split_in
 from finetide.display.text import counted
 from finetide.errors import UserError
 
-_FASTTEXT = re.compile(r"(?:^| )__label__([^\s,;|]+)(?= |$)")
+_FASTTEXT = re.compile(r"(?:^| )__label__[^\s,;|]+([,;|]__label__[^\s,;|]+)*[,;|]?(?= |$)")
+_LABELS = re.compile(r"(?:^|\s)__label__\S+")
+_MAILBOX_PART = re.compile(r"(?i)\.mbo?x(/mbox|\.gz)?$|(?<![^/])(cur|new)/(?=\d+\.[^/]*\.)")
 _CODE = re.compile(r"([-+]?[0-9]{1,3}|[A-Z]+:[a-z]+) [^\t]+")  # as SST-2 and TREC have
 
 
@@ -38,15 +45,29 @@ def _first_lines(text: Text) -> list[str]:
 def read_fasttext(name: str, text: Text) -> Table | None:
     if b"__label__" not in text.content[:100_000]:
         return None
-    if not _FASTTEXT.search(first := _first_lines(text)[0]) or not _FASTTEXT.sub("", first):
+    first = _first_lines(text)
+    has_header = names.is_known(first[0]) and len(first) > 1
+    # As fields of their own, labels make a table, unless their number varies.
+    are_fields = len({line.count(FASTTEXT) for line in first} - {0}) > 1
+    line = _plain(first[has_header], are_fields)
+    if not _FASTTEXT.search(line) or not _FASTTEXT.sub("", line):
         return None
-    label = re.compile(r"(?:^|\s)__label__(\S+)")
-    rows: dict[int, tuple[object, str]] = {
-        number: (label.findall(line) or None, label.sub("", line).strip())
-        for number, line in enumerate(_lines(text), 1)
-        if line.strip()
-    }
+    rows: dict[int, tuple[object, str]] = {}
+    for number, line in enumerate((_plain(one, are_fields) for one in _lines(text)), 1):
+        if line.strip() and not (has_header and line.strip() == first[0]):
+            labels = as_list("".join(_LABELS.findall(line)).rstrip(",;|"))
+            rows[number] = labels, _LABELS.sub("", line).strip()
     return _table(name, rows, ["fastText", text.encoding])
+
+
+def _plain(line: str, are_fields: bool) -> str:
+    """Without the separators and quotes that a CSV writer adds."""
+    fields = re.match(r"(?:__label__[^\s,;|]+[,;|\t])++(?!__label__)" if are_fields else "", line)
+    labels, rest = (fields[0], line[fields.end() :]) if fields else ("", line)
+    is_quoted = re.fullmatch(r'"((?:[^"]|"")*+)"', rest)
+    if is_quoted and (labels or FASTTEXT in rest):
+        rest = is_quoted[1].replace('""', '"')
+    return " ".join([*labels.split(), re.sub(r"(__label__\S+)\t(?=__label__)", r"\1 ", rest)])
 
 
 def starts_with_codes(text: Text) -> bool:
@@ -92,6 +113,31 @@ def read_class_folders(name: str, files: dict[File, bytes], data: DataConfig) ->
     return tables
 
 
+def read_mailboxes(name: str, files: dict[File, bytes], _: DataConfig) -> list[Table]:
+    """A message's class is its folder, or its mbox file where those lie side by side."""
+    if any(file.format != "mail" for file in files):
+        return []
+    paths = {file: _MAILBOX_PART.sub("", file.name).split("/") for file in files}
+    are_apart = len({path[-2] for path in paths.values() if path[1:]} - SPLIT_WORDS.keys()) > 1
+    records: dict[str | None, list[dict[str, Any]]] = defaultdict(list)
+    places: dict[str | None, list[str]] = defaultdict(list)
+    for file, (*folders, stem) in paths.items():
+        is_box = re.search(r"(?i)\.mbo?x\b", file.name) and not are_apart and len(files) > 1
+        above = [*folders, stem] if is_box else folders
+        classes = [one for one in above if one.lower() not in SPLIT_WORDS]
+        label = next((one for one in reversed(classes) if not re.match(r"\d{4}\b", one)), None)
+        label = label or next(reversed(classes), None)
+        split = split_in("/".join(one for one in above if one != label))
+        found = read_mail(place := f"{name}/{file.name}", files[file])
+        records[split] += [one | {"mailbox": [label]} if label else one for one in found]
+        numbers = range(1, len(found) + 1)
+        places[split] += [f"{place}, message {n}" if found[1:] else place for n in numbers]
+    return [
+        replace(mail_table(name, records[split]), part=split, split=split, row_files=places[split])
+        for split in records
+    ]
+
+
 def read_side_by_side(name: str, files: dict[File, bytes], data: DataConfig) -> list[Table]:
     contents = {file.name: content for file, content in files.items()}
 
@@ -111,8 +157,8 @@ def read_side_by_side(name: str, files: dict[File, bytes], data: DataConfig) -> 
         how = [f"labels from {partner}"]
         if (mapping := str(PurePosixPath(path).with_name("mapping.txt"))) in contents:
             pairs = [line.split(maxsplit=1) for line in lines(mapping)]
-            names = dict(pair for pair in pairs if len(pair) == 2)
-            labels = [names.get(label.strip(), label) for label in labels]
+            meant = dict(pair for pair in pairs if len(pair) == 2)
+            labels = [meant.get(label.strip(), label) for label in labels]
             how.append("named by mapping.txt")
         table = _table(f"{name}/{path}", dict(enumerate(zip(labels, texts, strict=True), 1)), how)
         table.split = split_in(path)

@@ -36,6 +36,7 @@ class Table:
     is_plain_text: bool = False
     malformed: list[Malformed] = field(default_factory=list)
     class_names: dict[str, list[str]] = field(default_factory=dict)  # as declared, by column
+    subtitles: dict[str, str] = field(default_factory=dict)  # from a second header, by column
     how: list[str] = field(default_factory=list)  # the format and what was detected
     warnings: list[str] = field(default_factory=list)
     advice: str | None = None  # what would mend the malformed rows
@@ -43,6 +44,8 @@ class Table:
     row_files: list[str] | None = None  # if each row is a file of its own
     # What a labelling tool's export tells:
     label: str | None = None
+    answers: list[list[str]] | None = None  # each row's, from all who answered
+    annotator: str | None = None  # the column that says who did
     not_inferred: list[str] = field(default_factory=list)  # columns
     set_aside: dict[int, str] = field(default_factory=dict)  # the reason, by line
 
@@ -57,6 +60,10 @@ class Table:
         while any(pa.types.is_struct(kind) for kind in flat.schema.types):
             flat = flat.flatten()
         return dict(zip(distinct_names(flat.schema.names), flat.columns, strict=True))
+
+    def place_in(self, split: str) -> None:
+        """A file that is held out is so whole. In another, a sheet or a list may name its own."""
+        self.split = self.split or split if split == "train" else split
 
     def place(self, line: int) -> str:
         return self.row_files[line - 1] if self.row_files else f"{self.name}, {self.unit} {line}"

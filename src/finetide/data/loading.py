@@ -1,0 +1,227 @@
+"""Joins the tables that have the same columns into one frame of rows."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+
+from finetide.config.data import AUTO, DataConfig
+from finetide.data import columns, metadata, multilabel
+from finetide.data.columns import Columns
+from finetide.data.corrections import is_review
+from finetide.data.dataset import SIDES, SPLIT_COLUMN
+from finetide.data.labels import Counts, Labels, parse_labels
+from finetide.data.lists import FASTTEXT
+from finetide.data.multilabel import Form
+from finetide.data.readers.formats import read_file
+from finetide.data.readers.table import Table
+from finetide.data.splits import looked_up, set_aside, with_hashes
+from finetide.data.tools.answers import with_submitted_labels
+from finetide.display.text import counted, listed, quoted
+from finetide.errors import UserError
+from finetide.spec import SPLITS
+
+WARNINGS_KEPT = 10
+FEW_ROWS = 50
+
+
+@dataclass(frozen=True)
+class Loaded:
+    # The rows have `row` (their number), `table` (an index into `tables`), `line`, `idx`, `split`,
+    # `sentence1`, their hashes, `is_malformed` and `reason` (why one is set aside). Where they
+    # apply, also `sentence2`, `cell` (the label as it is written), `id`, `group`, `time`,
+    # `own_file`, `annotator`, `votes` (several people's cells) and `item` (an id that rows share).
+    rows: pl.DataFrame
+    tables: list[Table]
+    columns: Columns
+    declared: list[str]  # the classes, if the files name them
+    reading: list[str]
+    warnings: list[str]
+
+    @property
+    def text_names(self) -> list[str]:
+        """One for each of the model's texts, of which joined columns make one."""
+        return self.columns.text if "sentence2" in self.rows else [" + ".join(self.columns.text)]
+
+    def labels(self, counts: Counts, data: DataConfig) -> Labels:
+        if len(self.columns.label) > 1 and "[]" in counts and not data.task:
+            data = data.model_copy(update={"task": "multilabel"})  # all 0 is an answer, not a gap
+        return parse_labels(counts, ",".join(self.columns.label), self.declared, data)
+
+    def place(self, row: dict[str, int]) -> str:
+        return self.tables[row["table"]].place(row["line"])
+
+
+def load_rows(paths: list[Path], data: DataConfig, *, labelled: bool) -> Loaded:
+    """Reads stored files, whose names are NUMBER-SPLIT.FORMAT."""
+    tables, warnings = _read(paths, data, labelled)
+    reference, chosen = _choose_reference(tables, data, labelled)
+    form = multilabel.form_of(reference, chosen.label) if len(chosen.label) > 1 else None
+    has_splits = len({table.split for table in tables}) > 1
+    used: list[Table] = []
+    ignored, reading, frames = [], [], []
+    for table in tables:
+        if mismatch := _mismatch(table, reference, chosen, data):
+            reading.append(f"{table.name}: ignored, {mismatch}")
+            ignored.append(table)
+            if len(table.cells) > (0 if table.cells.num_columns > 1 else len(reference.cells)):
+                warnings.append(f"{table.name} is ignored: {mismatch}.")
+            continue
+        frames.append(_frame(table, chosen, form, data).with_columns(table=pl.lit(len(used))))
+        used.append(table)
+        size = counted(len(table.cells) + len(table.malformed), "row")
+        role = f" for {table.split}" if has_splits else ""
+        reading.append(f"{table.name}: {size}{role}; {', '.join(table.how)}")
+        warnings += [f"{table.name}: {warning}" for warning in table.warnings]
+    _require_mostly_used(used, ignored)
+    if (more := len(warnings) - WARNINGS_KEPT) > 0:
+        warnings[WARNINGS_KEPT:] = [f"There are {more:,} more warnings about single files."]
+    rows = with_hashes(pl.concat(frames, how="diagonal").with_row_index("row"))
+    rows = rows.with_columns(idx=pl.coalesce("idx", pl.col("row").cast(pl.Int32)))
+    if (first := min((str(table.split) for table in used), key=SPLITS.index)) != "train":
+        rows = rows.with_columns(pl.col("split").replace(first, "train"))
+        if len(tables) > 1:
+            warnings.append(f"No file is named train, so the {first} rows are trained on.")
+    rows = _with_own_splits(rows, data, reading, warnings) if "own_split" in rows else rows
+    for name in (name for name in chosen.label if ".0." in name and name != reference.label):
+        if any(name.replace(".0.", ".1.", times) in reference.columns for times in (1, -1)):
+            warnings.append(f"{quoted(name)} is the first of a list. The others are not used.")
+    if len(chosen.label) == 1 and not data.label and chosen.label[0] != reference.label:
+        stem = chosen.label[0].removesuffix("1")
+        if second := columns.find(reference, f"{stem}2"):
+            warnings.append(f"{quoted(second)} is not used. For several, give --label for each.")
+    declared = multilabel.marked_names(reference, chosen.label) if form == "marks" else []
+    declared = declared or next((reference.class_names.get(name, []) for name in chosen.label), [])
+    return Loaded(rows, used, chosen, declared, reading, warnings)
+
+
+def _read(paths: list[Path], data: DataConfig, labelled: bool) -> tuple[list[Table], list[str]]:
+    """The tables, each with its split, and warnings."""
+    tables, reviews = list[Table](), list[Table]()
+    remedy = "is a review file. Give it as data.corrections, beside the data that was reviewed."
+    for path in paths:
+        for table in read_file(path, path.name, data, labelled=labelled):
+            table.place_in(path.stem.partition("-")[2])
+            # Its suggestions would else be taken for labels.
+            (reviews if is_review(table) else tables).append(table)
+    if not tables:
+        raise UserError(f"{reviews[0].name} {remedy}")
+    tables = with_submitted_labels(tables, data) if labelled else tables
+    return tables, [f"{table.name} is ignored: it {remedy}" for table in reviews]
+
+
+def _with_own_splits(
+    rows: pl.DataFrame, data: DataConfig, reading: list[str], warnings: list[str]
+) -> pl.DataFrame:
+    moved = rows.with_columns(split=pl.coalesce("own_split", "split"))
+    if moved["split"].equals(rows["split"]):
+        return rows
+    if data.split == AUTO and (data.group or data.time):
+        rival = "data.group" if data.group else "data.time"
+        warnings.append(f"A column gives splits, but {rival} decides. To use it, set data.split.")
+    elif "train" not in moved["split"]:
+        warnings.append("The column of splits has no row for training, so it is not used.")
+    else:
+        reading[0] += SPLIT_COLUMN
+        return moved
+    return rows
+
+
+def _require_mostly_used(used: list[Table], ignored: list[Table]) -> None:
+    """Else a list of classes or of authors could pass for the data that it lies beside."""
+    rows, others = (sum(table.cells.num_rows for table in tables) for tables in (used, ignored))
+    if rows < FEW_ROWS and others > 9 * rows:
+        largest = max(ignored, key=lambda table: table.cells.num_rows)
+        raise UserError(
+            f"Nearly all rows would be ignored: {listed(table.name for table in used)} has "
+            f"{rows:,} with a text and a label, and the {others:,} of "
+            f"{listed(table.name for table in ignored)} do not have the same columns. Give the "
+            f"one file to read, or --text and --label.\n{largest.name}. {columns.overview(largest)}"
+        )
+
+
+def _choose_reference(
+    tables: list[Table], data: DataConfig, labelled: bool
+) -> tuple[Table, Columns]:
+    """The table that the others must be like: the largest whose columns are clear."""
+    failures = []
+    for table in sorted(tables, key=lambda one: (one.split != "train", -one.cells.nbytes)):
+        if not table.cells.num_rows:
+            continue
+        try:
+            if labelled:
+                return table, columns.choose_columns(table, data)
+            return table, Columns(columns.choose_text(table, data), [])
+        except UserError as error:
+            failures.append((table.is_plain_text, error))
+    if failures:
+        raise min(failures, key=lambda failure: failure[0])[1]
+    for table in tables:
+        for line, reason, content in table.malformed:
+            raise UserError(
+                f"No row can be read ({', '.join(table.how)}). The first is {table.place(line)}: "
+                f"{reason}: {quoted(content)}. Mend the file, or set a reader option."
+            )
+    cause = f": {tables[0].advice}" if tables[0].advice else ""
+    raise UserError(f"{listed(table.name for table in tables)} holds no rows{cause}. Add some.")
+
+
+def _mismatch(table: Table, reference: Table, chosen: Columns, data: DataConfig) -> str | None:
+    """Why a table is not one of the same columns, if it is not."""
+    if not table.cells.num_columns:
+        # A file of which no line could be parsed is a broken export, not a file about other things.
+        return None if table.malformed else table.advice or "it is empty"
+    if table.is_plain_text != reference.is_plain_text:
+        return "it is not a table" if table.is_plain_text else "it is not plain text"
+    if not reference.has_header and len(table.columns) != len(reference.columns):
+        return f"it has {counted(len(table.columns), 'column')}, not {len(reference.columns)}"
+    needed = chosen.text + (chosen.label if table.split == "train" else [])
+    if missing := [name for name in needed if not columns.find(table, name)]:
+        return f"it has no column {listed(map(quoted, missing))}"
+    for setting, name in _extras(data).items():
+        if name and table.split == "train":
+            columns.require(table, name, f"data.{setting}", by_number=False)
+    return None
+
+
+def _extras(data: DataConfig) -> dict[str, str | None]:
+    return {"id": data.id, "group": data.group, "time": data.time, "annotator": data.annotator}
+
+
+def _frame(table: Table, chosen: Columns, form: Form | None, data: DataConfig) -> pl.DataFrame:
+    texts = [columns.series(table, name) for name in chosen.text]
+    if data.join:
+        texts = [pl.Series(map(columns.joined, zip(*texts, strict=True)), dtype=pl.String)]
+    texts = [text.str.replace(rf"^({FASTTEXT}\S+\s+)+", "") for text in texts]
+    series: dict[str, pl.Series | None] = dict(zip(SIDES, texts, strict=False))
+    series |= {role: columns.series(table, name) for role, name in _extras(data).items() if name}
+    taken = {*table.not_inferred, *(columns.find(table, n) for n in chosen.text + chosen.label)}
+    others = [name for name in table.columns if name not in taken]
+    if form:
+        series |= multilabel.combined(table, chosen.label, form, data)
+    elif chosen.label:
+        series["cell"] = columns.series(table, chosen.label[0])
+    if table.answers:
+        series["votes"] = pl.Series(table.answers, dtype=pl.List(pl.String))
+    elif chosen.label:
+        series["item"] = metadata.shared_ids(table, others, texts[0], data)
+    if table.split == "train" and table.columns:
+        series["own_split"] = metadata.splits(table, others, data)
+    if table.row_files:
+        series["own_file"] = pl.Series(table.row_files)
+    # GLUE's `idx`, so that a row can be looked up in other people's results.
+    has_idx = "idx" in table.columns and table.columns["idx"].type == pa.int32()
+    rows = pl.DataFrame({role: one for role, one in series.items() if one is not None})
+    rows = rows.with_columns(line=pl.Series(table.lines), is_malformed=False).with_columns(
+        idx=pl.Series(table.columns["idx"]) if has_idx else pl.lit(None, pl.Int32),
+        reason=looked_up("line", table.set_aside),
+    )
+    if chosen.label and (annotator := metadata.annotator(table, others, data)):
+        rows = rows.with_columns(annotator=columns.series(table, annotator))
+        rows = set_aside(rows, pl.lit(metadata.is_rejected(table, others)), metadata.REJECTED)
+    if table.malformed:
+        schema = {"line": pl.Int32, "reason": pl.String, "sentence1": pl.String}
+        broken = pl.DataFrame(table.malformed, schema, orient="row").with_columns(is_malformed=True)
+        rows = pl.concat([rows, broken], how="diagonal").sort("line")
+    return rows.with_columns(split=pl.lit(table.split))

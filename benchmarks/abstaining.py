@@ -11,8 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from harness import clinc150, finetide, public_data, write_csv
+from harness import finetide
 from quality import few_of_banking77
+from sets import clinc150, public_data, write_csv
 
 TARGETS = {"banking77": 0.95, "clinc150": 0.98, "banking-300": 0.95}
 

@@ -7,11 +7,16 @@ from pathlib import Path
 import harness  # noqa: F401  (turns telemetry off)
 from finetide.encoder.forward import load_encoder
 from finetide.mlm.scoring import pseudo_log_likelihoods
-from finetide.registry.locate import folder_of
+from finetide.registry.locate import fetched, locate
+from finetide.registry.versions import Registry
 
-if __name__ == "__main__":
+MODEL = "google-bert/bert-base-cased"
+
+
+def main() -> None:
     pairs = [json.loads(line) for line in Path(sys.argv[1]).read_text().splitlines()]
-    model = load_encoder(folder_of("google-bert/bert-base-cased"), "masked language model")
+    folder = fetched(registry := Registry(), locate(registry, MODEL))
+    model = load_encoder(folder, "masked language model")
     for within_word in (False, True):
         good, bad = (
             pseudo_log_likelihoods(model, [pair[column] for pair in pairs], within_word)
@@ -21,3 +26,7 @@ if __name__ == "__main__":
             first["score"] > second["score"] for first, second in zip(good, bad, strict=True)
         )
         print(f"within_word={within_word}: {right / len(pairs):.3f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -12,7 +12,8 @@ import time
 from functools import partial
 from pathlib import Path
 
-from harness import MODELS, compare, mrpc_pairs, race
+from harness import MODELS, compare, race
+from sets import mrpc_pairs
 
 
 def write_pairs(path: Path, rows: int) -> None:
@@ -33,18 +34,15 @@ def run_finetide(path: Path, kept_home: str | None = None) -> float:
         from finetide.config import load_config
         from finetide.encoder.loading import load_tokenizer
         from finetide.steps import download, fetch_model, select, tokenize, validate
-        from finetide.store.store import Store
+        from finetide.steps.context import Context
 
-        store, config = (
-            Store(),
-            load_config(path, {"model.checkpoint": MODELS["small"], "tokenize.max_length": 128}),
-        )
-        model, _ = fetch_model.fetch_model(store, config.model)
-        load_tokenizer(store.folder(model))
+        settings = {"model.checkpoint": MODELS["small"], "tokenize.max_length": 128}
+        context, config = Context(), load_config(path, settings)
+        base = fetch_model.fetch_model(context, config.model)
+        load_tokenizer(context.store.folder(base))
         started = time.perf_counter()
-        dataset, _ = validate.validate(store, download.download(store, config.data), config.data)
-        ref, _ = store.run(tokenize.tokenize(store, dataset, model, config.tokenize, False))
-        store.run(select.select(store, ref, None))
+        dataset = validate.read(context, download.download(context, config.data), config.data)
+        select.select(context, tokenize.tokenize(context, dataset, base, config), None)
         return time.perf_counter() - started
 
 

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from harness import MODELS
 
+SEEDS = 3
+
 
 def write_few(source: Path, folder: Path, seed: int) -> None:
     """Ten training rows a class, and two more for validation, which picks nothing here."""
@@ -23,7 +25,7 @@ def write_few(source: Path, folder: Path, seed: int) -> None:
             csv.writer(file).writerows([header, *(row for group in classes for row in group[part])])
 
 
-def main(banking77: Path, scratch: Path) -> None:
+def compare(banking77: Path, scratch: Path) -> None:
     os.environ["FINETIDE_HOME"] = str(scratch / "home")
     from finetide.config import load_config
     from finetide.flows import pretrain_pipeline, server, train_pipeline
@@ -34,7 +36,7 @@ def main(banking77: Path, scratch: Path) -> None:
         )
         print("held-out, before and after:", result.baseline, result.metrics, flush=True)
         (folder := scratch / "few").mkdir()
-        for seed in range(3):
+        for seed in range(SEEDS):
             write_few(banking77 / "train.csv", folder, seed)
             for name, checkpoint in (("plain", MODELS["small"]), ("pretrained", "adapted")):
                 settings = {
@@ -48,6 +50,10 @@ def main(banking77: Path, scratch: Path) -> None:
                 print(f"seed {seed}, {name}: accuracy {accuracy:.4f}", flush=True)
 
 
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        compare(Path(sys.argv[1]), Path(scratch))
+
+
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as name:
-        main(Path(sys.argv[1]), Path(name))
+    main()

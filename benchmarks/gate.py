@@ -17,14 +17,16 @@ import pyarrow as pa
 from finetide.config.sections import GateConfig
 from finetide.encoder.loading import load_tokenizer
 from finetide.evaluation.metrics import metric_of_logits
-from finetide.inference.predicting import load_classifier
+from finetide.inference.model import load
 from finetide.promotion import rules
 from finetide.spec import Spec
 from finetide.store.arrow import write_table
 from finetide.training.job import Job, Settings
 from finetide.training.loop import train
 from finetide.training.recipes import suitable_epochs
-from harness import MODELS, banking77, sentiments
+from finetide.training.start import supervised
+from harness import MODELS
+from sets import banking77, sentiments
 
 SIZES = [round(300 * 1.1**week) for week in range(24)]
 POOL, DRAWS = 1800, 40
@@ -54,9 +56,9 @@ def fine_tuned(texts: list[str], truth: np.ndarray, spec: Spec, pool: list[str])
         train(
             Job(MODELS["small"], folder, spec, settings),
             folder,
-            lambda logits, labels: metric_of_logits("macro_f1", labels, logits, spec),
+            supervised(lambda logits, labels: metric_of_logits("macro_f1", labels, logits, spec)),
         )
-        return load_classifier(folder / "model").scores([pool])
+        return load(folder / "model").scores([pool])
 
 
 def weeks_of(name: str, seed: int) -> dict[str, np.ndarray]:

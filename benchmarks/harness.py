@@ -1,9 +1,7 @@
 """Runs contenders in turn, each in a fresh process, and compares them within the same run."""
 
-import csv
 import json
 import multiprocessing
-import os
 import platform
 import resource
 import statistics
@@ -26,53 +24,12 @@ MODELS = {
     "e5": "intfloat/e5-small-v2",
     "base": "google-bert/bert-base-uncased",
 }
-GLAD = {0, 1, 4, 5, 8, 13, 15, 17, 18, 20, 21, 23}  # GoEmotions' own grouping of its labels
-UPSET = {2, 3, 9, 10, 11, 12, 14, 16, 19, 24, 25}
 
 
 @dataclass(frozen=True)
 class Result:
     seconds: float
     peak_mb: float
-
-
-def mrpc_pairs() -> list[tuple[str, str, int]]:
-    if not (folder := os.environ.get("FINETIDE_MRPC_MIRROR")):
-        sys.exit("Set FINETIDE_MRPC_MIRROR to a folder with MRPC's original files.")
-    lines = Path(folder, "msr_paraphrase_train.txt").read_text("utf-8").splitlines()[1:]
-    fields = (line.split("\t") for line in lines)
-    return [(first, second, int(label)) for label, _, _, first, second in fields]
-
-
-def public_data() -> Path:
-    if not (folder := os.environ.get("FINETIDE_TEST_DATA")):
-        sys.exit("Set FINETIDE_TEST_DATA to the folder of public data sets.")
-    return Path(folder)
-
-
-def banking77(split: str) -> list[tuple[str, str]]:
-    with (public_data() / f"banking77/{split}.csv").open(newline="", encoding="utf-8") as file:
-        return list(map(tuple, csv.reader(file)))[1:]
-
-
-def clinc150(part: str) -> list[tuple[str, str]]:
-    return list(
-        map(tuple, json.loads((public_data() / "clinc150/data_full.json").read_bytes())[part])
-    )
-
-
-def sentiments() -> list[tuple[str, str]]:
-    """The rows of GoEmotions' dev file that have one label, in three groups."""
-    with (public_data() / "goemotions/dev.tsv").open(newline="", encoding="utf-8") as file:
-        rows = [(text, int(n)) for text, n, _ in csv.reader(file, "excel-tab") if "," not in n]
-    return [(text, "glad" if n in GLAD else "upset" if n in UPSET else "other") for text, n in rows]
-
-
-def write_csv(path: Path, rows: list, header: tuple[str, ...] = ("text", "label")) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([header, *rows])
-    return path
 
 
 def finetide(*arguments: object) -> dict:

@@ -21,17 +21,29 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from finetide.config import load_config
 from finetide.data.corrections import AT_RANDOM
 from finetide.evaluation.scores import scores_of
 from finetide.labelling.drift import drift
 from finetide.labelling.next_rows import choose_next
 from finetide.labelling.scored import Known, Scored
 from finetide.linear.fitting import as_features, fit_linear
+from finetide.registry.locate import fetched, locate
+from finetide.registry.record import used_as
+from finetide.registry.versions import Registry
 from finetide.selection import catalog
-from finetide.spec import Spec
-from harness import banking77, clinc150, finetide, sentiments, write_csv
+from finetide.spec import SPLITS, Spec
+from finetide.steps.context import Context
+from finetide.steps.download import download
+from finetide.steps.fetch_model import fetch_model
+from finetide.steps.review import cross_fit, embed, score
+from finetide.steps.validate import read
+from harness import finetide
+from sets import banking77, clinc150, sentiments, write_csv
 
 TRIALS = 40
+ROWS, FLIPS = 3000, 150
+POOLS = (100, 20_000, 100_000)  # the first fills the cache with all that the others share
 
 
 def as_table(rows: list[tuple[str, str]]) -> pa.Table:
@@ -39,10 +51,10 @@ def as_table(rows: list[tuple[str, str]]) -> pa.Table:
 
 
 def trained_on_flips(every: list[tuple[str, str]], seed: int, source: Path) -> set[str]:
-    """Trains on 3,000 of the rows, and gives the 150 texts whose labels it changed first."""
+    """Trains on some of the rows, and gives the texts whose labels it changed first."""
     rng, labels = random.Random(seed), sorted({label for _, label in every})
-    rows, flipped = rng.sample(every, 3000), set()
-    for at in rng.sample(range(len(rows)), 150):
+    rows, flipped = rng.sample(every, ROWS), set()
+    for at in rng.sample(range(len(rows)), FLIPS):
         text, label = rows[at]
         rows[at] = text, rng.choice([other for other in labels if other != label])
         flipped.add(text)
@@ -58,10 +70,6 @@ def flips_found(source: Path, flipped: set[str], *flags: str) -> int:
 
 
 def suspects(options: argparse.Namespace, folder: Path) -> None:
-    from finetide.config import load_config
-    from finetide.steps import download, fetch_model, review, score, validate
-    from finetide.store.store import Store
-
     for seed in options.seeds:
         source = folder / f"flipped-{seed}.csv"
         flipped = trained_on_flips(banking77("train"), seed, source)
@@ -69,17 +77,13 @@ def suspects(options: argparse.Namespace, folder: Path) -> None:
         with suppress(ImportError):
             from cleanlab.filter import find_label_issues
 
-            store, config = (
-                Store(),
-                load_config(source, {"model.checkpoint": catalog.E5.checkpoint}),
-            )
-            dataset = validate.validate(store, download.download(store, config.data), config.data)[
-                0
-            ]
-            base = fetch_model.fetch_model(store, config.model)[0]
-            every = pa.concat_tables(map(dataset.table, ("train", "validation", "test")))
-            states = score.embed(store, base, every, config, lambda *_: None)[0]
-            scores = review.cross_fit(store, base, states, dataset, "macro_f1")[0][0]
+            context = Context()
+            config = load_config(source, {"model.checkpoint": catalog.E5.checkpoint})
+            dataset = read(context, download(context, config.data), config.data)
+            base = fetch_model(context, config.model)
+            every = pa.concat_tables(map(dataset.table, SPLITS))
+            states = embed(context, base, every, config)
+            scores = cross_fit(context, base, states, dataset, "macro_f1")[0]
             for way in ("self_confidence", "normalized_margin"):
                 ranked = find_label_issues(
                     every["label"].to_numpy(), scores, return_indices_ranked_by=way, n_jobs=1
@@ -101,10 +105,10 @@ def folds(options: argparse.Namespace, folder: Path) -> None:
 
 def choosing(options: argparse.Namespace, folder: Path) -> None:
     from finetide.encoder.forward import load_encoder, pooled_states
-    from finetide.registry.locate import folder_of
 
     size, rows = len(banking77("train")), banking77("train") + banking77("test")
-    encoder, table = load_encoder(folder_of(catalog.MINILM.checkpoint), "encoder"), as_table(rows)
+    base = fetched(registry := Registry(), locate(registry, catalog.MINILM.checkpoint))
+    encoder, table = load_encoder(base, "encoder"), as_table(rows)
     features = as_features(pooled_states(encoder, [[text for text, _ in rows]]))
     names, truth = np.unique([intent for _, intent in rows], return_inverse=True)
     spec = Spec("multiclass", ["text"], "label", names.tolist())
@@ -152,11 +156,6 @@ def usual_and_new(name: str, rng: random.Random) -> tuple[list, list]:
 
 
 def drifting(options: argparse.Namespace, folder: Path) -> None:
-    from finetide.registry.record import used_as
-    from finetide.registry.versions import Registry
-    from finetide.steps.review import score
-    from finetide.store.store import Store
-
     for name, seed in itertools.product(options.sets, options.seeds):
         rng = random.Random(seed)
         usual, new = usual_and_new(name, rng)
@@ -167,7 +166,7 @@ def drifting(options: argparse.Namespace, folder: Path) -> None:
         version = Registry().get(f"{source.stem}@latest")
         sample, fresh = Registry().sample(version), as_table(usual[options.rows :] + new)
         trained, held_out, scored = (
-            score(Store(), version, rows, "auto", lambda *_: None)[0]
+            score(Context(), version, rows, "auto")
             for rows in (used_as(sample, "train"), used_as(sample, "validation", "test"), fresh)
         )
         known = Known.of(Registry().record(version).spec, trained, held_out)
@@ -191,7 +190,7 @@ def scale(options: argparse.Namespace, folder: Path) -> None:
     source = write_csv(folder / "scale.csv", rng.sample(banking77("train"), 1000))
     finetide("run", source, "--effort=quick", f"--model={catalog.MINILM.checkpoint}")
     words = [text.split() for text, _ in banking77("train")]
-    for count in (100, 20_000, 100_000):  # the first fills the cache with all that the others share
+    for count in POOLS:
         halves = ((rng.choice(words), rng.choice(words)) for _ in range(count))
         texts = [[" ".join(a[: len(a) // 2 + 1] + b[len(b) // 2 :])] for a, b in halves]
         pool = write_csv(folder / f"{count}.csv", texts, ("text",))

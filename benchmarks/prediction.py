@@ -10,7 +10,8 @@ import time
 from functools import partial
 from pathlib import Path
 
-from harness import banking77, compare, finetide, mrpc_pairs, race
+from harness import compare, finetide, race
+from sets import banking77, mrpc_pairs
 
 ROWS = 512
 

@@ -16,7 +16,8 @@ import time
 from functools import partial
 from pathlib import Path
 
-from harness import MODELS, banking77, public_data, relay, write_csv
+from harness import MODELS, relay
+from sets import banking77, public_data, write_csv
 
 CLASSIC = "--set=train.recipe=classic"
 WAYS = {

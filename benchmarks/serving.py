@@ -20,12 +20,13 @@ from pathlib import Path
 import aiohttp
 import psutil
 
+import harness  # noqa: F401  (turns telemetry off)
 from finetide.promotion import champion
 from finetide.registry.versions import Registry
 from finetide.system.processes import running
-from harness import banking77
+from sets import banking77
 
-PORT, CLIENTS, SECONDS, ROUNDS = 18734, 16, 5, 3
+PORT, CLIENTS, SECONDS, ROUNDS, SWAPS = 18734, 16, 5, 3, 10
 TEXTS = [text for text, _ in banking77("test")]
 TEXTS = [TEXTS[n * 997 % len(TEXTS)] for n in range(len(TEXTS))]  # the file is sorted by intent
 
@@ -144,7 +145,7 @@ async def main() -> None:
             print(await reply.json(), flush=True)
         await compare(options.name, http)
         if options.requests:
-            await endure(options.name, http, child, options.requests, swaps=10)
+            await endure(options.name, http, child, options.requests, SWAPS)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,8 @@ from pathlib import Path
 
 import torch
 
-from harness import MODELS, compare, mrpc_pairs, race, relay
+from harness import MODELS, compare, race, relay
+from sets import mrpc_pairs
 
 BATCH_SIZE, LEARNING_RATE = 16, 3e-5
 HAS_GPU = torch.cuda.is_available()

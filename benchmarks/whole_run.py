@@ -16,7 +16,8 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from harness import MODELS, mrpc_pairs, write_csv
+from harness import MODELS
+from sets import mrpc_pairs, write_csv
 
 ROOT = Path(__file__).parents[1]
 ROWS = {"first run": 400, "rows added": 440, "cached": 440}

@@ -1,0 +1,120 @@
+"""Every benchmark runs to its last line, on toy models and generated files in the sets' formats."""
+
+import asyncio
+import importlib.util
+import json
+import os
+import re
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from finetide.selection import catalog
+from support.servers import free_port
+from support.toys import TOPICS, messages, write_csv
+
+pytestmark = pytest.mark.slow
+FOLDER = Path(__file__).parents[1] / "benchmarks"
+ONE_EPOCH = "--set=train.epochs=1"
+# Each command, the constants that make it small, and what it ends by printing.
+CASES = {
+    "abstaining clinc150": ({}, r"out of scope: [\d.]+% confident"),
+    "blimp blimp.jsonl": ({"MODEL": "./base"}, r"within_word=True: [\d.]+"),
+    "data_steps --rows 200": ({}, r"time grew 1\.0 times"),
+    "data_steps --rows 200 --append": ({}, r"200 pairs take 0 MB"),
+    "few_labels banking77": ({"SEEDS": 1}, r"pretrained: accuracy [\d.]+"),
+    "gate": ({"SIZES": [30, 40, 50], "POOL": 100, "DRAWS": 1}, r"(?s)sentiment.*promote: lag"),
+    "labelling suspects --seeds 0": ({"ROWS": 200, "FLIPS": 10}, r"seed 0: \d+ of 100"),
+    "labelling folds --seeds 0": ({"ROWS": 60, "FLIPS": 3}, r"thorough: \d of 100"),
+    "labelling choosing --seeds 0": ({}, r"at random, which takes"),
+    "labelling drift --seeds 0 --sets clinc150 --rows 200": ({"TRIALS": 1}, r"75 new rows: \d of"),
+    "labelling scale": ({"POOLS": [100]}, r"100 rows: \d+ s, peak"),
+    "prediction toy": ({"ROWS": 16}, r"sorted by length: [\d,.]+ rows/s"),
+    "quality banking77 --ways default": (
+        {"WAYS": {"default": ["--model=./base", ONE_EPOCH]}},
+        r"TF-IDF accuracy: [\d.]+",
+    ),
+    "serving toy --requests 20": ({"SECONDS": 0.1, "ROUNDS": 1, "SWAPS": 1}, r"requests, 0 failed"),
+    "training ./base --batches 2 --rounds 1": ({}, r"grouped by length: [\d,.]+ rows/s"),
+    "training ./base --batches 2 --rounds 1 --objective mlm": ({}, r"padding: [\d,.]+ rows/s"),
+    "warm few.csv --model small": ({}, r"warm takes [\d.]+ of"),
+    "whole_run HEAD~0 --rounds 1": ({"ROWS": {"first run": 100}}, r"first run: [\d.]+ s against"),
+}
+
+
+def write_sets(folder):
+    rows = messages(1000, list(TOPICS))
+    for split, part in (("train", rows), ("test", messages(60, list(TOPICS), seed=1))):
+        write_csv(folder / f"banking77/{split}.csv", part)
+    write_csv(folder / "few.csv", rows[:100])
+    parts = {"train": messages(750), "val": messages(50, seed=1), "test": messages(50, seed=2)}
+    pairs = (f"{n % 2}\t\t\t{rows[n][0]}\t{rows[n + 1][0]}" for n in range(900))
+    emotions = {"ham": 0, "spam": 2, "news": 27}
+    feelings = (f"{text}\t{emotions[topic]}\tid" for text, topic in rows)
+    for name, lines in {
+        "clinc150/data_full.json": [json.dumps(parts | {"oos_test": messages(80, ["news"])})],
+        "goemotions/dev.tsv": feelings,
+        "msr_paraphrase_train.txt": pairs,
+        "blimp.jsonl": [json.dumps({"sentence_good": "ba be", "sentence_bad": "be ba"})],
+    }.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text("\n".join(lines))
+
+
+@pytest.fixture
+def load(cli, prefect, toy, tmp_path, monkeypatch):
+    """Loads a benchmark. Its contenders and commands share this process, to import torch once."""
+    write_sets(tmp_path)
+    base = str(shutil.copytree(toy, tmp_path / "base"))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(FOLDER)
+    for variable in ("FINETIDE_TEST_DATA", "FINETIDE_MRPC_MIRROR"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    for name in ("E5", "MINILM", "MULTILINGUAL"):
+        monkeypatch.setattr(catalog, name, catalog.Entry(base, None))
+
+    def finetide(*arguments):
+        status, output, notices = cli(*arguments, *[ONE_EPOCH] * (arguments[0] == "run"), "--json")
+        assert status == 0, notices
+        return json.loads(output)
+
+    harness = importlib.import_module("harness")
+    monkeypatch.setitem(harness.MODELS, "small", base)
+    monkeypatch.setattr(harness, "finetide", finetide)
+    monkeypatch.setattr(harness, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor())
+
+    def load(name):
+        spec = importlib.util.spec_from_file_location(f"benchmark_{name}", FOLDER / f"{name}.py")
+        monkeypatch.setitem(sys.modules, spec.name, module := importlib.util.module_from_spec(spec))
+        spec.loader.exec_module(module)
+        return module
+
+    return load
+
+
+@pytest.mark.parametrize("command", CASES)
+def test_it_runs_at_a_toy_size(command, load, run, home, monkeypatch, capsys):
+    (name, *arguments), (constants, last_words) = command.split(), CASES[command]
+    benchmark = load(name)
+    for constant, value in constants.items():
+        monkeypatch.setattr(benchmark, constant, value)
+    for seed in range({"prediction": 1, "serving": 2}.get(name, 0)):
+        run("few.csv", train__seed=seed, train__epochs=10)
+    if name in ("abstaining", "labelling"):
+        arguments.append(f"--workspace={home}")
+    if name == "serving":
+        monkeypatch.setattr(benchmark, "PORT", free_port((0, 1, 2)))
+        monkeypatch.setattr(benchmark, "settled", lambda child: asyncio.sleep(0))
+        monkeypatch.setattr(os, "cpu_count", lambda: 1)
+    monkeypatch.setattr(sys, "argv", [name, *arguments])
+    if asyncio.iscoroutine(started := benchmark.main()):
+        asyncio.run(started)
+    assert re.search(last_words, capsys.readouterr().out)
+
+
+def test_none_is_left_out():
+    programs = {path.stem for path in FOLDER.glob("*.py") if "__main__" in path.read_text()}
+    assert programs == {command.split()[0] for command in CASES}

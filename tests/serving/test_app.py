@@ -1,9 +1,12 @@
 import asyncio
 import json
+import shutil
+import socket
 import threading
 
 import httpx
 import pytest
+import uvicorn
 from starlette.testclient import TestClient
 
 from finetide.data import request_log
@@ -11,6 +14,7 @@ from finetide.inference import Predictor
 from finetide.registry.versions import Registry
 from finetide.serving import app, batcher
 from finetide.serving.follower import Follower
+from support.servers import until
 from support.toys import save_toy_classifier
 
 URL = "http://127.0.0.1"
@@ -154,3 +158,70 @@ def test_the_log_rotates(follower, tmp_path, monkeypatch):
     assert len(list((tmp_path / "log").glob("*.jsonl"))) == request_log.FILES
     last = json.loads((tmp_path / "log/requests.jsonl").read_text().splitlines()[-1])
     assert last["text"] == texts[-1] and last["predicted_label"] in ("ham", "spam")
+
+
+def test_the_log_outlives_its_folder_and_says_when_it_cannot(follower, tmp_path, capsys, caplog):
+    log = request_log.RequestLog(folder := tmp_path / "log")
+    client = TestClient(app.create_app(follower, None, log), URL)
+
+    def problem_after(text):
+        assert client.post("/predict", json={"texts": [text]}).is_success
+        return client.get("/health").json()["problem"]
+
+    shutil.rmtree(folder)
+    assert problem_after("cash") is None and request_log.read_texts(folder) == [["cash"]]
+    (file := folder / "requests.jsonl").unlink()
+    file.mkdir()
+    assert problem_after("private").startswith("Requests are not logged: Is a directory.")
+    assert "not logged" in caplog.text and "private" not in caplog.text + capsys.readouterr().err
+    shutil.rmtree(folder)
+    assert problem_after("lunch") is None and request_log.read_texts(folder) == [["lunch"]]
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "words"),
+    [
+        ("text\n" + "ba " * 50_000, 200, "predictions"),
+        ("text\ncash\nhello, my pin is blocked\n", 422, "line 3, the CSV has not one cell"),
+        ("id,text,more\n1,cash\n", 422, "line 2, the CSV has not one cell"),
+        ('text\n"cash\nlunch\n', 422, "stray quote"),
+        ('text\n"cash\n"lunch"\n', 422, "stray quote"),
+        ('text\n\na 5" screen\n', 200, "predictions"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_csv_is_read_whole_or_refused(client, body, status, words):
+    reply = client.post("/invocations", content=body, headers={"Content-Type": "text/csv"})
+    assert reply.status_code == status and words in reply.text
+
+
+def test_a_request_whose_client_has_gone_is_dropped(follower):
+    go, seen, model = threading.Event(), [], follower.served.classifier
+    outputs = model.outputs
+    model.outputs = lambda texts: (seen.extend(texts[0]), go.wait(60), outputs(texts))[-1]
+    server = uvicorn.Server(uvicorn.Config(app.create_app(follower, None, None), log_config=None))
+    listener = socket.create_server(("127.0.0.1", 0))
+    (thread := threading.Thread(target=server.run, args=[[listener]], daemon=True)).start()
+    address = listener.getsockname()
+    http = httpx.Client(base_url=f"{URL}:{address[1]}", timeout=60)
+
+    def asking(text, waiting):
+        body = json.dumps({"texts": [text] * 100})
+        line = socket.create_connection(address)
+        head = "POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json"
+        line.sendall(f"{head}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+        until(lambda: seen and f"waiting_rows {waiting}.0" in http.get("/metrics").text)
+        return line
+
+    try:
+        with asking("cash", 100), asking("lunch", 200):
+            pass
+        until(lambda: 'status="499"} 2.0' in http.get("/metrics").text)
+        assert "waiting_rows 0.0" in http.get("/metrics").text
+        go.set()
+        assert http.post("/predict", json={"texts": ["vote"]}).is_success
+        assert seen == ["cash"] * batcher.BATCH_ROWS + ["vote"]  # only the pass that had begun
+    finally:
+        go.set()
+        server.should_exit = True
+        thread.join()

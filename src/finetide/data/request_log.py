@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
@@ -13,17 +13,37 @@ from finetide.data.dataset import Texts
 
 CURRENT_FILE = "requests.jsonl"
 FILE_BYTES, FILES = 10 * 2**20, 10
+log = logging.getLogger(__name__)
+
+
+class _Files(RotatingFileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        raise  # the stock handler would print the record, which is a customer's text
 
 
 class RequestLog:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(0o700, parents=True, exist_ok=True)
-        self._files = RotatingFileHandler(
-            folder / CURRENT_FILE, "a", FILE_BYTES, FILES - 1, "utf-8"
-        )
+        self.problem: str | None = None
+        self._folder = folder
+        self._files = _Files(folder / CURRENT_FILE, "a", FILE_BYTES, FILES - 1, "utf-8")
+        self._files.close()
         self._files.namer = lambda name: str(folder / f"requests.{name.rpartition('.')[2]}.jsonl")
 
     def add(self, version: int | None, texts: Texts, answers: list[dict[str, Any]]) -> None:
+        """The file is opened anew each time, since it or its folder may have been removed."""
+        try:
+            self._folder.mkdir(0o700, parents=True, exist_ok=True)
+            with closing(self._files):
+                self._write(version, texts, answers)
+            self.problem = None
+        except OSError as error:  # the answers are given all the same
+            problem = f"Requests are not logged: {error.strerror}. Check the log's folder and disk."
+            if problem != self.problem:
+                log.warning("%s", problem)
+            self.problem = problem
+
+    def _write(self, version: int | None, texts: Texts, answers: list[dict[str, Any]]) -> None:
         """The prefix keeps an answer from ever being read as a person's label."""
         about = {"time": datetime.now(UTC).isoformat(timespec="seconds"), "version": version}
         for *row, answer in zip(*texts, answers, strict=True):

@@ -1,5 +1,6 @@
 """The server's routes, its limits, and who may use it."""
 
+import asyncio
 import hmac
 import time
 from importlib import metadata, resources
@@ -12,6 +13,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from finetide.data.dataset import Texts
@@ -93,23 +95,33 @@ def create_app(follower: Follower, token: str | None, request_log: RequestLog | 
         if not hmac.compare_digest(given.credentials.encode(), str(token).encode()):
             raise HTTPException(401, "The token is wrong.", {"WWW-Authenticate": "Bearer"})
 
-    async def answered(question: Question, served: Served) -> list[Answer]:
+    async def answered(request: Request, question: Question, served: Served) -> list[Answer]:
+        work = asyncio.create_task(batcher.predict(served, _texts_for(served, question)))
+        # Once the body is read, the only message left is that the client has gone.
+        gone = asyncio.ensure_future(request.receive())
         try:
-            return await batcher.predict(served, _texts_for(served, question))
+            await asyncio.wait([work, gone], return_when=asyncio.FIRST_COMPLETED)
+            if not work.done():
+                raise ClientDisconnect
+            return work.result()
         except QueueFull:
             busy = f"{QUEUE_ROWS:,} rows can wait, and no more. Try again shortly."
             raise HTTPException(503, busy, {"Retry-After": "1"}) from None
+        finally:
+            work.cancel()
+            gone.cancel()
 
     app = FastAPI(title="finetide", version=metadata.version("finetide"), redoc_url=None)
     for kind in (RequestValidationError, ValidationError, UserError):
         app.add_exception_handler(kind, _refusal)
+    app.add_exception_handler(ClientDisconnect, _dropped)
     private = [Depends(with_token)] if token else []
 
     @app.post("/predict", dependencies=private, response_model=Reply)
-    async def predict(question: Question) -> Response:
+    async def predict(request: Request, question: Question) -> Response:
         """One prediction for each text, or for each text with its pair."""
         served = follower.served
-        return _reply(served, await answered(question, served))
+        return _reply(served, await answered(request, question, served))
 
     @app.post("/invocations", dependencies=private, response_model=Reply)
     async def invoke(request: Request) -> Response:
@@ -118,20 +130,20 @@ def create_app(follower: Follower, token: str | None, request_log: RequestLog | 
             await request.body(), request.headers.get("content-type", "")
         )
         served = follower.served
-        answers, spec = await answered(Question(**fields), served), served.classifier.spec
+        answers, spec = await answered(request, Question(**fields), served), served.classifier.spec
         return _reply(served, [invocations.as_mlflow_answers(one, spec) for one in answers])
 
     @app.get("/health")
     @app.get("/ping", include_in_schema=False)
     async def health() -> dict[str, Any]:
-        """`problem` says why the champion is not the version that answers, if it may not be."""
+        """`problem` says why the champion may not be what answers, or the log is not written."""
         served = follower.served
         return {
             "name": served.name,
             "version": served.version,
             "pairs": len(served.classifier.spec.text) == 2,
             "runtime": served.classifier.runtime,
-            "problem": follower.problem,
+            "problem": follower.problem or (request_log and request_log.problem),
         }
 
     @app.get("/metrics", dependencies=private, response_class=Response)
@@ -158,6 +170,10 @@ def _texts_for(served: Served, question: Question) -> Texts:
 
 def _reply(served: Served, answers: list[Answer]) -> Response:
     return JSONResponse({"name": served.name, "version": served.version, "predictions": answers})
+
+
+async def _dropped(request: Request, error: Exception) -> Response:
+    return Response(status_code=499)  # nginx's number for it, which only /metrics shows
 
 
 async def _refusal(request: Request, error: Exception) -> Response:

@@ -55,8 +55,8 @@ class Batcher:
 
     async def _work(self) -> None:
         while self._queue:
-            batch = self._next_batch()
-            if not await self._answer(batch, is_last_try=len(batch) == 1):
+            batch = [request for request in self._next_batch() if not request.answers.cancelled()]
+            if batch and not await self._answer(batch, is_last_try=len(batch) == 1):
                 for request in batch:  # one text that breaks the model must not fail the others
                     await self._answer([request], is_last_try=True)
 

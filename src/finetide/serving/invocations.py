@@ -17,11 +17,11 @@ def as_request(body: bytes, content_type: str) -> dict[str, list[Any]]:
     """In the terms of /predict, which checks the cells."""
     try:
         if content_type.startswith("text/csv"):
-            rows: Any = list(csv.DictReader(io.StringIO(body.decode("utf-8-sig"), newline="")))
+            rows: Any = _csv_rows(body.decode("utf-8-sig"))
         else:
             rows = _rows_in(json.loads(body))
         rows = [row if isinstance(row, dict) else {"text": row} for row in rows]
-    except (ValueError, TypeError, KeyError, RecursionError, csv.Error):
+    except (ValueError, TypeError, KeyError, RecursionError):
         raise UserError(
             f"Send JSON with exactly one of {', '.join(FORMS)}, or text/csv in UTF-8. "
             "The columns are text, and for pairs text_pair."
@@ -33,6 +33,20 @@ def as_request(body: bytes, content_type: str) -> dict[str, list[Any]]:
         for field, column in _COLUMNS.items()
         if field == "texts" or any(column in row for row in rows)
     }
+
+
+def _csv_rows(text: str) -> list[dict[str, str]]:
+    csv.field_size_limit(2**31 - 1)  # the body's own limit is the one that counts
+    reader = csv.reader(io.StringIO(text, newline=""), strict=True)
+    try:
+        names = next(lines := filter(None, reader), [])
+        return [dict(zip(names, cells, strict=True)) for cells in lines]
+    except (csv.Error, ValueError) as error:
+        fault = "a stray quote" if isinstance(error, csv.Error) else "not one cell for each column"
+        raise UserError(
+            f"By line {reader.line_num}, the CSV has {fault}. Put quotes around a text that has "
+            "commas, quotes or line breaks, and double the quotes inside it."
+        ) from None
 
 
 def _rows_in(document: Any) -> list[Any]:

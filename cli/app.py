@@ -11,7 +11,7 @@ import typer
 from finetide.cli import cache, data, diagnostics, labelling, models, operate, run, serve, use
 from finetide.display.progress import console
 from finetide.display.text import printable
-from finetide.errors import Unavailable, UserError, causes, is_disk_full
+from finetide.errors import Unavailable, UserError, causes, failed_write, is_disk_full
 from finetide.system import environment
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -74,11 +74,14 @@ def main() -> None:
     log.addHandler(_Notices())
     log.setLevel(logging.INFO)
     log.propagate = False
+    # It prints a traceback for each error that it then raises.
+    logging.getLogger("mlflow.store.db.utils").addFilter(lambda _: False)
     try:
         _without_types_on_flags(typer.main.get_command(app))(prog_name="finetide")
     except Exception as error:
         if not (message := _explanation(error)):
             raise
+        message = " ".join([message, *getattr(error, "__notes__", [])])
         console.print(printable(f"Error: {message}"), style="red")
         sys.exit(2 if isinstance(error, UserError) else 1)
 
@@ -104,6 +107,8 @@ def _explanation(error: Exception) -> str | None:
         )
     if isinstance(error, UserError | Unavailable):
         return str(error)
+    if reason := failed_write(error):
+        return f"A write failed: {reason}. Check the disk and `ulimit -f`, then run again."
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}. Check the path and its permissions."
     for cause in causes(error):

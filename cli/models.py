@@ -18,7 +18,7 @@ from finetide.cli.common import (
 )
 from finetide.display.progress import status
 from finetide.display.text import listed, printable, quoted
-from finetide.errors import UserError
+from finetide.errors import UserError, if_a_write_fails
 
 if TYPE_CHECKING:
     from finetide.registry.versions import Registry, Version
@@ -118,7 +118,9 @@ def promote(
         name, _, version = name.partition("@")
     if not version:
         raise UserError(f"Say which version, as in `finetide models promote {name} latest`.")
-    _announce("promoted", champion.promote(_registry(), name, version), as_json)
+    with if_a_write_fails(lambda: "The champion has not changed."):
+        promoted = champion.promote(_registry(), name, version)
+    _announce("promoted", promoted, as_json)
 
 
 @app.command()
@@ -193,10 +195,12 @@ def import_version(
     with status("Importing"):
         from finetide.promotion.importing import import_model
 
-        version = import_model(_registry(), source, config, classes or [])
+        known = len((registry := _registry()).versions(name))
+        with if_a_write_fails(lambda: _left_by_import(registry, name, known)):
+            version = import_model(registry, source, config, classes or [])
     if as_json:
         return print_json(_listed(version))
-    if labels := _registry().record(version).spec.labels:
+    if labels := registry.record(version).spec.labels:
         out.print(printable(f"Its classes are {listed(map(quoted, labels), 20)}."))
     if "champion" in version.aliases:
         return out.print(f"{version} is the champion. `finetide run --name {name}` challenges it.")
@@ -225,6 +229,14 @@ def prune(
         f"{'Would free' if dry_run else 'Freed'} {decimal(sum(freed.values()))}: the weights of "
         f"versions {', '.join(map(str, freed))}. Their records and reports stay."
     )
+
+
+def _left_by_import(registry: "Registry", name: str, known: int) -> str:
+    try:
+        new = registry.versions(name)[known:]
+    except Exception:  # SQLite cannot be read until it has undone the broken write
+        return "The import is unfinished, and the champion has not changed."
+    return f"{new[-1]} is registered, but is not the champion." if new else "No version was added."
 
 
 def _registry() -> "Registry":

@@ -1,7 +1,8 @@
 """Errors whose message is all that a user needs to see."""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 
 class UserError(Exception):
@@ -51,3 +52,20 @@ def is_disk_full(error: BaseException) -> bool:
         or (not isinstance(cause, UserError) and any(phrase in str(cause) for phrase in phrases))
         for cause in causes(error)
     )
+
+
+def failed_write(error: BaseException) -> str | None:
+    """The system's words, if a write was cut short: by a limit on files' size, or the device."""
+    phrases = ("File too large", "disk I/O error", "Input/output error")
+    return next((one for cause in causes(error) for one in phrases if one in str(cause)), None)
+
+
+@contextmanager
+def if_a_write_fails(outcome: Callable[[], str]) -> Iterator[None]:
+    """Have the error say what was and was not done."""
+    try:
+        yield
+    except Exception as error:
+        if is_disk_full(error) or failed_write(error):
+            error.add_note(outcome())
+        raise

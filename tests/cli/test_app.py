@@ -1,14 +1,18 @@
 import http.server
 import json
+import re
+import resource
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 from unittest.mock import Mock
 
 import pytest
 
 from finetide.errors import Unavailable
 from support.servers import FINETIDE, free_port
+from support.toys import save_toy_classifier
 
 
 def test_help_imports_no_heavy_library():
@@ -107,3 +111,35 @@ def test_the_summary_names_the_positive_class_a_repeat_and_a_way_round_the_gate(
 def test_a_flag_shows_no_type_in_the_help(cli):
     for command in (["--help"], ["run", "--help"], ["models", "prune", "--help"]):
         assert "--help" in (shown := cli(*command)[1]) and "<bool>" not in shown
+
+
+@contextmanager
+def files_limited_to(size):
+    """As `ulimit -f` does."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def test_a_write_that_fails_says_what_was_done(cli, registry, home, inbox, tmp_path):
+    models = [save_toy_classifier(tmp_path / f"{n}", initializer_range=n / 10) for n in (1, 2, 3)]
+    for model in models[:2]:
+        cli("models", "import", model, "--name=toy")
+    (output := tmp_path / "answers.csv").write_text("earlier")
+    for arguments, outcome in (
+        (["models", "promote", "toy@2"], "The champion has not changed."),
+        (["models", "import", models[2], "--name=toy"], "No version was added."),
+        (["predict", "toy", "--input", inbox, "--output", output], "answers.csv is as it was."),
+    ):
+        with files_limited_to(4096):
+            status, _, said = cli(*arguments)
+        assert status == 1 and "Traceback" not in said
+        assert re.fullmatch(f"Error: A write failed: .*{outcome}", said.splitlines()[-1])
+    assert [version.aliases for version in registry.versions("toy")] == [["champion"], []]
+    assert output.read_text() == "earlier"
+    with files_limited_to((home / "mlflow.db").stat().st_size - 1):  # only the backup fails
+        status, printed, said = cli("models", "promote", "toy@2")
+    assert (status, printed) == (0, "toy@2 is the champion.\n") and "was not backed up" in said

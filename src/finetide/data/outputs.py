@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from finetide.data.sources.finding import local_files
 from finetide.display.text import inert
-from finetide.errors import UserError
+from finetide.errors import UserError, if_a_write_fails
 from finetide.system.files import plain, replacing
 
 FORMATS = (".csv", ".jsonl", ".parquet")
@@ -38,7 +38,8 @@ def check_apart(path: Path, sources: Iterable[str]) -> None:
 def write(table: pa.Table, results: Iterable[pa.Table], path: Path) -> None:
     """The file appears only when it is whole, so a failure loses no earlier one."""
     writers = {".csv": _write_csv, ".jsonl": _write_jsonl, ".parquet": _write_parquet}
-    with replacing(path) as draft:
+    outcome = f"{path} is as it was." if path.exists() else f"{path} was not written."
+    with if_a_write_fails(lambda: outcome), replacing(path) as draft:
         writers[path.suffix.lower()](_side_by_side(table, results), draft)
 
 

@@ -1,6 +1,7 @@
 """The workspace's own MLflow database: made whole, right after a move, and backed up."""
 
 import atexit
+import logging
 import shlex
 import shutil
 import sqlite3
@@ -53,13 +54,17 @@ def opened(as_copy: bool) -> Path:
 
 
 def back_up() -> None:
-    with (
-        workspace.lock("backup"),  # or an older state could be the one that is written last
-        replacing(_backup()) as draft,
-        closing(sqlite3.connect(path(), timeout=60)) as source,
-        closing(sqlite3.connect(draft)) as copy,
-    ):
-        source.backup(copy)
+    try:
+        with (
+            workspace.lock("backup"),  # or an older state could be the one that is written last
+            replacing(_backup()) as draft,
+            closing(sqlite3.connect(path(), timeout=60)) as source,
+            closing(sqlite3.connect(draft)) as copy,
+        ):
+            source.backup(copy)
+    except (OSError, sqlite3.OperationalError) as error:  # the change itself stands
+        advice = "Check the disk and `ulimit -f`; the next change tries again."
+        logging.getLogger(__name__).warning("The registry was not backed up: %s. %s", error, advice)
 
 
 def _backup() -> Path:

@@ -111,7 +111,9 @@ def test_a_description_teaches_a_class_that_has_almost_no_rows(toy, tmp_path):
 def test_only_new_texts_are_encoded(toy, tmp_path, monkeypatch):
     counts, encode = [], bert.encode
     monkeypatch.setattr(bert, "encode", lambda b, ids: counts.append(len(ids)) or encode(b, ids))
-    first, second = (fitted(write_csv(tmp_path / f"{n}.csv", messages(210)[:n]), toy) for n in (200, 210))
+    first, second = (
+        fitted(write_csv(tmp_path / f"{n}.csv", messages(210)[:n]), toy) for n in (200, 210)
+    )
     assert counts[1] == second[0].training["examples"] - first[0].training["examples"] > 0
 
     monkeypatch.setenv("FINETIDE_HOME", str(tmp_path / "other"))

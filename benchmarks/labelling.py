@@ -1,14 +1,12 @@
-"""What `review` and `monitor` find in public data. Needs FINETIDE_TEST_DATA.
+"""What `review` finds in public data. Needs FINETIDE_TEST_DATA.
 
 suspects   flipped labels among the first 100 suspects; cleanlab's too, if it is installed
 folds      the same on three-class sentiment, by frozen fits and with fine-tuned folds
 choosing   five rounds of chosen rows against random ones, with frozen fits as the model
-drift      how often `monitor` raises the alarm, on trained models
 scale      the time and memory of `review` by the number of unlabelled rows
 """
 
 import argparse
-import itertools
 import os
 import random
 import subprocess
@@ -24,24 +22,21 @@ import pyarrow as pa
 from finetide.config import load_config
 from finetide.data.corrections import AT_RANDOM
 from finetide.evaluation.scores import scores_of
-from finetide.labelling.drift import drift
 from finetide.labelling.next_rows import choose_next
 from finetide.labelling.scored import Known, Scored
 from finetide.linear.fitting import as_features, fit_linear
 from finetide.registry.locate import fetched, locate
-from finetide.registry.record import used_as
 from finetide.registry.versions import Registry
 from finetide.selection import catalog
 from finetide.spec import SPLITS, Spec
 from finetide.steps.context import Context
 from finetide.steps.download import download
 from finetide.steps.fetch_model import fetch_model
-from finetide.steps.review import cross_fit, embed, score
+from finetide.steps.review import cross_fit, embed
 from finetide.steps.validate import read
 from harness import finetide
-from sets import banking77, clinc150, sentiments, write_csv
+from sets import banking77, sentiments, write_csv
 
-TRIALS = 40
 ROWS, FLIPS = 3000, 150
 POOLS = (100, 20_000, 100_000)  # the first fills the cache with all that the others share
 
@@ -141,50 +136,6 @@ def choosing(options: argparse.Namespace, folder: Path) -> None:
         )
 
 
-def usual_and_new(name: str, rng: random.Random) -> tuple[list, list]:
-    if name == "clinc150":
-        return clinc150("train"), clinc150("oos_test")
-    rows = banking77("train")
-    intents = sorted({intent for _, intent in rows})
-    if name == "fifth":
-        usual = intents[::5]
-        unseen = rng.sample([intent for intent in intents if intent not in usual], 3)
-    else:
-        unseen = rng.sample(intents, 12)
-        usual = [intent for intent in intents if intent not in unseen]
-    return [row for row in rows if row[1] in usual], [row for row in rows if row[1] in unseen]
-
-
-def drifting(options: argparse.Namespace, folder: Path) -> None:
-    for name, seed in itertools.product(options.sets, options.seeds):
-        rng = random.Random(seed)
-        usual, new = usual_and_new(name, rng)
-        usual = rng.sample(usual, min(options.rows + 3000, len(usual)))
-        new, pool = rng.sample(new, min(600, len(new))), len(usual) - options.rows
-        source = write_csv(folder / f"{name}-{seed}-{options.effort}.csv", usual[: options.rows])
-        finetide("run", source, f"--effort={options.effort}")
-        version = Registry().get(f"{source.stem}@latest")
-        sample, fresh = Registry().sample(version), as_table(usual[options.rows :] + new)
-        trained, held_out, scored = (
-            score(Context(), version, rows, "auto")
-            for rows in (used_as(sample, "train"), used_as(sample, "validation", "test"), fresh)
-        )
-        known = Known.of(Registry().record(version).spec, trained, held_out)
-        for count in (0, 75):
-            found = []
-            for _ in range(TRIALS):
-                drawn = rng.sample(range(pool), 500 - count)
-                drawn += rng.sample(range(pool, len(fresh)), count)
-                found.append(drift(scored.take(np.array(drawn)), known, sample, 500))
-            by_sign = {
-                key: sum(one.signals[key].drifted for one in found) for key in found[0].signals
-            }
-            alarms = sum(one.drifted for one in found)
-            print(
-                f"{name}, seed {seed}, {count} new rows: {alarms} of {TRIALS} {by_sign}", flush=True
-            )
-
-
 def scale(options: argparse.Namespace, folder: Path) -> None:
     rng = random.Random(0)
     source = write_csv(folder / "scale.csv", rng.sample(banking77("train"), 1000))
@@ -213,7 +164,6 @@ def main() -> None:
         "suspects": suspects,
         "folds": folds,
         "choosing": choosing,
-        "drift": drifting,
         "scale": scale,
     }
     parser = argparse.ArgumentParser(
@@ -221,15 +171,6 @@ def main() -> None:
     )
     parser.add_argument("part", choices=parts)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument(
-        "--sets",
-        nargs="+",
-        default=["banking77", "clinc150"],
-        choices=["banking77", "clinc150", "fifth"],
-        help="for drift; fifth is every fifth intent of Banking77",
-    )
-    parser.add_argument("--rows", type=int, default=3000, help="that drift's models are made from")
-    parser.add_argument("--effort", default="standard", help="of drift's models")
     parser.add_argument("--workspace", help="keeps the trainings for another time")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,11 +1,13 @@
 """The monitor flow: whether recent texts are still like those that the champion was made from."""
 
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 
 from finetide.config import Config
 from finetide.config.data import DataConfig
-from finetide.data import unlabelled
+from finetide.data import request_log, unlabelled
 from finetide.evaluation.familiarity import MAX_ROWS
 from finetide.flows.connected import connected_flow
 from finetide.labelling.drift import MIN_ROWS, Drift, too_few
@@ -34,16 +36,21 @@ def look(
 ) -> Drift:
     registry = context.registry
     sample, spec = registry.sample(version), registry.record(version).spec
-    texts = unlabelled.distinct(
-        [read_texts(context, str(recent.source), recent, spec, LOGGED_ROWS)]
-    )
+    rows = read_texts(context, str(recent.source), recent, spec)
+    earlier = [sample.select(rows.column_names), *registry.unlabelled(version)]
+    if request_log.is_log(log := Path(str(recent.source)).expanduser()):
+        # Its oldest rows, since a drift that has lasted a while must not come to count as usual.
+        start = max(len(rows) - min(request_log.count_recent(log), LOGGED_ROWS), 0)
+        rows, earlier = rows[start:], [*earlier, rows[: min(start, LOGGED_ROWS)]]
+    texts = unlabelled.distinct([rows])
     if len(texts.rows) < MIN_ROWS:
         found = too_few(texts.read, len(texts.rows))
     else:
-        some = texts.only(np.sort(texts.hashes.argsort()[:COMPARED_ROWS]))
-        known = known_to(context, version, sample, device)
-        scored = score(context, version, some.rows, device)
-        found = compare(context, version, scored, known, sample, texts.read)
+        sides = (
+            score(context, version, one.some(COMPARED_ROWS), device)
+            for one in (texts, unlabelled.distinct(earlier))
+        )
+        found = compare(context, version, next(sides), next(sides), texts.read)
         if announce:
             _announce_once(registry, version, found)
     artifacts.drift(version.name, found)

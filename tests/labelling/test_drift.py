@@ -1,27 +1,54 @@
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pytest
 
+from finetide.labelling import drift as drifting
 from finetide.labelling.drift import drift
-from finetide.labelling.scored import Known, Scored
+from finetide.labelling.scored import Scored
+from finetide.registry.record import Automation
 from finetide.spec import Spec
 from support.toys import messages
 
+RIDGE = Spec("binary", ["text"], "label", ["ham", "spam"], kind="ridge")
 
-def scored(count, seed, centre=0):
+
+def scored(count, seed, new=0):
+    """The words stay as they were. The features of so many rows gather in a new place."""
     rows = pa.table({"sentence1": [text for text, _ in messages(count, seed=seed)]})
-    features = np.random.default_rng(seed).normal(centre, 1, (count, 4))
+    features = np.random.default_rng(seed).normal(0, 1, (count, 32))
+    features[:new, 0] += 8
     return Scored(rows, np.tile([0.9, 0.1], (count, 1)), features)
 
 
-@pytest.mark.parametrize("held_out, is_rough", [(60, True), (600, False)])
-def test_either_verdict_says_so_when_it_rests_on_few_held_out_rows(held_out, is_rough):
-    spec = Spec("binary", ["text"], "label", ["ham", "spam"])
-    known = Known.of(spec, scored(200, 0), scored(held_out, 1))
+def test_false_alarms_come_at_the_level_and_new_topics_are_found(monkeypatch):
+    monkeypatch.setattr(drifting, "SHUFFLES", 49)
+    monkeypatch.setattr(drifting, "LEVEL", 0.1)
     calm, moved = (
-        drift(recent, known, known.held_out.rows, len(recent))
-        for recent in (scored(200, 3), scored(200, 2, centre=9))
+        np.mean(
+            [
+                drift(scored(60, n, new), scored(80, 1000 + n), RIDGE, None, 60).drifted
+                for n in range(count)
+            ]
+        )
+        for new, count in ((0, 150), (15, 20))
     )
-    assert (calm.drifted, moved.drifted) == (False, True)
-    for found in (calm, moved):
-        assert (f"only {held_out} held-out rows" in found.reason) == is_rough
+    assert 0.02 < calm < 0.18 and moved > 0.9
+
+
+def test_it_says_what_it_could_have_missed_and_more_texts_make_that_less():
+    def missable(earlier):
+        found = drift(scored(300, 1), scored(earlier, 2), RIDGE, None, 300)
+        assert not found.drifted and f"against {earlier:,} earlier texts" in found.reason
+        return int(found.reason.split("about ")[1].split("%")[0])
+
+    assert missable(60) > 2 * missable(1000) > 0
+
+
+def test_a_fine_tuned_models_features_are_not_compared_and_the_usual_share_is_the_reports():
+    automation = Automation(0.8, 0.62, 0.97, True, 0.95, 300, None)
+    sides = scored(200, 1), scored(200, 1, new=200)  # as training leaves the rows that it saw
+    assert drift(*sides, RIDGE, automation, 200).drifted
+    found = drift(*sides, replace(RIDGE, kind=None), automation, 200)
+    assert not found.drifted and found.signals["confident"].usual == pytest.approx(0.62)

@@ -24,7 +24,7 @@ def test_the_layer_gives_scikit_learns_scores_and_none_to_a_class_without_rows(p
 
 
 def test_a_quick_model_is_an_ordinary_checkpoint_with_the_base_encoder(run, inbox, toy):
-    result = run(inbox, effort="quick")
+    result = run(inbox, effort="quick", model__stock_only=True)
     [trial] = result.candidates
     assert trial.recipe == "frozen" and result.metrics["test"]["accuracy"] > 0.85
     assert trial.score == pytest.approx(result.metrics["validation"]["macro_f1"])
@@ -48,7 +48,12 @@ def test_the_frozen_fit_and_tf_idf_learn_every_kind_of_task(run, tmp_path, task)
         if task == "pairs":
             row |= {"text_pair": row["text"] if row["label"] > 1 else sentence(rng)}
     (path := tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    result = run(path, effort="quick", metric=None if task == "multilabel" else "pearson")
+    result = run(
+        path,
+        effort="quick",
+        model__stock_only=True,
+        metric=None if task == "multilabel" else "pearson",
+    )
     assert result.yardstick["test"][result.metric] > 0.9
     assert result.metrics["test"][result.metric] > result.baseline["test"][result.metric] + 0.3
     assert (result.thresholds or {}).keys() == (TOPICS.keys() if task == "multilabel" else set())

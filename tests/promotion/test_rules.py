@@ -130,4 +130,32 @@ def test_new_classes_are_set_apart_and_labels_matched_by_name(knows_new, mistake
 
 def test_without_fresh_rows_nothing_can_be_said():
     decision = contest(0, 0, 0)
-    assert not decision.promote and "add test rows" in decision.reason
+    assert not decision.promote and "add labelled rows" in decision.reason
+
+
+@pytest.mark.parametrize("rows", [30, 60, 100, 400])
+def test_a_model_that_is_worse_by_the_margin_is_seldom_promoted_on_few_rows(rows):
+    """Where the two hardly ever differ, most samples show no difference at all."""
+    rng = np.random.default_rng(0)
+    for differing in (0.03, 0.1):
+        shares = [(differing - 0.03) / 2, (differing + 0.03) / 2, 1 - differing]
+        draws, counts = np.unique(rng.multinomial(rows, shares, 400), axis=0, return_counts=True)
+        worthy = draws[:, 0] >= draws[:, 1]  # the others are never promoted
+        promoted = [contest(*draw[:2], rows, margin=0.03).promote for draw in draws[worthy]]
+        assert counts[worthy] @ promoted / 400 <= 0.05
+
+
+def test_models_that_agree_on_few_rows_are_not_shown_to_be_alike():
+    decision = contest(0, 0, 30)
+    assert (
+        not decision.promote and "bounds -0." in decision.reason and "settle" not in decision.reason
+    )
+
+
+@pytest.mark.parametrize("setting", ["auto", "keep"])
+def test_a_mistyped_class_that_goes_does_not_promote_a_worse_model(setting):
+    truth, old = np.arange(100) % 2, replace(BINARY, task="multiclass", labels=["a", "b", "bb"])
+    ours, theirs = np.r_[1 - truth[:3], truth[3:]], np.r_[truth[:-1], 2]
+    comparison = rules.compare(truth, scored(BINARY, ours), scored(old, theirs))
+    config = GateConfig(on_inconclusive=setting)
+    assert not rules.against_champion(comparison, "accuracy", config, 1).promote

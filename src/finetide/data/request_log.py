@@ -3,8 +3,9 @@
 import json
 import logging
 import re
+from collections.abc import Iterator
 from contextlib import closing, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 from finetide.data.dataset import Texts
 
 CURRENT_FILE = "requests.jsonl"
-FILE_BYTES, FILES = 10 * 2**20, 10
+FILE_BYTES, FILES, RECENT_ROWS = 10 * 2**20, 10, 300
 log = logging.getLogger(__name__)
 
 
@@ -63,21 +64,21 @@ def _is_ours(path: Path) -> bool:
         return re.fullmatch(rb'(\{"time": "[^"]{25}", "version":)?', file.read(48)) is not None
 
 
-def read_texts(path: Path, newest: int | None = None) -> list[list[str]]:
+def read_texts(path: Path) -> list[list[str]]:
+    return [[row[name] for name in ("text", "text_pair") if name in row] for row in _rows(path)]
+
+
+def count_recent(path: Path) -> int:
+    """The rows of the log's last week, or more if those are too few to go by."""
+    times = [datetime.fromisoformat(row["time"]) for row in _rows(path)]
+    return max(sum(time > times[-1] - timedelta(days=7) for time in times), RECENT_ROWS)
+
+
+def _rows(path: Path) -> Iterator[dict[str, Any]]:
     """The oldest first. The server may be writing meanwhile, so nothing waits for it to rest."""
-    older = [path / f"requests.{number}.jsonl" for number in range(1, FILES)]
-    rows: list[list[str]] = []
-    for file in [path / CURRENT_FILE, *older] if path.is_dir() else [path]:
-        if newest and len(rows) >= newest:
-            break
+    older = [path / f"requests.{number}.jsonl" for number in range(FILES - 1, 0, -1)]
+    for file in [*older, path / CURRENT_FILE] if path.is_dir() else [path]:
         with suppress(FileNotFoundError):
-            rows[:0] = filter(None, map(_texts_in, file.read_bytes().splitlines()))
-    return rows[-newest:] if newest else rows
-
-
-def _texts_in(line: bytes) -> list[str] | None:
-    try:
-        row = json.loads(line)
-    except ValueError:  # it is still being written, or its server was killed
-        return None
-    return [row[name] for name in ("text", "text_pair") if name in row]
+            for line in file.read_bytes().splitlines():
+                with suppress(ValueError):  # it is still being written, or its server was killed
+                    yield json.loads(line)

@@ -23,14 +23,14 @@ class Unlabelled:
     hashes: NDArray[np.uint64]
     read: int  # how many rows there were
 
-    def only(self, indexes: NDArray[np.int64]) -> "Unlabelled":
-        return Unlabelled(self.rows.take(indexes), self.hashes[indexes], self.read)
+    def some(self, most: int) -> pa.Table:
+        """By their hashes, so that the same texts are taken each time."""
+        return self.rows.take(np.sort(self.hashes.argsort()[:most]))
 
 
-def from_source(source: str, data: DataConfig, spec: Spec, newest: int | None = None) -> pa.Table:
-    """Of a server's log, which goes on for ever, only the `newest` rows."""
+def from_source(source: str, data: DataConfig, spec: Spec) -> pa.Table:
     if request_log.is_log(folder := Path(source).expanduser()):
-        return _table(request_log.read_texts(folder, newest), spec)
+        return _table(request_log.read_texts(folder), spec)
     texts = read_input(source, data, spec, len(spec.text) or None).texts
     return pa.table(dict(zip(SIDES, texts, strict=False)))
 

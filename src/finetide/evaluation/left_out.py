@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
-from finetide.data.dataset import Dataset
+from finetide.data.dataset import Dataset, Texts
 from finetide.evaluation.scores import Array
 from finetide.spec import SPLITS
 
@@ -53,17 +54,13 @@ def numbers_of(dataset: Dataset, *splits: str) -> Array:
     return np.flatnonzero(np.isin(names, splits))
 
 
-def blocks_of(dataset: Dataset) -> Array:
-    """A number for each row, which the rows of a block share."""
+def blocks_of(texts: Texts, hashes: Array, groups: pa.ChunkedArray) -> Array:
+    """A number for each row, which the rows of a block share. A row's group may be null."""
     from scipy.sparse.csgraph import connected_components
 
-    rows, groups = (
-        np.arange(len(hashes := dataset.hashes(*SPLITS))),
-        dataset.context(*SPLITS)["group"],
-    )
-    has_group = groups.is_valid().to_numpy()
-    links = [_near_duplicates(dataset)]
-    for members, keys in ((rows, hashes), (rows[has_group], groups.drop_null().to_numpy())):
+    rows, links = np.arange(len(hashes)), [_near_duplicates(texts)]
+    grouped = rows[groups.is_valid().to_numpy()], groups.drop_null().to_numpy()
+    for members, keys in ((rows, hashes), grouped):
         _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
         links.append(np.stack([members, members[first][kinds]]))
     ends = np.concatenate(links, axis=1)
@@ -71,14 +68,12 @@ def blocks_of(dataset: Dataset) -> Array:
     return np.asarray(connected_components(graph, directed=False)[1])
 
 
-def _near_duplicates(dataset: Dataset) -> Array:
+def _near_duplicates(columns: Texts) -> Array:
     """Pairs of rows. Only rare words and word pairs count, which keeps the cost linear."""
     from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 
     texts = (
-        " ".join(side[:COMPARED_CHARACTERS] for side in row)
-        for split in SPLITS
-        for row in zip(*dataset.texts(split), strict=True)
+        " ".join(side[:COMPARED_CHARACTERS] for side in row) for row in zip(*columns, strict=True)
     )
     words = r"[^\W\u0e00-\uffff]+|\w"  # scripts without spaces go by the character
     options = {"ngram_range": (1, 2), "n_features": 2**22, "binary": True, "norm": None}

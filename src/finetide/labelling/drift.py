@@ -1,38 +1,32 @@
-"""Whether recent texts have moved away from a model's own rows. It needs no labels."""
+"""Whether recent texts have moved away from earlier ones. It needs no labels.
+
+There is one test. Texts on a new or growing topic have other recent texts as their nearest
+neighbours. If nothing has changed, any of the texts might as well have been the recent ones, so
+drawing those at random shows how much of that comes about by chance.
+"""
 
 import warnings
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from scipy import stats
-from sklearn import config_context
+from scipy import sparse, stats
 from sklearn.cluster import KMeans
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedKFold, cross_val_predict
-from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
-from finetide.display.text import counted, quoted, shorten
-from finetide.evaluation.familiarity import groups_of
-from finetide.evaluation.scores import Array, answers_of, confidence_of
-from finetide.labelling.scored import Known, Scored, whole_texts
+from finetide.display.text import quoted, shorten
+from finetide.evaluation.abstaining import familiar_confidence
+from finetide.evaluation.familiarity import FAMILIAR_SHARE, groups_of
+from finetide.evaluation.scores import Array, answers_of
+from finetide.labelling.scored import Scored, whole_texts
+from finetide.registry.record import Automation
+from finetide.spec import Spec
 
-MIN_ROWS = 50
-FEW_HELD_OUT = 500  # with 200, new intents were often missed, and with 600 never
-# A sign must be this unlikely by chance, and large enough to matter: with thousands of rows, the
-# smallest change is significant.
-CHANCE = 0.005
-TAIL = 0.05  # of the model's own rows count as differently worded, or as on a new topic
-NEIGHBOURS = 3
-LEAST_TOPICS = 0.12  # standard deviations; about what one new row in twenty makes
-LEAST_WORDING, LEAST_UNFAMILIAR, LEAST_CONFIDENT, LEAST_CLASSES = 0.05, 0.04, 0.1, 0.15
+MIN_ROWS, LEVEL, SHUFFLES, NEIGHBOURS = 50, 0.01, 999, 10
 _TITLES = {
-    "topics": "on hardly seen topics",
+    "topics": "on new or growing topics",
     "unfamiliar": "unlike anything known",
-    "wording": "worded differently",
+    "wording": "with words not seen before",
     "confident": "answered with confidence",
     "classes": "in the class that grew most",
 }
@@ -42,7 +36,7 @@ _WORDS = r"[^\W\d_\u0e00-\uffff]+|[^\W\d_]"  # scripts without spaces go by the 
 @dataclass(frozen=True)
 class Signal:
     recent: float
-    usual: float  # among the model's own rows
+    usual: float  # among the earlier texts
     drifted: bool
 
 
@@ -74,34 +68,48 @@ def too_few(rows: int, distinct: int) -> Drift:
     return Drift(rows, False, reason)
 
 
-def drift(recent: Scored, known: Known, own_rows: pa.Table, rows: int) -> Drift:
-    """`recent` is distinct texts, drawn from so many `rows`."""
-    spec, held_out, texts = known.spec, known.held_out, whole_texts(recent.rows)
-    is_strange = known.distances(recent) > known.max_distance
-    usual, is_reworded = _tell_apart(whole_texts(own_rows), texts)
-    topics, is_novel = _new_topics(recent, known)
+def drift(
+    recent: Scored, earlier: Scored, spec: Spec, automation: Automation | None, rows: int
+) -> Drift:
+    """Each side is distinct texts. The recent ones were drawn from so many `rows`."""
+    count, texts = len(recent), whole_texts(recent.rows) + whole_texts(earlier.rows)
+    vectorizer = TfidfVectorizer(token_pattern=_WORDS + r"|\S", sublinear_tf=True, dtype=np.float32)
+    words, is_recent = vectorizer.fit_transform(texts), np.arange(len(texts)) < count
+    # A fine-tuned model's features would set the rows that it was trained on apart from all others.
+    features = np.concatenate([recent.features, earlier.features]) if spec.kind == "ridge" else None
+    neighbours, nearness = _neighbours(words, features, count)
+    has_drifted, is_crowded, by_chance, missable = _permutation_test(neighbours, is_recent)
+
+    def signal(marks: Array, usual: float | None = None) -> Signal:
+        """The test alone decides. These shares only say in what way the texts have changed."""
+        now, then = marks[:count].mean(), marks[count:].mean() if usual is None else usual
+        error = marks.std() * np.sqrt(1 / count + 1 / len(earlier))
+        return Signal(float(now), float(then), bool(has_drifted and abs(now - then) > 3 * error))
+
+    is_used = (words > 0).astype(np.int32)
+    uses = np.asarray(is_used[count:].sum(0)).ravel()
     signals = {
-        "topics": topics,
-        "unfamiliar": _rise(
-            is_strange, known.distances(held_out) > known.max_distance, LEAST_UNFAMILIAR
-        ),
-        "wording": _rise(is_reworded, usual, LEAST_WORDING),
+        "topics": Signal(float(is_crowded.mean()), by_chance, has_drifted),
+        "unfamiliar": signal(nearness < np.quantile(nearness[count:], 1 - FAMILIAR_SHARE)),
+        "wording": signal(np.where(is_recent, is_used @ (uses == 0), is_used @ (uses == 1)) > 0),
     }
+    if automation:  # the usual share is the report's
+        is_sure = familiar_confidence(recent.scores, None, spec) > automation.threshold
+        signals["confident"] = signal(is_sure, automation.coverage)
+    is_grown, name = _most_grown(recent, earlier, spec)
+    signals["classes"], share = signal(is_grown), signals["unfamiliar"].recent
+    if not has_drifted:
+        reason = (
+            f"No drift was found, against {len(earlier):,} earlier texts. With that many, new "
+            f"topics in up to about {missable:.0%} of the texts could have been missed."
+        )
+        return Drift(rows, False, reason, share, signals)
     signs = {
-        "topics": "{:.0%} are on topics that the model has hardly seen, where {:.0%} is usual",
-        "unfamiliar": "{:.0%} of the texts are unlike anything known, where {:.0%} is usual",
-        "wording": "a simple classifier picks out {:.0%} by their words, where {:.0%} is usual",
+        "topics": "{:.0%} are on new or growing topics, where chance gives {:.0%}",
+        "unfamiliar": "{:.0%} are unlike anything known, where {:.0%} is usual",
+        "wording": "{:.0%} have words not seen before, where {:.0%} is usual",
         "confident": "the model is sure of {:.0%}, where {:.0%} is usual",
     }
-    if spec.labels:
-        now, then = (
-            confidence_of(one.scores, answers_of(one.scores, spec), spec)
-            for one in (recent, held_out)
-        )
-        cut = spec.min_confidence or np.quantile(then, 0.1)
-        unsure = _rise(now <= cut, then <= cut, LEAST_CONFIDENT)
-        signals["confident"] = Signal(1 - unsure.recent, 1 - unsure.usual, unsure.drifted)
-    signals["classes"], name = _classes(recent, known)
     found = [
         signs[key].format(one.recent, one.usual)
         if key in signs
@@ -109,104 +117,59 @@ def drift(recent: Scored, known: Known, own_rows: pa.Table, rows: int) -> Drift:
         for key, one in signals.items()
         if one.drifted
     ]
-    share = signals["unfamiliar"].recent
-    caution = ""
-    if len(held_out) < FEW_HELD_OUT:
-        few = counted(len(held_out), "held-out row")
-        caution = (
-            f" This is a rough check, as the model has only {few} to compare with. "
-            "More labels make it surer."
-        )
-    if not found:
-        sign = signs["unfamiliar"].format(share, signals["unfamiliar"].usual)
-        return Drift(rows, False, f"No drift was found: {sign}.{caution}", share, signals)
-    marks = {"topics": is_novel, "unfamiliar": is_strange, "wording": is_reworded}
-    is_new = next((marks[key] for key in marks if signals[key].drifted), np.zeros(0, bool))
-    reason = f"The texts have drifted: {'; '.join(found)}.{caution}"
-    return Drift(rows, True, reason, share, signals, _groups(texts, is_new))
+    reason = f"The texts have drifted: {'; '.join(found)}."
+    return Drift(rows, True, reason, share, signals, _groups(texts[:count], is_crowded))
 
 
-def _rise(recent: Array, usual: Array, least: float) -> Signal:
-    """Of the share of marked rows. Fisher's test allows for few rows on either side."""
-    table = [[marks.sum(), (~marks).sum()] for marks in (recent, usual)]
-    is_real = stats.fisher_exact(table, alternative="greater").pvalue < CHANCE
-    now, then = float(recent.mean()), float(usual.mean())
-    return Signal(now, then, bool(is_real and now - then >= least))
+def _neighbours(words: sparse.csr_array, features: Array | None, count: int) -> tuple[Array, Array]:
+    """Each text's nearest others, and how near the nearest earlier one is."""
+    vectors = None if features is None else normalize(features.astype(np.float32))
+    total, nearest, nearness = words.shape[0], [], []
+    for rows in np.array_split(np.arange(total), total // 500 + 1):
+        likeness = (words[rows] @ words.T).toarray()
+        if vectors is not None:
+            likeness = likeness / 2 + vectors[rows] @ vectors.T
+        likeness[np.arange(len(rows)), rows] = -np.inf
+        # Ties must not go by a text's place, as the recent ones come first.
+        likeness += np.random.default_rng(rows[0]).random(likeness.shape, np.float32) / 1e4
+        nearest.append(np.argpartition(-likeness, NEIGHBOURS - 1)[:, :NEIGHBOURS])
+        nearness.append(likeness[:, count:].max(1))
+    return np.concatenate(nearest), np.concatenate(nearness)
 
 
-def _new_topics(recent: Scored, known: Known) -> tuple[Signal, Array]:
-    """A new class near the known ones is no farther off than their own hard rows are.
+def _permutation_test(neighbours: Array, is_recent: Array) -> tuple[bool, Array, float, float]:
+    """The verdict; the recent texts that crowd together; that share by chance; and what it misses.
 
-    But its rows are like one another, and those are not. Recent and held-out rows are treated
-    alike, so if nothing has changed, their ranks are a matter of chance.
+    A text weighs by the likelihood of its count of recent neighbours, were some topics new.
     """
-    centre, count = known.trained.features.astype(np.float32).mean(0), len(recent)
-    *pooled, trained = (
-        normalize((one.features - centre) @ known.familiarity.whitening)
-        for one in (recent, known.held_out, known.trained)
-    )
-    points = np.concatenate(pooled)
-    crowding = _nearness(points, points, skip=1) - _nearness(points, trained, skip=0)
-    distances = np.r_[known.distances(recent), known.distances(known.held_out)]
-    novelty = stats.norm.ppf(_quantiles(crowding)) + stats.norm.ppf(_quantiles(distances))
-    # Savage's scores make a rank test that heeds the top, where the new rows would be.
-    weights = -np.log((1 - _quantiles(novelty)).clip(0.01))
-    excess = (weights[:count].mean() - weights[count:].mean()) / (weights.std() or 1)
-    is_real = stats.norm.sf(excess / np.sqrt(1 / count + 1 / len(known.held_out))) < 2 * CHANCE
-    is_novel = novelty > np.quantile(novelty[count:], 1 - TAIL)
-    shares = float(is_novel[:count].mean()), float(is_novel[count:].mean())
-    return Signal(*shares, bool(is_real and excess >= LEAST_TOPICS)), is_novel[:count]
+    share, counts = is_recent.mean(), np.arange(NEIGHBOURS + 1)
+    usual, new = (stats.binom.pmf(counts, NEIGHBOURS, p) for p in (share, (1 + share) / 2))
+    weights, crowd = np.log(0.9 + 0.1 * new / usual), np.argmax(new > 5 * usual) or NEIGHBOURS
+    rng, totals, crowded = np.random.default_rng(0), [], []
+    for marks in (is_recent, *(rng.permutation(is_recent) for _ in range(SHUFFLES))):
+        found = marks[neighbours[marks]].sum(1)
+        totals.append(weights[found].mean())
+        crowded.append(found >= crowd)
+    has_drifted = np.mean(np.array(totals) >= totals[0]) <= LEVEL
+    # The share of such texts that would pass the level in four checks of five.
+    needed = np.quantile(totals[1:], 1 - LEVEL) - np.quantile(totals[1:], 0.2)
+    missable = min(needed / ((new - usual) @ weights), 1)
+    return bool(has_drifted), crowded[0], float(np.mean(crowded[1:])), float(missable)
 
 
-def _nearness(points: Array, others: Array, skip: int) -> Array:
-    """Each point's mean cosine with the nearest others, without the `skip` very nearest."""
-    nearest = NearestNeighbors(n_neighbors=min(NEIGHBOURS + skip, len(others)), metric="cosine")
-    with config_context(working_memory=64):
-        return np.asarray(1 - nearest.fit(others).kneighbors(points)[0][:, skip:].mean(1))
-
-
-def _quantiles(values: Any) -> Array:
-    return np.asarray(stats.rankdata(values) / (len(values) + 1))
-
-
-def _tell_apart(own: list[str], recent: list[str]) -> tuple[Array, Array]:
-    """For each side, which rows a classifier that has not seen them is surest are recent."""
-    vectorizer = TfidfVectorizer(token_pattern=_WORDS + r"|\S", sublinear_tf=True, min_df=2)
-    is_recent = np.arange(len(own) + len(recent)) >= len(own)
-    folds = StratifiedKFold(5, shuffle=True, random_state=0)
-    model = LogisticRegression(C=2, solver="liblinear", dual=True, random_state=0)
-    with warnings.catch_warnings(action="ignore"):
-        vectors = vectorizer.fit_transform(own + recent)
-        leaning = cross_val_predict(model, vectors, is_recent, cv=folds, method="decision_function")
-    is_marked = leaning > np.quantile(leaning[~is_recent], 1 - TAIL)
-    return is_marked[~is_recent], is_marked[is_recent]
-
-
-def _classes(recent: Scored, known: Known) -> tuple[Signal, str]:
-    """The share of the answer that has grown most, and whether the answers as a whole moved."""
-    spec = known.spec
-    both = np.concatenate([answers_of(one.scores, spec) for one in (recent, known.held_out)])
+def _most_grown(recent: Scored, earlier: Scored, spec: Spec) -> tuple[Array, str]:
+    """Which texts have the answer whose share has grown most, and its name."""
+    both = np.concatenate([answers_of(one.scores, spec) for one in (recent, earlier)])
     present, groups = np.unique(groups_of(both, spec), return_inverse=True)
-
-    def shares(of: Array) -> tuple[Array, Array]:
-        now, then = (np.bincount(part, None, len(present)) for part in np.split(of, [len(recent)]))
-        return now / now.sum(), then / then.sum()
-
-    def moved(of: Array) -> float:
-        return float(np.abs(np.subtract(*shares(of))).sum() / 2)
-
-    # Many classes and few rows make shares differ by chance. Shuffling shows by how much.
-    rng = np.random.default_rng(0)
-    by_chance = np.array([moved(rng.permutation(groups)) for _ in range(400)])
-    is_real = (by_chance >= moved(groups)).mean() < CHANCE
-    now, then = shares(groups)
-    most = int((now - then).argmax())
-    has_moved = bool(is_real and moved(groups) - by_chance.mean() >= LEAST_CLASSES)
+    now, then = (
+        np.bincount(n, None, len(present)) / len(n) for n in np.split(groups, [len(recent)])
+    )
+    most = (now - then).argmax()
     if spec.task == "regression":
         name = f"the {('lowest', 'second', 'middle', 'fourth', 'highest')[present[most]]} fifth"
     else:
         name = quoted(spec.labels[present[most]]) if present[most] >= 0 else "no label"
-    return Signal(float(now[most]), float(then[most]), has_moved), name
+    return groups == most, name
 
 
 def _groups(texts: list[str], is_new: Array) -> list[Group]:

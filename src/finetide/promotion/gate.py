@@ -1,6 +1,8 @@
 """Judging a version: scoring the champion on rows that are new to it, and acting on that."""
 
+import filecmp
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -110,6 +112,11 @@ def _by_rows(
             )
         decision = rules.against_champion(comparison, metric, config.gate, champion.version)
         evidence = comparison.evidence
+        if _has_the_weights_of(folder, result) and (evidence.challenger == evidence.champion).all():
+            reason = f"Promoted: it has version {champion.version}'s own weights, and its answers."
+            decision = Decision(
+                "promoted", True, reason, "It is the same model with other settings."
+            )
         if champion.is_imported:
             caveat = f"Version {champion.version} was imported, and may have seen these rows."
             decision = replace(decision, reason=f"{decision.reason} {caveat}")
@@ -119,6 +126,14 @@ def _by_rows(
         reason = f"{decision.reason} The champion's answers were read with {listed(renames)}."
         decision = replace(decision, reason=reason)
     return decision, evidence
+
+
+def _has_the_weights_of(champion: Path, result: Result) -> bool:
+    """Then it is no accident of few rows that the two agree."""
+    names = [
+        file.name for file in result.folder.iterdir() if file.suffix in (".safetensors", ".onnx")
+    ]
+    return filecmp.cmpfiles(champion, result.folder, names)[0] == names
 
 
 def _by_loss(

@@ -23,7 +23,7 @@ GONE_SHARE, GONE_ANSWERS = 0.1, 3  # of the champion's answers
 
 @dataclass(frozen=True)
 class Scored:
-    """What one model made of the test rows."""
+    """What one model made of the rows."""
 
     spec: Spec
     scores: Array
@@ -60,7 +60,7 @@ class NewClasses:
         names = ", ".join(self.names[:3]) + ", …" * (len(self.names) > 3)
         classes = "1 new class" if len(self.names) == 1 else f"{len(self.names)} new classes"
         if not self.rows:
-            return f"{classes} ({names}) not measured, for lack of test rows"
+            return f"{classes} ({names}) not measured, for lack of rows"
         return f"F1 {self.f1:.3f} on {counted(self.rows, 'row')} of {classes} ({names})"
 
 
@@ -135,7 +135,7 @@ def _gone(theirs: Scored, spec: Spec) -> tuple[str, ...]:
 def against_chance(evidence: Evidence, metric: str, config: GateConfig, why: str) -> Decision:
     """For a model with no champion to meet. The evidence's other side is the trivial answer."""
     (ours, theirs), rows = _values(evidence, metric), len(evidence.truth)
-    figures = f"{metric} {ours:.3f} against {theirs:.3f} on {rows:,} test rows"
+    figures = f"{metric} {ours:.3f} against {theirs:.3f} on {rows:,} rows"
     if ours <= theirs:
         reason = f"Not promoted: {why}, and it does not beat the trivial baseline, with {figures}."
         return Decision("worse", False, reason, "It does no better than ignoring the text.")
@@ -153,7 +153,7 @@ def against_chance(evidence: Evidence, metric: str, config: GateConfig, why: str
         )
         return Decision("promoted", True, reason, "It clearly does better than guessing.")
     reason = (
-        f"Not promoted: {why}, and its {metric} of {ours:.3f} on {rows:,} test rows is within the "
+        f"Not promoted: {why}, and its {metric} of {ours:.3f} on {rows:,} rows is within the "
         f"{bound:.3f} that lucky guessing reaches. Add labelled rows."
     )
     return Decision("inconclusive", False, reason, "A lucky guesser could have done as well.")
@@ -168,13 +168,13 @@ def against_champion(
 ) -> Decision:
     evidence, new = comparison.evidence, comparison.new
     if not (rows := len(evidence.truth)):
-        figures = f"no test row is new to both it and version {champion}"
-        return _undecided(comparison, config, figures, "add test rows")
+        figures = f"no row is new to both it and version {champion}"
+        return _undecided(comparison, config, figures, "add labelled rows")
     ours, theirs = _values(evidence, metric)
     difference = ours - theirs
     lower, upper = difference_bounds(evidence, metric, config.confidence, resamples)
     figures = (
-        f"{metric} {ours:.3f} against version {champion}'s {theirs:.3f} on {rows:,} test rows "
+        f"{metric} {ours:.3f} against version {champion}'s {theirs:.3f} on {rows:,} rows "
         f"(difference {difference:+.3f}, one-sided {config.confidence * 100:g}% bounds "
         f"{lower:+.3f} and {upper:+.3f}){f', and {new}' if new else ''}"
     )
@@ -182,7 +182,7 @@ def against_champion(
         reason = f"Not promoted: it is worse, with {figures}."
         return Decision("worse", False, reason, "It makes clearly more mistakes.")
     if difference >= 0 and lower > -config.margin:
-        summary = "The test rows show that it is at least as good."
+        summary = "The rows show that it is at least as good."
         return Decision("promoted", True, f"Promoted: {figures}.", summary)
     if new and new.are_learned:
         summary = "It knows new classes, and is not shown to be worse on the old ones."
@@ -198,16 +198,16 @@ def against_champion(
         return _undecided(comparison, config, figures, "more labelled rows would narrow that")
     needed = max(rows * (width / room) ** 2, rows + 1) if room else math.inf
     remedy = (
-        f"if that difference holds, about {_round_up(needed):,} test rows would settle it"
+        f"if that difference holds, about {_round_up(needed):,} rows would settle it"
         if needed < 1e7
-        else "the two are too close for any likely number of test rows to settle it"
+        else "the two are too close for any likely number of rows to settle it"
     )
     return _undecided(comparison, config, figures, remedy)
 
 
 def _undecided(comparison: Comparison, config: GateConfig, figures: str, remedy: str) -> Decision:
     """When the metric shows neither model to be the better."""
-    tie = "The test rows are too few to tell the two apart"
+    tie = "The rows are too few to tell the two apart"
     if gone := listed(map(quoted, comparison.gone)):
         reason = (
             f"Promoted, because the champion answers with classes that are gone ({gone}) and this "
@@ -272,7 +272,7 @@ def against_yardstick(evidence: Evidence, metric: str, config: GateConfig) -> st
 
 
 def held(decision: Decision, doubts: list[str], name: str, version: int) -> Decision:
-    """The test rows come from the same export, so they cannot tell whether it is a bad one."""
+    """The rows come from the same export, so they cannot tell whether it is a bad one."""
     found = "; ".join(doubts)
     reason = (
         f"Held for a person, because the data looks wrong: {found}. Check the export. If it is "

@@ -34,7 +34,7 @@ from finetide.system.files import replacing
 
 CHAMPION = "champion"
 RECORD_FILE, ROWS_FILE, REPORT_FILE = "record.json", "rows.arrow", "report.html"
-SAMPLE_FILE = "sample.arrow"
+SAMPLE_FILE, UNLABELLED_FILE = "sample.arrow", "unlabelled.arrow"
 IMPORTED = "finetide.imported"
 _DIGEST = "finetide.digest"
 _PRUNED = "finetide.pruned"
@@ -214,10 +214,11 @@ class Registry:
     def prune(self, version: Version) -> None:
         """Remove the model and the texts. The rest stays, for lineage and for the gate."""
         self.tag(version, _PRUNED, datetime.now(UTC).date().isoformat())
-        if self.has(version, SAMPLE_FILE):
-            self._remove_artifacts(version.run_id, SAMPLE_FILE)
+        for name in (SAMPLE_FILE, UNLABELLED_FILE):
+            if self.has(version, name):
+                self._remove_artifacts(version.run_id, name)
+            self._copy_of(version, name).unlink(missing_ok=True)
         self._remove_artifacts(version.run_id, "model")
-        self._copy_of(version, SAMPLE_FILE).unlink(missing_ok=True)
         shutil.rmtree(self._copy_of(version, "model"), ignore_errors=True)
 
     def restore(self, version: Version, model: Path) -> Version:
@@ -279,6 +280,11 @@ class Registry:
             f"This needs some of the rows that {version} was made from, and earlier releases kept "
             "none. `finetide run` on the same data adds them, without training again."
         )
+
+    def unlabelled(self, version: Version) -> list[pa.Table]:
+        """Texts of its data that had no label yet, if there were any."""
+        is_there = self.has(version, UNLABELLED_FILE)
+        return [read_table(self.artifact(version, UNLABELLED_FILE))] if is_there else []
 
     def has(self, version: Version, name: str) -> bool:
         return name in [entry.path for entry in self.client.list_artifacts(version.run_id)]

@@ -10,7 +10,7 @@ from finetide.data.dataset import Dataset, texts_of
 from finetide.training.recipes import recipe_of
 
 # Of the words. Other languages share their short ones with English, and reach up to two thirds.
-ENGLISH_SHARE = 0.8
+ENGLISH_SHARE = 0.72
 FEW_ROWS = 3000
 
 

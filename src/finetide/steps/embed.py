@@ -109,7 +109,9 @@ def find_blocks(context: Context, dataset: Dataset) -> Array:
     """Which rows have to be left out together: repeats, near-duplicates and groups."""
 
     def build(folder: Path) -> None:
-        np.save(folder / BLOCKS_FILE, blocks_of(dataset))
+        hashes, groups = dataset.hashes(*SPLITS), dataset.context(*SPLITS)["group"]
+        texts = dataset.texts_at(np.arange(len(hashes)))
+        np.save(folder / BLOCKS_FILE, blocks_of(texts, hashes, groups))
 
     wanted = Step("blocks", 1, build, {"rows": dataset.digest("context")}, {"limit": dataset.limit})
     return np.asarray(np.load(context.store.folder(context.store.run(wanted)) / BLOCKS_FILE))

@@ -5,10 +5,18 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from finetide.data import unlabelled
 from finetide.data.dataset import Dataset
 from finetide.registry import packaging
-from finetide.registry.record import Record, rows_of, sample_of, with_ancestors
-from finetide.registry.versions import RECORD_FILE, ROWS_FILE, SAMPLE_FILE, Registry, Version
+from finetide.registry.record import SAMPLE_ROWS, Record, rows_of, sample_of, with_ancestors
+from finetide.registry.versions import (
+    RECORD_FILE,
+    ROWS_FILE,
+    SAMPLE_FILE,
+    UNLABELLED_FILE,
+    Registry,
+    Version,
+)
 from finetide.selection.candidate import Result
 from finetide.selection.choice import Memory
 from finetide.steps.context import Context, step
@@ -40,6 +48,9 @@ def register(
                 version = registry.restore(known, folder / "model")
             else:
                 write_table(_rows(registry, dataset, result), folder / ROWS_FILE)
+                if len(texts := unlabelled.from_dataset(dataset)):  # which `monitor` compares with
+                    some = unlabelled.distinct([texts]).some(SAMPLE_ROWS)
+                    write_table(some, folder / UNLABELLED_FILE)
                 record.save(folder / RECORD_FILE)
                 version = registry.add(name, digest, folder, memory.as_tags())
     if spec.task != "mlm" and not registry.has(version, SAMPLE_FILE):

@@ -101,11 +101,9 @@ def digest_of_texts(rows: pa.Table) -> str:
 
 
 @step
-def read_texts(
-    context: Context, source: str, data: DataConfig, spec: Spec, newest: int | None = None
-) -> pa.Table:
+def read_texts(context: Context, source: str, data: DataConfig, spec: Spec) -> pa.Table:
     context.cached = False
-    return unlabelled.from_source(source, data, spec, newest)
+    return unlabelled.from_source(source, data, spec)
 
 
 def left_out_scores(
@@ -168,24 +166,25 @@ def choose_rows(
     def build(folder: Path) -> None:
         write_json(folder / RESULT_FILE, [*map(asdict, choose_next(pool, known, labelled, count))])
 
-    inputs = _inputs(version, pool, known, labelled)
+    inputs = _inputs(version, texts=pool.rows, held_out=known.held_out.rows, own=labelled)
     ref = context.store.run(Step("choose-rows", 1, build, inputs, {"count": count}))
     return [Pick(**pick) for pick in context.store.read_json(ref, RESULT_FILE)]
 
 
 @step
 def compare(
-    context: Context, version: Version, recent: Scored, known: Known, own: pa.Table, rows: int
+    context: Context, version: Version, recent: Scored, earlier: Scored, rows: int
 ) -> Drift:
     def build(folder: Path) -> None:
-        write_json(folder / RESULT_FILE, asdict(drift(recent, known, own, rows)))
+        record = context.registry.record(version)
+        found = drift(recent, earlier, record.spec, record.automation, rows)
+        write_json(folder / RESULT_FILE, asdict(found))
 
-    inputs = _inputs(version, recent, known, own)
-    ref = context.store.run(Step("compare", 2, build, inputs, {"rows": rows}))
+    inputs = _inputs(version, texts=recent.rows, earlier=earlier.rows)
+    ref = context.store.run(Step("compare", 3, build, inputs, {"rows": rows}))
     return TypeAdapter(Drift).validate_python(context.store.read_json(ref, RESULT_FILE))
 
 
-def _inputs(version: Version, scored: Scored, known: Known, own: pa.Table) -> dict[str, str]:
-    tables = {"texts": scored.rows, "held_out": known.held_out.rows, "own": own}
+def _inputs(version: Version, **tables: pa.Table) -> dict[str, str]:
     digests = {name: digest_of_texts(rows) for name, rows in tables.items()}
     return digests | {"model": version.digest}

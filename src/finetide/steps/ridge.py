@@ -71,7 +71,10 @@ def fit_ridge(context: Context, config: Config, dataset: Dataset) -> Result:
     trained = train(context, given, fit, inputs, tuned, dataset, metric)
     candidate = Candidate(given.bases[0], given.tokenized, spec, config.train, metric, False, trust)
     result = Result.load(store, candidate, config, trained)
-    trials = [Trial(config.model.checkpoint, **one) for one in result.training["trials"]]
+    trials = [
+        Trial(config.model.checkpoint, seed=config.train.seed, **one)
+        for one in result.training["trials"]
+    ]
     return replace(result, trials=trials, learned=_learned(dataset))
 
 
@@ -190,7 +193,6 @@ def train(
             | {
                 "chosen": one is best,
                 "learning_rate": None,
-                "seed": 0,
                 "scored_on": "left-out rows",
             }
             for name, one in tried.items()

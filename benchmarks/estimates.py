@@ -6,7 +6,7 @@ Needs FINETIDE_TEST_DATA and FINETIDE_REAL_TEXT.
 
 import numpy as np
 
-from finetide.evaluation.abstaining import fit_cutoff
+from finetide.evaluation.abstaining import LEFT_OUT_RISK, fit_cutoff
 from finetide.evaluation.estimate import estimate_of
 from finetide.evaluation.metrics import metric_of
 from finetide.evaluation.scores import answers_of, are_right, confidence_of
@@ -54,7 +54,7 @@ def one_draw(pool: Pool, kind: str, seed: int) -> list[float]:
         )
         for given, true in ((left_out[once], known[once]), (scores, truth[unseen]))
     )
-    cutoffs = {target: fit_cutoff(sure, right, target) for target in TARGETS}
+    cutoffs = {target: fit_cutoff(sure, right, target, LEFT_OUT_RISK) for target in TARGETS}
     missed = [
         are_later_right[later > c.threshold].mean() < t for t, c in cutoffs.items() if c.certified
     ]

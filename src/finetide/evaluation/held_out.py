@@ -6,7 +6,7 @@ from typing import Any
 
 from finetide.config.sections import Threshold
 from finetide.data.dataset import Dataset
-from finetide.evaluation.abstaining import automation
+from finetide.evaluation.abstaining import LEFT_OUT_RISK, RISK, automation
 from finetide.evaluation.familiarity import limit_for
 from finetide.evaluation.metrics import all_metrics
 from finetide.evaluation.scores import Array, answers_of, trivial_answers, trivial_scores
@@ -22,15 +22,16 @@ def assess(
     rule: Threshold,
     by_label: bool,
     target: float | None = None,
-    left_out: Judged | None = None,
+    left_out: Callable[[bool], Judged] | None = None,
 ) -> tuple[dict[str, Any], Array]:
     """The figures, and the test rows' scores. `judge` gives a split's scores and distances.
 
-    Thresholds and the certificate go by the `left_out` rows, or else by the validation rows.
+    Thresholds and the certificate go by the `left_out` rows, or else by the validation rows. For
+    the certificate, whose rows must be independent, it is asked for one from each block.
     """
     splits = {"validation": "validation", "test": dataset.held_out}
     judged = {split: judge(split) for split in set(splits.values())}
-    known = left_out or (dataset.truth("validation"), *judged["validation"])
+    known = left_out(False) if left_out else (dataset.truth("validation"), *judged["validation"])
     spec, warnings = with_thresholds(rule, *known[:2], dataset.spec, by_label, bool(left_out))
     distances = judged["validation"][1]
     spec = replace(spec, max_distance=None if distances is None else limit_for(distances))
@@ -44,5 +45,6 @@ def assess(
     found |= {key: getattr(spec, key) for key in ("threshold", "thresholds", "max_distance")}
     if spec.labels:
         test = dataset.truth(dataset.held_out), *judged[dataset.held_out]
-        found["automation"] = plain(automation(spec, target, known, test))
+        known, risk = (left_out(True), LEFT_OUT_RISK) if left_out else (known, RISK)
+        found["automation"] = plain(automation(spec, target, known, test, risk))
     return found, judged[dataset.held_out][0]

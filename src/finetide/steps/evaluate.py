@@ -54,7 +54,7 @@ def yardstick(context: Context, dataset: Dataset, config: Config) -> Path:
         blocks = None if config.data.time else find_blocks(context, dataset)
         scores, table = fit_tfidf(dataset, blocks, metric, balanced)
         known = dataset.truth(*SPLITS)[table.rows], table.scores, None
-        _save(folder, *assess(lambda s: (scores[s], None), dataset, rule, True, None, known))
+        _save(folder, *assess(lambda s: (scores[s], None), dataset, rule, True, None, lambda _: known))
         table.save(folder)
 
     settings = {"limit": dataset.limit, "balanced": balanced, "threshold": rule, "metric": metric}
@@ -115,7 +115,7 @@ def _judge(context: Context, result: Result, dataset: Dataset, folder: Path) -> 
 
 def _ridge_judge(
     context: Context, result: Result, dataset: Dataset, folder: Path
-) -> tuple[Judge, Judged]:
+) -> tuple[Judge, Callable[[bool], Judged]]:
     """Rows that it has learned from are judged by their left-out scores."""
     trained, truth, familiarity = result.folder.parent, dataset.truth(*SPLITS), None
     model, table, features = (
@@ -137,8 +137,14 @@ def _ridge_judge(
         outputs = model.outputs(dataset.texts(split))
         return outputs.scores, familiarity.distances(outputs.features) if familiarity else None
 
-    known = measuring(_honest(result), dataset, find_blocks(context, dataset), result.learned)
-    return judge, (truth[known.rows], known.scores, distances(known.rows))
+    def left_out(once_a_block: bool) -> Judged:
+        known = measuring(_honest(result), dataset, blocks, result.learned)
+        if once_a_block:
+            known = known.on(np.sort(np.unique(blocks[known.rows], return_index=True)[1]))
+        return truth[known.rows], known.scores, distances(known.rows)
+
+    blocks = find_blocks(context, dataset)
+    return judge, left_out
 
 
 def _honest(result: Result) -> LeftOut:

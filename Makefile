@@ -24,8 +24,9 @@ $(INSTALLED): .venv/dependencies
 test: install
 	$(BIN)/pytest -n 2 --dist loadgroup -m 'not slow'
 
-test-all: test
-	$(BIN)/pytest -n 2 --dist loadgroup -m slow
+# A third worker, as the one that has the drills mostly waits.
+test-all: install
+	$(BIN)/pytest -n 3 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .

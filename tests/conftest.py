@@ -1,3 +1,4 @@
+import contextlib
 import logging
 import os
 import shutil
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from finetide.system.environment import NO_TELEMETRY, QUIET
+from finetide.system.environment import NO_TELEMETRY, QUIET, collect_seldom
 
 # Tests must not touch the developer's own workspace, registry, buckets or Prefect server.
 for name in list(os.environ):
@@ -28,8 +29,24 @@ os.environ.update(
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 logging.getLogger("finetide").setLevel(logging.INFO)
+collect_seldom()
 
 pytest_plugins = ["support.servers", "support.sources", "support.toys"]
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the marks
+def pytest_collection_modifyitems(items):
+    """The quick tests that need a Prefect server share a worker, so that it starts once."""
+    for item in items:
+        if "prefect_url" in item.fixturenames and not item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.xdist_group("prefect"))
+
+
+def run_steps(config):
+    from finetide.flows import pipeline
+    from finetide.steps.context import Context
+
+    return pipeline.run(Context(flow_run_id=uuid.uuid4().hex), config)
 
 
 @pytest.fixture(autouse=True)
@@ -88,13 +105,12 @@ def run(request, registry, toy):
     """
     from finetide.config import load_config
     from finetide.flows import pipeline
-    from finetide.steps.context import Context
 
     def steps(config):
-        if {"prefect", "prefect_url"} & set(request.fixturenames):
-            request.getfixturevalue("prefect")
-            return pipeline.train_pipeline(config)
-        return pipeline.run(Context(flow_run_id=uuid.uuid4().hex), config)
+        if "prefect_url" not in request.fixturenames:
+            return run_steps(config)
+        request.getfixturevalue("prefect")
+        return pipeline.train_pipeline(config)
 
     def run(source, flow=steps, **settings):
         defaults = {"name": "toy", "model__checkpoint": str(toy), "train__learning_rate": 5e-3}
@@ -107,16 +123,23 @@ def run(request, registry, toy):
 
 @pytest.fixture
 def cli(request, capsys, monkeypatch):
-    """Runs a command in this process, and gives its exit status, stdout and stderr."""
+    """Runs a command in this process, and gives its exit status, stdout and stderr.
+
+    As with `run`, `finetide run` goes through Prefect only in a test that asks for it.
+    """
     from finetide.cli import main
 
     log = logging.getLogger("finetide")
 
     def cli(*arguments):
-        if arguments[0] in ("run", "quickstart", "pretrain", "review", "monitor"):
+        is_plain = arguments[0] == "run" and "prefect_url" not in request.fixturenames
+        if not is_plain and arguments[0] in ("run", "quickstart", "pretrain", "review", "monitor"):
             request.getfixturevalue("prefect")
         capsys.readouterr()
         with monkeypatch.context() as patch:
+            if is_plain:
+                patch.setattr("finetide.flows.server.ahead", contextlib.nullcontext)
+                patch.setattr("finetide.flows.pipeline.train_pipeline", run_steps)
             patch.setattr("sys.argv", ["finetide", *map(str, arguments)])
             patch.setattr(log, "handlers", list(log.handlers))
             patch.setattr(log, "propagate", True)

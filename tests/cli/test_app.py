@@ -20,7 +20,7 @@ def test_help_imports_no_heavy_library():
     assert not imported & {"torch", "prefect", "mlflow", "pydantic", "numpy", "pyarrow"}
 
 
-def test_quickstart_falls_back_to_the_sample_and_run_does_not(run, cli, toy, monkeypatch):
+def test_quickstart_falls_back_to_the_sample_and_run_does_not(run, cli, toy, monkeypatch, prefect):
     monkeypatch.setattr("finetide.tasks.context.DIRECT_DELAYS", [0.01])
     monkeypatch.setenv("FINETIDE_MRPC_MIRROR", f"http://127.0.0.1:{free_port()}")
     status, output, notices = cli("quickstart", "--model", toy, "--set=train.epochs=1", "--json")
@@ -80,7 +80,9 @@ def test_show_gives_the_lineage_and_pruning_leaves_the_model(run, cli, inbox, to
     assert "spam" in cli("predict", "toy", "cash prize")[1]
 
 
-def test_a_server_that_cannot_start_on_a_full_disk_is_explained_by_the_disk(cli, home, monkeypatch):
+def test_a_server_that_cannot_start_on_a_full_disk_is_explained_by_the_disk(
+    cli, home, monkeypatch, prefect
+):
     home.mkdir()
     silence = Unavailable("A server did not start.")
     monkeypatch.setattr("finetide.flows.train_pipeline", Mock(side_effect=silence))

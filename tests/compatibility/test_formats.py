@@ -20,7 +20,7 @@ NUMBERS = {"score", "scores", "value"}
 @pytest.mark.parametrize(
     ("archive", "recipe"), [("format-1.tar.gz", "classic"), ("release-0.2.0.tar.gz", "adaptive")]
 )
-def test_a_released_workspace_opens_whole(archive, recipe, prefect, cli, tmp_path):
+def test_a_released_workspace_opens_whole(archive, recipe, cli, tmp_path):
     with tarfile.open(Path(__file__).with_name(archive)) as packed:
         packed.extractall(tmp_path, filter="data")
     listed = json.loads(cli("models", "list", "toy", "--json")[1])
@@ -54,7 +54,7 @@ def test_every_kind_of_name_from_0_2_0_is_cached_and_answers_alike(tmp_path, mon
 
 
 @pytest.mark.slow
-def test_a_released_name_keeps_its_model_and_recipe_until_it_is_asked(prefect, cli, tmp_path):
+def test_a_released_name_keeps_its_model_and_recipe_until_it_is_asked(cli, tmp_path):
     with tarfile.open(Path(__file__).with_name("format-1.tar.gz")) as packed:
         packed.extractall(tmp_path, filter="data")
     with closing(sqlite3.connect(tmp_path / "home/mlflow.db")) as database:

@@ -19,7 +19,7 @@ from support.toys import messages, write_csv
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("drills")]
 CANCELLED = ["cancel", "child", "unheard"]
-NAMES = ["killed", "stopped", "worker", "server", "storage", "twice", "parent", *CANCELLED]
+NAMES = ["killed", "worker", "server", "storage", "parent", *CANCELLED]
 RATES = {name: (101 + at) / 100_000 for at, name in enumerate(NAMES)}  # they tell the logs apart
 
 
@@ -30,7 +30,8 @@ def cluster(tmp_path_factory, object_store, toy):
     write_csv(folder / "rows.csv", messages(400))
     for name, rate in RATES.items():
         train = {"epochs": 25, "learning_rate": rate, "checkpoint_seconds": 1}
-        train["epochs"] *= 10 if name in CANCELLED else 1  # they must still be at work by then
+        # They must still be at work when the last blow falls.
+        train["epochs"] *= 10 if name in CANCELLED else 2 if name == "killed" else 1
         config = {
             "name": name,
             "data": {"source": "rows.csv"},
@@ -115,11 +116,15 @@ def pid_of(run):
     return int(run["infrastructure_pid"].rpartition(":")[2])
 
 
-@pytest.mark.parametrize("name, number", [("killed", signal.SIGKILL), ("stopped", signal.SIGTERM)])
-def test_the_training_process_is_killed(drill, name, number):
-    os.kill(drill.start(name), number)
-    assert drill.states() == [["COMPLETED"], ["CRASHED", "COMPLETED"]]
-    assert drill.one_version()["resumed_from_step"] > 0
+def test_a_training_is_stopped_then_killed_and_a_second_run_never_queues_for_the_gpu(drill):
+    os.kill(drill.start("killed"), signal.SIGTERM)
+    drill.api.start("killed")
+    until(lambda: [run["state_type"] for run in drill.trainings()] == ["CRASHED", "RUNNING"], 240)
+    before = drill.checkpoints()
+    until(lambda: drill.checkpoints() - before)
+    os.kill(pid_of(drill.trainings()[-1]), signal.SIGKILL)
+    assert drill.states() == [["COMPLETED", "COMPLETED"], ["CRASHED", "CRASHED", "COMPLETED"]]
+    assert drill.one_version()["resumed_from_step"] > 0 and drill.fresh_starts() == 1
     assert all(run["parent_task_run_id"] for run in drill.trainings())
 
 
@@ -137,13 +142,6 @@ def test_the_server_restarts(drill, cluster):
     cluster.start_server()
     assert drill.states()[0][-1] == "COMPLETED"
     assert drill.one_version() and drill.fresh_starts() == 1
-
-
-def test_the_same_run_is_started_twice_and_the_second_never_queues_for_the_gpu(drill):
-    drill.start("twice")
-    drill.api.start("twice")
-    assert drill.states() == [["COMPLETED", "COMPLETED"], ["COMPLETED"]]
-    assert drill.one_version()["resumed_from_step"] == 0
 
 
 def test_cancelling_the_run_stops_its_training(drill):

@@ -1,12 +1,15 @@
 import json
 import shutil
 
+import pytest
+
 from finetide.data.request_log import RequestLog
 from support.cluster import Api
 from support.servers import until
 from support.toys import messages, write_csv
 
 
+@pytest.mark.slow
 def test_monitor(run, cli, prefect_url, home, tmp_path):
     run(write_csv(tmp_path / "inbox.csv", messages(800)), name="watched")
     shutil.rmtree(home / "store")

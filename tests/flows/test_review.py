@@ -1,19 +1,16 @@
 import json
 import random
 import shutil
-import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
-import yaml
 
 from finetide.data.corrections import id_of
 from finetide.data.splits import hash_row, ordered_hash
+from finetide.flows import deployed
 from finetide.registry.record import labelled_hashes, used_as
-from finetide.system.processes import running
-from support.cluster import Api
 from support.labelling import fill_in
-from support.servers import FINETIDE, free_port, until
 from support.toys import TOPICS, messages, sentence, write_csv
 
 OTHER = {"ham": "spam", "spam": "ham"}
@@ -23,7 +20,8 @@ def with_flips(rows, count):
     return [(text, OTHER[label]) for text, label in rows[:count]] + rows[count:]
 
 
-def test_review(run, cli, tmp_path):
+@pytest.mark.slow
+def test_review(run, cli, tmp_path, prefect):
     rows, pool = messages(600), messages(200, seed=1)
     source = write_csv(tmp_path / "inbox.csv", with_flips(rows, 6) + [(t, "") for t, _ in pool])
     report = Path(run(source, data__unlabelled="skip").model.report)
@@ -41,7 +39,7 @@ def test_review(run, cli, tmp_path):
     assert found["unlabelled_rows"] == len(found["next"]) == 5
 
 
-def test_pairs_that_share_a_passage_from_behind_a_token(run, cli, server, tmp_path, home):
+def test_pairs_that_share_a_passage_from_behind_a_token(run, cli, server, tmp_path, home, prefect):
     passages = [" ".join(text for text, _ in messages(20, seed=seed)) for seed in range(3)]
     rows = [(text, passages[at % 3], label) for at, (text, label) in enumerate(messages(130))]
     header = ["question", "sentence", "label"]
@@ -91,36 +89,24 @@ def test_other_tasks(task, run, cli, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_whole_loop(toy, registry, tmp_path, monkeypatch):
-    monkeypatch.delenv("PREFECT_HOME")
+def test_a_drift_leads_to_a_review_whose_answers_go_into_the_next_version(
+    run, cli, prefect, registry, tmp_path
+):
     rows, news = messages(500), messages(100, ["news"])
     export = write_csv(tmp_path / "export.csv", with_flips(rows, 5))
     before, truth = export.read_bytes(), dict(rows + news + messages(200, seed=1))
-    write_csv(tmp_path / "traffic.csv", [[text] for text in list(truth)[500:]], ["text"])
-    settings = {
-        "name": "inbox",
-        "data": {"source": "export.csv", "corrections": "reviews"},
-        "model": {"checkpoint": str(toy)},
-        "train": {"learning_rate": 5e-3, "epochs": 3},
-        "monitor": {"source": "traffic.csv", "schedule": "0 0 29 2 *"},
-    }
-    (config := tmp_path / "inbox.yaml").write_text(yaml.safe_dump(settings))
-    api = Api(f"http://127.0.0.1:{(port := free_port((0, 1)))}")
-    with running([*FINETIDE, "up", config, f"--port={port}"], 60):
-        until(lambda: api.ended("inbox"), 240)
-        deployment = api.get("deployments/name/finetide-monitor/inbox")["id"]
-        check = api.post(f"deployments/{deployment}/create_flow_run", state={"type": "SCHEDULED"})
-        command = [*FINETIDE, "review", "inbox", "--unlabelled=traffic.csv", "--rows=40"]
-        subprocess.run([*command, "--output=review.xlsx"], cwd=tmp_path, check=True)
-        until(lambda: len(api.ended("inbox")) == 2)
-        assert api.get(f"flow_runs/{check['id']}")["state_name"] == "Drifted"
+    traffic = write_csv(tmp_path / "traffic.csv", [[text] for text in list(truth)[500:]], ["text"])
+    settings = {"data__corrections": str(tmp_path / "reviews"), "monitor__source": str(traffic)}
+    run(export, **settings)
+    state = run(export, partial(deployed.monitor, return_state=True), **settings)
+    assert state.name == "Drifted"
 
-        reasons = fill_in(tmp_path / "review.xlsx", truth)
-        (tmp_path / "reviews").mkdir()
-        shutil.move(tmp_path / "review.xlsx", tmp_path / "reviews")
-        until(lambda: len(api.ended("inbox")) == 3, 240)
+    output = tmp_path / "reviews/review.xlsx"
+    assert cli("review", "toy", "--unlabelled", traffic, "--rows=40", "--output", output)[0] == 0
+    reasons = fill_in(output, truth)
+    run(export, **settings)
 
-    used = registry.rows(version := registry.get("inbox@2"))
+    used = registry.rows(version := registry.get("toy@2"))
     meant = [*rows, *((text, truth[text]) for text in reasons.keys() - dict(rows))]
     assert sorted(labelled_hashes(used)) == sorted((hash_row([t]), label) for t, label in meant)
     trained = set(used_as(used, "train")["hash"].to_pylist())

@@ -53,6 +53,7 @@ def test_with_a_password_any_name_will_do_and_a_listed_origin_is_admitted():
     assert [reply.status_code for reply in replies] == [200, 403]
 
 
+@pytest.mark.slow
 def test_another_page_in_a_browser_can_neither_read_nor_write(prefect, prefect_url, server):
     server.pages["/"] = b"<p>Another site"
     attempts = """async api => {

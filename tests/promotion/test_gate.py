@@ -107,6 +107,7 @@ def test_a_threshold_makes_a_version_that_the_gate_and_predict_apply(run, inbox)
     ]
 
 
+@pytest.mark.slow
 def test_the_report_shows_users_text_as_text_in_a_browser(run, tmp_path):
     label, trap = (
         "<i>spam</i>_with_a_name_that_goes_on_and_on_without_any_space_in_it",

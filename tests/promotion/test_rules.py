@@ -32,6 +32,7 @@ def contest(
 @pytest.mark.parametrize(
     ("rows", "expected"), [(408, [0.02, 0.15, 0.76]), (1725, [0.002, 0.33, 1.0])]
 )
+@pytest.mark.slow
 def test_promotion_rates_for_two_points_worse_equal_and_three_points_better(rows, expected):
     rng, trials = np.random.default_rng(0), 300
     for gain, rate in zip((-0.02, 0, 0.03), expected, strict=True):

@@ -26,6 +26,7 @@ def ran(result):
     return [step for step, state in result.steps.items() if state == "ran"]
 
 
+@pytest.mark.slow
 def test_a_second_run_is_cached_in_prefect_and_loads_no_torch(run, inbox, toy, prefect, registry):
     assert ran(run(inbox)) == STEPS
     arguments = [
@@ -121,7 +122,7 @@ def test_each_step_is_retried_on_its_own(run, inbox, prefect, monkeypatch):
 
 
 def test_mistakes_and_a_full_disk_are_not_retried_and_lose_nothing(
-    run, cli, inbox, toy, monkeypatch
+    run, cli, inbox, toy, monkeypatch, prefect
 ):
     status, _, message = cli("run", inbox, "--model", toy, "--set", "tokenize.max_length=999")
     assert status == 2 and "at most 130 tokens" in message and "failed" not in message
@@ -131,7 +132,7 @@ def test_mistakes_and_a_full_disk_are_not_retried_and_lose_nothing(
 
     with monkeypatch.context() as patch:
         patch.setattr("finetide.training.loop.write_json", full)
-        status, _, message = cli("run", inbox, "--model", toy)
+        status, _, message = cli("run", inbox, "--model", toy, "--set=train.epochs=1")
     assert status == 1 and "The disk is full" in message and message.count("Training on") == 1
     assert ran(run(inbox)) == STEPS[4:]
 

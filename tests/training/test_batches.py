@@ -2,6 +2,7 @@ import os
 from functools import partial
 
 import pyarrow as pa
+import pytest
 
 from finetide.encoder.rows import Rows
 from finetide.training import batches
@@ -54,6 +55,7 @@ def test_ctrl_c_in_a_terminal_does_not_reach_the_loaders():
     assert os.getpgrp() not in draw(prepare=process_group, workers=1)
 
 
+@pytest.mark.slow
 def test_loader_processes_can_be_spawned(tmp_path, toy, monkeypatch):
     spawning = partial(batches.DataLoader, multiprocessing_context="spawn")
     monkeypatch.setattr(batches, "DataLoader", spawning)

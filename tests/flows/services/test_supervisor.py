@@ -26,6 +26,7 @@ def test_up(toy, registry, tmp_path, monkeypatch):
     write_csv(folder / "first.csv", messages(400))
     settings = {"model": {"checkpoint": str(toy)}, "train": {"learning_rate": 5e-3, "epochs": 3}}
     settings["serve"] = {"port": (serving := free_port()), "log": "asked"}
+    settings["monitor"] = {"schedule": "0 0 29 2 *"}
     config.write_text(yaml.safe_dump({"name": "inbox", "data": {"source": "labels"}, **settings}))
     port = free_port((0, 1))
     api = Api(f"http://127.0.0.1:{port}", auth=("me", "secret"))
@@ -47,19 +48,22 @@ def test_up(toy, registry, tmp_path, monkeypatch):
         question = {"url": f"http://127.0.0.1:{serving}/predict", "json": {"texts": ["ba cash"]}}
         assert until(lambda: httpx.post(**question).json())["version"] == 1
         assert "ba cash" in (tmp_path / "asked/requests.jsonl").read_text()
+        monitor = api.get("deployments/name/finetide-monitor/inbox")["id"]
+        check = api.post(f"deployments/{monitor}/create_flow_run", state={"type": "SCHEDULED"})
+        assert "too few rows" in ended(2)["state"]["message"] and ended(2)["id"] == check["id"]
 
         # A burst with a bad file in it is one run, which fails; the watcher was killed meanwhile.
         next(p for p in up.descendants() if "watch" in p.cmdline()).kill()
         for number in range(3):
             write_csv(folder / f"more-{number}.csv", messages(20, seed=number + 1))
         write_csv(folder / "bad.csv", [("ba be", "ham"), ("be bi", "")])
-        assert "bad.csv, line 3" in ended(2)["state"]["message"]
-        its = {"flow_run_id": {"any_": [ended(2)["id"]]}}
+        assert "bad.csv, line 3" in ended(3)["state"]["message"]
+        its = {"flow_run_id": {"any_": [ended(3)["id"]]}}
         assert first["name"] == "retrain inbox"
         assert [version.aliases for version in registry.versions("inbox")] == [["champion"]]
 
         write_csv(folder / "bad.csv", [("ba be", "ham"), ("be bi", "ham")])
-        assert ended(3)["state_name"] == "Completed" and len(registry.versions("inbox")) == 2
+        assert ended(4)["state_name"] == "Completed" and len(registry.versions("inbox")) == 2
         logs = str(api.post("logs/filter", logs=its))  # by now the failed run has sent them all
         assert logs.count("bad.csv, line 3") == 1 and "Traceback" not in logs
 
@@ -97,7 +101,7 @@ def test_up(toy, registry, tmp_path, monkeypatch):
             page.goto(f"http://127.0.0.1:{port + 1}/#/models/inbox/versions/1")
             page.get_by_text("finetide.flow_run_id").first.wait_for(timeout=60_000)
 
-        assert len(api.runs("inbox")) == 3
+        assert len(api.runs("inbox")) == 4
         processes = up.descendants()
         up.process.send_signal(signal.SIGINT)
         assert up.process.wait(90) == 0

@@ -30,6 +30,7 @@ deployments:
         match_related:
           - { prefect.resource.role: flow, prefect.resource.name: finetide-retrain }
           - { prefect.resource.role: deployment, prefect.resource.name: mrpc }
+        parameters: { config: "{{ flow_run.parameters.config }}" }
 
   - name: gpu
     entrypoint: finetide.flows.deployed.train

@@ -1,17 +1,13 @@
 """The flows that workers run: retraining and monitoring on the `cpu` pool, training on `gpu`."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
 from typing import Any
-from uuid import UUID
 
-import httpx
 from prefect import flow, get_client
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.sorting import FlowRunSort
-from prefect.exceptions import Abort, TerminationSignal
-from prefect.runtime import deployment, flow_run
-from prefect.states import Cancelled, Completed
+from prefect.runtime import deployment
+from prefect.states import Completed
 
 from finetide.config import Config, legacy
 from finetide.config.data import DataConfig
@@ -20,7 +16,7 @@ from finetide.config.sections import OPERATIONAL
 from finetide.data.dataset import Dataset
 from finetide.data.sources.finding import has_data
 from finetide.data.sources.transfer import is_remote
-from finetide.errors import TrainingCancelled, UserError
+from finetide.errors import UserError
 from finetide.flows import credentials
 from finetide.flows.connected import connected_flow
 from finetide.flows.pipeline import run
@@ -34,30 +30,13 @@ from finetide.steps.train import train as train_step
 from finetide.steps.validate import validate
 from finetide.tasks.context import Tasks
 from finetide.tasks.remote import TRAIN_FLOW, Pool
+from finetide.tasks.stopping import cancellable
 
 MAX_CRASHES = 3
 
 
-@contextmanager
-def _cancellable() -> Iterator[None]:
-    """End a cancelled run as Cancelled, since a crash would start it again.
-
-    Prefect records a crash unless the worker could tell the process why it is being stopped.
-    That fails while the process is busy, or holds SIGTERM back for a checkpoint.
-    """
-    try:
-        yield
-    except TerminationSignal as signal:
-        with suppress(httpx.HTTPError), get_client(sync_client=True) as client:
-            run = client.read_flow_run(UUID(flow_run.id))
-            if run.state and run.state.is_cancelling():
-                client.set_flow_run_state(run.id, Cancelled())
-                raise Abort("The run was cancelled.") from signal
-        raise
-
-
 @connected_flow("finetide-retrain")
-@_cancellable()
+@cancellable()
 def retrain(config: Config) -> Any:
     """Bring a model up to date with its data. Training runs on the gpu pool."""
     config = credentials.restored(complete(config))
@@ -67,11 +46,8 @@ def retrain(config: Config) -> Any:
         dataset = validate(context, download(context, config.data), config)
         if reason := _too_small_a_change(context.registry, config, dataset):
             return Completed(name="Skipped", message=reason)
-    try:
-        with closing(pool):
-            result = run(context, config)
-    except TrainingCancelled as error:
-        return Cancelled(message=str(error))
+    with closing(pool):
+        result = run(context, config)
     number, is_new = result.model.version, result.steps["register"] == "ran"
     gate, champion = result.gate, result.gate.champion_version
     standing = f"The champion is version {champion}." if champion else "There is no champion."
@@ -83,7 +59,7 @@ def retrain(config: Config) -> Any:
 
 
 @connected_flow("finetide-monitor")
-@_cancellable()
+@cancellable()
 def monitor(config: Config) -> Any:
     """Compare recent texts with the champion's rows, and send an event if they have drifted."""
     from finetide.flows.monitor import look
@@ -103,7 +79,7 @@ def monitor(config: Config) -> Any:
 
 
 @flow(name=TRAIN_FLOW, persist_result=False)
-@_cancellable()
+@cancellable()
 def train(request: Candidate, name: str) -> None:
     """Train one model for a retraining run. The result goes to the store."""
     train_step(Tasks(name=name), request)

@@ -68,6 +68,8 @@ def retraining(config: Config) -> dict[str, Any]:
                     },
                     {"prefect.resource.role": "deployment", "prefect.resource.name": name},
                 ],
+                # A person may have started it with settings of their own.
+                "parameters": {"config": "{{ flow_run.parameters.config }}"},
             },
         ],
     }

@@ -16,6 +16,7 @@ from prefect.artifacts import (
     create_progress_artifact,
     update_progress_artifact,
 )
+from prefect.context import FlowRunContext
 
 from finetide.data.dataset import Summary
 from finetide.display.text import markdown, without_secrets
@@ -32,6 +33,25 @@ if TYPE_CHECKING:  # they load scikit-learn, which a cached run does without
     from finetide.labelling.suspects import LearningCurve
 
 PROGRESS_SECONDS, LOG_SECONDS = 3, 20
+_KEYS = {
+    "--set ": "the config's ",
+    "--text COL --text COL": "two columns as data.text",
+    "--text twice": "data.text two columns",
+    "--text": "data.text",
+    "--label": "data.label",
+    "--model": "model.checkpoint",
+    "--search": "model.search=true",
+    "--effort": "effort",
+    "--name": "name",
+}
+
+
+def for_its_reader(advice: str) -> str:
+    """A deployed run has no command line, so its advice names config keys in place of flags."""
+    run = getattr(FlowRunContext.get(), "flow_run", None)
+    for flag, key in _KEYS.items() if run and run.deployment_id else ():
+        advice = advice.replace(f" {flag}", f" {key}")
+    return advice
 
 
 def show(context: Context, step: str, value: Any, *arguments: Any) -> None:
@@ -168,7 +188,7 @@ def _mlflow_ui() -> str | None:
 
 def _publish(name: str, what: str, text: str, description: str) -> None:
     with suppress(httpx.HTTPError):  # a step has not failed just because it cannot be shown
-        create_markdown_artifact(text, _key(name, what), description)
+        create_markdown_artifact(for_its_reader(text), _key(name, what), description)
 
 
 def _key(name: str, what: str) -> str:

@@ -8,22 +8,23 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from prefect import Task
+from prefect import Task, get_run_logger
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 from prefect.logging.handlers import APILogHandler
 from prefect.runtime import deployment, flow_run
-from prefect.states import Completed
+from prefect.states import Cancelled, Completed
 
 from finetide.display.progress import status
 from finetide.display.text import printable
-from finetide.errors import GaveUp, TrainingCancelled, UserError, is_disk_full, mistake_in
+from finetide.errors import GaveUp, UserError, is_disk_full, mistake_in
 from finetide.registry.versions import Version
 from finetide.selection.candidate import Candidate
 from finetide.steps.context import Context
 from finetide.store.store import Ref
 from finetide.tasks import artifacts, events
 from finetide.tasks.remote import Pool
+from finetide.tasks.stopping import why_stopped
 
 # Someone is waiting for a direct run. A deployed one can sit out a longer outage.
 DIRECT_DELAYS = [1, 3, 9]
@@ -35,7 +36,7 @@ log.setLevel(log.level or logging.INFO)
 
 def _harmless(record: logging.LogRecord) -> bool:
     """A label or a file's name may hold what a terminal would obey."""
-    record.msg, record.args = printable(record.getMessage()), ()
+    record.msg, record.args = printable(artifacts.for_its_reader(record.getMessage())), ()
     return True
 
 
@@ -45,9 +46,11 @@ def _once(record: logging.LogRecord) -> bool:
     if isinstance(error, UserError):
         is_first = record.name == "prefect.flow_runs" and "Encountered" in str(record.msg)
         record.msg, record.args, record.exc_info = str(error), (), None
-        return is_first
+        return is_first and not hasattr(error, "is_logged")
     if (message := record.getMessage()).startswith("Finished in state") and mistake_in(message):
         record.msg, record.args = "Finished in state Failed.", ()
+    elif message.startswith("Finished in state Cancelled"):
+        record.levelno, record.levelname = logging.INFO, "INFO"
     return True
 
 
@@ -68,15 +71,23 @@ class Tasks(Context):
     pool: Pool | None = None  # of the workers that train
 
     def execute(self, name: str, work: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        stops: list[BaseException] = []  # raised outside the task, or it would count as broken
+
         def attempt(*args: Any, **kwargs: Any) -> Any:
             try:
                 with status(f"Step {name}"):
                     value = work(self, *args, **kwargs)
                     artifacts.show(self, name, value, *args)
             except UserError as error:  # by its plain name, by which other processes know it
-                raise UserError(printable(str(error))) from None
-            except Exception as error:
-                if _is_transient(error):
+                mistake = UserError(printable(artifacts.for_its_reader(str(error))))
+                get_run_logger().error("%s", mistake)  # the UI shows a task only its own log
+                vars(mistake)["is_logged"] = True
+                raise mistake from None
+            except BaseException as error:
+                if reason := why_stopped(error):
+                    stops.append(error)
+                    return Cancelled(message=reason)
+                if isinstance(error, Exception) and _is_transient(error):
                     log.warning("The step '%s' failed: %s", name, str(error) or repr(error))
                 raise
             return Completed(name="Cached", data=[value]) if self.was_cached() else [value]
@@ -93,6 +104,8 @@ class Tasks(Context):
             retry_delay_seconds=[*delays],
             retry_condition_fn=lambda task, run, state: _is_transient(state.data),
         )(*args, **kwargs)
+        if stops:
+            raise stops[0]
         while isinstance(result, State):  # a task that returns a state gives that to its caller
             result = result.result()
         return result[0]
@@ -112,4 +125,4 @@ class Tasks(Context):
 
 
 def _is_transient(error: Any) -> bool:
-    return not isinstance(error, UserError | TrainingCancelled | GaveUp) and not is_disk_full(error)
+    return not isinstance(error, UserError | GaveUp) and not is_disk_full(error)

@@ -20,6 +20,7 @@ from finetide.selection.candidate import Candidate
 from finetide.steps.context import Context
 from finetide.steps.train import CANDIDATE, training
 from finetide.store.store import Ref
+from finetide.tasks.stopping import NO_PAUSE
 
 CPU_POOL, GPU_POOL = "cpu", "gpu"
 TRAIN_FLOW = "finetide-train"
@@ -61,7 +62,9 @@ class Pool:
                 show(100, "Done.")
         del self._queued[step.key]
         if state.is_cancelled():
-            raise TrainingCancelled("The training was cancelled.")
+            raise TrainingCancelled(
+                NO_PAUSE if state.message == NO_PAUSE else "The training was cancelled."
+            )
         if ref := context.store.find(step.name, step.key):
             return ref
         if state.is_completed():

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import pytest
 import yaml
-from prefect.states import Failed, Running
+from prefect.client.schemas.filters import DeploymentFilter, LogFilter
+from prefect.flow_engine import run_flow
+from prefect.states import Crashed, Failed, Running
 
 from finetide.config import load_config
 from finetide.flows import deployed, deployments, server
 from finetide.flows.services.news import News
-from support.servers import free_port
+from support.servers import free_port, task_runs, until
 
 ROOT = Path(__file__).parents[2]
 
@@ -55,6 +57,8 @@ def test_prefect_deploy_all_takes_the_checked_in_file(prefect):
     assert deployment.schedules[0].schedule.cron == "0 3 * * *"
     [trigger] = prefect.read_automations_by_name("mrpc: retrain when data changes")
     assert trigger.actions[0].schedule_after.total_seconds() == 10
+    [trigger] = prefect.read_automations_by_name("mrpc: run again after a crash")
+    assert trigger.actions[0].parameters == {"config": "{{ flow_run.parameters.config }}"}
 
 
 def test_up_refuses_a_busy_port_and_an_open_door(cli):
@@ -93,3 +97,31 @@ def test_deploying_again_keeps_what_an_operator_changed(prefect):
     assert (new.job_variables, new.paused, new.schedules[0].active) == (variables, True, False)
     ours = [one for one in prefect.read_automations() if one.name.startswith("operated")]
     assert len(ours) == 2 and [one.name for one in ours if not one.enabled] == [name]
+
+
+def test_a_crashed_run_starts_again_with_its_own_settings(prefect, inbox):
+    deployments.deploy([load_config(inbox, {"name": "custom"})])
+    deployment = prefect.read_deployment_by_name("finetide-retrain/custom")
+    custom = {"config": deployment.parameters["config"] | {"train": {"epochs": 7}}}
+    its = DeploymentFilter(id={"any_": [deployment.id]})
+
+    def crash():  # again and again, as a new automation takes a moment to listen
+        prefect.set_flow_run_state(first.id, Running(), force=True)
+        prefect.set_flow_run_state(first.id, Crashed(), force=True)
+        return [run for run in prefect.read_flow_runs(deployment_filter=its) if run.id != first.id]
+
+    first = prefect.create_flow_run_from_deployment(deployment.id, parameters=custom)
+    assert until(crash, pause=2)[0].parameters == custom
+
+
+def test_a_deployed_steps_mistake_is_in_its_own_log_with_config_keys(prefect, registry, inbox):
+    inbox.write_text(inbox.read_text() + "cash,\n" * 100)
+    deployments.deploy([load_config(inbox, {"name": "bad"})])
+    deployment = prefect.read_deployment_by_name("finetide-retrain/bad")
+    run = prefect.create_flow_run_from_deployment(deployment.id)
+    ended = run_flow(deployed.retrain, run, return_type="state")
+    task = task_runs(prefect, run.id, 2)["validate"]
+    errors = LogFilter(flow_run_id={"any_": [run.id]}, level={"ge_": 40})
+    [told] = until(lambda: [one for one in prefect.read_logs(errors) if "max_bad" in one.message])
+    assert told.task_run_id == task.id and told.message in ended.message
+    assert "with the config's data.max_bad_rows=" in told.message and "--" not in told.message

@@ -18,7 +18,7 @@ from support.servers import FINETIDE, until
 from support.toys import messages, write_csv
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("drills")]
-CANCELLED = ["cancel", "child", "unheard"]
+CANCELLED = ["cancel", "child", "unheard", "paused", "paused-child"]
 NAMES = ["killed", "stopped", "worker", "server", "storage", "twice", "parent", *CANCELLED]
 RATES = {name: (101 + at) / 100_000 for at, name in enumerate(NAMES)}  # they tell the logs apart
 
@@ -66,10 +66,10 @@ class Drill:
     def checkpoints(self):
         return set(self.files.glob("bucket/drills/checkpoint/*/manifest.json"))
 
-    def start(self, name):
+    def start(self, name, **more):
         """Start a run, and return the id of its training process once that has a checkpoint."""
         self.name, before = name, self.checkpoints()
-        self.run = self.api.start(name)
+        self.run = self.api.start(name, **more)
         until(lambda: self.checkpoints() - before, 240)
         return pid_of(self.trainings()[-1])
 
@@ -95,7 +95,19 @@ class Drill:
         for run in (self.run, *self.trainings()):
             history = self.api.get(f"flow_run_states/?flow_run_id={run['id']}")
             assert "CRASHED" not in [state["type"] for state in history]
+            self.reads_as_cancelled(run)
         assert Registry().versions(self.name) == []
+
+    def reads_as_cancelled(self, run):
+        its = {"any_": [run["id"]]}
+
+        def of_tasks():
+            tasks = self.api.post("task_runs/filter", flow_runs={"id": its})
+            return {task["state_type"] for task in tasks} - {"COMPLETED"}
+
+        until(lambda: of_tasks() == {"CANCELLED"}, 30)
+        errors = self.api.post("logs/filter", logs={"flow_run_id": its, "level": {"ge_": 40}})
+        assert [error["message"] for error in errors] == []
 
     def one_version(self):
         """Checks that there is exactly one, and gives the record of its training."""
@@ -162,6 +174,17 @@ def test_cancelling_the_training_ends_the_run_and_nothing_starts_it_again(drill)
     assert drill.api.runs("child")[0]["name"] == drill.run["name"]  # as a person gave it
 
 
+@pytest.mark.parametrize("name", ["paused", "paused-child"])
+def test_a_pause_stops_the_training_and_says_that_it_is_a_cancel(drill, name):
+    process = psutil.Process(drill.start(name))
+    run = drill.run if name == "paused" else drill.trainings()[0]
+    state = {"type": "PAUSED", "name": "Suspended", "state_details": {"pause_reschedule": True}}
+    drill.api.post(f"flow_runs/{run['id']}/set_state", state=state, force=True)  # as the UI does
+    drill.ends_cancelled()
+    assert drill.api.runs(name)[0]["state"]["message"].startswith("A run cannot be paused")
+    until(lambda: not process.is_running())
+
+
 def test_a_cancelled_run_that_is_stopped_without_being_told_why_does_not_start_again(drill):
     drill.start("unheard")
     process = psutil.Process(pid_of(drill.api.runs("unheard")[0]))
@@ -176,12 +199,14 @@ def test_a_cancelled_run_that_is_stopped_without_being_told_why_does_not_start_a
     drill.ends_cancelled()
 
 
-def test_the_run_itself_is_killed_and_its_slot_is_freed(drill):
-    drill.start("parent")
+def test_the_run_itself_is_killed_and_starts_again_with_its_own_settings(drill):
+    custom = drill.api.get("deployments/name/finetide-retrain/parent")["parameters"]
+    custom["config"]["train"]["epochs"] = 24
+    drill.start("parent", parameters=custom)
     os.kill(pid_of(drill.api.runs("parent")[0]), signal.SIGKILL)
     until(lambda: len(drill.api.runs("parent")) == 2)
     assert drill.states()[0] == ["CRASHED", "COMPLETED"]
-    assert drill.one_version() and drill.fresh_starts() == 1
+    assert len(drill.one_version()["scores"]) == 24 and drill.fresh_starts() == 1
 
 
 def test_thorough_spreads_its_trainings_over_the_pools_workers(drill, cluster):

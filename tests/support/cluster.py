@@ -37,10 +37,10 @@ class Api:
     def ended(self, deployment):
         return [run for run in self.runs(deployment) if run["state_type"] in FINAL]
 
-    def start(self, name):
+    def start(self, name, **more):
         deployment = self.get(f"deployments/name/finetide-retrain/{name}")
         return self.post(
-            f"deployments/{deployment['id']}/create_flow_run", state={"type": "SCHEDULED"}
+            f"deployments/{deployment['id']}/create_flow_run", state={"type": "SCHEDULED"}, **more
         )
 
 

@@ -187,6 +187,7 @@ def main() -> None:
     parser.add_argument("--batches", type=int, default=229 if HAS_GPU else 30)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--turns", action="store_true", help="on a CPU, take turns step by step")
+    parser.add_argument("--one-peer", action="store_true", help="only Trainer at its defaults")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         model = MODELS.get(options.model, options.model)
@@ -198,9 +199,9 @@ def main() -> None:
             "finetide": partial(run_finetide, setup),
             "Trainer, dynamic padding": partial(run_trainer, setup),
         }
-        if options.objective == "binary":
+        if options.objective == "binary" and not options.one_peer:
             contenders["Trainer, grouped by length"] = partial(run_trainer, setup, grouped=True)
-        if HAS_GPU:
+        if HAS_GPU and not options.one_peer:
             contenders["Trainer, torch_compile"] = partial(run_trainer, setup, compiled=True)
         machine = torch.cuda.get_device_name() if HAS_GPU else f"{torch.get_num_threads()} threads"
         print(

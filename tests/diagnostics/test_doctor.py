@@ -69,3 +69,27 @@ def test_a_gpu_whose_first_kernel_fails_is_left_for_the_cpu(tmp_path, monkeypatc
     assert (doctor.gpu().status, "no kernels" in doctor.gpu().found) == ("fault", True)
     with pytest.raises(UserError, match="cu126"):
         hardware.choose_device("cuda")
+
+
+@pytest.mark.parametrize(
+    ("own", "file"),
+    [("0::/pod/app", "pod/memory.max"), ("4:memory:/docker/id", "memory/memory.limit_in_bytes")],
+)
+def test_a_containers_limits_are_shown(tmp_path, monkeypatch, own, file):
+    for name, text in {"own": own, "pod/app/memory.max": "max\n", file: "500000000\n"}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr("finetide.system.resources.CGROUPS", tmp_path)
+    monkeypatch.setattr("finetide.system.resources.OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # joblib takes it as it takes a quota
+    assert doctor.machine().found == "1 core and 500.0 MB of memory may be used."
+
+
+def test_torch_keeps_to_the_usable_cores_unless_it_is_told_a_number(monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    torch.set_num_threads(3)
+    hardware.choose_device("cpu")
+    told = torch.get_num_threads()
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    hardware.choose_device("cpu")
+    assert (told, torch.get_num_threads()) == (3, 1)

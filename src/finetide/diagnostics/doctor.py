@@ -11,7 +11,7 @@ from rich.filesize import decimal
 
 from finetide.display.text import counted, without_secrets
 from finetide.errors import Unavailable, UserError
-from finetide.system import workspace
+from finetide.system import resources, workspace
 
 LOW_DISK_BYTES = 5 * 10**9
 Status = Literal["ok", "warning", "fault"]
@@ -38,6 +38,7 @@ def examined(check: str, look: Callable[[], Finding], remedy: str) -> Finding:
 def findings() -> list[Finding]:
     return [
         examined("gpu", gpu, "Install torch again."),
+        examined("machine", machine, "Check that /proc can be read."),
         examined("disk", disk, "Check FINETIDE_HOME."),
         examined("hub", hub, "Check the network, HF_ENDPOINT and HF_HUB_OFFLINE."),
         examined("store", store, "Check FINETIDE_STORE, and its credentials or permissions."),
@@ -56,6 +57,11 @@ def gpu() -> Finding:
     names = {"cpu": "No GPU, so training uses the CPU", "mps": "Apple's GPU"}
     name = names.get(kind) or torch.cuda.get_device_name()
     return Finding("gpu", "ok", f"{name}, with torch {torch.__version__}.")
+
+
+def machine() -> Finding:
+    cores, memory = counted(resources.usable_cores(), "core"), decimal(resources.usable_memory())
+    return Finding("machine", "ok", f"{cores} and {memory} of memory may be used.")
 
 
 def disk() -> Finding:

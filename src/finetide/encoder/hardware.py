@@ -12,6 +12,7 @@ from torch import Tensor
 
 from finetide.encoder.memory import is_out_of_memory
 from finetide.errors import UserError
+from finetide.system.resources import usable_cores
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 BF16_WIDTH = 256
@@ -90,6 +91,9 @@ def choose_hardware(
 
 
 def choose_device(name: str = "auto") -> torch.device:
+    # torch counts the machine's cores, also under a container's quota.
+    if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > (cores := usable_cores()):
+        torch.set_num_threads(cores)
     counts = {
         "cuda": torch.cuda.device_count() if name != "cpu" and _cuda_works() else 0,
         "mps": int(torch.backends.mps.is_available()),

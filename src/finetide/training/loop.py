@@ -15,6 +15,7 @@ from finetide.encoder.heads import rescale_outputs
 from finetide.encoder.loading import load_tokenizer
 from finetide.encoder.memory import reusing_memory
 from finetide.encoder.rows import Rows
+from finetide.encoder.threads import sharing_cores
 from finetide.errors import Unavailable, UserError
 from finetide.store.arrow import read_table
 from finetide.system.files import read_json, write_json
@@ -64,7 +65,7 @@ def train(
     started = saved = time.monotonic()
     take_step = Stepper(learner, settings, batches[0])
     learner.model.train()
-    with signals_held_back() as signalled, reusing_memory():
+    with signals_held_back() as signalled, reusing_memory(), sharing_cores():
         for batch in batches.from_step(progress.step):
             # Seeding each step leaves no random state for a checkpoint to carry.
             seed = np.random.SeedSequence([settings.seed, 2, progress.step, hardware.rank])

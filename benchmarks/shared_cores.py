@@ -1,0 +1,74 @@
+"""A training step's seconds on a CPU, alone and beside a busy process. The ways take turns."""
+
+import argparse
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import nullcontext
+from pathlib import Path
+
+import pyarrow as pa
+import torch
+
+from finetide.encoder.hardware import choose_hardware
+from finetide.encoder.memory import reusing_memory
+from finetide.encoder.threads import LOOK_SECONDS, sharing_cores
+from finetide.spec import Spec
+from finetide.store.arrow import write_table
+from finetide.system.processes import running
+from finetide.training.job import Job
+from finetide.training.learner import assemble
+from finetide.training.start import supervised
+from harness import MODELS
+from training import Setup
+
+
+def main() -> None:
+    from huggingface_hub import snapshot_download
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help=f"{', '.join(MODELS)}, a hub id or a folder")
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    if not (model := Path(options.model)).is_dir():
+        files = ["config.json", "tokenizer*", "vocab.txt", "model.safetensors"]
+        name = MODELS.get(options.model, options.model)
+        model = Path(snapshot_download(name, allow_patterns=files))
+    tokenizer, rows = Setup(str(model), batches=2).tokenized()
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "train").mkdir()
+        write_table(pa.Table.from_pylist(rows), Path(scratch, "train/data.arrow"))
+        job = Job(model, Path(scratch), Spec("binary", ["first", "second"], None, ["no", "yes"]))
+        learner, batches = assemble(job, tokenizer, supervised(max), choose_hardware("cpu"))
+    learner.model.train()
+
+    def seconds() -> float:
+        settled = time.perf_counter() + 1.2 * LOOK_SECONDS
+        while (start := time.perf_counter()) < settled:
+            learner.step(batches[0], 1e-5)
+        for step in range(2):
+            learner.step(batches[step], 1e-5)
+        return (time.perf_counter() - start) / 2
+
+    times, busy = defaultdict(list), [sys.executable, "-c", "while True: pass"]
+    for _ in range(options.rounds):
+        for company in ("alone", "beside a busy process"):
+            with reusing_memory(), nullcontext() if company == "alone" else running(busy):
+                for name, way in (
+                    ("torch's own waiting", nullcontext),
+                    ("finetide", sharing_cores),
+                ):
+                    with way():
+                        times[f"{company}, {name}"].append(seconds())
+    threads, precision = torch.get_num_threads(), learner.hardware.precision
+    print(f"{threads} threads, {precision}, load average {os.getloadavg()[0]:.1f}")
+    for name, values in times.items():
+        spread = " ".join(f"{value:.2f}" for value in values)
+        print(f"  {name}: {statistics.median(values):.2f} s ({spread})")
+
+
+if __name__ == "__main__":
+    main()

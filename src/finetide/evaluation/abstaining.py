@@ -57,7 +57,9 @@ def fit_cutoff(confidence: Array, is_right: Array, target: float, risk: float = 
     return Cutoff(threshold_for(enough[-1]) if len(enough) else NEVER, False, needed)
 
 
-def _likeliest_to_pass(counts: Array, ranked: Array, errors: Array, target: float, risk: float) -> int:
+def _likeliest_to_pass(
+    counts: Array, ranked: Array, errors: Array, target: float, risk: float
+) -> int:
     """Where to begin. The very highest thresholds leave too few rows to prove anything.
 
     It may not go by which rows are wrong, so it goes by where the confidences expect the errors.

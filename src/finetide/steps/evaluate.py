@@ -54,7 +54,9 @@ def yardstick(context: Context, dataset: Dataset, config: Config) -> Path:
         blocks = None if config.data.time else find_blocks(context, dataset)
         scores, table = fit_tfidf(dataset, blocks, metric, balanced)
         known = dataset.truth(*SPLITS)[table.rows], table.scores, None
-        _save(folder, *assess(lambda s: (scores[s], None), dataset, rule, True, None, lambda _: known))
+        _save(
+            folder, *assess(lambda s: (scores[s], None), dataset, rule, True, None, lambda _: known)
+        )
         table.save(folder)
 
     settings = {"limit": dataset.limit, "balanced": balanced, "threshold": rule, "metric": metric}

@@ -19,7 +19,7 @@ KINDS, TARGETS = ("plain", "near-duplicates", "picked"), (0.8, 0.9, 0.95)
 
 def one_draw(pool: Pool, kind: str, seed: int) -> list[float]:
     """The headline's error and the test split's, the range, and targets certified and missed."""
-    rng, truth, spec = np.random.default_rng(seed), pool.examples.truth, pool.examples.spec
+    rng, truth, spec = np.random.default_rng(100 + seed), pool.examples.truth, pool.examples.spec
     order, size = rng.permutation(len(pool.texts)), rng.integers(FEWEST, MOST + 1)
     test, rows, unseen = order[: size // 10], order[size // 10 : size], order[2 * size :]
     measuring = np.arange(len(rows))

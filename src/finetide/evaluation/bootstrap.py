@@ -12,11 +12,15 @@ import numpy as np
 from scipy.special import betaincinv
 
 from finetide.evaluation.familiarity import groups_of
-from finetide.evaluation.metrics import metric_of, weighted
+from finetide.evaluation.metrics import metric_of, rows_by_class, weighted
 from finetide.evaluation.scores import Array
 from finetide.spec import Spec
 
 LEVEL = 0.9
+# Left-out scores come from fits that share most rows, so they vary more than independent ones.
+# And each fit lacks one row of the class at hand, so with few rows a class they err low: by about
+# this much for the whole class. Both were measured on real sets.
+DEPENDENCE, SHORTFALL = 1.4, 0.25
 MADE_UP = 0.5  # of a row, right and wrong, for each class that macro-F1 averages over
 RESAMPLES = 2000
 _CELLS_AT_ONCE = 2_000_000
@@ -34,7 +38,12 @@ class Evidence:
 
 
 def value_and_range(
-    metric: str, truth: Array, answers: Array, spec: Spec, blocks: Array | None = None
+    metric: str,
+    truth: Array,
+    answers: Array,
+    spec: Spec,
+    blocks: Array | None = None,
+    are_left_out: bool = False,
 ) -> tuple[float, float, float]:
     """Jeffreys' interval, for as many plain trials as would vary as much as the metric does."""
     value, (right, wrong) = metric_of(metric, truth, answers, spec), _made_up(truth, spec)
@@ -48,10 +57,15 @@ def value_and_range(
     least = -1.0 if metric in ("mcc", "pearson", "spearman") else 0.0
     unit, values = (value - least) / (1 - least), (values - least) / (1 - least)
     trials = values.mean() * (1 - values.mean()) / max(values.var(), 1e-12)
+    trials /= DEPENDENCE**2 if are_left_out else 1
     ends = betaincinv(
         unit * trials + 0.5, (1 - unit) * trials + 0.5, [0.5 - LEVEL / 2, 0.5 + LEVEL / 2]
     )
     low, high = (least + (1 - least) * ends).tolist()
+    if are_left_out and spec.labels:
+        sizes = (counts := rows_by_class(truth, spec))[counts > 0]
+        lost = np.average(1 / sizes, weights=None if is_macro else sizes) if len(sizes) else 0
+        high = min(high + SHORTFALL * max(value, 0) * float(lost), 1)
     return value, min(low, value), max(high, value)
 
 

@@ -9,7 +9,7 @@ from finetide.evaluation.bootstrap import Evidence, value_and_range
 from finetide.evaluation.left_out import LeftOut
 from finetide.evaluation.metrics import class_counts, metric_of, ratio
 from finetide.evaluation.scores import Array, answers_of
-from finetide.registry.record import ClassFigures, Estimate
+from finetide.registry.record import LEFT_OUT, ClassFigures, Estimate
 from finetide.spec import Spec
 
 
@@ -45,7 +45,7 @@ class Measured:
 def estimate_of(
     metric: str, truth: Array, answers: Array, spec: Spec, method: str, blocks: Array | None = None
 ) -> Estimate:
-    figures = value_and_range(metric, truth, answers, spec, blocks)
+    figures = value_and_range(metric, truth, answers, spec, blocks, method in LEFT_OUT)
     return Estimate(metric, *figures, len(truth), method)
 
 

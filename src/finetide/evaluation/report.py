@@ -15,7 +15,7 @@ from finetide.evaluation.bootstrap import Evidence, value_and_range
 from finetide.evaluation.estimate import Measured
 from finetide.evaluation.metrics import metric_of, rows_by_class
 from finetide.evaluation.scores import Array, are_right, confidence_of
-from finetide.registry.record import Record
+from finetide.registry.record import LEFT_OUT, Record
 from finetide.spec import SPLITS
 
 MAX_MATRIX_CLASSES = 30
@@ -40,7 +40,8 @@ def render_report(findings: Findings, decisions: list[dict[str, Any]]) -> str:
         sections["loss_curve"] = plots.loss_curve(record.training, record.metric)
     if rows:
         sections["alone"] = _intervals(
-            Evidence(rows.spec, rows.truth, rows.answers, rows.trivial, rows.blocks)
+            Evidence(rows.spec, rows.truth, rows.answers, rows.trivial, rows.blocks),
+            rows.method in LEFT_OUT,
         )
         sections["tfidf"] = {
             m: metric_of(m, rows.tfidf.truth, rows.tfidf.champion, rows.spec)
@@ -131,11 +132,20 @@ def _where_it_fails(record: Record, sections: dict[str, Any]) -> str:
     return " ".join([*sentences, "Its worst mistakes are listed below."])
 
 
-def _intervals(evidence: Evidence) -> dict[str, list[tuple[float, float, float]]]:
+def _intervals(
+    evidence: Evidence, are_left_out: bool = False
+) -> dict[str, list[tuple[float, float, float]]]:
     """By metric, for each of the two models: the value and its range."""
-    truth, spec, both = evidence.truth, evidence.spec, (evidence.challenger, evidence.champion)
+    truth, spec, both = (
+        evidence.truth,
+        evidence.spec,
+        ((evidence.challenger, are_left_out), (evidence.champion, False)),
+    )
     return {
-        metric: [value_and_range(metric, truth, answers, spec, evidence.blocks) for answers in both]
+        metric: [
+            value_and_range(metric, truth, answers, spec, evidence.blocks, how)
+            for answers, how in both
+        ]
         for metric in spec.metrics
     }
 

@@ -22,6 +22,7 @@ SCHEMA = pa.schema({"hash": pa.uint64(), "label": pa.string(), "use": pa.string(
 SAMPLE_ROWS = 5000  # of each split
 
 
+LEFT_OUT = ("left-out", "later", "folds")
 METHODS = {
     "left-out": "labelled rows, each scored by a model that had seen neither it nor its like",
     "later": "of the latest labelled rows, each scored by a model that knew only earlier ones",
@@ -52,6 +53,8 @@ class Estimate:
             f"{self.low:.3f} and {self.high:.3f}. "
             f"That rests on {self.rows:,} {METHODS[self.method]}."
         )
+        if self.method in LEFT_OUT and self.high - self.value > 1.5 * (self.value - self.low):
+            words += " With so few rows a class, the figure itself errs low."
         if self.tfidf is None:
             return words
         rows = "the same rows" if self.tfidf_rows == self.rows else f"{self.tfidf_rows:,} of them"

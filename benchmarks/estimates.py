@@ -36,23 +36,22 @@ def one_draw(pool: Pool, kind: str, seed: int) -> list[float]:
         rows = np.r_[rows, more[: size // 3]]
         measuring = measuring if kind == "picked" else np.arange(len(rows))
     fit = pool.fit(rows)
-    known, left_out = truth[rows[measuring]], fit.left_out[measuring]
+    once = np.unique(fit.examples.blocks[measuring], return_index=True)[1]
+    known, left_out = truth[rows[once]], fit.left_out[once]
     if spec.task == "multilabel":
         spec = with_left_out_thresholds(known, left_out, spec)
     tested, scores = pool.scores(fit, test), pool.scores(fit, unseen)
     real = metric_of("macro_f1", truth[unseen], answers_of(scores, spec), spec)
-    blocks = np.r_[fit.examples.blocks[measuring], len(rows) + np.arange(len(test))]
     answers = answers_of(np.r_[left_out, tested], spec)
-    said = estimate_of("macro_f1", np.r_[known, truth[test]], answers, spec, "left-out", blocks)
+    said = estimate_of("macro_f1", np.r_[known, truth[test]], answers, spec, "left-out")
     split = metric_of("macro_f1", truth[test], answers_of(tested, spec), spec)
 
-    once = np.unique(fit.examples.blocks[measuring], return_index=True)[1]
     (sure, right), (later, are_later_right) = (
         (
             confidence_of(given, answers_of(given, spec), spec),
             are_right(true, answers_of(given, spec)),
         )
-        for given, true in ((left_out[once], known[once]), (scores, truth[unseen]))
+        for given, true in ((left_out, known), (scores, truth[unseen]))
     )
     cutoffs = {target: fit_cutoff(sure, right, target, LEFT_OUT_RISK) for target in TARGETS}
     missed = [

@@ -18,7 +18,7 @@ from finetide.evaluation.scores import Array
 from finetide.spec import SPLITS
 
 LEFT_OUT_FILE = "left-out.npz"
-NEAR, RARE_ROWS, COMPARED_CHARACTERS = 0.6, 1000, 600
+NEAR, RARE_ROWS, COMPARED_CHARACTERS = 0.7, 1000, 600
 COMMON_SHARE, COMMON_ROWS = 0.05, 20
 ENOUGH_ROWS = 10
 
@@ -99,7 +99,7 @@ def _near_duplicates(sides: Texts) -> Array:
 def measuring(table: LeftOut, dataset: Dataset, blocks: Array, learned: Sequence[str]) -> LeftOut:
     """The rows that tell how a model does on new texts, as far as enough of those are left.
 
-    Not a text's repeats; not test rows that share a block with one of the `learned` splits; not the
+    Not a text's copies; not test rows that share a block with one of the `learned` splits; not the
     rows that a model picked, which are harder than the traffic; nor those
     that took a model's suggestion.
     """
@@ -110,5 +110,7 @@ def measuring(table: LeftOut, dataset: Dataset, blocks: Array, learned: Sequence
     for is_unfit in (is_steered, is_hinted):
         if (~is_unfit[table.rows]).sum() >= ENOUGH_ROWS:
             table = table.on(~is_unfit[table.rows])
-    firsts = np.unique(dataset.hashes(*SPLITS)[table.rows], return_index=True)[1]
+    has_groups = context["group"].null_count < len(context)  # whose rows all count
+    kinds = dataset.hashes(*SPLITS) if has_groups else blocks
+    firsts = np.unique(kinds[table.rows], return_index=True)[1]
     return table.on(np.sort(firsts))

@@ -151,9 +151,11 @@ def _permutation_test(neighbours: Array, is_recent: Array) -> tuple[bool, Array,
         totals.append(weights[found].mean())
         crowded.append(found >= crowd)
     has_drifted = np.mean(np.array(totals) >= totals[0]) <= LEVEL
-    # The share of such texts that would pass the level in four checks of five.
+    # The share that would pass the level in four checks of five, of texts on topics so close to
+    # old ones that only a quarter of their neighbours are new too.
+    close = stats.binom.pmf(counts, NEIGHBOURS, share + (1 - share) / 4)
     needed = np.quantile(totals[1:], 1 - LEVEL) - np.quantile(totals[1:], 0.2)
-    missable = min(needed / ((new - usual) @ weights), 1)
+    missable = min(needed / ((close - usual) @ weights), 1)
     return bool(has_drifted), crowded[0], float(np.mean(crowded[1:])), float(missable)
 
 

@@ -141,6 +141,8 @@ def cli(request, capsys, monkeypatch):
                 patch.setattr("finetide.flows.server.ahead", contextlib.nullcontext)
                 patch.setattr("finetide.flows.pipeline.train_pipeline", run_steps)
             patch.setattr("sys.argv", ["finetide", *map(str, arguments)])
+            # A command would leave this set, and silence the workers that later tests start.
+            patch.setenv("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
             patch.setattr(log, "handlers", list(log.handlers))
             patch.setattr(log, "propagate", True)
             with pytest.raises(SystemExit) as ending:

@@ -8,7 +8,18 @@ from typing import Annotated, Any
 
 import typer
 
-from finetide.cli import cache, data, diagnostics, labelling, models, operate, run, serve, use
+from finetide.cli import (
+    cache,
+    count,
+    data,
+    diagnostics,
+    labelling,
+    models,
+    operate,
+    run,
+    serve,
+    use,
+)
 from finetide.display.progress import console
 from finetide.display.text import printable
 from finetide.errors import Unavailable, UserError, causes, failed_write, is_disk_full
@@ -20,6 +31,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     "Look at data": [data.validate, data.init, diagnostics.inspect],
     "Use a model": [
         use.predict,
+        count.count,
         serve.serve,
         diagnostics.evaluate,
         use.score,

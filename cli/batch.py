@@ -1,12 +1,13 @@
 """What the commands that use a model share: texts in, results out, a chunk at a time."""
 
+import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from finetide.cli.common import overrides_from, print_json, print_table
 from finetide.display.progress import console, progress_bar, status
-from finetide.display.text import shorten, without_secrets
+from finetide.display.text import counted, shorten, without_secrets
 from finetide.errors import UserError
 from finetide.spec import Spec
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from finetide.encoder.forward import Encoder
 
 Results = list[dict[str, Any]]
+log = logging.getLogger(__name__)
 
 
 def checked_settings(
@@ -24,15 +26,16 @@ def checked_settings(
     output: Path | None,
     columns: list[str] | None,
     settings: list[str] | None,
+    formats: tuple[str, ...] | None = None,
 ) -> "Config":
     """The settings, once the arguments make sense: loading a model takes a while."""
     from finetide.config.loading import changed
-    from finetide.data.outputs import check_apart, check_output
+    from finetide.data.outputs import FORMATS, check_apart, check_output
 
     if bool(given) == bool(input_file):
         raise UserError("Give either the text itself or --input FILE.")
     if output:
-        check_output(output)
+        check_output(output, formats or FORMATS)
         check_apart(output, [input_file] if input_file else [])
     flags = {"data.source": input_file or "-", "data.text": columns}
     return changed({}, overrides_from(settings, flags))
@@ -50,14 +53,19 @@ def load_encoder(model: str, head: str, config: "Config") -> "Encoder":
 
 
 def read_rows(
-    given: list[list[str]], file: str | None, config: "Config", spec: Spec | None, count: int | None
+    given: list[list[str]],
+    file: str | None,
+    config: "Config",
+    spec: Spec | None,
+    count: int | None,
+    blank_lines: bool = False,
 ) -> "Input":
     import pyarrow as pa
 
     from finetide.data.inputs import Input, read_input
 
     if file:
-        rows = read_input(file, config.data, spec, count)
+        rows = read_input(file, config.data, spec, count, blank_lines)
         if not len(rows.table):
             raise UserError(
                 f"{without_secrets(file)} has no rows. Give a file with at least one text."
@@ -98,6 +106,17 @@ def deliver(
         outputs.write(rows.table, map(as_table, chunks), output)
         console.print(f"Wrote {len(rows.table):,} rows to {output}.")
     return None
+
+
+def warn_of_texts(empty: int, cut: int, fate: str) -> None:
+    if empty:
+        log.warning("No text in %s: %s.", counted(empty, "row"), fate)
+    if cut:
+        log.warning(
+            "Too long for the model, and cut: %s. Split such texts, or train with a larger "
+            "tokenize.max_length if the base model allows it.",
+            counted(cut, "text"),
+        )
 
 
 def show(rows: "Input", results: Results) -> None:

@@ -149,8 +149,9 @@ def export(
         Format, typer.Option("--format", help="onnx needs neither Python nor torch.")
     ] = Format.TRANSFORMERS,
     int8: Annotated[
-        bool, typer.Option("--int8", help="A quarter of the size, if that loses at most a point.")
+        bool, typer.Option("--int8", help="A quarter of the size, unless that is clearly worse.")
     ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Write int8 even if it is worse.")] = False,
     as_json: Json = False,
 ) -> None:
     """Write a version as a Hugging Face folder with a model card, or in ONNX form."""
@@ -163,7 +164,7 @@ def export(
             from finetide.inference.onnx_export import export_onnx
 
             trust = registry.record(version).config["model"]["trust_remote_code"]
-            figures = export_onnx(registry, version, folder, int8, trust)
+            figures = export_onnx(registry, version, folder, int8, trust, force)
     else:
         from finetide.registry.export import export as export_folder
 

@@ -20,6 +20,9 @@ def serve(
     log: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Keep the texts and answers there.")
     ] = None,
+    quote_rows: Annotated[
+        bool, typer.Option("--quote-rows", help="Let explanations quote labelled rows.")
+    ] = False,
     settings: Settings = None,
     as_json: Json = False,
 ) -> None:
@@ -29,7 +32,7 @@ def serve(
     from finetide.serving.follower import Served
 
     flags = {"data.source": "-", "serve.host": host, "serve.port": port, "serve.log": log}
-    config = changed({}, overrides_from(settings, flags))
+    config = changed({}, overrides_from(settings, flags | {"serve.quote_rows": quote_rows}))
     assert config.serve
 
     def ready(served: Served, url: str) -> None:

@@ -1,22 +1,25 @@
 """The commands that use a model."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
 from finetide.cli import batch
-from finetide.cli.common import Json, Model, Settings, Texts, print_json, print_table
+from finetide.cli.common import Json, Model, Settings, Texts, print_json, print_table, say
 from finetide.display.progress import status
+from finetide.display.text import quoted
 from finetide.errors import UserError
 from finetide.spec import SPEC_FILE, Spec
 
+_NOTED = {"empty", "cut_tokens"}
 InputFile = Annotated[
     str | None, typer.Option("--input", help="A file of texts, in any format that `run` reads.")
 ]
 Output = Annotated[
     Path | None,
-    typer.Option(help="Write the input's columns and the results to .csv, .jsonl or .parquet."),
+    typer.Option(help="Write the input's columns and the results: .csv, .xlsx, .jsonl, .parquet."),
 ]
 
 
@@ -26,6 +29,9 @@ def predict(
     text_pair: Annotated[str | None, typer.Argument(help="The second text of a pair.")] = None,
     input_file: InputFile = None,
     output: Output = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add the weightiest words, and similar labelled rows.")
+    ] = False,
     columns: Texts = None,
     settings: Settings = None,
     as_json: Json = False,
@@ -34,29 +40,58 @@ def predict(
     given = [[one] for one in (text, text_pair) if one is not None]
     config = batch.checked_settings(given, input_file, output, columns, settings)
     with status("Loading the model"):
-        from finetide.inference.predicting import load_classifier, prediction_table
-        from finetide.inference.predicting import predict as answers_for
+        from finetide.inference import predicting
+        from finetide.inference.similar import Labelled
+        from finetide.registry.locate import locate
         from finetide.registry.versions import Registry
 
-        classifier = load_classifier(
-            Registry(), model, config.train.device, config.model.trust_remote_code
-        )
-    spec = classifier.spec
-    rows = batch.read_rows(given, input_file, config, spec, len(spec.text) or None)
-    chunks = batch.in_chunks(rows, lambda texts: answers_for(classifier, texts))
+        place, trust = locate(registry := Registry(), model), config.model.trust_remote_code
+        classifier = predicting.load_at(registry, place, config.train.device, trust)
+        labelled = Labelled.of(registry, place) if explain else None
+    spec, marked = classifier.spec, Counter[str]()
+    rows = batch.read_rows(given, input_file, config, spec, len(spec.text) or None, True)
+
+    def answered(texts: list[list[str]]) -> batch.Results:
+        part = predicting.predict(classifier, texts, explain, labelled)
+        marked.update(key for answer in part for key in answer)
+        return part
+
+    chunks = batch.in_chunks(rows, answered, 128 if explain else 2048)
     answers = batch.deliver(
-        rows, chunks, output, as_json, lambda part: prediction_table(part, spec)
+        rows, chunks, output, as_json, lambda part: predicting.prediction_table(part, spec)
     )
-    if answers:
-        batch.show(rows, [_in_brief(answer) for answer in answers])
+    if answers and explain:
+        for answer, *row in zip(answers, *(side.to_pylist() for side in rows.texts), strict=True):
+            _show_why(" | ".join(row), answer)
+    elif answers:
+        batch.show(rows, [_in_brief(answer, bool(_NOTED & set(marked))) for answer in answers])
+    batch.warn_of_texts(marked["empty"], marked["cut_tokens"], "marked `empty`")
 
 
-def _in_brief(answer: dict[str, Any]) -> dict[str, Any]:
-    if "labels" not in answer:
-        return {key: value for key, value in answer.items() if key != "scores"}
-    labels = [f"{name} ({answer['scores'][name]:.3f})" for name in answer["labels"]]
-    marked = {key: value for key, value in answer.items() if key == "confident"}
-    return {"labels": ", ".join(labels) or "(none)"} | marked
+def _in_brief(answer: dict[str, Any], has_note: bool) -> dict[str, Any]:
+    brief = {key: answer[key] for key in ("label", "score", "value", "confident") if key in answer}
+    if "labels" in answer:
+        labels = [f"{name} ({answer['scores'][name]:.3f})" for name in answer["labels"]]
+        brief = {"labels": ", ".join(labels) or "(none)"} | brief
+    cut = f"{answer['cut_tokens']:,} tokens cut" if "cut_tokens" in answer else ""
+    return brief | ({"note": "empty" if "empty" in answer else cut} if has_note else {})
+
+
+def _show_why(text: str, answer: dict[str, Any]) -> None:
+    say(quoted(text, 300))
+    for key, value in _in_brief(answer, bool(_NOTED & set(answer))).items():
+        say(f"  {key}: {value:.3f}" if isinstance(value, float) else f"  {key}: {value}")
+    by_label: dict[str, list[str]] = {}
+    for word in answer["words"]:
+        about = f"words for {word['label']}" if "label" in word else "words"
+        by_label.setdefault(about, []).append(f"{word['text']} ({word['weight']:+.2g})")
+    for about, words in by_label.items():
+        say(f"  {about}: {', '.join(words)}")
+    for row in answer["similar"]:
+        *texts, label = row.values()
+        label = (", ".join(label) or "(none)") if isinstance(label, list) else label
+        say(f"  like {quoted(' | '.join(texts), 120)}, labelled {label}")
+    say("")
 
 
 def score(

@@ -52,6 +52,6 @@ def run_steps(context: Context, config: Config, pretraining: bool = False) -> Ru
         tfidf = None if pretraining else yardstick(context, dataset, choice.configs[0])
         result = search(context, config, choice, dataset)
         record, evaluated, measured = evaluate(context, result, dataset, tfidf)
-        version = register(context, result, record, evaluated, dataset, choice.memory)
+        version = register(context, result, record, evaluated, dataset, choice.memory, measured)
         decision, stale = gate(context, version, result, record, dataset, measured)
     return result_of(context, record, version, decision, stale, time.monotonic() - started)

@@ -62,12 +62,13 @@ def review(config: Config, model: str, pool: DataConfig, count: int | None = Non
         raise UserError(f"A review takes {MIN_LABELLED} labelled rows. Label some more first.")
     candidates = _candidates(context, config, dataset, pool)  # a bad file should stop it at once
 
-    config = choose_model(context, config, dataset, tries=False).configs[0]
+    choice = choose_model(context, config, dataset, tries=False)
+    config = choice.configs[0]
     scores, curve = left_out_scores(context, config, dataset, labelled)
     if config.effort == "thorough":
         if not recipe_of(config.train.recipe).fine_tunes:  # which has been done just now
             config.train.recipe = "adaptive"
-        scores = (scores + out_of_fold(context, config, dataset)) / 2
+        scores = (scores + out_of_fold(context, config, dataset, choice.memory.may_ridge)) / 2
     if report := registry.report(version):
         page = report.read_text("utf-8")
         points = curve.metric, curve.rows, curve.scores

@@ -184,6 +184,7 @@ def _model_servers(configs: list[Config]) -> dict[str, Part]:
             arguments = ["-m", "finetide", "serve", name, f"--host={serve.host}"]
             arguments += [f"--port={serve.port}", f"--set=model.trust_remote_code={trust}"]
             arguments += [f"--log={serve.log}"] * bool(serve.log)
+            arguments += ["--quote-rows"] * serve.quote_rows
             parts[name] = Part(f"{name}-server", arguments)
     return parts
 

@@ -11,6 +11,7 @@ Task = Literal["binary", "multiclass", "multilabel", "regression", "mlm"]
 SPLITS = ("train", "validation", "test")
 SPEC_FILE, FAMILIARITY_FILE = "finetide.json", "familiarity.npz"
 RIDGE_FILE, SECOND_ENCODER_FILE = "ridge.onnx", "second-encoder.safetensors"
+STATES, MEANS = "states", "means"  # in a ridge's graph: the encoders' by token, and by row
 # As transformers calls the tasks.
 PROBLEM_TYPES = {
     "binary": "single_label_classification",

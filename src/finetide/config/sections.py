@@ -170,6 +170,8 @@ class ServeConfig(Section):
     """The port that answers requests."""
     log: str | None = None
     """A folder to keep texts and answers in. By default none are kept."""
+    quote_rows: bool = False
+    """Let explanations quote labelled rows to whoever asks."""
 
 
 class MonitorConfig(Section):

@@ -2,10 +2,12 @@
 
 import logging
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from finetide.config.data import DataConfig
 from finetide.data import columns
@@ -25,8 +27,19 @@ class Input:
     table: pa.Table
     texts: list[pa.ChunkedArray]  # one, or the two of a pair; an empty text is ""
 
+    def with_text(self) -> "Input":
+        rows = zip(*(side.to_pylist() for side in self.texts), strict=True)
+        has = pa.array([not is_empty(row) for row in rows])
+        return Input(self.table.filter(has), [side.filter(has) for side in self.texts])
 
-def read_input(path: str, data: DataConfig, spec: Spec | None, count: int | None) -> Input:
+
+def is_empty(row: Sequence[str]) -> bool:
+    return not all(text.strip() for text in row)
+
+
+def read_input(
+    path: str, data: DataConfig, spec: Spec | None, count: int | None, blank_lines: bool = False
+) -> Input:
     """`spec` names the model's own columns, and `count` is how many texts it reads."""
     prefer = (spec.join or spec.text) if spec else []
     try:
@@ -40,6 +53,8 @@ def read_input(path: str, data: DataConfig, spec: Spec | None, count: int | None
         _require_well_formed(tables)
     except UserError as error:
         raise UserError(printable(str(error))) from None
+    if blank_lines:
+        tables = [_with_blank_lines(table) if table.is_plain_text else table for table in tables]
     for table in tables:
         for warning in table.warnings:
             log.warning("%s", printable(f"{table.name}: {warning}"))
@@ -65,6 +80,13 @@ def read_input(path: str, data: DataConfig, spec: Spec | None, count: int | None
             "Give them one at a time."
         ) from error
     return Input(cells, texts)
+
+
+def _with_blank_lines(table: Table) -> Table:
+    """So that a result's row is its text's line."""
+    lines = pa.array(range(1, max(table.lines.to_pylist(), default=0) + 1), table.lines.type)
+    texts = table.cells["text"].take(pc.index_in(lines, table.lines)).fill_null("")
+    return replace(table, cells=pa.table({"text": texts}), lines=lines)
 
 
 def _read_source(source: str, data: DataConfig, prefer: list[str]) -> list[Table]:

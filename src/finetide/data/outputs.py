@@ -15,7 +15,7 @@ from finetide.display.text import inert
 from finetide.errors import UserError, if_a_write_fails
 from finetide.system.files import plain, replacing
 
-FORMATS = (".csv", ".jsonl", ".parquet")
+FORMATS = (".csv", ".xlsx", ".jsonl", ".parquet")
 
 
 def check_output(path: Path, formats: tuple[str, ...] = FORMATS) -> None:
@@ -37,7 +37,10 @@ def check_apart(path: Path, sources: Iterable[str]) -> None:
 
 def write(table: pa.Table, results: Iterable[pa.Table], path: Path) -> None:
     """The file appears only when it is whole, so a failure loses no earlier one."""
+    from finetide.data.sheets import write_workbook
+
     writers = {".csv": _write_csv, ".jsonl": _write_jsonl, ".parquet": _write_parquet}
+    writers[".xlsx"] = write_workbook
     outcome = f"{path} is as it was." if path.exists() else f"{path} was not written."
     with if_a_write_fails(lambda: outcome), replacing(path) as draft:
         writers[path.suffix.lower()](_side_by_side(table, results), draft)

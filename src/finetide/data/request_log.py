@@ -12,6 +12,7 @@ from typing import Any
 from finetide.data.dataset import Texts
 
 CURRENT_FILE = "requests.jsonl"
+_UNKEPT = ("scores", "words", "similar")
 FILE_BYTES, FILES = 10 * 2**20, 10
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,9 @@ class RequestLog:
         """The prefix keeps an answer from ever being read as a person's label."""
         about = {"time": datetime.now(UTC).isoformat(timespec="seconds"), "version": version}
         for *row, answer in zip(*texts, answers, strict=True):
-            said = {f"predicted_{key}": value for key, value in answer.items() if key != "scores"}
+            said = {
+                f"predicted_{key}": value for key, value in answer.items() if key not in _UNKEPT
+            }
             line = about | dict(zip(("text", "text_pair"), row, strict=False)) | said
             self._files.handle(logging.makeLogRecord({"msg": json.dumps(line, ensure_ascii=False)}))
 

@@ -30,9 +30,10 @@ log = logging.getLogger(__name__)
 def inspect(context: Context, config: Config, examples: int) -> dict[str, Any]:
     store, trust = context.store, config.model.trust_remote_code
     dataset = _validated(context, config)
-    config = choose_model(context, config, dataset, tries=False).configs[0]
+    choice = choose_model(context, config, dataset, tries=False)
+    config = choice.configs[0]
     base = fetch_model(context, config.model.model_copy(update={"init": "random"}))  # no weights
-    tokenized = tokenize(context, dataset, base, config)
+    tokenized = tokenize(context, dataset, base, config, choice.memory.may_ridge)
     selected = select(context, tokenized, config.data.limit)
     summary, folder = store.read_json(tokenized, SUMMARY_FILE), store.folder(selected)
     tokenizer = load_tokenizer(folder / "tokenizer", trust)

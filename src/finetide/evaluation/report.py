@@ -3,23 +3,27 @@
 import html
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import jinja2
 import numpy as np
 
+from finetide.data.dataset import Texts
 from finetide.display.text import listed, printable, quoted, shorten
 from finetide.evaluation import plots
 from finetide.evaluation.bootstrap import Evidence, value_and_range
 from finetide.evaluation.estimate import Measured
 from finetide.evaluation.metrics import metric_of, rows_by_class
-from finetide.evaluation.scores import Array, are_right, confidence_of
+from finetide.evaluation.scores import Array, are_right, confidence_of, marks_of
 from finetide.registry.record import Record
 from finetide.spec import SPLITS
 
 MAX_MATRIX_CLASSES = 30
 MISTAKES, COMMON_MISTAKE = 25, 3
+EXPLAINED_MISTAKES, SHOWN_CHARACTERS = 8, 600
+Explain = Callable[[Texts, Array], list[list[dict[str, Any]]]]  # as `weighty_words` does
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Findings:
     champion: str | None = None
     champion_record: Record | None = None
     evidence: Evidence | None = None
+    explain: Explain | None = None
 
 
 def render_report(findings: Findings, decisions: list[dict[str, Any]]) -> str:
@@ -46,7 +51,7 @@ def render_report(findings: Findings, decisions: list[dict[str, Any]]) -> str:
             m: metric_of(m, rows.tfidf.truth, rows.tfidf.champion, rows.spec)
             for m in rows.spec.metrics
         }
-        sections["mistakes"] = _mistakes(rows)
+        sections["mistakes"] = _mistakes(rows, findings.explain)
         if rows.spec.labels:
             confidence = confidence_of(rows.scores, rows.answers, rows.spec)
             is_right = are_right(rows.truth, rows.answers)
@@ -154,7 +159,7 @@ def _confusion(rows: Measured) -> dict[str, Any]:
     }
 
 
-def _mistakes(rows: Measured) -> list[dict[str, Any]]:
+def _mistakes(rows: Measured, explain: Explain | None) -> list[dict[str, Any]]:
     spec, truth, answers = rows.spec, rows.truth, rows.answers
     if spec.is_single_label:
         weight = (truth != answers) * rows.scores[np.arange(len(truth)), answers]
@@ -170,7 +175,13 @@ def _mistakes(rows: Measured) -> list[dict[str, Any]]:
 
     worst = np.argsort(-weight, kind="stable")[: min(MISTAKES, (weight > 0).sum())]
     origins = [origin for split in SPLITS for origin in rows.dataset.origins(split)]
-    texts = zip(*rows.dataset.texts_at(rows.rows[worst]), strict=True)
+    texts, first, why = rows.dataset.texts_at(rows.rows[worst]), worst[:EXPLAINED_MISTAKES], {}
+    if explain and len(first):
+        shown = [[text[:SHOWN_CHARACTERS] for text in side[: len(first)]] for side in texts]
+        is_right = marks_of(truth[first], spec) & bool(spec.labels)
+        why = dict(
+            zip(first, explain(shown, marks_of(answers[first], spec) & ~is_right), strict=True)
+        )
     return [
         {
             "origin": origins[rows.rows[row]],
@@ -178,8 +189,9 @@ def _mistakes(rows: Measured) -> list[dict[str, Any]]:
             "label": words(truth[row]),
             "answer": words(answers[row]),
             "weight": weight[row],
+            "words": [word["text"] for word in why.get(row, ())][:3],
         }
-        for row, sides in zip(worst, texts, strict=True)
+        for row, *sides in zip(worst, *texts, strict=True)
     ]
 
 

@@ -40,6 +40,14 @@ def answers_of(scores: Array, spec: Spec) -> Array:
     return np.where(scores[:, positive] >= spec.threshold, positive, 1 - positive)
 
 
+def marks_of(answers: Array, spec: Spec) -> Array:
+    """Answers or truth as a yes or no for each label. A value has the one column, of yes."""
+    if spec.task == "regression":
+        return np.ones((len(answers), 1), bool)
+    is_marked = answers[:, None] == np.arange(len(spec.labels)) if spec.is_single_label else answers
+    return np.asarray(is_marked, bool)
+
+
 def are_right(truth: Array, answers: Array) -> Array:
     return np.asarray((truth == answers).reshape(len(truth), -1).all(axis=1))
 

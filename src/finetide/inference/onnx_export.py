@@ -11,8 +11,9 @@ from finetide.display.text import markdown
 from finetide.encoder.sessions import TOKENIZER_FILE
 from finetide.errors import UserError
 from finetide.evaluation.abstaining import familiar_confidence
+from finetide.evaluation.bootstrap import Evidence, difference_bounds
 from finetide.evaluation.metrics import metric_of
-from finetide.evaluation.scores import answers_of, are_right
+from finetide.evaluation.scores import Array, answers_of, are_right
 from finetide.inference import ridge_model, torch_model
 from finetide.inference.conversion import convert, quantize
 from finetide.inference.onnx_model import ONNX_FILE, OnnxModel
@@ -21,11 +22,16 @@ from finetide.registry.record import used_as
 from finetide.registry.versions import Registry, Version
 from finetide.spec import SPEC_FILE
 
-MAX_LOSS = 0.01
+MAX_LOSS, CONFIDENCE = 0.01, 0.95
 
 
 def export_onnx(
-    registry: Registry, version: Version, target: Path, int8: bool, trust_remote_code: bool
+    registry: Registry,
+    version: Version,
+    target: Path,
+    int8: bool,
+    trust_remote_code: bool,
+    force: bool = False,
 ) -> dict[str, Any] | None:
     """For int8, gives its figures on the test rows beside those of fp32."""
     sample, figures = registry.sample(version) if int8 else None, None
@@ -37,19 +43,23 @@ def export_onnx(
         if sample is not None:
             rows = used_as(sample, "test") or used_as(sample, "validation")
             metric = registry.record(version).metric
-            before, after = _figures(model, rows, metric), _figures(quantize(draft), rows, metric)
-            if before[metric] - after[metric] > MAX_LOSS + 1e-9:
+            before, theirs = _figures(model, rows, metric)
+            after, ours = _figures(quantize(draft), rows, metric)
+            evidence = Evidence(model.spec, truth_of(rows["label"], model.spec), ours, theirs)
+            is_large = before[metric] - after[metric] > MAX_LOSS + 1e-9
+            if is_large and not force and difference_bounds(evidence, metric, CONFIDENCE)[1] < 0:
                 raise UserError(
                     f"In int8, the {metric} of {version} falls from {before[metric]:.3f} to "
-                    f"{after[metric]:.3f} on {len(rows):,} held-out rows, which is over a point. "
-                    "Export it without --int8."
+                    f"{after[metric]:.3f} on {len(rows):,} held-out rows, which is over a point "
+                    "and more than chance. Export it without --int8, or add --force."
                 )
             figures = {"rows": len(rows), "metric": metric, "fp32": before, "int8": after}
         (draft / CARD_FILE).write_text(_readme(version, model, figures), "utf-8")
     return figures
 
 
-def _figures(model: OnnxModel, rows: Any, metric: str) -> dict[str, float]:
+def _figures(model: OnnxModel, rows: Any, metric: str) -> tuple[dict[str, float], Array]:
+    """And the answers."""
     spec, truth = model.spec, truth_of(rows["label"], model.spec)
     outputs = model.outputs(texts_of(rows))
     scores, distances = outputs.scores, outputs.distances
@@ -60,7 +70,7 @@ def _figures(model: OnnxModel, rows: Any, metric: str) -> dict[str, float]:
         right = are_right(truth, answers)[is_confident]
         figures["coverage"] = float(is_confident.mean())
         figures["accuracy_when_confident"] = float(right.sum() / max(len(right), 1))
-    return figures
+    return figures, answers
 
 
 def _readme(version: Version, model: OnnxModel, figures: dict[str, Any] | None) -> str:

@@ -1,7 +1,9 @@
 """A classifier in ONNX form, run by ONNX Runtime with no torch."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from finetide.evaluation.familiarity import Familiarity
 from finetide.evaluation.scores import Array, scores_of
 from finetide.inference.model import Model, Outputs
 from finetide.registry.versions import Version
-from finetide.spec import SPEC_FILE, Spec
+from finetide.spec import SPEC_FILE, STATES, Spec
 from finetide.system.environment import home_path
 
 ONNX_FILE = "model.onnx"
@@ -37,9 +39,9 @@ class OnnxModel(Model):
     runtime: str = "onnx"
 
     def outputs(self, texts: Texts) -> Outputs:
-        chunks = sessions.encoded(self.tokenizer, texts)
-        results = [sessions.in_batches(self._outputs, rows, self.side_by_side) for rows in chunks]
-        names = [one.name for one in self.session.get_outputs()]
+        names = [one.name for one in self.session.get_outputs() if one.name != STATES]
+        chunks, run = sessions.encoded(self.tokenizer, texts), partial(self._outputs, names)
+        results = [sessions.in_batches(run, rows, self.side_by_side) for rows in chunks]
         found = dict(zip(names, map(np.concatenate, zip(*results, strict=True)), strict=True))
         features = found["features" if "features" in found else "logits"]  # 0.2.0 exported none
         distances = (
@@ -47,20 +49,29 @@ class OnnxModel(Model):
         )
         return Outputs(scores_of(found["logits"], self.spec), features, distances)
 
+    def tokens(self, row: Sequence[str]) -> tuple[int, int]:
+        return len(self._uncut.encode(*row)), self.tokenizer.truncation["max_length"]
+
     def save(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
         for file in self.files:
             shutil.copyfile(file, folder / file.name)
         self.spec.save(folder)
 
-    def _outputs(self, batch: list[Any]) -> list[Array]:
+    @cached_property
+    def _uncut(self) -> Any:
+        tokenizer = Tokenizer.from_str(self.tokenizer.to_str())
+        tokenizer.no_truncation()
+        return tokenizer
+
+    def _outputs(self, names: list[str], batch: list[Any]) -> list[Array]:
         for row in batch:
             row.pad(len(batch[0]), **self.padding)
         inputs = {
             one.name: np.array([getattr(row, _FIELDS[one.name]) for row in batch], np.int64)
             for one in self.session.get_inputs()
         }
-        return list(self.session.run(None, inputs))
+        return list(self.session.run(names, inputs))
 
 
 def load(folder: Path, *_: object, threads: int | None = None) -> OnnxModel:

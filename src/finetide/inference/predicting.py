@@ -2,36 +2,71 @@
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from finetide.data.columns import joined
 from finetide.data.dataset import Texts
+from finetide.data.inputs import is_empty
 from finetide.errors import UserError
 from finetide.evaluation.abstaining import familiar_confidence
-from finetide.evaluation.scores import Array, answers_of
+from finetide.evaluation.scores import Array, answers_of, marks_of
 from finetide.inference.model import Model, load
 from finetide.inference.onnx_model import faster_copy
+from finetide.inference.similar import Labelled
+from finetide.inference.words import weighty_words
 from finetide.registry.locate import fetched, locate
 from finetide.registry.versions import Registry, Version
 from finetide.spec import Spec
 
 Answer = dict[str, Any]
+COUNTED_CHARACTERS = 100_000  # of one text; the tokens of the rest are estimated
 
 
-def predict(model: Model, texts: Texts) -> list[Answer]:
+def predict(
+    model: Model, texts: Texts, explain: bool = False, labelled: Labelled | None = None
+) -> list[Answer]:
     if not texts[0]:
         return []
-    spec, outputs = model.spec, model.outputs(checked(texts, model.spec))
+    spec, texts = model.spec, checked(texts, model.spec)
+    outputs = model.outputs(texts)
     answers = list(_worded(outputs.scores, spec))
     if spec.min_confidence is not None:
         marks = familiar_confidence(outputs.scores, outputs.distances, spec) > spec.min_confidence
         for answer, is_confident in zip(answers, marks.tolist(), strict=True):
             answer["confident"] = is_confident
+    if explain:
+        words = weighty_words(model, texts, _explained(outputs.scores, spec))
+        similar = labelled.nearest(texts, outputs.features, spec) if labelled else None
+        for at, answer in enumerate(answers):
+            answer |= {"words": words[at], "similar": similar[at] if similar else []}
+    for answer, *row in zip(answers, *texts, strict=True):
+        if is_empty(row):
+            answer |= {"empty": True} | ({"confident": False} if "confident" in answer else {})
+            answer |= {"words": [], "similar": []} if explain else {}
+        elif cut := cut_tokens(model, row):
+            answer["cut_tokens"] = cut
     return answers
+
+
+def cut_tokens(model: Model, row: Sequence[str]) -> int:
+    """How many the model does not read."""
+    counted = [text[:COUNTED_CHARACTERS] for text in row]
+    tokens, limit = model.tokens(counted)
+    return max(tokens * sum(map(len, row)) // sum(map(len, counted)) - limit, 0)
+
+
+def _explained(scores: Array, spec: Spec) -> Array:
+    """Marks the labels that are given. If there is none, the likeliest stands in."""
+    marks = marks_of(answers_of(scores, spec), spec)
+    if spec.task == "multilabel":
+        marks[np.arange(len(marks)), scores.argmax(1)] |= ~marks.any(1)
+    return marks
 
 
 def checked(texts: Texts, spec: Spec) -> Texts:
@@ -50,11 +85,17 @@ class Predictor:
     def __init__(
         self, model: str | Path, *, device: str = "auto", trust_remote_code: bool = False
     ) -> None:
-        self._model = load_classifier(Registry(), model, device, trust_remote_code)
+        self._registry = Registry()
+        self._place = locate(self._registry, model) if isinstance(model, str) else model
+        self._model = load_at(self._registry, self._place, device, trust_remote_code)
         self._lock = threading.Lock()  # a pass reads the model's features through a shared hook
 
     def predict(
-        self, texts: str | Sequence[str], pairs: str | Sequence[str] | None = None
+        self,
+        texts: str | Sequence[str],
+        pairs: str | Sequence[str] | None = None,
+        *,
+        explain: bool = False,
     ) -> list[Answer]:
         """One answer for each text, or for each text with its pair, as in `predict --json`."""
         given = [texts] if pairs is None else [texts, pairs]
@@ -68,13 +109,24 @@ class Predictor:
         if not all(isinstance(text, str) for column in columns for text in column):
             raise UserError("Every text must be a string. Replace or drop the missing values.")
         with self._lock:
-            return predict(self._model, columns)
+            return predict(self._model, columns, explain, self._labelled if explain else None)
+
+    @cached_property
+    def _labelled(self) -> Labelled | None:
+        return Labelled.of(self._registry, self._place)
 
 
 def load_classifier(
     registry: Registry, model: str | Path, device: str = "auto", trust_remote_code: bool = False
 ) -> Model:
-    place, folder = locate(registry, model) if isinstance(model, str) else model, None
+    place = locate(registry, model) if isinstance(model, str) else model
+    return load_at(registry, place, device, trust_remote_code)
+
+
+def load_at(
+    registry: Registry, place: Version | Path | str, device: str, trust_remote_code: bool
+) -> Model:
+    folder = None
     if isinstance(place, Version) and device in ("auto", "cpu"):
         folder = faster_copy(place)
     found = load(folder or fetched(registry, place, trust_remote_code), device, trust_remote_code)
@@ -100,6 +152,9 @@ def _worded(scores: Array, spec: Spec) -> Iterator[Answer]:
 
 def prediction_table(answers: list[dict[str, Any]], spec: Spec) -> pa.Table:
     """With a prefix, because the input often has a `label` or a `score` of its own."""
+    label = pa.list_(pa.string()) if spec.task == "multilabel" else pa.string()
+    word = [("text", pa.string()), ("weight", pa.float64())]
+    sides = [(name, pa.string()) for name in ("text", "text_pair")[: len(spec.text) or 1]]
     types = {
         "confident": pa.bool_(),
         "label": pa.string(),
@@ -107,7 +162,14 @@ def prediction_table(answers: list[dict[str, Any]], spec: Spec) -> pa.Table:
         "score": pa.float64(),
         "scores": pa.struct([(label, pa.float64()) for label in spec.labels]),
         "value": pa.float64(),
+        "words": pa.list_(pa.struct(word + [("label", pa.string())] * (spec.task == "multilabel"))),
+        "similar": pa.list_(pa.struct([*sides, ("label", label if spec.labels else pa.float64())])),
     }
-    return pa.table(
-        {f"predicted_{key}": pa.array([a[key] for a in answers], types[key]) for key in answers[0]}
-    )
+    columns = {k: pa.array([a[k] for a in answers], types[k]) for k in answers[0] if k in types}
+    columns["empty"] = pa.array(["empty" in answer for answer in answers])
+    columns["cut_tokens"] = pa.array([answer.get("cut_tokens", 0) for answer in answers])
+    if spec.task == "multilabel":
+        columns["has"] = pa.array(
+            [{name: int(name in answer["labels"]) for name in spec.labels} for answer in answers]
+        )
+    return pa.table({f"predicted_{key}": column for key, column in columns.items()})

@@ -1,19 +1,72 @@
 """A ridge or a blend: one ONNX graph, with the encoders' weights in the files beside it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from finetide.data.dataset import Texts
 from finetide.encoder import sessions
 from finetide.encoder.hub import needed_files
 from finetide.errors import UserError
 from finetide.evaluation.familiarity import Familiarity
+from finetide.evaluation.scores import Array, scores_of
 from finetide.inference import onnx_model
+from finetide.inference.model import WORD, Eraser
 from finetide.inference.onnx_model import ONNX_FILE, OnnxModel, require_files
 from finetide.ridge.tokens import whole_text_tokenizer
-from finetide.spec import RIDGE_FILE, Spec
+from finetide.spec import MEANS, RIDGE_FILE, STATES, Spec
+
+ROWS_AT_ONCE = 64  # whose tokens' states are in memory
 
 
-def load(folder: Path, *_: object) -> OnnxModel:
+class RidgeModel(OnnxModel):
+    def erasers(self, texts: Texts) -> Iterator[Eraser]:
+        """The encoders run once. A deleted word leaves the word counts and the states' mean."""
+
+        def run(batch: list[Any]) -> sessions.Arrays:  # batches differ in width
+            return [np.fromiter(self._outputs([STATES], batch)[0], object)]
+
+        for start in range(0, len(texts[0]), ROWS_AT_ONCE):
+            rows = self.tokenizer.encode_batch(part := texts[0][start : start + ROWS_AT_ONCE])
+            tokens = [(np.array(row.ids), _words_of(row, part[at])) for at, row in enumerate(rows)]
+            [states] = sessions.in_batches(run, rows, self.side_by_side)
+            for (ids, words), its in zip(tokens, states, strict=True):
+                yield partial(self._scores_without, ids, words, its[: len(ids)])
+
+    def _scores_without(
+        self, ids: Array, words: list[str], states: Array, deleted: list[set[str]]
+    ) -> Array:
+        is_kept = np.array([[word not in gone for word in words] for gone in deleted])
+        shares = is_kept[:, : len(states)].astype(np.float32)
+        order = np.argsort(~is_kept, 1, kind="stable")  # the neighbours of a gap become a pair
+        inputs = {
+            MEANS: shares @ states / shares.sum(1, keepdims=True),
+            "input_ids": ids[order].astype(np.int64),
+            "attention_mask": np.take_along_axis(is_kept, order, 1).astype(np.int64),
+        }
+        return scores_of(self._after_encoders.run(None, inputs)[0], self.spec)
+
+    @cached_property
+    def _after_encoders(self) -> Any:
+        import onnx
+
+        [file] = [file for file in self.files if file.name == RIDGE_FILE]
+        whole = onnx.utils.Extractor(onnx.load(file, load_external_data=False))
+        rest = whole.extract_model([MEANS, "input_ids", "attention_mask"], ["logits"])
+        return sessions.session(rest.SerializeToString(), 1)
+
+
+def _words_of(row: Any, text: str) -> list[str]:
+    """For each token, the word that it ends in. That is none for marks and special tokens."""
+    words = {at: w[0].lower() for w in WORD.finditer(text) for at in range(*w.span())}
+    return [words.get(end - 1, "") for _, end in row.offsets]
+
+
+def load(folder: Path, *_: object) -> RidgeModel:
     """It runs on the CPU, whatever the device."""
     require_files(folder, RIDGE_FILE, sessions.TOKENIZER_FILE)
     names = needed_files((file.name for file in folder.iterdir()), str(folder), True, False)
@@ -26,7 +79,7 @@ def load(folder: Path, *_: object) -> OnnxModel:
         ) from error
     spec, files = Spec.load(folder), [folder / name for name in names]
     tokenizer, cores = whole_text_tokenizer(folder), sessions.usable_cores()
-    return OnnxModel(files, session, spec, tokenizer, {}, cores, Familiarity.of(spec, folder))
+    return RidgeModel(files, session, spec, tokenizer, {}, cores, Familiarity.of(spec, folder))
 
 
 def convert(source: Path, folder: Path) -> OnnxModel:
@@ -45,6 +98,7 @@ def convert(source: Path, folder: Path) -> OnnxModel:
             tensor.raw_data = file.read(place.length)
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
+    del model.graph.output[2:]  # the tokens' states serve only explanations
     if familiarity := Familiarity.of(spec, source):
         add_distance(model, familiarity)
     onnx.save(model, folder / ONNX_FILE)

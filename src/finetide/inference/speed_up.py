@@ -1,5 +1,6 @@
 """Keeping a version's ONNX form in the workspace if it measures faster. A server runs this."""
 
+import math
 import shutil
 import sys
 import tempfile
@@ -35,7 +36,10 @@ def keep_if_faster(version: Version, trust_remote_code: bool) -> None:
         source = torch_model.load(Registry().model_folder(version), "cpu", trust_remote_code)
         try:
             convert(source, draft)
-            usual = max(source.encoder.max_length // 4 // max(len(source.spec.text), 1), 2)
+            # The model's limit may lie far above the length of its texts.
+            characters = Registry().record(version).data["characters"].get("99", math.inf)
+            length = int(min(source.encoder.max_length, max(characters / 2, 64)))
+            usual = max(length // 4 // max(len(source.spec.text), 1), 2)
             work = [probes(source, [usual])] * 4 + [probes(source, list(range(2, 2 * usual, 4)))]
             ours, theirs = (
                 _seconds(m.scores, work) for m in (onnx_model.load(draft, threads=1), source)

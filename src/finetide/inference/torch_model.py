@@ -1,5 +1,6 @@
 """A model as transformers saved it, run by torch."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +35,10 @@ class TorchModel(Model):
         scores, features = map(np.concatenate, zip(*chunks, strict=True))
         distances = self.familiarity.distances(features) if self.familiarity else None
         return Outputs(scores, features, distances)
+
+    def tokens(self, row: Sequence[str]) -> tuple[int, int]:
+        encoder = self.encoder
+        return len(encoder.tokenizer(*row, verbose=False)["input_ids"]), encoder.max_length
 
     def save(self, folder: Path) -> None:
         """As training leaves a model, so that stock tools cut texts and name classes alike."""

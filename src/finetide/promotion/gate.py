@@ -1,14 +1,18 @@
 """Judging a version: scoring the champion on rows that are new to it, and acting on that."""
 
 from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
+from finetide.data.dataset import Texts
 from finetide.display.text import listed, quoted
 from finetide.evaluation.bootstrap import Evidence
 from finetide.evaluation.estimate import Measured
 from finetide.evaluation.report import Findings, render_report
+from finetide.evaluation.scores import Array
 from finetide.inference.model import load
+from finetide.inference.words import weighty_words
 from finetide.mlm import pretraining
 from finetide.promotion import rules
 from finetide.promotion.champion import (
@@ -40,8 +44,14 @@ def judge(
     decision, config, fitted = None, result.config, result.candidate
     earlier = decisions_of(registry.get(str(version)))
 
+    def explain(texts: Texts, marks: Array) -> list[list[dict[str, Any]]]:
+        model = load(result.folder, fitted.scoring_device, fitted.trust_remote_code)
+        return weighty_words(model, texts, marks)
+
     def report(made: Decision) -> None:
-        page = render_report(findings, list(map(asdict, [*earlier, made])))
+        page = render_report(
+            replace(findings, explain=explain), list(map(asdict, [*earlier, made]))
+        )
         registry.store_report(
             version, with_standing(page, registry.champion(version.name) == version)
         )

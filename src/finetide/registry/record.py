@@ -189,15 +189,29 @@ def rows_of(dataset: Dataset, learned: Sequence[str] = ()) -> pa.Table:
     return pa.concat_tables(tables)
 
 
-def sample_of(dataset: Dataset, learned: Sequence[str] = ()) -> pa.Table:
-    """Some of each split's texts and labels: those with the lowest hashes, whatever their order."""
-    tables = []
+def sample_of(dataset: Dataset, learned: Sequence[str] = (), **more: tuple[Any, Any]) -> pa.Table:
+    """Some of each split's texts and labels: those with the lowest hashes, whatever their order.
+
+    `more` are further columns: some rows' numbers, and a vector for each. The others have null.
+    """
+    tables, numbers, start = [], [], 0
     for split in SPLITS:
-        rows = dataset.table(split).take(np.sort(dataset.hashes(split).argsort()[:SAMPLE_ROWS]))
+        chosen = np.sort(dataset.hashes(split).argsort()[:SAMPLE_ROWS])
+        numbers += (start + chosen).tolist()
+        start += len(dataset.table(split))
+        rows = dataset.table(split).take(chosen)
         rows = rows.select([name for name in (*SIDES, "label") if name in rows.column_names])
         use = "train" if split in learned else split
         tables.append(rows.append_column("use", pa.repeat(use, len(rows))))
-    return pa.concat_tables(tables)
+    sample = pa.concat_tables(tables)
+    for name, (known, vectors) in more.items():
+        column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+        sample = sample.append_column(name, column.take(pc.index_in(numbers, pa.array(known))))
+    return sample
+
+
+def matrix_in(column: pa.ChunkedArray) -> Any:
+    return column.combine_chunks().flatten().to_numpy().reshape(-1, column.type.list_size)
 
 
 def used_as(rows: pa.Table, *uses: str) -> pa.Table:

@@ -3,7 +3,7 @@
 model/         the MLflow model, and in its own model/ the `save_pretrained` folder
 record.json    lineage, metrics and settings
 rows.arrow     each row's hash, label and use
-sample.arrow   some rows' texts, to compare other texts or another form of the model with
+sample.arrow   some rows' texts and labels, and as far as known their left-out scores and features
 report.html    written by the gate
 """
 

@@ -115,6 +115,15 @@ class Graph:
 
 def mean_states(g: Graph, bert: Bert, ids: str, mask: str, *depths: int) -> list[str]:
     """Each row's mean hidden state after so many layers."""
+    return [mean_of(g, states, mask) for states in token_states(g, bert, ids, mask, *depths)]
+
+
+def mean_of(g: Graph, states: str, mask: str) -> str:
+    real = g.Unsqueeze(g.Cast(mask, to=TensorProto.FLOAT), [1])
+    return g.Squeeze(g.MatMul(g.Div(real, g.ReduceSum(real, [2])), states), [1])
+
+
+def token_states(g: Graph, bert: Bert, ids: str, mask: str, *depths: int) -> list[str]:
     width, heads = bert.config["hidden_size"], bert.config["num_attention_heads"]
     size = g.Shape(ids)
 
@@ -157,8 +166,7 @@ def mean_states(g: Graph, bert: Bert, ids: str, mask: str, *depths: int) -> list
         inner = g.Gelu(dense(hidden, f"{layer}.intermediate.dense"))
         hidden = normed(g.Add(dense(inner, f"{layer}.output.dense"), hidden), f"{layer}.output")
         states.append(hidden)
-    shares, by_row = g.Div(real, g.ReduceSum(real, [2])), g.Concat(size, [width], axis=0)
-    return [g.Squeeze(g.MatMul(shares, g.Reshape(states[n], by_row)), [1]) for n in depths]
+    return [g.Reshape(states[n], g.Concat(size, [width], axis=0)) for n in depths]
 
 
 def encode(bert: Bert, tokens: Tokens) -> Iterator[Array]:

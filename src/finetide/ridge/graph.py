@@ -1,14 +1,17 @@
 """The whole model as one ONNX graph, from token ids to logits."""
 
+from itertools import pairwise
+
 import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from finetide.evaluation.familiarity import Familiarity
 from finetide.evaluation.scores import Array
-from finetide.ridge.bert import Bert, Graph, mean_states
+from finetide.ridge.bert import Bert, Graph, mean_of, token_states
 from finetide.ridge.checkpoint import Head
 from finetide.ridge.kernel import Link, Ridge
 from finetide.ridge.tokens import PAIR, Words
+from finetide.spec import MEANS, STATES
 from finetide.training.recipes import POOLED_SIZE
 
 
@@ -20,10 +23,16 @@ def whole_graph(
     ids, mask = (g.Slice(name, [0], [length], [1]) for name in ("input_ids", "attention_mask"))
     is_last = g.Equal(g.Mul(g.Range(1, g.Add(g.Gather(g.Shape(ids), 1), 1), 1), mask), length)
     ids = g.Where(is_last, closing, ids)
-    lower, last = mean_states(g, first, ids, mask, first.lower_layers, first.layers)
-    means = [lower if tuned else last, *(mean_states(g, b, ids, mask, b.layers)[0] for b in others)]
+    lower, last = token_states(g, first, ids, mask, first.lower_layers, first.layers)
+    own = [lower if tuned else last, *(token_states(g, b, ids, mask, b.layers)[0] for b in others)]
+    # All that follows reads the encoders through one tensor, at which an explanation cuts in.
+    states = g.Concat(*own, *[last] * bool(tuned), axis=2)
+    g.nodes.append(helper.make_node("Identity", [mean_of(g, states, mask)], [MEANS], MEANS))
+    ends = np.cumsum([0, *(b.config["hidden_size"] for b in [*encoders, *[first] * bool(tuned)])])
+    means = [g.Slice(MEANS, [start], [end], [1]) for start, end in pairwise(ends)]
     terms = []
     if tuned:
+        last = means.pop()
         normed = g.LayerNormalization(g.Sub(last, tuned.centre), np.ones(len(tuned.centre)))
         head = tuned.rescaled(link.tuned, 0)
         terms.append(g.Gemm(g.Tanh(g.Mul(normed, POOLED_SIZE)), head.weight.T, head.bias))
@@ -37,7 +46,12 @@ def whole_graph(
     likeness = g.Sum(*(g.Exp(g.MatMul(ours, theirs.T)) for ours, theirs in pairs))
     terms.append(g.Gemm(likeness, by_vector * link.scale, link.logits(bias)))
     terms.append(g.MatMul(_words(g, kernel.words), by_word * link.scale))
-    return g.model(logits=g.Sum(*terms), features=g.Concat(*features, axis=1))
+    model = g.model(logits=g.Sum(*terms), features=g.Concat(*features, axis=1), **{STATES: states})
+    model.graph.output[-1].type.tensor_type.shape.dim.add()
+    model.graph.value_info.append(
+        helper.make_tensor_value_info(MEANS, TensorProto.FLOAT, ["rows", None])
+    )
+    return model
 
 
 def _words(g: Graph, words: Words) -> str:

@@ -11,7 +11,7 @@ from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -20,23 +20,29 @@ from finetide.data.dataset import Texts
 from finetide.data.request_log import RequestLog
 from finetide.display.text import quoted
 from finetide.errors import UserError
-from finetide.inference.predicting import Answer
+from finetide.inference.predicting import Answer, checked
 from finetide.serving import invocations
 from finetide.serving.batcher import QUEUE_ROWS, Batcher, QueueFull
 from finetide.serving.follower import Follower, Served
+from finetide.spec import Spec
 from finetide.system.sockets import TOKEN_VARIABLE, guarded
 
 MAX_BYTES, MAX_ROWS = 2 * 2**20, 1000
 _ROUTES = ("/predict", "/invocations")
 # Any constraint makes pydantic refuse half a surrogate pair, which no tokenizer can take.
 Text = Annotated[str, Field(max_length=MAX_BYTES)]
+_CELL = TypeAdapter[str | None](Text | None)
 
 
 class Question(BaseModel):
     model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"texts": ["Hi"]}]})
 
-    texts: list[Text] = Field(max_length=MAX_ROWS)
+    texts: list[Text] | None = Field(None, max_length=MAX_ROWS)
     pairs: list[Text] | None = Field(None, max_length=MAX_ROWS, description="Only for pairs.")
+    rows: list[dict[str, Any]] | None = Field(
+        None, max_length=MAX_ROWS, description="In place of texts: with the `fields` of /health."
+    )
+    explain: bool = Field(False, description="Adds `words` and `similar` to each prediction.")
 
 
 class Reply(BaseModel):
@@ -96,7 +102,8 @@ def create_app(follower: Follower, token: str | None, request_log: RequestLog | 
             raise HTTPException(401, "The token is wrong.", {"WWW-Authenticate": "Bearer"})
 
     async def answered(request: Request, question: Question, served: Served) -> list[Answer]:
-        work = asyncio.create_task(batcher.predict(served, _texts_for(served, question)))
+        texts = _texts_for(served.classifier.spec, question)
+        work = asyncio.create_task(batcher.predict(served, texts, question.explain))
         # Once the body is read, the only message left is that the client has gone.
         gone = asyncio.ensure_future(request.receive())
         try:
@@ -119,7 +126,7 @@ def create_app(follower: Follower, token: str | None, request_log: RequestLog | 
 
     @app.post("/predict", dependencies=private, response_model=Reply)
     async def predict(request: Request, question: Question) -> Response:
-        """One prediction for each text, or for each text with its pair."""
+        """One prediction for each text, each text with its pair, or each row."""
         served = follower.served
         return _reply(served, await answered(request, question, served))
 
@@ -142,6 +149,7 @@ def create_app(follower: Follower, token: str | None, request_log: RequestLog | 
             "name": served.name,
             "version": served.version,
             "pairs": len(served.classifier.spec.text) == 2,
+            "fields": _fields_of(served.classifier.spec),
             "runtime": served.classifier.runtime,
             "problem": follower.problem or (request_log and request_log.problem),
         }
@@ -158,8 +166,33 @@ def create_app(follower: Follower, token: str | None, request_log: RequestLog | 
     return meters.watching(guarded(limited, None if token else TOKEN_VARIABLE))
 
 
-def _texts_for(served: Served, question: Question) -> Texts:
-    texts, pairs, spec = question.texts, question.pairs, served.classifier.spec
+def _fields_of(spec: Spec) -> list[str]:
+    return spec.join or spec.text or ["text"]
+
+
+def _texts_in(rows: list[dict[str, Any]], spec: Spec) -> Texts:
+    """Every field must be there, so that a misspelt one is not taken for a blank."""
+    fields = _fields_of(spec)
+
+    def cell(at: int, name: str) -> str:
+        if name not in rows[at]:
+            wanted = ", ".join(map(quoted, fields))
+            raise UserError(f"rows[{at}] has no {quoted(name)}. Give each row {wanted}.")
+        try:
+            return _CELL.validate_python(rows[at][name]) or ""
+        except ValidationError:
+            place = f"rows[{at}][{quoted(name)}]"
+            raise UserError(f"{place} must be a string of valid Unicode, or null.") from None
+
+    return checked([[cell(at, name) for at in range(len(rows))] for name in fields], spec)
+
+
+def _texts_for(spec: Spec, question: Question) -> Texts:
+    texts, pairs = question.texts, question.pairs
+    if question.rows is not None and texts is None and pairs is None:
+        return _texts_in(question.rows, spec)
+    if texts is None or question.rows is not None:
+        raise UserError("Give either `texts`, as a list of strings, or `rows`.")
     if pairs is not None and len(pairs) != len(texts):
         raise UserError(f"There are {len(texts)} texts but {len(pairs)} pairs. Give one for each.")
     if texts and spec.text and (pairs is None) != (len(spec.text) == 1):
@@ -191,7 +224,10 @@ def _in_words(problem: Any) -> str:
     if problem["type"] == "json_invalid" or not place:
         return 'Send JSON such as {"texts": ["Some text."]}, with Content-Type: application/json.'
     if problem["type"] == "extra_forbidden":
-        return f"{ascii(quoted(place[0]))[1:-1]} is not a field: there are `texts` and `pairs`."
+        known = "`texts`, `pairs`, `rows` and `explain`"
+        return f"{ascii(quoted(place[0]))[1:-1]} is not a field: there are {known}."
+    if wanted := {"rows": "a list of objects", "explain": "true or false"}.get(place[0]):
+        return f"`{place[0]}` must be {wanted}."
     if len(place) == 1:
         return f"`{place[0]}` must be a list of strings."
     return f"{place[0]}[{place[1]}] must be a string of valid Unicode."

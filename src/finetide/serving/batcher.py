@@ -11,7 +11,7 @@ from finetide.data.dataset import Texts
 from finetide.inference.predicting import Answer, predict
 from finetide.serving.follower import Served
 
-BATCH_ROWS, QUEUE_ROWS = 64, 2000
+BATCH_ROWS, EXPLAINED_ROWS, QUEUE_ROWS = 64, 2, 2000
 Note = Callable[[Served, Texts, list[Answer]], None]
 
 
@@ -23,6 +23,7 @@ class QueueFull(Exception):
 class _Request:
     served: Served
     texts: Texts
+    explain: bool
     answers: asyncio.Future[list[Answer]]
 
 
@@ -36,16 +37,17 @@ class Batcher:
         self._thread = ThreadPoolExecutor(1, "model")
         self._worker: asyncio.Task[None] | None = None
 
-    async def predict(self, served: Served, texts: Texts) -> list[Answer]:
+    async def predict(self, served: Served, texts: Texts, explain: bool) -> list[Answer]:
         if self.waiting_rows + len(texts[0]) > QUEUE_ROWS:
             raise QueueFull
         self.waiting_rows += len(texts[0])
         answers: list[Answer] = []
         try:
             # A large request queues again after each part, so that small ones get their turn.
-            for start in range(0, len(texts[0]), BATCH_ROWS):
-                part = [column[start : start + BATCH_ROWS] for column in texts]
-                self._queue.append(request := _Request(served, part, asyncio.Future()))
+            size = EXPLAINED_ROWS if explain else BATCH_ROWS
+            for start in range(0, len(texts[0]), size):
+                part = [column[start : start + size] for column in texts]
+                self._queue.append(request := _Request(served, part, explain, asyncio.Future()))
                 if not self._worker or self._worker.done():
                     self._worker = asyncio.create_task(self._work())
                 answers += await request.answers
@@ -64,7 +66,8 @@ class Batcher:
         batch = [first := self._queue.popleft()]
         rows = len(first.texts[0])
         while self._queue and rows + len((one := self._queue[0]).texts[0]) <= BATCH_ROWS:
-            if one.served is not first.served or len(one.texts) != len(first.texts):
+            is_alike = one.served is first.served and len(one.texts) == len(first.texts)
+            if not is_alike or first.explain or one.explain:
                 break
             batch.append(self._queue.popleft())
             rows += len(one.texts[0])
@@ -75,7 +78,7 @@ class Batcher:
         texts = [[text for column in side for text in column] for side in sides]
 
         def run() -> list[Answer]:
-            answers = predict(served.classifier, texts)
+            answers = predict(served.classifier, texts, batch[0].explain, served.labelled)
             self._note(served, texts, answers)
             return answers
 

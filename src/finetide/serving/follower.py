@@ -17,6 +17,7 @@ from finetide.errors import UserError
 from finetide.inference.model import Model
 from finetide.inference.onnx_model import copy_folder, faster_copy
 from finetide.inference.predicting import load_classifier, predict
+from finetide.inference.similar import Labelled
 from finetide.registry.locate import fetched, locate
 from finetide.registry.versions import Registry, Version
 from finetide.system import workspace
@@ -31,14 +32,21 @@ class Served:
     name: str
     version: int | None  # a folder or a hub model has none
     classifier: Model
+    labelled: Labelled | None = None  # only if they may be quoted
 
 
 class Follower:
     """`served` is replaced whole, so a request that has read it sees one version throughout."""
 
     def __init__(
-        self, registry: Registry, model: str, device: str = "auto", trust_remote_code: bool = False
+        self,
+        registry: Registry,
+        model: str,
+        device: str = "auto",
+        trust_remote_code: bool = False,
+        quote_rows: bool = False,
     ) -> None:
+        self._labelled = lambda place: Labelled.of(registry, place) if quote_rows else None
         self._model, self._device, self._trust = model, device, trust_remote_code
         self._registry, place = registry, locate(registry, model)
         self._version = place if isinstance(place, Version) else None
@@ -48,8 +56,9 @@ class Follower:
         self._is_settled = False  # on torch or on ONNX Runtime
         # A transformer starts on torch even with an ONNX form: the next needs it in a hurry.
         classifier = self._warm(fetched(registry, place, trust_remote_code))
+        labelled = self._labelled(place)
         if self._version:
-            self.served = Served(self._version.name, self._version.version, classifier)
+            self.served = Served(self._version.name, self._version.version, classifier, labelled)
         else:
             self.served = Served(Path(str(place)).name, None, classifier)
 
@@ -94,7 +103,8 @@ class Follower:
         self._stop_converting()
         self._is_settled = False
         classifier = self._warm(self._registry.model_folder(version))
-        self._version, self.served = version, Served(version.name, version.version, classifier)
+        served = Served(version.name, version.version, classifier, self._labelled(version))
+        self._version, self.served = version, served
         log.info("Serving %s.", version)
 
     def _speed_up(self, version: Version) -> None:

@@ -27,7 +27,7 @@ def as_request(body: bytes, content_type: str) -> dict[str, list[Any]]:
             "The columns are text, and for pairs text_pair."
         ) from None
     if rows and not any("text" in row for row in rows):
-        raise UserError("No column is named text. The columns are text, and for pairs text_pair.")
+        return {"rows": rows}  # under the model's own names, perhaps
     return {
         field: [row.get(column) for row in rows]
         for field, column in _COLUMNS.items()

@@ -41,7 +41,8 @@ def serve(
     from finetide.serving.app import create_app
     from finetide.serving.follower import Follower
 
-    follower, stopping = Follower(Registry(), model, device, trust_remote_code), threading.Event()
+    follower = Follower(Registry(), model, device, trust_remote_code, config.quote_rows)
+    stopping = threading.Event()
     app = create_app(
         follower, token, RequestLog(Path(config.log).expanduser()) if config.log else None
     )

@@ -3,15 +3,19 @@
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from finetide.data.dataset import Dataset
+from finetide.evaluation.estimate import Measured
+from finetide.evaluation.left_out import LeftOut
 from finetide.registry import packaging
 from finetide.registry.record import Record, rows_of, sample_of, with_ancestors
 from finetide.registry.versions import RECORD_FILE, ROWS_FILE, SAMPLE_FILE, Registry, Version
 from finetide.selection.candidate import Result
 from finetide.selection.choice import Memory
 from finetide.steps.context import Context, step
+from finetide.steps.ridge import FEATURES_FILE
 from finetide.store.arrow import write_table
 from finetide.system import workspace
 from finetide.system.files import digest_of_json, link_instead
@@ -25,6 +29,7 @@ def register(
     evaluated: Path,
     dataset: Dataset,
     memory: Memory,
+    measured: Measured | None,
 ) -> Version:
     registry, name, spec = context.registry, str(result.config.name), record.spec
     # A threshold changes the answers, so the same weights with another are another version.
@@ -43,10 +48,21 @@ def register(
                 record.save(folder / RECORD_FILE)
                 version = registry.add(name, digest, folder, memory.as_tags())
     if spec.task != "mlm" and not registry.has(version, SAMPLE_FILE):
-        registry.store_sample(version, sample_of(dataset, result.learned))
+        registry.store_sample(version, _sample(dataset, result, measured))
     for weights in registry.local_weights(version):
         link_instead(weights, result.folder / weights.name)
     return version
+
+
+def _sample(dataset: Dataset, result: Result, measured: Measured | None) -> pa.Table:
+    """With the honest scores that `count` corrects by, and the features that find similar rows."""
+    more, trained = {}, result.folder.parent
+    if measured and dataset.spec.labels:
+        more["scores"] = measured.rows, measured.scores.astype(np.float32)
+    if (trained / FEATURES_FILE).exists():
+        features = np.load(trained / FEATURES_FILE).astype(np.float16)
+        more["features"] = LeftOut.load(trained).rows, features
+    return sample_of(dataset, result.learned, **more)
 
 
 def _rows(registry: Registry, dataset: Dataset, result: Result) -> pa.Table:

@@ -202,7 +202,7 @@ def train(
 
     more = {"tuned": tuning.digest(TUNED_FILE)} if tuning else {}
     settings = {"metric": metric, "positive": spec.positive_index}
-    return store.run(Step("ridge", 1, build, inputs | more, settings))
+    return store.run(Step("ridge", 2, build, inputs | more, settings))
 
 
 def _head_in(folder: Path, first_layer: int) -> tuple["Head", Array]:

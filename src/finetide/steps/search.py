@@ -48,7 +48,7 @@ def search(context: Context, asked: Config, choice: Choice, dataset: Dataset) ->
     """The winner, with a line for each candidate."""
     if recipe_of(choice.configs[0].train.recipe).is_ridge:
         return fit_ridge(context, choice.configs[0], dataset)
-    trying = _Search(context, dataset)
+    trying = _Search(context, dataset, choice.memory.may_ridge)
     ways = trying.prepared(choice.configs)
     config, candidate = ways[0]
     may_warm = not candidate.masking and recipe_of(config.train.recipe).fine_tunes
@@ -62,9 +62,9 @@ def search(context: Context, asked: Config, choice: Choice, dataset: Dataset) ->
     return trying.thoroughly(ways, can_fold=not (asked.data.group or asked.data.time))
 
 
-def out_of_fold(context: Context, config: Config, dataset: Dataset) -> Any:
+def out_of_fold(context: Context, config: Config, dataset: Dataset, is_new: bool) -> Any:
     """Every row's scores, from a training of this complete config that left the row out."""
-    trying = _Search(context, dataset)
+    trying = _Search(context, dataset, is_new)
     return trying.cross_fit(trying.prepared([config]))[0].out_of_fold
 
 
@@ -72,6 +72,7 @@ def out_of_fold(context: Context, config: Config, dataset: Dataset) -> Any:
 class _Search:
     context: Context
     dataset: Dataset
+    is_new: bool  # else the name is from an earlier release
     later: float = 0.0  # the cost of the trainings that will follow those at hand
     failures: list[Trial] = field(default_factory=list)
 
@@ -182,7 +183,8 @@ class _Search:
     def _way(self, config: Config) -> Way:
         context, spec, model = self.context, self.dataset.spec, config.model
         base = fetch_model(context, model)
-        rows = select(context, tokenize(context, self.dataset, base, config), config.data.limit)
+        tokenized = tokenize(context, self.dataset, base, config, self.is_new)
+        rows = select(context, tokenized, config.data.limit)
         metric, trust = config.metric or spec.metrics[0], model.trust_remote_code
         candidate = Candidate(base, rows, spec, config.train, metric, model.init == "random", trust)
         if spec.task == "mlm" and config.pretrain:

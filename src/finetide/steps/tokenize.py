@@ -31,8 +31,12 @@ log = logging.getLogger(__name__)
 
 
 @step
-def tokenize(context: Context, dataset: Dataset, base: Base, settings: Config) -> Ref:
+def tokenize(
+    context: Context, dataset: Dataset, base: Base, settings: Config, is_new: bool = True
+) -> Ref:
+    """`auto` cuts only the training short, unless the name is from an earlier release."""
     store, config = context.store, settings.tokenize
+    reads_all = is_new and config.max_length == "auto"
 
     def build(folder: Path) -> None:
         checkpoint = store.folder(base)
@@ -50,7 +54,8 @@ def tokenize(context: Context, dataset: Dataset, base: Base, settings: Config) -
             max_length = min(_length_for(whole, tokenizer, limit), limit)
         else:
             max_length = config.max_length or limit
-        tokenizer.model_max_length = max_length  # so that every user of the model cuts alike
+        # So that every user of the model cuts alike.
+        tokenizer.model_max_length = limit if reads_all else max_length
         tokenizer.save_pretrained(folder / "tokenizer")
         too_long = _encode_splits(whole, folder, tokenizer, max_length, config.padding == "fixed")
         write_json(folder / SUMMARY_FILE, {"max_length": max_length, "too_long": too_long})
@@ -59,7 +64,8 @@ def tokenize(context: Context, dataset: Dataset, base: Base, settings: Config) -
 
     files = base.digest(*(name for name in base.files if not is_weights(name)))
     inputs = {"rows": dataset.digest("rows"), "tokenizer": files}
-    ref = store.run(Step("tokenize", 1, build, inputs, config.keyed()))
+    keyed = config.keyed() | ({"reads_all": True} if reads_all else {})
+    ref = store.run(Step("tokenize", 1, build, inputs, keyed))
     summary = store.read_json(ref, SUMMARY_FILE)
     verb = "split" if dataset.spec.task == "mlm" else "cut"
     count = f"{sum(summary['too_long'].values()):,}"

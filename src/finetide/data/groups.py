@@ -1,0 +1,54 @@
+"""Putting a table's rows into groups by some of its columns. Dates go by the month."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from finetide.data import columns
+from finetide.data.dates import moments
+from finetide.data.readers.table import Table
+from finetide.errors import UserError
+
+Group = dict[str, str | None]  # a value for each column; None for a blank
+MAX_GROUPS = 2000
+# Without the time of day, whose zone could move a row into another month.
+_DAY = re.compile(
+    r"\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2\d{4}|\d\d?/\d\d?/\d\d\b"
+    r"|\d\d?[ /-][A-Za-z]{3,9}[ /-]\d\d(\d\d)?\b|[A-Za-z]{3,9} \d\d?, \d{4}"
+)
+
+
+def groups_in(cells: pa.Table, by: list[str], source: str) -> list[tuple[Group, NDArray[np.int64]]]:
+    """Each with the numbers of its rows. With no columns, there is one of them all."""
+    table = Table(source, cells, pa.array([], pa.int32()))
+    values = [_values(table, columns.require(table, name, "--by")) for name in by]
+    found: dict[tuple[str, ...], list[int]] = {}
+    for row, *key in zip(range(len(cells)), *values, strict=True):
+        found.setdefault(tuple(key), []).append(row)
+    if len(found) > MAX_GROUPS:
+        raise UserError(
+            f"--by makes {len(found):,} groups, and {MAX_GROUPS:,} is the limit. "
+            "Give fewer columns, or ones with fewer values."
+        )
+    return [
+        ({name: value or None for name, value in zip(by, key, strict=True)}, np.array(found[key]))
+        for key in sorted(found, key=lambda key: [_in_natural_order(value) for value in key])
+    ]
+
+
+def _values(table: Table, name: str) -> list[str]:
+    cells = [(cell or "").strip() for cell in columns.as_text(table, name).to_pylist()]
+    days = {cell: found[0] for cell in set(cells) if (found := _DAY.match(cell))}
+    if 2 * sum(cell in days for cell in cells) <= sum(map(bool, cells)):
+        return cells
+    start, seconds = datetime.fromtimestamp(0, UTC), moments(sorted(set(days.values())), name)
+    months = {day: f"{start + timedelta(seconds=since):%Y-%m}" for day, since in seconds.items()}
+    return [months.get(days.get(cell, ""), cell) for cell in cells]
+
+
+def _in_natural_order(value: str) -> str:
+    """Ward 9 comes before ward 10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), value.casefold())

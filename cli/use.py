@@ -69,7 +69,7 @@ def predict(
 
 
 def _in_brief(answer: dict[str, Any], has_note: bool) -> dict[str, Any]:
-    brief = {key: answer[key] for key in ("label", "score", "value", "confident") if key in answer}
+    brief = {k: v for k, v in answer.items() if k in ("label", "score", "value", "confident")}
     if "labels" in answer:
         labels = [f"{name} ({answer['scores'][name]:.3f})" for name in answer["labels"]]
         brief = {"labels": ", ".join(labels) or "(none)"} | brief

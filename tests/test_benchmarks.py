@@ -22,6 +22,7 @@ ONE_EPOCH = "--set=train.epochs=1"
 # Each command, the constants that make it small, and what it ends by printing.
 CASES = {
     "abstaining clinc150": ({}, r"out of scope: [\d.]+% confident"),
+    "answers banking77 --seeds 1": ({"LABELS": 100}, r"(?s)times as long.*mean error [\d.]+"),
     "blimp blimp.jsonl": ({"MODEL": "./base"}, r"within_word=True: [\d.]+"),
     "data_steps --rows 200": ({}, r"time grew 1\.0 times"),
     "data_steps --rows 200 --append": ({}, r"200 pairs take 0 MB"),
@@ -103,7 +104,7 @@ def test_it_runs_at_a_toy_size(command, load, run, home, monkeypatch, capsys):
         monkeypatch.setattr(benchmark, constant, value)
     for seed in range({"prediction": 1, "serving": 2}.get(name, 0)):
         run("few.csv", train__seed=seed, train__epochs=10)
-    if name in ("abstaining", "labelling"):
+    if name in ("abstaining", "answers", "labelling"):
         arguments.append(f"--workspace={home}")
     if name == "serving":
         monkeypatch.setattr(benchmark, "PORT", free_port((0, 1, 2)))

@@ -28,7 +28,7 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 PACKAGES = ["finetide", *(f"finetide.{name}" for name in ("cli", "config", "flows", "inference"))]
 # The keys below these are the user's own, or are listed as config keys.
-OPEN_ENDED = ("scores", "labels", "thresholds", "config", "tokenized", "selected")
+OPEN_ENDED = ("scores", "labels", "has", "group", "thresholds", "config", "tokenized", "selected")
 
 
 def commands(command=None, path="finetide"):
@@ -151,6 +151,10 @@ def test_json_fields(run, cli, inbox, toy, tmp_path, hub):
         note(f"run, {task}", "run", source, "--name", task, "--model", toy, "--set=train.epochs=1")
         note(f"predict, {task}", "predict", f"{task}@1", "cash")
         note_written(f"predict, {task}", "predict", f"{task}@1", "--input", source)
+        note(f"predict --explain, {task}", "predict", f"{task}@1", "cash lunch", "--explain")
+    (odd := tmp_path / "odd.txt").write_text("\n" + "cash " * 200)
+    note("predict, empty and cut", "predict", "binary@1", "--input", odd)
+    note("count", "count", "binary@1", "--input", inbox, "--by=label")
     note("pretrain", "pretrain", inbox, "--model", toy, "--set=train.epochs=1")
     run(inbox, name="binary")
     for command in ("list binary", "promote binary 1", "promote binary 2", "rollback binary"):

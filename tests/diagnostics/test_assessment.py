@@ -1,9 +1,10 @@
 import json
+import random
 
 import pytest
 
 from finetide.inference import Predictor
-from support.toys import messages, write_csv
+from support.toys import TOPICS, messages, sentence, write_csv
 
 
 def test_a_version_is_scored_on_every_row_and_says_which_it_has_seen(run, cli, inbox, tmp_path):
@@ -34,6 +35,21 @@ def test_a_version_is_scored_on_every_row_and_says_which_it_has_seen(run, cli, i
     assert found["rows_trained_on"] is None and found["metrics"]["accuracy"] > 0.9
     assert "0 is 'fine', 1 is 'spam'" in notices
     assert "Rename them with data.label_map" in evaluate("toy", [("ba", "x"), ("be", "y")])[1]
+
+
+@pytest.mark.parametrize("form", ["columns", "separator"])
+def test_several_labels_are_read_as_they_were_for_training(run, cli, tmp_path, form):
+    rng, rows = random.Random(0), []
+    for two in (rng.sample([*TOPICS], 2) for _ in range(90)):
+        marks = [int(name in two) for name in TOPICS] if form == "columns" else [" & ".join(two)]
+        rows.append((sentence(rng, *two), rng.randint(0, 1), rng.choice("xyz"), *marks))
+    own = [*TOPICS] if form == "columns" else ["about"]
+    path = write_csv(tmp_path / "rows.csv", rows, ["text", "urgent", "label", *own])
+    settings = {"data__label_separator": "&"} if form == "separator" else {}
+    run(path, data__label=own, train__recipe="ridge", **settings)
+    found = json.loads(cli("evaluate", "toy@1", path, "--json")[1])
+    assert {one["label"] for one in found["classes"]} == set(TOPICS)
+    assert found["metrics"]["micro_f1"] > 0.9
 
 
 def test_joined_columns_go_from_training_to_every_use(run, cli, tmp_path):

@@ -5,6 +5,7 @@ import pytest
 
 from finetide.inference import conversion, ridge_model, torch_model
 from finetide.inference.model import KINDS, load
+from finetide.ridge.tokens import MAX_TOKENS
 from finetide.spec import Spec
 from support.ridges import ridge_folder
 from support.toys import messages, save_toy, save_toy_classifier
@@ -53,6 +54,14 @@ def test_a_rows_outputs_are_its_own_and_survive_saving(kind, make, tmp_path):
     assert scores.shape == (len(TEXTS), len(model.spec.labels)) and len(features) == len(TEXTS)
     assert not model.spec.labels or scores.sum(1) == pytest.approx(1)
     assert len(np.unique(features.round(4), axis=0)) == len(TEXTS)
+
+    (short, limit), (long, _) = model.tokens(["cash prize"]), model.tokens([TEXTS[-1]])
+    assert (short, long) == (4, 802) and limit in (130, MAX_TOKENS)
+    if model.spec.labels:
+        start = "be " * 130 * (kind == "ridge")  # which is exact only beyond what its encoders read
+        whole, less = f"{start}cash lunch ba Cash", f"{start}lunch ba"
+        erase = list(model.erasers([["ba", whole]]))[1]
+        assert erase([set(), {"cash"}]) == pytest.approx(model.scores([[whole, less]]), rel=1e-3)
 
     model.save(tmp_path / "saved")
     again = load(tmp_path / "saved", "cpu")

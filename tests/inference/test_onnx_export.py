@@ -1,6 +1,7 @@
 import json
 import random
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -8,8 +9,10 @@ import sys
 import numpy as np
 import pytest
 
+from finetide.data.dataset import texts_of
 from finetide.inference import Predictor, onnx_export, onnx_model
 from finetide.inference.model import Outputs
+from finetide.registry.record import used_as
 from support.toys import TOPICS, messages, save_toy, sentence, write_csv
 
 pytestmark = pytest.mark.slow
@@ -55,9 +58,15 @@ def test_the_folder_answers_as_predict_does(kind, run, cli, tmp_path):
     assert sys.prefix.encode() not in (out / "model.onnx").read_bytes()
 
     odd = [("ba cash " * 9, "lunch " * 300), ("Unknöwn!", "vote"), ("be " * 30, "cash " * 30)]
+    odd.append((" ", "cash"))
     given = [row[: len(header) - 1] for row in (*odd, *rows[:60])]
     expected = Predictor("toy@1").predict(*zip(*given, strict=True))
     assert Predictor(out).predict(*zip(*given, strict=True)) == list(map(close_to, expected))
+
+    [program] = re.findall(r"```python\n(.*?)```", (out / "README.md").read_text(), re.S)
+    (out / "predict.py").write_text(program)
+    predict = runpy.run_path(out / "predict.py")["predict"]
+    assert json.loads(json.dumps([predict(*row) for row in given])) == list(map(close_to, expected))
 
     has_node = shutil.which("node")
     if not has_node or subprocess.run(["node", "-r", "onnxruntime-node", "-e", ""]).returncode:
@@ -69,7 +78,9 @@ def test_the_folder_answers_as_predict_does(kind, run, cli, tmp_path):
         assert json.loads(printed) == [close_to(answer)]
 
 
-def test_int8_is_scored_and_does_not_depend_on_the_batch(run, cli, inbox, tmp_path, monkeypatch):
+def test_int8_is_scored_and_does_not_depend_on_the_batch(
+    run, cli, registry, inbox, tmp_path, monkeypatch
+):
     run(inbox, evaluate__target_accuracy=0.9)
     shutil.rmtree(tmp_path / "home/store")
     out, flags = tmp_path / "out", ["--format=onnx", "--int8", "--json"]
@@ -88,6 +99,19 @@ def test_int8_is_scored_and_does_not_depend_on_the_batch(run, cli, inbox, tmp_pa
     monkeypatch.setattr(onnx_export, "quantize", ruined)
     status, _, error = cli("models", "export", "toy", tmp_path / "refused", *flags)
     assert status == 2 and "over a point" in error and not (tmp_path / "refused").exists()
+    assert cli("models", "export", "toy", tmp_path / "forced", *flags, "--force")[0] == 0
+
+    def one_wrong(folder):
+        model = onnx_model.load(folder)
+        found = model.outputs(texts_of(used_as(registry.sample(registry.get("toy")), "test")))
+        found.scores[0] = found.scores[0, ::-1].copy()
+        model.outputs = lambda texts: found
+        return model
+
+    monkeypatch.setattr(onnx_export, "quantize", one_wrong)
+    figures = json.loads(cli("models", "export", "toy", tmp_path / "luck", *flags)[1])
+    before, after = (figures["quantization"][form]["macro_f1"] for form in ("fp32", "int8"))
+    assert before - after > onnx_export.MAX_LOSS
 
     check = "import sys, finetide.inference as i; i.Predictor(sys.argv[1]).predict('a');"
     check += "assert 'torch' not in sys.modules"

@@ -3,6 +3,7 @@ import json
 import shutil
 import socket
 import threading
+from dataclasses import replace
 
 import httpx
 import pytest
@@ -48,7 +49,8 @@ def test_it_gives_what_predict_gives(client, folder):
     assert client.post("/predict", json={"texts": []}).json()["predictions"] == []
     assert "finetide_rows_total 151.0" in client.get("/metrics").text
     for route in ("/health", "/ping"):
-        assert set(client.get(route).json()) == {"name", "version", "pairs", "runtime", "problem"}
+        about = {"name", "version", "pairs", "fields", "runtime", "problem"}
+        assert set(client.get(route).json()) == about
     assert {"/predict", "/health"} < set(client.get("/openapi.json").json()["paths"])
 
 
@@ -78,6 +80,11 @@ def test_mlflows_request_forms(client, folder, body):
         ("predict", '{"texts": ["a"], "pairs": []}', 422, "1 texts but 0 pairs"),
         ("predict", '{"texts": [], "pair": []}', 422, "'pair' is not a field"),
         ("predict", '{"texts": [], "\\ud800": []}', 422, ""),
+        ("predict", "{}", 422, "either `texts`"),
+        ("predict", '{"texts": ["a"], "rows": []}', 422, "either `texts`"),
+        ("predict", '{"rows": ["a"]}', 422, "list of objects"),
+        ("predict", '{"rows": [{"text": "a"}, {"txt": "b"}]}', 422, "rows[1] has no 'text'"),
+        ("predict", '{"rows": [{"text": "\\ud800"}]}', 422, "rows[0]['text'] must be a string"),
         ("predict", '{"texts": ["a"', 422, "Send JSON"),
         ("predict", json.dumps({"texts": ["a"] * 1001}), 413, "1,000 rows"),
         ("predict", json.dumps({"texts": ["a" * 2**21]}), 413, ""),
@@ -91,6 +98,20 @@ def test_mlflows_request_forms(client, folder, body):
 def test_a_bad_request_is_told_what_is_wrong(client, route, body, status, words):
     reply = client.post(f"/{route}", content=body, headers={"Content-Type": "application/json"})
     assert reply.status_code == status and words in reply.text and len(reply.text) < 300
+
+
+def test_rows_come_by_the_models_own_fields_and_the_log_keeps_no_explanation(follower, tmp_path):
+    model = follower.served.classifier
+    model.spec = replace(model.spec, text=["text"], join=["subject", "body"])
+    client = TestClient(app.create_app(follower, None, request_log.RequestLog(tmp_path)), URL)
+    assert client.get("/health").json()["fields"] == ["subject", "body"]
+    rows = [{"id": 7, "body": "ba lunch", "subject": "cash"}, {"subject": None, "body": "vote"}]
+    plain = client.post("/predict", json={"texts": ["cash\nba lunch", "vote"]}).json()
+    for route, field in (("/predict", "rows"), ("/invocations", "dataframe_records")):
+        assert client.post(route, json={field: rows}).json() == plain
+    reply = client.post("/predict", json={"rows": rows * 3, "explain": True}).json()
+    assert len(reply["predictions"]) == 6 and any(one["words"] for one in reply["predictions"])
+    assert "words" not in (tmp_path / "requests.jsonl").read_text()
 
 
 def test_a_token_and_foreign_pages(follower, client, monkeypatch, cli, folder):

@@ -34,8 +34,10 @@ def assess_on(context: Context, model: str, config: Config) -> dict[str, Any]:
     if isinstance(place, Version):
         model = str(place)  # the champion may change meanwhile
         record = registry.record(place)
-        label_map, metric = record.config["data"]["label_map"], metric or record.metric
-        data = data.model_copy(update={"label_map": data.label_map or label_map})
+        own, metric = record.config["data"], metric or record.metric
+        data = data.model_copy(update={"label_map": data.label_map or own["label_map"]})
+        if not data.label:  # other label columns may be written in another way
+            data.label_separator = data.label_separator or own.get("label_separator")
     classifier = load_classifier(
         registry, model, config.train.device, config.model.trust_remote_code
     )

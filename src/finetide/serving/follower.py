@@ -46,7 +46,7 @@ class Follower:
         trust_remote_code: bool = False,
         quote_rows: bool = False,
     ) -> None:
-        self._labelled = lambda place: Labelled.of(registry, place) if quote_rows else None
+        self._quotes = quote_rows
         self._model, self._device, self._trust = model, device, trust_remote_code
         self._registry, place = registry, locate(registry, model)
         self._version = place if isinstance(place, Version) else None
@@ -132,6 +132,9 @@ class Follower:
                 raise
             log.info("%s now runs on ONNX Runtime, which measured faster here.", version)
         self._is_settled = True
+
+    def _labelled(self, place: object) -> Labelled | None:
+        return Labelled.of(self._registry, place) if self._quotes else None
 
     def _warm(self, folder: Path) -> Model:
         classifier = load_classifier(self._registry, folder, self._device, self._trust)

@@ -13,7 +13,7 @@ FORMS = ("dataframe_records", "dataframe_split", "instances", "inputs")
 _COLUMNS = {"texts": "text", "pairs": "text_pair"}
 
 
-def as_request(body: bytes, content_type: str) -> dict[str, list[Any]]:
+def as_request(body: bytes, content_type: str) -> dict[str, Any]:
     """In the terms of /predict, which checks the cells."""
     try:
         if content_type.startswith("text/csv"):

@@ -1,0 +1,32 @@
+from datetime import datetime
+
+import pyarrow as pa
+import pytest
+
+from finetide.data.groups import groups_in
+from finetide.errors import UserError
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["2024-03-01T00:30+01:00", "2023-12-31", "2024-03-09"], ["2023-12", "2024-03"]),
+        (["01/02/2024", "13/02/2024", "", "unknown"], [None, "2024-02", "unknown"]),
+        (["12/Mar/24 9:15 AM", "Jan 5, 2024"], ["2024-01", "2024-03"]),
+        ([datetime(2024, 5, 6, 7), None], [None, "2024-05"]),
+        (["Ward 10", "ward 9", "Ward 10 "], ["ward 9", "Ward 10"]),
+        (["1.2.10", "2024"], ["1.2.10", "2024"]),
+    ],
+)
+def test_dates_go_by_the_month_and_other_values_stay(cells, values):
+    groups = groups_in(pa.table({"by": cells}), ["by"], "new.csv")
+    assert [group["by"] for group, _ in groups] == values
+    assert sorted(row for _, rows in groups for row in rows) == list(range(len(cells)))
+
+
+@pytest.mark.parametrize(
+    ("cells", "words"), [(["01/02/2024"], "day or the month"), (range(2001), "2,001 groups")]
+)
+def test_what_cannot_be_grouped_is_refused(cells, words):
+    with pytest.raises(UserError, match=words):
+        groups_in(pa.table({"by": cells}), ["by"], "new.csv")

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from finetide.inference.prevalence import Correction
+from finetide.spec import Spec
+
+SPEC = Spec("multiclass", ["text"], "label", list("abcdef"))
+
+
+def drawn(rng, rows, shares):
+    """A model that is too sure, favours the first class, and cannot see the last."""
+    truth = rng.choice(6, rows, p=shares)
+    looks = np.where(truth == 5, rng.choice(5, rows), truth)
+    signs = 2.2 * np.eye(6)[looks] + rng.normal(size=(rows, 6))
+    signs[:, 5] = -1
+    return truth, softmax(3 * signs + [2, 0, 0, 0, 0, 0], 1)
+
+
+def test_ranges_hold_and_the_error_falls_when_the_shares_shift():
+    rng, held, errors = np.random.default_rng(0), [], []
+    for _ in range(40):
+        correction = Correction.fit(*drawn(rng, 400, [0.196] * 5 + [0.02]), SPEC)
+        truth, scores = drawn(rng, 1500, [*0.98 * rng.dirichlet([6] * 5), 0.02])
+        true, plain = (np.bincount(one, minlength=6) for one in (truth, scores.argmax(1)))
+        estimate, low, high = correction.counts(scores)
+        assert estimate.sum() == pytest.approx(1500, abs=0.5)
+        held.append((low <= true) & (true <= high))
+        errors.append([np.abs(estimate - true).mean(), np.abs(plain - true).mean()])
+    ours, theirs = np.mean(errors, 0)
+    assert 0.85 <= np.mean(held) <= 0.98 and ours < theirs / 2
+    assert correction.is_countable.tolist() == [True] * 5 + [False]
+
+
+@pytest.mark.parametrize("task", ["multiclass", "multilabel"])
+@pytest.mark.parametrize("rows", [1, 500])
+def test_saturated_scores_and_a_class_with_no_row_give_a_range(task, rows):
+    spec, marks = Spec(task, ["text"], "label", list("abc")), np.eye(3)[[0, 1] * 10]
+    correction = Correction.fit(marks.argmax(1) if spec.is_single_label else marks, marks, spec)
+    estimate, low, high = correction.counts(np.eye(3)[[0] * rows])
+    assert ((low >= 0) & (low <= estimate) & (estimate <= high) & (high <= rows)).all()
+    assert estimate[0] > 0.9 * rows and correction.is_countable.tolist() == [True, True, False]

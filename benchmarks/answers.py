@@ -9,6 +9,8 @@ import random
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +38,11 @@ def banking77(seed: int) -> tuple[list, list]:
     shares = {label: rng.dirichlet(np.ones(GROUPS)) for label in sorted({row[1] for row in rows})}
     dealt = [(text, label, str(rng.choice(GROUPS, p=shares[label]))) for text, label in rows]
     return sets.shuffled(sets.banking77(), seed)[:LABELS], dealt
+
+
+def ungrouped(rows: Callable[[], list], seed: int) -> tuple[list, list]:
+    drawn = sets.shuffled(rows(), seed)
+    return drawn[:LABELS], drawn[LABELS:]
 
 
 def counts(model: str, rows: list, folder: Path) -> None:
@@ -81,7 +88,8 @@ def explanations(model: str, rows: list, seed: int) -> None:
     top = fall([[word["text"].lower() for word in one["words"][:3]] for one in answers])
     chance = fall([rng.sample(sorted(set(WORD.findall(text.lower()))), 3) for text in texts])
     print(
-        f"  {len(texts)} texts: the score falls by {top:.3f} without the top three words and by "
+        f"  {len(texts)} texts: a score of {np.mean([score(a, a) for a in answers]):.3f} falls by "
+        f"{top:.3f} without the top three words and by "
         f"{chance:.3f} without three at random, {top / chance:.1f} times as much; "
         f"explaining takes {seconds[1] / seconds[0]:.1f} times as long as predicting"
     )
@@ -89,9 +97,10 @@ def explanations(model: str, rows: list, seed: int) -> None:
 
 def main() -> None:
     known = {"themes": themes, "banking77": banking77}
+    known |= {rows.__name__: partial(ungrouped, rows) for rows in (sets.feedback, sets.sst2)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sets", nargs="*", help=f"of {', '.join(known)}; by default both")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("sets", nargs="*", help=f"of {', '.join(known)}; by default all")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[2])
     parser.add_argument("--effort", default="quick")
     parser.add_argument("--workspace", help="by default a temporary one")
     options = parser.parse_args()
@@ -105,7 +114,8 @@ def main() -> None:
                 pipeline.run(Context(flow_run_id=model), config)
                 print(f"{name}, seed {seed}")
                 explanations(f"{model}@latest", rows, seed)
-                counts(f"{model}@latest", rows, Path(scratch))
+                if len(rows[0]) == 3:
+                    counts(f"{model}@latest", rows, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,9 @@ from finetide.spec import Spec
 ROUNDS = 100
 # To be counted, a class needs so many labelled rows, which score so much higher than the others.
 LEAST_ROWS, LEAST_LEAD = 3, 0.1
+# A group's odds may differ in ways that its texts do not show. This is the variance of their
+# logarithm for a model that explains nothing, as two trusts' patient comments suggest.
+UNSEEN = 0.15
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,8 @@ class Correction:
         share, chance = moved.mean(0), (moved * (1 - moved)).sum(0)
         chance /= 1 - self.trust * chance / (rows * share * (1 - share) + 1)  # as the EM widens it
         # These rows' own luck, the doubt about the odds, and whether the EM was called for.
-        variance = chance + chance**2 * self.doubt + (rows * share - scores.sum(0)) ** 2
+        doubt = self.doubt + UNSEEN * (1 - self.trust)
+        variance = chance + chance**2 * doubt + (rows * share - scores.sum(0)) ** 2
         size = (share * (1 - share) * rows**2 / variance - 1).clip(0.5)
         ends = special.betaincinv(
             share * size, (1 - share) * size, [[0.5 - LEVEL / 2], [0.5 + LEVEL / 2]]

@@ -27,11 +27,16 @@ CASES = {
     "data_steps --rows 200": ({}, r"time grew 1\.0 times"),
     "data_steps --rows 200 --append": ({}, r"200 pairs take 0 MB"),
     "few_labels banking77": ({"SEEDS": 1}, r"pretrained: accuracy [\d.]+"),
-    "gate": ({"SIZES": [30, 40, 50], "POOL": 100, "DRAWS": 1}, r"(?s)sentiment.*promote: lag"),
+    "drift intents --draws 1": ({"RECENT": 60, "EARLIER": (80,)}, r"fine-tuned model, 80 earlier"),
+    "estimates sentiments --draws 1": ({"FEWEST": 60, "MOST": 80}, r"all, picked: off by"),
+    "gate sentiments --draws 1": ({"SIZES": [30, 40, 50]}, r"keep: lag"),
+    "real_text clinc150 --draws 1 --efforts quick": (
+        {"SIZES": {"clinc150": (30, 50)}},
+        r"quick, mean",
+    ),
     "labelling suspects --seeds 0": ({"ROWS": 200, "FLIPS": 10}, r"seed 0: \d+ of 100"),
     "labelling folds --seeds 0": ({"ROWS": 60, "FLIPS": 3}, r"thorough: \d of 100"),
     "labelling choosing --seeds 0": ({}, r"at random, which takes"),
-    "labelling drift --seeds 0 --sets clinc150 --rows 200": ({"TRIALS": 1}, r"75 new rows: \d of"),
     "labelling scale": ({"POOLS": [100]}, r"100 rows: \d+ s, peak"),
     "prediction toy": ({"ROWS": 16}, r"sorted by length: [\d,.]+ rows/s"),
     "quality banking77 --ways default": (

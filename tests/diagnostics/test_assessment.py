@@ -37,6 +37,7 @@ def test_a_version_is_scored_on_every_row_and_says_which_it_has_seen(run, cli, i
     assert "Rename them with data.label_map" in evaluate("toy", [("ba", "x"), ("be", "y")])[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["columns", "separator"])
 def test_several_labels_are_read_as_they_were_for_training(run, cli, tmp_path, form):
     rng, rows = random.Random(0), []

@@ -18,7 +18,7 @@ def drawn(rng, rows, shares):
 
 
 def test_ranges_hold_and_the_error_falls_when_the_shares_shift():
-    rng, held, errors = np.random.default_rng(0), [], []
+    rng, held, errors, widths = np.random.default_rng(0), [], [], []
     for _ in range(40):
         correction = Correction.fit(*drawn(rng, 400, [0.196] * 5 + [0.02]), SPEC)
         truth, scores = drawn(rng, 1500, [*0.98 * rng.dirichlet([6] * 5), 0.02])
@@ -26,9 +26,10 @@ def test_ranges_hold_and_the_error_falls_when_the_shares_shift():
         estimate, low, high = correction.counts(scores)
         assert estimate.sum() == pytest.approx(1500, abs=0.5)
         held.append((low <= true) & (true <= high))
+        widths.append(high - low)
         errors.append([np.abs(estimate - true).mean(), np.abs(plain - true).mean()])
     ours, theirs = np.mean(errors, 0)
-    assert 0.85 <= np.mean(held) <= 0.98 and ours < theirs / 2
+    assert np.mean(held) >= 0.85 and ours < theirs / 2 and np.mean(widths) < 7 * ours
     assert correction.is_countable.tolist() == [True] * 5 + [False]
 
 

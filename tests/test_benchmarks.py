@@ -22,7 +22,7 @@ ONE_EPOCH = "--set=train.epochs=1"
 # Each command, the constants that make it small, and what it ends by printing.
 CASES = {
     "abstaining clinc150": ({}, r"out of scope: [\d.]+% confident"),
-    "answers banking77 --seeds 1": ({"LABELS": 100}, r"(?s)times as long.*mean error [\d.]+"),
+    "answers banking77 --seeds 1": ({"LABELS": 100}, r"countable cells: .* mean error [\d.]+"),
     "blimp blimp.jsonl": ({"MODEL": "./base"}, r"within_word=True: [\d.]+"),
     "data_steps --rows 200": ({}, r"time grew 1\.0 times"),
     "data_steps --rows 200 --append": ({}, r"200 pairs take 0 MB"),

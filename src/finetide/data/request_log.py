@@ -14,6 +14,7 @@ from finetide.data.dataset import Texts
 
 CURRENT_FILE = "requests.jsonl"
 FILE_BYTES, FILES, RECENT_ROWS = 10 * 2**20, 10, 300
+_UNKEPT = ("scores", "words", "similar")
 log = logging.getLogger(__name__)
 
 
@@ -48,7 +49,9 @@ class RequestLog:
         """The prefix keeps an answer from ever being read as a person's label."""
         about = {"time": datetime.now(UTC).isoformat(timespec="seconds"), "version": version}
         for *row, answer in zip(*texts, answers, strict=True):
-            said = {f"predicted_{key}": value for key, value in answer.items() if key != "scores"}
+            said = {
+                f"predicted_{key}": value for key, value in answer.items() if key not in _UNKEPT
+            }
             line = about | dict(zip(("text", "text_pair"), row, strict=False)) | said
             self._files.handle(logging.makeLogRecord({"msg": json.dumps(line, ensure_ascii=False)}))
 

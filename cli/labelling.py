@@ -1,6 +1,8 @@
 """`finetide review` and `finetide monitor`."""
 
 import shlex
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from finetide.config import Config
     from finetide.config.data import DataConfig
     from finetide.flows.review import Review
+    from finetide.labelling.review_file import Row
 
 Name = Annotated[str, typer.Argument(help="A registered model's name, or its .yaml config.")]
 _READING = tuple(
@@ -81,15 +84,29 @@ def review(
         from finetide.flows.review import review as flow
 
         found = flow(config, model, pool, rows)
-    review_file.write([*found.suspects, *found.next], found.spec, found.model, output)
+    listed = _with_context(found.suspects, config.data, found)
+    listed += _with_context(found.next, pool if pool.source else config.data, found)
+    review_file.write(listed, found.spec, found.model, output)
     if not as_json:
         return _summarise(found, config, output)
     lists = {
-        key: [{k: v for k, v in plain(row).items() if v is not None} for row in getattr(found, key)]
+        key: [{k: v for k, v in plain(row).items() if v not in (None, {})} for row in getattr(found, key)]
         for key in ("suspects", "next")
     }
     about = {"model": found.model, "output": str(output), "learning_curve": found.learning_curve}
     return print_json(about | {"unlabelled_rows": found.unlabelled_rows} | lists)
+
+
+def _with_context(rows: list["Row"], data: "DataConfig", found: "Review") -> list["Row"]:
+    """From a source on this machine, if it is a plain table."""
+    from finetide.data.sources.finding import local_files
+    from finetide.data.unlabelled import Source
+
+    with suppress(UserError):
+        if rows and local_files(str(data.source)):
+            source, label = Source.read(str(data.source), data, found.spec), found.spec.label
+            return [replace(r, context=source.context(int(r.id[1:], 16), label)) for r in rows]
+    return list(rows)
 
 
 def _summarise(found: "Review", config: "Config", output: Path) -> None:

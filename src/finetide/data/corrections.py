@@ -1,14 +1,15 @@
 """Reading filled review files: each answer, with the row that it is about."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from finetide.config.data import DataConfig
 from finetide.data import columns
+from finetide.data.lists import cell_of
 from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
+from finetide.data.row_ids import RowId, seal_of
 from finetide.data.splits import hash_row, ordered_hash
 from finetide.data.tools import label_studio
 from finetide.display.text import as_typed, listed, quoted
@@ -20,7 +21,10 @@ ANSWER, PRESENT, SUGGESTION = "your label", "present label", "suggestion"
 REASON, ID = "reason", "row id"
 SUSPECT, UNDECIDED = "label looks wrong", "model is undecided"
 UNFAMILIAR, AT_RANDOM = "unlike anything known", "chosen at random"
+RARE, FOUND = "may be of a rare class", "found by a search"
 BETWEEN, NO_LABEL = ";", "(none)"
+TICK, CONTEXT = "is: ", "about: "  # before a label's name, and before a column of the source
+BY, TIME = "labelled by", "labelled at"  # in the labelling page's file
 
 
 @dataclass(frozen=True)
@@ -28,11 +32,12 @@ class Correction:
     table: Table
     line: int
     texts: list[str]
-    hash: int | None  # of the text as it was sent out, which the file may have cut or changed
+    sent: RowId | None  # this and the last three are blank in a file that finetide did not write
     answer: str
-    present: str  # these are blank in a file that `review` did not write
+    present: str
     suggestion: str
     reason: str
+    is_copy: bool = False  # its id is that of another row too, which still has its text
 
     @property
     def place(self) -> str:
@@ -53,52 +58,91 @@ def is_review(table: Table) -> bool:
     return all(_column(table, name) for name in (ID, REASON, SUGGESTION))
 
 
-def is_blank_review(path: Path) -> bool:
-    try:
-        tables = _tables(path)
-        is_ours = all(is_review(table) or not table.columns for table in tables)
-        return is_ours and not any(any(_answers(t, None) or ()) or t.malformed for t in tables)
-    except UserError:
-        return False
+def is_from_page(table: Table) -> bool:
+    return {REASON, BY, TIME} <= table.columns.keys()
 
 
-def read_corrections(path: Path, text: list[str], label: str) -> Iterator[Correction]:
-    """The rows that have an answer. The columns may also have the names of the data's own."""
-    tables = [table for table in _tables(path) if table.cells.num_columns]
-    usable = [
-        (table, sides, answers)
-        for table in tables
-        if (sides := _texts(table, text)) and (answers := _answers(table, label)) is not None
-    ]
-    if tables and not usable:
-        raise UserError(
-            f"{tables[0].name} is given as data.corrections, but lacks the columns "
-            f"{' and '.join(map(quoted, (*TEXTS[: len(text)], ANSWER)))}. "
-            f"Give a file that `finetide review` wrote.\n{columns.overview(tables[0])}"
-        )
-    for table, sides, answers in usable:
+def read_corrections(
+    path: Path, text: list[str], label: str, warnings: list[str]
+) -> Iterator[Correction]:
+    """The rows that have an answer. The columns may also have the names of the data's own.
+
+    Whatever else was typed there is named in a warning.
+    """
+    tables = read_file(path, path.name, DataConfig(header=True))
+    tables, unusable = [table for table in tables if table.cells.num_columns], []
+    for table in tables:
+        if not (sides := _texts(table, text)) or (answers := _answers(table, label)) is None:
+            unusable.append(table)
+            continue
         for line, reason, content in table.malformed:
             raise UserError(f"{table.place(line)}: {reason}: {quoted(content)}. Mend the row.")
-        notes = (_cells(table, name) for name in (ID, PRESENT, SUGGESTION, REASON))
-        for line, texts, answer, row_id, *rest in zip(
-            table.lines.to_pylist(), zip(*sides, strict=True), answers, *notes, strict=True
-        ):
-            if not answer.strip():
-                continue
-            sent = (
-                int(found[1], 16) if (found := re.fullmatch(r"r([0-9a-f]{16})", row_id)) else None
-            )
-            is_whole = sent in (
-                hash_row(texts),
-                ordered_hash(texts),
-            )  # then apostrophes are its own
-            restored = list(texts if is_whole else map(as_typed, texts))
-            said = (as_typed(cell.strip()) for cell in (answer, *rest))
-            yield Correction(table, line, restored, sent, *said)
+        if ID in table.columns and ANSWER in table.columns:
+            warnings += _passed_over(table, answers)
+        yield from _corrections_in(table, list(map(list, zip(*sides, strict=True))), answers)
+    wanted = f"lacks the columns {' and '.join(map(quoted, (*TEXTS[: len(text)], ANSWER)))}"
+    if tables and len(unusable) == len(tables):
+        raise UserError(
+            f"{tables[0].name} is given as data.corrections, but {wanted}. "
+            f"Give a file that `finetide review` wrote.\n{columns.overview(tables[0])}"
+        )
+    warnings += [f"{table.name} is not used: it {wanted}." for table in unusable]
 
 
-def _tables(path: Path) -> list[Table]:
-    return read_file(path, path.name, DataConfig(header=True))
+def _corrections_in(
+    table: Table, texts: list[list[str]], answers: list[str]
+) -> Iterator[Correction]:
+    """An answer is about the text beside it, though a sort may have left its id behind."""
+    ids = list(map(RowId.read, _cells(table, ID)))
+    notes = list(zip(*(_typed(table, name) for name in (PRESENT, SUGGESTION, REASON)), strict=True))
+    places = {one.hash: at for at, one in enumerate(ids) if one}
+    found: list[tuple[list[str], int | None]] = []
+    is_exact = is_from_page(table) and table.file.endswith(".jsonl")
+    for cells in texts:
+        forms = (cells, list(map(as_typed, cells)))  # an apostrophe may be the text's own
+        homes = ((form, places.get(of(form))) for form in forms for of in (ordered_hash, hash_row))
+        found.append(next((h for h in homes if h[1] is not None), (forms[not is_exact], None)))
+    taken = {home for _, home in found}
+    for at, (line, (cells, home)) in enumerate(zip(table.lines.to_pylist(), found, strict=True)):
+        if not (answer := as_typed(answers[at].strip())):
+            continue
+        sent, said = ids[at], notes[at]
+        if home is not None and not (sent and sent.hash in (ordered_hash(cells), hash_row(cells))):
+            sent = ids[home]
+            have_moved = sent and sent.seal == _seal(table, at)
+            said = said if have_moved else notes[home]
+        is_copy = home is None and sent is not None and places[sent.hash] in taken
+        yield Correction(table, line, cells, sent, answer, *said, is_copy)
+
+
+def _seal(table: Table, at: int) -> str:
+    names = [name for name in table.columns if name.startswith(CONTEXT)]
+    names = [name for name in (PRESENT, SUGGESTION, REASON, *names) if name in table.columns]
+    return seal_of([str(table.columns[name][at].as_py() or "") for name in names])
+
+
+def _passed_over(table: Table, answers: list[str]) -> list[str]:
+    """What was typed in a review file, but not where answers go."""
+    ours = {*TEXTS, ANSWER, PRESENT, SUGGESTION, REASON, ID, "file", "line"}
+    lines, places = table.lines.to_pylist(), []
+    for name in table.columns:
+        if name not in ours and not name.startswith(CONTEXT):
+            marks = columns.MARKS if name.startswith(TICK) else {""}
+            typed = zip(lines, _typed(table, name), strict=True)
+            if line := next((n for n, cell in typed if cell.casefold() not in marks), None):
+                places.append(f"the column {quoted(name)}, first in {table.place(line)}")
+    ids = list(map(RowId.read, _cells(table, ID)))
+    places += [
+        f"{table.place(lines[at])}, which has no answer but other cells changed"
+        for at, sent in enumerate(ids)
+        if sent and sent.seal and not answers[at].strip() and sent.seal != _seal(table, at)
+    ]
+    remedy = f"Answers count in the column {quoted(ANSWER)}, and an x under a label's name"
+    return [f"Not used: {listed(places, 3)}. {remedy}."] * bool(places)
+
+
+def _typed(table: Table, name: str) -> list[str]:
+    return [as_typed(cell.strip()) for cell in _cells(table, name)]
 
 
 def _column(table: Table, name: str) -> str | None:
@@ -120,6 +164,8 @@ def _texts(table: Table, own: list[str]) -> list[list[str]] | None:
 
 
 def _answers(table: Table, own: str | None) -> list[str] | None:
+    if is_from_page(table) and "labels" in table.columns:
+        return [NO_LABEL if cell == "[]" else cell for cell in _cells(table, "labels")]
     wanted = list(filter(None, (ANSWER, "label", own)))
     tasks = label_studio.read_tasks(table)
     if tasks and (tasks.questions or columns.find(table, f"data.{ID}")):
@@ -130,4 +176,9 @@ def _answers(table: Table, own: str | None) -> list[str] | None:
         said = {a.row: a.cell for a in tasks.answers if a.cell and question in (None, a.question)}
         return [said.get(row, "") for row in range(table.cells.num_rows)]  # a later one wins
     table = label_studio.with_plain_answers(table)
-    return next((_cells(table, name) for name in wanted if _column(table, name)), None)
+    typed = next((_cells(table, name) for name in wanted if _column(table, name)), None)
+    ticks = {n.removeprefix(TICK): _typed(table, n) for n in table.columns if n.startswith(TICK)}
+    for at, cell in enumerate(typed or ()):
+        if typed and (on := [name for name in ticks if ticks[name][at].casefold() in columns.YES]):
+            typed[at] = cell_of([*on, cell])
+    return typed

@@ -5,9 +5,10 @@ import re
 import shlex
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
+from difflib import SequenceMatcher
 from itertools import pairwise
 
 from finetide.config.data import DataConfig
@@ -124,6 +125,23 @@ def label_key(label: str) -> str:
         number = f"{Decimal(number):f}"  # as NumPy saves whole numbers, too
     whole = re.fullmatch(r"\+?(-?(?:0|[1-9][0-9]*))(?:[.,]0+)?", number)
     return whole[1] if whole else key
+
+
+def near_miss(label: str, classes: Iterable[str]) -> str | None:
+    """The class that a new name is probably a slip for. Level 1 and level 2 are none."""
+    key, names = label_key(label), {label_key(name): name for name in classes}
+
+    def likeness(other: str) -> float:
+        if re.findall(r"\d+", key) != re.findall(r"\d+", other):
+            return 0
+        edits = [op for op in SequenceMatcher(None, key, other).get_opcodes() if op[0] != "equal"]
+        changed = sum(max(b - a, d - c) for _, a, b, c, d in edits)
+        changed = min(changed, 1) if sorted(key) == sorted(other) else changed
+        is_near = changed <= 1 + (len(other) > 7) and len(other) > 2
+        return is_near / changed
+
+    best = max(names, key=likeness, default=None) if key not in names else None
+    return names[best] if best and likeness(best) else None
 
 
 def label_parts(cell: str) -> list[str]:

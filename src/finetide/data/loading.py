@@ -9,7 +9,7 @@ import pyarrow as pa
 from finetide.config.data import AUTO, DataConfig
 from finetide.data import columns, metadata, multilabel
 from finetide.data.columns import Columns
-from finetide.data.corrections import is_review
+from finetide.data.corrections import TEXTS, is_from_page, is_review
 from finetide.data.dataset import SIDES, SPLIT_COLUMN
 from finetide.data.labels import Counts, Labels, parse_labels
 from finetide.data.lists import FASTTEXT
@@ -18,7 +18,7 @@ from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
 from finetide.data.splits import looked_up, set_aside, with_hashes
 from finetide.data.tools.answers import with_submitted_labels
-from finetide.display.text import counted, listed, quoted
+from finetide.display.text import as_typed, counted, listed, quoted
 from finetide.errors import UserError
 from finetide.spec import SPLITS
 
@@ -47,6 +47,9 @@ class Loaded:
     def labels(self, counts: Counts, data: DataConfig) -> Labels:
         if len(self.columns.label) > 1 and "[]" in counts and not data.task:
             data = data.model_copy(update={"task": "multilabel"})  # all 0 is an answer, not a gap
+        if is_from_page(self.tables[0]) and not data.task:
+            task = "multilabel" if self.columns.label == ["labels"] else "multiclass"
+            data = data.model_copy(update={"task": task})
         return parse_labels(counts, ",".join(self.columns.label), self.declared, data)
 
     def place(self, row: dict[str, int]) -> str:
@@ -149,6 +152,9 @@ def _choose_reference(
     for table in sorted(tables, key=lambda one: (one.split != "train", -one.cells.nbytes)):
         if not table.cells.num_rows:
             continue
+        if labelled and is_from_page(table):
+            label = "labels" if "labels" in table.columns else "label"
+            return table, Columns([name for name in TEXTS if name in table.columns], [label])
         try:
             if labelled:
                 return table, columns.choose_columns(table, data)
@@ -191,6 +197,8 @@ def _extras(data: DataConfig) -> dict[str, str | None]:
 
 def _frame(table: Table, chosen: Columns, form: Form | None, data: DataConfig) -> pl.DataFrame:
     texts = [columns.series(table, name) for name in chosen.text]
+    if is_from_page(table) and table.file.endswith(".csv"):
+        texts = [pl.Series(map(as_typed, text.fill_null("")), dtype=pl.String) for text in texts]
     if data.join:
         texts = [pl.Series(map(columns.joined, zip(*texts, strict=True)), dtype=pl.String)]
     texts = [text.str.replace(rf"^({FASTTEXT}\S+\s+)+", "") for text in texts]

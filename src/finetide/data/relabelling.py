@@ -2,10 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
-from difflib import SequenceMatcher
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +17,19 @@ from finetide.data.corrections import (
     SUSPECT,
     Correction,
     as_cell,
+    is_from_page,
     read_corrections,
 )
-from finetide.data.labels import Labels, label_key, label_parts, renames_of
+from finetide.data.dataset import CORRECTIONS
+from finetide.data.labels import Labels, label_key, label_parts, near_miss, renames_of
 from finetide.data.loading import Loaded
 from finetide.data.readers.table import Table
+from finetide.data.row_ids import is_damaged
 from finetide.data.splits import IN_USE, looked_up
 from finetide.display.text import counted, listed, quoted
 from finetide.errors import UserError
 
+LEAST_AT_RANDOM = 10
 Meaning = tuple[str, ...] | float  # the classes, or the value
 
 
@@ -43,19 +44,24 @@ def relabel(
     in_use, reader = found.rows.filter(IN_USE), _Reader(labels, data)
     exported = dict(in_use.select("ordered", "cell").iter_rows())
     answers: dict[int, Correction] = {}
-    disagreements, reading = [], []
+    disagreements, reading, notes = [], [], list[str]()
+    given: list[Correction] = []
     for path in paths:
-        given = list(read_corrections(path, found.text_names, ",".join(found.columns.label)))
-        reading.append(f"{path.name}: {counted(len(given), 'answer')} for data.corrections")
-        for one in _as_sent(given, in_use):
-            key = splits.ordered_hash(one.texts)
-            if (earlier := answers.get(key)) and reader.answer(earlier) != reader.answer(one):
-                disagreements.append(f"{one.place} and {earlier.place}")
-            # A row that was added stays added, though it may come back as a suspect.
-            answers[key] = replace(one, reason=earlier.reason) if earlier and _mends(one) else one
+        own = list(read_corrections(path, found.text_names, ",".join(found.columns.label), notes))
+        if path.stem.endswith(CORRECTIONS):
+            reading.append(f"{path.name}: {counted(len(own), 'answer')} for data.corrections")
+        given += own
+    # The page shows what the other files say, so its answers are the later ones.
+    given.sort(key=lambda one: is_from_page(one.table))
+    for one in reader.without_typos(_as_sent(given, in_use, notes), notes):
+        key = splits.ordered_hash(one.texts)
+        if (earlier := answers.get(key)) and reader.answer(earlier) != reader.answer(one):
+            disagreements.append(f"{one.place} and {earlier.place}")
+        # A row that was added stays added, though it may come back as a suspect.
+        answers[key] = replace(one, reason=earlier.reason) if earlier and _mends(one) else one
 
     gone = [one for key, one in answers.items() if key not in exported and _mends(one)]
-    ids = (one.hash for one in answers.values() if one.hash)
+    ids = (one.sent.hash for one in answers.values() if one.sent)
     reviewed = sorted({*answers, *ids, *(splits.hash_row(one.texts) for one in answers.values())})
     answers = {key: one for key, one in answers.items() if key in exported or not _mends(one)}
     cells, followed, overruled = {}, [], []
@@ -63,7 +69,8 @@ def relabel(
         answer, theirs = reader.answer(one), reader.exported(exported.get(key))
         if theirs not in (None, answer, reader.meaning(one.present)) and one.reason:
             overruled.append(one.place)
-        if theirs not in (None, answer) and answer == reader.meaning(one.suggestion):
+        is_changed = theirs not in (None, answer) or one.reason == AT_RANDOM
+        if is_changed and answer == reader.meaning(one.suggestion):
             followed.append(key)
         cells[key] = reader.cell_for(answer)
 
@@ -71,6 +78,9 @@ def relabel(
     rows = _with_added(found.rows, [answers[key] for key in answers if key not in exported], tables)
     # A pair and its reverse have their own labels, but one split.
     placed = {splits.hash_row(c.texts): split for c in answers.values() if (split := _split_for(c))}
+    at_random = sum(split != "train" for split in placed.values())
+    if exported.keys() <= answers.keys() and at_random < LEAST_AT_RANDOM:
+        placed = {}  # there would be nothing to hold out
     is_undated = pl.lit(bool(data.time)) & (pl.col("row") >= len(found.rows))
     rows = rows.with_columns(
         cell=pl.coalesce(looked_up("ordered", cells), "cell"),
@@ -86,29 +96,40 @@ def relabel(
         ("Corrections are for rows that the export no longer has", [one.place for one in gone]),
     ):
         warnings += [f"{what}: {listed(places, 3)}."] * bool(places)
-    reading, warnings = found.reading + reading, found.warnings + warnings
+    reading, warnings = found.reading + reading, found.warnings + notes + warnings
     found = replace(found, rows=rows, tables=tables, reading=reading, warnings=warnings)
     return found, labels, reviewed
 
 
-def _as_sent(given: list[Correction], rows: pl.DataFrame) -> Iterator[Correction]:
-    """With the texts of the row that each id names, as the file may have cut or changed them."""
-    ids = pl.Series([one.hash for one in given], dtype=pl.UInt64).implode()
+def _as_sent(given: list[Correction], rows: pl.DataFrame, warnings: list[str]) -> list[Correction]:
+    """With the texts that a spreadsheet has cut or changed put back. Other texts stand."""
+    ids = pl.Series([one.sent.hash for one in given if one.sent], dtype=pl.UInt64).implode()
     named = rows.filter(pl.col("hash").is_in(ids) | pl.col("ordered").is_in(ids))
-    sent: dict[int | None, list[list[str]]] = {}
+    exported: dict[int, list[list[str]]] = {}
     for either, ordered, *texts in named.select("hash", "ordered", *splits.sides_of(rows)).rows():
-        sent[either] = [texts, texts[::-1]]  # such an id, from release 0.2.0, has no order
-        sent[ordered] = [texts]
+        exported[either] = [texts, texts[::-1]]  # such an id, from release 0.2.0, has no order
+        exported[ordered] = [texts]
+    kept, rewritten, lost = [], [], []
     for one in given:
-        orders = sent.get(one.hash, [one.texts])
-        yield replace(one, texts=max(orders, key=partial(_likeness, one.texts)))
-
-
-def _likeness(texts: list[str], others: list[str]) -> float:
-    pairs = list(zip(texts, others, strict=True))
-    if same := sum(splits.hash_text(a) == splits.hash_text(b) for a, b in pairs):
-        return 2 + same
-    return sum(SequenceMatcher(None, a[:500], b[:500]).ratio() for a, b in pairs)
+        sent = one.sent
+        if not sent or sent.hash in (splits.ordered_hash(one.texts), splits.hash_row(one.texts)):
+            kept.append(one)
+            continue
+        originals = exported.get(sent.hash) or ([sent.texts] if sent.texts else [])
+        fitting = [texts for texts in originals if all(map(is_damaged, one.texts, texts))]
+        if fitting and not one.is_copy:
+            kept.append(replace(one, texts=fitting[0]))
+        elif not originals and not one.is_copy and any(map(is_damaged, one.texts)):
+            lost.append(one.place)
+        else:
+            kept.append(replace(one, sent=None, present="", suggestion="", reason=""))
+            rewritten.append(one.place)
+    for what, places in (
+        ("Rows have another text than was sent out, and the answer is for that text", rewritten),
+        ("Not used, as a spreadsheet has changed the text. Review the row again", lost),
+    ):
+        warnings += [f"{what}: {listed(places, 3)}."] * bool(places)
+    return kept
 
 
 def _mends(correction: Correction) -> bool:
@@ -144,7 +165,29 @@ class _Reader:
         self._labels = labels
         self._names = {label_key(name): name for name in labels.names}
         self._renames = renames_of(data)
+        self._declared = list(data.classes)
         self._cells: dict[str, Meaning] = {}
+
+    def without_typos(self, given: list[Correction], warnings: list[str]) -> list[Correction]:
+        """Of two names that are nearly the same, the export's or else the commoner is the class."""
+        if self._labels.task == "regression":
+            return given
+        known, typos = [*self._labels.names, *self._declared], {}
+        typed = [[] if is_from_page(one.table) else self._typed(one.answer) for one in given]
+        for name, _ in Counter(name for names in typed for name in names).most_common():
+            if label_key(name) not in self._renames and (meant := near_miss(name, known)):
+                place = next(one.place for one, n in zip(given, typed, strict=True) if name in n)
+                typos[name] = f"{quoted(name)} for {quoted(meant)}, first in {place}"
+            else:
+                known.append(name)
+        warnings += [
+            f"Not used, as they look like typos: {listed(typos.values())}. Mend them there or "
+            "with data.label_map. If one is a class of its own, name it in data.classes."
+        ] * bool(typos)
+        return [one for one, names in zip(given, typed, strict=True) if not typos.keys() & names]
+
+    def _typed(self, cell: str) -> list[str]:
+        return [piece for part in label_parts(cell) for piece in self._pieces(part)]
 
     def exported(self, cell: str | None) -> Meaning | None:
         if (value := self._labels.values.get(cell or "")) is None or isinstance(value, float):
@@ -162,17 +205,17 @@ class _Reader:
         return meaning
 
     def meaning(self, cell: str) -> Meaning | None:
-        if not (parts := label_parts(cell)):
+        if not label_parts(cell):
             return None
         if self._labels.task == "regression":
             return numbers.parse_all(Counter([cell]), "your label", None).get(cell)
-        names = {self._name(piece) for part in parts for piece in self._pieces(part)}
+        names = set(map(self._name, self._typed(cell)))
         if self._labels.task == "multilabel":
             return tuple(sorted(names - {NO_LABEL}))
         return tuple(names) if len(names) == 1 else None
 
     def _pieces(self, part: str) -> list[str]:
-        if label_key(part) in self._names:
+        if label_key(part) in self._names or part in self._declared:
             return [part]
         for mark in (f"[{BETWEEN}|]", ","):
             pieces = [piece.strip() for piece in re.split(mark, part) if piece.strip()]
@@ -212,6 +255,7 @@ class _Reader:
             labels = replace(
                 labels, task="multiclass" if len(names) > 2 else "binary", values=values
             )
+        new = [name for name in new if name not in self._declared]
         found = listed(f"{quoted(name)} ({counted(sizes[name], 'row')})" for name in new)
         warning = (
             f"Corrections add classes that the export does not have: {found}. "

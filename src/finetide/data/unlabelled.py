@@ -13,8 +13,10 @@ from finetide.data import request_log
 from finetide.data.dataset import NOT_YET_LABELLED, SET_ASIDE_FILE, SIDES, Dataset, texts_of
 from finetide.data.inputs import read_input
 from finetide.data.readers.table import BATCH_ROWS
-from finetide.display.text import as_typed
+from finetide.display.text import as_typed, shorten
 from finetide.spec import Spec
+
+CONTEXT_COLUMNS, CONTEXT_CHARACTERS = 12, 500
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,43 @@ def from_source(source: str, data: DataConfig, spec: Spec, newest: int | None = 
         return _table(request_log.read_texts(folder, newest), spec)
     texts = read_input(source, data, spec, len(spec.text) or None).texts
     return pa.table(dict(zip(SIDES, texts, strict=False)))
+
+
+@dataclass(frozen=True)
+class Source:
+    """The distinct texts that are not blank, by their `ordered_hash`, and the other columns."""
+
+    texts: dict[int, tuple[str, ...]]
+    cells: pa.Table
+    places: dict[int, int]  # among the cells
+
+    @classmethod
+    def read(cls, source: str, data: DataConfig, spec: Spec | None) -> "Source":
+        from finetide.data.splits import ordered_hash
+
+        if request_log.is_log(folder := Path(source).expanduser()):  # it has a model's answers
+            rows, cells = list(map(tuple, request_log.read_texts(folder))), pa.table({})
+        else:
+            found = read_input(source, data, spec, (len(spec.text) or None) if spec else None)
+            rows, cells = list(zip(*(t.to_pylist() for t in found.texts), strict=True)), found.table
+        places: dict[int, int] = {}
+        for at, texts in enumerate(rows):
+            if all(text.strip() for text in texts):
+                places.setdefault(ordered_hash(texts), at)
+        return cls({key: rows[at] for key, at in places.items()}, cells, places)
+
+    def context(self, key: int, label: str | None) -> dict[str, str]:
+        """A row's cells that are neither its texts nor its label."""
+        [row] = (key in self.places and self.cells.slice(self.places[key], 1).to_pylist()) or [{}]
+        hidden = {*(label or "").casefold().split(","), "label", "labels"}
+        cells = {name: str(cell) for name, cell in row.items() if cell not in (None, "")}
+        shown = [
+            (name, shorten(cell, CONTEXT_CHARACTERS))
+            for name, cell in cells.items()
+            if name.casefold() not in hidden
+            and not any(f"\n{cell}\n" in f"\n{text}\n" for text in self.texts[key])
+        ]
+        return dict(shown[:CONTEXT_COLUMNS])
 
 
 def from_dataset(dataset: Dataset) -> pa.Table:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from finetide.config.data import DataConfig
 from finetide.data import checks, metadata, splits, votes
+from finetide.data.corrections import is_from_page
 from finetide.data.dataset import (
     CORRECTIONS,
     NOT_YET_LABELLED,
@@ -48,7 +49,9 @@ def validate_files(
         rows = _without_unlabelled_files(rows).with_columns(pl.col("cell").fill_null(""))
         counts = rows.filter(IN_USE).group_by("cell").len().sort("cell")
         labels = found.labels(dict(counts.rows()), data)
-        if corrections:
+        # As data, too, the page's file says which rows a model picked.
+        from_page = {table.file for table in found.tables if is_from_page(table)}
+        if corrections := corrections + [path for path in paths if path.name in from_page]:
             found, labels, reviewed = relabel(replace(found, rows=rows), labels, corrections, data)
             rows = found.rows
         rows = _with_labels(rows, labels, data)

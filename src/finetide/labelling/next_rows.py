@@ -78,7 +78,7 @@ class _Fresh:
     """Passes over rows that nearly repeat a labelled row, a chosen one, or one another."""
 
     def __init__(self, rows: pa.Table, labelled: pa.Table) -> None:
-        self._rows = rows
+        self._rows, self._chosen = rows, set[int]()
         starts = range(0, len(labelled), 10 * BLOCK_ROWS)
         self._taken = [_vectors(labelled[at : at + 10 * BLOCK_ROWS]) for at in starts]
 
@@ -89,7 +89,7 @@ class _Fresh:
                 break
             block = order[start : start + BLOCK_ROWS]
             sides, kept = _vectors(self._rows.take(block)), []
-            is_repeat = np.zeros(len(block), bool)
+            is_repeat = np.isin(block, list(self._chosen))  # a very short text is like no other
             for others in taken:
                 is_repeat |= _alike(sides, others).any(axis=1)
             alike = _alike(sides, sides)
@@ -99,7 +99,8 @@ class _Fresh:
                     found.append(int(block[at]))
                     is_repeat |= alike[at]
             taken.append([side[kept] for side in sides])
-        self._taken = taken if and_keep else self._taken
+        if and_keep:
+            self._taken, self._chosen = taken, self._chosen | set(found)
         return found
 
 

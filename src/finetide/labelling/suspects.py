@@ -12,7 +12,7 @@ from finetide.ridge import kernel
 from finetide.ridge.kernel import Examples, Link
 from finetide.spec import Spec
 
-FOLDS = 5
+FOLDS, LEAST_ROWS = 5, 10
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,12 @@ def suspicion(scores: Array, truth: Array, spec: Spec) -> Suspicion:
         usual = 4 * np.median(misses) + 1e-12  # about three standard deviations
         return Suspicion(misses / (misses + usual), scores)
     if spec.task == "multilabel":
-        against = np.abs(scores - truth)
+        # A rare label scores low even where it is right. So one that was given is doubted only as
+        # far as the text makes it less likely than in any row, and if others have it too.
+        shares, rows = (truth.sum(0) + 1) / (len(truth) + 2), truth.sum(0)
+        wrong, right = (1 - scores) * shares, scores * (1 - shares)
+        doubt = np.minimum(wrong / (wrong + right), 1 - scores) * (rows >= LEAST_ROWS)
+        against = np.where(truth == 1, doubt, scores)
         # Most true labels score under a half, so only the row's worst is taken for a mistake.
         is_worst = np.arange(truth.shape[1]) == against.argmax(1)[:, None]
         is_added = (truth == 0) & (scores > 0.5)

@@ -8,10 +8,10 @@ from pathlib import Path
 from finetide.config.data import DataConfig
 from finetide.data.dataset import CORRECTIONS
 from finetide.data.sources.copies import Copy, copies_of, remember
-from finetide.data.sources.finding import changed_meanwhile, check_unchanged, has_data, sources_of
+from finetide.data.sources.finding import changed_meanwhile, check_unchanged, has_data, passed_over, sources_of
 from finetide.data.sources.listing import File
 from finetide.data.sources.transfer import is_remote
-from finetide.display.text import without_secrets
+from finetide.display.text import listed, without_secrets
 from finetide.errors import Unavailable, Unreachable, UserError
 from finetide.spec import SPLITS
 from finetide.steps.context import Context, step
@@ -47,8 +47,8 @@ def download(context: Context, data: DataConfig) -> Download:
     ignored: dict[str, str] = {}
     with tempfile.TemporaryDirectory(dir=workspace.home(), prefix=".download-") as scratch:
         for role, source in given.items():
-            found, passed_over = _gather(store, source, data, Path(scratch), or_last_copy)
-            ignored |= passed_over
+            found, others = _gather(store, source, data, Path(scratch), or_last_copy)
+            ignored |= others
             copies = _assign(copies, found, role, ignored)
         copies.sort(key=lambda copy: SPLITS.index(copy.split))
         corrections = _corrections(store, data, Path(scratch), or_last_copy)
@@ -90,6 +90,12 @@ def _corrections(store: Store, data: DataConfig, scratch: Path, or_last_copy: bo
     """A config may name them before the first review, so having none is no error."""
     copies = []
     for source in data.corrections or ():
+        if others := passed_over(source):
+            log.warning(
+                "data.corrections holds files that cannot be read, so no answer in them is used: "
+                "%s. Save them as .xlsx or .csv.",
+                listed(others),
+            )
         if has_data(source):
             copies += copies_of(store, source, DataConfig(), scratch, or_last_copy)[0]
         elif not Path(source).is_dir():

@@ -66,6 +66,8 @@ def read(
 
         settings = {k: v for k, v in data.keyed().items() if labelled or k not in _ABOUT_LABELS}
         settings |= {"labelled": labelled} | ({"whole": True} if whole else {})
+        if data.corrections and data.classes:  # an answer that names one is no typo
+            settings["classes"] = sorted(data.classes)
         return Step(NAME, VERSION, build, {"download": download.ref.digest()}, settings)
 
     def dataset_of(ref: Ref) -> Dataset:

@@ -86,6 +86,12 @@ def has_data(source: str) -> bool:
     return is_one_file or bool(sort_out(found).files)
 
 
+def passed_over(source: str) -> list[str]:
+    """The names of the files at a local or s3:// source that are not read."""
+    found, is_one_file = _scan(source)
+    return [] if is_one_file else list(sort_out(found).ignored)
+
+
 def watched_sources(data: DataConfig) -> list[str]:
     """Those on this machine or in a bucket."""
     return [

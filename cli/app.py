@@ -26,7 +26,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         use.fill_mask,
         use.embed,
     ],
-    "Spend labels well": [labelling.review, labelling.monitor],
+    "Spend labels well": [labelling.label, labelling.review, labelling.monitor],
     "Run unattended": [operate.up, operate.deploy, operate.worker, operate.watch],
 }
 for panel, commands in _PANELS.items():

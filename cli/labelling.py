@@ -1,6 +1,10 @@
-"""`finetide review` and `finetide monitor`."""
+"""`finetide label`, `finetide review` and `finetide monitor`."""
 
+import os
+import re
 import shlex
+import sys
+import webbrowser
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +14,7 @@ import typer
 
 from finetide.cli.common import (
     Json,
+    Label,
     Settings,
     Texts,
     before_a_flow,
@@ -20,6 +25,7 @@ from finetide.cli.common import (
     say,
 )
 from finetide.cli.run import Effort
+from finetide.display.progress import status
 from finetide.display.text import counted, printable, without_secrets
 from finetide.errors import UserError
 from finetide.system.files import plain
@@ -29,6 +35,7 @@ if TYPE_CHECKING:
     from finetide.config.data import DataConfig
     from finetide.flows.review import Review
     from finetide.labelling.review_file import Row
+    from finetide.page.sitting import Sitting
 
 Name = Annotated[str, typer.Argument(help="A registered model's name, or its .yaml config.")]
 _READING = tuple(
@@ -38,6 +45,70 @@ _READING = tuple(
         *("header", "title_rows", "empty_rows", "sheet"),
     )
 )
+
+
+def label(
+    source: Annotated[str, typer.Argument(help="The texts: any source, or a .yaml config.")],
+    name: Annotated[
+        str | None, typer.Option(help="The model's name or its .yaml. By default, the source's.")
+    ] = None,
+    classes: Annotated[
+        list[str] | None,
+        typer.Option("--class", metavar="NAME[: DESCRIPTION]", help="Give it once for each class."),
+    ] = None,
+    multilabel: Annotated[
+        bool, typer.Option("--multilabel", help="A row may have several labels, or none.")
+    ] = False,
+    answers: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Where answers are kept: .jsonl or .csv.")
+    ] = None,
+    host: Annotated[
+        str, typer.Option(help="Beyond loopback, set FINETIDE_SERVE_TOKEN.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 8100,
+    columns: Texts = None,
+    label_column: Label = None,
+    settings: Settings = None,
+    as_json: Json = False,
+) -> None:
+    """Label texts in a page whose model learns as you go. No labels are needed to start."""
+    from finetide.config import load_config
+    from finetide.serving.server import required_token
+    from finetide.system.sockets import address_of, listening
+
+    def is_config(path: str | None) -> bool:
+        return str(path).lower().endswith((".yaml", ".yml"))
+
+    def ready(sitting: "Sitting") -> None:
+        url, project = address_of(host, port), sitting.project
+        about = {"name": project.config.name, "url": url, "answers": str(project.file.path)}
+        if as_json:
+            print_json(about | {"config": str(project.config_file)})
+        else:
+            say(f"Label {counted(len(sitting.pool.ids), 'text')} at {url}. Ctrl-C stops it.")
+            say(f"Each answer is saved in {project.file.path}.")
+        sys.stdout.flush()
+        has_screen = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ}
+        if has_screen and out.is_terminal and not as_json:
+            webbrowser.open(url)
+
+    token = required_token(host, "read and label the texts")
+    own = load_config(str(name)) if is_config(name) else None
+    theirs = [one for one in settings or () if one.startswith(_READING)]
+    flags = {"name": own.name if own else name, "data.text": columns, "data.label": label_column}
+    given = load_config(source, overrides_from(theirs, flags))
+    ours = overrides_from([one for one in settings or () if one not in theirs], {})
+    parts = (re.split(r":\s|:$", one, maxsplit=1) for one in classes or ())
+    described = {one: " ".join(words).strip() for one, *words in parts}
+    with suppress(KeyboardInterrupt), listening(host, port, "the page") as listener:
+        with status("Reading the texts"):
+            from finetide.page import server
+            from finetide.page.project import open_project
+            from finetide.steps.context import Context
+
+            context, own = Context(name=str(given.name)), given if is_config(source) else own
+            project = open_project(context, given, own, ours, answers, described, multilabel)
+        server.serve(context, project, listener, token, ready)
 
 
 def review(
@@ -90,7 +161,10 @@ def review(
     if not as_json:
         return _summarise(found, config, output)
     lists = {
-        key: [{k: v for k, v in plain(row).items() if v not in (None, {})} for row in getattr(found, key)]
+        key: [
+            {k: v for k, v in plain(row).items() if v not in (None, {})}
+            for row in getattr(found, key)
+        ]
         for key in ("suspects", "next")
     }
     about = {"model": found.model, "output": str(output), "learning_curve": found.learning_curve}

@@ -22,7 +22,7 @@ from finetide.flows.monitor import known_to
 from finetide.labelling.next_rows import Pick
 from finetide.labelling.review_file import Row
 from finetide.labelling.scored import Scored
-from finetide.labelling.suspects import LearningCurve, suspicion
+from finetide.labelling.suspects import DOUBTFUL, LearningCurve, suspicion
 from finetide.registry.record import sample_of
 from finetide.registry.versions import SAMPLE_FILE
 from finetide.spec import SPLITS, Spec
@@ -115,8 +115,7 @@ def _suspects(scores: Array, dataset: Dataset, labelled: pa.Table, count: int | 
     order = found.ranked()
     order = order[np.sort(np.unique(hashes[order], return_index=True)[1])]  # a text stands once
     order = order[~np.isin(hashes[order], dataset.reviewed())]
-    # A model from few rows is often wrong itself, so by default it has to be fairly sure.
-    is_doubtful = found.scores[order] > (0.8 if spec.labels else 0.5)
+    is_doubtful = found.scores[order] > (DOUBTFUL if spec.labels else 0.5)
     order = order[:count] if count else order[is_doubtful][:USUAL_ROWS]
     origins = [origin for split in SPLITS for origin in dataset.origins(split)]
     labels = [label for split in SPLITS for label in dataset.labels(split)]

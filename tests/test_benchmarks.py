@@ -32,6 +32,11 @@ CASES = {
     "labelling choosing --seeds 0": ({}, r"at random, which takes"),
     "labelling drift --seeds 0 --sets clinc150 --rows 200": ({"TRIALS": 1}, r"75 new rows: \d of"),
     "labelling scale": ({"POOLS": [100]}, r"100 rows: \d+ s, peak"),
+    "labelling_page worth --sets banking77": ({"POOL": 60, "TEST": 30, "RIVAL": 40}, r"median: "),
+    "labelling_page speed --model ./base": (
+        {"LARGE_POOL": 200, "LABELS": 50, "ANSWERS": 5},
+        r"a refit with \d+ labels",
+    ),
     "prediction toy": ({"ROWS": 16}, r"sorted by length: [\d,.]+ rows/s"),
     "quality banking77 --ways default": (
         {"WAYS": {"default": ["--model=./base", ONE_EPOCH]}},
@@ -103,7 +108,7 @@ def test_it_runs_at_a_toy_size(command, load, run, home, monkeypatch, capsys):
         monkeypatch.setattr(benchmark, constant, value)
     for seed in range({"prediction": 1, "serving": 2}.get(name, 0)):
         run("few.csv", train__seed=seed, train__epochs=10)
-    if name in ("abstaining", "labelling"):
+    if name in ("abstaining", "labelling", "labelling_page"):
         arguments.append(f"--workspace={home}")
     if name == "serving":
         monkeypatch.setattr(benchmark, "PORT", free_port((0, 1, 2)))

@@ -88,18 +88,128 @@ def test_the_workbook_is_made_for_a_person(tmp_path):
     sheet, [drop_down] = book.active, book.active.data_validations.dataValidation
     assert (sheet["A2"].value, sheet["A2"].data_type) == ("=SUM(1)", "s")
     assert sheet.freeze_panes == "A2" and sheet["A2"].alignment.wrap_text
-    assert (str(drop_down.sqref), drop_down.showErrorMessage) == ("B2:B3", False)
+    assert (str(drop_down.sqref), drop_down.errorStyle) == ("B2:B3", "warning")
+    assert drop_down.showErrorMessage
     assert [cell.value for cell in book["classes"]["A"]] == SPEC.labels
     assert (sheet["D2"].value, sheet["D3"].value) == ("spam", None)
 
 
-def test_only_a_blank_review_is_written_over(export, tmp_path):
-    path, one = tmp_path / "r.xlsx", row("a", c.UNDECIDED)
-    filled(path, [(one, "")])
-    filled(path, [(one, "ham")])
-    for taken in (path, export):
-        with pytest.raises(UserError, match="not a review file that is still blank"):
-            review_file.write([one], SPEC, "toy@1", taken)
+@pytest.mark.parametrize("edit", [{"B2": "ham"}, {"B1": "mine", "B2": "ham"}, {"K2": "ham"}])
+def test_only_a_review_as_it_was_written_is_written_over(edit, export, tmp_path):
+    path, rows = tmp_path / "r.xlsx", [row("a", c.UNDECIDED)]
+    for _ in range(2):
+        review_file.write(rows, SPEC, "toy@1", path)
+    for taken in (typed(path, edit), export):
+        with pytest.raises(UserError, match="not a review file exactly as it was written"):
+            review_file.write(rows, SPEC, "toy@1", Path(taken))
+
+
+def typed(path, cells):
+    book = openpyxl.load_workbook(path)
+    for place, value in cells.items():
+        book.active[place] = value
+    book.save(path)
+    return str(path)
+
+
+def edited(path, edit):
+    """A filled CSV, after `edit` has had its way with the rows."""
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        header, *lines = csv.reader(file)
+    return str(write_csv(Path(path), edit(lines), header))
+
+
+@pytest.mark.parametrize("stays", [False, True])
+def test_a_row_with_a_new_text_is_a_new_row(stays, validated, tmp_path):
+    export = write_csv(tmp_path / "e.csv", [*messages(50), ("where is it", "ham")])
+    review = filled(tmp_path / "r.csv", [(row("where is it", c.SUSPECT, "ham"), "")])
+    edited(review, lambda lines: [*lines * stays, ["where is my prize", "spam", *lines[0][2:]]])
+    found = validated(export, corrections=review)
+    labels = labels_of(found)
+    assert (labels["where is it"], labels["where is my prize"]) == ("ham", "spam")
+    assert f"the answer is for that text: r.csv, line {2 + stays}" in found.warnings
+
+
+@pytest.mark.parametrize("columns", [2, 5])
+def test_answers_stay_with_their_texts_if_only_some_columns_are_sorted(
+    columns, validated, tmp_path
+):
+    old, new = messages(60), messages(12, seed=1)
+    answers = [(row(text, c.SUSPECT, label), "news") for text, label in old[:5]]
+    answers += [(row(text, c.UNDECIDED), label) for text, label in new]
+    review, export = filled(tmp_path / "r.csv", answers), write_csv(tmp_path / "e.csv", old)
+    before = validated(export, corrections=review)
+    edited(
+        review,
+        lambda rows: [a[:columns] + b[columns:] for a, b in zip(sorted(rows), rows, strict=True)],
+    )
+    after = validated(export, corrections=review)
+    assert (labels_of(after), after.splits) == (labels_of(before), before.splits)
+
+
+def test_texts_that_a_spreadsheet_changed_are_put_back_or_named(export, validated, tmp_path):
+    changed = {"007": "7", "great 😀 thanks": "great ?? thanks", "long " * 8000: "long " * 6400}
+    answers = [(row(text, c.UNDECIDED), "spam") for text in changed]
+    review = filled(tmp_path / "r.csv", answers)
+    edited(review, lambda lines: [[changed[text], *rest] for text, *rest in lines])
+    texts = set(validated(export, corrections=review).texts)
+    assert texts >= changed.keys() and not texts & set(changed.values())
+
+    edited(review, lambda lines: [[*line[:-1], line[-1][:17]] for line in lines])  # as in 0.2.0
+    found = validated(export, corrections=review)
+    assert found.summary.rows_read == 200
+    assert "changed the text. Review the row again: r.csv, line 2, r.csv, line 3" in found.warnings
+
+
+def test_what_was_typed_elsewhere_is_named(export, validated, tmp_path, caplog):
+    rows = [replace(row(text, c.UNDECIDED), context={"day": "Monday"}) for text in "abcde"]
+    review_file.write(rows, SPEC, "toy@1", path := tmp_path / "reviews/r.xlsx")
+    assert "Not used" not in validated(export, corrections=str(path)).warnings
+    typed(path, {"D2": "ham", "F3": "ham", "J1": "your label", "J4": "ham"})
+    book = openpyxl.load_workbook(path)
+    for cells in (["message", "kind"], ["hello there", "ham"]):
+        (book["more"] if "more" in book else book.create_sheet("more")).append(cells)
+    book.save(path)
+    (tmp_path / "reviews/mine.numbers").write_text("answers")
+    warnings = validated(export, corrections=str(path.parent)).warnings
+    for words in (
+        "row 2, which has no",
+        "row 3, which has no",
+        "'your label (2)'",
+        "[more] is not",
+    ):
+        assert words in warnings
+    assert "mine.numbers" in caplog.text
+
+
+def test_a_typo_becomes_a_class_only_when_asked(export, validated, tmp_path):
+    said = {"a a": "spma", "b b": "refunds", "c c": "refunds", "d d": "refnuds"}
+    review = filled(tmp_path / "r.csv", [(row(t, c.UNDECIDED), a) for t, a in said.items()])
+    found = validated(export, corrections=review)
+    assert list(found.summary.labels) == ["ham", "spam", "refunds"]
+    assert "'spma' for 'spam', first in r.csv, line 2, 'refnuds' for 'refunds'" in found.warnings
+    assert "spma" in validated(export, corrections=review, classes=["spma"]).summary.labels
+    mended = validated(export, corrections=review, label_map={"spma": "spam"})
+    assert labels_of(mended)["a a"] == "spam"
+
+
+def test_several_labels_are_ticked(validated, tmp_path):
+    spec = Spec("multilabel", ["text"], "labels", ["all", "ham", "spam"])
+    rows = [row(text, c.UNDECIDED, suggested=["spam"]) for text in ("one", "two", "three")]
+    review_file.write(rows, spec, "toy@1", path := tmp_path / "r.xlsx")
+    header = [cell.value for cell in openpyxl.load_workbook(path).active[1]]
+    assert header[5:8] == ["is: spam", "is: all", "is: ham"]
+    typed(path, {"F2": "x", "H2": "X", "G3": 1, "B3": "fresh", "F4": "perhaps"})
+    rows = [(text, f"{label}|all") for text, label in messages(50)]
+    found = validated(
+        write_csv(tmp_path / "m.csv", rows, ["text", "labels"]), corrections=str(path)
+    )
+    assert [labels_of(found).get(t) for t in ("one", "two", "three")] == [
+        ["ham", "spam"],
+        ["all", "fresh"],
+        None,
+    ]
+    assert "the column 'is: spam', first in r.xlsx [review], row 4" in found.warnings
 
 
 @pytest.mark.parametrize("settings", [{}, {"time": "day"}, {"group": "day"}])

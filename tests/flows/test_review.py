@@ -36,9 +36,12 @@ def test_review(run, cli, tmp_path):
     assert {row["text"] for row in found["next"]} < {text for text, _ in pool}
     assert "Going from 240 to 480 labelled rows" in report.read_text()
 
-    other = write_csv(tmp_path / "new.csv", [r[:1] for r in rows + messages(5, ["news"])], ["body"])
+    fresh = [(text, "web") for text, _ in rows + messages(5, ["news"])]
+    other = write_csv(tmp_path / "new.csv", fresh, ["body", "channel"])
     found = json.loads(cli(*arguments, "--unlabelled", other)[1])
     assert found["unlabelled_rows"] == len(found["next"]) == 5
+    header, *lines = (tmp_path / "review.csv").read_text().splitlines()
+    assert ",about: channel," in header and all(",web," in line for line in lines[-5:])
 
 
 def test_pairs_that_share_a_passage_from_behind_a_token(run, cli, server, tmp_path, home):

@@ -51,3 +51,10 @@ def test_undecided_rows_of_each_topic_with_some_strange_and_some_random():
         picks[0].score > 0.95
         and len(choose_next(pool.take(np.arange(100)), known, trained.rows, 40)) == 1
     )
+
+
+def test_a_text_too_short_to_be_like_any_other_is_listed_once():
+    trained = joined(scored(20, 0, 0.99))
+    known = Known.of(Spec("binary", ["text"], "label", ["a", "b"]), trained, trained)
+    picks = choose_next(joined(scored(3, 0, 0.5, ["?", "!", "😀"])), known, trained.rows, 50)
+    assert sorted(pick.index for pick in picks) == [0, 1, 2]

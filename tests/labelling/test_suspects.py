@@ -13,10 +13,17 @@ def test_the_odds_against_a_label_rank_it():
     assert found.ranked().tolist() == [2, 1, 0, 3] and found.suggested[:3].tolist() == [1, 1, 1]
 
 
-def test_several_labels_and_values():
-    spec = Spec("multilabel", ["text"], "label", ["a", "b", "c"])
-    found = suspicion(np.array([[0.01, 0.4, 0.8]]), np.array([[1.0, 1.0, 0.0]]), spec)
-    assert (found.scores.tolist(), found.suggested.tolist()) == ([0.99], [[0, 1, 1]])
+def test_a_rare_label_is_not_doubted_for_being_rare():
+    spec, truth = Spec("multilabel", ["text"], "label", ["a", "b", "c"]), np.zeros((1000, 3))
+    truth[:500, 0], truth[:12, 1], truth[12:14, 2] = 1, 1, 1
+    scores = truth * [0.9, 0.05, 0] + 0.001
+    scores[0, 1], scores[20, 0], scores[999, 0] = 0.0001, 0.05, 0.9
+    found = suspicion(scores, truth, spec)
+    assert np.flatnonzero(found.scores > 0.8).tolist() == [0, 20, 999]
+    assert found.suggested[[0, 20, 999]].tolist() == [[1, 0, 0], [0, 0, 0], [1, 0, 0]]
+
+
+def test_values():
     values = suspicion(
         np.array([1.1, 2.1, 2.9, 4]), np.array([1, 2, 3, 9]), Spec("regression", [], "", [])
     )

@@ -111,8 +111,9 @@ def _corrections_in(
             sent = ids[home]
             have_moved = sent and sent.seal == _seal(table, at)
             said = said if have_moved else notes[home]
+        present, suggestion, reason = said
         is_copy = home is None and sent is not None and places[sent.hash] in taken
-        yield Correction(table, line, cells, sent, answer, *said, is_copy)
+        yield Correction(table, line, cells, sent, answer, present, suggestion, reason, is_copy)
 
 
 def _seal(table: Table, at: int) -> str:

@@ -36,8 +36,13 @@ def sealed(row_id: str, texts: Sequence[str], notes: Sequence[str]) -> str:
 
 
 def seal_of(notes: Sequence[str]) -> str:
-    """In any order, and without what a spreadsheet reformats: dates, decimals and accents."""
-    kept = (re.sub(r"[^a-z]", "", note) or note.strip() * note.isdecimal() for note in notes)
+    """In any order. A spreadsheet reformats dates and numbers, so of those only codes count."""
+
+    def bare(note: str) -> str:
+        code = re.fullmatch(r"0*(\d{1,4})(\.0+)?", note.strip())
+        return code[1] if code else re.sub(r"[\W\d_]", "", note.casefold())
+
+    kept = map(bare, notes)
     return f"{zlib.crc32(' '.join(sorted(filter(None, kept))).encode()) % 2**16:04x}"
 
 

@@ -4,7 +4,7 @@ A block is the rows that would give one another's labels away: a text's repeats,
 near-duplicates, and its group.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -55,15 +55,21 @@ def numbers_of(dataset: Dataset, *splits: str) -> Array:
 
 def blocks_of(dataset: Dataset) -> Array:
     """A number for each row, which the rows of a block share."""
-    from scipy.sparse.csgraph import connected_components
-
     rows, groups = (
         np.arange(len(hashes := dataset.hashes(*SPLITS))),
         dataset.context(*SPLITS)["group"],
     )
     has_group = groups.is_valid().to_numpy()
-    links = [_near_duplicates(dataset)]
-    for members, keys in ((rows, hashes), (rows[has_group], groups.drop_null().to_numpy())):
+    texts = (row for split in SPLITS for row in zip(*dataset.texts(split), strict=True))
+    return blocks_among(texts, (rows, hashes), (rows[has_group], groups.drop_null().to_numpy()))
+
+
+def blocks_among(texts: Iterable[Sequence[str]], *shared: tuple[Array, Array]) -> Array:
+    """Each of `shared` is some rows and their keys. The first is of all rows."""
+    from scipy.sparse.csgraph import connected_components
+
+    rows, links = shared[0][0], [_near_duplicates(texts)]
+    for members, keys in shared:
         _, first, kinds = np.unique(keys, return_index=True, return_inverse=True)
         links.append(np.stack([members, members[first][kinds]]))
     ends = np.concatenate(links, axis=1)
@@ -71,15 +77,11 @@ def blocks_of(dataset: Dataset) -> Array:
     return np.asarray(connected_components(graph, directed=False)[1])
 
 
-def _near_duplicates(dataset: Dataset) -> Array:
+def _near_duplicates(rows: Iterable[Sequence[str]]) -> Array:
     """Pairs of rows. Only rare words and word pairs count, which keeps the cost linear."""
     from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 
-    texts = (
-        " ".join(side[:COMPARED_CHARACTERS] for side in row)
-        for split in SPLITS
-        for row in zip(*dataset.texts(split), strict=True)
-    )
+    texts = (" ".join(side[:COMPARED_CHARACTERS] for side in row) for row in rows)
     words = r"[^\W\u0e00-\uffff]+|\w"  # scripts without spaces go by the character
     options = {"ngram_range": (1, 2), "n_features": 2**22, "binary": True, "norm": None}
     marks = HashingVectorizer(token_pattern=words, alternate_sign=False, **options).transform(texts)

@@ -13,6 +13,7 @@ from finetide.ridge.kernel import Examples, Link
 from finetide.spec import Spec
 
 FOLDS, LEAST_ROWS = 5, 10
+DOUBTFUL = 0.8  # a model from few rows is often wrong itself, so it has to be fairly sure
 
 
 @dataclass(frozen=True)
@@ -75,19 +76,19 @@ class LearningCurve:
     rows: list[int]
     scores: list[float]
 
+    def verdict(self) -> str:
+        if (gain := 100 * (self.scores[-1] - self.scores[-2])) >= 0.5:
+            return "More labels will help." if gain >= 2 else "More labels will help a little."
+        return "More labels of the same kind are unlikely to help much."
+
     def in_words(self) -> str:
-        gain = 100 * (self.scores[-1] - self.scores[-2])
         found = (
             f"Going from {self.rows[-2]:,} to {self.rows[-1]:,} labelled rows moved a simple "
             f"model's {self.metric} from {self.scores[-2]:.3f} to {self.scores[-1]:.3f}."
         )
-        if gain >= 2:
-            return (
-                f"More labels will help. {found} Doubling them again usually gains a little less."
-            )
-        if gain >= 0.5:
-            return f"More labels will help a little. {found}"
-        return f"More labels of the same kind are unlikely to help much. {found}"
+        is_steep = self.scores[-1] - self.scores[-2] >= 0.02
+        outlook = " Doubling them again usually gains a little less." * is_steep
+        return f"{self.verdict()} {found}{outlook}"
 
 
 def learning_curve(

@@ -162,7 +162,13 @@ def mean_states(g: Graph, bert: Bert, ids: str, mask: str, *depths: int) -> list
 
 
 def encode(bert: Bert, tokens: Tokens) -> Iterator[Array]:
-    """In chunks, the means after the lower layers and after all: [rows, 2, width]."""
+    read = reader(bert)
+    for start in range(0, len(tokens), 256):
+        yield read(tokens[start : start + 256])
+
+
+def reader(bert: Bert) -> Callable[[Tokens], Array]:
+    """It gives the means after the lower layers and after all: [rows, 2, width]."""
     graph, depths = Graph(), (bert.lower_layers, bert.layers)
     lower, last = mean_states(graph, bert, "input_ids", "attention_mask", *depths)
     model = graph.model(lower=lower, last=last).SerializeToString()
@@ -174,6 +180,4 @@ def encode(bert: Bert, tokens: Tokens) -> Iterator[Array]:
         ids[mask] = np.concatenate(rows)
         return list(session.run(None, {"input_ids": ids, "attention_mask": mask.astype(np.int64)}))
 
-    for start in range(0, len(tokens), 256):
-        chunk = tokens[start : start + 256]
-        yield np.stack(sessions.in_batches(run, chunk, sessions.usable_cores()), 1)
+    return lambda tokens: np.stack(sessions.in_batches(run, tokens, sessions.usable_cores()), 1)

@@ -75,9 +75,13 @@ def contenders(config: Config, dataset: Dataset, is_english: bool) -> tuple[list
 
 
 def is_english(dataset: Dataset, vocabulary: Container[str]) -> bool:
-    """By an English model's own words, so keywords and logs count as much as prose."""
     sample = texts_of(dataset.table("train").take(dataset.hashes("train").argsort()[:1000]))
-    text = " ".join(text[:1000] for column in sample for text in column).lower()
+    return are_english([text for column in sample for text in column], vocabulary)
+
+
+def are_english(texts: list[str], vocabulary: Container[str]) -> bool:
+    """By an English model's own words, so keywords and logs count as much as prose."""
+    text = " ".join(text[:1000] for text in texts).lower()
     # Scripts without spaces lie above U+0E00, and there each character counts as a word.
     words = re.findall(r"[^\W\d_\u0e00-\uffff]+|[^\W\d_]", text)
     return sum(w.isascii() and w in vocabulary for w in words) > ENGLISH_SHARE * len(words)

@@ -1,16 +1,14 @@
 """The server's routes, its limits, and who may use it."""
 
 import asyncio
-import hmac
 import time
 from importlib import metadata, resources
 from typing import Annotated, Any
 
 import prometheus_client as prometheus
-from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.requests import ClientDisconnect
@@ -21,7 +19,7 @@ from finetide.data.request_log import RequestLog
 from finetide.display.text import quoted
 from finetide.errors import UserError
 from finetide.inference.predicting import Answer
-from finetide.serving import invocations
+from finetide.serving import access, invocations
 from finetide.serving.batcher import QUEUE_ROWS, Batcher, QueueFull
 from finetide.serving.follower import Follower, Served
 from finetide.system.sockets import TOKEN_VARIABLE, guarded
@@ -89,12 +87,6 @@ def create_app(follower: Follower, token: str | None, request_log: RequestLog | 
     meters.version.set_function(lambda: follower.served.version or 0)
     meters.behind.set_function(lambda: follower.problem is not None)
 
-    async def with_token(
-        given: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())],
-    ) -> None:
-        if not hmac.compare_digest(given.credentials.encode(), str(token).encode()):
-            raise HTTPException(401, "The token is wrong.", {"WWW-Authenticate": "Bearer"})
-
     async def answered(request: Request, question: Question, served: Served) -> list[Answer]:
         work = asyncio.create_task(batcher.predict(served, _texts_for(served, question)))
         # Once the body is read, the only message left is that the client has gone.
@@ -115,7 +107,7 @@ def create_app(follower: Follower, token: str | None, request_log: RequestLog | 
     for kind in (RequestValidationError, ValidationError, UserError):
         app.add_exception_handler(kind, _refusal)
     app.add_exception_handler(ClientDisconnect, _dropped)
-    private = [Depends(with_token)] if token else []
+    private = access.private(token)
 
     @app.post("/predict", dependencies=private, response_model=Reply)
     async def predict(request: Request, question: Question) -> Response:

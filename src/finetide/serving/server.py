@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from finetide.serving.follower import Served
 
 
-def required_token(host: str) -> str | None:
+def required_token(host: str, risk: str = "use the model") -> str | None:
     token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
     if not token and not is_loopback(host):
         raise UserError(
-            f"Listening on {host} lets others use the model, so it needs a token. Set "
+            f"Listening on {host} lets others {risk}, so it needs a token. Set "
             f"{TOKEN_VARIABLE} to a long secret, which clients send as `Authorization: Bearer`."
         )
     return token

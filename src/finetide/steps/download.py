@@ -8,7 +8,13 @@ from pathlib import Path
 from finetide.config.data import DataConfig
 from finetide.data.dataset import CORRECTIONS
 from finetide.data.sources.copies import Copy, copies_of, remember
-from finetide.data.sources.finding import changed_meanwhile, check_unchanged, has_data, passed_over, sources_of
+from finetide.data.sources.finding import (
+    changed_meanwhile,
+    check_unchanged,
+    has_data,
+    passed_over,
+    sources_of,
+)
 from finetide.data.sources.listing import File
 from finetide.data.sources.transfer import is_remote
 from finetide.display.text import listed, without_secrets

@@ -122,7 +122,7 @@ def tokenize(context: Context, dataset: Dataset, base: Base, config: Config) -> 
     names = [
         (number, words)
         for number, label in enumerate(dataset.spec.labels)
-        for words in (_in_words(label), described.get(label, ""))
+        for words in (name_in_words(label), described.get(label, ""))
         if re.search(r"[^\W\d_]{2}", words)
     ]
 
@@ -204,5 +204,5 @@ def _tokens(store: Store, tokenized: Ref, rows: Array) -> Tokens:
     return [column[number].values.to_numpy() for number in wanted]
 
 
-def _in_words(label: str) -> str:
+def name_in_words(label: str) -> str:
     return re.sub(r"[_\s]+|(?<=[a-z])(?=[A-Z])", " ", label)

@@ -1,0 +1,1 @@
+"""The labelling page: its rows, the model that learns as answers come, and its routes."""

@@ -1,0 +1,48 @@
+"""`finetide label`: the page on a socket, with the learner beside it."""
+
+import socket
+import threading
+from collections.abc import Callable
+
+import uvicorn
+from filelock import FileLock, Timeout
+
+from finetide.errors import UserError
+from finetide.page.app import create_app
+from finetide.page.learner import Learner, in_another_process
+from finetide.page.project import Project
+from finetide.page.sitting import Sitting
+from finetide.page.training import Training
+from finetide.steps.context import Context
+
+
+def serve(
+    context: Context,
+    project: Project,
+    listener: socket.socket,
+    token: str | None,
+    ready: Callable[[Sitting], None],
+) -> None:
+    """Runs until it is interrupted."""
+    path = project.file.path
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        claim = FileLock(path.with_name(f".{path.name}.lock")).acquire(timeout=0)
+    except Timeout:
+        raise UserError(
+            f"Another `finetide label` writes to {path}. Use its page, as several people can."
+        ) from None
+    with claim:
+        project.change()
+        learner = Learner(Sitting(context, project), in_another_process)
+        stopping, training = threading.Event(), Training(project.config_file)
+        options = uvicorn.Config(
+            create_app(learner, training, token), log_level="warning", access_log=False
+        )
+        learner.start(stopping)
+        try:
+            ready(learner.sitting)
+            uvicorn.Server(options).run([listener])
+        finally:
+            stopping.set()
+            training.stop()

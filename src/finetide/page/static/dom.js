@@ -1,0 +1,56 @@
+// Elements and dialogs. Strings only ever become text nodes, so users' text stays text.
+
+export const $ = (selector, within = document) => within.querySelector(selector);
+
+export function h(description, properties = {}, ...children) {
+  const [tag, ...classes] = description.split(".");
+  const element = document.createElement(tag);
+  element.classList.add(...classes);
+  for (const [name, value] of Object.entries(properties)) {
+    if (name.includes("-") || ["list", "sandbox"].includes(name)) element.setAttribute(name, value);
+    else element[name] = value;
+  }
+  return fill(element, ...children);
+}
+
+export function fill(element, ...children) {
+  element.replaceChildren(...children.flat(Infinity).filter(Boolean));
+  return element;
+}
+
+export const button = (text, onclick, kind = "plain") =>
+  h(`button.${kind}`, { type: "button", onclick }, text);
+
+export const number = (count) => count.toLocaleString("en");
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const inWords = (labels) => labels.join(", ") || "none";
+export const empty = (...words) => h("p.empty", {}, ...words);
+
+export const field = (title, properties) => h("label.field", {}, title, h("input", properties));
+
+let lastDialog = Promise.resolve();
+
+/** Resolves to the fields' values, or to null if the person says no. One shows at a time. */
+export function ask(question, { yes = "Yes", no = "Cancel", fields = [] } = {}) {
+  const dialog = $("dialog");
+  const show = (resolve) => {
+    const form = h("form", { method: "dialog" }, h("p.question", {}, question), fields,
+      h("div.actions", {},
+        button(no, () => dialog.close()),
+        h("button.primary", { value: "yes" }, yes)));
+    dialog.returnValue = "";
+    dialog.onclose = () =>
+      resolve(dialog.returnValue ? Object.fromEntries(new FormData(form)) : null);
+    fill(dialog, form).showModal();
+  };
+  return (lastDialog = lastDialog.then(() => new Promise(show)));
+}
+
+export const texts = (row) => row.texts.map((text) => h("p.text", { dir: "auto" }, text));
+
+export const context = (row) =>
+  h("dl.context", {}, Object.entries(row.context).map(([name, value]) =>
+    h("div", {}, h("dt", {}, name), h("dd", { dir: "auto" }, value))));
+
+export const tags = (labels) =>
+  (labels.length ? labels : ["none"]).map((name) => h("span.tag", {}, name));

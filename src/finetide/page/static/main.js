@@ -1,0 +1,63 @@
+// The frame: which view shows, the keys, and what the server last said.
+
+import { changes, refresh, shared, who } from "./api.js";
+import { checkView } from "./check.js";
+import { classesView } from "./classes.js";
+import { $, ask, field, fill, number } from "./dom.js";
+import { findView } from "./find.js";
+import { labelView } from "./label.js";
+import { progressView } from "./progress.js";
+
+const VIEWS = { label: labelView, find: findView, check: checkView, classes: classesView, progress: progressView };
+const POLL_MS = 1000;
+let view = null;
+
+function route() {
+  const name = Object.hasOwn(VIEWS, location.hash.slice(1)) ? location.hash.slice(1) : "label";
+  for (const link of document.querySelectorAll("nav a")) {
+    link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
+  }
+  view = VIEWS[name]();
+  fill($("main"), view.element);
+  (view.focus || $("main")).focus({ preventScroll: true });
+  view.onState?.();
+}
+
+function notify(words) {
+  if ($("#notice").textContent !== words) $("#notice").textContent = words;
+  $("#notice").hidden = !words;
+}
+
+changes.addEventListener("state", () => {
+  const { name, read, rows, suspects, problems } = shared.state;
+  document.title = `${name} · finetide`;
+  $("#name").textContent = name;
+  $("#who").textContent = who();
+  Object.assign($("#suspects"), { hidden: !suspects, textContent: suspects });
+  $("#reading").hidden = read === rows;
+  Object.assign($("#reading progress"), { max: rows, value: read });
+  $("#reading span").textContent = `Read ${number(read)} of ${number(rows)} texts`;
+  notify(problems.join(" "));
+  if (view) view.onState?.();
+  else route();
+});
+
+addEventListener("hashchange", () => shared.state && route());
+
+addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  if (event.target.closest("dialog") || $("dialog[open]") || !$("#trouble").hidden) return;
+  if (view?.onKey?.(event)) event.preventDefault();
+});
+
+$("#who").onclick = async () => {
+  const fields = [field("Name", { name: "name", value: who(), required: true })];
+  const given = await ask("Your name is saved with each answer.", { yes: "Save", fields });
+  if (given) $("#who").textContent = localStorage.who = given.name.trim();
+};
+
+async function poll() {
+  await refresh().catch((error) => notify(error.message));
+  setTimeout(poll, POLL_MS);
+}
+poll();

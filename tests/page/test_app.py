@@ -1,0 +1,270 @@
+import errno
+import json
+import random
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from starlette.testclient import TestClient
+
+from finetide.config import load_config
+from finetide.data import corrections as c
+from finetide.data.dataset import Dataset
+from finetide.data.splits import ordered_hash
+from finetide.errors import UserError
+from finetide.page.app import create_app
+from finetide.page.learner import Learner
+from finetide.page.project import open_project
+from finetide.page.sitting import Sitting
+from finetide.page.training import Training
+from finetide.spec import SPLITS
+from finetide.steps.context import Context
+from support.toys import TOPICS, messages, sentence, write_csv
+
+ROWS = messages(150, list(TOPICS))
+TRUTH = dict(ROWS)
+DESCRIBED = {name: " ".join(words) for name, words in TOPICS.items()}
+
+
+class Page:
+    """The real parts, with the work behind the page done when the test says."""
+
+    def __init__(self, source, toy, own=None, token=None, classes=DESCRIBED, **options):
+        context, given = Context(), load_config(source, {"name": "inbox"})
+        settings = {"model.checkpoint": str(toy)}
+        self.project = open_project(context, given, own, settings, classes=classes, **options)
+        self.project.change()
+        self.learner = Learner(Sitting(context, self.project), ThreadPoolExecutor)
+        app = create_app(self.learner, Training(self.project.config_file), token)
+        self.client = TestClient(app, base_url="http://127.0.0.1")
+        self.read_before = int(self.learner.sitting.pool.is_read.sum())
+
+    def catch_up(self):
+        while self.learner.read_some() or self.learner.learn():
+            pass
+        return self
+
+    def get(self, path):
+        return self.client.get(f"/api/{path}").json()
+
+    def post(self, path, status=200, **body):
+        response = self.client.post(f"/api/{path}", json=body)
+        assert response.status_code == status, response.text
+        return response.json()
+
+    def next(self, tab="one", **more):
+        return self.post("next", tab=tab, **more)["row"]
+
+    def give(self, labelled, reason=c.AT_RANDOM, status=200, insist=False, **more):
+        answers = [
+            {"id": c.id_of(ordered_hash([text])), "reason": reason, **more}
+            | {"labels": [label] if isinstance(label, str) else label}
+            for text, label in labelled
+        ]
+        return self.post("answers", status, answers=answers, by="first", insist=insist)
+
+    def sizes(self):
+        return {one["name"]: one["rows"] for one in self.get("state")["classes"]}
+
+    def as_run_reads_it(self, validated):
+        data = load_config(self.project.config_file).data
+        found = validated(**data.model_dump(exclude_defaults=True))
+        return dict(zip(found.texts, found.labels, strict=True))
+
+
+@pytest.fixture
+def texts(tmp_path):
+    rows = [(text, "web") for text, _ in ROWS]
+    return write_csv(tmp_path / "texts.csv", rows, ["body", "channel"])
+
+
+def test_from_no_labels_to_rows_that_a_run_takes(texts, toy, validated):
+    before, page, seen = texts.read_bytes(), Page(texts, toy), []
+    assert page.post("next", tab="one")["waiting"]
+    first = page.catch_up().next()
+    assert first["suggested"] == [TRUTH[first["texts"][0]]]
+    assert first["context"] == {"channel": "web"} and page.next() == first
+    for number in range(60):
+        seen.append(row := page.next())
+        page.give([(row["texts"][0], TRUTH[row["texts"][0]])], row["reason"])
+        if number % 15 == 14:
+            page.catch_up()
+    at_random = [row for row in seen if row["reason"] == c.AT_RANDOM]
+    assert not any(row["suggested"] or row["likely"] for row in at_random)
+    state = page.get("state")
+    assert 12 <= len(at_random) == state["estimate"]["rows"] < 25 and state["labelled"] == 60
+    assert 0.4 < state["estimate"]["low"] < state["estimate"]["value"] and state["curve"]["verdict"]
+
+    saved = json.loads(page.project.file.path.read_text().splitlines()[0])
+    assert saved[c.BY] == "first" and saved[c.TIME] > "2020" and texts.read_bytes() == before
+    found = validated(page.project.file.path)
+    assert dict(zip(found.texts, found.labels, strict=True)).items() <= TRUTH.items()
+    held_out = {text for text, split in found.splits.items() if split != "train"}
+    assert held_out == {row["texts"][0] for row in at_random}
+    picked = Dataset(found.ref, found.folder, None).context(*SPLITS)["picked"].to_pylist()
+    assert sum(picked) == 60 - len(at_random)
+
+    again = Page(texts, toy, classes={})
+    assert again.sizes() == page.sizes() and again.read_before == len(ROWS)
+    assert again.project.classes == DESCRIBED
+
+
+def test_a_class_with_no_rows_is_sought_and_the_last_rows_come(texts, toy):
+    page = Page(texts, toy)
+    page.give([row for row in ROWS[:40] if row[1] != "news"], c.FOUND)
+    row = page.catch_up().next()
+    assert (row["reason"], TRUTH[row["texts"][0]]) == (c.RARE, "news")
+    page.give(ROWS[1:-1], c.FOUND, insist=True)
+    page.give(ROWS[:1])
+    last = page.catch_up().next()
+    assert last["texts"] == [ROWS[-1][0]] and page.next(skip=last["id"]) is None
+    page.give(ROWS[-1:])
+    assert page.catch_up().get("state")["estimate"] is None  # two random rows measure nothing
+
+
+def test_two_people_get_other_rows_and_do_not_overwrite_each_other(texts, toy):
+    page = Page(texts, toy).catch_up()
+    assert len({page.next(str(tab))["id"] for tab in range(30)}) == 30
+    text = ROWS[0][0]
+    page.give([(text, "ham")])
+    assert "first has meanwhile" in page.give([(text, "spam")], status=409)["detail"]
+    page.give([(text, "spam")], insist=True)
+    assert page.sizes() == {"ham": 0, "spam": 1, "news": 0}
+    page.give([(text, None)], was=["spam"])
+    assert not any(page.sizes().values()) and not page.project.file.path.read_bytes()
+
+
+def test_a_full_disk_is_told_and_loses_nothing(texts, toy, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    page = Page(texts, toy)
+    page.give(ROWS[:3])
+    before = page.project.file.path.read_bytes()
+    with monkeypatch.context() as patch:
+        patch.setattr("os.fsync", full)
+        assert "No space left" in page.give(ROWS[3:4], status=507)["detail"]
+    assert page.project.file.path.read_bytes() == before and page.get("state")["labelled"] == 3
+    page.project.file.path.write_bytes(before.partition(b"\n")[2])  # someone deletes a line
+    page.give(ROWS[3:4])
+    assert [one.texts[0] for one in page.project.file.answers.values()] == [*TRUTH][1:4]
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".csv"])
+def test_any_text_and_several_labels_reach_a_run(suffix, toy, validated, tmp_path):
+    awkward = ["=SUM(1) ba", "007", 'two\r\n"lines"', "<b>é 日本\u2028😀</b>"]
+    rows = [(text, [label]) for text, label in ROWS[:20]]
+    rows += zip(awkward, (["ham"], [], ["=news"], ["spam"]), strict=True)
+    source = write_csv(tmp_path / "texts.csv", [row[:1] for row in rows], ["text"])
+    path, classes = tmp_path / f"answers{suffix}", DESCRIBED | {"=news": ""}
+    page = Page(source, toy, answers=path, is_multilabel=True, classes=classes)
+    page.give(rows, c.FOUND)
+    found = validated(path)
+    assert dict(zip(found.texts, found.labels, strict=True)) == dict(rows)
+    assert found.summary.rows["train"] < len(rows)
+    assert suffix == ".jsonl" or "\n=" not in path.read_text()
+
+    export = [(text, f"{label}|ham") for text, label in messages(30, seed=1)]
+    export = write_csv(tmp_path / "export.csv", export, ["text", "labels"])
+    found = validated(export, corrections=str(path))
+    assert dict(zip(found.texts, found.labels, strict=True)).items() > dict(rows).items()
+    again = Page(source, toy, classes={})
+    assert again.project.file.answers == page.project.file.answers
+    assert again.catch_up().get("state")["multilabel"]
+
+
+def test_search_by_words_and_by_meaning(texts, toy):
+    page = Page(texts, toy).catch_up()
+    found = page.post("search", query="PRIZE cash", count=1000)["rows"]
+    wanted = {text for text in TRUTH if "prize" in text and "cash" in text}
+    assert {row["texts"][0] for row in found} == wanted != set()
+    text = found[0]["texts"][0]
+    for asked in ({"by": "meaning", "query": text}, {"by": "row", "query": found[0]["id"]}):
+        assert page.post("search", **asked)["rows"][0] == found[0]
+    page.give([(text, "spam")])
+    assert page.post("search", query="prize cash")["total"] == len(wanted) - 1
+    assert page.post("search", among="answers", who="first", label="spam")["total"] == 1
+    assert page.post("search", among="answers", who="second")["total"] == 0
+
+
+def test_texts_of_no_class_are_offered_as_groups(texts, toy):
+    page = Page(texts, toy, classes={"ham": "", "spam": ""})
+    page.give([row for row in ROWS[:70] if row[1] != "news"])
+    [first, *_] = page.catch_up().get("groups")
+    assert Counter(TRUTH[row["texts"][0]] for row in first["rows"]).most_common()[0][0] == "news"
+    assert set(first["words"]) & set(TOPICS["news"])
+
+
+def test_it_starts_from_labels_and_mends_renames_and_merges_them(toy, validated, tmp_path):
+    wrong = next(text for text, label in ROWS if label == "ham")
+    rows = list((dict(ROWS[:120]) | {wrong: "spam"} | dict.fromkeys([*TRUTH][120:], "")).items())
+    page = Page(write_csv(tmp_path / "export.csv", rows), toy, classes={}).catch_up()
+    assert page.get("state")["estimate"]["rows"] == 120
+    [suspect] = page.get("suspects")
+    assert (suspect["texts"], suspect["suggested"]) == ([wrong], ["ham"])
+    assert len(suspect["neighbours"]) == 3 and suspect["id"] not in str(suspect["neighbours"])
+    page.give([(wrong, "ham")], was=["spam"], suggestion=["ham"])
+    page.give(ROWS[120:130], c.UNDECIDED)
+    assert page.get("suspects") == [] and page.get("state")["measuring"] == 119
+    assert page.as_run_reads_it(validated) == dict(ROWS[:130])
+
+    assert "There is a class 'spam'" in page.post("classes", 409, name="spma")["detail"]
+    assert page.post("classes", name=" SPAM")["name"] == "spam"
+    page.post("classes", old="spam", name="junk", description="unwanted")
+    page.post("classes", 409, old="junk", name="news")
+    page.post("classes", old="junk", name="news", insist=True)
+    assert page.post("classes", name="spam")["name"] == "news"
+    page.post("classes/remove", 422, name="news")
+    page.give([(ROWS[140][0], "junk")], status=422)
+    merged = {text: label.replace("spam", "news") for text, label in ROWS[:130]}
+    assert page.sizes() == Counter(merged.values())
+    assert page.as_run_reads_it(validated) == merged
+    assert Page(tmp_path / "export.csv", toy, classes=DESCRIBED).sizes() == page.sizes()
+
+
+def test_answers_go_where_the_watcher_looks(texts, toy, tmp_path):
+    from finetide.data.sources.finding import snapshot
+
+    export = write_csv(tmp_path / "export.csv", messages(30, seed=1))
+    own = load_config(export, {"name": "inbox", "data.corrections": str(tmp_path / "reviews")})
+    before, page = snapshot(own.data), Page(texts, toy, own)
+    page.give(ROWS[:1])
+    assert snapshot(own.data).keys() - before.keys() == {str(tmp_path / "reviews/answers.jsonl")}
+    again = Page(texts, toy, own)
+    again.give([(ROWS[0][0], None)], insist=True)
+    assert again.get("state")["labelled"] == 30
+
+
+def test_pairs(toy, validated, tmp_path):
+    rng = random.Random(0)
+    rows = [(sentence(rng), text) for text, _ in ROWS[:40]]
+    page = Page(write_csv(tmp_path / "pairs.csv", rows, ["premise", "hypothesis"]), toy).catch_up()
+    for _ in range(12):
+        row = page.next()
+        page.post("answers", answers=[{"id": row["id"], "labels": [TRUTH[row["texts"][1]]]}])
+    assert tuple(page.catch_up().next()["texts"]) in rows
+    assert page.post("search", by="meaning", query="cash")["total"] == 28
+    records = validated(page.project.file.path).records
+    assert len({(one["sentence1"], one["sentence2"]) for one in records} & set(rows)) == 12
+
+
+def test_who_gets_in(texts, toy):
+    client = Page(texts, toy).client
+    assert client.get("/").status_code == client.get("/main.js").status_code == 200
+    for headers in ({"origin": "http://elsewhere.example"}, {"host": "elsewhere.example"}):
+        assert client.post("/api/next", json={"tab": "a"}, headers=headers).status_code == 403
+    client = Page(texts, toy, token="secret").client
+    for token, status in (("wrong", 401), ("secret", 200)):
+        headers = {"authorization": f"Bearer {token}"}
+        assert client.get("/api/state", headers=headers).status_code == status
+
+
+def test_no_other_file_is_taken_for_the_answers(texts, toy, tmp_path, cli):
+    with pytest.raises(UserError, match="did not write"):
+        Page(texts, toy, answers=texts)
+    (page := Page(texts, toy, answers=tmp_path / "mine.jsonl")).give(ROWS[:1])
+    page.project.file.path.write_text(page.project.file.path.read_text().replace("{", '{"a": 1,'))
+    with pytest.raises(UserError, match="is left alone"):
+        Page(texts, toy)
+    status, _, message = cli("label", texts, "--host=0.0.0.0")
+    assert status == 2 and "FINETIDE_SERVE_TOKEN" in message

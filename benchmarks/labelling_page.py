@@ -13,7 +13,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-import harness  # noqa: F401  (it quietens the libraries)
 import httpx
 import numpy as np
 import psutil
@@ -167,9 +166,8 @@ def speed(options: argparse.Namespace, folder: Path) -> None:
             waits.append(1000 * (time.perf_counter() - started))
             time.sleep(0.1)
         median, most = np.percentile(waits, [50, 95])
-        print(
-            f"from an answer to the next row: {median:.0f} ms, 95% within {most:.0f}, all within {max(waits):.0f}"
-        )
+        print(f"from an answer to the next row: {median:.0f} ms in the median,", end=" ")
+        print(f"{most:.0f} for 95%, and {max(waits):.0f} at most", flush=True)
 
     learner, times = sitting_on(source, set(truth.values()), options.model), []
     learner.read_some()

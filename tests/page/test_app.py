@@ -93,7 +93,7 @@ def test_from_no_labels_to_rows_that_a_run_takes(texts, toy, validated):
     assert not any(row["suggested"] or row["likely"] for row in at_random)
     state = page.get("state")
     assert 12 <= len(at_random) == state["estimate"]["rows"] < 25 and state["labelled"] == 60
-    assert 0.4 < state["estimate"]["low"] < state["estimate"]["value"] and state["curve"]["verdict"]
+    assert 0.4 < state["estimate"]["low"] < state["estimate"]["value"] and not state["curve"]
 
     saved = json.loads(page.project.file.path.read_text().splitlines()[0])
     assert saved[c.BY] == "first" and saved[c.TIME] > "2020" and texts.read_bytes() == before
@@ -199,7 +199,8 @@ def test_it_starts_from_labels_and_mends_renames_and_merges_them(toy, validated,
     wrong = next(text for text, label in ROWS if label == "ham")
     rows = list((dict(ROWS[:120]) | {wrong: "spam"} | dict.fromkeys([*TRUTH][120:], "")).items())
     page = Page(write_csv(tmp_path / "export.csv", rows), toy, classes={}).catch_up()
-    assert page.get("state")["estimate"]["rows"] == 120
+    state = page.get("state")
+    assert state["estimate"]["rows"] == state["curve"]["rows"][-1] == 120
     [suspect] = page.get("suspects")
     assert (suspect["texts"], suspect["suggested"]) == ([wrong], ["ham"])
     assert len(suspect["neighbours"]) == 3 and suspect["id"] not in str(suspect["neighbours"])

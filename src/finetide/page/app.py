@@ -131,7 +131,8 @@ def create_app(learner: Learner, training: Training, token: str | None) -> ASGIA
     @api.post("/search")
     def search(asked: Query) -> Any:
         labels, answers = sitting.labels, sitting.answers
-        places: Iterable[int] = (at for at in range(len(pool.ids)) if at not in labels)
+        # From the end, which leaves the rows that are next to be drawn at random as they are.
+        places: Iterable[int] = (at for at in reversed(range(len(pool.ids))) if at not in labels)
         if asked.among != "unlabelled":  # the newest first
             places = reversed(answers if asked.among == "answers" else labels)
             places = (at for at in places if not asked.label or asked.label in labels.get(at, ()))

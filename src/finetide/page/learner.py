@@ -133,7 +133,7 @@ class Learner:
             self.survey.settings,
         )
 
-    def start(self, stopping: threading.Event) -> list[threading.Thread]:
+    def start(self, stopping: threading.Event) -> None:
         def keep_on(work: Callable[[], bool], what: str) -> None:
             os.nice(5)  # on Linux, this thread alone, so that answering comes first
             while not stopping.is_set():
@@ -147,11 +147,8 @@ class Learner:
                     self.problems[what] = problem
                 stopping.wait(pause)
 
-        jobs = ((self.read_some, "Reading the texts"), (self.learn, "Learning"))
-        threads = [threading.Thread(target=keep_on, args=job) for job in jobs]
-        for thread in threads:
-            thread.start()
-        return threads
+        for job in ((self.read_some, "Reading the texts"), (self.learn, "Learning")):
+            threading.Thread(target=keep_on, args=job).start()
 
 
 def in_another_process() -> Executor:

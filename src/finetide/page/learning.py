@@ -23,6 +23,7 @@ from finetide.ridge.kernel import Examples, Link
 from finetide.spec import Spec
 
 FIRST_SETTINGS, SURVEYED_ROWS = (0.35, 0.3), 40  # until there are so many labels to choose by
+CURVE_ROWS = 100  # with fewer, chance alone often makes the curve look flat
 PICKS, GROUPS, LEAST_GROUP = 20, 5, 4
 UNFITTED_SLOPE = 10
 
@@ -154,12 +155,13 @@ def _names(answer: Array, spec: Spec) -> list[str]:
 def survey(lesson: Lesson) -> Survey:
     fits, found = np.zeros(len(lesson.unlabelled)), Survey()
     if len(lesson.spec.labels) > 1:
-        examples = lesson.examples()
-        is_enough = len(examples.blocks) >= SURVEYED_ROWS
-        ridge = kernel.fit(examples, None if is_enough else FIRST_SETTINGS)
+        examples, count = lesson.examples(), len(lesson.groups)
+        ridge = kernel.fit(examples, None if count >= SURVEYED_ROWS else FIRST_SETTINGS)
         fits = ridge.outputs(examples, lesson.unlabelled).max(1) if len(fits) else fits
-        if is_enough:
-            found = Survey(ridge.settings, ridge_curve(examples, ridge.settings, lesson.metric))
+        curve = (
+            ridge_curve(examples, ridge.settings, lesson.metric) if count >= CURVE_ROWS else None
+        )
+        found = Survey(ridge.settings, curve)
     return replace(found, groups=_groups(lesson, fits) if len(fits) > 4 * LEAST_GROUP else [])
 
 

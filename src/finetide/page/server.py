@@ -1,5 +1,6 @@
 """`finetide label`: the page on a socket, with the learner beside it."""
 
+import signal
 import socket
 import threading
 from collections.abc import Callable
@@ -39,6 +40,7 @@ def serve(
         options = uvicorn.Config(
             create_app(learner, training, token), log_level="warning", access_log=False
         )
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         learner.start(stopping)
         try:
             ready(learner.sitting)

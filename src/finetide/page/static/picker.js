@@ -40,7 +40,7 @@ export function picker({ suggested = [], likely = [], ticked = suggested }, choo
           tabIndex: isMany ? -1 : 0, ...(multilabel && { "aria-pressed": chosen.has(name) }) },
         at < KEYS && !search.value && h("kbd", {}, String(at + 1)),
         h("span.words", {}, h("span.name", {}, name), description && h("small", {}, description)),
-        suggested.includes(name) && h("span.suggested", {}, "suggested"))),
+        suggested.includes(name) && h("span.suggested", {}, "suggested", !multilabel && h("kbd", {}, "Enter")))),
     search.value && !shown.length && button(`New class “${search.value}”`, add, "choice"));
     list.children[focused]?.focus();
     if (isMany) fill(summary, [...chosen].map((name) => h("span.tag", {}, name)));

@@ -16,13 +16,13 @@ from pathlib import Path
 import httpx
 import numpy as np
 import psutil
-import sets
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import f1_score
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.svm import LinearSVC
 from starlette.testclient import TestClient
 
+import sets
 from finetide.config import load_config
 from finetide.data.splits import ordered_hash
 from finetide.page import learning

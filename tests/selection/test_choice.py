@@ -8,11 +8,13 @@ import pytest
 from transformers import BertTokenizer
 
 from finetide.config import load_config
+from finetide.encoder.loading import load_tokenizer
 from finetide.selection import catalog
+from finetide.selection.choice import Memory, with_ridge
 from finetide.steps.context import Context
 from finetide.steps.download import download
 from finetide.steps.validate import read
-from support.toys import FILLER, SPECIAL, messages, write_csv
+from support.toys import FILLER, SMALL_BERT, SPECIAL, messages, write_csv
 
 
 @pytest.mark.slow
@@ -23,6 +25,8 @@ def test_the_model_that_suits_the_rows_is_chosen_and_remembered(
     BertTokenizer({word: n for n, word in enumerate(SPECIAL + FILLER)}).save_pretrained(blind)
     monkeypatch.setattr(catalog, "MULTILINGUAL", catalog.Entry(str(blind), None))
     monkeypatch.setattr(catalog, "E5", catalog.Entry(str(toy), None))
+
+    monkeypatch.setattr(catalog, "is_english", lambda *_: False)
 
     def searches(rows, **settings):
         caplog.clear()
@@ -38,11 +42,17 @@ def test_the_model_that_suits_the_rows_is_chosen_and_remembered(
     assert searches(350, model__search=True)
 
 
+@pytest.fixture(scope="module")
+def english(model_hub):
+    return load_tokenizer(SMALL_BERT).get_vocab()
+
+
 @pytest.mark.parametrize(
     ("source", "settings", "expected"),
     [
         ("banking77", {}, ["E5"]),
         ("banking77", {"effort": "quick"}, ["MINILM"]),
+        ("banking77", {"effort": "quick", "train.recipe": "ridge"}, ["E5"]),
         ("banking77", {"effort": "quick", "data.limit": 300}, ["MINILM", "E5"]),
         ("cola", {"data.text": "3", "data.label": "1"}, ["E5"]),
         ("stsb", {}, ["PAIRS"]),
@@ -50,10 +60,56 @@ def test_the_model_that_suits_the_rows_is_chosen_and_remembered(
         ("10kgnad", {"data.quoting": "single"}, ["MULTILINGUAL", "E5"]),
     ],
 )
-def test_the_task_and_the_language_make_the_short_list(public_data, source, settings, expected):
+def test_the_task_and_the_language_make_the_short_list(
+    public_data, english, source, settings, expected
+):
     config, context = load_config(public_data / source, settings), Context()
     dataset = read(context, download(context, config.data), config.data)
-    assert catalog.contenders(config, dataset)[0] == [getattr(catalog, name) for name in expected]
+    assert catalog.contenders(config, dataset, catalog.is_english(dataset, english))[0] == [
+        getattr(catalog, name) for name in expected
+    ]
+
+
+def test_english_without_its_small_words_is_english(english, tmp_path):
+    def is_english(*texts):
+        rows = [(f"{text} {n}", str(n % 2)) for n in range(30) for text in texts]
+        config, context = load_config(write_csv(tmp_path / "rows.csv", rows)), Context()
+        return catalog.is_english(
+            read(context, download(context, config.data), config.data), english
+        )
+
+    assert is_english("printer driver install error", "reset password account locked")
+    assert not is_english("je n'ai pas reçu ma commande depuis une semaine", "la carte est bloquée")
+
+
+@pytest.mark.parametrize(
+    ("settings", "rows", "recipe"),
+    [
+        ({}, 100, "blend"),
+        ({"train.seed": 1, "train.device": "cpu"}, 100, "blend"),
+        ({"effort": "quick"}, 100, "ridge"),
+        ({"effort": "quick"}, 400, "ridge"),
+        ({}, 400, None),
+        ({"effort": "thorough"}, 100, None),
+        ({"train.epochs": 2}, 100, None),
+        ({"model.checkpoint": "any"}, 100, None),
+        ({"model.stock_only": True}, 100, None),
+        ({"retrain.mode": "warm"}, 100, None),
+        ({"train.recipe": "classic"}, 100, "classic"),
+    ],
+)
+def test_fine_tuning_stays_where_it_wins_or_is_asked_for(
+    settings, rows, recipe, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(catalog, "FEW_ROWS", 200)
+    config, context = (
+        load_config(write_csv(tmp_path / "rows.csv", messages(rows)), settings),
+        Context(),
+    )
+    dataset = read(context, download(context, config.data), config.data)
+    assert with_ridge(None, config, dataset, []).train.recipe == recipe
+    from_0_2_0 = [(None, Memory({"effort": "standard"}, rows))]
+    assert with_ridge(None, config, dataset, from_0_2_0).train.recipe == config.train.recipe
 
 
 def test_the_manual_lists_each_model_at_its_revision():
@@ -76,4 +132,4 @@ def test_with_no_flags_few_labels_beat_tf_idf(cli, prefect, registry, public_dat
         result = json.loads(output)
         ours, theirs = (result[key]["test"]["accuracy"] for key in ("metrics", "yardstick"))
         assert ours > max(theirs, 0.93) and "these are English single texts" in notices
-    assert "Training has about" in notices
+        assert result["estimate"]["low"] - 0.03 < ours and result["estimate"]["rows"] > 550

@@ -11,7 +11,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from finetide.data.corrections import AT_RANDOM, RARE
 from finetide.data.dataset import SIDES
 from finetide.evaluation.estimate import estimate_of
-from finetide.evaluation.left_out import ENOUGH_ROWS, blocks_among
+from finetide.evaluation.left_out import ENOUGH_ROWS, blocks_of
 from finetide.evaluation.scores import Array, answers_of, in_words, scores_of
 from finetide.evaluation.threshold import with_left_out_thresholds
 from finetide.labelling.next_rows import choose_next
@@ -49,8 +49,8 @@ class Lesson:
 
     def examples(self) -> Examples:
         count, vectors = len(self.groups), list(self.vectors.swapaxes(0, 1))
-        rows = np.arange(count)
-        blocks = blocks_among(self.texts[:count], (rows, self.groups)) if count else rows
+        sides, blocks = list(map(list, zip(*self.texts[:count], strict=True))), np.arange(count)
+        blocks = blocks_of(sides, blocks, pa.chunked_array([self.groups])) if count else blocks
         return Examples(self.spec, self.tokens, vectors, self.truth, blocks, 0.5)
 
     def scored(self, rows: Array, scores: Array) -> Scored:

@@ -53,7 +53,7 @@ class Encoder:
 
 
 def _models(context: Context, model: ModelConfig, rows: list[Row]) -> list[ModelConfig]:
-    is_own = model.checkpoint not in (AUTO, catalog.E5.checkpoint)
+    is_own = model.checkpoint not in (AUTO, catalog.E5.checkpoint, catalog.BERT.checkpoint)
     if is_own and bert.Bert.at(context.store.folder(fetch_model(context, model))).is_supported:
         return [model]
     model = ModelConfig()

@@ -21,6 +21,7 @@ from sklearn.metrics import f1_score
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.svm import LinearSVC
 from starlette.testclient import TestClient
+from threadpoolctl import threadpool_limits
 
 import sets
 from finetide.config import load_config
@@ -61,6 +62,11 @@ def sitting_on(source: Path, classes: set[str], model: str = "auto") -> Learner:
     return Learner(Sitting(context, project), ThreadPoolExecutor)
 
 
+def client_of(learner: Learner) -> TestClient:
+    app = create_app(learner, Training(learner.sitting.project.config_file), None)
+    return TestClient(app, base_url="http://127.0.0.1/api/")
+
+
 def score(learner: Learner, test: Pool, truth: dict) -> float:
     """Of the page's own model, with the test rows in the place of those to choose from."""
     lesson = learner.lesson()
@@ -82,8 +88,7 @@ def labels_needed(name: str, folder: Path) -> float:
     source = sets.write_csv(folder / f"{name}.csv", [row[:1] for row in pool], ("text",))
     learner = sitting_on(source, set(truth.values()))
     project = learner.sitting.project
-    app = create_app(learner, Training(project.config_file), None)
-    client = TestClient(app, base_url="http://127.0.0.1/api/")
+    client = client_of(learner)
     held_out = Pool(Context(), project.config.model, {ordered_hash(r[:1]): r[:1] for r in test})
     if not held_out.is_read.all():
         held_out.read(range(len(test)))
@@ -173,8 +178,16 @@ def speed(options: argparse.Namespace, folder: Path) -> None:
     learner.read_some()
     for _ in range(4):
         started = time.perf_counter(), time.process_time()
-        learning.refit(lesson := learner.lesson())
+        with threadpool_limits(1):  # as in the page's second process
+            found = learning.refit(lesson := learner.lesson())
         times.append((time.perf_counter() - started[0], time.process_time() - started[1]))
+    learner.sitting.findings, learner.has_fitted = found, True
+    client, started = client_of(learner), time.process_time()
+    for _ in range(20):
+        give([next_row()])
+    print(
+        f"an answer and the next row: {50 * (time.process_time() - started):.0f} ms of processor time"
+    )
     wall, used = np.median(times[1:], 0)
     print(
         f"a refit with {len(lesson.groups)} labels and {len(lesson.unlabelled)} rows to choose "

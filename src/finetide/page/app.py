@@ -1,6 +1,6 @@
 """The labelling page's routes."""
 
-import getpass
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -66,7 +66,7 @@ class Query(BaseModel):
 
 def create_app(learner: Learner, training: Training, token: str | None) -> ASGIApp:
     sitting, api = learner.sitting, APIRouter(prefix="/api", dependencies=private(token))
-    project, pool = sitting.project, sitting.pool
+    project, pool, user = sitting.project, sitting.pool, os.environ.get("USER") or "someone"
 
     def place_of(row_id: str) -> int:
         if (place := pool.places.get(int(row_id[1:], 16))) is None:
@@ -108,7 +108,7 @@ def create_app(learner: Learner, training: Training, token: str | None) -> ASGIA
             "problems": list(learner.problems.values()),
             "answers": str(project.file.path),
             "config": str(project.config_file),
-            "user": getpass.getuser(),
+            "user": user,
             "run": training.status(),
         }
 
@@ -126,7 +126,7 @@ def create_app(learner: Learner, training: Training, token: str | None) -> ASGIA
             Change(place_of(a.id), a.labels, a.was, reasons.get(a.reason, FOUND), a.suggestion)
             for a in given.answers
         ]
-        sitting.answer(changes, given.by.strip() or getpass.getuser(), given.insist)
+        sitting.answer(changes, given.by.strip() or user, given.insist)
 
     @api.post("/search")
     def search(asked: Query) -> Any:

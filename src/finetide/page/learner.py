@@ -10,6 +10,7 @@ from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from finetide.evaluation.scores import Array
 from finetide.page import learning
@@ -95,9 +96,9 @@ class Learner:
         sitting, pool = self.sitting, self.sitting.pool
         with sitting.lock:
             config, labels, is_free = sitting.project.config, sitting.labels, pool.is_read.copy()
-            rows = sorted(
-                (at for at in labels if is_free[at]), key=lambda at: at not in sitting.answers
-            )
+            classes = config.data.classes
+            rows = [at for at in labels if is_free[at] and classes.keys() >= set(labels[at])]
+            rows.sort(key=lambda at: at not in sitting.answers)
             rows = rows[: max(BASIS_ROWS, len(sitting.answers))]
             measures = np.array([sitting.measures(at) for at in rows], bool)
             groups = [
@@ -107,7 +108,6 @@ class Learner:
         # The first rows are kept for the random draws, which would else lack the hard ones.
         is_free[: min(len(is_free) // 10, 1000)] = False
         free = np.random.default_rng(len(labels)).permutation(np.flatnonzero(is_free))[:CANDIDATES]
-        classes = config.data.classes
         named = [(n, text) for n in classes for text in (name_in_words(n), classes[n]) if text]
         if new := [text for _, text in named if text not in self._names]:
             self._names |= zip(new, pool.encoder.vectors([(text,) for text in new]), strict=True)
@@ -164,5 +164,6 @@ def _follow_parent() -> None:
         os._exit(0)
 
     os.nice(5)
+    threadpool_limits(1)  # at this size, more threads mostly wait for one another
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=wait, daemon=True).start()

@@ -38,8 +38,10 @@ changes.addEventListener("state", () => {
   Object.assign($("#reading progress"), { max: rows, value: read });
   $("#reading span").textContent = `Read ${number(read)} of ${number(rows)} texts`;
   notify(problems.join(" "));
-  if (view) view.onState?.();
-  else route();
+  if (view) return view.onState?.();
+  // From another machine, the server's own user is probably not who is labelling.
+  if (!localStorage.who && !["127.0.0.1", "localhost", "[::1]"].includes(location.hostname)) askName();
+  return route();
 });
 
 addEventListener("hashchange", () => shared.state && route());
@@ -50,11 +52,12 @@ addEventListener("keydown", (event) => {
   if (view?.onKey?.(event)) event.preventDefault();
 });
 
-$("#who").onclick = async () => {
+async function askName() {
   const fields = [field("Name", { name: "name", value: who(), required: true })];
   const given = await ask("Your name is saved with each answer.", { yes: "Save", fields });
   if (given) $("#who").textContent = localStorage.who = given.name.trim();
-};
+}
+$("#who").onclick = askName;
 
 async function poll() {
   await refresh().catch((error) => notify(error.message));

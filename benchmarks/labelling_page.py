@@ -185,9 +185,8 @@ def speed(options: argparse.Namespace, folder: Path) -> None:
     client, started = client_of(learner), time.process_time()
     for _ in range(20):
         give([next_row()])
-    print(
-        f"an answer and the next row: {50 * (time.process_time() - started):.0f} ms of processor time"
-    )
+    each = 1000 * (time.process_time() - started) / 20
+    print(f"an answer and the next row: {each:.0f} ms of processor time")
     wall, used = np.median(times[1:], 0)
     print(
         f"a refit with {len(lesson.groups)} labels and {len(lesson.unlabelled)} rows to choose "

@@ -68,7 +68,8 @@ export function picker({ suggested = [], likely = [], ticked = suggested }, choo
   /** Whether the key was one of its own. */
   function onKey({ key, target }) {
     const isName = search.value || (isMany && shown.some(({ name }) => name.startsWith(key)));
-    if (key === "Enter" && !target.closest("button, a")) enter();
+    const isOnControl = target.closest("button, a") && !(multilabel && target.closest(".choice"));
+    if (key === "Enter" && !isOnControl) enter();
     else if (/^[1-9]$/.test(key) && !isName && shown[key - 1]) pick(shown[key - 1].name);
     else if (key === "0" && multilabel && !isName) choose([]);
     else if (isMany && (key === "ArrowDown" || key === "ArrowUp")) {

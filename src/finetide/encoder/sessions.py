@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from finetide.encoder.loading import clip
 from finetide.system.environment import NO_TELEMETRY, set_defaults
+from finetide.system.resources import usable_cores
 
 TOKENIZER_FILE = "tokenizer.json"
 CHUNK_ROWS, CHUNK_CHARACTERS, BATCH_TOKENS = 2048, 1_000_000, 512
@@ -18,10 +19,8 @@ SPARE_TOKENS = 32  # this much padding costs about as much as another call
 Arrays = list[NDArray[Any]]
 
 
-def usable_cores() -> int:
-    from joblib import cpu_count
-
-    return int(os.environ.get("OMP_NUM_THREADS") or 0) or int(cpu_count())
+def thread_count() -> int:
+    return int(os.environ.get("OMP_NUM_THREADS") or 0) or usable_cores()
 
 
 def session(model: Path | bytes, threads: int, weights: Path | None = None) -> Any:

@@ -76,7 +76,7 @@ class OnnxModel(Model):
 
 def load(folder: Path, *_: object, threads: int | None = None) -> OnnxModel:
     require_files(folder, TOKENIZER_FILE, SPEC_FILE)
-    threads = threads or sessions.usable_cores()
+    threads = threads or sessions.thread_count()
     session, side_by_side = sessions.session(folder / ONNX_FILE, threads), 1
     if session.get_modelmeta().graph_name == ROW_BY_ROW:  # one row is too little to share out
         session, side_by_side = sessions.session(folder / ONNX_FILE, 1), threads

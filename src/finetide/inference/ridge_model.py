@@ -78,7 +78,7 @@ def load(folder: Path, *_: object) -> RidgeModel:
             f"The model in {folder} lacks a file, or one was changed. Export it again. ({error})"
         ) from error
     spec, files = Spec.load(folder), [folder / name for name in names]
-    tokenizer, cores = whole_text_tokenizer(folder), sessions.usable_cores()
+    tokenizer, cores = whole_text_tokenizer(folder), sessions.thread_count()
     return RidgeModel(files, session, spec, tokenizer, {}, cores, Familiarity.of(spec, folder))
 
 

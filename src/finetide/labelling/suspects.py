@@ -12,7 +12,8 @@ from finetide.ridge import kernel
 from finetide.ridge.kernel import Examples, Link
 from finetide.spec import Spec
 
-FOLDS = 5
+FOLDS, LEAST_ROWS = 5, 10
+DOUBTFUL = 0.8  # a model from few rows is often wrong itself, so it has to be fairly sure
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,12 @@ def suspicion(scores: Array, truth: Array, spec: Spec) -> Suspicion:
         usual = 4 * np.median(misses) + 1e-12  # about three standard deviations
         return Suspicion(misses / (misses + usual), scores)
     if spec.task == "multilabel":
-        against = np.abs(scores - truth)
+        # A rare label scores low even where it is right. So one that was given is doubted only as
+        # far as the text makes it less likely than in any row, and if others have it too.
+        shares, rows = (truth.sum(0) + 1) / (len(truth) + 2), truth.sum(0)
+        wrong, right = (1 - scores) * shares, scores * (1 - shares)
+        doubt = np.minimum(wrong / (wrong + right), 1 - scores) * (rows >= LEAST_ROWS)
+        against = np.where(truth == 1, doubt, scores)
         # Most true labels score under a half, so only the row's worst is taken for a mistake.
         is_worst = np.arange(truth.shape[1]) == against.argmax(1)[:, None]
         is_added = (truth == 0) & (scores > 0.5)
@@ -70,19 +76,19 @@ class LearningCurve:
     rows: list[int]
     scores: list[float]
 
+    def verdict(self) -> str:
+        if (gain := 100 * (self.scores[-1] - self.scores[-2])) >= 0.5:
+            return "More labels will help." if gain >= 2 else "More labels will help a little."
+        return "More labels of the same kind are unlikely to help much."
+
     def in_words(self) -> str:
-        gain = 100 * (self.scores[-1] - self.scores[-2])
         found = (
             f"Going from {self.rows[-2]:,} to {self.rows[-1]:,} labelled rows moved a simple "
             f"model's {self.metric} from {self.scores[-2]:.3f} to {self.scores[-1]:.3f}."
         )
-        if gain >= 2:
-            return (
-                f"More labels will help. {found} Doubling them again usually gains a little less."
-            )
-        if gain >= 0.5:
-            return f"More labels will help a little. {found}"
-        return f"More labels of the same kind are unlikely to help much. {found}"
+        is_steep = self.scores[-1] - self.scores[-2] >= 0.02
+        outlook = " Doubling them again usually gains a little less." * is_steep
+        return f"{self.verdict()} {found}{outlook}"
 
 
 def learning_curve(

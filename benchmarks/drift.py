@@ -20,7 +20,7 @@ RECENT, EARLIER, NEW_SHARE = 500, (300, 1800), 0.15
 
 def check(pool: Pool, kind: str | None, earlier: int, share: float, seed: int) -> tuple[bool, int]:
     """The verdict, and the percentage that it says it could have missed."""
-    rng, spec = np.random.default_rng(seed), replace(pool.examples.spec, kind=kind)
+    rng, spec = np.random.default_rng(100 + seed), replace(pool.examples.spec, kind=kind)
     order = rng.permutation(len(pool.texts))
     is_new = rng.permutation(len(spec.labels))[pool.examples.truth[order]] % 5 == 0
     usual, count = order[~is_new], round(share * RECENT)

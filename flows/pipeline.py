@@ -11,6 +11,7 @@ from finetide.mlm.pretraining import after_pretraining, pretraining_config
 from finetide.steps.choose_model import choose_model
 from finetide.steps.context import Context
 from finetide.steps.download import download
+from finetide.steps.embed import find_blocks
 from finetide.steps.evaluate import evaluate, yardstick
 from finetide.steps.gate import gate
 from finetide.steps.register import register
@@ -49,7 +50,9 @@ def run_steps(context: Context, config: Config, pretraining: bool = False) -> Ru
     with pruning.protecting_inputs():
         dataset = validate(context, download(context, config.data), config, not pretraining)
         choice = choose_model(context, config, dataset)
-        tfidf = None if pretraining else yardstick(context, dataset, choice.configs[0])
+        tfidf = None
+        if not pretraining:
+            tfidf = yardstick(context, dataset, find_blocks(context, dataset), choice.configs[0])
         result = search(context, config, choice, dataset)
         record, evaluated, measured = evaluate(context, result, dataset, tfidf)
         version = register(context, result, record, evaluated, dataset, choice.memory, measured)

@@ -49,6 +49,7 @@ CASES = {
         r"TF-IDF accuracy: [\d.]+",
     ),
     "serving toy --requests 20": ({"SECONDS": 0.1, "ROUNDS": 1, "SWAPS": 1}, r"requests, 0 failed"),
+    "shared_cores ./base --rounds 1": ({"LOOK_SECONDS": 0}, r"busy process, finetide: [\d.]+ s"),
     "training ./base --batches 2 --rounds 1": ({}, r"grouped by length: [\d,.]+ rows/s"),
     "training ./base --batches 2 --rounds 1 --objective mlm": ({}, r"padding: [\d,.]+ rows/s"),
     "warm few.csv --model small": ({}, r"warm takes [\d.]+ of"),

@@ -33,7 +33,7 @@ def test_the_tutorial(public_data, registry, tmp_path, monkeypatch):
     truth = dict(row for part in clinc.values() for row in part)
     port, serving = free_port((0, 1)), free_port()
     api, printed = Api(f"http://127.0.0.1:{port}"), {}
-    config = {"model": {"checkpoint": SMALL_BERT}, "train": {"epochs": 8}}
+    config = {"model": {"checkpoint": SMALL_BERT}, "train": {"recipe": "blend"}}
     page = (DOCS / "tutorial.md").read_text().replace("8000", str(serving))
 
     with ExitStack() as background:

@@ -79,7 +79,7 @@ def test_show_gives_the_lineage_and_pruning_leaves_the_model(run, cli, inbox, to
 
     assert json.loads(cli("cache", "prune", "--days=0", "--json")[1])["outputs"] == 0
     monkeypatch.setattr("finetide.store.pruning.RECENT_SECONDS", 0)
-    assert json.loads(cli("cache", "prune", "--days=0", "--json")[1])["outputs"] == 8
+    assert json.loads(cli("cache", "prune", "--days=0", "--json")[1])["outputs"] == 9
     assert json.loads(cli("cache", "list", "--json")[1]) == []
     assert "spam" in cli("predict", "toy", "cash prize")[1]
 

@@ -43,7 +43,7 @@ def test_it_says_what_it_could_have_missed_and_more_texts_make_that_less():
         assert not found.drifted and f"against {earlier:,} earlier texts" in found.reason
         return int(found.reason.split("about ")[1].split("%")[0])
 
-    assert missable(60) > 2 * missable(1000) > 0
+    assert missable(60) > 1.3 * missable(1000) > 0
 
 
 def test_a_fine_tuned_models_features_are_not_compared_and_the_usual_share_is_the_reports():

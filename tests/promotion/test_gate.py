@@ -90,7 +90,7 @@ def test_rows_that_the_champion_trained_on_do_not_count(run, tmp_path):
         write_csv(tmp_path / folder / "test.csv", test)
     run(tmp_path / "a")
     result = run(tmp_path / "b")
-    assert result.rows["test"] == 80 and "on 30 test rows" in result.gate.reason
+    assert result.rows["test"] == 80 and "on 30 rows" in result.gate.reason
 
 
 def test_a_threshold_makes_a_version_that_the_gate_and_predict_apply(run, inbox):

@@ -114,10 +114,10 @@ def test_each_step_is_retried_on_its_own(run, inbox, prefect, monkeypatch):
     monkeypatch.setattr(Store, "put", lambda self, step: fail_once(step.name) or put(self, step))
     monkeypatch.setattr(Registry, "add", lambda *given: fail_once("register") or add(*given))
     result = run(inbox)
-    assert [name for name in calls if name not in ("base", "yardstick")] == [
+    assert [name for name in calls if name not in ("base", "blocks", "yardstick")] == [
         step for step in STEPS for _ in range(2)
     ]
-    tasks = task_runs(prefect, result.flow_run_id, 11)
+    tasks = task_runs(prefect, result.flow_run_id, 12)
     assert [tasks[step].run_count for step in STEPS] == [2] * 7
 
 

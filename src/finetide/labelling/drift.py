@@ -1,8 +1,8 @@
 """Whether recent texts have moved away from earlier ones. It needs no labels.
 
-There is one test. Texts on a new or growing topic have other recent texts as their nearest
-neighbours. If nothing has changed, any of the texts might as well have been the recent ones, so
-drawing those at random shows how much of that comes about by chance.
+There is one test. Texts on a new topic lie far from any earlier text, and those on a growing one
+have other recent texts as their neighbours. If nothing has changed, any of the texts might as well
+have been the recent ones, so drawing those at random shows how much of that is chance.
 """
 
 import warnings
@@ -22,7 +22,7 @@ from finetide.labelling.scored import Scored, whole_texts
 from finetide.registry.record import Automation
 from finetide.spec import Spec
 
-MIN_ROWS, LEVEL, SHUFFLES, NEIGHBOURS = 50, 0.01, 999, 10
+MIN_ROWS, LEVEL, SHUFFLES, NEIGHBOURS = 50, 0.01, 999, 20
 _TITLES = {
     "topics": "on new or growing topics",
     "unfamiliar": "unlike anything known",
@@ -77,8 +77,10 @@ def drift(
     words, is_recent = vectorizer.fit_transform(texts), np.arange(len(texts)) < count
     # A fine-tuned model's features would set the rows that it was trained on apart from all others.
     features = np.concatenate([recent.features, earlier.features]) if spec.kind == "ridge" else None
-    neighbours, nearness = _neighbours(words, features, count)
-    has_drifted, is_crowded, by_chance, missable = _permutation_test(neighbours, is_recent)
+    *graph, nearness = _neighbours(words, features, count)
+    has_drifted, is_new, by_chance, noise = _permutation_test(graph[0], graph[1], is_recent)
+    # On real sets, a text on a topic close to the old ones adds about this much novelty.
+    missable = min(noise / (0.5 if features is None else 1), 1)
 
     def signal(marks: Array, usual: float | None = None) -> Signal:
         """The test alone decides. These shares only say in what way the texts have changed."""
@@ -89,7 +91,7 @@ def drift(
     is_used = (words > 0).astype(np.int32)
     uses = np.asarray(is_used[count:].sum(0)).ravel()
     signals = {
-        "topics": Signal(float(is_crowded.mean()), by_chance, has_drifted),
+        "topics": Signal(float(is_new.mean()), by_chance, has_drifted),
         "unfamiliar": signal(nearness < np.quantile(nearness[count:], 1 - FAMILIAR_SHARE)),
         "wording": signal(np.where(is_recent, is_used @ (uses == 0), is_used @ (uses == 1)) > 0),
     }
@@ -118,13 +120,13 @@ def drift(
         if one.drifted
     ]
     reason = f"The texts have drifted: {'; '.join(found)}."
-    return Drift(rows, True, reason, share, signals, _groups(texts[:count], is_crowded))
+    return Drift(rows, True, reason, share, signals, _groups(texts[:count], is_new))
 
 
-def _neighbours(words: sparse.csr_array, features: Array | None, count: int) -> tuple[Array, Array]:
-    """Each text's nearest others, and how near the nearest earlier one is."""
+def _neighbours(words: sparse.csr_array, features: Array | None, count: int) -> list[Array]:
+    """Each text's nearest others, in order; how near they are; and the nearest earlier one."""
     vectors = None if features is None else normalize(features.astype(np.float32))
-    total, nearest, nearness = words.shape[0], [], []
+    total, parts = words.shape[0], []
     for rows in np.array_split(np.arange(total), total // 500 + 1):
         likeness = (words[rows] @ words.T).toarray()
         if vectors is not None:
@@ -132,31 +134,42 @@ def _neighbours(words: sparse.csr_array, features: Array | None, count: int) -> 
         likeness[np.arange(len(rows)), rows] = -np.inf
         # Ties must not go by a text's place, as the recent ones come first.
         likeness += np.random.default_rng(rows[0]).random(likeness.shape, np.float32) / 1e4
-        nearest.append(np.argpartition(-likeness, NEIGHBOURS - 1)[:, :NEIGHBOURS])
-        nearness.append(likeness[:, count:].max(1))
-    return np.concatenate(nearest), np.concatenate(nearness)
+        nearest = np.argpartition(-likeness, range(NEIGHBOURS))[:, :NEIGHBOURS].copy()
+        parts.append(
+            (nearest, np.take_along_axis(likeness, nearest, 1), likeness[:, count:].max(1))
+        )
+    return list(map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _permutation_test(neighbours: Array, is_recent: Array) -> tuple[bool, Array, float, float]:
-    """The verdict; the recent texts that crowd together; that share by chance; and what it misses.
-
-    A text weighs by the likelihood of its count of recent neighbours, were some topics new.
+def _permutation_test(
+    neighbours: Array, nearness: Array, is_recent: Array
+) -> tuple[bool, Array, float, float]:
+    """The verdict; the recent texts that stand out; that share by chance; and the mean novelty
+    that it takes to pass the level in four checks of five.
     """
     share, counts = is_recent.mean(), np.arange(NEIGHBOURS + 1)
-    usual, new = (stats.binom.pmf(counts, NEIGHBOURS, p) for p in (share, (1 + share) / 2))
-    weights, crowd = np.log(0.9 + 0.1 * new / usual), np.argmax(new > 5 * usual) or NEIGHBOURS
-    rng, totals, crowded = np.random.default_rng(0), [], []
+    usual, grown = (stats.binom.pmf(counts, NEIGHBOURS, p) for p in (share, (1 + share) / 2))
+    # The likelihood of so many recent neighbours, had a tenth of the topics grown.
+    crowding = np.log(0.9 + 0.1 * grown / usual)
+
+    def nearest_earlier(marks: Array, rows: Array) -> Array:
+        is_earlier = ~marks[neighbours[rows]]
+        is_earlier[:, -1] = True
+        return np.asarray(nearness[rows, is_earlier.argmax(1)])
+
+    rng, totals, standing_out = np.random.default_rng(0), [], []
+    scale = np.sort(nearest_earlier(rng.permutation(is_recent), np.arange(len(is_recent))))
     for marks in (is_recent, *(rng.permutation(is_recent) for _ in range(SHUFFLES))):
-        found = marks[neighbours[marks]].sum(1)
-        totals.append(weights[found].mean())
-        crowded.append(found >= crowd)
-    has_drifted = np.mean(np.array(totals) >= totals[0]) <= LEVEL
-    # The share that would pass the level in four checks of five, of texts on topics so close to
-    # old ones that only a quarter of their neighbours are new too.
-    close = stats.binom.pmf(counts, NEIGHBOURS, share + (1 - share) / 4)
-    needed = np.quantile(totals[1:], 1 - LEVEL) - np.quantile(totals[1:], 0.2)
-    missable = min(needed / ((close - usual) @ weights), 1)
-    return bool(has_drifted), crowded[0], float(np.mean(crowded[1:])), float(missable)
+        rows = np.flatnonzero(marks)
+        rarity = (np.searchsorted(scale, nearest_earlier(marks, rows)) / len(scale)).clip(0.01)
+        crowded = crowding[marks[neighbours[rows]].sum(1)]
+        totals.append([-np.log(rarity).mean(), crowded.mean()])
+        standing_out.append((rarity < 0.05) | (crowded > 1))
+    # A shuffle counts by the more extreme of its two ranks, so the level holds for both at once.
+    ranks = stats.rankdata(-np.array(totals), "max", axis=0).min(1)
+    low, high = np.quantile(np.array(totals)[1:, 0], [0.2, 1 - LEVEL / 2])
+    has_drifted = bool(np.mean(ranks <= ranks[0]) <= LEVEL)
+    return has_drifted, standing_out[0], float(np.mean(standing_out[1:])), float(high - low)
 
 
 def _most_grown(recent: Scored, earlier: Scored, spec: Spec) -> tuple[Array, str]:

@@ -41,7 +41,7 @@ log = logging.getLogger(__name__)
 
 
 @step
-def yardstick(context: Context, dataset: Dataset, config: Config) -> Path:
+def yardstick(context: Context, dataset: Dataset, blocks: Array, config: Config) -> Path:
     """TF-IDF with a linear model, on the same splits."""
     balanced, rule = config.train.class_weights == "balanced", config.evaluate.threshold
     if rule is None and dataset.spec.task == "multilabel":  # at 0.5 it would seldom answer at all
@@ -51,8 +51,7 @@ def yardstick(context: Context, dataset: Dataset, config: Config) -> Path:
     def build(folder: Path) -> None:
         from finetide.linear.tfidf import fit_tfidf
 
-        blocks = None if config.data.time else find_blocks(context, dataset)
-        scores, table = fit_tfidf(dataset, blocks, metric, balanced)
+        scores, table = fit_tfidf(dataset, None if config.data.time else blocks, metric, balanced)
         known = dataset.truth(*SPLITS)[table.rows], table.scores, None
         _save(
             folder, *assess(lambda s: (scores[s], None), dataset, rule, True, None, lambda _: known)

@@ -50,7 +50,7 @@ def test_a_second_run_is_cached_in_prefect_and_loads_no_torch(run, inbox, toy, p
     assert "prefect" in imported and not imported & {"torch", "transformers", "pandera", "sklearn"}
     states = {
         name: task.state_name
-        for name, task in task_runs(prefect, result["flow_run_id"], 11).items()
+        for name, task in task_runs(prefect, result["flow_run_id"], 12).items()
     }
     assert states == dict.fromkeys(
         [*STEPS, "choose-model", "yardstick", "fetch-model", "gate"], "Cached"

@@ -79,8 +79,9 @@ def drift(
     features = np.concatenate([recent.features, earlier.features]) if spec.kind == "ridge" else None
     *graph, nearness = _neighbours(words, features, count)
     has_drifted, is_new, by_chance, noise = _permutation_test(graph[0], graph[1], is_recent)
-    # On real sets, a text on a topic close to the old ones adds about this much novelty.
-    missable = min(noise / (0.5 if features is None else 1), 1)
+    # On real sets, a text on a topic close to the old ones adds at least about this much novelty.
+    novelty = min(np.sqrt(len(earlier) / 500), 2) / (2 if features is None else 1)
+    missable = min(noise / novelty, 1)
 
     def signal(marks: Array, usual: float | None = None) -> Signal:
         """The test alone decides. These shares only say in what way the texts have changed."""

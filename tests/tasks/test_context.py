@@ -53,7 +53,7 @@ def test_a_second_run_is_cached_in_prefect_and_loads_no_torch(run, inbox, toy, p
         for name, task in task_runs(prefect, result["flow_run_id"], 12).items()
     }
     assert states == dict.fromkeys(
-        [*STEPS, "choose-model", "yardstick", "fetch-model", "gate"], "Cached"
+        [*STEPS, "choose-model", "find-blocks", "yardstick", "fetch-model", "gate"], "Cached"
     )
     assert len(registry.versions("toy")) == 1
 

@@ -141,11 +141,8 @@ def _intervals(
     evidence: Evidence, are_left_out: bool = False
 ) -> dict[str, list[tuple[float, float, float]]]:
     """By metric, for each of the two models: the value and its range."""
-    truth, spec, both = (
-        evidence.truth,
-        evidence.spec,
-        ((evidence.challenger, are_left_out), (evidence.champion, False)),
-    )
+    truth, spec = evidence.truth, evidence.spec
+    both = (evidence.challenger, are_left_out), (evidence.champion, False)
     return {
         metric: [
             value_and_range(metric, truth, answers, spec, evidence.blocks, how)

@@ -71,10 +71,12 @@ def fit_ridge(context: Context, config: Config, dataset: Dataset) -> Result:
     trained = train(context, given, fit, inputs, tuned, dataset, metric)
     candidate = Candidate(given.bases[0], given.tokenized, spec, config.train, metric, False, trust)
     result = Result.load(store, candidate, config, trained)
-    trials = [
-        Trial(config.model.checkpoint, seed=config.train.seed, **one)
-        for one in result.training["trials"]
-    ]
+    alike: dict[str, Any] = {
+        "learning_rate": None,
+        "seed": config.train.seed,
+        "scored_on": "left-out rows",
+    }
+    trials = [Trial(config.model.checkpoint, **one, **alike) for one in result.training["trials"]]
     return replace(result, trials=trials, learned=_learned(dataset))
 
 
@@ -112,9 +114,8 @@ def _tuned(
 
     def after_step() -> None:
         nonlocal done
-        update(
-            done := done + 1, FOLDS * steps, note := f"fold {(done - 1) // steps + 1} of {FOLDS}"
-        )
+        done, note = done + 1, f"fold {done // steps + 1} of {FOLDS}"
+        update(done, FOLDS * steps, note)
         show(100 * done / FOLDS / steps, f"Step {done:,} of {FOLDS * steps:,}, {note}")
 
     layers, shape = range(bert.lower_layers, bert.layers), (examples.spec.task, outputs)
@@ -153,49 +154,31 @@ def train(
     def build(folder: Path) -> None:
         from finetide.ridge.assembly import write_model
         from finetide.ridge.bert import Bert
-        from finetide.ridge.kernel import centred
 
         started, encoders = time.monotonic(), [Bert.at(store.folder(b)) for b in given.bases]
-        tried = {"ridge": (best := fit(False))}
+        tried = [best := fit(False)]
         if tuning:
-            tried["blend"] = fit(True).blended(
-                *_head_in(store.folder(tuning), encoders[0].lower_layers)
-            )
-            best = tried["blend"] if tried["blend"].link.loss < GAIN * best.link.loss else best
+            head, logits = _head_in(store.folder(tuning), encoders[0].lower_layers)
+            tried.append(blend := fit(True).blended(head, logits))
+            best = blend if blend.link.loss < GAIN * best.link.loss else best
         stock, stock_logits = best.stock_head()
         write_model(best, stock, encoders, given.length, (spread, mean), folder / "model")
         replace(spec, kind="ridge").save(folder / "model")
-
-        left_out = table(best.rows, best.logits)
         (folder / STOCK).mkdir()
         table(best.rows, stock_logits).save(folder / STOCK)
-        moments = dataset.context(*SPLITS)["moment"]
-        if moments.null_count < len(moments):
-            moments = moments.fill_null(moments.drop_null()[0]).to_numpy()[given.rows]
-            forecasts = table(
-                *best.forecasts(moments, len(given.rows) - len(dataset.table("train")))
-            )
-            left_out = left_out.with_rows(forecasts.rows, forecasts.scores)
-            np.save(folder / HONEST_FILE, forecasts.rows)
-        (left_out := left_out.on(left_out.rows.argsort())).save(folder)
-        vectors = (one[left_out.rows] for one in best.examples.vectors)
-        features = np.hstack(list(map(centred, vectors, best.ridge.kernel.centres)))
-        np.save(folder / FEATURES_FILE, features.astype(np.float32))
+        _save_left_out(best, table, dataset, folder)
 
-        own = (
-            time.monotonic()
-            - started
-            + sum(store.read_json(v, SECONDS_FILE) for v in given.vectors)
-        )
-        seconds = own + (store.read_json(tuned, SECONDS_FILE) if tuned else 0)
+        encoding = sum(store.read_json(ref, SECONDS_FILE) for ref in given.vectors)
+        alone = encoding + time.monotonic() - started
+        seconds = alone + (store.read_json(tuned, SECONDS_FILE) if tuned else 0)
         trials = [
-            {"recipe": name, "score": score(one), "seconds": seconds if one.tuned else own}
-            | {
+            {
+                "recipe": "blend" if one.tuned else "ridge",
+                "score": score(one),
+                "seconds": seconds if one.tuned else alone,
                 "chosen": one is best,
-                "learning_rate": None,
-                "scored_on": "left-out rows",
             }
-            for name, one in tried.items()
+            for one in tried
         ]
         progress = Progress(0, 0.0, 0, len(given.rows), seconds, best_epoch=1, scores=[score(best)])
         how = {"device": "cpu", "precision": "fp32", "processes": 1, "forward": "onnx"}
@@ -205,6 +188,26 @@ def train(
     more = {"tuned": tuning.digest(TUNED_FILE)} if tuning else {}
     settings = {"metric": metric, "positive": spec.positive_index}
     return store.run(Step("ridge", 2, build, inputs | more, settings))
+
+
+def _save_left_out(
+    fitted: "Fitted", table: Callable[[Array, Array], LeftOut], dataset: Dataset, folder: Path
+) -> None:
+    """With the rows' features, and with data.time which of them knew only earlier rows."""
+    from finetide.ridge.kernel import centred
+
+    left_out, count = table(fitted.rows, fitted.logits), len(fitted.examples.blocks)
+    moments = dataset.context(*SPLITS)["moment"]
+    if moments.null_count < len(moments):
+        moments = moments.fill_null(moments.drop_null()[0]).to_numpy()[:count]
+        forecasts = table(*fitted.forecasts(moments, count - len(dataset.table("train"))))
+        left_out = left_out.with_rows(forecasts.rows, forecasts.scores)
+        np.save(folder / HONEST_FILE, forecasts.rows)
+    left_out = left_out.on(left_out.rows.argsort())
+    left_out.save(folder)
+    vectors = (one[left_out.rows] for one in fitted.examples.vectors)
+    features = np.hstack(list(map(centred, vectors, fitted.ridge.kernel.centres)))
+    np.save(folder / FEATURES_FILE, features.astype(np.float32))
 
 
 def _head_in(folder: Path, first_layer: int) -> tuple["Head", Array]:

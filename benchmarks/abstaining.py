@@ -12,15 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from harness import finetide
-from quality import few_of_banking77
 from sets import clinc150, public_data, write_csv
 
-TARGETS = {"banking77": 0.95, "clinc150": 0.98, "banking-300": 0.95}
+TARGETS = {"banking77": 0.95, "clinc150": 0.98}
 
 
 def source_of(name: str, folder: Path) -> Path:
-    if name == "banking-300":
-        return few_of_banking77(name, 0, folder / name)
     if name == "banking77":
         return public_data() / name
     for key, split in (("train", "train"), ("val", "validation"), ("test", "test")):

@@ -1,4 +1,4 @@
-"""What `finetide run` makes of public data with no flags, beside TF-IDF and the classic default.
+"""What `finetide run` makes of larger sets with no flags, beside TF-IDF and the classic default.
 
 Each run is a whole process in a fresh workspace. The only settings are those that say how to read
 a file. Needs FINETIDE_TEST_DATA and FINETIDE_MRPC_MIRROR.
@@ -7,17 +7,15 @@ a file. Needs FINETIDE_TEST_DATA and FINETIDE_MRPC_MIRROR.
 import argparse
 import json
 import os
-import random
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from functools import partial
-from pathlib import Path
 
 from harness import MODELS, relay
-from sets import banking77, public_data, write_csv
+from sets import public_data
 
 CLASSIC = "--set=train.recipe=classic"
 WAYS = {
@@ -30,37 +28,17 @@ WAYS = {
 USUAL = ["default", "classic-bert"]
 # The metrics to show, how many seeds, and the ways to train.
 SETS = {
-    "banking-300": (["accuracy"], 3, [*USUAL, "quick"]),
-    "banking-10-each": (["accuracy"], 3, [*USUAL, "quick"]),
     "banking77": (["accuracy"], 1, [*USUAL, "quick"]),
     "mrpc": (["accuracy"], 1, USUAL),
     "goemotions": (["macro_f1", "micro_f1"], 1, [*USUAL, "classic"]),
     "stsb": (["spearman"], 1, [*USUAL, "classic"]),
-    "10kgnad": (["accuracy", "macro_f1"], 1, USUAL),
 }
 READING = {"goemotions": ["--text=0", "--label=1"]}
-
-
-def few_of_banking77(name: str, seed: int, folder: Path) -> Path:
-    """A sample of the training rows, and all test rows of the same intents."""
-    splits, rng = {split: banking77(split) for split in ("train", "test")}, random.Random(seed)
-    intents = sorted({intent for _, intent in splits["train"]})
-    if name == "banking-300":
-        splits = {key: [r for r in rows if r[1] in intents[::5]] for key, rows in splits.items()}
-        splits["train"] = rng.sample(splits["train"], 300)
-    else:
-        by_intent = [[row for row in splits["train"] if row[1] == one] for one in intents]
-        splits["train"] = [row for rows in by_intent for row in rng.sample(rows, 10)]
-    for split, rows in splits.items():
-        write_csv(folder / f"{split}.csv", rows, ("text", "category"))
-    return folder
 
 
 def run(name: str, way: str, seed: int) -> dict:
     with tempfile.TemporaryDirectory() as scratch:
         source = name if name == "mrpc" else public_data() / name
-        if name.startswith("banking-"):
-            source = few_of_banking77(name, seed, Path(scratch, name))
         command = [sys.executable, "-m", "finetide", "run", source, "--json"]
         command += [*READING.get(name, ()), *WAYS[way], f"--set=train.seed={42 + seed}"]
         env, started = os.environ | {"FINETIDE_HOME": f"{scratch}/home"}, time.perf_counter()

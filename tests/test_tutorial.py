@@ -1,4 +1,4 @@
-"""The tutorial's own commands and configs, with a small model and free ports."""
+"""The tutorial's own commands and configs, with the quick effort and free ports."""
 
 import json
 import os
@@ -18,7 +18,6 @@ from finetide.system.processes import running
 from support.cluster import Api
 from support.labelling import fill_in
 from support.servers import free_port, until
-from support.toys import SMALL_BERT
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -33,7 +32,7 @@ def test_the_tutorial(public_data, registry, tmp_path, monkeypatch):
     truth = dict(row for part in clinc.values() for row in part)
     port, serving = free_port((0, 1)), free_port()
     api, printed = Api(f"http://127.0.0.1:{port}"), {}
-    config = {"model": {"checkpoint": SMALL_BERT}, "train": {"recipe": "blend"}}
+    config = {"effort": "quick"}
     page = (DOCS / "tutorial.md").read_text().replace("8000", str(serving))
 
     with ExitStack() as background:

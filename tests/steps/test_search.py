@@ -22,6 +22,7 @@ def test_folds_choose_and_measure_and_a_failed_candidate_is_left_out(
 ):
     monkeypatch.setattr(catalog, "MULTILINGUAL", catalog.Entry(str(tmp_path / "absent"), None))
     monkeypatch.setattr(catalog, "E5", catalog.Entry(str(toy), None))
+    monkeypatch.setattr(catalog, "is_english", lambda *_: False)
     settings = THOROUGH | {"model__checkpoint": "auto", "train__batch_size": 4}
     write_csv(tmp_path / "d/train.csv", messages(150))
     test = messages(150, seed=1)

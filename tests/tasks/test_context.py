@@ -155,7 +155,7 @@ def test_two_runs_at_once_on_a_fresh_workspace_make_one_version(inbox, toy, monk
         sqlite3.connect(Path(os.environ["FINETIDE_HOME"], "prefect/prefect.db"))
     ) as database:
         states = database.execute("SELECT state_type FROM task_run").fetchall()
-    assert states == [("COMPLETED",)] * 22  # recorded before the temporary servers went
+    assert states == [("COMPLETED",)] * 24  # recorded before the temporary servers went
 
 
 def test_terminal_escapes_reach_no_log(prefect, caplog):

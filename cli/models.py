@@ -155,6 +155,9 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a version as a Hugging Face folder with a model card, or in ONNX form."""
+    from finetide.registry.export import export as export_folder
+    from finetide.registry.export import stock_shortfall
+
     if int8 and form != Format.ONNX:
         raise UserError("--int8 is for ONNX models. Add --format onnx.")
     registry, figures = _registry(), None
@@ -166,8 +169,6 @@ def export(
             trust = registry.record(version).config["model"]["trust_remote_code"]
             figures = export_onnx(registry, version, folder, int8, trust, force)
     else:
-        from finetide.registry.export import export as export_folder
-
         export_folder(registry, version, folder)
     size = sum(file.stat().st_size for file in folder.iterdir())
     if as_json:
@@ -177,12 +178,8 @@ def export(
         rows = [[name, value, figures["int8"][name]] for name, value in figures["fp32"].items()]
         print_table([f"on {figures['rows']:,} test rows", "fp32", "int8"], rows)
     out.print(f"Wrote {version} to {folder} ({decimal(size)}). Its README.md shows how to load it.")
-    alone = registry.record(version).training.get("stock_alone")
-    if alone and form == Format.TRANSFORMERS:
-        out.print(
-            f"transformers loads only its stock checkpoint, which scores {alone['alone']:.3f} on "
-            f"left-out rows where the whole model scores {alone['whole']:.3f}."
-        )
+    if form == Format.TRANSFORMERS and (shortfall := stock_shortfall(registry.record(version))):
+        out.print(f"transformers loads only its stock checkpoint. {shortfall}")
     if (folder / "report.html").exists():
         out.print("report.html quotes labelled rows, so look at it before you publish the folder.")
     return None

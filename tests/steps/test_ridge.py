@@ -207,3 +207,19 @@ def test_the_encoder_with_the_better_left_out_loss_is_chosen(
     monkeypatch.setattr(catalog, "is_english", lambda *_: False)
     result = run(write_csv(tmp_path / "rows.csv", messages(80)), effort="quick", **NO_SETTINGS)
     assert result.candidates[0].checkpoint == str(toy) and "gave it a loss of" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_small_class_that_is_renamed_replaces_the_champion_and_a_typo_does_not(
+    run, tmp_path, caplog
+):
+    rows = messages(160) + [(text, "news") for text, _ in messages(22, ["news"])]
+    rows += [(text, "spma") for text, _ in messages(3, ["spam"], seed=9)]
+    path, settings = write_csv(tmp_path / "rows.csv", rows), {"gate__on_inconclusive": "keep"}
+
+    def is_promoted(**label_map):
+        return run(path, effort="quick", data__label_map=label_map, **settings).model.champion
+
+    assert is_promoted() and not is_promoted(spma="spam")
+    assert is_promoted(spma="spam", news="reports")
+    assert "are now held out" not in caplog.text

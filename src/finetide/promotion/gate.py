@@ -25,7 +25,7 @@ from finetide.promotion.champion import (
     unopposed,
     with_standing,
 )
-from finetide.promotion.changes import changes_since, is_update, of_imported
+from finetide.promotion.changes import MIN_ROWS, changes_since, is_update, of_imported
 from finetide.promotion.rules import Scored
 from finetide.registry.record import Record, rows_of, used_as
 from finetide.registry.versions import Registry, Version
@@ -120,6 +120,10 @@ def _by_rows(
             comparison = replace(
                 comparison, gone=tuple(n for n in comparison.gone if n in changes.gone)
             )
+        elif _were_real_classes(
+            gone := [n for n in record.spec.labels if n not in spec.labels], record
+        ):
+            comparison = replace(comparison, gone=tuple(gone))
         decision = rules.against_champion(comparison, metric, config.gate, champion.version)
         evidence = comparison.evidence
         if _has_the_weights_of(folder, result) and (evidence.challenger == evidence.champion).all():
@@ -136,6 +140,14 @@ def _by_rows(
         reason = f"{decision.reason} The champion's answers were read with {listed(renames)}."
         decision = replace(decision, reason=reason)
     return decision, evidence
+
+
+def _were_real_classes(names: list[str], champion: Record) -> bool:
+    """Among many classes, a real one is seldom answered too. A typo has far fewer rows."""
+    shares = champion.data["label_shares"]
+    share = sum(shares.get(name, 0) for name in names)
+    rows = share * champion.data["rows"]["train"]
+    return bool(round(rows) > MIN_ROWS and share >= 1 / (4 * len(shares)))
 
 
 def _has_the_weights_of(champion: Path, result: Result) -> bool:

@@ -89,12 +89,8 @@ def model_card(version: Version, record: Record) -> str:
             "counts words too, and is what `finetide predict FOLDER`, the ONNX export and "
             "these figures use."
         )
-    if figures := record.training.get("stock_alone"):
-        lines.append(
-            f"On left-out rows, the checkpoint alone has {record.metric} {figures['alone']:.3f}, "
-            f"where the whole has {figures['whole']:.3f}. `model.stock_only` trains a checkpoint "
-            "that needs no more."
-        )
+    if shortfall := stock_shortfall(record):
+        lines.append(f"{shortfall} `model.stock_only` trains a checkpoint that needs no more.")
     if spec.join:
         lines.append(
             f"\nIts text is the columns {', '.join(map(markdown, spec.join))}, in that order, with "
@@ -112,3 +108,13 @@ def model_card(version: Version, record: Record) -> str:
         )
     lines.append("\nThe licences of the base model and of the data apply to this model too.\n")
     return "\n".join(lines)
+
+
+def stock_shortfall(record: Record) -> str | None:
+    if not (figures := record.training.get("stock_alone")):
+        return None
+    points = 100 * (figures["alone"] - figures["whole"])
+    return (
+        f"On left-out rows, the checkpoint alone has a {record.metric} that is {abs(points):.1f} "
+        f"points {'higher' if points > 0 else 'lower'} than the whole model's."
+    )

@@ -98,7 +98,7 @@ class Automation:
         if self.certified:
             proof = f"is certified on {self.rows:,} other rows"
             return f"{result} That such answers are {target} right {proof}."
-        if self.rows_needed:
+        if self.rows_needed and self.rows_needed < 100 * self.rows:
             return (
                 f"{result} That such answers are {target} right is not certified: it takes about "
                 f"{self.rows_needed:,} rows to check them on, and there are {self.rows:,}."

@@ -165,7 +165,9 @@ def _about_threshold(spec: Spec, config: Config) -> str | None:
 
 def _warn_of_newly_held_out(registry: Registry, latest: Version, dataset: Dataset) -> None:
     trained = used_as(registry.rows(latest), "train")["hash"]
-    if count := int(np.isin(dataset.hashes("validation", "test"), trained).sum()):
+    # A ridge learns from its validation rows as a matter of course.
+    splits = ["test"] if registry.record(latest).spec.kind == "ridge" else ["validation", "test"]
+    if count := int(np.isin(dataset.hashes(*splits), trained).sum()):
         log.warning(
             "%s that %s was trained on are now held out, as the files or their splits have "
             "changed. The gate leaves them out of its comparison.",

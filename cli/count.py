@@ -33,12 +33,12 @@ def count(
 
         from finetide.data.groups import groups_in
         from finetide.inference import counting
-        from finetide.inference.predicting import cut_tokens, load_at
+        from finetide.inference.predicting import cut_tokens, load_classifier
         from finetide.registry.versions import Registry
 
         version = (registry := Registry()).get(model)
         sample, trust = registry.sample(version), config.model.trust_remote_code
-        classifier = load_at(registry, version, config.train.device, trust)
+        classifier = load_classifier(registry, version, config.train.device, trust)
         correction = counting.correction_for(classifier, sample)
     spec = classifier.spec
     read = batch.read_rows([], source, config, spec, len(spec.text), True)

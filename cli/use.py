@@ -46,7 +46,7 @@ def predict(
         from finetide.registry.versions import Registry
 
         place, trust = locate(registry := Registry(), model), config.model.trust_remote_code
-        classifier = predicting.load_at(registry, place, config.train.device, trust)
+        classifier = predicting.load_classifier(registry, place, config.train.device, trust)
         labelled = Labelled.of(registry, place) if explain else None
     spec, marked = classifier.spec, Counter[str]()
     rows = batch.read_rows(given, input_file, config, spec, len(spec.text) or None, True)

@@ -5,10 +5,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
+import psutil
 import pytest
 
 from finetide.inference import Predictor
-from finetide.inference.predicting import load_classifier, predict
+from finetide.inference.predicting import predict
 from finetide.promotion import champion
 from finetide.registry.versions import Registry
 from finetide.serving import follower as following
@@ -27,7 +28,6 @@ def versions(registry, cli, tmp_path):
 
 
 def test_the_old_version_answers_while_the_new_cannot_be_had(versions, registry, monkeypatch):
-    monkeypatch.setattr(following.Follower, "_speed_up", lambda *_: None)
     monkeypatch.setattr(following, "RETRY_SECONDS", 0)
     follower, pinned = following.Follower(registry, "toy"), following.Follower(registry, "toy@1")
 
@@ -52,7 +52,10 @@ def test_the_old_version_answers_while_the_new_cannot_be_had(versions, registry,
 @pytest.mark.slow
 def test_a_server_follows_the_champion_under_load(versions, registry, home, tmp_path):
     url, done = f"http://127.0.0.1:{(port := free_port())}", threading.Event()
-    expected = {v.version: Predictor(str(v)).predict("cash prize")[0]["scores"] for v in versions}
+    expected = {
+        v.version: Predictor(registry.model_folder(v)).predict("cash prize")[0]["scores"]
+        for v in versions
+    }
 
     def health():
         return httpx.get(f"{url}/health").json()
@@ -73,15 +76,16 @@ def test_a_server_follows_the_champion_under_load(versions, registry, home, tmp_
         until(health)
         clients = [pool.submit(ask) for _ in range(4)]
         try:
-            until(lambda: health()["runtime"] == "onnx")
+            assert health()["runtime"] == "onnx"
             champion.promote(registry, "toy", "2")
             until(lambda: health()["version"] == 2)
             champion.rollback(registry, "toy")
-            until(lambda: (health()["version"], health()["runtime"]) == (1, "onnx"))
+            until(lambda: health()["version"] == 1)
         finally:
             done.set()
         assert [client.result() for client in clients] == [[1, 2, 1]] * 4
-        assert load_classifier(registry, "toy").runtime == "onnx"
+        mapped = psutil.Process(server.process.pid).memory_maps()
+        assert not [one.path for one in mapped if "libtorch" in one.path]
 
         with browser_page() as page:
             page.goto(url)

@@ -32,14 +32,14 @@ def assess_on(context: Context, model: str, config: Config) -> dict[str, Any]:
     registry = context.registry
     place, data, metric = locate(registry, model), config.data, str(config.metric or "")
     if isinstance(place, Version):
-        model = str(place)  # the champion may change meanwhile
+        model = str(place)
         record = registry.record(place)
         own, metric = record.config["data"], metric or record.metric
         data = data.model_copy(update={"label_map": data.label_map or own["label_map"]})
         if not data.label:  # other label columns may be written in another way
             data.label_separator = data.label_separator or own.get("label_separator")
     classifier = load_classifier(
-        registry, model, config.train.device, config.model.trust_remote_code
+        registry, place, config.train.device, config.model.trust_remote_code
     )
     dataset = _read(context, data, classifier.spec)
     for warning in dataset.summary().warnings:

@@ -17,9 +17,7 @@ from finetide.errors import UserError
 from finetide.evaluation.familiarity import Familiarity
 from finetide.evaluation.scores import Array, scores_of
 from finetide.inference.model import Model, Outputs
-from finetide.registry.versions import Version
 from finetide.spec import SPEC_FILE, STATES, Spec
-from finetide.system.environment import home_path
 
 ONNX_FILE = "model.onnx"
 ROW_BY_ROW = "row by row"  # the name of an int8 model's graph
@@ -74,9 +72,9 @@ class OnnxModel(Model):
         return list(self.session.run(names, inputs))
 
 
-def load(folder: Path, *_: object, threads: int | None = None) -> OnnxModel:
+def load(folder: Path, *_: object) -> OnnxModel:
     require_files(folder, TOKENIZER_FILE, SPEC_FILE)
-    threads = threads or sessions.thread_count()
+    threads = sessions.thread_count()
     session, side_by_side = sessions.session(folder / ONNX_FILE, threads), 1
     if session.get_modelmeta().graph_name == ROW_BY_ROW:  # one row is too little to share out
         session, side_by_side = sessions.session(folder / ONNX_FILE, 1), threads
@@ -92,13 +90,3 @@ def require_files(folder: Path, *names: str) -> None:
         raise UserError(
             f"{folder} has no {lacking[0]}. Give a folder that `finetide models export` wrote."
         )
-
-
-def copy_folder(version: Version) -> Path:
-    """Where the workspace keeps a version's ONNX form. It is empty if torch did better."""
-    return home_path() / "onnx" / version.name / version.run_id
-
-
-def faster_copy(version: Version) -> Path | None:
-    is_there = (copy_folder(version) / ONNX_FILE).exists() and not version.is_pruned
-    return copy_folder(version) if is_there else None

@@ -16,8 +16,8 @@ from finetide.data.inputs import is_empty
 from finetide.errors import UserError
 from finetide.evaluation.abstaining import familiar_confidence
 from finetide.evaluation.scores import Array, answers_of, marks_of
+from finetide.inference import light_model
 from finetide.inference.model import Model, load
-from finetide.inference.onnx_model import faster_copy
 from finetide.inference.similar import Labelled
 from finetide.inference.words import weighty_words
 from finetide.registry.locate import fetched, locate
@@ -87,7 +87,7 @@ class Predictor:
     ) -> None:
         self._registry = Registry()
         self._place = locate(self._registry, model) if isinstance(model, str) else model
-        self._model = load_at(self._registry, self._place, device, trust_remote_code)
+        self._model = load_classifier(self._registry, self._place, device, trust_remote_code)
         self._lock = threading.Lock()  # a pass reads the model's features through a shared hook
 
     def predict(
@@ -117,19 +117,15 @@ class Predictor:
 
 
 def load_classifier(
-    registry: Registry, model: str | Path, device: str = "auto", trust_remote_code: bool = False
+    registry: Registry,
+    place: Version | Path | str,
+    device: str = "auto",
+    trust_remote_code: bool = False,
 ) -> Model:
-    place = locate(registry, model) if isinstance(model, str) else model
-    return load_at(registry, place, device, trust_remote_code)
-
-
-def load_at(
-    registry: Registry, place: Version | Path | str, device: str, trust_remote_code: bool
-) -> Model:
-    folder = None
-    if isinstance(place, Version) and device in ("auto", "cpu"):
-        folder = faster_copy(place)
-    found = load(folder or fetched(registry, place, trust_remote_code), device, trust_remote_code)
+    """`place` is what `locate` gives."""
+    folder = fetched(registry, place, trust_remote_code)
+    light = light_model.load(folder, device) if isinstance(place, Version) else None
+    found = light or load(folder, device, trust_remote_code)
     if found.spec.task == "mlm":
         raise UserError(
             "The model is not a trained classifier. Choose one that is, "

@@ -1,8 +1,5 @@
 """Which versions may lose their weights, and freeing those."""
 
-import shutil
-
-from finetide.inference.onnx_model import copy_folder
 from finetide.promotion.champion import earlier_champions
 from finetide.registry.connection import exclusively
 from finetide.registry.versions import Registry
@@ -26,5 +23,4 @@ def prune_versions(
                 if not dry_run:
                     pruning.remove_twins(store, registry.local_weights(version))
                     registry.prune(version)
-                    shutil.rmtree(copy_folder(version), ignore_errors=True)
     return freed

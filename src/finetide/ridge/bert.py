@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,13 @@ from finetide.system.files import read_json
 WEIGHTS_FILE = "model.safetensors"
 OPSET, IR_VERSION = 20, 10
 MASKED = -1e9
+PLAIN_BERT = {
+    "model_type": "bert",
+    "hidden_act": "gelu",
+    "position_embedding_type": "absolute",
+    "is_decoder": False,
+    "auto_map": None,
+}
 
 
 @dataclass(frozen=True)
@@ -57,13 +64,16 @@ class Bert:
         return np.asarray(np.memmap(self.file, np.float32, "r", start, tuple(shape)))
 
     @property
+    def has_graph(self) -> bool:
+        """Whether `token_states` computes what transformers would."""
+        if any(self.config.get(key, usual) != usual for key, usual in PLAIN_BERT.items()):
+            return False
+        return self.file.exists() and "embeddings.LayerNorm.weight" in self.places
+
+    @property
     def is_supported(self) -> bool:
         """Not a classifier, which may have learned the labels of the rows that are left out."""
-        wanted = {"model_type": "bert", "hidden_act": "gelu", "position_embedding_type": "absolute"}
-        if any(self.config.get(key, value) != value for key, value in wanted.items()):
-            return False
-        places = self.places if self.file.exists() else {}
-        return "embeddings.LayerNorm.weight" in places and "classifier.weight" not in places
+        return self.has_graph and "classifier.weight" not in self.places
 
 
 @dataclass
@@ -99,9 +109,13 @@ class Graph:
         self.tensors.append(tensor)
         return tensor.name
 
-    def model(self, **outputs: str) -> ModelProto:
+    def dense(self, bert: Bert, values: str, name: str) -> str:
+        weights = (self.stored(bert, f"{name}.{part}") for part in ("weight", "bias"))
+        return self.Gemm(values, *weights, transB=1)
+
+    def model(self, *more_inputs: str, **outputs: str) -> ModelProto:
         value = helper.make_tensor_value_info
-        inputs = ("input_ids", "attention_mask")
+        inputs = ("input_ids", "attention_mask", *more_inputs)
         graph = helper.make_graph(
             self.nodes + [helper.make_node("Identity", [of], [n], n) for n, of in outputs.items()],
             "ridge",
@@ -113,42 +127,43 @@ class Graph:
         return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
 
 
-def mean_states(g: Graph, bert: Bert, ids: str, mask: str, *depths: int) -> list[str]:
-    """Each row's mean hidden state after so many layers."""
-    return [mean_of(g, states, mask) for states in token_states(g, bert, ids, mask, *depths)]
-
-
 def mean_of(g: Graph, states: str, mask: str) -> str:
     real = g.Unsqueeze(g.Cast(mask, to=TensorProto.FLOAT), [1])
     return g.Squeeze(g.MatMul(g.Div(real, g.ReduceSum(real, [2])), states), [1])
 
 
-def token_states(g: Graph, bert: Bert, ids: str, mask: str, *depths: int) -> list[str]:
+def token_states(
+    g: Graph,
+    bert: Bert,
+    ids: str,
+    mask: str,
+    *depths: int,
+    types: str | int = 0,
+    first: bool = False,
+) -> list[str]:
+    """After so many layers, as [rows, tokens, width]. With `first`, the last has just one token."""
     width, heads = bert.config["hidden_size"], bert.config["num_attention_heads"]
-    size = g.Shape(ids)
-
-    def weights(name: str) -> tuple[str, str]:
-        return g.stored(bert, f"{name}.weight"), g.stored(bert, f"{name}.bias")
-
-    def dense(values: str, name: str) -> str:
-        return g.Gemm(values, *weights(name), transB=1)
+    size, dense = g.Shape(ids), partial(g.dense, bert)
 
     def normed(values: str, name: str) -> str:
+        weights = (g.stored(bert, f"{name}.LayerNorm.{part}") for part in ("weight", "bias"))
         epsilon = bert.config.get("layer_norm_eps", 1e-12)
-        return g.LayerNormalization(values, *weights(f"{name}.LayerNorm"), epsilon=epsilon)
+        return g.LayerNormalization(values, *weights, epsilon=epsilon)
 
     def table(kind: str) -> str:
         return g.stored(bert, f"embeddings.{kind}_embeddings.weight")
 
     positions = g.Gather(table("position"), g.Range(0, g.Gather(size, 1), 1))
-    shared = g.Add(positions, g.Gather(table("token_type"), 0))
+    shared = g.Add(positions, g.Gather(table("token_type"), types))
     hidden = normed(
         g.Reshape(g.Add(g.Gather(table("word"), ids), shared), [-1, width]), "embeddings"
     )
     real = g.Unsqueeze(g.Cast(mask, to=TensorProto.FLOAT), [1])
     hiding = g.Unsqueeze(g.Mul(g.Sub(1.0, real), MASKED), [1])
+    by_row = g.Concat(g.Shape(ids, end=1), [-1, width], axis=0)
     by_head, states = g.Concat(size, [heads, width // heads], axis=0), [hidden]
-    for layer in (f"encoder.layer.{number}" for number in range(max(depths))):
+    for number in range(max(depths)):
+        layer = f"encoder.layer.{number}"
         query, key, value = (
             g.Transpose(
                 g.Reshape(dense(hidden, f"{layer}.attention.self.{n}"), by_head), perm=order
@@ -161,12 +176,14 @@ def token_states(g: Graph, bert: Bert, ids: str, mask: str, *depths: int) -> lis
         )
         scores = g.Add(g.Mul(g.MatMul(query, key), (width // heads) ** -0.5), hiding)
         context = g.Transpose(g.MatMul(g.Softmax(scores), value), perm=[0, 2, 1, 3])
+        if first and number == max(depths) - 1:  # the rest of the layer goes token by token
+            context, hidden = (g.Gather(g.Reshape(x, by_row), 0, axis=1) for x in (context, hidden))
         attended = dense(g.Reshape(context, [-1, width]), f"{layer}.attention.output.dense")
         hidden = normed(g.Add(attended, hidden), f"{layer}.attention.output")
         inner = g.Gelu(dense(hidden, f"{layer}.intermediate.dense"))
         hidden = normed(g.Add(dense(inner, f"{layer}.output.dense"), hidden), f"{layer}.output")
         states.append(hidden)
-    return [g.Reshape(states[n], g.Concat(size, [width], axis=0)) for n in depths]
+    return [g.Reshape(states[n], by_row) for n in depths]
 
 
 def encode(bert: Bert, tokens: Tokens) -> Iterator[Array]:
@@ -178,7 +195,8 @@ def encode(bert: Bert, tokens: Tokens) -> Iterator[Array]:
 def reader(bert: Bert) -> Callable[[Tokens], Array]:
     """It gives the means after the lower layers and after all: [rows, 2, width]."""
     graph, depths = Graph(), (bert.lower_layers, bert.layers)
-    lower, last = mean_states(graph, bert, "input_ids", "attention_mask", *depths)
+    states = token_states(graph, bert, "input_ids", "attention_mask", *depths)
+    lower, last = (mean_of(graph, one, "attention_mask") for one in states)
     model = graph.model(lower=lower, last=last).SerializeToString()
     session = sessions.session(model, 1, bert.file.parent)
 

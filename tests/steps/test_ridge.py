@@ -175,10 +175,17 @@ def test_with_no_settings_a_blend_is_champion_and_every_tool_gives_its_scores(
 
 
 @pytest.mark.slow
-def test_a_ridge_answers_without_torch_and_in_int8(run, cli, inbox, tmp_path):
-    run(inbox, effort="quick", evaluate__target_accuracy=0.95)
+def test_a_ridge_is_made_and_answers_without_torch_and_in_int8(registry, toy, cli, inbox, tmp_path):
+    settings = {
+        "name": "toy",
+        "effort": "quick",
+        "model.checkpoint": str(toy),
+        "evaluate.target_accuracy": 0.95,
+    }
     code = (
         "import sys; from finetide.serving.follower import *; import finetide.serving.server;"
+        "from finetide.flows.pipeline import *; from finetide.config import load_config;"
+        f"run(Context(), load_config({str(inbox)!r}, {settings}));"
         "f = Follower(Registry(), 'toy'); f.look(); assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

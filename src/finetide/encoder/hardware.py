@@ -113,14 +113,6 @@ def choose_device(name: str = "auto") -> torch.device:
     return device
 
 
-def if_present(device: str) -> str:
-    """The device for training, if this machine has it: scoring may run on another."""
-    try:
-        return str(choose_device(device))
-    except UserError:
-        return "auto"
-
-
 @functools.cache
 def _cuda_works() -> bool:
     """torch finds any NVIDIA GPU, also one that its build has no kernels for."""

@@ -112,3 +112,15 @@ def _require_encoder(model: Any, missing: set[str], unexpected: list[str]) -> No
             f"'{lost[0]}'{instead}. Save it again with `save_pretrained`, without any wrapper "
             "such as DataParallel, or set model.init=random to train from nothing."
         )
+
+
+def if_present(device: str) -> str:
+    """The device for training, if this machine has it: scoring may run on another."""
+    if device in ("auto", "cpu"):  # and the model may need no torch
+        return device
+    from finetide.encoder.hardware import choose_device
+
+    try:
+        return str(choose_device(device))
+    except UserError:
+        return "auto"

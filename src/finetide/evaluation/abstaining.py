@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from finetide.evaluation.scores import Array, answers_of, are_right, confidence_of
 from finetide.registry.record import Automation
@@ -45,7 +45,7 @@ def fit_cutoff(confidence: Array, is_right: Array, target: float, risk: float = 
     later = counts[first :: len(counts) // 100 + 1]
     passed = 0
     for count in (*later, counts[-1]):
-        if stats.binom.cdf(errors[count - 1], count, 1 - target) > risk:
+        if special.bdtr(errors[count - 1], count, 1 - target) > risk:
             break
         passed = count
     if passed:
@@ -73,7 +73,7 @@ def _likeliest_to_pass(
 
 def _answers_needed(error_rate: float, target: float, risk: float) -> int | None:
     sizes = np.unique(np.geomspace(1, 1e6, 3000).astype(int))
-    passes = stats.binom.cdf(np.ceil(error_rate * sizes), sizes, 1 - target) <= risk
+    passes = special.bdtr(np.ceil(error_rate * sizes), sizes, 1 - target) <= risk
     return int(sizes[passes.argmax()]) if passes.any() else None
 
 

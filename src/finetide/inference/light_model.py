@@ -31,7 +31,7 @@ def load(folder: Path, device: str) -> OnnxModel | None:
         Bert.at(folder),
         read_json(folder / TOKENIZER_SETTINGS),
     )
-    if spec.kind or not bert.has_graph or "classifier.weight" not in bert.places:
+    if not bert.has_graph or "classifier.weight" not in bert.places:
         return None
     # Only a tokenizer's class knows whether a pair's second text is marked.
     marks = str(settings.get("tokenizer_class")).startswith("BertTokenizer")

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from finetide.config.legacy import kind_of
 from finetide.data.columns import joined
 from finetide.data.dataset import Texts
 from finetide.data.inputs import is_empty
 from finetide.errors import UserError
 from finetide.evaluation.abstaining import familiar_confidence
 from finetide.evaluation.scores import Array, answers_of, marks_of
-from finetide.inference import light_model
 from finetide.inference.model import Model, load
 from finetide.inference.similar import Labelled
 from finetide.inference.words import weighty_words
@@ -124,8 +124,12 @@ def load_classifier(
 ) -> Model:
     """`place` is what `locate` gives."""
     folder = fetched(registry, place, trust_remote_code)
-    light = light_model.load(folder, device) if isinstance(place, Version) else None
-    found = light or load(folder, device, trust_remote_code)
+    found: Model | None = None
+    if isinstance(place, Version) and kind_of(folder) == "transformer":
+        from finetide.inference import light_model  # only now, as building a graph loads onnx
+
+        found = light_model.load(folder, device)
+    found = found or load(folder, device, trust_remote_code)
     if found.spec.task == "mlm":
         raise UserError(
             "The model is not a trained classifier. Choose one that is, "

@@ -11,8 +11,8 @@ import torch
 from finetide.data.dataset import Dataset, texts_of
 from finetide.encoder import heads
 from finetide.encoder.forward import load_encoder, pooled_states
-from finetide.encoder.hardware import choose_hardware, if_present
-from finetide.encoder.loading import load_tokenizer
+from finetide.encoder.hardware import choose_hardware
+from finetide.encoder.loading import if_present, load_tokenizer
 from finetide.encoder.memory import reusing_memory
 from finetide.encoder.rows import Indexes, Rows
 from finetide.evaluation.metrics import metric_of_logits

@@ -1,11 +1,14 @@
 """A trained folder as an MLflow model, which stock tools can load."""
 
 import shutil
+import warnings
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from finetide.spec import FAMILIARITY_FILE, SPEC_FILE, Spec
+
+RIDGE_LOADER = "finetide_ridge_1"
 
 
 def library_versions() -> dict[str, str]:
@@ -15,34 +18,24 @@ def library_versions() -> dict[str, str]:
 
 def package(trained: Path, spec: Spec, target: Path, evaluated: Path) -> None:
     """`evaluated` holds what was fitted to the model after its training."""
-    import mlflow.transformers
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, Schema
-    from transformers import dynamic_module_utils
 
     # Without named inputs, pyfunc silently drops a pair's second text.
     inputs = [ColSpec("string", "text")]
     if spec.task != "mlm" and len(spec.text) != 1:  # an imported model may take either
         inputs.append(ColSpec("string", "text_pair", required=bool(spec.text)))
-    options: dict[str, Any] = {} if spec.task == "mlm" else {"truncation": True}
-    if spec.task == "multilabel":
-        options["top_k"] = None  # every label's score, not only the best
     needed = ["torch", "transformers", "accelerate", *["onnxruntime"] * (spec.kind == "ridge")]
-    # MLflow opens the tokenizer, which must not stop to ask about a model's own code.
-    dynamic_module_utils.TIME_OUT_REMOTE_CODE = 0
-    mlflow.transformers.save_model(
-        str(trained),
-        str(target),
-        task="fill-mask" if spec.task == "mlm" else "text-classification",
+    # Left to itself, MLflow asks for torchvision too.
+    requirements = [f"{name}=={metadata.version(name).partition('+')[0]}" for name in needed]
+    save = _save_ridge if spec.kind == "ridge" else _save_transformer
+    save(
+        trained,
+        spec,
+        target,
         signature=ModelSignature(Schema([*inputs])),
-        model_config=options,
-        # Left to itself, MLflow asks for torchvision too.
-        pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in needed],
+        pip_requirements=requirements,
     )
-    if spec.kind == "ridge":
-        _answer_with_ridge(target)
-    # It only says that a folder has no page on the hub.
-    (target / "LICENSE.txt").unlink(missing_ok=True)
     spec.save(target / "model")
     if spec.max_distance is not None:
         shutil.copyfile(evaluated / FAMILIARITY_FILE, target / "model" / FAMILIARITY_FILE)
@@ -50,14 +43,47 @@ def package(trained: Path, spec: Spec, target: Path, evaluated: Path) -> None:
         shutil.copymode(target / "model" / SPEC_FILE, file)
 
 
-def _answer_with_ridge(target: Path) -> None:
-    """The transformers flavour stays the stock checkpoint, and pyfunc becomes the whole model."""
+def _save_transformer(trained: Path, spec: Spec, target: Path, **shared: Any) -> None:
+    import mlflow.transformers
+    from transformers import dynamic_module_utils
+
+    options: dict[str, Any] = {} if spec.task == "mlm" else {"truncation": True}
+    if spec.task == "multilabel":
+        options["top_k"] = None  # every label's score, not only the best
+    # MLflow opens the tokenizer, which must not stop to ask about a model's own code.
+    dynamic_module_utils.TIME_OUT_REMOTE_CODE = 0
+    task = "fill-mask" if spec.task == "mlm" else "text-classification"
+    mlflow.transformers.save_model(
+        str(trained), str(target), task=task, model_config=options, **shared
+    )
+    # It only says that a folder has no page on the hub.
+    (target / "LICENSE.txt").unlink(missing_ok=True)
+
+
+def _save_ridge(trained: Path, spec: Spec, target: Path, **shared: Any) -> None:
+    """pyfunc is the whole model, and the transformers flavour the stock checkpoint.
+
+    That flavour is declared here, as MLflow's way takes seconds to load torch for it.
+    """
+    import mlflow.pyfunc
     from mlflow.models import Model
 
-    (target / "code").mkdir()
-    shutil.copyfile(Path(__file__).with_name("pyfunc.py"), target / "code/finetide_ridge_1.py")
-    model = Model.load(target)
-    flavor = model.flavors["python_function"]
-    flavor |= {"loader_module": "finetide_ridge_1", "code": "code", "data": "model"}
-    flavor.pop("config", None)
+    model = Model().add_flavor(
+        "transformers",
+        task="text-classification",
+        instance_type="TextClassificationPipeline",
+        pipeline_model_type="BertForSequenceClassification",
+        model_binary="model",
+        components=["tokenizer"],
+        tokenizer_type="AutoTokenizer",
+        transformers_version=metadata.version("transformers"),
+    )
+    with warnings.catch_warnings(action="ignore"):  # that no example is given
+        mlflow.pyfunc.save_model(str(target), RIDGE_LOADER, mlflow_model=model, **shared)
+    model.flavors["python_function"] |= {"code": "code", "data": "model"}
     model.save(str(target / "MLmodel"))
+    (target / "code").mkdir()
+    shutil.copyfile(Path(__file__).with_name("pyfunc.py"), target / f"code/{RIDGE_LOADER}.py")
+    shutil.copytree(trained, target / "model")
+    weights = shutil.ignore_patterns("*.safetensors", "*.onnx")
+    shutil.copytree(trained, target / "components/tokenizer", ignore=weights)

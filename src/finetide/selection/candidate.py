@@ -6,11 +6,11 @@ from typing import Any, Self
 
 from finetide.config import Config
 from finetide.config.sections import TrainConfig
+from finetide.encoder.loading import if_present
 from finetide.registry.record import Trial
 from finetide.spec import Spec
 from finetide.store.store import Ref, Store
 from finetide.training.job import Job, Masking, Settings
-from finetide.training.recipes import recipe_of
 
 COUNTS_FILE, ROWS_FILE = "counts.npy", "rows.npy"
 
@@ -56,10 +56,6 @@ class Candidate:
 
     @property
     def scoring_device(self) -> str:
-        if recipe_of(self.config.recipe).is_ridge:  # which needs no torch
-            return "auto"
-        from finetide.encoder.hardware import if_present
-
         return if_present(self.config.device)
 
     def job(self, store: Store) -> Job:

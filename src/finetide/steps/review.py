@@ -15,9 +15,10 @@ from finetide.config.data import DataConfig
 from finetide.data import unlabelled
 from finetide.data.dataset import Dataset, Texts, texts_of
 from finetide.display.progress import progress_bar
+from finetide.encoder.loading import if_present
 from finetide.evaluation.folds import folds_of
 from finetide.evaluation.scores import Array, scores_of
-from finetide.inference.model import load
+from finetide.inference.predicting import load_classifier
 from finetide.labelling import suspects
 from finetide.labelling.drift import Drift, drift
 from finetide.labelling.next_rows import Pick, choose_next
@@ -45,10 +46,8 @@ def score(context: Context, version: Version, rows: pa.Table, device: str) -> Sc
     store, registry = context.store, context.registry
 
     def build(folder: Path) -> None:
-        from finetide.encoder.hardware import if_present
-
         trust = registry.record(version).config["model"]["trust_remote_code"]
-        model = load(registry.model_folder(version), if_present(device), trust)
+        model = load_classifier(registry, version, if_present(device), trust)
 
         def compute(texts: Texts) -> Arrays:
             outputs = model.outputs(texts)
@@ -68,7 +67,6 @@ def embed(context: Context, base: Base, rows: pa.Table, config: Config) -> Any:
 
     def build(folder: Path) -> None:
         from finetide.encoder.forward import load_encoder, pooled_states
-        from finetide.encoder.hardware import if_present
 
         device, trust = if_present(config.train.device), config.model.trust_remote_code
         encoder = load_encoder(store.folder(base), "encoder", device, trust)

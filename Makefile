@@ -40,4 +40,4 @@ bench: install
 	$(BIN)/python benchmarks/training.py small --objective mlm
 	$(BIN)/python benchmarks/training.py base --objective mlm --batches 5
 	$(BIN)/python benchmarks/data_steps.py
-	$(BIN)/python benchmarks/whole_run.py f80ccb6
+	$(BIN)/python benchmarks/under_up.py

@@ -108,7 +108,11 @@ def _measure(contender: Callable[[], float]) -> Result:
     seconds = contender()
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         return Result(seconds, torch.cuda.max_memory_allocated() / 2**20)
+    return Result(seconds, peak_megabytes())
+
+
+def peak_megabytes() -> float:
     status = Path("/proc/self/status")
     if status.exists():  # getrusage would count the parent's memory too
-        return Result(seconds, int(status.read_text().split("VmHWM:")[1].split()[0]) / 2**10)
-    return Result(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20)
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) / 2**10
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

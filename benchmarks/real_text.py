@@ -1,16 +1,20 @@
-"""What a few hundred labels of real text give, beside a balanced SVM and an earlier release.
+"""What a few hundred labels of real text give, beside a balanced SVM and SetFit.
 
 Each draw trains on one sample of a set, and is scored on other rows that no contender has seen.
-Needs FINETIDE_TEST_DATA and FINETIDE_REAL_TEXT.
+Needs FINETIDE_TEST_DATA and FINETIDE_REAL_TEXT, and for --setfit `pip install setfit`.
 """
 
 import argparse
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,9 +25,10 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.svm import LinearSVC
 
-import harness  # noqa: F401  (it turns telemetry off)
+import harness
 import sets
 
+SETFIT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 # The rows to train on, and how many to score on.
 SIZES = {
     "feedback": (600, 800),
@@ -69,6 +74,38 @@ def svm(name: str, train: list[sets.Row], texts: list[str]) -> list:
     marks = (binarizer := MultiLabelBinarizer()).fit_transform(one.split("|") for one in labels)
     pipeline = make_pipeline(vectors, OneVsRestClassifier(model)).fit(known, marks)
     return binarizer.inverse_transform(pipeline.predict(texts))
+
+
+def setfit(steps: int, name: str, train: list[sets.Row], texts: list[str]) -> list:
+    """On the faster of finetide's two encoders. Left to itself, it would take hours of steps."""
+    from datasets import Dataset
+    from setfit import SetFitModel, Trainer, TrainingArguments
+
+    known, labels = map(list, zip(*train, strict=True))
+    model = SetFitModel.from_pretrained(SETFIT_MODEL, head_params={"class_weight": "balanced"})
+    with tempfile.TemporaryDirectory() as scratch:
+        how = TrainingArguments(
+            scratch,
+            num_iterations=20,
+            max_steps=steps,
+            save_strategy="no",
+            report_to="none",
+            show_progress_bar=False,
+        )
+        Trainer(model, how, Dataset.from_dict({"text": known, "label": labels})).train()
+    return list(model.predict(texts))
+
+
+def apart(peer: Callable[..., list], *given: object) -> tuple[list, str]:
+    """A peer's answers from a fresh process, and what that cost."""
+    started = time.time()
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        answers, peak = pool.submit(_with_peak, peer, *given).result()
+    return answers, f"{time.time() - started:.0f} s, {peak:,.0f} MB"
+
+
+def _with_peak(peer: Callable[..., list], *given: object) -> tuple[list, float]:
+    return peer(*given), harness.peak_megabytes()
 
 
 def command(python_path: str | None, *arguments: object) -> tuple[object, str]:
@@ -124,7 +161,9 @@ def main() -> None:
     parser.add_argument("--release", help="a folder in which another release is installed")
     parser.add_argument("--model", help="another encoder than the default")
     parser.add_argument("--workspace", help="keeps the vectors for another time")
+    parser.add_argument("--setfit", type=int, metavar="STEPS", help="for sets of one class a row")
     options, found, known = parser.parse_args(), {}, {}
+    peers = {"SVM": svm} | ({"SetFit": partial(setfit, options.setfit)} if options.setfit else {})
     with tempfile.TemporaryDirectory() as scratch:
         for draw in options.draws:
             for name in options.sets or SIZES:
@@ -133,12 +172,14 @@ def main() -> None:
                 train, unseen = drawn(name, draw)
                 source = sets.write_csv(Path(scratch, f"{name}-{draw}", "labelled.csv"), train)
                 texts = [text for text, _ in unseen]
-                for way in ("SVM", *options.efforts):
+                for way in (*peers, *options.efforts):
                     is_timed = options.whole or options.release  # so nothing may be cached
                     home = f"{scratch}/{name}{draw}{way}" if is_timed else options.workspace
                     os.environ["FINETIDE_HOME"] = home or f"{scratch}/home"
-                    if way == "SVM":
-                        answers, note = svm(name, train, texts), ""
+                    if way in peers and is_timed:
+                        answers, note = apart(peers[way], name, train, texts)
+                    elif way in peers:
+                        answers, note = peers[way](name, train, texts), ""
                     else:
                         rows, note = finetide(source, way, texts, options, known)
                         answers = [row.get("labels", row.get("label")) for row in rows]

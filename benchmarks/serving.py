@@ -1,6 +1,6 @@
 """`finetide serve` against `mlflow models serve`, on one registered model; then swaps and memory.
 
-NAME is a model for single texts in the workspace, with two versions or more. The texts are
+NAME is a model for single texts in the workspace, with two versions for the swaps. The texts are
 Banking77's test rows, so it needs FINETIDE_TEST_DATA. Clients and server share this machine.
 """
 
@@ -43,7 +43,7 @@ async def server(command: list[str], port: int):
                 with suppress(aiohttp.ClientError):
                     async with http.get("/ping", raise_for_status=True):
                         break
-                await asyncio.sleep(0.5)
+                await asyncio.sleep(0.1)
             yield http, child
 
 
@@ -76,12 +76,8 @@ async def turn(http) -> tuple[float, float]:
     return len(many) / seconds, statistics.median(one)
 
 
-async def settled(child) -> None:
-    """Until any conversion to ONNX is over."""
-    await asyncio.sleep(3)
-    while child.descendants():
-        await asyncio.sleep(1)
-    await asyncio.sleep(3)
+def megabytes(child) -> int:
+    return psutil.Process(child.process.pid).memory_info().rss // 2**20
 
 
 async def compare(name: str, ours) -> None:
@@ -115,7 +111,7 @@ async def endure(name: str, http, child, requests: int, swaps: int) -> None:
     for swap in range(swaps + 1):
         while seen.total() < requests * (swap + 1) / (swaps + 1):
             await asyncio.sleep(0.2)
-        memory.append(psutil.Process(child.process.pid).memory_info().rss // 2**20)
+        memory.append(megabytes(child))
         if swap == swaps:
             break
         wanted = 200, first if swap % 2 else other
@@ -125,7 +121,7 @@ async def endure(name: str, http, child, requests: int, swaps: int) -> None:
         while seen[wanted] == before:
             await asyncio.sleep(0.05)
         delays.append(time.perf_counter() - started)
-        await settled(child)
+        await asyncio.sleep(SECONDS)  # until the old model is freed
     await traffic
     failed = sum(count for (status, _), count in seen.items() if status != 200)
     print(
@@ -139,11 +135,16 @@ async def main() -> None:
     parser.add_argument("name")
     parser.add_argument("--requests", type=int, default=50_000, help="0 leaves out the swaps")
     options = parser.parse_args()
+    started = time.perf_counter()
     async with server(["finetide", "serve", options.name], PORT) as (http, child):
-        await settled(child)
+        print(f"Ready in {time.perf_counter() - started:.1f} s, with {megabytes(child)} MB")
         async with http.get("/health") as reply:
             print(await reply.json(), flush=True)
         await compare(options.name, http)
+        alone, _ = await turn(http)
+        with running([sys.executable, "-c", "while True: pass"]):
+            beside, _ = await turn(http)
+        print(f"Beside a busy process {alone / beside:.2f} times as long; {megabytes(child)} MB")
         if options.requests:
             await endure(options.name, http, child, options.requests, SWAPS)
 

@@ -1,4 +1,4 @@
-"""A training step's seconds on a CPU, alone and beside a busy process. The ways take turns."""
+"""Seconds to train and to embed on a CPU, alone and beside a busy process. The ways take turns."""
 
 import argparse
 import os
@@ -7,15 +7,18 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import torch
 
 from finetide.encoder.hardware import choose_hardware
 from finetide.encoder.memory import reusing_memory
 from finetide.encoder.threads import LOOK_SECONDS, sharing_cores
+from finetide.ridge.bert import Bert, reader
 from finetide.spec import Spec
 from finetide.store.arrow import write_table
 from finetide.system.processes import running
@@ -24,6 +27,14 @@ from finetide.training.learner import assemble
 from finetide.training.start import supervised
 from harness import MODELS
 from training import Setup
+
+
+def seconds(work: Callable[[], object]) -> float:
+    settled = time.perf_counter() + 1.2 * LOOK_SECONDS
+    while (start := time.perf_counter()) < settled:
+        work()
+    work(), work()
+    return (time.perf_counter() - start) / 2
 
 
 def main() -> None:
@@ -45,24 +56,29 @@ def main() -> None:
         learner, batches = assemble(job, tokenizer, supervised(max), choose_hardware("cpu"))
     learner.model.train()
 
-    def seconds() -> float:
-        settled = time.perf_counter() + 1.2 * LOOK_SECONDS
-        while (start := time.perf_counter()) < settled:
-            learner.step(batches[0], 1e-5)
-        for step in range(2):
-            learner.step(batches[step], 1e-5)
-        return (time.perf_counter() - start) / 2
+    tokens, read = [np.array(row["input_ids"]) for row in rows], reader(Bert.at(model))
 
+    def step() -> None:
+        learner.step(batches[0], 1e-5)
+
+    @torch.no_grad()
+    def forward() -> None:
+        learner.encoder.logits(batches[0])
+
+    ways = {
+        "training, torch's own waiting": (nullcontext, step),
+        "training, finetide": (sharing_cores, step),
+        "scoring on torch, torch's own waiting": (nullcontext, forward),
+        "scoring on torch, finetide": (sharing_cores, forward),
+        "embedding for the ridge, finetide": (nullcontext, lambda: read(tokens)),
+    }
     times, busy = defaultdict(list), [sys.executable, "-c", "while True: pass"]
     for _ in range(options.rounds):
         for company in ("alone", "beside a busy process"):
             with reusing_memory(), nullcontext() if company == "alone" else running(busy):
-                for name, way in (
-                    ("torch's own waiting", nullcontext),
-                    ("finetide", sharing_cores),
-                ):
+                for name, (way, work) in ways.items():
                     with way():
-                        times[f"{company}, {name}"].append(seconds())
+                        times[f"{company}, {name}"].append(seconds(work))
     threads, precision = torch.get_num_threads(), learner.hardware.precision
     print(f"{threads} threads, {precision}, load average {os.getloadavg()[0]:.1f}")
     for name, values in times.items():

@@ -49,11 +49,13 @@ CASES = {
         r"TF-IDF accuracy: [\d.]+",
     ),
     "serving toy --requests 20": ({"SECONDS": 0.1, "ROUNDS": 1, "SWAPS": 1}, r"requests, 0 failed"),
-    "shared_cores ./base --rounds 1": ({"LOOK_SECONDS": 0}, r"busy process, finetide: [\d.]+ s"),
+    "shared_cores ./base --rounds 1": (
+        {"LOOK_SECONDS": 0},
+        r"busy process, training, finetide: [\d.]+ s",
+    ),
     "training ./base --batches 2 --rounds 1": ({}, r"grouped by length: [\d,.]+ rows/s"),
     "training ./base --batches 2 --rounds 1 --objective mlm": ({}, r"padding: [\d,.]+ rows/s"),
     "warm few.csv --model small": ({}, r"warm takes [\d.]+ of"),
-    "whole_run HEAD~0 --rounds 1": ({"ROWS": {"first run": 100}}, r"first run: [\d.]+ s against"),
 }
 
 
@@ -119,7 +121,6 @@ def test_it_runs_at_a_toy_size(command, load, run, home, monkeypatch, capsys):
         arguments.append(f"--workspace={home}")
     if name == "serving":
         monkeypatch.setattr(benchmark, "PORT", free_port((0, 1, 2)))
-        monkeypatch.setattr(benchmark, "settled", lambda child: asyncio.sleep(0))
         monkeypatch.setattr(os, "cpu_count", lambda: 1)
     monkeypatch.setattr(sys, "argv", [name, *arguments])
     if asyncio.iscoroutine(started := benchmark.main()):
@@ -129,4 +130,5 @@ def test_it_runs_at_a_toy_size(command, load, run, home, monkeypatch, capsys):
 
 def test_none_is_left_out():
     programs = {path.stem for path in FOLDER.glob("*.py") if "__main__" in path.read_text()}
-    assert programs == {command.split()[0] for command in CASES}
+    # That one waits for minutes at any size, and `test_up` takes the same path.
+    assert programs - {"under_up"} == {command.split()[0] for command in CASES}

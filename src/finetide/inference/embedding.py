@@ -6,9 +6,11 @@ import torch
 
 from finetide.encoder.forward import BATCH_SIZE, Encoder
 from finetide.encoder.heads import drop_mean_pooling
+from finetide.encoder.threads import sharing_cores
 
 
 @torch.no_grad()
+@sharing_cores()
 def embed(encoder: Encoder, columns: list[list[str]], pooling: str) -> pa.Table:
     """A vector for each row (`first` token or `mean`), or one for each of its tokens (`all`)."""
     if pooling == "all":  # after that layer, a row's tokens are all alike

@@ -13,6 +13,7 @@ from finetide.data.dataset import Texts
 from finetide.encoder.forward import BATCH_SIZE, Encoder, load_encoder, pooled_states
 from finetide.encoder.heads import inputs_to, output_layer
 from finetide.encoder.memory import reusing_memory
+from finetide.encoder.threads import sharing_cores
 from finetide.evaluation.familiarity import Familiarity
 from finetide.evaluation.scores import Array, scores_of
 from finetide.inference.model import Model, Outputs
@@ -29,7 +30,7 @@ class TorchModel(Model):
     runtime: str = "torch"
 
     def outputs(self, texts: Texts) -> Outputs:
-        with reusing_memory() if len(texts[0]) > 4 * BATCH_SIZE else nullcontext():
+        with sharing_cores(), reusing_memory() if len(texts[0]) > 4 * BATCH_SIZE else nullcontext():
             starts = range(0, len(texts[0]), CHUNK_ROWS)
             chunks = [self._chunk([side[at : at + CHUNK_ROWS] for side in texts]) for at in starts]
         scores, features = map(np.concatenate, zip(*chunks, strict=True))

@@ -15,6 +15,7 @@ from finetide.encoder.hardware import choose_hardware
 from finetide.encoder.loading import if_present, load_tokenizer
 from finetide.encoder.memory import reusing_memory
 from finetide.encoder.rows import Indexes, Rows
+from finetide.encoder.threads import sharing_cores
 from finetide.evaluation.metrics import metric_of_logits
 from finetide.linear.fitting import as_features, best_penalty, fit_linear
 from finetide.store.arrow import read_table
@@ -49,7 +50,7 @@ def fit_frozen(job: Job, output: Path, metric: Metric, report: Report) -> None:
             report(progress)
 
     layer = heads.output_layer(encoder.model)
-    with reusing_memory(), hardware.autocast():
+    with reusing_memory(), sharing_cores(), hardware.autocast():
         seen = heads.inputs_of(layer, encoder, rows, reporting())
     features, truth = seen.float().cpu().numpy()[np.concatenate(batches).argsort()], rows.labels()
     known, spec, balanced = len(train), job.spec, job.settings.class_weights == "balanced"

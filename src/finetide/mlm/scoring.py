@@ -13,6 +13,7 @@ from finetide.display.text import shorten
 from finetide.encoder.forward import Encoder
 from finetide.encoder.memory import reusing_memory
 from finetide.encoder.rows import pad
+from finetide.encoder.threads import sharing_cores
 from finetide.errors import UserError
 
 _TOKENS_AT_ONCE = 4096
@@ -40,7 +41,7 @@ def pseudo_log_likelihoods(
                 ids = encoded["input_ids"][row]
                 yield row, mask_at_indexes(ids, eligible, hidden, tokenizer.mask_token_id), place
 
-    with reusing_memory():
+    with reusing_memory(), sharing_cores():
         for first in (waiting := copies()):
             batch = [first, *islice(waiting, _TOKENS_AT_ONCE // len(first[1]))]
             rows, sequences, places = zip(*batch, strict=True)

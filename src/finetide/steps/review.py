@@ -67,11 +67,13 @@ def embed(context: Context, base: Base, rows: pa.Table, config: Config) -> Any:
 
     def build(folder: Path) -> None:
         from finetide.encoder.forward import load_encoder, pooled_states
+        from finetide.encoder.threads import sharing_cores
 
         device, trust = if_present(config.train.device), config.model.trust_remote_code
         encoder = load_encoder(store.folder(base), "encoder", device, trust)
         encoder.tokenizer.model_max_length = EMBEDDED_TOKENS
-        _in_chunks(rows, lambda texts: (pooled_states(encoder, texts),), context, folder)
+        with sharing_cores():
+            _in_chunks(rows, lambda texts: (pooled_states(encoder, texts),), context, folder)
 
     inputs = {"base": base.digest(), "rows": digest_of_texts(rows)}
     ref = store.run(Step("embed", 1, build, inputs))

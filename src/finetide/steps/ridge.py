@@ -102,6 +102,7 @@ def tune(context: Context, given: Embedded, fit: Fit, inputs: dict[str, str], se
 def _tuned(
     context: Context, given: Embedded, fit: Fit, tokens: list[Array], usual: float, seed: int
 ) -> dict[str, Any] | None:
+    from finetide.encoder.threads import sharing_cores
     from finetide.ridge.bert import Bert
     from finetide.training.top_layers import BATCH, tune_folds
 
@@ -120,7 +121,7 @@ def _tuned(
 
     layers, shape = range(bert.lower_layers, bert.layers), (examples.spec.task, outputs)
     each = tune_folds(base, layers, tokens, examples.truth, folds, shape, steps, seed, after_step)
-    with progress_bar("Tuning") as update, context.progress("Training") as show:
+    with sharing_cores(), progress_bar("Tuning") as update, context.progress("Training") as show:
         for fold, (weights, found) in enumerate(each):
             logits[rows := np.flatnonzero(folds == fold)] = found
             if not fold and fit(True).loss_on(rows, found) > fit(False).loss_on(rows):

@@ -20,7 +20,9 @@ LABELS = (
     | {"score", "rating", "stars", "similarity", "quality", "isduplicate", "polarity", "y"},
 )
 # Parts of names that only rank suggestions.
-LIKE_A_LABEL = re.compile("label|class|categor|topic|intent|queue|team|department|reason|component")
+LIKE_A_LABEL = re.compile(
+    "label|class|categor|topic|theme|intent|queue|team|department|reason|component"
+)
 NOT_A_LABEL = re.compile(
     "channel|source|status|lang|country|annotator|author|user|created|updated|date$|time$|version"
     "|predict|suggest|confidence"

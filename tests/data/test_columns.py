@@ -50,3 +50,10 @@ def test_the_hint_is_the_likeliest_column_with_its_values(validated, write):
         validated(write("body,channel,queue,site,notes\n" + rows))
     assert "'queue'. It has 'billing', 'login', 'shipping', and is blank in 75%" in str(error.value)
     assert "--text body --label queue --set data.unlabelled=skip" in str(error.value)
+
+
+def test_themes_are_a_likelier_label_than_a_place(validated, write):
+    themes = ["food|staff", "parking", "staff", "food"]
+    rows = "".join(f"remark number {n},{'NS'[n % 2]}HT,{themes[n % 4]}\n" for n in range(24))
+    with pytest.raises(UserError, match="--label Themes"):
+        validated(write("Comment,Trust,Themes\n" + rows))

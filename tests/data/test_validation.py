@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 
 from finetide.data.dataset import require_trainable
+from finetide.data.dates import moments
 from finetide.data.splits import hash_text
 from finetide.errors import UserError
 from finetide.spec import Spec
@@ -222,6 +223,15 @@ def test_dates_that_are_missing_or_could_mean_two_things_are_not_guessed(validat
         validated(write(dated(range(10), lambda day: day.strftime("%d/%m/%Y"))), time="created")
     with pytest.raises(UserError, match=r"(?s)line 22, column 'created': the date .*line 23"):
         validated(write(dated(range(20)) + "late,a,May\nlater,b,\n"), time="created")
+
+
+def test_dates_in_both_orders_go_by_a_clear_majority_aloud(caplog):
+    usual = [f"{day}/01/2024" for day in range(13, 17)]
+    read = moments([*usual, "01/02/2024", "1/25/2024"], "sent")
+    assert read["16/01/2024"] < read["1/25/2024"] < read["01/02/2024"]
+    assert "both orders: '13/01/2024', '1/25/2024'" in caplog.text and "day first" in caplog.text
+    with pytest.raises(UserError, match=r"both orders.*'01/02/2024' may begin"):
+        moments([*usual[:3], "01/02/2024", "1/25/2024"], "sent")
 
 
 def test_a_text_that_comes_again_in_the_newest_rows_is_not_trained_on(validated, write):

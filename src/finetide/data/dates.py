@@ -1,5 +1,6 @@
 """Dates as exports write them, as numbers to order rows by."""
 
+import logging
 import re
 import warnings
 from collections.abc import Collection
@@ -10,6 +11,8 @@ from finetide.errors import UserError
 _YEAR_LAST = re.compile(r"\s*([0-9]{1,2})([/.-])([0-9]{1,2})\2[0-9]{2}")
 _NUMBER = re.compile(r"\s*[0-9]+(\.[0-9]+)?\s*")
 _HAS_YEAR = re.compile(r"[0-9]{4}|[0-9]{1,2}[/. -]+\w+[/. -]+[0-9]{2}")
+CLEAR_MAJORITY = 3  # times as many dates in one order as in the other
+log = logging.getLogger(__name__)
 
 
 def moments(cells: Collection[str], column: str) -> dict[str, float]:
@@ -35,12 +38,28 @@ def moments(cells: Collection[str], column: str) -> dict[str, float]:
 
 def _is_day_first(dates: Collection[re.Match[str]], column: str) -> bool:
     """Whether 01/02/2024 is in February, by the dates that can be read in one way only."""
-    day_first = any(int(date[1]) > 12 or date[2] == "." for date in dates)
-    month_first = any(int(date[3]) > 12 for date in dates)
-    doubtful = [date.string for date in dates if int(date[1]) != int(date[3])]
-    if doubtful and day_first == month_first:
+    days = [date.string for date in dates if int(date[1]) > 12 or date[2] == "."]
+    months = [date.string for date in dates if int(date[3]) > 12]
+    clear = {*days, *months}
+    doubtful = [d.string for d in dates if int(d[1]) != int(d[3]) and d.string not in clear]
+    is_day_first, order = len(days) > len(months), ("month", "day")
+    if not doubtful:
+        return is_day_first
+    fewer, more = sorted((days, months), key=len)
+    both = f"Dates are in both orders: {quoted(days[0])}, {quoted(months[0])}. " if fewer else ""
+    remedy = "Export the dates with the year first, as in 2024-02-01."
+    if len(more) <= CLEAR_MAJORITY * len(fewer):
         raise UserError(
-            f"In {quoted(column)}, {quoted(doubtful[0])} may begin with the day or the month. "
-            "Export the dates with the year first, as in 2024-02-01."
+            f"{both}In {quoted(column)}, {quoted(doubtful[0])} may begin with the day or the "
+            f"month. {remedy}"
         )
-    return day_first
+    if fewer:  # as a spreadsheet leaves them, when it has read only some cells as dates
+        log.warning(
+            "%sDates like %s are read with the %s first, as most are written, and some may be "
+            "misread. %s",
+            both,
+            quoted(doubtful[0]),
+            order[is_day_first],
+            remedy,
+        )
+    return is_day_first

@@ -18,6 +18,7 @@ def advice(record: Record, config: Config, measured: Measured) -> list[str]:
         _about_rows(record, config, measured),
         measured.dataset.flattery(),
         _about_yardstick(record, config, measured),
+        _about_choice(record),
         _about_loss(record),
     )
     return [sentence for sentence in sentences if sentence]
@@ -56,6 +57,16 @@ def _about_yardstick(record: Record, config: Config, measured: Measured) -> str 
     return (
         f"TF-IDF won: on {len(both.truth):,} rows its {metric} is {theirs:.3f}, and this model's "
         f"{ours:.3f}. Try {remedy}, or more labels."
+    )
+
+
+def _about_choice(record: Record) -> str | None:
+    tried = {one["recipe"]: one for one in record.training.get("trials", [])}
+    if len(tried) < 2 or max(tried.values(), key=lambda one: one["score"])["chosen"]:
+        return None
+    return (
+        "The choice between the ridge and the blend goes by how well their scores fit the "
+        f"left-out rows. With few rows, that is steadier than their {record.metric}."
     )
 
 

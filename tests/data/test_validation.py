@@ -117,7 +117,7 @@ def test_doubtful_rows_are_warned_of_with_counts_and_examples(validated, write):
     assert "different labels: 2 rows, such as 'ticket number 1' (data.csv, line 3)" in warnings
     assert "Duplicate texts: 1 row" in warnings
     assert "saved: 1 row, such as 'the cafÃ© is shut'" in warnings
-    assert "max_length: 1 row" in warnings
+    assert "2,400 characters: 1 row" in warnings
     assert "fewer than 5 training rows: 'c'" in warnings
 
 

@@ -109,6 +109,17 @@ def test_from_no_labels_to_rows_that_a_run_takes(texts, toy, validated):
     assert again.project.classes == DESCRIBED
 
 
+def test_long_texts_are_read_soon_after_they_are_labelled(tmp_path, toy):
+    rows = [(" ".join([text] * 50), label) for text, label in ROWS]
+    page = Page(write_csv(tmp_path / "long.csv", [row[:1] for row in rows], ["text"]), toy)
+    page.learner.read_some()
+    page.learner.learn()
+    page.give(rows[:12])
+    page.learner.read_some()
+    pool = page.learner.sitting.pool
+    assert pool.is_read[list(page.learner.sitting.labels)].all() and not pool.is_read.all()
+
+
 def test_a_class_with_no_rows_is_sought_and_the_last_rows_come(texts, toy):
     page = Page(texts, toy)
     page.give([row for row in ROWS[:40] if row[1] != "news"], c.FOUND)

@@ -155,7 +155,7 @@ def _findings(
         yield named.filter(~is_train, in_train), "Held-out rows are of a group that train has too"
     if labelled:  # pretraining splits long texts instead
         length = pl.sum_horizontal(pl.col(sides).str.len_chars())
-        what = f"Texts of over {LONG_CHARACTERS:,} characters may be cut at tokenize.max_length"
+        what = f"An encoder may read only the start of texts of over {LONG_CHARACTERS:,} characters"
         yield rows.filter(length > LONG_CHARACTERS), what
     for pattern, what in (
         (_GARBLED, "Texts look garbled by a wrong encoding before this file was saved"),

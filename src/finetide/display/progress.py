@@ -51,7 +51,7 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int, str], None]]:
             bar.start()
             bar.update(task, completed=done, total=total, description=note, refresh=True)
         elif time.monotonic() - logged >= LOG_SECONDS or done == total:
-            log.info("%s %s/%s, %s", title, f"{done:,}", f"{total:,}", note)
+            log.info("%s", f"{title} {done:,}/{total:,}, {note}".removesuffix(", "))
             logged = time.monotonic()
 
     try:

@@ -55,17 +55,18 @@ class Learner:
     def read_some(self) -> bool:
         """Labelled rows first, and the others from the end, as random ones come from the start."""
         pool = self.sitting.pool
-        unread, size = (
-            np.flatnonzero(~pool.is_read)[::-1],
-            CHUNK if self.has_fitted else FIRST_CHUNK,
-        )
+        unread = np.flatnonzero(~pool.is_read)[::-1]
         if not len(unread):
             return False
+        size = CHUNK if self.has_fitted else FIRST_CHUNK
+
+        def first(rows: Array, most: int) -> Array:
+            lengths = np.cumsum([min(sum(map(len, pool.rows[at])), 1000) for at in rows[:most]])
+            return rows[:most][: np.searchsorted(lengths, CHUNK_CHARACTERS * most // CHUNK) + 1]
+
         is_labelled = np.isin(unread, list(self.sitting.labels))
-        order = np.r_[unread[~is_labelled][: size // 4], unread[is_labelled]]
-        order = np.r_[order, unread[~is_labelled][size // 4 :]][:size]
-        lengths = np.cumsum([min(sum(map(len, pool.rows[at])), 1000) for at in order])
-        pool.read(order[: np.searchsorted(lengths, CHUNK_CHARACTERS * size // CHUNK) + 1])
+        ahead = first(others := unread[~is_labelled], size // 4)  # so that there are some to pick
+        pool.read(first(np.r_[ahead, unread[is_labelled], others[len(ahead) :]], size))
         return True
 
     def learn(self) -> bool:

@@ -66,7 +66,7 @@ def _about_choice(record: Record) -> str | None:
         return None
     return (
         "The choice between the ridge and the blend goes by how well their scores fit the "
-        f"left-out rows. With few rows, that is steadier than their {record.metric}."
+        f"left-out rows, and not by their {record.metric}."
     )
 
 

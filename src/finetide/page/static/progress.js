@@ -14,6 +14,7 @@ const bars = (rows, most) => h("div.bars", {}, rows.map(([name, value, shown]) =
   h("span", {}, name), h("progress", { value, max: most || 1, "aria-label": name }), h("span.count", {}, shown)]));
 
 function estimateOf({ estimate, measuring }) {
+  if (!estimate && measuring >= ENOUGH_ROWS) return empty("The model is catching up with your answers.");
   if (!estimate) {
     return empty(`It takes ${ENOUGH_ROWS} of the rows that are chosen at random to say. `,
       `You have labelled ${measuring}.`);

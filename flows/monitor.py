@@ -2,25 +2,19 @@
 
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
-
 from finetide.config import Config
 from finetide.config.data import DataConfig
 from finetide.data import request_log, unlabelled
-from finetide.evaluation.familiarity import MAX_ROWS
 from finetide.flows.connected import connected_flow
 from finetide.labelling.drift import MIN_ROWS, Drift, too_few
-from finetide.labelling.scored import Known
 from finetide.registry.connection import exclusively
-from finetide.registry.record import used_as
 from finetide.registry.versions import Registry, Version
 from finetide.steps.context import Context
 from finetide.steps.review import compare, read_texts, score
 from finetide.tasks import artifacts, events
 from finetide.tasks.context import Tasks
 
-LOGGED_ROWS, COMPARED_ROWS, HELD_OUT_ROWS = 2000, 5000, 2000
+LOGGED_ROWS, COMPARED_ROWS = 2000, 5000
 _ANNOUNCED = "finetide.drift_announced"
 
 
@@ -55,16 +49,6 @@ def look(
             _announce_once(registry, version, found)
     artifacts.drift(version.name, found)
     return found
-
-
-def known_to(context: Context, version: Version, sample: pa.Table, device: str) -> Known:
-    trained, held_out = used_as(sample, "train"), used_as(sample, "validation", "test")
-    trained, held_out = (
-        rows.take(np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int))
-        for rows, most in ((trained, MAX_ROWS), (held_out, HELD_OUT_ROWS))
-    )
-    spec = context.registry.record(version).spec
-    return Known.of(spec, *(score(context, version, rows, device) for rows in (trained, held_out)))
 
 
 def _announce_once(registry: Registry, version: Version, found: Drift) -> None:

@@ -14,17 +14,17 @@ from finetide.data.corrections import SUSPECT, id_of
 from finetide.data.dataset import Dataset, as_written, texts_of
 from finetide.data.splits import ordered_hash
 from finetide.errors import UserError
+from finetide.evaluation.familiarity import MAX_ROWS
 from finetide.evaluation.report import with_learning_curve
 from finetide.evaluation.scores import Array, answers_of, in_words
 from finetide.flows import credentials
 from finetide.flows.connected import connected_flow
-from finetide.flows.monitor import known_to
 from finetide.labelling.next_rows import Pick
 from finetide.labelling.review_file import Row
-from finetide.labelling.scored import Scored
+from finetide.labelling.scored import Known, Scored
 from finetide.labelling.suspects import DOUBTFUL, LearningCurve, suspicion
-from finetide.registry.record import sample_of
-from finetide.registry.versions import SAMPLE_FILE
+from finetide.registry.record import sample_of, used_as
+from finetide.registry.versions import SAMPLE_FILE, Version
 from finetide.spec import SPLITS, Spec
 from finetide.steps.choose_model import choose_model
 from finetide.steps.context import Context
@@ -36,7 +36,7 @@ from finetide.tasks import artifacts
 from finetide.tasks.context import Tasks
 from finetide.training.recipes import recipe_of
 
-USUAL_ROWS, MIN_LABELLED = 100, 10
+USUAL_ROWS, MIN_LABELLED, HELD_OUT_ROWS = 100, 10, 2000
 
 
 @dataclass(frozen=True)
@@ -79,12 +79,22 @@ def review(config: Config, model: str, pool: DataConfig, count: int | None = Non
         # Today's rows stand in for those of a version that kept none.
         has_sample, device = registry.has(version, SAMPLE_FILE), config.train.device
         sample = registry.sample(version) if has_sample else sample_of(dataset)
-        known = known_to(context, version, sample, device)
+        known = _known_to(context, version, sample, device)
         scored = score(context, version, candidates, device)
         picks = choose_rows(context, version, scored, known, labelled, count or USUAL_ROWS)
         chosen = [_to_label(scored, pick, known.spec) for pick in picks]
     artifacts.review(name, len(suspects), len(chosen), curve)
     return Review(str(version), dataset.spec, suspects, chosen, len(candidates), curve)
+
+
+def _known_to(context: Context, version: Version, sample: pa.Table, device: str) -> Known:
+    trained, held_out = used_as(sample, "train"), used_as(sample, "validation", "test")
+    trained, held_out = (
+        rows.take(np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int))
+        for rows, most in ((trained, MAX_ROWS), (held_out, HELD_OUT_ROWS))
+    )
+    spec = context.registry.record(version).spec
+    return Known.of(spec, *(score(context, version, rows, device) for rows in (trained, held_out)))
 
 
 def _candidates(context: Context, config: Config, dataset: Dataset, pool: DataConfig) -> pa.Table:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from finetide.data.dataset import Dataset
-from finetide.evaluation.bootstrap import Evidence, value_and_range
+from finetide.evaluation.bootstrap import Evidence, difference_bounds, value_and_range
 from finetide.evaluation.left_out import LeftOut
 from finetide.evaluation.metrics import class_counts, metric_of, ratio
 from finetide.evaluation.scores import Array, answers_of
@@ -32,6 +32,15 @@ class Measured:
         own = estimate_of(metric, self.truth, self.answers, self.spec, self.method, self.blocks)
         theirs = metric_of(metric, self.tfidf.truth, self.tfidf.champion, self.spec)
         return replace(own, tfidf=theirs, tfidf_rows=len(self.tfidf.truth))
+
+    def lost_to_tfidf(self, metric: str, confidence: float = 0.95) -> tuple[float, float] | None:
+        """This model's figure and TF-IDF's, if that one leads by more than chance."""
+        both = self.tfidf
+        ours, theirs = (
+            metric_of(metric, both.truth, a, both.spec) for a in (both.challenger, both.champion)
+        )
+        is_beaten = ours < theirs and difference_bounds(both, metric, confidence)[1] < 0
+        return (ours, theirs) if is_beaten else None
 
     def beside(self, other: LeftOut, metric: str) -> dict[str, float]:
         """Another model's figure and this one's, on the rows that both have scores for."""

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from finetide.data.dataset import Texts
-from finetide.display.text import listed, printable, quoted, shorten
+from finetide.display.templates import render
+from finetide.display.text import listed, quoted
 from finetide.evaluation import plots
 from finetide.evaluation.bootstrap import Evidence, value_and_range
 from finetide.evaluation.estimate import Measured
@@ -64,22 +64,8 @@ def render_report(findings: Findings, decisions: list[dict[str, Any]]) -> str:
         sections["plain"] = _in_plain_words(findings, rows, sections)
     if evidence and len(evidence.truth):
         sections["paired"] = _intervals(evidence)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["shorten"] = lambda text, width: shorten(printable(text), width)
-    environment.filters["plain"] = _plain
-    template = environment.get_template("report.html.jinja")
-    return template.render(
-        vars(findings),
-        classes=record.classes,
-        decisions=decisions,
-        shares=_shares(findings),
-        **sections,
-    )
+    sections |= {"classes": record.classes, "decisions": decisions, "shares": _shares(findings)}
+    return render(__package__, "report.html.jinja", vars(findings) | sections, plain=_plain)
 
 
 def _in_plain_words(findings: Findings, rows: Measured, sections: dict[str, Any]) -> dict[str, str]:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import jinja2
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 from finetide.data import outputs
 from finetide.data.dataset import texts_of, truth_of
 from finetide.data.groups import Group
-from finetide.display.text import printable
+from finetide.display.templates import render
 from finetide.errors import UserError
 from finetide.evaluation.scores import Array, answers_of, marks_of
 from finetide.inference.model import Model
@@ -78,12 +77,8 @@ def count(
 
 def write(found: Counts, path: Path) -> None:
     if path.suffix.lower() == ".html":
-        loader = jinja2.PackageLoader(__package__, ".")
-        environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-        environment.filters["printable"] = printable
-        page = environment.get_template("counts.html.jinja").render(vars(found))
         with replacing(path) as draft:
-            draft.write_text(page, "utf-8")
+            draft.write_text(render(__package__, "counts.html.jinja", vars(found)), "utf-8")
         return
     by = list(found.counts[0].group)
     lines = found.overall + (found.counts if by else [])

@@ -3,11 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from finetide.config.legacy import kind_of
 from finetide.data.dataset import texts_of, truth_of
-from finetide.display.text import markdown
+from finetide.display.templates import render
 from finetide.encoder.sessions import TOKENIZER_FILE
 from finetide.errors import UserError
 from finetide.evaluation.abstaining import familiar_confidence
@@ -74,13 +72,6 @@ def _figures(model: OnnxModel, rows: Any, metric: str) -> tuple[dict[str, float]
 
 
 def _readme(version: Version, model: OnnxModel, figures: dict[str, Any] | None) -> str:
-    loader = jinja2.PackageLoader(__package__, ".")
-    environment = jinja2.Environment(loader=loader, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["markdown"] = markdown
-    return environment.get_template("onnx_readme.md.jinja").render(
-        version=version,
-        spec=model.spec,
-        inputs=[one.name for one in model.session.get_inputs()],
-        cut=model.tokenizer.truncation,
-        figures=figures,
-    )
+    values = {"version": version, "spec": model.spec, "figures": figures}
+    values["inputs"] = [one.name for one in model.session.get_inputs()]
+    return render(__package__, "onnx_readme.md.jinja", values | {"cut": model.tokenizer.truncation})

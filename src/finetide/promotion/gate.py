@@ -68,8 +68,10 @@ def judge(
         elif rows:
             proposal, evidence = _by_rows(registry, version, champion, result, rows)
             findings = replace(findings, evidence=evidence)
-            if lost := rules.against_yardstick(rows.tfidf, fitted.metric, config.gate):
-                proposal = replace(proposal, reason=f"{proposal.reason} {lost}")
+            if lost := rows.lost_to_tfidf(metric := fitted.metric, config.gate.confidence):
+                figures = f"{metric} {lost[0]:.3f} against {lost[1]:.3f}"
+                note = f"It loses clearly to TF-IDF, with {figures}."
+                proposal = replace(proposal, reason=f"{proposal.reason} {note}")
         else:
             proposal = _by_loss(registry, store, champion, result, record)
         report(proposal := dated(proposal, champion))  # first, so that no stored decision lacks one

@@ -263,14 +263,6 @@ def _brier(scores: Array, ideal: Array, spec: Spec) -> Array:
     return min(map(errors, INVERSE_TEMPERATURES), key=np.sum)
 
 
-def against_yardstick(evidence: Evidence, metric: str, config: GateConfig) -> str | None:
-    """A sentence, if TF-IDF is clearly the better."""
-    ours, theirs = _values(evidence, metric)
-    if ours >= theirs or difference_bounds(evidence, metric, config.confidence)[1] >= 0:
-        return None
-    return f"It loses clearly to TF-IDF, with {metric} {ours:.3f} against {theirs:.3f}."
-
-
 def held(decision: Decision, doubts: list[str], name: str, version: int) -> Decision:
     """The rows come from the same export, so they cannot tell whether it is a bad one."""
     found = "; ".join(doubts)

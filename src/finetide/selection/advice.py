@@ -4,9 +4,7 @@ import numpy as np
 
 from finetide.config import Config
 from finetide.display.text import listed, quoted
-from finetide.evaluation.bootstrap import difference_bounds
 from finetide.evaluation.estimate import Measured
-from finetide.evaluation.metrics import metric_of
 from finetide.registry.record import Record
 from finetide.training.recipes import recipe_of
 
@@ -41,12 +39,8 @@ def _about_rows(record: Record, config: Config, measured: Measured) -> str | Non
 
 
 def _about_yardstick(record: Record, config: Config, measured: Measured) -> str | None:
-    """Only if its lead is beyond chance."""
     metric, both = record.metric, measured.tfidf
-    ours, theirs = (
-        metric_of(metric, both.truth, a, both.spec) for a in (both.challenger, both.champion)
-    )
-    if ours >= theirs or difference_bounds(both, metric, 0.95)[1] >= 0:
+    if not (lost := measured.lost_to_tfidf(metric)):
         return None
     if config.train.recipe == "classic":
         remedy = "train.recipe=adaptive"
@@ -55,8 +49,8 @@ def _about_yardstick(record: Record, config: Config, measured: Measured) -> str 
     else:
         remedy = "a model.checkpoint that knows this language and field"
     return (
-        f"TF-IDF won: on {len(both.truth):,} rows its {metric} is {theirs:.3f}, and this model's "
-        f"{ours:.3f}. Try {remedy}, or more labels."
+        f"TF-IDF won: on {len(both.truth):,} rows its {metric} is {lost[1]:.3f}, and this model's "
+        f"{lost[0]:.3f}. Try {remedy}, or more labels."
     )
 
 

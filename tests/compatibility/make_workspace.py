@@ -4,6 +4,7 @@ Run it once for each release, and never replace an archive that has been release
 The model is a toy, and the rows are generated.
 """
 
+import itertools
 import json
 import os
 import random
@@ -12,6 +13,7 @@ import sys
 import tarfile
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from support.toys import TOPICS, messages, save_toy, sentence, write_csv
@@ -32,6 +34,8 @@ CONFIGS = {
     "pairs": "data: {source: pairs.csv, text: [a, b], task: regression}\n",
     "thorough": "data: {source: rows.csv}\neffort: thorough\ntrain: {epochs: 2}\n",
     "pretrained": "data: {source: rows.csv}\npretrain: {train: {epochs: 1}}\ntrain: {epochs: 1}\n",
+    "blend": "data: {source: rows.csv}\ntrain: {recipe: blend}\nevaluate: {target_accuracy: 0.9}\n",
+    "page": "data: {source: answers.jsonl, classes: {spam: cash offer}}\neffort: quick\n",
 }
 TEXT = "ba cash prize"
 
@@ -42,8 +46,10 @@ def make(folder):
     from finetide.config import load_config
     from finetide.flows import train_pipeline
     from finetide.inference import Predictor
+    from finetide.steps import ridge
+    from page.test_app import Page
 
-    save_toy(folder / "base", hidden_size=16, num_hidden_layers=1)
+    save_toy(folder / "base", hidden_size=16)
     rng = random.Random(0)
     tags = [rng.sample(list(TOPICS), rng.randint(1, 2)) for _ in range(200)]
     write_csv(folder / "tags.csv", [(sentence(rng, *one), "|".join(one)) for one in tags])
@@ -56,15 +62,24 @@ def make(folder):
     write_csv(folder / "rows.csv", messages(300))
     train_pipeline(load_config(folder / "toy.yaml"))
     write_csv(folder / "rows.csv", messages(300) + messages(20, seed=1))
-    for name in CONFIGS:
-        train_pipeline(load_config(folder / f"{name}.yaml"))
-    for form in ("transformers", "onnx"):
-        command = ["-m", "finetide", "models", "export", "toy", f"{form}-folder", "--format", form]
+    texts = write_csv(folder / "texts.csv", [row[:1] for row in messages(80)], ["text"])
+    page = Page(texts, folder / "base", answers=folder / "answers.jsonl")
+    page.give(messages(80)[:20], insist=True)
+    page.give(messages(80)[20:], "model is undecided", insist=True)
+    # On rows that their words alone tell apart, no blend would be kept.
+    no_loss = patch("finetide.ridge.assembly.Fitted.loss_on", lambda *_: 0)
+    with no_loss, patch.multiple(ridge, GAIN=1e9, STEPS=4):
+        for name in CONFIGS:
+            train_pipeline(load_config(folder / f"{name}.yaml"))
+    exported = []
+    for name, form in itertools.product(("toy", "blend"), ("transformers", "onnx")):
+        exported.append(f"./{name}-{form}")
+        command = ["-m", "finetide", "models", "export", name, exported[-1], "--format", form]
         subprocess.run([sys.executable, *command], check=True)
     models = ["toy@1", *(f"{name}@latest" for name in CONFIGS)]
     answers = {
         model: Predictor(model).predict(TEXT, TEXT if model.startswith("pairs") else None)
-        for model in (*models, "./transformers-folder", "./onnx-folder")
+        for model in (*models, *exported)
     }
     (folder / "answers.json").write_text(json.dumps(answers))
 

@@ -40,8 +40,9 @@ def test_a_released_workspace_opens_whole(archive, recipe, cli, tmp_path):
     assert "against version 1's" in later["gate"]["reason"]
 
 
-def test_every_kind_of_name_from_0_2_0_is_cached_and_answers_alike(tmp_path, monkeypatch):
-    with tarfile.open(Path(__file__).with_name("f2b1590.tar.xz")) as packed:
+@pytest.mark.parametrize("archive", ["f2b1590.tar.xz", "release-0.3.0.tar.xz"])
+def test_every_kind_of_released_name_is_cached_and_answers_alike(archive, tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name(archive)) as packed:
         packed.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     for model, [answer] in json.loads(Path("answers.json").read_text()).items():

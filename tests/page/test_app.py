@@ -109,6 +109,11 @@ def test_from_no_labels_to_rows_that_a_run_takes(texts, toy, validated):
     assert again.project.classes == DESCRIBED
 
 
+def test_answers_that_all_came_at_random_can_be_trained_on(texts, toy, validated):
+    (page := Page(texts, toy)).give(ROWS[:100], insist=True)
+    assert Counter(validated(page.project.file.path).splits.values())["train"] > 60
+
+
 def test_long_texts_are_read_soon_after_they_are_labelled(tmp_path, toy):
     rows = [(" ".join([text] * 50), label) for text, label in ROWS]
     page = Page(write_csv(tmp_path / "long.csv", [row[:1] for row in rows], ["text"]), toy)

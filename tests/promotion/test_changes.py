@@ -27,6 +27,7 @@ def relabelled(**names):
     [
         (BEFORE | dict.fromkeys(range(200, 900), "e"), {}, []),
         (BEFORE | dict.fromkeys(range(20), "a"), {}, []),  # corrections
+        (BEFORE | {n: "a" if n % 10 else f"typo {n}" for n in range(200, 300)}, {}, []),
         (relabelled(a="x"), {"a": "x"}, ["a"]),
         (relabelled(a="b"), {"a": "b"}, ["a"]),
         (relabelled(a="x", b="x") | {0: "c"}, {"a": "x", "b": "x"}, ["a", "b"]),
@@ -47,6 +48,10 @@ def test_ordinary_changes_are_understood_and_raise_no_doubt(after, renames, gone
         ({n: x for n, x in BEFORE.items() if x != "d"}, "1 of the champion's 4 classes have gone"),
         (relabelled(a="b", b="a"), "most of the old rows of 'a', 'b' now have another label"),
         (BEFORE | {n: BEFORE[n + 1] for n in range(70)}, "35% of the old rows"),
+        (
+            BEFORE | {n: f"title {n}" for n in range(200, 240)},
+            "40 of 40 new rows each have a class",
+        ),
     ],
 )
 def test_a_bad_export_raises_a_doubt(after, doubt):

@@ -129,6 +129,13 @@ def test_new_classes_are_set_apart_and_labels_matched_by_name(knows_new, mistake
     assert rules.against_champion(comparison, "macro_f1", GateConfig(), 1).verdict == verdict
 
 
+@pytest.mark.parametrize("is_learned", [True, False])
+def test_a_new_class_that_is_taken_for_an_old_one_may_be_its_new_name(is_learned):
+    spec, truth = replace(BINARY, task="multiclass", labels=["a", "b", "c"]), np.arange(30) % 3
+    ours, theirs = scored(spec, truth if is_learned else truth % 2), scored(BINARY, truth % 2)
+    assert rules.compare(truth, ours, theirs).renamed == (() if is_learned else (("a", "c"),))
+
+
 def test_without_fresh_rows_nothing_can_be_said():
     decision = contest(0, 0, 0)
     assert not decision.promote and "add labelled rows" in decision.reason

@@ -82,6 +82,15 @@ def test_each_task_is_learned_by_the_whole_model_and_by_its_stock_checkpoint(
             assert (truth == (scores.argmax(1) if truth.ndim == 1 else scores > 0.5)).mean() > least
 
 
+def test_a_blend_that_wins_by_its_loss_alone_is_explained(run, inbox, monkeypatch):
+    monkeypatch.setattr(steps, "STEPS", 2)
+    monkeypatch.setattr(steps, "GAIN", np.inf)
+    monkeypatch.setattr("finetide.ridge.assembly.Fitted.loss_on", lambda *_: 0)
+    scores = iter([0.9, 0.8, 0.8])
+    monkeypatch.setattr(steps, "metric_at_best", lambda *_: next(scores))
+    assert "goes by how well their scores fit" in str(run(inbox, train__recipe="blend").advice)
+
+
 def test_a_left_out_score_is_what_the_saved_model_would_give_without_the_row(toy, tmp_path):
     """A repeated text with a wrong label would vouch for itself, were its copies not left out."""
     rows = messages(200) + [
@@ -200,6 +209,11 @@ def test_a_recipe_that_cannot_be_is_refused_and_quick_falls_back(run, inbox, tmp
     with pytest.raises(UserError, match="more than a stock checkpoint"):
         run(inbox, model__stock_only=True, train__recipe="ridge")
     assert run(inbox, model__checkpoint=str(other), effort="quick").candidates[0].recipe == "frozen"
+
+
+def test_an_encoder_of_one_layer_gives_a_ridge_for_a_blend(inbox, tmp_path):
+    flat = save_toy(tmp_path / "flat", num_hidden_layers=1)
+    assert [one.recipe for one in fitted(inbox, flat, train__recipe="blend")[0].trials] == ["ridge"]
 
 
 def test_the_encoder_with_the_better_left_out_loss_is_chosen(

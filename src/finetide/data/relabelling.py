@@ -79,8 +79,9 @@ def relabel(
     # A pair and its reverse have their own labels, but one split.
     placed = {splits.hash_row(c.texts): split for c in answers.values() if (split := _split_for(c))}
     at_random = sum(split != "train" for split in placed.values())
-    if exported.keys() <= answers.keys() and at_random < LEAST_AT_RANDOM:
-        placed = {}  # there would be nothing to hold out
+    fewer = min(at_random, len(answers) - at_random)
+    if exported.keys() <= answers.keys() and fewer < LEAST_AT_RANDOM:
+        placed = {}  # there would be nothing to hold out, or to learn from
     is_undated = pl.lit(bool(data.time)) & (pl.col("row") >= len(found.rows))
     rows = rows.with_columns(
         cell=pl.coalesce(looked_up("ordered", cells), "cell"),

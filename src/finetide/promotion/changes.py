@@ -15,6 +15,7 @@ AGREEMENT = 0.8  # of a class's rows must have gone to one class, for that to be
 MIN_ROWS = 3  # a class with fewer is a typo, and may go without a word
 ROWS_KEPT = 0.7
 RELABELLED = 0.25
+ONE_OFF_ROWS, ONE_OFF_SHARE = 5, 0.25  # of the new rows
 
 Labels = dict[int, set[str]]  # by the row's hash
 
@@ -59,6 +60,7 @@ def changes_since(
             f"{len(lost)} of the champion's {len(old.labels)} classes have gone with their rows "
             f"({listed(map(quoted, lost))})"
         )
+    doubts += _one_off_classes(before, after, set(old.labels))
     doubts += _relabelled(rows_of, after, set(old.labels) & set(new.labels), renames)
     return DataChanges(renames, gone, doubts, _share(before, after, renames))
 
@@ -126,6 +128,17 @@ def _relabelled(
     if moved >= MIN_ROWS and moved > RELABELLED * total:
         return [f"{moved / total:.0%} of the old rows now have another label"]
     return []
+
+
+def _one_off_classes(before: Labels, after: Labels, known: set[str]) -> list[str]:
+    """As when an export has another column where the labels were."""
+    added = [labels for row, labels in after.items() if row not in before]
+    sizes = Counter(name for labels in after.values() for name in labels - known)
+    odd = [min(labels) for labels in added if labels and all(sizes[n] == 1 for n in labels)]
+    if len(odd) < max(ONE_OFF_ROWS, ONE_OFF_SHARE * len(added)):
+        return []
+    examples = listed((quoted(name, 30) for name in odd), 2)
+    return [f"{len(odd):,} of {len(added):,} new rows each have a class of their own ({examples})"]
 
 
 def _moved_values(before: Labels, after: Labels) -> list[str]:

@@ -133,6 +133,9 @@ def _by_rows(
             decision = Decision(
                 "promoted", True, reason, "It is the same model with other settings."
             )
+        for old, new in (map(quoted, pair) for pair in comparison.renamed[:1]):
+            hint = f"{new} is mostly taken for {old}. If they are one class, set data.label_map."
+            decision = replace(decision, reason=f"{decision.reason} {hint}")
         if champion.is_imported:
             caveat = f"Version {champion.version} was imported, and may have seen these rows."
             decision = replace(decision, reason=f"{decision.reason} {caveat}")

@@ -72,6 +72,7 @@ class Comparison:
     new: NewClasses | None = None
     gone: tuple[str, ...] = ()  # classes that the champion answers with, and the data has no more
     relabelled: float = 0.0  # the share of the champion's rows that have another label now
+    renamed: tuple[tuple[str, str], ...] = ()  # perhaps: an old class and a new one
 
 
 def compare(
@@ -117,7 +118,21 @@ def compare(
         is_update,
         _new_classes(spec, truth, ours.answers, new) if new else None,
         _gone(theirs, spec),
+        renamed=_likely_renames(truth, ours, they_say, shared) if spec.is_single_label else (),
     )
+
+
+def _likely_renames(
+    truth: Array, ours: Scored, they_say: Array, shared: list[str]
+) -> tuple[tuple[str, str], ...]:
+    """Old and new classes that cannot be told apart, as when only later exports have a new name."""
+    found = []
+    for number, name in enumerate(ours.spec.labels):
+        said, rows = they_say[(truth == number) & (they_say >= 0)], truth == number
+        if name not in shared and len(said) >= GONE_ANSWERS:
+            old, recall = np.bincount(said).argmax(), np.mean(ours.answers[rows] == number)
+            found += [(shared[old], name)] * bool(np.mean(said == old) > 0.5 > recall)
+    return tuple(found)
 
 
 def _gone(theirs: Scored, spec: Spec) -> tuple[str, ...]:

@@ -55,8 +55,8 @@ def _about_yardstick(record: Record, config: Config, measured: Measured) -> str 
 
 
 def _about_choice(record: Record) -> str | None:
-    tried = {one["recipe"]: one for one in record.training.get("trials", [])}
-    if len(tried) < 2 or max(tried.values(), key=lambda one: one["score"])["chosen"]:
+    tried = record.training.get("trials")  # only a ridge has these
+    if not tried or max(tried, key=lambda one: (one["score"], one["chosen"]))["chosen"]:
         return None
     return (
         "The choice between the ridge and the blend goes by how well their scores fit the "

@@ -108,6 +108,9 @@ def _tuned(
 
     examples, base = fit(False).examples, context.store.folder(given.bases[0])
     bert, steps = Bert.at(base), min(STEPS, round(FOLD_TOKENS / BATCH / usual))
+    if not bert.lower_layers:
+        log.info("No layers are tuned, because the encoder has only one.")
+        return None
     folds, outputs = np.full(len(tokens), -1), examples.targets.shape[1]
     folds[: len(examples.blocks)] = np.unique(examples.blocks, return_inverse=True)[1] % FOLDS
     logits, done = np.zeros((len(examples.blocks), outputs), np.float32), 0

@@ -43,11 +43,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help=f"{', '.join(MODELS)}, a hub id or a folder")
     parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
+    options, copy = parser.parse_args(), tempfile.TemporaryDirectory()  # ONNX follows no links
     if not (model := Path(options.model)).is_dir():
         files = ["config.json", "tokenizer*", "vocab.txt", "model.safetensors"]
         name = MODELS.get(options.model, options.model)
-        model = Path(snapshot_download(name, allow_patterns=files))
+        model = Path(snapshot_download(name, allow_patterns=files, local_dir=copy.name))
     tokenizer, rows = Setup(str(model), batches=2).tokenized()
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "train").mkdir()

@@ -60,7 +60,7 @@ def list_versions(
             v,
             "(pruned)" if v.is_pruned else ", ".join(v.aliases),
             _headline(v),
-            d.verdict if (d := decision_of(v)) else "(imported)" * v.is_imported,
+            d.in_brief() if (d := decision_of(v)) else "(imported)" * v.is_imported,
             v.created[:16].replace("T", " "),
         ]
         for v in versions

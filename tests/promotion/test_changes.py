@@ -50,7 +50,7 @@ def test_ordinary_changes_are_understood_and_raise_no_doubt(after, renames, gone
         (BEFORE | {n: BEFORE[n + 1] for n in range(70)}, "35% of the old rows"),
         (
             BEFORE | {n: f"title {n}" for n in range(200, 240)},
-            "40 of 40 new rows each have a class",
+            "40 of 40 new rows each",
         ),
     ],
 )

@@ -36,6 +36,11 @@ class Decision:
     against: int | None = None  # the champion of the time
     date: str = ""
 
+    def in_brief(self) -> str:
+        if self.verdict != "inconclusive":
+            return self.verdict
+        return f"inconclusive, {'promoted' if self.promote else 'not promoted'}"
+
 
 def decision_of(version: Version) -> Decision | None:
     """The gate's latest."""

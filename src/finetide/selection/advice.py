@@ -60,7 +60,8 @@ def _about_choice(record: Record) -> str | None:
         return None
     return (
         "The choice between the ridge and the blend goes by how well their scores fit the "
-        f"left-out rows, and not by their {record.metric}."
+        f"left-out rows, and not by their {record.metric}. The blend's figure errs lower, as its "
+        "tuned layers had only two thirds of the rows for it."
     )
 
 

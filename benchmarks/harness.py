@@ -13,11 +13,13 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import TypeVar
 
 from finetide.system.environment import NO_TELEMETRY, QUIET, set_defaults
 
 set_defaults(NO_TELEMETRY | QUIET | {"HF_HUB_DISABLE_PROGRESS_BARS": "1"})
 
+T = TypeVar("T")
 MODELS = {
     "small": "google/bert_uncased_L-2_H-128_A-2",
     "minilm": "cross-encoder/ms-marco-MiniLM-L6-v2",
@@ -38,14 +40,18 @@ def finetide(*arguments: object) -> dict:
     return json.loads(subprocess.check_output(command))
 
 
+def in_fresh_process(work: Callable[..., T], *given: object) -> T:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *given).result()
+
+
 def race(contenders: dict[str, Callable[[], float]], rounds: int) -> dict[str, Result]:
     """Each contender returns the seconds of its timed part. The median round counts."""
     print(f"{platform.machine()}, median of {rounds} rounds", flush=True)
     runs: dict[str, list[Result]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                runs[name].append(pool.submit(_measure, contender).result())
+            runs[name].append(in_fresh_process(_measure, contender))
     results = {}
     for name, measured in runs.items():
         times = [run.seconds for run in measured]

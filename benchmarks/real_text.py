@@ -6,14 +6,12 @@ Needs FINETIDE_TEST_DATA and FINETIDE_REAL_TEXT, and for --setfit `pip install s
 
 import argparse
 import json
-import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -99,8 +97,7 @@ def setfit(steps: int, name: str, train: list[sets.Row], texts: list[str]) -> li
 def apart(peer: Callable[..., list], *given: object) -> tuple[list, str]:
     """A peer's answers from a fresh process, and what that cost."""
     started = time.time()
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        answers, peak = pool.submit(_with_peak, peer, *given).result()
+    answers, peak = harness.in_fresh_process(_with_peak, peer, *given)
     return answers, f"{time.time() - started:.0f} s, {peak:,.0f} MB"
 
 

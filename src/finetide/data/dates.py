@@ -42,7 +42,7 @@ def _is_day_first(dates: Collection[re.Match[str]], column: str) -> bool:
     months = [date.string for date in dates if int(date[3]) > 12]
     clear = {*days, *months}
     doubtful = [d.string for d in dates if int(d[1]) != int(d[3]) and d.string not in clear]
-    is_day_first, order = len(days) > len(months), ("month", "day")
+    is_day_first = len(days) > len(months)
     if not doubtful:
         return is_day_first
     fewer, more = sorted((days, months), key=len)
@@ -59,7 +59,7 @@ def _is_day_first(dates: Collection[re.Match[str]], column: str) -> bool:
             "misread. %s",
             both,
             quoted(doubtful[0]),
-            order[is_day_first],
+            "day" if is_day_first else "month",
             remedy,
         )
     return is_day_first

@@ -36,6 +36,11 @@ class Evidence:
     champion: Array
     blocks: Array | None = None  # without them, each row is its own
 
+    def figures(self, metric: str) -> tuple[float, float]:
+        """The challenger's and the champion's."""
+        ours = metric_of(metric, self.truth, self.challenger, self.spec)
+        return ours, metric_of(metric, self.truth, self.champion, self.spec)
+
 
 def value_and_range(
     metric: str,

@@ -35,11 +35,8 @@ class Measured:
 
     def lost_to_tfidf(self, metric: str, confidence: float = 0.95) -> tuple[float, float] | None:
         """This model's figure and TF-IDF's, if that one leads by more than chance."""
-        both = self.tfidf
-        ours, theirs = (
-            metric_of(metric, both.truth, a, both.spec) for a in (both.challenger, both.champion)
-        )
-        is_beaten = ours < theirs and difference_bounds(both, metric, confidence)[1] < 0
+        ours, theirs = self.tfidf.figures(metric)
+        is_beaten = ours < theirs and difference_bounds(self.tfidf, metric, confidence)[1] < 0
         return (ours, theirs) if is_beaten else None
 
     def beside(self, other: LeftOut, metric: str) -> dict[str, float]:

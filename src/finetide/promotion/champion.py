@@ -36,6 +36,9 @@ class Decision:
     against: int | None = None  # the champion of the time
     date: str = ""
 
+    def adding(self, sentence: str) -> "Decision":
+        return replace(self, reason=f"{self.reason} {sentence}")
+
     def in_brief(self) -> str:
         if self.verdict != "inconclusive":
             return self.verdict

@@ -70,8 +70,7 @@ def judge(
             findings = replace(findings, evidence=evidence)
             if lost := rows.lost_to_tfidf(metric := fitted.metric, config.gate.confidence):
                 figures = f"{metric} {lost[0]:.3f} against {lost[1]:.3f}"
-                note = f"It loses clearly to TF-IDF, with {figures}."
-                proposal = replace(proposal, reason=f"{proposal.reason} {note}")
+                proposal = proposal.adding(f"It loses clearly to TF-IDF, with {figures}.")
         else:
             proposal = _by_loss(registry, store, champion, result, record)
         report(proposal := dated(proposal, champion))  # first, so that no stored decision lacks one
@@ -133,17 +132,17 @@ def _by_rows(
             decision = Decision(
                 "promoted", True, reason, "It is the same model with other settings."
             )
-        for old, new in (map(quoted, pair) for pair in comparison.renamed[:1]):
+        if comparison.renamed:
+            old, new = map(quoted, comparison.renamed[0])
             hint = f"{new} is mostly taken for {old}. If they are one class, set data.label_map."
-            decision = replace(decision, reason=f"{decision.reason} {hint}")
+            decision = decision.adding(hint)
         if champion.is_imported:
             caveat = f"Version {champion.version} was imported, and may have seen these rows."
-            decision = replace(decision, reason=f"{decision.reason} {caveat}")
+            decision = decision.adding(caveat)
     if changes.doubts:
         return rules.held(decision, changes.doubts, version.name, version.version), evidence
     if renames := [f"{quoted(old)} as {quoted(new)}" for old, new in changes.renames.items()]:
-        reason = f"{decision.reason} The champion's answers were read with {listed(renames)}."
-        decision = replace(decision, reason=reason)
+        decision = decision.adding(f"The champion's answers were read with {listed(renames)}.")
     return decision, evidence
 
 

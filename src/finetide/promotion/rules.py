@@ -128,10 +128,13 @@ def _likely_renames(
     """Old and new classes that cannot be told apart, as when only later exports have a new name."""
     found = []
     for number, name in enumerate(ours.spec.labels):
-        said, rows = they_say[(truth == number) & (they_say >= 0)], truth == number
-        if name not in shared and len(said) >= GONE_ANSWERS:
-            old, recall = np.bincount(said).argmax(), np.mean(ours.answers[rows] == number)
-            found += [(shared[old], name)] * bool(np.mean(said == old) > 0.5 > recall)
+        rows = truth == number
+        said = they_say[rows & (they_say >= 0)]
+        if name in shared or len(said) < GONE_ANSWERS:
+            continue
+        old, recall = np.bincount(said).argmax(), np.mean(ours.answers[rows] == number)
+        if np.mean(said == old) > 0.5 > recall:
+            found.append((shared[old], name))
     return tuple(found)
 
 
@@ -149,7 +152,7 @@ def _gone(theirs: Scored, spec: Spec) -> tuple[str, ...]:
 
 def against_chance(evidence: Evidence, metric: str, config: GateConfig, why: str) -> Decision:
     """For a model with no champion to meet. The evidence's other side is the trivial answer."""
-    (ours, theirs), rows = _values(evidence, metric), len(evidence.truth)
+    (ours, theirs), rows = evidence.figures(metric), len(evidence.truth)
     figures = f"{metric} {ours:.3f} against {theirs:.3f} on {rows:,} rows"
     if ours <= theirs:
         reason = f"Not promoted: {why}, and it does not beat the trivial baseline, with {figures}."
@@ -185,7 +188,7 @@ def against_champion(
     if not (rows := len(evidence.truth)):
         figures = f"no row is new to both it and version {champion}"
         return _undecided(comparison, config, figures, "add labelled rows")
-    ours, theirs = _values(evidence, metric)
+    ours, theirs = evidence.figures(metric)
     difference = ours - theirs
     lower, upper = difference_bounds(evidence, metric, config.confidence, resamples)
     figures = (
@@ -312,11 +315,6 @@ def _new_classes(spec: Spec, truth: Array, answers: Array, new: list[int]) -> Ne
     )
     names = [spec.labels[index] for index in new]
     return NewClasses(names, int(is_true.any(axis=1).sum()), float(f1), bool(are_learned))
-
-
-def _values(evidence: Evidence, metric: str) -> tuple[float, float]:
-    ours = metric_of(metric, evidence.truth, evidence.challenger, evidence.spec)
-    return ours, metric_of(metric, evidence.truth, evidence.champion, evidence.spec)
 
 
 def _round_up(number: float) -> int:

@@ -32,6 +32,8 @@ class Spec:
     threshold: float | None = None  # fitted on validation, so only a trained model has one
     thresholds: dict[str, float] | None = None  # the labels that have one of their own
     join: list[str] | None = None  # the columns that the one text is made of
+    usual_columns: list[str] | None = None  # those of `join` that nearly every row had
+    visible_text: bool | None = None  # whether it learned from the visible text of HTML
     # With a target accuracy, an answer is confident above the first and within the second.
     min_confidence: float | None = None
     max_distance: float | None = None  # from the training rows

@@ -30,6 +30,7 @@ class DataConfig(Section):
         "positive_label",
         "corrections",
         "classes",
+        "share_texts",
     )
     released: ClassVar[dict[str, Any]] = {"split": None}
 
@@ -61,6 +62,8 @@ class DataConfig(Section):
     """A column whose rows stay in one split, such as a customer."""
     time: str | None = None
     """A column of dates. The newest rows are then the ones held out."""
+    date_format: str | None = None
+    """How the dates of `time` are written, such as `%d/%m/%y`, where they fit two orders."""
     split: str | None = AUTO
     """A column that says train, validation or test. `auto` looks for one; null uses none."""
     annotator: str | None = None
@@ -73,6 +76,10 @@ class DataConfig(Section):
     """The class that precision, recall, F1 and the threshold are about."""
     unlabelled: Literal["error", "skip"] = "error"
     """`skip` passes over rows that have no label yet."""
+    accept: list[Literal["outliers"]] = Field(default=[])
+    """Stops that you have looked at and overrule."""
+    share_texts: bool = False
+    """Whether a registry or a Prefect server outside the workspace may be sent texts."""
 
     # Reader options. Each is detected for each file unless it is set.
     encoding: str | None = None

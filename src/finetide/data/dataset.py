@@ -111,7 +111,7 @@ class Dataset:
     def context(self, *splits: str) -> pa.Table:
         """What an honest measure has to know of each row. No digest covers it.
 
-        `group` is a hash of data.group, and `moment` a number from data.time; both may be null.
+        `id` and `group` are hashes, and `moment` a number from data.time; each may be null.
         `picked`: a model chose the row for labelling. `followed`: its label became a model's.
         """
         return pa.concat_tables(self.table(one, "context") for one in splits)

@@ -13,6 +13,7 @@ from finetide.data.corrections import TEXTS, is_from_page, is_review
 from finetide.data.dataset import SIDES, SPLIT_COLUMN
 from finetide.data.labels import Counts, Labels, parse_labels
 from finetide.data.lists import FASTTEXT
+from finetide.data.markup import visible_text
 from finetide.data.multilabel import Form
 from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
@@ -31,7 +32,8 @@ class Loaded:
     # The rows have `row` (their number), `table` (an index into `tables`), `line`, `idx`, `split`,
     # `sentence1`, their hashes, `is_malformed` and `reason` (why one is set aside). Where they
     # apply, also `sentence2`, `cell` (the label as it is written), `id`, `group`, `time`,
-    # `own_file`, `annotator`, `votes` (several people's cells) and `item` (an id that rows share).
+    # `own_file`, `annotator`, `votes` (several people's cells), `item` (an id that rows share)
+    # and `filled` (whether each of the joined columns has text).
     rows: pl.DataFrame
     tables: list[Table]
     columns: Columns
@@ -195,14 +197,25 @@ def _extras(data: DataConfig) -> dict[str, str | None]:
     return {"id": data.id, "group": data.group, "time": data.time, "annotator": data.annotator}
 
 
+def _visible(texts: pl.Series) -> pl.Series:
+    if not texts.str.contains("<", literal=True).any():
+        return texts
+    return texts.map_elements(visible_text, return_dtype=pl.String)
+
+
 def _frame(table: Table, chosen: Columns, form: Form | None, data: DataConfig) -> pl.DataFrame:
     texts = [columns.series(table, name) for name in chosen.text]
     if is_from_page(table) and table.file.endswith(".csv"):
         texts = [pl.Series(map(as_typed, text.fill_null("")), dtype=pl.String) for text in texts]
+    texts = [_visible(text) for text in texts]
+    filled = None
     if data.join:
+        has_text = [text.fill_null("").str.strip_chars() != "" for text in texts]
+        filled = pl.select(pl.concat_list(has_text)).to_series()
         texts = [pl.Series(map(columns.joined, zip(*texts, strict=True)), dtype=pl.String)]
     texts = [text.str.replace(rf"^({FASTTEXT}\S+\s+)+", "") for text in texts]
     series: dict[str, pl.Series | None] = dict(zip(SIDES, texts, strict=False))
+    series["filled"] = filled
     series |= {role: columns.series(table, name) for role, name in _extras(data).items() if name}
     taken = {*table.not_inferred, *(columns.find(table, n) for n in chosen.text + chosen.label)}
     others = [name for name in table.columns if name not in taken]

@@ -13,6 +13,7 @@ from finetide.data.readers.table import BATCH_ROWS
 
 DUPLICATE = "repeats an earlier row of its held-out split"
 OVERLAP = "also stands in a held-out split"
+ROW_ID = pl.col("id").str.strip_chars().str.replace(r"^(\d+)\.0$", "$1")  # 7.0 is 7
 IN_USE = pl.col("reason").is_null()
 _MIXER = 0x9E3779B97F4A7C16  # even, or a pair of two equal texts would always have an even hash
 _ORDERED_MIXER = 0xC2B2AE3D27D4EB4F  # another, so that the two hashes of a pair are never confused
@@ -70,6 +71,13 @@ def looked_up(column: str, values: Mapping[int, Any], kind: Any = pl.String) -> 
     return (
         pl.col(column).cast(pl.UInt64).replace_strict(keys, found, default=None, return_dtype=kind)
     )
+
+
+def id_hashes(rows: pl.DataFrame) -> pl.Expr:
+    """Null for a row that has no id."""
+    if "id" not in rows.columns:
+        return pl.lit(None, pl.UInt64)
+    return pl.when(ROW_ID != "").then(hash_column(rows.select(ROW_ID).to_series()))
 
 
 def group_hashes(rows: pl.DataFrame) -> pl.Expr:

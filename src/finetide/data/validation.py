@@ -32,6 +32,7 @@ from finetide.store import shards
 from finetide.system.files import write_json
 
 HELD_OUT_PERCENT, PLAIN_TEXT_PERCENT = 10, 5
+USUAL_SHARE = 0.95
 SUPERSEDED = "a later row has the same id"
 UNWANTED = "data.label_map gives its label null"
 UNLABELLED_SPLIT = "its held-out file has no labels"
@@ -68,7 +69,9 @@ def validate_files(
 
     label = ",".join(found.columns.label) or None
     task, names = (labels.task, labels.names) if labels else ("mlm", [])
-    spec = Spec(task, found.text_names, label, names, join=data.join and found.columns.text)
+    spec = Spec(task, found.text_names, label, names, visible_text=True)
+    if data.join:
+        spec = replace(spec, join=found.columns.text, usual_columns=_usual_columns(rows, found))
     warnings = [*found.warnings, *(labels.warnings if labels else ()), *about_bad_rows]
     spec.save(folder)
     if reviewed is not None:
@@ -79,6 +82,16 @@ def validate_files(
     write_json(folder / SUMMARY_FILE, asdict(summary))
     _write_splits(rows.filter(IN_USE), found, spec, folder)
     _write_set_aside(rows.filter(~IN_USE), found, folder / SET_ASIDE_FILE)
+
+
+def _usual_columns(rows: pl.DataFrame, found: Loaded) -> list[str]:
+    """The joined columns that nearly every row has."""
+    filled = rows.filter(IN_USE)["filled"].drop_nulls()
+    return [
+        name
+        for position, name in enumerate(found.columns.text)
+        if filled.list.get(position).sum() >= USUAL_SHARE * len(filled)
+    ]
 
 
 def _without_superseded(found: Loaded) -> pl.DataFrame:
@@ -92,7 +105,7 @@ def _without_superseded(found: Loaded) -> pl.DataFrame:
             "keeps only 15 digits of a number. Export the ids as text, or do not set data.id."
         )
     # Given splits often number their rows each from the start, so ids count within a split.
-    row_id = pl.col("id").str.strip_chars().str.replace(r"^(\d+)\.0$", "$1")
+    row_id = splits.ROW_ID
     counts = ~pl.col("reason").is_in([JOINED, metadata.REJECTED]).fill_null(False)
     is_older = (row_id != "") & ~pl.struct("split", row_id, counts).is_last_distinct()
     return set_aside(rows, is_older, SUPERSEDED)
@@ -194,10 +207,11 @@ def _write_splits(rows: pl.DataFrame, found: Loaded, spec: Spec, folder: Path) -
     main |= {"idx": pa.int32()}
     origin = {"hash": pa.uint64(), "file": pa.string(), "line": pa.int32()}
     files = pl.Series([table.file for table in found.tables])
-    context = {"group": pa.uint64(), "moment": pa.float64()}
+    context = {"id": pa.uint64(), "group": pa.uint64(), "moment": pa.float64()}
     context |= dict.fromkeys(("picked", "followed"), pa.bool_())
     absent = {name: pl.lit(None) for name in context if name not in rows.columns}
-    rows = rows.with_columns(**absent | {"group": splits.group_hashes(rows)})
+    hashed = {"id": splits.id_hashes(rows), "group": splits.group_hashes(rows)}
+    rows = rows.with_columns(**absent | hashed)
     rows = rows.with_columns(pl.col("picked", "followed").cast(pl.Boolean).fill_null(False))
     for split in SPLITS:
         part = rows.filter(split=split)

@@ -14,6 +14,7 @@ from finetide.config.legacy import kind_of
 from finetide.data.columns import joined
 from finetide.data.dataset import Texts
 from finetide.data.inputs import is_empty
+from finetide.data.markup import visible_text
 from finetide.errors import UserError
 from finetide.evaluation.abstaining import familiar_confidence
 from finetide.evaluation.scores import Array, answers_of, marks_of
@@ -31,15 +32,18 @@ COUNTED_CHARACTERS = 100_000  # of one text; the tokens of the rest are estimate
 def predict(
     model: Model, texts: Texts, explain: bool = False, labelled: Labelled | None = None
 ) -> list[Answer]:
+    """One answer for each row. A model of joined columns takes them apart, or as one text."""
     if not texts[0]:
         return []
-    spec, texts = model.spec, checked(texts, model.spec)
+    spec = model.spec
+    columns = _visible(texts, spec)
+    texts = _as_the_models_texts(columns, spec)
     outputs = model.outputs(texts)
     answers = list(_worded(outputs.scores, spec))
     if spec.min_confidence is not None:
-        marks = familiar_confidence(outputs.scores, outputs.distances, spec) > spec.min_confidence
-        for answer, is_confident in zip(answers, marks.tolist(), strict=True):
-            answer["confident"] = is_confident
+        confidences = familiar_confidence(outputs.scores, outputs.distances, spec).tolist()
+        for answer, confidence, *cells in zip(answers, confidences, *columns, strict=True):
+            answer["confident"] = confidence > spec.min_confidence and _is_whole(cells, spec)
     if explain:
         words = weighty_words(model, texts, _explained(outputs.scores, spec))
         similar = labelled.nearest(texts, outputs.features, spec) if labelled else None
@@ -47,11 +51,26 @@ def predict(
             answer |= {"words": words[at], "similar": similar[at] if similar else []}
     for answer, *row in zip(answers, *texts, strict=True):
         if is_empty(row):
-            answer |= {"empty": True} | ({"confident": False} if "confident" in answer else {})
-            answer |= {"words": [], "similar": []} if explain else {}
+            answer |= _for_empty_row(answer)
         elif cut := cut_tokens(model, row):
             answer["cut_tokens"] = cut
     return answers
+
+
+def _for_empty_row(answer: Answer) -> Answer:
+    """The same fields, with no label, value or score in them."""
+    nothing = {"confident": False, "words": [], "similar": []}
+    return {field: nothing.get(field) for field in answer} | {"empty": True}
+
+
+def _is_whole(cells: list[str], spec: Spec) -> bool:
+    """Whether a row has the joined columns that nearly all training rows had."""
+    if not spec.join or not spec.usual_columns:
+        return True
+    if len(cells) != len(spec.join):  # joined by the caller, with a line for each at least
+        return len(joined(cells).strip().splitlines()) >= len(spec.usual_columns)
+    by_name = dict(zip(spec.join, cells, strict=True))
+    return all(by_name[name].strip() for name in spec.usual_columns)
 
 
 def cut_tokens(model: Model, row: Sequence[str]) -> int:
@@ -70,7 +89,17 @@ def _explained(scores: Array, spec: Spec) -> Array:
 
 
 def checked(texts: Texts, spec: Spec) -> Texts:
-    """A user's texts may not be of the model's kind."""
+    """What the model reads of a user's texts, which may not be of its kind."""
+    return _as_the_models_texts(_visible(texts, spec), spec)
+
+
+def _visible(columns: Texts, spec: Spec) -> Texts:
+    if not spec.visible_text:
+        return columns
+    return [[visible_text(text) for text in column] for column in columns]
+
+
+def _as_the_models_texts(texts: Texts, spec: Spec) -> Texts:
     if spec.join and len(texts) > 1:
         texts = [list(map(joined, zip(*texts, strict=True)))]
     if spec.text and len(texts) != len(spec.text):
@@ -169,7 +198,9 @@ def prediction_table(answers: list[dict[str, Any]], spec: Spec) -> pa.Table:
     columns["empty"] = pa.array(["empty" in answer for answer in answers])
     columns["cut_tokens"] = pa.array([answer.get("cut_tokens", 0) for answer in answers])
     if spec.task == "multilabel":
-        columns["has"] = pa.array(
-            [{name: int(name in answer["labels"]) for name in spec.labels} for answer in answers]
-        )
+        marks = [
+            None if given is None else {name: int(name in given) for name in spec.labels}
+            for given in (answer["labels"] for answer in answers)
+        ]
+        columns["has"] = pa.array(marks, pa.struct([(name, pa.int64()) for name in spec.labels]))
     return pa.table({f"predicted_{key}": column for key, column in columns.items()})

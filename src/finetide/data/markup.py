@@ -1,50 +1,109 @@
-"""What a person would see of a text that is HTML. A text that only mentions a tag is not HTML."""
+"""What a person would see of a text that is HTML. A text that only mentions a tag is not HTML.
+
+Each pattern here takes linear time, since a server applies them to whatever it is sent.
+"""
 
 import re
 
 from selectolax.lexbor import LexborHTMLParser
 
 _BLOCKS = (
-    "address|article|blockquote|br|center|dd|div|dl|dt|footer|h1|h2|h3|h4|h5|h6|header|hr|li|"
-    "ol|p|pre|section|table|td|th|tr|ul"
+    "address|article|aside|blockquote|br|caption|center|dd|div|dl|dt|figcaption|footer|"
+    "h1|h2|h3|h4|h5|h6|header|hr|li|main|nav|ol|p|pre|section|table|td|th|tr|ul"
 )
-_NAME = f"{_BLOCKS}|a|b|body|em|font|head|html|i|img|meta|small|span|strong|style|u"
-_OPENING = rf"<(?:{_NAME})(?:\s[^<>]*|/)?>"
-_LAST = re.compile(rf"(?:</(?:{_NAME})>|<br\s*/?>)$", re.IGNORECASE)
+_FORMATTING = "a|b|big|code|em|font|i|nobr|s|small|strike|strong|tt|u"
+_NAMES = f"{_BLOCKS}|{_FORMATTING}|body|head|html|img|meta|script|span|style|sub|sup|title"
 
-# In a sentence about a tag, a space or a quote sets the tag off. Markup touches its text.
-_BEGINS_AS_HTML = re.compile(rf"<!doctype html|<!--|{_OPENING}(?! +[^ <])", re.IGNORECASE)
-_BREAK_IN_TEXT = re.compile(r"""[^\s"'`(]<br\s*/?>|<br\s*/?>\s*<br""", re.IGNORECASE)
-_OPENS_UNSPACED = re.compile(rf"""(?<![ "'`(]){_OPENING}""", re.IGNORECASE)
+# Telling markup from a mention.
+_OPENING = rf"<(?P<name>{_NAMES})(?:\s[^<>]*|/)?>"
+_CLOSING = re.compile(rf"</(?P<name>{_NAMES})>", re.IGNORECASE)
+_CODE = re.compile(r"```.*?```|`[^`\n]+`", re.DOTALL)  # as Markdown quotes it
+_DOCUMENT = re.compile(rf"(?:<!doctype html[^<>]*>|<!--|{_OPENING})\s*(?:<|\[if )", re.IGNORECASE)
+_BREAK_IN_TEXT = re.compile(
+    r"""[^\s"'(]<br\s*/?>|<br\s*/?>(?:\s*<br|[^\W_]{2})|<br\s*/?>\r?\n""", re.IGNORECASE
+)
+_LINK_OR_STYLE = re.compile(
+    r"""<(a|span|font)\s(?=[^<>]*(?:href=["']?https?:|style=))[^<>]*>[^<>]+</\1>""", re.IGNORECASE
+)
+# An export may cut a text short, and a <p> needs no end.
+_UNCLOSED = re.compile(rf"<(?:{_BLOCKS})(?:\s[^<>=]*=[^<>]*>\S|>[^<]*[^<\s]<\w)", re.IGNORECASE)
+_OPENS_UNSPACED = re.compile(rf"""(?<![ "'(]){_OPENING}""", re.IGNORECASE)
 
+# Reading markup.
+_MARKUP = re.compile(
+    r"""<!--.*?(?:-->|\Z)
+    | <(?P<unseen>script|style|title)[\s>].*?(?:</(?P=unseen)\s*>|\Z)
+    | <[!?][^<>]*>
+    | <(?P<slash>/?)(?P<name>[a-z][\w:-]*+)(?=[\s/>])(?P<attributes>(?:[^<>"']|"[^"]*"|'[^']*')*+)>
+    | <""",
+    re.IGNORECASE | re.DOTALL | re.VERBOSE,
+)
+_QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
+_NOT_DISPLAYED = re.compile(r"display ?: ?none", re.IGNORECASE)
+_HIDDEN = re.compile(r" hidden\b", re.IGNORECASE)
+_BLOCK_NAMES = frozenset(_BLOCKS.split("|"))
+_FORMATTING_NAMES = frozenset(_FORMATTING.split("|"))
 # A parser's time grows with the square of the nesting, so it gets this many tags at once.
-_PIECE = re.compile(r"(?:<[^<]*|[^<]+){1,10000}")
-_UNSEEN = 'head, script, style, [hidden], [style*="display:none"], [style*="display: none"]'
+_PIECE = re.compile(r"(?:<[^<]*|[^<]+){1,4000}")
 
 
 def visible_text(text: str) -> str:
     """The text as it is, unless it is HTML."""
-    return text_of_html(text) if "<" in text and _is_html(text.strip()) else text
+    return text_of_html(text) if "<" in text and _is_html(text) else text
 
 
 def text_of_html(html: str) -> str:
-    """A line for each block, without tags, styles or scripts."""
-    pieces = _PIECE.findall(" ".join(html.split()))
-    lines = (" ".join(line.split()) for piece in pieces for line in _rendered(piece).splitlines())
+    """A line for each block, without tags, styles, scripts or hidden elements."""
+    plain = _MARKUP.sub(_simplified, " ".join(html.split()))
+    rendered = "\n".join(map(_rendered, _PIECE.findall(plain)))
+    lines = (" ".join(line.split()) for line in rendered.splitlines())
     return "\n".join(line for line in lines if line)
+
+
+def _simplified(markup: re.Match[str]) -> str:
+    """A tag with only what decides its visible text.
+
+    A parser compares each attribute with all others, and opens an unclosed <b> or <font> again
+    in every later paragraph. Both would take quadratic time.
+    """
+    if not markup["name"]:
+        return "&lt;" if markup[0] == "<" else ""
+    name = markup["name"].lower()
+    if name in _FORMATTING_NAMES:
+        name = "span"
+    attributes = markup["attributes"]
+    is_hidden = _NOT_DISPLAYED.search(attributes) or _HIDDEN.search(_QUOTED.sub("", attributes))
+    tag = f"<{markup['slash']}{name}{' hidden' if is_hidden else ''}>"
+    return f"\n{tag}" if name in _BLOCK_NAMES else tag
 
 
 def _rendered(html: str) -> str:
     page = LexborHTMLParser(html)
-    for node in reversed(page.css(_UNSEEN)):  # inner ones first
+    for node in reversed(page.css("head, [hidden]")):  # inner ones first
         node.decompose()
-    for node in page.css(_BLOCKS.replace("|", ",")):
-        node.insert_before("\n")
-        node.insert_after("\n")
     return page.text()
 
 
 def _is_html(text: str) -> bool:
-    if _BEGINS_AS_HTML.match(text) or _BREAK_IN_TEXT.search(text):
+    """In a sentence about a tag, a space or a quote sets the tag off. Markup touches its text."""
+    text = _CODE.sub("code", text).strip()
+    if _DOCUMENT.match(text) or _UNCLOSED.match(text):
         return True
-    return bool(_LAST.search(text) and _OPENS_UNSPACED.search(text))
+    if _BREAK_IN_TEXT.search(text) or _LINK_OR_STYLE.search(text):
+        return True
+    closings = list(_CLOSING.finditer(text))
+    closed = {tag["name"].lower() for tag in closings if _closes_something(tag)}
+    ends_in_a_tag = bool(closings) and closings[-1].end() == len(text)
+    for tag in _OPENS_UNSPACED.finditer(text):
+        # A line of its own, with the writer's words before and after, is a sample of code.
+        is_sample = text[tag.start() - 1 : tag.start()].isspace() and not ends_in_a_tag
+        if tag["name"].lower() in closed and not is_sample:
+            return True
+    return False
+
+
+def _closes_something(tag: re.Match[str]) -> bool:
+    """Unlike the one in "<b> needs a </b> too"."""
+    before = tag.string[tag.start() - 1 : tag.start()]
+    after = tag.string[tag.end() : tag.end() + 1]
+    return before != " " or after in ("", "<", "\n", "\r")

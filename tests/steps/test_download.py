@@ -137,6 +137,14 @@ def test_a_bucket_is_watched_and_read(s3, object_store):
     assert stamps[0] == {} and stamps[1] != stamps[2] and list(stamps[2]) == [f"{s3}/a.csv"]
 
 
+@pytest.mark.slow
+def test_a_glob_in_a_bucket_is_named_whole(s3, object_store):
+    with pytest.raises(UserError, match=r"no data at s3://\S+/week\?\.csv"):
+        get(f"{s3}/week?.csv")
+    object_store.files().pipe(f"{s3}/week1.csv", ONE)
+    assert contents(get(f"{s3}/week?.csv")) == {"week1.csv": ONE}
+
+
 def test_a_file_that_is_being_rewritten_is_stored_whole(tmp_path, monkeypatch):
     pieces = [b"text,label\n", b"one,a\n", b"two,b\n"]
     (path := tmp_path / "rows.csv").write_bytes(pieces[0])

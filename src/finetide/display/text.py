@@ -6,6 +6,11 @@ from collections.abc import Iterable
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _BREAKS = str.maketrans({"\n": r"\n", "\r": r"\r", "\t": r"\t"})
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
+# A password may hold a slash, as AWS's keys do. A port is no password.
+_LOGIN = re.compile(r"[^/]*@|[^/:\[]*:(?!\d+[/?])[^@]*@")
+# Where a ? may stand for any character, as in week?.csv, a query shows itself by its =.
+_GLOB_SCHEMES = {"s3", "s3a", "gs", "gcs", "abfs", "az", "hf", "file"}
+_QUERY = re.compile(r"\?[^/?=]*=")
 
 
 def printable(text: str) -> str:
@@ -36,7 +41,14 @@ def shorten(text: str, width: int) -> str:
 
 def without_secrets(address: str) -> str:
     """A URL without its password and query. A path stays as it is."""
-    return re.sub(r"://[^/]*@", "://", address).partition("?")[0] if "://" in address else address
+    scheme, is_url, rest = address.partition("://")
+    if not is_url:
+        return address
+    if login := _LOGIN.match(rest):
+        rest = rest[login.end() :]
+    if scheme.lower() in _GLOB_SCHEMES:
+        return f"{scheme}://{_QUERY.split(rest)[0]}"
+    return f"{scheme}://{rest.partition('?')[0]}"
 
 
 def quoted(value: object, width: int = 60) -> str:

@@ -34,7 +34,8 @@ class Refused(UserError):
 
 def public(url: str) -> str:
     """An address to show, and to tell a file's format by."""
-    return without_secrets(url).partition("#")[0]
+    shown = without_secrets(url)
+    return shown.partition("#")[0] if is_web(url) else shown
 
 
 def fetch_url(url: str, path: Path, headers: dict[str, str] | None = None) -> str | None:

@@ -14,6 +14,7 @@ from finetide.errors import UserError
         (["01/02/2024", "13/02/2024", "", "unknown"], [None, "2024-02", "unknown"]),
         (["12/Mar/24 9:15 AM", "Jan 5, 2024"], ["2024-01", "2024-03"]),
         ([datetime(2024, 5, 6, 7), None], [None, "2024-05"]),
+        (["Wed, 31 Jan 2024 23:00:00 EST", "1 Mar 2024 08:00 GMT"], ["2024-01", "2024-03"]),
         (["Ward 10", "ward 9", "Ward 10 "], ["ward 9", "Ward 10"]),
         (["1.2.10", "2024"], ["1.2.10", "2024"]),
     ],
@@ -25,8 +26,15 @@ def test_dates_go_by_the_month_and_other_values_stay(cells, values):
 
 
 @pytest.mark.parametrize(
-    ("cells", "words"), [(["01/02/2024"], "day or the month"), (range(2001), "2,001 groups")]
+    ("cells", "words"), [(["01/02/2024"], "date_format"), (range(2001), "2,001 groups")]
 )
 def test_what_cannot_be_grouped_is_refused(cells, words):
     with pytest.raises(UserError, match=words):
         groups_in(pa.table({"by": cells}), ["by"], "new.csv")
+
+
+@pytest.mark.parametrize("date_format", ["%y/%m/%d", "%y/%m/%d %H:%M"])
+def test_a_format_chooses_between_two_orders(date_format):
+    cells = pa.table({"by": ["24/01/15 10:00", "24/02/16 11:00"]})
+    groups = groups_in(cells, ["by"], "new.csv", date_format)
+    assert [group["by"] for group, _ in groups] == ["2024-01", "2024-02"]

@@ -1,65 +1,147 @@
 """Dates as exports write them, as numbers to order rows by."""
 
-import logging
 import re
+import shlex
 import warnings
 from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 
 from finetide.display.text import quoted
 from finetide.errors import UserError
 
-_YEAR_LAST = re.compile(r"\s*([0-9]{1,2})([/.-])([0-9]{1,2})\2[0-9]{2}")
 _NUMBER = re.compile(r"\s*[0-9]+(\.[0-9]+)?\s*")
 _HAS_YEAR = re.compile(r"[0-9]{4}|[0-9]{1,2}[/. -]+\w+[/. -]+[0-9]{2}")
-CLEAR_MAJORITY = 3  # times as many dates in one order as in the other
-log = logging.getLogger(__name__)
+# Three numbers that do not begin with a full year, perhaps after a weekday or a time of day.
+_THREE_NUMBERS = re.compile(
+    r"(?P<before>\s*(?:[^\W\d]+\.?,? |\d\d?:[\d:]+(?: ?[AaPp][Mm])?,? )?)"
+    r"(?P<day>\d\d?(?P<mark>[/.-] ?| )\d\d?(?P=mark)(?P<last>\d{4}|\d\d?))(?![\d:])"
+    r"(?P<after>.*)"
+)
+_MAIL_DATE = re.compile(
+    r"\s*([A-Za-z]{3}, *)?\d\d? +[A-Za-z]{3} +\d{2,4} +\d\d?:\d\d(:\d\d)?"
+    r" +([+-]\d{4}|(?![AP]M)[A-Z]{1,5})( +\(.*\))?\s*"
+)
+_NAMED_ZONE = re.compile(r"(?P<time>:\d\d(\.\d+)?( ?[AaPp][Mm])?) (?P<zone>[A-Z]{3,4})(?= |$)")
 
 
-def moments(cells: Collection[str], column: str) -> dict[str, float]:
+@dataclass(frozen=True)
+class _Written:
+    """A cell whose day, month and year are numbers, in an order that it does not tell."""
+
+    cell: str
+    time: str  # the rest of the cell
+    formats: dict[str, str]  # by order, such as "dmy"
+    days: dict[str, datetime]  # by the orders that it fits
+
+
+def moments(
+    cells: Collection[str], column: str, date_format: str | None = None
+) -> dict[str, float]:
     """For each cell that is a date, a number that is larger the later it is."""
-    import pandas as pd
-
+    if date_format:
+        return _in_format(cells, column, date_format)
     numbers = {cell: float(cell) for cell in cells if _NUMBER.fullmatch(cell)}
     if 2 * len(numbers) > len(cells):  # Unix times, a spreadsheet's days, or numbers of weeks
         return numbers
-    year_last = {cell: match for cell in cells if (match := _YEAR_LAST.match(cell))}
-    is_day_first = _is_day_first(year_last.values(), column)
-    found: dict[str, float] = {}
-    dated = [cell for cell in cells if _HAS_YEAR.search(cell)]  # else today's year would be taken
-    for is_year_last in (True, False):
-        part = [cell for cell in dated if (cell in year_last) == is_year_last]
-        with warnings.catch_warnings(action="ignore"):
-            dates = pd.to_datetime(
-                part, "coerce", is_year_last and is_day_first, utc=True, format="mixed"
-            )
-        found |= {c: d.timestamp() for c, d in zip(part, dates, strict=True) if d is not pd.NaT}
+    spelled = {cell: cell for cell in cells if not _THREE_NUMBERS.fullmatch(cell)}
+    written = [_written(found) for found in map(_THREE_NUMBERS.fullmatch, cells) if found]
+    return _parsed(spelled | _with_year_first([one for one in written if one.days], column))
+
+
+def _in_format(cells: Collection[str], column: str, date_format: str) -> dict[str, float]:
+    """The format may leave out the time of day. Dates that can mean only one thing need none."""
+    fitting, others = {}, {}
+    for cell in cells:
+        numbers = _THREE_NUMBERS.fullmatch(cell)
+        if whole := _strptime(cell.strip(), date_format):
+            fitting[cell] = whole.isoformat()
+        elif numbers and (day := _strptime(numbers["day"], date_format)):
+            fitting[cell] = f"{day.date()} {_written(numbers).time}"
+        elif not numbers and not _NUMBER.fullmatch(cell):
+            others[cell] = cell
+    found = _parsed(fitting | others)
+    if not found and (example := next(filter(str.strip, cells), None)):
+        raise UserError(
+            f"No date in {quoted(column)} fits data.date_format, {quoted(date_format)}. One is "
+            f"{quoted(example)}. Write %d for the day, %m for the month, and %Y or %y for a year "
+            "of four or two digits."
+        )
     return found
 
 
-def _is_day_first(dates: Collection[re.Match[str]], column: str) -> bool:
-    """Whether 01/02/2024 is in February, by the dates that can be read in one way only."""
-    days = [date.string for date in dates if int(date[1]) > 12 or date[2] == "."]
-    months = [date.string for date in dates if int(date[3]) > 12]
-    clear = {*days, *months}
-    doubtful = [d.string for d in dates if int(d[1]) != int(d[3]) and d.string not in clear]
-    is_day_first = len(days) > len(months)
-    if not doubtful:
-        return is_day_first
-    fewer, more = sorted((days, months), key=len)
-    both = f"Dates are in both orders: {quoted(days[0])}, {quoted(months[0])}. " if fewer else ""
-    remedy = "Export the dates with the year first, as in 2024-02-01."
-    if len(more) <= CLEAR_MAJORITY * len(fewer):
-        raise UserError(
-            f"{both}In {quoted(column)}, {quoted(doubtful[0])} may begin with the day or the "
-            f"month. {remedy}"
-        )
-    if fewer:  # as a spreadsheet leaves them, when it has read only some cells as dates
-        log.warning(
-            "%sDates like %s are read with the %s first, as most are written, and some may be "
-            "misread. %s",
-            both,
-            quoted(doubtful[0]),
-            "day" if is_day_first else "month",
-            remedy,
-        )
-    return is_day_first
+def _strptime(text: str, date_format: str) -> datetime | None:
+    try:
+        return datetime.strptime(text, date_format)
+    except (ValueError, re.error):
+        return None
+
+
+def _written(numbers: re.Match[str]) -> _Written:
+    year = "%Y" if len(numbers["last"]) == 4 else "%y"
+    orders = {"dmy": ("%d", "%m", year), "mdy": ("%m", "%d", year), "ymd": ("%y", "%m", "%d")}
+    formats = {order: numbers["mark"].join(parts) for order, parts in orders.items()}
+    days = {order: _strptime(numbers["day"], formats[order]) for order in orders}
+    before = numbers["before"] if ":" in numbers["before"] else ""  # a weekday says nothing new
+    time = (before + numbers["after"]).strip(" ,.T")
+    return _Written(numbers.string, time, formats, {o: day for o, day in days.items() if day})
+
+
+def _with_year_first(dates: list[_Written], column: str) -> dict[str, str]:
+    """A column is in an order that all of its dates fit. If there is none, each is on its own."""
+    shared = [order for order in ("dmy", "mdy", "ymd") if all(order in one.days for one in dates)]
+    rewritten = {}
+    for one in dates:
+        readings = {one.days[order]: one.formats[order] for order in shared or one.days}
+        if len(readings) > 1:
+            raise _two_orders(one.cell, readings, column, is_mixed=not shared)
+        [day] = readings
+        rewritten[one.cell] = f"{day.date()} {one.time}"
+    return rewritten
+
+
+def _two_orders(
+    cell: str, readings: dict[datetime, str], column: str, *, is_mixed: bool
+) -> UserError:
+    lines = [f"In {quoted(column)}, {quoted(cell)} may be:"]
+    for day, date_format in readings.items():
+        setting = shlex.quote(f"data.date_format={date_format}")
+        lines.append(f"  {day.day} {day:%B %Y}, with --set {setting}")
+    if is_mixed:
+        lines.append("No one order fits all of the dates, so some would then be bad rows.")
+    lines.append("Choose one, or export the dates with the year first, as in 2024-02-01.")
+    return UserError("\n".join(lines))
+
+
+def _parsed(dates: dict[str, str]) -> dict[str, float]:
+    """The moment for each cell, from its date in a form that has only one reading."""
+    import pandas as pd
+
+    found, others = {}, {}
+    for cell, date in dates.items():
+        if _MAIL_DATE.fullmatch(date) and (sent := _mail_date(date)):
+            found[cell] = sent.timestamp()
+        elif _HAS_YEAR.search(date):  # else today's year would be taken
+            others[cell] = _NAMED_ZONE.sub(_with_offset, date)
+    with warnings.catch_warnings(action="ignore"):
+        parsed = pd.to_datetime(list(others.values()), "coerce", utc=True, format="mixed")
+    for cell, moment in zip(others, parsed, strict=True):
+        if moment is not pd.NaT:
+            found[cell] = moment.timestamp()
+    return found
+
+
+def _mail_date(date: str) -> datetime | None:
+    """A zone that mail does not define, such as CET, counts as UTC (RFC 5322, section 4.3)."""
+    try:
+        sent = parsedate_to_datetime(date)
+    except ValueError:
+        return None
+    return sent if sent.tzinfo else sent.replace(tzinfo=UTC)
+
+
+def _with_offset(named: re.Match[str]) -> str:
+    """-0500 for EST, which pandas does not know."""
+    in_zone = _mail_date(f"1 Jan 2000 00:00 {named['zone']}")
+    return f"{named['time']} {in_zone:%z}"

@@ -16,15 +16,19 @@ Group = dict[str, str | None]  # a value for each column; None for a blank
 MAX_GROUPS = 2000
 # Without the time of day, whose zone could move a row into another month.
 _DAY = re.compile(
-    r"\d{4}([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2\d{4}|\d\d?/\d\d?/\d\d\b"
-    r"|\d\d?[ /-][A-Za-z]{3,9}[ /-]\d\d(\d\d)?\b|[A-Za-z]{3,9} \d\d?, \d{4}"
+    r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? +)?(?P<day>"
+    r"\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d\b"
+    r"|\d\d?[ /-][A-Za-z]{3,9}[ /-]\d\d(\d\d)?\b|[A-Za-z]{3,9} \d\d?, \d{4})"
 )
+_TIME_OF_DAY = re.compile(r"[ ,T]*%[HI].*")
 
 
-def groups_in(cells: pa.Table, by: list[str], source: str) -> list[tuple[Group, NDArray[np.int64]]]:
+def groups_in(
+    cells: pa.Table, by: list[str], source: str, date_format: str | None = None
+) -> list[tuple[Group, NDArray[np.int64]]]:
     """Each with the numbers of its rows. With no columns, there is one of them all."""
     table = Table(source, cells, pa.array([], pa.int32()))
-    values = [_values(table, columns.require(table, name, "--by")) for name in by]
+    values = [_values(table, columns.require(table, name, "--by"), date_format) for name in by]
     found: dict[tuple[str, ...], list[int]] = {}
     for row, *key in zip(range(len(cells)), *values, strict=True):
         found.setdefault(tuple(key), []).append(row)
@@ -39,12 +43,14 @@ def groups_in(cells: pa.Table, by: list[str], source: str) -> list[tuple[Group, 
     ]
 
 
-def _values(table: Table, name: str) -> list[str]:
+def _values(table: Table, name: str, date_format: str | None) -> list[str]:
     cells = [(cell or "").strip() for cell in columns.as_text(table, name).to_pylist()]
-    days = {cell: found[0] for cell in set(cells) if (found := _DAY.match(cell))}
+    days = {cell: found["day"] for cell in set(cells) if (found := _DAY.match(cell))}
     if 2 * sum(cell in days for cell in cells) <= sum(map(bool, cells)):
         return cells
-    start, seconds = datetime.fromtimestamp(0, UTC), moments(sorted(set(days.values())), name)
+    start = datetime.fromtimestamp(0, UTC)
+    day_format = date_format and _TIME_OF_DAY.sub("", date_format)
+    seconds = moments(sorted(set(days.values())), name, day_format)
     months = {day: f"{start + timedelta(seconds=since):%Y-%m}" for day, since in seconds.items()}
     return [months.get(days.get(cell, ""), cell) for cell in cells]
 

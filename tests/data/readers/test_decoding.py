@@ -1,8 +1,13 @@
+import pickle
+import random
+from pathlib import Path
+
 import pytest
 
 from finetide.data.readers.decoding import decode
 from finetide.errors import UserError
 
+CASES = Path(__file__).parents[1] / "cases/codes-and-rows"
 WESTERN = ["Die Tür ist zu", "le café fermé", "¿Dónde está?", "œuvre “belle” – 5 €", "não há ação"]
 # Left to a guess, the last three would not be taken for the UTF-8 that they are.
 ANY = [*WESTERN, "良い商品です", "хороший товар", "5 €", "a\u200bb\xa0c", "ÇA ÉTÉ ÉNORMÉMENT"]
@@ -20,29 +25,60 @@ def test_what_names_its_own_encoding_is_read_without_a_word(text, encoding):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("text", [*WESTERN, "plain, but for the é"])
-def test_a_guess_is_right_and_announced(text, encoding):
+@pytest.mark.parametrize("text", [*WESTERN, "plain, but for the é", "è già qui", "ÉCHEC", "½ kg"])
+def test_short_western_text_is_read_rightly(text, encoding):
     decoded = decode(table(text).encode(encoding), "a.csv", None)
-    assert decoded.content.decode() == table(text)
-    assert f"read as {encoding}" in decoded.warnings[0]
+    assert (decoded.content.decode(), decoded.encoding) == (table(text), encoding)
 
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [("хороший товар", "cp1251"), ("良い商品です", "shift_jis"), ("le café fermé", "mac_roman")],
+    [
+        ("良い商品です", "shift_jis"),
+        ("良い商品です", "utf-16-le"),
+        ("注文した商品が届きません", "euc_jp"),
+        ("мой заказ ещё не пришёл", "cp1251"),
+        ("我的订单还没有到", "gbk"),
+        ("สินค้ายังไม่มาถึง", "cp874"),
+        ("przesyłka nie dotarła, więc proszę o zwrot pieniędzy. " * 3, "cp1250"),
+    ],
 )
-def test_another_encoding_never_passes_in_silence_and_can_be_set(text, encoding):
-    content = table(text).encode(encoding)
-    try:
-        [told] = decode(content, "a.csv", None).warnings
-    except UserError as error:
-        told = str(error)
-    assert "data.encoding" in told
-    assert decode(content, "a.csv", encoding).content.decode() == table(text)
+def test_other_scripts_need_no_setting(text, encoding):
+    assert decode(table(text).encode(encoding), "a.csv", None).content.decode() == table(text)
 
 
-def test_a_file_that_mixes_encodings_names_the_odd_line():
+def test_one_accent_far_into_a_file_counts():
+    text = table("my order is late") * 10_000 + "café,a\n"
+    for encoding in ("utf-8", "cp1252"):
+        assert decode(text.encode(encoding), "a.csv", None).content.decode() == text
+
+
+def test_a_code_page_is_shown_with_a_sample_and_can_be_set():
+    content = table("le café fermé").encode("mac_roman")
+    assert "'le cafŽ fermŽ,a'. If that looks wrong" in decode(content, "a.csv", None).warnings[0]
+    assert decode(content, "a.csv", "mac_roman").content.decode() == table("le café fermé")
+
+
+def test_a_given_encoding_that_does_not_fit_names_the_line():
     content = table("le café est fermé").encode() + b"caf\xe9,b\n"
-    assert decode(content, "a.csv", None).warnings[0].startswith("Line 4 is not UTF-8")
     with pytest.raises(UserError, match="line 4 is not valid utf-8"):
         decode(content, "a.csv", "utf-8")
+
+
+@pytest.mark.parametrize(
+    ("content", "what"),
+    [
+        ((CASES / "survey.sav").read_bytes(), "an SPSS file"),
+        (b"%PDF-1.7\n%\xe2\xe3", "a PDF file"),
+        (b"RIFF\x24\0\0\0WEBPVP8 ", "an image"),
+        (pickle.dumps({"text": ["a"]}), "a Python pickle"),
+        (b"PK\x03\x04 word/document.xml", "a Word document"),
+        (random.Random(0).randbytes(3000), "neither a table nor text"),
+        (bytes(5000), "neither a table nor text"),
+    ],
+    ids=range(7),
+)
+def test_what_is_no_table_or_text_is_named_as_that(validated, write, content, what):
+    with pytest.raises(UserError, match=f"{what}.*no format that finetide reads.*CSV") as error:
+        validated(write(content, "survey.dat"))
+    assert "encoding" not in str(error.value)

@@ -176,7 +176,6 @@ def test_each_detection_can_be_set(read):
         (b"%PDF-1.7", "PDF"),
         (b"PK\x03\x04 and no more", "not a workbook"),
         (b"PAR1 and no more", "cut off, damaged"),
-        (bytes(5000), "neither UTF-8"),
     ],
 )
 def test_what_cannot_be_read_is_refused_with_the_cause(read, content, cause):

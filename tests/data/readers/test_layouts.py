@@ -28,6 +28,13 @@ def test_fasttext_has_any_number_of_labels_anywhere(validated, write):
     assert (found.texts, found.labels) == (["one, two", "three, four"], [["a", "b"], ["b"]])
 
 
+@pytest.mark.parametrize("form", ["__label__{} , {}", "__label__{}, {}", "__label__{}\t,\t{}"])
+def test_the_comma_after_a_fasttext_label_is_no_part_of_the_text(validated, write, form):
+    lines = [form.format(label, text) for label, text in zip("abab", TEXTS, strict=True)]
+    found = validated(write("\n".join(lines), "x.train"))
+    assert (found.texts, found.labels) == (TEXTS, list("abab"))
+
+
 @pytest.mark.parametrize("ending", [".txt", ""])
 def test_class_folders_may_lie_in_folders_for_the_splits(validated, write, ending):
     paths = [f"{split}/{label}" for split in ("train", "test") for label in ("dev", "ops")]

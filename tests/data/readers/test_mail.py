@@ -1,3 +1,4 @@
+import base64
 import shutil
 from email.message import EmailMessage
 from pathlib import Path
@@ -51,6 +52,30 @@ def texts(path):
 )
 def test_any_message_gives_its_subject_and_visible_body(write, content):
     assert texts(write(content, "one.eml")) == ["Käse\nIt cost 5 €.\nGrüße"]
+
+
+def test_every_text_part_is_read_but_attachments_and_second_versions(write):
+    mail = with_more(message("before the picture"))
+    mail.add_attachment(b"GIF89a", maintype="image", subtype="gif", disposition="inline")
+    mail.add_attachment("after the picture", disposition="inline")
+    mail.add_attachment("<p>and in <b>HTML</b></p>", subtype="html", disposition="inline")
+    expected = "Käse\nbefore the picture\nafter the picture\nand in HTML"
+    assert texts(write(bytes(mail), "one.eml")) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("words", "charset", "codec"),
+    [
+        ("สวัสดี", "windows-874", "cp874"),
+        ("שלום", "iso-8859-8-i", "iso8859_8"),
+        ("it’s 5 €", "iso-8859-1", "cp1252"),
+    ],
+)
+def test_charsets_are_read_as_mail_programs_mean_them(write, words, charset, codec):
+    word = words.split("’")[0]
+    subject = f"=?{charset}?B?{base64.b64encode(word.encode(codec)).decode()}?="
+    head = f"Subject: {subject}\nContent-Type: text/plain; charset={charset}\n\n"
+    assert texts(write(head.encode() + words.encode(codec), "one.eml")) == [f"{word}\n{words}"]
 
 
 def test_one_broken_message_does_not_stop_a_mailbox(validated, write):

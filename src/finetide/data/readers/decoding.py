@@ -4,13 +4,38 @@ import io
 import re
 from dataclasses import dataclass
 
-from charset_normalizer import from_bytes
+import chardet
 
 from finetide.display.text import quoted
 from finetide.errors import UserError
 
-# Unrestricted, the guess takes Western Windows text for some other code page.
-_GUESSED = ["cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_USUAL = [
+    "ascii",
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "cp1252",
+    "cp932",
+]
+_OTHERS = [
+    "cp1250",
+    "cp1251",
+    "cp1253",
+    "cp1254",
+    "cp1255",
+    "cp1256",
+    "cp874",
+    "euc_jp",
+    "gb18030",
+    "big5",
+    "cp949",
+]
+# A few accents fit any code page, so the others take part only beyond this many.
+_FEW_BYTES = 20
+_ASCII = bytes(range(128))
 _ADVICE = "Save it as UTF-8, or set data.encoding (such as cp1251, shift_jis, gbk or mac_roman)."
 
 
@@ -36,28 +61,25 @@ class Text:
         return "" if self.line_ends == "cr" else "\n"
 
 
-def decode(content: bytes, name: str, encoding: str | None) -> Text:
+def encoding_of(content: bytes) -> str:
+    candidates = _USUAL + _OTHERS if len(content.translate(None, _ASCII)) > _FEW_BYTES else _USUAL
+    found = chardet.detect(
+        content, max_bytes=len(content) + 1, include_encodings=candidates, compat_names=False
+    )
+    return found["encoding"] or "utf-8"
+
+
+def decode(content: bytes, name: str, given: str | None) -> Text:
+    encoding = given or encoding_of(content)
     try:
-        # What is UTF-8 is never left to a guess, which takes "5 €" in a short file for cp1252.
-        text = content.decode(encoding or "utf-8")
-        if "\0" in text[:4]:  # UTF-16 without a mark can pass for UTF-8
-            raise UnicodeError
+        text = content.decode(encoding)
     except UnicodeError as error:
         line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        if encoding:
-            raise UserError(f"{name}, line {line} is not valid {encoding}. {_ADVICE}") from error
-        return _guess(content, name, line)
-    return Text(text.encode() if encoding else content, encoding or "utf-8", [])
-
-
-def _guess(content: bytes, name: str, line: int) -> Text:
-    match = from_bytes(content, cp_isolation=_GUESSED, threshold=0.5).best()
-    if match is None:
-        raise UserError(f"{name}, line {line} is neither UTF-8 nor Western Windows text. {_ADVICE}")
-    text, encoding = str(match), match.encoding.replace("_", "-")
-    example = "".join(text.split("\n", line)[line - 1 : line])
-    warning = (
-        f"Line {line} is not UTF-8, so the whole file is read as {encoding}: {quoted(example)}. "
-        "If that looks wrong, mend the line or set data.encoding."
-    )
-    return Text(text.encode(), encoding, [] if match.bom else [warning])
+        raise UserError(f"{name}, line {line} is not valid {encoding}. {_ADVICE}") from error
+    if encoding in ("ascii", "utf-8", "utf-8-sig"):
+        return Text(content, "utf-8", [])
+    if given or encoding.startswith("utf"):
+        return Text(text.encode(), encoding, [])
+    sample = next((line for line in io.StringIO(text) if not line.isascii()), "").strip()
+    note = f"It is read as {encoding}: {quoted(sample)}. If that looks wrong, set data.encoding."
+    return Text(text.encode(), encoding, [note])

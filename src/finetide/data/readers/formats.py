@@ -24,11 +24,20 @@ _OUTLOOK = "__substg1.0_".encode("utf-16-le")
 _COLUMNAR = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
 _NOT_DATA = {
     rb"%PDF-": "is a PDF file",
-    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "is an image",
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|(?s:RIFF....WEBP|....ftyphei)": "is an image",
+    rb"\$FL[23]@\(#\)": "is an SPSS file",
+    rb"<stata_dta>": "is a Stata file",
+    rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}": "is a SAS file",
+    rb"RD[ABX][23]\n|X\n\0\0\0[\2\3]": "is an R data file",
+    rb"SQLite format 3\0": "is a SQLite database",
+    rb"\x80[\2-\5]": "is a Python pickle",
+    rb"\{\\rtf1": "is an RTF document",
     rb"BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar": "is an archive, but not zip",
     rb"version https://git-lfs": "is a Git LFS pointer, not yet fetched by `git lfs pull`",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html[ >]|\?xml )": "is a web page or XML",
 }
+_DOCUMENTS = {b"word/document.xml": "a Word document", b"ppt/presentation.xml": "a presentation"}
+_CONTROL = bytes([*range(9), *range(14, 27)])  # none of these is text, or a terminal's code
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
 
 
@@ -71,15 +80,18 @@ def _read(content: bytes, name: str, data: DataConfig, labelled: bool) -> list[T
     if content.startswith(b"!BDN") or (content.startswith(_WORKBOOK[1]) and _OUTLOOK in content):
         raise UserError(f"{name} is in Outlook's own format. Export the mail as .eml or mbox.")
     if content.startswith(_WORKBOOK):
+        for member, what in _DOCUMENTS.items():
+            if member in content and b"xl/workbook" not in content:
+                raise _not_data(name, f"is {what}")
         return read_workbook(name, content, data)
     if content.startswith(_COLUMNAR) or (content and file_format in ("parquet", "arrow")):
         return [read_columnar(name, content)]
     for start, what in _NOT_DATA.items():
         if re.match(start, content):
-            raise UserError(f"{name} {what}. Give the data itself, as {FORMAT_NAMES}.")
+            raise _not_data(name, what)
     if file_format == "mail" or mail.MBOX_START.match(content):
         return [mail.mail_table(name, mail.read_mail(name, content))]
-    text = decode(content.removesuffix(b"\x1a"), name, data.encoding)  # DOS ends files so
+    text = _text_of(content.removesuffix(b"\x1a"), name, data)  # DOS ends files so
     if file_format == "yaml" or (
         file_format == "txt" and intents.RASA_MARKDOWN.search(text.content)
     ):
@@ -90,6 +102,32 @@ def _read(content: bytes, name: str, data: DataConfig, labelled: bool) -> list[T
         tables = [_read_lines(name, text, data, file_format == "txt", labelled)]
     tables[0].warnings[:0] = text.warnings
     return tables
+
+
+def _text_of(content: bytes, name: str, data: DataConfig) -> Text:
+    """Other programs' own formats are full of control bytes. So is UTF-16, until it is decoded."""
+    try:
+        text = decode(content, name, data.encoding)
+    except UserError:
+        if data.encoding or not _is_binary(content):
+            raise
+    else:
+        if data.separator or not _is_binary(text.content):
+            return text
+    raise _not_data(name, "is neither a table nor text")
+
+
+def _is_binary(content: bytes) -> bool:
+    start = content[:4096]
+    controls = len(start) - len(start.translate(None, _CONTROL))
+    return controls > 3 + len(start) / 50
+
+
+def _not_data(name: str, what: str) -> UserError:
+    return UserError(
+        f"{name} {what}. That is no format that finetide reads. Export the data as CSV. "
+        f"The formats are {FORMAT_NAMES}."
+    )
 
 
 def _read_lines(name: str, text: Text, data: DataConfig, is_txt: bool, labelled: bool) -> Table:

@@ -21,6 +21,8 @@ from finetide.display.text import counted
 from finetide.errors import UserError
 
 _FASTTEXT = re.compile(r"(?:^| )__label__[^\s,;|]+([,;|]__label__[^\s,;|]+)*[,;|]?(?= |$)")
+# fastText's own scripts write a comma between the labels and the text.
+_LEADING_COMMA = re.compile(r"^(\s*(?:__label__\S+\s+(?:,\s+(?=__label__))?)+),(?:\s|$)")
 _LABELS = re.compile(r"(?:^|\s)__label__\S+")
 _MAILBOX_PART = re.compile(r"(?i)\.mbo?x(/mbox|\.gz)?$|(?<![^/])(cur|new)/(?=\d+\.[^/]*\.)")
 _CODE = re.compile(r"([-+]?[0-9]{1,3}|[A-Z]+:[a-z]+) [^\t]+")  # as SST-2 and TREC have
@@ -55,6 +57,8 @@ def read_fasttext(name: str, text: Text) -> Table | None:
     rows: dict[int, tuple[object, str]] = {}
     for number, line in enumerate((_plain(one, are_fields) for one in _lines(text)), 1):
         if line.strip() and not (has_header and line.strip() == first[0]):
+            if leading := _LEADING_COMMA.match(line):
+                line = leading[1].replace(" , ", " ") + line[leading.end() :]
             labels = as_list("".join(_LABELS.findall(line)).rstrip(",;|"))
             rows[number] = labels, _LABELS.sub("", line).strip()
     return _table(name, rows, ["fastText", text.encoding])

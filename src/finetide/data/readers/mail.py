@@ -1,18 +1,19 @@
 """Mail, as .eml files or mbox: the subject and the body are the text."""
 
+import codecs
 import email.policy
 import mailbox
 import re
 import tempfile
-from contextlib import closing, suppress
+from contextlib import closing
 from email.message import EmailMessage
-from html.parser import HTMLParser
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 
-from finetide.data.readers.decoding import decode
+from finetide.data.markup import text_of_html
+from finetide.data.readers.decoding import encoding_of
 from finetide.data.readers.table import Table
 from finetide.errors import UserError
 
@@ -20,6 +21,20 @@ MBOX_START = re.compile(rb"(\xef\xbb\xbf)?From \S+ .*\d{4}.*\r?\n[\w-]+: ")
 _OF_GMAIL = re.compile(
     r"Inbox|Sent|Unread|Opened|Important|Starred|Archived|Trash|Drafts?|Category .+|IMAP_.+"
 )
+# Names that mail programs write and Python lacks. Headers use them too, so they are registered.
+_CHARSETS = {
+    "windows_874": "cp874",
+    "iso_8859_8_i": "iso8859_8",
+    "iso_8859_6_i": "iso8859_6",
+    "windows_31j": "cp932",
+    "x_sjis": "cp932",
+    "x_gbk": "gbk",
+    "x_euc_jp": "euc_jp",
+    "x_mac_roman": "mac_roman",
+}
+codecs.register(lambda name: codecs.lookup(_CHARSETS[name]) if name in _CHARSETS else None)
+# Windows programs name these, and then write the further characters of their own code pages.
+_SUPERSETS = {"iso-8859-1": "cp1252", "gb2312": "gb18030", "ks_c_5601-1987": "cp949"}
 
 
 def read_mail(name: str, content: bytes) -> list[dict[str, Any]]:
@@ -68,46 +83,30 @@ def _header(message: EmailMessage, key: str) -> str:
     return " ".join(email.policy.default.header_fetch_parse("subject", raw).split())
 
 
-def _body(message: EmailMessage) -> str:
-    for kind in ("plain", "html"):
-        if (part := message.get_body((kind,))) and (coding := part["content-transfer-encoding"]):
-            part.replace_header("content-transfer-encoding", coding.strip())  # else it is ignored
-        if part is None or not isinstance(content := part.get_payload(decode=True), bytes):
-            continue
-        text = _decoded(content, part.get_content_charset() or "utf-8")
-        if text := (_VisibleText(text).text() if kind == "html" else text).strip():
-            return text.replace("\r\n", "\n")
-    return ""
+def _body(part: EmailMessage) -> str:
+    """What a mail program shows: every part in turn, but only one of several alternatives."""
+    if part.is_attachment():
+        return ""
+    if part.get_content_type() in ("text/plain", "text/html"):
+        return _text(part)
+    if not part.is_multipart() or part.get_content_type() == "message/delivery-status":
+        return ""
+    parts = cast(list[EmailMessage], part.get_payload())
+    if part.get_content_subtype() == "alternative":
+        plain_first = sorted(parts, key=lambda one: one.get_content_subtype() != "plain")
+        return next(filter(None, map(_body, plain_first)), "")
+    return "\n".join(filter(None, map(_body, parts)))
 
 
-def _decoded(content: bytes, charset: str) -> str:
-    """Senders often name the wrong charset. What stays garbled is warned of with the rows."""
-    with suppress(LookupError, ValueError):
-        return content.decode(charset)
-    with suppress(UserError):
-        return decode(content, "", None).content.decode()
-    with suppress(LookupError, ValueError):
-        return content.decode(charset, "replace")
-    return content.decode(errors="replace")
-
-
-class _VisibleText(HTMLParser):
-    def __init__(self, page: str) -> None:
-        super().__init__()
-        self._pieces, self._is_hidden = list[str](), False
-        self.feed(page)
-        self.close()
-
-    def handle_starttag(self, tag: str, attrs: object) -> None:
-        self._is_hidden = tag in ("style", "script", "title")
-        self._pieces += "\n" * bool(re.fullmatch(r"br|p|div|li|t[rdh]|h\d|blockquote", tag))
-
-    def handle_endtag(self, tag: str) -> None:
-        self.handle_starttag(tag, None)
-        self._is_hidden = False
-
-    def handle_data(self, data: str) -> None:
-        self._pieces += [] if self._is_hidden else [re.sub(r"\s+", " ", data)]
-
-    def text(self) -> str:
-        return "\n".join(filter(None, map(str.strip, "".join(self._pieces).split("\n"))))
+def _text(part: EmailMessage) -> str:
+    if coding := part["content-transfer-encoding"]:
+        part.replace_header("content-transfer-encoding", coding.strip())  # else it is ignored
+    charset = part.get_content_charset() or "us-ascii"
+    part.set_param("charset", _SUPERSETS.get(charset, charset))
+    try:
+        text = part.get_content(errors="strict")
+    except (LookupError, ValueError):  # the sender named no charset, or a wrong one
+        part.set_param("charset", encoding_of(cast(bytes, part.get_payload(decode=True))))
+        text = part.get_content()
+    text = text_of_html(text) if part.get_content_subtype() == "html" else text
+    return str(text).replace("\r\n", "\n").strip()

@@ -43,7 +43,7 @@ KINDS = {
 
 
 def close_to(answer):
-    numbers = {"score", "scores", "value"} & set(answer)
+    numbers = [key for key in ("score", "scores", "value") if answer.get(key) is not None]
     return answer | {key: pytest.approx(answer[key], abs=1e-4) for key in numbers}
 
 

@@ -1,5 +1,6 @@
 """`models export --format onnx`: a folder that runs with neither Python nor torch."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from finetide.evaluation.scores import Array, answers_of, are_right
 from finetide.inference import ridge_model, torch_model
 from finetide.inference.conversion import convert, quantize
 from finetide.inference.onnx_model import ONNX_FILE, OnnxModel
-from finetide.registry.export import CARD_FILE, staged
+from finetide.registry.export import CARD_FILE, asked_report, staged
 from finetide.registry.record import used_as
 from finetide.registry.versions import Registry, Version
 from finetide.spec import SPEC_FILE
@@ -30,10 +31,14 @@ def export_onnx(
     int8: bool,
     trust_remote_code: bool,
     force: bool = False,
+    with_report: bool = False,
 ) -> dict[str, Any] | None:
     """For int8, gives its figures on the test rows beside those of fp32."""
     sample, figures = registry.sample(version) if int8 else None, None
-    with staged(target, [ONNX_FILE, TOKENIZER_FILE, SPEC_FILE, CARD_FILE]) as draft:
+    report = asked_report(registry, version, with_report)
+    with staged(target, [ONNX_FILE, TOKENIZER_FILE, SPEC_FILE, CARD_FILE, *report]) as draft:
+        for name, file in report.items():
+            shutil.copyfile(file, draft / name)
         if kind_of(source := registry.model_folder(version)) == "ridge":
             model = ridge_model.convert(source, draft)
         else:

@@ -15,14 +15,22 @@ from finetide.registry.versions import REPORT_FILE, Registry, Version
 CARD_FILE = "README.md"
 
 
-def export(registry: Registry, version: Version, target: Path) -> None:
+def export(registry: Registry, version: Version, target: Path, with_report: bool = False) -> None:
     files = {file.name: file for file in registry.model_folder(version).iterdir()}
-    if report := registry.report(version):
-        files[REPORT_FILE] = report
+    files |= asked_report(registry, version, with_report)
     with staged(target, [*files, CARD_FILE]) as draft:
         for name, file in files.items():
             shutil.copyfile(file, draft / name)  # not the mode: safetensors is for its owner alone
         (draft / CARD_FILE).write_text(model_card(version, registry.record(version)), "utf-8")
+
+
+def asked_report(registry: Registry, version: Version, with_report: bool) -> dict[str, Path]:
+    """It quotes labelled rows, so it goes along only when it is asked for."""
+    if not with_report:
+        return {}
+    if not (report := registry.report(version)):
+        raise UserError(f"{version} has no report. Export it without --with-report.")
+    return {REPORT_FILE: report}
 
 
 @contextmanager
@@ -96,6 +104,13 @@ def model_card(version: Version, record: Record) -> str:
             f"\nIts text is the columns {', '.join(map(markdown, spec.join))}, in that order, with "
             "a line break between them and blank ones left out."
         )
+    if spec.visible_text:
+        lines.append(
+            "\nIt learned from the visible text of HTML, and expects that. `finetide predict` "
+            "takes the markup out. With `pipeline`, do so yourself."
+        )
+    if spec.task != "mlm":
+        lines.append("\nA blank row has no answer. `pipeline` gives it one, which means nothing.")
     if spec.thresholds:
         lines.append(
             "\nThese use a threshold for each label, which `finetide predict` applies. With "

@@ -31,7 +31,8 @@ def measure(http: httpx.Client, folder: Path, rows: list[sets.Row], rounds: int)
     def runs(*states: str) -> list[dict]:
         wanted = {"flow_runs": {"state": {"type": {"any_": states}}}, "sort": "START_TIME_ASC"}
         url = f"http://127.0.0.1:{PORT}/api/flow_runs/filter"
-        return http.post(url, json=wanted).raise_for_status().json()
+        auth = "finetide", (folder / "home/secret").read_text().strip()
+        return http.post(url, json=wanted, auth=auth).raise_for_status().json()
 
     def ask() -> float:
         body, url = {"texts": [next(texts)]}, f"http://127.0.0.1:{PORT + 2}/predict"

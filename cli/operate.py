@@ -18,7 +18,6 @@ from finetide.system import environment
 
 if TYPE_CHECKING:
     from finetide.config import Config
-    from finetide.system.workspace import Addresses
 
 Configs = Annotated[list[str], typer.Argument(help="Config files, or any SOURCE.")]
 log = logging.getLogger(__name__)
@@ -40,8 +39,8 @@ def up(
     from finetide.flows.services import supervisor
     from finetide.system.sockets import address_of
 
-    def ready(addresses: "Addresses") -> None:
-        out.print(f"Prefect UI: {addresses.prefect}\nMLflow UI:  {addresses.mlflow}/#/models")
+    def ready(prefect_link: str, mlflow_link: str) -> None:
+        out.print(f"Prefect UI: {prefect_link}\nMLflow UI:  {mlflow_link}")
         out.print(f"Logs:       {environment.home_path() / 'logs'}")
         _describe(loaded)
         for config in loaded:

@@ -1,8 +1,7 @@
 """Getting a Prefect server: the user's own, that of `finetide up`, or else a temporary one.
 
 Starting one takes seconds, and so does loading a run's libraries. So this file loads Prefect only
-inside its functions, and a command can have the two happen side by side. Run as a module, it is
-the server: Prefect's own temporary one outlives a killed run, and dies of Ctrl-C too early.
+inside its functions, and a command can have the two happen side by side.
 """
 
 import os
@@ -12,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -21,7 +21,7 @@ from finetide.errors import Unavailable, UserError
 from finetide.system import environment, workspace
 from finetide.system.processes import running, wait_until_healthy
 
-COMMAND = ["-P", "-m", "finetide.flows.server"]
+COMMAND = ["-P", "-m", "finetide.flows.services.prefect_server"]
 # Registering every kind of block takes seconds. A block that is saved registers its own.
 _NO_BLOCKS = (
     "PREFECT_SERVER_REGISTER_BLOCKS_ON_START",
@@ -29,6 +29,7 @@ _NO_BLOCKS = (
 )
 
 _ahead: list[tuple[Callable[[], str], ExitStack]] = []
+_temporary: list[str] = []  # the API's address, while this process has a server of its own
 
 
 @contextmanager
@@ -47,24 +48,54 @@ def is_configured() -> bool:
     return bool(PREFECT_API_URL.value() or workspace.servers())
 
 
+def is_private() -> bool:
+    """Whether the server in use is the workspace's, and keeps what it is told there."""
+    from prefect.settings import PREFECT_API_URL
+
+    if (url := PREFECT_API_URL.value()) in _temporary:
+        return is_database_in_workspace()
+    servers = _servers_at(url)
+    return bool(servers and servers.is_private)
+
+
+def is_database_in_workspace() -> bool:
+    """Of a server that starts now. PREFECT_HOME, for one, can put it elsewhere."""
+    from prefect.settings import PREFECT_API_DATABASE_CONNECTION_URL
+
+    scheme, _, path = PREFECT_API_DATABASE_CONNECTION_URL.value().partition(":///")
+    return scheme.startswith("sqlite") and Path(path).resolve().is_relative_to(workspace.home())
+
+
+def credentials() -> str:
+    """USER:PASSWORD for a server that starts now: the user's own, or the workspace's secret."""
+    from prefect.settings import PREFECT_SERVER_API_AUTH_STRING
+
+    from finetide.system import secret
+
+    return PREFECT_SERVER_API_AUTH_STRING.value() or f"finetide:{secret.of_workspace()}"
+
+
 @contextmanager
 def connected(or_temporary: bool = False, check: bool = True) -> Iterator[None]:
     from prefect.runtime import flow_run
-    from prefect.settings import PREFECT_API_URL, PREFECT_SERVER_API_AUTH_STRING
+    from prefect.settings import PREFECT_API_URL
 
     if is_configured() and _ahead:  # by a profile, and then the one that was started ends by itself
         _ahead.pop()[1].close()
     with ExitStack() as stack:
-        if url := PREFECT_API_URL.value():
+        url = PREFECT_API_URL.value()
+        if servers := _servers_at(url):
+            stack.enter_context(using(servers.prefect, servers.auth))
+        elif url:
             # A run that is under way has reached its server, and can wait for it.
             if check and not flow_run.id:
                 _check(url)
-        elif servers := workspace.servers():
-            stack.enter_context(using(servers.prefect, servers.auth))
         elif or_temporary:
             with status("Starting a temporary Prefect server"):
                 address = (_ahead.pop() if _ahead else stack.enter_context(_started()))[0]()
-            stack.enter_context(using(address, PREFECT_SERVER_API_AUTH_STRING.value()))
+            stack.enter_context(using(address, credentials()))
+            _temporary.append(f"{address}/api")
+            stack.callback(_temporary.pop)
             stack.callback(_flush, datetime.now(UTC))
         else:
             raise UserError(
@@ -90,6 +121,18 @@ def client_environment() -> dict[str, str]:
 
     settings = (PREFECT_API_URL, PREFECT_API_AUTH_STRING)
     return {setting.name: setting.value() for setting in settings if setting.value()}
+
+
+def _servers_at(url: str | None) -> workspace.Addresses | None:
+    """Those of `finetide up`, unless the URL names another server, which gets no secret."""
+    if url and workspace.is_read_only():
+        return None
+    servers = workspace.servers()
+    if not servers or not url:
+        return servers
+    address = url.rstrip("/").replace("//localhost:", "//127.0.0.1:")
+    own = f"{servers.prefect}/api".replace("//localhost:", "//127.0.0.1:")
+    return servers if address == own else None
 
 
 def _check(url: str) -> None:
@@ -154,27 +197,3 @@ def _flush(since: datetime) -> None:
             time.sleep(0.1)
             if not client.read_task_runs(task_run_filter=unfinished, limit=1):
                 break
-
-
-def _serve(host: str, port: int, descriptor: int | None = None) -> None:
-    environment.collect_seldom()
-    from prefect.settings import get_current_settings
-
-    settings, is_temporary = get_current_settings(), descriptor is not None
-    if is_temporary and settings.api.url:  # started ahead, and not needed after all
-        return
-    import uvicorn
-    from prefect.server.api.server import create_app
-
-    from finetide.system.sockets import guarded, retrying_when_busy
-
-    api, app = settings.server.api, create_app(ephemeral=is_temporary, final=True)
-    unset = None if api.auth_string else "PREFECT_SERVER_API_AUTH_STRING"
-    safe = guarded(retrying_when_busy(app), unset, api.cors_allowed_origins.split(","))
-    level = "error" if is_temporary else "warning"
-    server = uvicorn.Server(uvicorn.Config(safe, host, port, log_level=level, lifespan="on"))
-    server.run([socket.socket(fileno=descriptor)] if is_temporary else None)
-
-
-if __name__ == "__main__":
-    _serve(sys.argv[1], *map(int, sys.argv[2:]))

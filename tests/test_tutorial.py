@@ -14,6 +14,7 @@ import httpx
 import pytest
 import yaml
 
+from finetide.system import secret
 from finetide.system.processes import running
 from support.cluster import Api
 from support.labelling import fill_in
@@ -31,7 +32,7 @@ def test_the_tutorial(public_data, registry, tmp_path, monkeypatch):
     clinc = json.loads(Path(shutil.copy(public_data / "clinc150/data_full.json", ".")).read_bytes())
     truth = dict(row for part in clinc.values() for row in part)
     port, serving = free_port((0, 1)), free_port()
-    api, printed = Api(f"http://127.0.0.1:{port}"), {}
+    api, printed = Api(f"http://127.0.0.1:{port}", ("finetide", secret.of_workspace())), {}
     config = {"effort": "quick"}
     page = (DOCS / "tutorial.md").read_text().replace("8000", str(serving))
 

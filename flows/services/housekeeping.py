@@ -3,7 +3,11 @@
 import logging
 import shutil
 import time
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
+
+from prefect import get_client
+from prefect.client.schemas.filters import ArtifactFilter, FlowFilter, FlowRunFilter
+from prefect.client.schemas.objects import TERMINAL_STATES
 
 from finetide.config import Config
 from finetide.mlm.pretraining import pretraining_config
@@ -14,6 +18,10 @@ from finetide.store.store import Store
 from finetide.system import workspace
 
 DAY_SECONDS = 86400
+FLOWS = [
+    f"finetide-{name}"
+    for name in ("run", "pretrain", "retrain", "train", "review", "check", "monitor")
+]
 log = logging.getLogger(__name__)
 
 
@@ -21,14 +29,6 @@ def days_kept(configs: list[Config]) -> int | None:
     """The store, the logs and the server are shared, so the longest wish counts."""
     wishes = [config.retention.days for config in configs]
     return None if None in wishes else max(filter(None, wishes), default=None)
-
-
-def prefect_settings(configs: list[Config]) -> dict[str, str]:
-    """The server removes its old runs itself."""
-    if not (days := days_kept(configs)):
-        return {}
-    vacuum = "PREFECT_SERVER_SERVICES_DB_VACUUM"
-    return {f"{vacuum}_ENABLED": "events,flow_runs", f"{vacuum}_RETENTION_PERIOD": f"P{days}D"}
 
 
 def tidy(configs: list[Config]) -> None:
@@ -45,6 +45,28 @@ def tidy(configs: list[Config]) -> None:
     if days := days_kept(configs):
         pruning.prune(store, days)
         _rotate_logs(days)
+
+
+def delete_old_runs(configs: list[Config]) -> None:
+    """Prefect's own vacuum would take those of the user's other flows too."""
+    if not (days := days_kept(configs)):
+        return
+    ours = FlowFilter.model_validate({"name": {"any_": FLOWS}})
+    old = FlowRunFilter.model_validate(
+        {
+            "end_time": {"before_": datetime.now(UTC) - timedelta(days=days)},
+            "state": {"type": {"any_": list(TERMINAL_STATES)}},
+            # A subflow may be a part of the user's flow. Ours are found once their parent is gone.
+            "parent_task_run_id": {"is_null_": True},
+        }
+    )
+    with get_client(sync_client=True) as client:
+        while runs := client.read_flow_runs(flow_filter=ours, flow_run_filter=old):
+            for run in runs:
+                its = ArtifactFilter.model_validate({"flow_run_id": {"any_": [run.id]}})
+                for artifact in client.read_artifacts(artifact_filter=its):
+                    client.delete_artifact(artifact.id)
+                client.delete_flow_run(run.id)  # with its tasks and logs
 
 
 def _rotate_logs(days: int) -> None:

@@ -18,10 +18,10 @@ from finetide.errors import UserError
 from finetide.flows import deployments, server
 from finetide.flows.services import housekeeping
 from finetide.flows.services.news import News
-from finetide.registry import connection, database
+from finetide.registry import connection
 from finetide.registry.versions import Registry
 from finetide.serving.server import required_token
-from finetide.system import workspace
+from finetide.system import secret, workspace
 from finetide.system.processes import Child, wait_until_healthy
 from finetide.system.sockets import address_of, is_loopback, listening
 from finetide.system.workspace import Addresses
@@ -79,27 +79,28 @@ def up(
     configs: list[Config],
     host: str,
     port: int,
-    ready: Callable[[Addresses], None],
+    ready: Callable[[str, str], None],
 ) -> None:
-    """Runs until it is interrupted."""
-    secret = PREFECT_SERVER_API_AUTH_STRING.value()
-    if not secret and not is_loopback(host):
+    """Runs until it is interrupted. `ready` is given the links to Prefect's and MLflow's UI."""
+    # The workspace's secret opens the labelled texts too, so it is not for sending over a network.
+    if not PREFECT_SERVER_API_AUTH_STRING.value() and not is_loopback(host):
         raise UserError(
             f"Listening on {host} lets others run code on this machine, so it needs a password. "
             "Set PREFECT_SERVER_API_AUTH_STRING=USER:PASSWORD."
         )
     uri = connection.tracking_uri()
     mlflow = without_secrets(uri) if connection.is_server(uri) else f"http://127.0.0.1:{port + 1}"
-    here = Addresses(address_of(host, port), mlflow, secret)
-    with workspace.claimed_by_up(), server.using(here.prefect, secret):
+    is_private = server.is_database_in_workspace()
+    here = Addresses(address_of(host, port), mlflow, server.credentials(), is_private)
+    with workspace.claimed_by_up(), server.using(here.prefect, here.auth):
         reach = server.client_environment()
         with listening(host, port, "Prefect"):
             models = _model_servers(configs)
-        servers = [_prefect_server(host, port, here, configs)]
+        servers = [_prefect_server(host, port, here)]
         if not connection.is_server(uri):
             listening("127.0.0.1", port + 1, "the MLflow UI, on the port after --port").close()
             connection.connect(uri)  # creates or mends the database before the UI opens it
-            servers.append(_mlflow_ui(uri, port + 1, here))
+            servers.append(_mlflow_ui(port + 1, here))
         pace = {_WORKER_PACE: os.environ.get(_WORKER_PACE, "10")}
         clients = [
             Part(f"{pool}-worker", ["-m", "finetide", "worker", pool], reach | pace)
@@ -119,8 +120,8 @@ def up(
             for part in clients:
                 part.start()
             clients += models.values()
-            ready(here)
-            threading.Thread(target=_tidy_daily, args=[configs], daemon=True).start()
+            ready(*_links(here))
+            threading.Thread(target=_tidy_daily, args=[configs, here], daemon=True).start()
             while True:
                 _start_those_with_a_champion(models)
                 time.sleep(5)
@@ -135,18 +136,29 @@ def up(
                     list(pool.map(Part.stop, group))
 
 
-def _tidy_daily(configs: list[Config]) -> None:
+def _links(here: Addresses) -> tuple[str, str]:
+    """With the secret, but for a server that asks for something else."""
+    prefect, mlflow, token = here.prefect, f"{here.mlflow}/#/models", secret.of_workspace()
+    if not PREFECT_SERVER_API_AUTH_STRING.value():
+        prefect = secret.printable_link(prefect, token)
+    if not connection.is_server(connection.tracking_uri()):
+        mlflow = secret.printable_link(mlflow, token)
+    return prefect, mlflow
+
+
+def _tidy_daily(configs: list[Config], here: Addresses) -> None:
     while True:
         try:
+            with server.using(here.prefect, here.auth):
+                housekeeping.delete_old_runs(configs)
             housekeeping.tidy(configs)
         except Exception as error:  # the store or the registry is away
             log.warning("Nothing was cleared away today: %s", error)
         time.sleep(housekeeping.DAY_SECONDS)
 
 
-def _prefect_server(host: str, port: int, here: Addresses, configs: list[Config]) -> Part:
+def _prefect_server(host: str, port: int, here: Addresses) -> Part:
     defaults = {
-        **housekeeping.prefect_settings(configs),
         # In memory, a restart of the server would lose the leases and end healthy runs.
         "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": (
             "prefect.server.concurrency.lease_storage.filesystem"
@@ -162,12 +174,9 @@ def _prefect_server(host: str, port: int, here: Addresses, configs: list[Config]
     return Part("prefect-server", arguments, env, f"{here.prefect}/api/health")
 
 
-def _mlflow_ui(uri: str, port: int, here: Addresses) -> Part:
-    # Always on loopback, because it has no password.
-    arguments = ["-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
-    root = database.artifact_root().as_uri()
-    arguments += [f"--default-artifact-root={root}", "--no-serve-artifacts"]
-    env = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+def _mlflow_ui(port: int, here: Addresses) -> Part:
+    arguments = ["-P", "-m", "finetide.flows.services.mlflow_ui", str(port)]
+    env = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     return Part("mlflow-ui", arguments, env, f"{here.mlflow}/health")
 
 

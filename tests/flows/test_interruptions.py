@@ -64,7 +64,7 @@ def test_a_killed_run_leaves_no_temporary_server(inbox, toy, home, monkeypatch):
     with subprocess.Popen(command(inbox, toy)) as process:
         until(lambda: (home / "store").exists())
         children = psutil.Process(process.pid).children(recursive=True)
-        servers = [child for child in children if "flows.server" in " ".join(child.cmdline())]
+        servers = [child for child in children if "prefect_server" in " ".join(child.cmdline())]
         process.kill()
     assert len(servers) == 1
     until(lambda: not servers[0].is_running() or servers[0].status() == psutil.STATUS_ZOMBIE)

@@ -5,7 +5,7 @@ import pytest
 
 from finetide.data.request_log import RequestLog
 from support.cluster import Api
-from support.servers import until
+from support.servers import prefect_auth, until
 from support.toys import messages, write_csv
 
 
@@ -35,9 +35,15 @@ def test_monitor(run, cli, prefect_url, home, tmp_path):
 
     look(usual)
     assert "The texts have drifted" in cli("monitor", "watched", "--input", tmp_path / "log")[1]
-    api, wanted = Api(prefect_url.removesuffix("/api")), {"name": ["finetide.drift.detected"]}
+    api, wanted = (
+        Api(prefect_url.removesuffix("/api"), prefect_auth()),
+        {"name": ["finetide.drift.detected"]},
+    )
     query = {"event": wanted, "resource": {"id": ["watched"]}}
     events = until(
         lambda: len(e := api.post("events/filter", filter=query)["events"]) > 1 and e, 30
     )
     assert [event["payload"]["reason"] for event in events] == [moved["reason"]] * 2
+    shown = api.post("artifacts/latest/filter", artifacts={"key": {"any_": ["watched-drift"]}})
+    assert "data.share_texts" in shown[0]["data"]
+    assert not [text for text in texts if text in shown[0]["data"]]

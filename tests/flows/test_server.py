@@ -1,13 +1,19 @@
+import json
+
 import httpx
 import pytest
+from prefect.settings import PREFECT_API_URL, temporary_settings
 from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 from starlette.testclient import TestClient
+from websockets.exceptions import ConnectionClosedError, InvalidStatus
+from websockets.sync.client import connect
 
-from finetide.system import sockets
+from finetide.flows import server as flows_server
+from finetide.system import sockets, workspace
 from finetide.system.sockets import guarded
-from support.servers import browser_page
+from support.servers import browser_page, prefect_auth
 
 
 @pytest.mark.parametrize(("faults", "status"), [(2, 200), (99, 503)])
@@ -42,8 +48,42 @@ def test_a_request_that_finds_the_database_busy_is_repeated_whole(faults, status
     ],
 )
 def test_only_its_own_pages_and_programs_are_answered(prefect_url, headers, status):
-    reply = httpx.post(f"{prefect_url}/flows/filter", headers=headers)
+    reply = httpx.post(f"{prefect_url}/flows/filter", headers=headers, auth=prefect_auth())
     assert reply.status_code == status
+
+
+def test_a_runs_server_answers_only_with_the_secret(prefect_url):
+    for auth in (None, ("finetide", "wrong")):
+        assert httpx.post(f"{prefect_url}/flows/", json={"name": "a"}, auth=auth).status_code == 401
+    assert httpx.get(f"{prefect_url}/health").is_success
+
+
+def test_so_do_its_websockets(prefect_url):
+    def greeting(token, **options):
+        address = f"{prefect_url.replace('http', 'ws')}/events/out"
+        with connect(address, subprotocols=["prefect"], proxy=None, **options) as socket:
+            socket.send(json.dumps({"type": "auth", "token": token}))
+            return json.loads(socket.recv(60))["type"]
+
+    for token in (None, "finetide:wrong"):
+        with pytest.raises(ConnectionClosedError):
+            greeting(token)
+    with pytest.raises(InvalidStatus):  # as Prefect's oldest clients ask, with no greeting
+        connect(f"{prefect_url.replace('http', 'ws')}/events/in", proxy=None).close()
+    assert greeting(":".join(prefect_auth())) == "auth_success"
+    header = {"Authorization": f"Bearer {prefect_auth()[1]}"}
+    assert greeting(None, additional_headers=header) == "auth_success"
+
+
+@pytest.mark.parametrize(
+    ("url", "is_own"),
+    [("localhost:1/api/", True), ("127.0.0.1:1/api", True), ("127.0.0.1:2/api", False)],
+)
+def test_the_secret_goes_to_the_workspaces_own_server_alone(url, is_own):
+    with workspace.claimed_by_up(), temporary_settings({PREFECT_API_URL: f"http://{url}"}):
+        workspace.publish(workspace.Addresses("http://127.0.0.1:1", "", "finetide:ours"))
+        with flows_server.connected(check=False):
+            assert ("finetide:ours" in flows_server.client_environment().values()) == is_own
 
 
 def test_with_a_password_any_name_will_do_and_a_listed_origin_is_admitted():
@@ -66,6 +106,9 @@ def test_another_page_in_a_browser_can_neither_read_nor_write(prefect, prefect_u
         })];
     }"""
     with browser_page() as page:
+        page.goto(
+            f"{prefect_url}/health?token={prefect_auth()[1]}"
+        )  # it has the cookie from now on
         page.goto(server.url)
         assert page.evaluate(attempts, prefect_url) == [0, 0]
         assert "planted" not in [flow.name for flow in prefect.read_flows()]

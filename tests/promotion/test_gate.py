@@ -12,7 +12,7 @@ from finetide.promotion.changes import is_update
 from finetide.registry import connection
 from finetide.registry.versions import Registry
 from finetide.steps import gate as gate_step
-from support.servers import browser_page, mlflow_server, until
+from support.servers import browser_page, mlflow_server, prefect_auth, until
 from support.toys import TOPICS, messages, write_csv
 
 
@@ -20,10 +20,8 @@ def events(prefect_url, name):
     query = {
         "filter": {"event": {"prefix": ["finetide."]}, "resource": {"id": [name]}, "order": "ASC"}
     }
-    return [
-        event["event"]
-        for event in httpx.post(f"{prefect_url}/events/filter", json=query).json()["events"]
-    ]
+    reply = httpx.post(f"{prefect_url}/events/filter", json=query, auth=prefect_auth())
+    return [event["event"] for event in reply.json()["events"]]
 
 
 @pytest.mark.slow

@@ -63,6 +63,4 @@ def test_logs_are_cut_and_old_ones_go_as_the_longest_wish_allows():
         ".2020-01-02",
         5 * 2**18,
     )
-    assert not housekeeping.prefect_settings(
-        [*configs, load_config("mrpc", {"retention.days": None})]
-    )
+    assert not housekeeping.days_kept([*configs, load_config("mrpc", {"retention.days": None})])

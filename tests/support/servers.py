@@ -52,12 +52,20 @@ def prefect_url():
         yield url
 
 
+def prefect_auth():
+    """The user and password of the server at `prefect_url`."""
+    from prefect.settings import PREFECT_API_AUTH_STRING
+
+    return tuple((PREFECT_API_AUTH_STRING.value() or ":").split(":"))
+
+
 @pytest.fixture
 def prefect(prefect_url, monkeypatch):
     """A client of the server that this test's flows and child processes use."""
     from prefect import get_client
 
     monkeypatch.setenv("PREFECT_API_URL", prefect_url)
+    monkeypatch.setenv("PREFECT_API_AUTH_STRING", ":".join(prefect_auth()))
     with get_client(sync_client=True) as client:
         yield client
 

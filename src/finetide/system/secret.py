@@ -96,10 +96,7 @@ def protected(
 
     A browser sends its cookie whichever page asks, so put `sockets.guarded` around this.
     """
-    # A cookie goes to every port of its host, so one link opens all of a workspace's servers.
-    # Its name is the secret's own, so that those of two workspaces do not displace each other.
-    cookie_name, cookie_value = f"finetide-{_derived(secret, 'name')[:8]}", _derived(secret, "key")
-    cookie = f"{cookie_name}={cookie_value}; Max-Age={COOKIE_SECONDS}; Path=/; HttpOnly"
+    cookie = f"{'='.join(_cookie(secret))}; Max-Age={COOKIE_SECONDS}; Path=/; HttpOnly"
 
     async def answer(scope: Scope, receive: Receive, send: Send) -> None:
         async def with_cookie(message: Message) -> None:
@@ -114,11 +111,7 @@ def protected(
             # A browser is sent on, so that the secret does not stay in its address bar.
             onward = _redirect_without_token(request) if _wants_a_page(request) else app
             return await onward(scope, receive, with_cookie)
-        if (
-            is_same(request.cookies.get(cookie_name, ""), cookie_value)
-            or is_same(_in_header(request), secret)
-            or is_open(scope)
-        ):
+        if is_given(scope, secret) or is_open(scope):
             return await app(scope, receive, send)
         if scope["type"] == "websocket":
             return await send({"type": "websocket.close", "code": 1008})
@@ -127,9 +120,24 @@ def protected(
     return answer
 
 
+def is_given(scope: Scope, secret: str) -> bool:
+    """Whether a request has the secret in a header, or the cookie that stands for it."""
+    request = HTTPConnection(scope)
+    name, value = _cookie(secret)
+    return is_same(request.cookies.get(name, ""), value) or is_same(_in_header(request), secret)
+
+
 def is_same(given: str, secret: str) -> bool:
     """In a time that does not tell how much of it was right."""
     return hmac.compare_digest(given.encode(errors="replace"), secret.encode())
+
+
+def _cookie(secret: str) -> tuple[str, str]:
+    """It goes to every port of its host, so one link opens all of a workspace's servers.
+
+    Its name is the secret's own, so that those of two workspaces do not displace each other.
+    """
+    return f"finetide-{_derived(secret, 'name')[:8]}", _derived(secret, "key")
 
 
 def _derived(secret: str, purpose: str) -> str:

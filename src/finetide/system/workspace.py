@@ -61,7 +61,8 @@ class Addresses:
 
     prefect: str
     mlflow: str
-    auth: str | None = None
+    auth: str | None = None  # Prefect's USER:PASSWORD
+    is_private: bool = False  # whether Prefect's database lies in the workspace
 
 
 def servers() -> Addresses | None:
@@ -96,7 +97,7 @@ def claimed_by_up() -> Iterator[None]:
 
 def publish(addresses: Addresses) -> None:
     with replacing(_servers_file()) as draft:
-        draft.touch(0o600)  # it may hold the password
+        draft.touch(0o600)  # it holds the password
         write_json(draft, asdict(addresses))
 
 

@@ -1,10 +1,11 @@
 """`finetide up` as a user runs it: one day in its life."""
 
-import base64
 import json
 import re
 import signal
 import subprocess
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 
 import httpx
 import psutil
@@ -19,9 +20,8 @@ from support.toys import messages, write_csv
 pytestmark = pytest.mark.slow
 
 
-def test_up(toy, registry, tmp_path, monkeypatch):
+def test_up(toy, registry, home, tmp_path, monkeypatch):
     monkeypatch.delenv("PREFECT_HOME")
-    monkeypatch.setenv("PREFECT_SERVER_API_AUTH_STRING", "me:secret")
     folder, config, log = tmp_path / "labels", tmp_path / "inbox.yaml", tmp_path / "up.log"
     write_csv(folder / "first.csv", messages(400))
     settings = {"model": {"checkpoint": str(toy)}, "train": {"learning_rate": 5e-3, "epochs": 3}}
@@ -29,7 +29,7 @@ def test_up(toy, registry, tmp_path, monkeypatch):
     settings["monitor"] = {"schedule": "0 0 29 2 *"}
     config.write_text(yaml.safe_dump({"name": "inbox", "data": {"source": "labels"}, **settings}))
     port = free_port((0, 1))
-    api = Api(f"http://127.0.0.1:{port}", auth=("me", "secret"))
+    api = Api(f"http://127.0.0.1:{port}")
 
     def ended(count):
         return until(lambda: len(runs := api.ended("inbox")) >= count and runs, 240)[count - 1]
@@ -41,8 +41,13 @@ def test_up(toy, registry, tmp_path, monkeypatch):
         ) as up,
     ):
         until(lambda: "Ready" in log.read_text())
-        assert f"http://127.0.0.1:{port + 1}/#/models" in log.read_text()
+        models = f"http://127.0.0.1:{port + 1}/api/2.0/mlflow/registered-models/search"
         assert httpx.post(f"{api.url}/api/flow_runs/filter").status_code == 401
+        assert httpx.get(models).status_code == 401
+        secret = (home / "secret").read_text().strip()
+        api.http.auth = "finetide", secret
+        assert httpx.get(models, headers={"Authorization": f"Bearer {secret}"}).is_success
+        prefect_link, mlflow_link = re.findall(r"UI: +(\S+)", log.read_text())
         first = ended(1)
         assert first["state_name"] == "Completed" and registry.champion("inbox").version == 1
         question = {"url": f"http://127.0.0.1:{serving}/predict", "json": {"texts": ["ba cash"]}}
@@ -57,6 +62,7 @@ def test_up(toy, registry, tmp_path, monkeypatch):
         for number in range(3):
             write_csv(folder / f"more-{number}.csv", messages(20, seed=number + 1))
         write_csv(folder / "bad.csv", [("ba be", "ham"), ("be bi", "")])
+        assert "left out" not in ended(3)["state"]["message"]  # this server is the workspace's
         assert "bad.csv, line 3" in ended(3)["state"]["message"]
         its = {"flow_run_id": {"any_": [ended(3)["id"]]}}
         assert first["name"] == "retrain inbox"
@@ -81,8 +87,15 @@ def test_up(toy, registry, tmp_path, monkeypatch):
         assert set(direct["steps"].values()) == {"cached"}
 
         with browser_page() as page:
-            token = base64.b64encode(b"me:secret").decode()
-            page.add_init_script(f"localStorage.setItem('prefect-password', '{token}')")
+            page.goto(api.url)
+            page.get_by_text("This server needs its secret").wait_for()
+            page.goto(mlflow_link)
+            page.get_by_role("link", name="inbox").first.wait_for(timeout=60_000)
+            page.context.clear_cookies()
+            page.goto(prefect_link)
+            page.get_by_role("link", name="Deployments").first.click(timeout=60_000)
+            page.get_by_text("finetide-retrain").first.wait_for(timeout=60_000)
+            assert secret not in page.url
             page.goto(f"{api.url}/v2/runs/flow-run/{first['id']}?tab=Artifacts")
             for what in ("validation", "metrics", "candidates", "plots", "verdict", "model"):
                 page.get_by_text(f"inbox-{what}").first.wait_for(timeout=60_000)
@@ -103,6 +116,45 @@ def test_up(toy, registry, tmp_path, monkeypatch):
 
         assert len(api.runs("inbox")) == 4
         processes = up.descendants()
+        assert not [p for p in processes if secret in str(p.as_dict(["cmdline"]))]
         up.process.send_signal(signal.SIGINT)
         assert up.process.wait(90) == 0
         assert [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_with_the_users_own_prefect_only_finetides_old_runs_go(registry, tmp_path, monkeypatch):
+    monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
+    monkeypatch.setenv("PREFECT_SERVER_API_AUTH_STRING", "me:secret")
+    port, log = free_port((0, 1)), tmp_path / "up.log"
+    api = Api(f"http://127.0.0.1:{port}", auth=("me", "secret"))
+    (config := tmp_path / "inbox.yaml").write_text("name: inbox\ndata: {source: labels}")
+    (tmp_path / "labels").mkdir()
+
+    @contextmanager
+    def up():
+        command = [*FINETIDE, "up", config, f"--port={port}"]
+        with log.open("w") as output, running(command, 60, stdout=output, stderr=output):
+            until(lambda: "Ready" in log.read_text(), 300)
+            yield
+
+    def add_run(name, flow, days):
+        when = (datetime.now(UTC) - timedelta(days=days)).isoformat()
+        flow_id = api.post("flows/", name=flow)["id"]
+        run = api.post("flow_runs/", name=name, flow_id=flow_id)["id"]
+        for kind in ("RUNNING", "COMPLETED"):
+            state = {"type": kind, "timestamp": when}
+            api.post(f"flow_runs/{run}/set_state", state=state, force=True)
+        api.post("artifacts/", key=name, type="markdown", data="Done.", flow_run_id=run)
+
+    def left():
+        runs, artifacts = api.post("flow_runs/filter"), api.post("artifacts/filter")
+        return sorted([run["name"] for run in runs] + [one["key"] for one in artifacts])
+
+    with up():
+        assert httpx.post(f"{api.url}/api/flow_runs/filter").status_code == 401
+        add_run("theirs", "payroll", 200)
+        add_run("old", "finetide-run", 100)
+        add_run("recent", "finetide-run", 80)
+    with up():
+        until(lambda: "old" not in left())
+        assert left() == ["recent", "recent", "theirs", "theirs"]

@@ -145,3 +145,22 @@ def test_pruning_leaves_foreign_files_whose_names_look_like_its_own():
     age(store.local_root, 30)
     assert [entry.key for entry in pruning.prune(store, days=0)] == [ours.key]
     assert store.fs.find(store.root) == sorted(f"{store.root}/{name}" for name in names)
+
+
+@pytest.mark.parametrize("is_there", [False, True])
+def test_a_store_outside_the_workspace_is_its_owners_alone(is_there, tmp_path, monkeypatch):
+    folder = tmp_path / "elsewhere"
+    if is_there:
+        folder.mkdir()
+        folder.chmod(0o755)
+    monkeypatch.setenv("FINETIDE_STORE", str(folder))
+    Store().run(writing("a text"))
+    assert folder.stat().st_mode & 0o777 == 0o700
+
+
+def test_a_folder_for_everyone_is_neither_closed_nor_used(tmp_path):
+    (folder := tmp_path / "scratch").mkdir()
+    folder.chmod(0o1777)
+    with pytest.raises(UserError, match="name a new folder in it"):
+        Store(str(folder))
+    assert folder.stat().st_mode & 0o7777 == 0o1777

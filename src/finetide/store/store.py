@@ -10,6 +10,7 @@ import json
 import logging
 import os
 import shutil
+import stat
 import time
 import uuid
 from collections.abc import Callable
@@ -81,7 +82,8 @@ class Ref:
 
 class Store:
     def __init__(self, location: str | None = None) -> None:
-        location = location or os.environ.get("FINETIDE_STORE") or str(workspace.home() / "store")
+        chosen = location or os.environ.get("FINETIDE_STORE")
+        location = chosen or str(workspace.home() / "store")
         self.is_remote = "://" in location and not location.startswith("file://")
         # Other machines write here too, so a remembered listing would be wrong.
         options = {"use_listings_cache": False} if self.is_remote else {"auto_mkdir": True}
@@ -93,6 +95,8 @@ class Store:
             ) from error
         self.builds = 0  # by which a step tells whether it was cached
         self.local_root = workspace.home() / "store-copy" if self.is_remote else Path(self.root)
+        if chosen and not self.is_remote:
+            _make_private(self.local_root)
 
     def run(self, step: Step) -> Ref:
         """The step's output, built unless it is there already."""
@@ -237,6 +241,23 @@ class Store:
         except FileNotFoundError:
             return False
         return True
+
+
+def _make_private(folder: Path) -> None:
+    """It holds the user's texts, and the workspace's mode does not cover it."""
+    with suppress(OSError):  # the first write says what is wrong
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        return
+    found = folder.stat()
+    if not found.st_mode & 0o077:
+        return
+    if found.st_uid != os.geteuid() or found.st_mode & stat.S_ISVTX:  # such as /tmp
+        raise UserError(
+            f"Other accounts can open FINETIDE_STORE={folder}, and it is not yours alone to close. "
+            f"It will hold your texts, so name a new folder in it, such as {folder / 'finetide'}."
+        )
+    folder.chmod(0o700)
 
 
 def _parse_manifest(content: bytes, name: str, key: str) -> Ref | None:

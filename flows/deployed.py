@@ -83,6 +83,7 @@ def monitor(config: Config) -> Any:
 @cancellable()
 def train(request: Candidate, name: str) -> None:
     """Train one model for a retraining run. The result goes to the store."""
+    # It reads tokens and no texts, so its logs and errors go whole to any server.
     train_step(Tasks(name=name), request)
 
 

@@ -27,6 +27,7 @@ from finetide.registry.record import Record, Trial
 from finetide.registry.versions import REPORT_FILE, Registry, Version
 from finetide.steps.context import Context
 from finetide.system import workspace
+from finetide.tasks import withholding
 
 if TYPE_CHECKING:  # they load scikit-learn, which a cached run does without
     from finetide.labelling.drift import Drift
@@ -68,11 +69,13 @@ def show(context: Context, step: str, value: Any, *arguments: Any) -> None:
 
 def _validation(name: str, summary: Summary) -> None:
     rows = {"read": summary.rows_read, **summary.rows, "set aside": summary.set_aside}
+    reading = map(withholding.message, summary.brief_reading())
+    warnings = map(withholding.message, summary.warnings)
     parts = [
         markdown(f"Task {summary.task}; text {', '.join(summary.text)}; label {summary.label}."),
         _table(list(rows), [[f"{count:,}" for count in rows.values()]]),
-        "\n".join(f"- {markdown(line)}" for line in summary.brief_reading()),
-        "\n".join(f"- **Warning:** {markdown(warning)}" for warning in summary.warnings),
+        "\n".join(f"- {markdown(line)}" for line in reading),
+        "\n".join(f"- **Warning:** {markdown(warning)}" for warning in warnings),
         _table(["label", "rows"], list(summary.labels.items())[:100]) if summary.labels else "",
     ]
     gist = f"{summary.rows_read:,} rows read, {len(summary.warnings)} warnings"
@@ -125,9 +128,15 @@ def review(name: str, suspects: int, chosen: int, curve: "LearningCurve") -> Non
 
 def drift(name: str, found: "Drift") -> None:
     parts = [f"**{markdown(found.reason)}**", _table(*found.table()) if found.signals else ""]
-    for group in found.groups:
-        parts.append(f"{group.rows:,} new texts about: {markdown(', '.join(group.words))}")
-        parts.append("\n".join(f"- {markdown(example)}" for example in group.examples))
+    if found.groups and withholding.is_on():
+        parts.append(
+            f"The new texts and their words are left out. `finetide monitor {name}` shows them. "
+            f"{withholding.HOW_TO_SHARE}"
+        )
+    else:
+        for group in found.groups:
+            parts.append(f"{group.rows:,} new texts about: {markdown(', '.join(group.words))}")
+            parts.append("\n".join(f"- {markdown(example)}" for example in group.examples))
     _publish(name, "drift", "\n\n".join(parts), markdown(found.reason))
 
 

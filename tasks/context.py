@@ -3,6 +3,7 @@
 The store decides what is cached, as Prefect's own cache reports a hit after the folder is gone.
 """
 
+import copy
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -22,7 +23,7 @@ from finetide.registry.versions import Version
 from finetide.selection.candidate import Candidate
 from finetide.steps.context import Context
 from finetide.store.store import Ref
-from finetide.tasks import artifacts, events
+from finetide.tasks import artifacts, events, withholding
 from finetide.tasks.remote import Pool
 from finetide.tasks.stopping import why_stopped
 
@@ -46,7 +47,7 @@ def _once(record: logging.LogRecord) -> bool:
     if isinstance(error, UserError):
         is_first = record.name == "prefect.flow_runs" and "Encountered" in str(record.msg)
         record.msg, record.args, record.exc_info = str(error), (), None
-        return is_first and not hasattr(error, "is_logged")
+        return is_first and not hasattr(withholding.original(error), "is_logged")
     if (message := record.getMessage()).startswith("Finished in state") and mistake_in(message):
         record.msg, record.args = "Finished in state Failed.", ()
     elif message.startswith("Finished in state Cancelled"):
@@ -54,9 +55,18 @@ def _once(record: logging.LogRecord) -> bool:
     return True
 
 
-_to_ui = APILogHandler()  # what the library logs shows in the UI too
-_to_ui.addFilter(_harmless)
-log.addHandler(_to_ui)
+class _ToUI(APILogHandler):
+    """What the library logs shows in the UI too."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        sent = copy.copy(record)  # the terminal gets all of it
+        sent.msg, sent.args = withholding.log_line(record), ()
+        _harmless(record)
+        _harmless(sent)
+        super().emit(sent)
+
+
+log.addHandler(_ToUI())
 for name in ("prefect.flow_runs", "prefect.task_runs"):
     logging.getLogger(name).addFilter(_once)
     logging.getLogger(name).addFilter(_harmless)
@@ -73,6 +83,7 @@ class Tasks(Context):
     def execute(self, name: str, work: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         stops: list[BaseException] = []  # raised outside the task, or it would count as broken
 
+        @withholding.errors_replaced()
         def attempt(*args: Any, **kwargs: Any) -> Any:
             try:
                 with status(f"Step {name}"):
@@ -80,7 +91,9 @@ class Tasks(Context):
                     artifacts.show(self, name, value, *args)
             except UserError as error:  # by its plain name, by which other processes know it
                 mistake = UserError(printable(artifacts.for_its_reader(str(error))))
-                get_run_logger().error("%s", mistake)  # the UI shows a task only its own log
+                mistake.__context__ = error
+                # The UI shows a task only its own log.
+                get_run_logger().error("%s", withholding.message(mistake))
                 vars(mistake)["is_logged"] = True
                 raise mistake from None
             except BaseException as error:
@@ -88,12 +101,14 @@ class Tasks(Context):
                     stops.append(error)
                     return Cancelled(message=reason)
                 if isinstance(error, Exception) and _is_transient(error):
-                    log.warning("The step '%s' failed: %s", name, str(error) or repr(error))
+                    log.warning(
+                        "The step '%s' failed: %s", name, error if str(error) else repr(error)
+                    )
                 raise
             return Completed(name="Cached", data=[value]) if self.was_cached() else [value]
 
         delays = DEPLOYED_DELAYS if self.is_deployed else DIRECT_DELAYS
-        result = Task(
+        task = Task(
             attempt,
             name,
             description=work.__doc__,
@@ -103,7 +118,8 @@ class Tasks(Context):
             retries=len(delays),
             retry_delay_seconds=[*delays],
             retry_condition_fn=lambda task, run, state: _is_transient(state.data),
-        )(*args, **kwargs)
+        )
+        result = withholding.with_errors_restored(task, *args, **kwargs)
         if stops:
             raise stops[0]
         while isinstance(result, State):  # a task that returns a state gives that to its caller
@@ -125,4 +141,5 @@ class Tasks(Context):
 
 
 def _is_transient(error: Any) -> bool:
+    error = withholding.original(error)
     return not isinstance(error, UserError | GaveUp) and not is_disk_full(error)

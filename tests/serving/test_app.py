@@ -38,7 +38,8 @@ def client(follower):
 
 def close_to(answers):
     return [
-        a | {key: pytest.approx(a[key], abs=1e-5) for key in ("score", "scores")} for a in answers
+        a | {key: pytest.approx(a[key], abs=1e-5) for key in ("score", "scores") if a[key]}
+        for a in answers
     ]
 
 
@@ -112,6 +113,41 @@ def test_rows_come_by_the_models_own_fields_and_the_log_keeps_no_explanation(fol
     reply = client.post("/predict", json={"rows": rows * 3, "explain": True}).json()
     assert len(reply["predictions"]) == 6 and any(one["words"] for one in reply["predictions"])
     assert "words" not in (tmp_path / "requests.jsonl").read_text()
+
+
+@pytest.mark.parametrize("task", ["binary", "multilabel", "regression"])
+def test_a_blank_row_has_no_label_in_any_route_or_in_the_log(follower, tmp_path, task):
+    model = follower.served.classifier
+    model.spec = replace(model.spec, task=task, labels=model.spec.labels * (task != "regression"))
+    client = TestClient(app.create_app(follower, None, request_log.RequestLog(tmp_path)), URL)
+    for route, body in (
+        ("/predict", {"texts": [" ", "cash"], "explain": True}),
+        ("/predict", {"rows": [{"text": None}, {"text": "cash"}]}),
+        ("/invocations", {"inputs": ["", "cash"]}),
+    ):
+        blank, full = client.post(route, json=body).json()["predictions"]
+        assert blank.pop("empty") and not any(blank.values()) and set(blank) == set(full)
+    logged = json.loads((tmp_path / "requests.jsonl").read_text().splitlines()[0])
+    assert [key for key in logged if "predicted" in key and logged[key]] == ["predicted_empty"]
+
+
+def test_a_row_without_a_usual_column_is_not_confident(follower, tmp_path):
+    model, columns = follower.served.classifier, ["company", "text"]
+    model.spec = replace(model.spec, text=["text"], join=columns, min_confidence=-1.0)
+    vars(model.spec)["usual_columns"] = columns
+    client = TestClient(app.create_app(follower, None, request_log.RequestLog(tmp_path)), URL)
+    rows = [{"company": "ba", "text": "cash"}, {"company": "ba\nbe", "text": ""}]
+    for route, field in (("/predict", "rows"), ("/invocations", "dataframe_records")):
+        answers = client.post(route, json={field: rows}).json()["predictions"]
+        assert [answer["confident"] for answer in answers] == [True, False]
+    assert request_log.read_texts(tmp_path) == [["ba\ncash"], ["ba\nbe"]] * 2
+
+
+def test_the_apis_page_needs_nothing_but_itself(follower):
+    page = TestClient(app.create_app(follower, "secret", None), URL).get("/docs").text
+    assert "//" not in page and "<script" not in page
+    for words in ("POST /predict", "GET /health", "up to 1,000 strings", "predictions", "Bearer"):
+        assert words in page
 
 
 def test_a_token_and_foreign_pages(follower, client, monkeypatch, cli, folder):

@@ -56,6 +56,8 @@ def test_the_page_waits_explains_and_says_what_to_do(tmp_path, monkeypatch):
             ask("cash", "too busy")
             page.add_style_tag(content="textarea { display: none }")  # laying it out is slow
             ask("a" * app.MAX_BYTES, "too long for the server")
+            page.get_by_role("link", name="API").click()  # this browser reaches only loopback
+            expect(page.get_by_role("heading", name="POST /predict")).to_be_visible()
     finally:
         go.set()
         server.should_exit = True

@@ -14,12 +14,13 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from finetide.data.columns import joined
 from finetide.data.dataset import Texts
 from finetide.data.request_log import RequestLog
 from finetide.display.text import quoted
 from finetide.errors import UserError
-from finetide.inference.predicting import Answer, checked
-from finetide.serving import access, invocations
+from finetide.inference.predicting import Answer
+from finetide.serving import access, docs, invocations
 from finetide.serving.batcher import QUEUE_ROWS, Batcher, QueueFull
 from finetide.serving.follower import Follower, Served
 from finetide.spec import Spec
@@ -35,7 +36,7 @@ _CELL = TypeAdapter[str | None](Text | None)
 class Question(BaseModel):
     model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"texts": ["Hi"]}]})
 
-    texts: list[Text] | None = Field(None, max_length=MAX_ROWS)
+    texts: list[Text] | None = Field(None, max_length=MAX_ROWS, description="One for each row.")
     pairs: list[Text] | None = Field(None, max_length=MAX_ROWS, description="Only for pairs.")
     rows: list[dict[str, Any]] | None = Field(
         None, max_length=MAX_ROWS, description="In place of texts: with the `fields` of /health."
@@ -44,8 +45,8 @@ class Question(BaseModel):
 
 
 class Reply(BaseModel):
-    name: str
-    version: int | None
+    name: str = Field(description="The model's.")
+    version: int | None = Field(description="The one that answered; null outside the registry.")
     predictions: list[dict[str, Any]] = Field(description="The rows of `finetide predict --json`.")
 
 
@@ -86,6 +87,8 @@ def create_app(follower: Follower, token: str | None, request_log: RequestLog | 
         meters.rows.inc(len(answers))
         meters.confident.inc(sum(answer.get("confident", False) for answer in answers))
         if request_log:
+            if served.classifier.spec.join:  # kept as the one text that the model reads
+                texts = [list(map(joined, zip(*texts, strict=True)))]
             request_log.add(served.version, texts, answers)
 
     batcher = Batcher(note)
@@ -110,7 +113,9 @@ def create_app(follower: Follower, token: str | None, request_log: RequestLog | 
             work.cancel()
             gone.cancel()
 
-    app = FastAPI(title="finetide", version=metadata.version("finetide"), redoc_url=None)
+    app = FastAPI(
+        title="finetide", version=metadata.version("finetide"), docs_url=None, redoc_url=None
+    )
     for kind in (RequestValidationError, ValidationError, UserError):
         app.add_exception_handler(kind, _refusal)
     app.add_exception_handler(ClientDisconnect, _dropped)
@@ -125,11 +130,10 @@ def create_app(follower: Follower, token: str | None, request_log: RequestLog | 
     @app.post("/invocations", dependencies=private, response_model=Reply)
     async def invoke(request: Request) -> Response:
         """The same, in the formats of `mlflow models serve`."""
-        fields = invocations.as_request(
-            await request.body(), request.headers.get("content-type", "")
-        )
-        served = follower.served
-        answers, spec = await answered(request, Question(**fields), served), served.classifier.spec
+        body, served = await request.body(), follower.served
+        spec = served.classifier.spec
+        fields = invocations.as_request(body, request.headers.get("content-type", ""), spec)
+        answers = await answered(request, Question(**fields), served)
         return _reply(served, [invocations.as_mlflow_answers(one, spec) for one in answers])
 
     @app.get("/health")
@@ -154,6 +158,7 @@ def create_app(follower: Follower, token: str | None, request_log: RequestLog | 
 
     page = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     app.get("/", include_in_schema=False)(lambda: HTMLResponse(page))
+    app.get("/docs", include_in_schema=False)(lambda: HTMLResponse(docs.page(app.openapi())))
     limited = RequestBodyLimitMiddleware(app, MAX_BYTES)
     return meters.watching(guarded(limited, None if token else TOKEN_VARIABLE))
 
@@ -176,7 +181,7 @@ def _texts_in(rows: list[dict[str, Any]], spec: Spec) -> Texts:
             place = f"rows[{at}][{quoted(name)}]"
             raise UserError(f"{place} must be a string of valid Unicode, or null.") from None
 
-    return checked([[cell(at, name) for at in range(len(rows))] for name in fields], spec)
+    return [[cell(at, name) for at in range(len(rows))] for name in fields]
 
 
 def _texts_for(spec: Spec, question: Question) -> Texts:

@@ -13,7 +13,7 @@ FORMS = ("dataframe_records", "dataframe_split", "instances", "inputs")
 _COLUMNS = {"texts": "text", "pairs": "text_pair"}
 
 
-def as_request(body: bytes, content_type: str) -> dict[str, Any]:
+def as_request(body: bytes, content_type: str, spec: Spec) -> dict[str, Any]:
     """In the terms of /predict, which checks the cells."""
     try:
         if content_type.startswith("text/csv"):
@@ -26,7 +26,9 @@ def as_request(body: bytes, content_type: str) -> dict[str, Any]:
             f"Send JSON with exactly one of {', '.join(FORMS)}, or text/csv in UTF-8. "
             "The columns are text, and for pairs text_pair."
         ) from None
-    if rows and not any("text" in row for row in rows):
+    given = {column for row in rows for column in row}
+    # One of the joined columns may itself be named text.
+    if rows and ("text" not in given or given & (set(spec.join or ()) - {"text"})):
         return {"rows": rows}  # under the model's own names, perhaps
     return {
         field: [row.get(column) for row in rows]
@@ -68,8 +70,11 @@ def _rows_in(document: Any) -> list[Any]:
 def as_mlflow_answers(answer: Answer, spec: Spec) -> Answer:
     """With the fields that MLflow gives for the task, beside our own."""
     if spec.task == "regression":
-        return {"label": spec.label or "LABEL_0", "score": answer["value"]} | answer
+        label = None if "empty" in answer else spec.label or "LABEL_0"
+        return {"label": label, "score": answer["value"]} | answer
     if spec.is_single_label:
         return answer
+    if "empty" in answer:
+        return {str(n): None for n in range(len(spec.labels))} | answer
     ranked = sorted(answer["scores"].items(), key=lambda one: -one[1])
     return {str(n): {"label": name, "score": p} for n, (name, p) in enumerate(ranked)} | answer

@@ -34,6 +34,7 @@ from finetide.page.project import open_project
 from finetide.page.sitting import Sitting
 from finetide.page.training import Training
 from finetide.steps.context import Context
+from finetide.system import secret
 from finetide.system.processes import running
 
 SETS = ("banking77", "clinc150", "feedback", "sst2")
@@ -62,9 +63,13 @@ def sitting_on(source: Path, classes: set[str], model: str = "auto") -> Learner:
     return Learner(Sitting(context, project), ThreadPoolExecutor)
 
 
+def with_secret() -> dict[str, str]:
+    return {"Authorization": f"Bearer {secret.of_workspace()}"}
+
+
 def client_of(learner: Learner) -> TestClient:
-    app = create_app(learner, Training(learner.sitting.project.config_file), None)
-    return TestClient(app, base_url="http://127.0.0.1/api/")
+    app = create_app(learner, Training(learner.sitting.project.config_file), secret.of_workspace())
+    return TestClient(app, base_url="http://127.0.0.1/api/", headers=with_secret())
 
 
 def score(learner: Learner, test: Pool, truth: dict) -> float:
@@ -141,6 +146,7 @@ def speed(options: argparse.Namespace, folder: Path) -> None:
     command += [f"--class={name}" for name in sorted(set(truth.values()))]
     time.sleep(2)  # a file that has just been written is waited for
     client = httpx.Client(base_url=f"http://127.0.0.1:{port}/api/", timeout=120, trust_env=False)
+    client.headers.update(with_secret())
 
     def next_row() -> dict | None:
         return client.post("next", json={"tab": "one"}).json()["row"]

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import sys
-import webbrowser
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -74,25 +73,29 @@ def label(
     """Label texts in a page whose model learns as you go. No labels are needed to start."""
     from finetide.config import load_config
     from finetide.serving.server import required_token
+    from finetide.system import secret
     from finetide.system.sockets import address_of, listening
 
     def is_config(path: str | None) -> bool:
         return str(path).lower().endswith((".yaml", ".yml"))
 
     def ready(sitting: "Sitting") -> None:
-        url, project = address_of(host, port), sitting.project
-        about = {"name": project.config.name, "url": url, "answers": str(project.file.path)}
+        address, project = address_of(host, port), sitting.project
+        # A token of the user's own is never printed. The page asks for it.
+        url = address if token else secret.printable_link(address, page_secret)
+        about = {"name": project.config.name, "url": url, "answers": str(project.answers_file)}
         if as_json:
             print_json(about | {"config": str(project.config_file)})
         else:
-            say(f"Label {counted(len(sitting.pool.ids), 'text')} at {url}. Ctrl-C stops it.")
-            say(f"Each answer is saved in {project.file.path}.")
+            out.print(f"Label {counted(len(sitting.pool.ids), 'text')} at {url}")
+            say(f"Each answer is saved in {project.answers_file}. Ctrl-C stops the page.")
         sys.stdout.flush()
         has_screen = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ}
         if has_screen and out.is_terminal and not as_json:
-            webbrowser.open(url)
+            secret.open_in_browser(address, page_secret)
 
     token = required_token(host, "read and label the texts")
+    page_secret = token or secret.of_workspace()
     own = load_config(str(name)) if is_config(name) else None
     theirs = [one for one in settings or () if one.startswith(_READING)]
     flags = {"name": own.name if own else name, "data.text": columns, "data.label": label_column}
@@ -108,7 +111,7 @@ def label(
 
             context, own = Context(name=str(given.name)), given if is_config(source) else own
             project = open_project(context, given, own, ours, answers, described, multilabel)
-        server.serve(context, project, listener, token, ready)
+        server.serve(context, project, listener, page_secret, bool(token), ready)
 
 
 def review(

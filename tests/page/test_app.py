@@ -1,75 +1,18 @@
 import errno
+import html
 import json
 import random
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from starlette.testclient import TestClient
 
 from finetide.config import load_config
 from finetide.data import corrections as c
 from finetide.data.dataset import Dataset
-from finetide.data.splits import ordered_hash
 from finetide.errors import UserError
-from finetide.page.app import create_app
-from finetide.page.learner import Learner
-from finetide.page.project import open_project
-from finetide.page.sitting import Sitting
-from finetide.page.training import Training
 from finetide.spec import SPLITS
-from finetide.steps.context import Context
+from support.page import DESCRIBED, ROWS, TRUTH, Page
 from support.toys import TOPICS, messages, sentence, write_csv
-
-ROWS = messages(150, list(TOPICS))
-TRUTH = dict(ROWS)
-DESCRIBED = {name: " ".join(words) for name, words in TOPICS.items()}
-
-
-class Page:
-    """The real parts, with the work behind the page done when the test says."""
-
-    def __init__(self, source, toy, own=None, token=None, classes=DESCRIBED, **options):
-        context, given = Context(), load_config(source, {"name": "inbox"})
-        settings = {"model.checkpoint": str(toy)}
-        self.project = open_project(context, given, own, settings, classes=classes, **options)
-        self.project.change()
-        self.learner = Learner(Sitting(context, self.project), ThreadPoolExecutor)
-        app = create_app(self.learner, Training(self.project.config_file), token)
-        self.client = TestClient(app, base_url="http://127.0.0.1")
-        self.read_before = int(self.learner.sitting.pool.is_read.sum())
-
-    def catch_up(self):
-        while self.learner.read_some() or self.learner.learn():
-            pass
-        return self
-
-    def get(self, path):
-        return self.client.get(f"/api/{path}").json()
-
-    def post(self, path, status=200, **body):
-        response = self.client.post(f"/api/{path}", json=body)
-        assert response.status_code == status, response.text
-        return response.json()
-
-    def next(self, tab="one", **more):
-        return self.post("next", tab=tab, **more)["row"]
-
-    def give(self, labelled, reason=c.AT_RANDOM, status=200, insist=False, **more):
-        answers = [
-            {"id": c.id_of(ordered_hash([text])), "reason": reason, **more}
-            | {"labels": [label] if isinstance(label, str) else label}
-            for text, label in labelled
-        ]
-        return self.post("answers", status, answers=answers, by="first", insist=insist)
-
-    def sizes(self):
-        return {one["name"]: one["rows"] for one in self.get("state")["classes"]}
-
-    def as_run_reads_it(self, validated):
-        data = load_config(self.project.config_file).data
-        found = validated(**data.model_dump(exclude_defaults=True))
-        return dict(zip(found.texts, found.labels, strict=True))
 
 
 @pytest.fixture
@@ -95,9 +38,9 @@ def test_from_no_labels_to_rows_that_a_run_takes(texts, toy, validated):
     assert 12 <= len(at_random) == state["estimate"]["rows"] < 25 and state["labelled"] == 60
     assert 0.4 < state["estimate"]["low"] < state["estimate"]["value"] and not state["curve"]
 
-    saved = json.loads(page.project.file.path.read_text().splitlines()[0])
+    saved = json.loads(page.path.read_text().splitlines()[0])
     assert saved[c.BY] == "first" and saved[c.TIME] > "2020" and texts.read_bytes() == before
-    found = validated(page.project.file.path)
+    found = validated(page.path)
     assert dict(zip(found.texts, found.labels, strict=True)).items() <= TRUTH.items()
     held_out = {text for text, split in found.splits.items() if split != "train"}
     assert held_out == {row["texts"][0] for row in at_random}
@@ -111,7 +54,7 @@ def test_from_no_labels_to_rows_that_a_run_takes(texts, toy, validated):
 
 def test_answers_that_all_came_at_random_can_be_trained_on(texts, toy, validated):
     (page := Page(texts, toy)).give(ROWS[:100], insist=True)
-    assert Counter(validated(page.project.file.path).splits.values())["train"] > 60
+    assert Counter(validated(page.path).splits.values())["train"] > 60
 
 
 def test_long_texts_are_read_soon_after_they_are_labelled(tmp_path, toy):
@@ -147,7 +90,7 @@ def test_two_people_get_other_rows_and_do_not_overwrite_each_other(texts, toy):
     page.give([(text, "spam")], insist=True)
     assert page.sizes() == {"ham": 0, "spam": 1, "news": 0}
     page.give([(text, None)], was=["spam"])
-    assert not any(page.sizes().values()) and not page.project.file.path.read_bytes()
+    assert not any(page.sizes().values()) and not page.path.read_bytes()
 
 
 def test_a_full_disk_is_told_and_loses_nothing(texts, toy, monkeypatch):
@@ -156,19 +99,17 @@ def test_a_full_disk_is_told_and_loses_nothing(texts, toy, monkeypatch):
 
     page = Page(texts, toy)
     page.give(ROWS[:3])
-    before = page.project.file.path.read_bytes()
+    before = page.path.read_bytes()
     with monkeypatch.context() as patch:
         patch.setattr("os.fsync", full)
         assert "No space left" in page.give(ROWS[3:4], status=507)["detail"]
-    assert page.project.file.path.read_bytes() == before and page.get("state")["labelled"] == 3
-    page.project.file.path.write_bytes(before.partition(b"\n")[2])  # someone deletes a line
-    page.give(ROWS[3:4])
-    assert [one.texts[0] for one in page.project.file.answers.values()] == [*TRUTH][1:4]
+    assert page.path.read_bytes() == before and page.get("state")["labelled"] == 3
+    assert Page(texts, toy).labelled() == dict(ROWS[:3])
 
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".csv"])
 def test_any_text_and_several_labels_reach_a_run(suffix, toy, validated, tmp_path):
-    awkward = ["=SUM(1) ba", "007", 'two\r\n"lines"', "<b>é 日本\u2028😀</b>"]
+    awkward = ["=SUM(1) ba", "007", 'two\r\n"lines"', "a <b> é 日本\u2028😀"]
     rows = [(text, [label]) for text, label in ROWS[:20]]
     rows += zip(awkward, (["ham"], [], ["=news"], ["spam"]), strict=True)
     source = write_csv(tmp_path / "texts.csv", [row[:1] for row in rows], ["text"])
@@ -185,7 +126,7 @@ def test_any_text_and_several_labels_reach_a_run(suffix, toy, validated, tmp_pat
     found = validated(export, corrections=str(path))
     assert dict(zip(found.texts, found.labels, strict=True)).items() > dict(rows).items()
     again = Page(source, toy, classes={})
-    assert again.project.file.answers == page.project.file.answers
+    assert again.labelled() == page.labelled()
     assert again.catch_up().get("state")["multilabel"]
 
 
@@ -261,7 +202,7 @@ def test_pairs(toy, validated, tmp_path):
         page.post("answers", answers=[{"id": row["id"], "labels": [TRUTH[row["texts"][1]]]}])
     assert tuple(page.catch_up().next()["texts"]) in rows
     assert page.post("search", by="meaning", query="cash")["total"] == 28
-    records = validated(page.project.file.path).records
+    records = validated(page.path).records
     assert len({(one["sentence1"], one["sentence2"]) for one in records} & set(rows)) == 12
 
 
@@ -270,18 +211,86 @@ def test_who_gets_in(texts, toy):
     assert client.get("/").status_code == client.get("/main.js").status_code == 200
     for headers in ({"origin": "http://elsewhere.example"}, {"host": "elsewhere.example"}):
         assert client.post("/api/next", json={"tab": "a"}, headers=headers).status_code == 403
-    client = Page(texts, toy, token="secret").client
-    for token, status in (("wrong", 401), ("secret", 200)):
-        headers = {"authorization": f"Bearer {token}"}
-        assert client.get("/api/state", headers=headers).status_code == status
+    del client.headers["authorization"]
+    for path in ("/", "/api/state", "/api/suspects", "/?token=wrong"):
+        assert client.get(path).status_code == 401
+    assert client.post("/api/search", json={}).status_code == 401
 
 
 def test_no_other_file_is_taken_for_the_answers(texts, toy, tmp_path, cli):
     with pytest.raises(UserError, match="did not write"):
         Page(texts, toy, answers=texts)
     (page := Page(texts, toy, answers=tmp_path / "mine.jsonl")).give(ROWS[:1])
-    page.project.file.path.write_text(page.project.file.path.read_text().replace("{", '{"a": 1,'))
+    page.path.write_text(page.path.read_text().replace("{", "{{"))
     with pytest.raises(UserError, match="is left alone"):
         Page(texts, toy)
     status, _, message = cli("label", texts, "--host=0.0.0.0")
     assert status == 2 and "FINETIDE_SERVE_TOKEN" in message
+
+
+def test_an_empty_csv_among_the_texts_is_not_the_answers_file(toy, tmp_path):
+    (folder := tmp_path / "inbox").mkdir()
+    write_csv(folder / "monday.csv", [row[:1] for row in ROWS], ["text"])
+    (folder / "sunday.csv").touch()
+    page = Page(folder, toy)
+    page.give(ROWS[:2])
+    assert page.labelled() == dict(ROWS[:2]) and not (folder / "sunday.csv").read_bytes()
+
+
+def test_the_same_flags_bring_no_class_back(texts, toy):
+    flags = DESCRIBED | {"other": "", "later": "some day"}
+    page = Page(texts, toy, classes=flags)
+    page.give(ROWS[:20])
+    page.post("classes", old="spam", name="junk", description="unwanted")
+    page.post("classes", old="news", name="ham", insist=True)
+    page.post("classes", old="later", name="later", description="next week")
+    page.post("classes/remove", name="other")
+    classes = page.get("state")["classes"]
+    assert [one["name"] for one in classes] == ["ham", "junk", "later"]
+    assert Page(texts, toy, classes=flags).get("state")["classes"] == classes
+
+    changed = Page(texts, toy, classes=flags | {"Spam": "", "news": "daily", "urgent": "now"})
+    new = {"name": "urgent", "description": "now", "rows": 0}
+    assert changed.get("state")["classes"] == [*classes, new]
+
+
+def test_skips_outlast_a_restart(toy, tmp_path):
+    source = write_csv(tmp_path / "texts.csv", [row[:1] for row in ROWS[:3]], ["text"])
+    page = Page(source, toy).catch_up()
+    page.next(skip=(skipped := page.next()["id"]))
+    again = Page(source, toy).catch_up()
+    rows = [again.next(tab) for tab in "abc"]
+    assert rows[2] is None and skipped not in {rows[0]["id"], rows[1]["id"]}
+    again.post("unskip")
+    assert Page(source, toy).catch_up().post("next", tab="a")["skipped"] == 0
+
+
+def test_rows_that_a_tab_goes_back_over_stay_its_own(toy, tmp_path):
+    source = write_csv(tmp_path / "texts.csv", [row[:1] for row in ROWS[:3]], ["text"])
+    page, answered = Page(source, toy).catch_up(), []
+    for _ in range(2):
+        answered.append(row := page.next())
+        page.give([(row["texts"][0], "ham")])
+    last = page.next()
+    for row in reversed(answered):
+        page.give([(row["texts"][0], None)], was=["ham"])
+        assert page.next("other") is None
+        assert page.next(back=row["id"]) == row
+    for row in (*answered, last):
+        assert page.next() == row
+        page.give([(row["texts"][0], "spam")])
+
+
+def test_html_is_shown_and_learned_as_its_visible_text(toy, validated, tmp_path):
+    quoting = "use <b>bold</b>, it said"
+    truth = dict(ROWS[:30]) | {quoting: "ham"}
+    rows = [(f'<div class="mail"><p>{html.escape(text)}</p></div>', "web") for text in truth]
+    rows.append(("<p><br></p>", "web"))
+    source = write_csv(tmp_path / "mail.csv", rows, ["body", "channel"])
+    page = Page(source, toy).catch_up()
+    found = page.post("search")["rows"]
+    assert {row["texts"][0] for row in found} == set(truth)
+    assert all(row["context"] == {"channel": "web"} for row in found)
+    assert page.post("search", query="div")["total"] == 0
+    page.post("answers", answers=[{"id": r["id"], "labels": [truth[r["texts"][0]]]} for r in found])
+    assert Page(source, toy).labelled() == page.as_run_reads_it(validated) == truth

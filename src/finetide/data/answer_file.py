@@ -1,110 +1,133 @@
-"""The labelling page's answers: a plain file with a row for each text."""
+"""The labelling page's answers file: a view of their record, which a person may edit."""
 
-import csv
-import io
-import json
+import logging
 import os
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterable
+from contextlib import ExitStack
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
-from finetide.data.corrections import BY, PRESENT, REASON, SUGGESTION, TEXTS, TIME
-from finetide.data.splits import ordered_hash
-from finetide.display.text import as_typed, inert
+from finetide.data.answer_edits import Edits
+from finetide.data.answer_record import Event, Record, record_of
+from finetide.data.answer_rows import content_of, read_rows
+from finetide.data.corrections import BY, TIME
+from finetide.display.text import counted
 from finetide.errors import UserError
 from finetide.system.files import replacing
 
 FORMATS = (".jsonl", ".csv")
-_NOTES = (REASON, BY, TIME, PRESENT, SUGGESTION)
-
-
-@dataclass(frozen=True)
-class Answer:
-    texts: tuple[str, ...]
-    labels: tuple[str, ...]
-    reason: str
-    by: str
-    time: str
-    present: str = ""  # the export's label, if this mends one
-    suggestion: str = ""  # the model's, if it doubted the label and a person has looked
+log = logging.getLogger(__name__)
 
 
 def is_answer_file(path: Path) -> bool:
+    """Release 0.3.0 kept no record, so its files are known by their columns."""
+    if record_of(path).is_file():
+        return True
     if path.suffix not in FORMATS or not path.is_file():
         return False
     with path.open("rb") as file:
         first = file.readline()
-    return not first or (BY.encode() in first and TIME.encode() in first)
+    return BY.encode() in first and TIME.encode() in first
+
+
+def read_answers(path: Path, classes: Iterable[str] = ()) -> Record:
+    """The record, with the edits that the file holds. Nothing is written."""
+    if not path.exists():
+        return Record(record_of(path))
+    with path.open("rb") as file:
+        saved = read_rows(path, file.read())  # first, so that the record knows all of its rows
+        record = Record(record_of(path))
+        record.apply(Edits(saved, record, classes, _saved_at(file)).events)
+    return record
 
 
 class AnswerFile:
-    """It is replaced as a whole, so no reader, crash or full disk ever meets half of one."""
+    """For the one page that writes to it."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.is_multilabel = path, False
-        self.answers: dict[int, Answer] = {}
-        self._stamp: tuple[int, int] | None = None
-        self._line = cache(self._line_of)
-        self.refresh()
+        self.path = path
+        self.record = Record(record_of(path))
+        self.problem = ""  # why the file is behind its record
+        self.notice = ""  # what was put back since the last answer
+        self._content: bytes | None = None  # as it was last read or written
+        self._is_behind = True
+        # An editor that was in the middle of a save goes on writing to the file that was replaced.
+        self._replaced: tuple[BinaryIO, bytes] | None = None
 
-    def refresh(self) -> None:
-        """Take in what another program has saved there meanwhile."""
-        if not self.path.exists() or self._stamp == (stamp := self._stamp_now()):
-            return
-        csv.field_size_limit(2**31 - 1)
-        try:
-            with self.path.open(encoding="utf-8-sig", newline="") as file:
-                is_csv = self.path.suffix == ".csv"
-                rows = csv.DictReader(file) if is_csv else map(json.loads, filter(str.strip, file))
-                found = [self._answer_in(row, is_csv) for row in rows]
-        except (ValueError, KeyError, TypeError, AttributeError, csv.Error) as error:
-            raise UserError(
-                f"{self.path} is not as the labelling page writes its answers ({error!r}), so it "
-                "is left alone. Mend it, or give another file as --answers."
-            ) from error
-        self.answers, self._stamp = {ordered_hash(one.texts): one for one in found}, stamp
-
-    def save(self, answers: dict[int, Answer]) -> None:
+    def save(self, events: list[Event]) -> None:
         """Once this returns, they are on disk. If it raises, nothing has changed."""
-        lines = [self._line(one, self.is_multilabel) for one in answers.values()]
-        if answers and self.path.suffix == ".csv":  # the mark is for Excel
-            header = self._record(next(iter(answers.values())))
-            lines.insert(0, "\ufeff".encode() + _csv_line(list(header)))
-        with replacing(self.path) as draft, draft.open("wb") as file:
-            file.write(b"".join(lines))
-            file.flush()
-            os.fsync(file.fileno())
-        self.answers, self._stamp = answers, self._stamp_now()
+        self.record.append(events)
+        self._is_behind = True
 
-    def _stamp_now(self) -> tuple[int, int]:
-        return (stat := self.path.stat()).st_mtime_ns, stat.st_size
+    def sync(self, classes: Iterable[str]) -> bool:
+        """Take in a person's edits, and write the file anew. Tells whether there were any."""
+        before = len(self.record.versions), len(self.record.answers)
+        problem = ""
+        try:
+            self._take_late_edits(classes)
+            self._take_edits_and_write(classes)
+        except UserError as error:
+            problem = str(error)
+        except OSError as error:
+            problem = f"{self.path} cannot be brought up to date: {error.strerror}."
+        if problem and problem != self.problem:
+            log.warning("%s New answers are safe in its record meanwhile.", problem)
+        self.problem = problem
+        return before != (len(self.record.versions), len(self.record.answers))
 
-    def _record(self, one: Answer) -> dict[str, Any]:
-        label = {"labels": one.labels} if self.is_multilabel else {"label": one.labels[0]}
-        notes = (one.reason, one.by, one.time, one.present, one.suggestion)
-        texts = dict(zip(TEXTS, one.texts, strict=False))
-        return texts | label | dict(zip(_NOTES, notes, strict=True))
+    def close(self) -> None:
+        if self._replaced:
+            self._replaced[0].close()
+            self._replaced = None
 
-    def _line_of(self, answer: Answer, is_multilabel: bool) -> bytes:
-        record = self._record(answer)
-        if self.path.suffix != ".csv":
-            return json.dumps(record, ensure_ascii=False).encode() + b"\n"
-        if is_multilabel:
-            record["labels"] = json.dumps(answer.labels, ensure_ascii=False)
-        return _csv_line(list(map(inert, record.values())))
+    def _take_late_edits(self, classes: Iterable[str]) -> None:
+        if not self._replaced:
+            return
+        file, known = self._replaced
+        file.seek(0)
+        if (content := file.read()) != known:
+            self._replaced = file, content
+            self._take(content, _saved_at(file), classes)
 
-    def _answer_in(self, row: dict[str, Any], is_csv: bool) -> Answer:
-        if unknown := row.keys() - {*TEXTS, *_NOTES, "label", "labels"}:
-            raise KeyError(*unknown)  # the next save would lose that column
-        row = {name: as_typed(cell) for name, cell in row.items()} if is_csv else row
-        self.is_multilabel |= "labels" in row
-        labels = row["labels"] if "labels" in row else [row["label"]]
-        labels = json.loads(labels) if isinstance(labels, str) else labels
-        texts = tuple(row[name] for name in TEXTS if name in row)
-        return Answer(texts, tuple(map(str, labels)), *(row[name] for name in _NOTES))
+    def _take_edits_and_write(self, classes: Iterable[str]) -> None:
+        if not self.path.exists():
+            self._write()
+            return
+        with ExitStack() as opened:
+            file = opened.enter_context(self.path.open("rb"))
+            content = file.read()
+            if content != self._content:
+                self._take(content, _saved_at(file), classes)
+                self._content = content
+                if self._write():
+                    self.close()
+                    self._replaced = file, content
+                    opened.pop_all()
+            elif self._is_behind:
+                self._write()
+
+    def _write(self) -> bool:
+        """Tells whether the file was replaced. There is none before the first answer."""
+        view = content_of(self.record, self.path.suffix)
+        differs = view != (self._content if self.path.exists() else b"")
+        if differs:
+            with replacing(self.path) as draft:
+                draft.write_bytes(view)
+        self._content = view
+        self._is_behind = False
+        return differs
+
+    def _take(self, content: bytes, time: str, classes: Iterable[str]) -> None:
+        edits = Edits(read_rows(self.path, content), self.record, classes, time)
+        self.save(edits.events)
+        if overruled := edits.overruled():
+            self.notice = (
+                f"{self.path.name} was saved without {counted(overruled, 'answer')}, or with older "
+                "ones. They are put back. To take an answer back there, clear its label."
+            )
 
 
-def _csv_line(cells: list[str]) -> bytes:
-    csv.writer(line := io.StringIO()).writerow(cells)
-    return line.getvalue().encode()
+def _saved_at(file: BinaryIO) -> str:
+    changed = os.fstat(file.fileno()).st_mtime
+    return datetime.fromtimestamp(changed, UTC).isoformat(timespec="seconds")

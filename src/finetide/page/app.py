@@ -20,8 +20,8 @@ from finetide.page.learner import Learner
 from finetide.page.learning import Hint
 from finetide.page.sitting import Change, NeedsConsent
 from finetide.page.training import Training
-from finetide.serving.access import private
 from finetide.system.files import plain
+from finetide.system.secret import protected
 from finetide.system.sockets import TOKEN_VARIABLE, guarded
 
 MAX_BYTES, LISTED_ROWS, NEIGHBOURS, SHOWN_CHARACTERS = 2**20, 40, 3, 50_000
@@ -32,6 +32,11 @@ Id = Annotated[str, Field(pattern=r"^r[0-9a-f]{16}$")]
 class Tab(BaseModel):
     tab: Words
     skip: Id | None = None
+    back: Id | None = None
+
+
+class Skips(BaseModel):
+    ids: list[Id] | None = None  # by default, all
 
 
 class Given(BaseModel):
@@ -64,8 +69,11 @@ class Query(BaseModel):
     count: int = Field(LISTED_ROWS, ge=1, le=1000)
 
 
-def create_app(learner: Learner, training: Training, token: str | None) -> ASGIApp:
-    sitting, api = learner.sitting, APIRouter(prefix="/api", dependencies=private(token))
+def create_app(
+    learner: Learner, training: Training, secret: str, is_shared: bool = False
+) -> ASGIApp:
+    """A page that `is_shared` answers under any name of this machine."""
+    sitting, api = learner.sitting, APIRouter(prefix="/api")
     project, pool, user = sitting.project, sitting.pool, os.environ.get("USER") or "someone"
 
     def place_of(row_id: str) -> int:
@@ -73,17 +81,20 @@ def create_app(learner: Learner, training: Training, token: str | None) -> ASGIA
             raise UserError("That row is not among these texts. Reload the page.")
         return place
 
+    def still_known(names: list[str]) -> list[str]:
+        return [name for name in names if name in project.classes]
+
     def shown(place: int, hint: Hint | None = None) -> dict[str, Any]:
-        answer, known = sitting.answers.get(place), project.classes
+        answer = sitting.answers.get(place)
         return {
             "id": id_of(pool.ids[place]),
             "texts": [shorten(text, SHOWN_CHARACTERS) for text in pool.rows[place]],
-            "context": project.source.context(pool.ids[place], project.config.data.label),
+            "context": sitting.context(place),
             "labels": sitting.labels.get(place),
             "by": answer and answer.by,
             "reason": hint and hint.reason,
-            "suggested": [name for name in (hint.suggested if hint else ()) if name in known],
-            "likely": [name for name in (hint.likely if hint else ()) if name in known],
+            "suggested": still_known(hint.suggested if hint else []),
+            "likely": still_known(hint.likely if hint else []),
         }
 
     def doubted() -> list[Hint]:
@@ -91,12 +102,14 @@ def create_app(learner: Learner, training: Training, token: str | None) -> ASGIA
 
     @api.get("/state")
     def state() -> Any:
+        sitting.take_edits()
         sizes, curve = sitting.sizes(), learner.survey.curve
         classes = project.classes.items()
         return {
             "name": project.config.name,
-            "multilabel": project.file.is_multilabel,
+            "multilabel": project.is_multilabel,
             "classes": [{"name": n, "description": w, "rows": sizes[n]} for n, w in classes],
+            "renames": list(sitting.file.record.renames.items()),
             "rows": len(pool.ids),
             "read": int(pool.is_read.sum()),
             "labelled": len(sitting.labels),
@@ -106,7 +119,8 @@ def create_app(learner: Learner, training: Training, token: str | None) -> ASGIA
             "estimate": plain(sitting.findings.estimate),
             "curve": curve and plain(curve) | {"verdict": curve.verdict()},
             "problems": list(learner.problems.values()),
-            "answers": str(project.file.path),
+            "notice": sitting.file.problem or sitting.file.notice,
+            "answers": str(project.answers_file),
             "config": str(project.config_file),
             "user": user,
             "run": training.status(),
@@ -114,10 +128,17 @@ def create_app(learner: Learner, training: Training, token: str | None) -> ASGIA
 
     @api.post("/next")
     def next_row(asking: Tab) -> Any:
+        if asking.skip:
+            sitting.skip([place_of(asking.skip)])
         if len(project.classes) > 1 and not (learner.has_fitted or learner.problems):
             return {"row": None, "waiting": True}
-        hint = sitting.next_for(asking.tab, place_of(asking.skip) if asking.skip else None)
+        hint = sitting.next_for(asking.tab, place_of(asking.back) if asking.back else None)
         return {"row": hint and shown(hint.place, hint), "skipped": len(sitting.skipped)}
+
+    @api.post("/unskip")
+    def unskip(given: Skips) -> None:
+        places = sitting.skipped if given.ids is None else map(place_of, given.ids)
+        sitting.skip(list(places), is_skipped=False)
 
     @api.post("/answers")
     def answer(given: Answers) -> None:
@@ -191,7 +212,8 @@ def create_app(learner: Learner, training: Training, token: str | None) -> ASGIA
     app.mount("/", StaticFiles(directory=Path(__file__).resolve().parent / "static", html=True))
     for kind in (UserError, OSError):
         app.add_exception_handler(kind, _refusal)
-    return guarded(RequestBodyLimitMiddleware(app, MAX_BYTES), None if token else TOKEN_VARIABLE)
+    private = protected(RequestBodyLimitMiddleware(app, MAX_BYTES), secret)
+    return guarded(private, None if is_shared else TOKEN_VARIABLE)
 
 
 async def _refusal(request: Request, error: Exception) -> Response:

@@ -112,7 +112,7 @@ class Learner:
         named = [(n, text) for n in classes for text in (name_in_words(n), classes[n]) if text]
         if new := [text for _, text in named if text not in self._names]:
             self._names |= zip(new, pool.encoder.vectors([(text,) for text in new]), strict=True)
-        sides, is_multilabel = len(pool.rows[0]), sitting.project.file.is_multilabel
+        sides, is_multilabel = len(pool.rows[0]), sitting.project.is_multilabel
         given = [labels[at] for at in rows] + [(name,) for name, _ in named]
         marks = np.array([[name in one for name in classes] for one in given], np.float32)
         task: Task = (

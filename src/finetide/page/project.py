@@ -13,12 +13,13 @@ from finetide.config.data import DataConfig
 from finetide.config.legacy import stored_config
 from finetide.config.loading import changed
 from finetide.config.sections import without_source_secrets
-from finetide.data.answer_file import FORMATS, AnswerFile, is_answer_file
+from finetide.data.answer_file import FORMATS, AnswerFile, is_answer_file, read_answers
+from finetide.data.answer_record import Event, record_of
 from finetide.data.corrections import NO_LABEL
 from finetide.data.dataset import Dataset
-from finetide.data.labels import label_key, renames_of
 from finetide.data.outputs import check_output
 from finetide.data.sources.finding import has_data, list_source, local_files
+from finetide.data.spelling import class_named, label_key, renames_of
 from finetide.data.unlabelled import Source
 from finetide.display.text import quoted
 from finetide.errors import UserError
@@ -36,9 +37,14 @@ log = logging.getLogger(__name__)
 @dataclass
 class Project:
     config: Config
-    file: AnswerFile
+    answers_file: Path
     source: Source
     earlier: Dataset | None  # the rows that were labelled elsewhere
+    class_flags: dict[str, str]  # each `--class`, with its description
+
+    @property
+    def is_multilabel(self) -> bool:
+        return self.config.data.task == "multilabel"
 
     @property
     def classes(self) -> dict[str, str]:
@@ -47,6 +53,18 @@ class Project:
     @property
     def config_file(self) -> Path:
         return _folder(self.config) / "config.yaml"
+
+    def open_answers(self) -> AnswerFile:
+        """Save what this start has changed. Only the one page that has the answers may."""
+        self.change()
+        file = AnswerFile(self.answers_file)
+        events: list[Event] = []
+        if self.is_multilabel and not file.record.is_multilabel:
+            events.append({"event": "multilabel"})
+        if not self.class_flags.items() <= file.record.class_flags.items():
+            events.append({"event": "class flags", "flags": self.class_flags})
+        file.save(events)
+        return file
 
     def change(self, **data: Any) -> None:
         config = self.config.model_copy(update={"data": self.config.data.model_copy(update=data)})
@@ -58,11 +76,11 @@ class Project:
     def named(self, typed: str, renamed: str | None = None) -> str:
         """The class that a name means, or else the name as a new class will have it."""
         name, data = " ".join(typed.split()), self.config.data
-        if known := [one for one in self.classes if label_key(one) == label_key(name)]:
-            return name if known[0] == renamed else known[0]
+        if known := class_named(name, self.classes):
+            return name if known == renamed else known
         if (meant := renames_of(data).get(label_key(name), renamed)) != renamed:
             return str(meant)
-        marks = r"^[\[{(#]|[;|,]" if self.file.is_multilabel else r"^[\[{(#]"
+        marks = r"^[\[{(#]|[;|,]" if self.is_multilabel else r"^[\[{(#]"
         if not name or name == NO_LABEL or re.search(marks, name):
             raise UserError(
                 f"{quoted(typed)} cannot be a class, as a run would read it as a list of labels. "
@@ -87,7 +105,8 @@ def open_project(
     last = load_config(saved).data if saved.exists() else DataConfig()
     path = (answers or _answers_in(last, base.data) or _folder(base) / "answers.jsonl").resolve()
     _check_place(path, str(given.data.source), str(base.data.source))
-    file, is_same = AnswerFile(path), given.data.source == base.data.source
+    record = read_answers(path, last.classes or base.data.classes)
+    is_same = given.data.source == base.data.source
     reading = base.data if is_same and not (given.data.text or given.data.join) else given.data
     source = Source.read(str(given.data.source), reading, spec)
 
@@ -107,27 +126,40 @@ def open_project(
         log.warning("The labels in these texts are not used, as '%s' has its own data.", base.name)
     if spec and not spec.labels:
         raise UserError(f"'{base.name}' has no classes. For values, use `finetide review`.")
-    if spec and spec.is_single_label and (is_multilabel or file.is_multilabel):
+    is_multilabel |= record.is_multilabel
+    if spec and spec.is_single_label and is_multilabel:
         raise UserError(
             f"'{base.name}' has one class a row. For several labels, give another --name, or "
             "--set data.task=multilabel if it has no model yet."
         )
-    tasks = (spec and spec.task, last.task, base.data.task)
-    file.is_multilabel |= is_multilabel or "multilabel" in tasks
+    if is_multilabel or "multilabel" in (spec and spec.task, last.task, base.data.task):
+        data.task = "multilabel"
     if (own or stored) and not _takes(path, base.data):
         log.warning("For runs with your own config, add %s to its data.corrections.", path)
 
-    project = Project(base.model_copy(update={"data": data}), file, source, earlier)
+    project = Project(base.model_copy(update={"data": data}), path, source, earlier, classes or {})
     described = {name: words for name, words in data.classes.items() if words}
-    in_use = [label for one in file.answers.values() for label in one.labels]
+    in_use = [label for one in record.answers.values() for label in one.labels]
     in_use += spec.labels if spec and (earlier or not last.classes) else []
     data.classes = last.classes or data.classes
     data.classes |= {name: data.classes.get(name) or described.get(name, "") for name in in_use}
-    for typed, words in (classes or {}).items():
-        name = project.named(typed)
-        data.classes[name] = words or data.classes.get(name, "")
-    data.task = "multilabel" if file.is_multilabel else data.task
+    data.classes.pop("", None)  # release 0.3.0 made it of a cleared label
+    # What the page has made of a flag's class since then stands.
+    _add_classes(project, record.class_flags if last.classes else {}, record.renames)
     return project
+
+
+def _add_classes(project: Project, heeded: dict[str, str], renames: dict[str, str]) -> None:
+    """Those of the `--class` flags, but for the flags that an earlier start has heeded."""
+    for typed, words in project.class_flags.items():
+        if heeded.get(typed) == words:
+            continue
+        name = project.named(typed)
+        if name not in project.classes and (old := class_named(name, renames)):
+            name = renames[old]
+        is_its_own = label_key(name) == label_key(typed)
+        described = project.classes.get(name, "")
+        project.classes[name] = (words or described) if is_its_own else (described or words)
 
 
 def _folder(config: Config) -> Path:
@@ -154,14 +186,13 @@ def _has_labels(source: Source, data: DataConfig) -> bool:
 def _answers_in(*configs: DataConfig) -> Path | None:
     """The file that is in use, or else a place from which the name's runs take corrections."""
     for data in configs:
-        files = (
-            file
-            for one in (data.source, *(data.corrections or ()))
-            if one
-            for file in local_files(one)
-        )
-        if found := next(filter(is_answer_file, files), None):
-            return found
+        places = [one for one in (data.source, *(data.corrections or ())) if one]
+        files = [file for one in places for file in local_files(one)]
+        files += [Path(one) for one in places if Path(one).suffix in FORMATS]  # it may be deleted
+        # The file in use has a record, unlike a copy that someone has made of it.
+        found = sorted(filter(is_answer_file, files), key=lambda one: not record_of(one).exists())
+        if found:
+            return found[0]
     for place in (
         Path(one) for one in configs[-1].corrections or () if not re.search(r"://|\*", one)
     ):
@@ -175,7 +206,8 @@ def _answers_in(*configs: DataConfig) -> Path | None:
 def _check_place(path: Path, texts: str, data: str) -> None:
     check_output(path, FORMATS)
     is_inside = any(Path(one).resolve() in path.parents for one in (texts, data))
-    if is_inside or (path.exists() and not is_answer_file(path)):
+    has_content = path.exists() and path.stat().st_size > 0
+    if is_inside or (has_content and not is_answer_file(path)):
         raise UserError(
             f"{path} is among the data, or is another file that the page did not write. "
             "Give a file that lies elsewhere as --answers."

@@ -21,11 +21,12 @@ def serve(
     context: Context,
     project: Project,
     listener: socket.socket,
-    token: str | None,
+    secret: str,
+    is_shared: bool,
     ready: Callable[[Sitting], None],
 ) -> None:
     """Runs until it is interrupted."""
-    path = project.file.path
+    path = project.answers_file
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         claim = FileLock(path.with_name(f".{path.name}.lock")).acquire(timeout=0)
@@ -34,11 +35,10 @@ def serve(
             f"Another `finetide label` writes to {path}. Use its page, as several people can."
         ) from None
     with claim:
-        project.change()
         learner = Learner(Sitting(context, project), in_another_process)
         stopping, training = threading.Event(), Training(project.config_file)
         options = uvicorn.Config(
-            create_app(learner, training, token), log_level="warning", access_log=False
+            create_app(learner, training, secret, is_shared), log_level="warning", access_log=False
         )
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         learner.start(stopping)
@@ -48,3 +48,4 @@ def serve(
         finally:
             stopping.set()
             training.stop()
+            learner.sitting.close()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from finetide.config.data import DataConfig
 from finetide.data.dataset import CORRECTIONS
+from finetide.data.recorded_answers import with_recorded_answers
 from finetide.data.sources.copies import Copy, copies_of, remember
 from finetide.data.sources.finding import (
     changed_meanwhile,
@@ -61,7 +62,7 @@ def download(context: Context, data: DataConfig) -> Download:
         theirs = {copy.file.location for copy in corrections}  # they may lie among the data
         if not (copies := [copy for copy in copies if copy.file.location not in theirs]):
             raise UserError("data.corrections takes every file of data.source. Keep them apart.")
-        copies += corrections
+        copies = [with_recorded_answers(copy, Path(scratch)) for copy in copies + corrections]
         stored = {f"{at:06}-{one.split}.{one.file.format}": one for at, one in enumerate(copies)}
         ref = store.run(_copy_step(stored))
     for source in filter(is_remote, [*given.values(), *(data.corrections or ())]):

@@ -11,22 +11,20 @@ export const tab = sessionStorage.tab || Math.random().toString(36).slice(2);
 delete sessionStorage.tab;
 addEventListener("pagehide", () => (sessionStorage.tab = tab));
 
-let askingForToken;
+/** These classes by the names that they have now. One that was removed is left out. */
+export function named(labels) {
+  const known = new Set(shared.state.classes.map(({ name }) => name));
+  const renames = new Map(shared.state.renames);
+  const names = [...labels].map((name) => (known.has(name) ? name : renames.get(name)));
+  return [...new Set(names)].filter((name) => known.has(name));
+}
 
 export async function call(path, body) {
   const headers = { "Content-Type": "application/json" };
-  if (sessionStorage.token) headers.Authorization = `Bearer ${sessionStorage.token}`;
   const request = { method: body ? "POST" : "GET", body: JSON.stringify(body), headers };
   const response = await fetch(`api/${path}`, request).catch(() => {
     throw new Error("finetide does not answer. If it has stopped, start it again.");
   });
-  if (response.status === 401) {
-    const fields = [field("Token", { name: "token", type: "password", pattern: "[!-~]+" })];
-    askingForToken ??= ask("This page needs its token.", { yes: "Go on", fields });
-    sessionStorage.token = (await askingForToken)?.token ?? "";
-    askingForToken = null;
-    return call(path, body);
-  }
   const found = await response.json().catch(() => null);
   if (response.ok) return found;
   const detail = typeof found?.detail === "string" && found.detail;
@@ -74,7 +72,7 @@ function tryAgain(cause) {
 /** Gives these rows their labels. `suggestion` says that the model's doubt has been looked at. */
 export async function answer(rows, labels, suggestion = null) {
   const answers = rows.map(({ id, reason, labels: was }) =>
-    ({ id, labels, was, suggestion, reason: reason ?? "" }));
+    ({ id, labels, was: was && named(was), suggestion, reason: reason ?? "" }));
   const isSaved = await change("answers", { answers, by: who() });
   if (isSaved) shared.history.push({ rows, labels });
   return isSaved;
@@ -83,12 +81,12 @@ export async function answer(rows, labels, suggestion = null) {
 /** Takes back the last answer or skip, and gives it. */
 export async function undo() {
   const last = shared.history.at(-1);
-  if (last?.labels) {
-    const answers = last.rows.map(({ id, by, labels }) =>
-      ({ id, labels: by ? labels : null, was: last.labels }));
-    if (!(await change("answers", { answers, by: who() }))) return null;
-  }
-  return shared.history.pop();
+  if (!last) return null;
+  const isUndone = last.labels
+    ? await change("answers", { by: who(), answers: last.rows.map(({ id, by, labels }) =>
+      ({ id, labels: by ? named(labels) : null, was: named(last.labels) })) })
+    : await change("unskip", { ids: last.rows.map(({ id }) => id) });
+  return isUndone && shared.history.pop();
 }
 
 /** Asks for a class's name and description, and gives the name that it then has. */
@@ -105,6 +103,5 @@ export async function editClass(old = null, { name = "", description = "" } = {}
   const given = await ask(old ? `Change “${old}”` : "A new class", { yes: "Save", fields });
   const reply = given && (await change("classes", { ...given, old }));
   if (reply) await refresh();
-  if (reply && old && reply.name !== old) shared.history.length = 0;
   return reply?.name;
 }

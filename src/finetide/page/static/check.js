@@ -1,18 +1,25 @@
 // The labels that look wrong, and those that were given, to change.
 
 import { answer, call, shared, who } from "./api.js";
-import { $, button, context, empty, fill, h, inWords, tags, texts } from "./dom.js";
+import { $, button, context, empty, fill, h, inWords, isUnseen, justChanged, tags, texts } from "./dom.js";
 import { searching, tickList } from "./find.js";
 import { pickLabels } from "./picker.js";
 
 function suspect(row) {
+  let isSaving = false;
+
   async function settle(labels) {
-    if (!labels || !(await answer([row], labels, row.suggested))) return;
+    if (!labels || isSaving || isUnseen()) return;
+    isSaving = true;
+    const isSaved = await answer([row], labels, row.suggested);
+    isSaving = false;
+    if (!isSaved) return;
+    justChanged();
     const following = card.nextElementSibling;
     card.replaceWith(h("p.hint.settled", { role: "status" }, `Saved as ${inWords(labels)}`));
     (following?.querySelector("button") ?? $("main")).focus();
   }
-  const other = async () => settle(await pickLabels("Label it as", { ticked: row.labels }));
+  const other = async () => settle(await pickLabels("Label it as", row.labels));
   const card = h("article.card.suspect", {}, texts(row), context(row),
     h("h3", {}, "The nearest labelled texts"),
     h("ul.neighbours", {}, row.neighbours.map((near) =>

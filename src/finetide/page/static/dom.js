@@ -28,6 +28,19 @@ export const empty = (...words) => h("p.empty", {}, ...words);
 
 export const field = (title, properties) => h("label.field", {}, title, h("input", properties));
 
+const UNSEEN_MS = 350;  // longer than a double press, and shorter than it takes to read and decide
+let unseen = null;
+
+/** Says that something new has just taken the place of what was answered. */
+export function justChanged() {
+  clearTimeout(unseen);
+  $("main").ariaBusy = "true";
+  unseen = setTimeout(() => ($("main").ariaBusy = null), UNSEEN_MS);
+}
+
+/** Whether a press comes too soon to be meant for what shows now. */
+export const isUnseen = () => Boolean($("main").ariaBusy);
+
 let lastDialog = Promise.resolve();
 
 /** Resolves to the fields' values, or to null if the person says no. One shows at a time. */

@@ -1,7 +1,7 @@
 // Search by words or by meaning, then tick and label many at once.
 
 import { answer, call, shared, undo } from "./api.js";
-import { button, context, counted, empty, fill, h, inWords, number, tags, texts } from "./dom.js";
+import { button, context, counted, empty, fill, h, inWords, isUnseen, justChanged, number, tags, texts } from "./dom.js";
 import { pickLabels } from "./picker.js";
 
 const PAGE = 40;
@@ -50,14 +50,15 @@ export function tickList() {
   }
 
   async function give(some) {
-    const hints = some.length === 1 ? { ticked: some[0].labels ?? [] } : {};
-    const labels = await pickLabels(`Label ${counted(some.length, "text")} as`, hints);
+    const present = (some.length === 1 && some[0].labels) || [];
+    const labels = await pickLabels(`Label ${counted(some.length, "text")} as`, present);
     if (!labels || !(await answer(some, labels))) return;
     ticked.clear();
     await load(source.get, title, source.count);
     note = `Saved ${number(some.length)} as ${inWords(labels)}`;
     drawBar();
     bar.querySelector("button").focus();
+    justChanged();
   }
 
   function tickAll() {
@@ -69,7 +70,7 @@ export function tickList() {
   }
 
   const labelTicked = () => ticked.size && give(rows.filter((row) => ticked.has(row.id)));
-  const back = async () => (await undo()) && load(source.get, title, source.count);
+  const back = async () => !isUnseen() && (await undo()) && load(source.get, title, source.count);
 
   function drawBar() {
     fill(bar, h("span.hint", { role: "status" }, note || title || counted(total, "text")),

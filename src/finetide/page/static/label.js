@@ -1,7 +1,7 @@
 // One text at a time.
 
-import { answer, call, editClass, shared, tab, undo } from "./api.js";
-import { $, button, context, counted, empty, fill, h, inWords, number, texts } from "./dom.js";
+import { answer, call, change, editClass, shared, tab, undo } from "./api.js";
+import { $, button, context, counted, empty, fill, h, inWords, isUnseen, justChanged, number, texts } from "./dom.js";
 import { likeThis } from "./find.js";
 import { picker } from "./picker.js";
 import { figure } from "./progress.js";
@@ -14,20 +14,26 @@ const REASONS = {
 };
 const RENEW_MS = 60_000;
 
+// A row's ticks start as the suggestion. From then on only the person changes them.
+const ticks = new Map(JSON.parse(sessionStorage.ticks ?? "[]").map(([id, names]) => [id, new Set(names)]));
+addEventListener("pagehide", () => {
+  sessionStorage.ticks = JSON.stringify([...ticks].map(([id, names]) => [id, [...names]]));
+});
+
 export function labelView() {
   const card = h("section.card.row", {}, empty("Getting the first text ready…"));
   const choices = h("div");
   const tools = h("div.tools");
   const saved = h("span.saved", { role: "status" });
   const tally = h("span");
-  const returned = [];  // the rows that undo has gone back over
+  const firstClasses = empty("Make a class for this text, or see which ",
+    h("a", { href: "#classes" }, "topics"), " there are. Suggestions start with the second class.");
   let row = null;
   let chooser = null;
   let names = "";
   let isBusy = false;
   let askedAt = 0;
 
-  // A key that is pressed before the next text shows must not label it unseen.
   const alone = (work) => async (...given) => {
     if (isBusy) return;
     isBusy = true;
@@ -38,51 +44,62 @@ export function labelView() {
     }
   };
 
-  async function next(skip = null) {
+  // A press that comes before the next text could be read must not answer it.
+  const onceSeen = (work) => alone(async (...given) => {
+    if (!row || isUnseen()) return;
+    await work(...given);
+    justChanged();
+  });
+
+  async function next(earlier = null) {
     askedAt = Date.now();
-    const reply = await call("next", { tab, skip }).catch(() => ({ waiting: true }));
-    row = returned.pop() ?? reply.row;
+    const reply = await call("next", { tab, back: earlier?.id }).catch(() => ({ waiting: true }));
+    // After a restart, only this tab knows why the earlier row was asked.
+    row = earlier && reply.row?.id === earlier.id ? earlier : reply.row;
     draw(reply);
   }
 
-  const choose = alone(async (labels) => {
+  const choose = onceSeen(async (labels) => {
     if (!(await answer([row], labels))) return;
     saved.textContent = `Saved as ${inWords(labels)}`;
     await next();
   });
 
-  const skip = alone(async () => {
-    if (!row) return;
+  const skip = onceSeen(async () => {
+    const reply = await change("next", { tab, skip: row.id });
+    if (!reply) return;
     shared.history.push({ rows: [row] });
     saved.textContent = "Skipped";
-    await next(row.id);
+    row = reply.row;
+    draw(reply);
   });
 
   const back = alone(async () => {
     const last = await undo();
     if (!last) return;
     saved.textContent = `Took back ${counted(last.rows.length, last.labels ? "answer" : "skip")}`;
-    if (last.rows.length > 1 || last.rows[0].labels) return;
-    if (row) returned.push(row);
-    [row] = last.rows;
-    draw({});
+    const [earlier] = last.rows;
+    if (last.rows.length > 1 || earlier.labels) return;
+    if (last.labels) ticks.set(earlier.id, new Set(last.labels));
+    await next(earlier);
   });
 
+  const unskip = alone(async () => (await change("unskip", {})) && next());
+
   function draw({ waiting, skipped }) {
-    names = JSON.stringify(shared.state.classes.map(({ name, description }) => [name, description]));
-    chooser = row && picker(row, choose);
+    if (row && !ticks.has(row.id)) ticks.set(row.id, new Set(row.suggested));
+    chooser = row && picker(row, shared.state.multilabel ? ticks.get(row.id) : new Set(), choose);
     const key = (text) => h("kbd", {}, text);
     const done = `No text is left for you${skipped ? `, apart from ${number(skipped)} skipped` : ""}. `;
     fill(card, row
       ? [h("p.reason", {}, REASONS[row.reason]), h("div.texts", {}, texts(row)), context(row)]
       : waiting ? empty("Getting the next text ready…")
       : empty(done, h("a", { href: "#progress" }, "Train a model"), "."));
-    fill(choices, chooser?.element, row && shared.state.classes.length < 2 &&
-      empty("Make a class for this text, or see which ", h("a", { href: "#classes" }, "topics"),
-        " there are. Suggestions start with the second class."));
+    fill(choices, chooser?.element, row && firstClasses);
     fill(tools,
       button([key("←"), "Undo"], back, "quiet"),
       row && button([key("→"), "Skip"], skip, "quiet"),
+      !row && skipped && button("Ask the skipped ones again", unskip, "quiet"),
       row && button([key("="), "More like this"], () => likeThis(row), "quiet"),
       button([key("+"), "New class"], () => editClass(), "quiet"));
     $("main").focus({ preventScroll: true });
@@ -93,11 +110,13 @@ export function labelView() {
     const { classes, labelled, estimate } = shared.state;
     fill(tally, `${number(labelled)} labelled`, estimate && ` · ${figure(estimate)}`);
     const now = JSON.stringify(classes.map(({ name, description }) => [name, description]));
+    firstClasses.hidden = classes.length > 1;
+    if (now !== names) chooser?.draw();
+    names = now;
     if (!row) alone(next)();
-    else if (now !== names && !isBusy) draw({});
-    else if (Date.now() - askedAt > RENEW_MS) {
+    else if (Date.now() - askedAt > RENEW_MS && !isBusy) {
       askedAt = Date.now();
-      call("next", { tab }).catch(() => {});
+      call("next", { tab, back: row.id }).catch(() => {});
     }
   }
 

@@ -29,7 +29,7 @@ function notify(words) {
 }
 
 changes.addEventListener("state", () => {
-  const { name, read, rows, suspects, problems } = shared.state;
+  const { name, read, rows, suspects, problems, notice } = shared.state;
   document.title = `${name} · finetide`;
   $("#name").textContent = name;
   $("#who").textContent = who();
@@ -37,7 +37,7 @@ changes.addEventListener("state", () => {
   $("#reading").hidden = read === rows;
   Object.assign($("#reading progress"), { max: rows, value: read });
   $("#reading span").textContent = `Read ${number(read)} of ${number(rows)} texts`;
-  notify(problems.join(" "));
+  notify([...problems, notice].join(" ").trim());
   if (view) return view.onState?.();
   // From another machine, the server's own user is probably not who is labelling.
   if (!localStorage.who && !["127.0.0.1", "localhost", "[::1]"].includes(location.hostname)) askName();
@@ -46,7 +46,16 @@ changes.addEventListener("state", () => {
 
 addEventListener("hashchange", () => shared.state && route());
 
+// The second click of a double click would land on whatever the first has put there.
+addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("button")) {
+    event.stopPropagation();
+    event.preventDefault();
+  }
+}, { capture: true });
+
 addEventListener("keydown", (event) => {
+  if (event.repeat && event.key === "Enter") event.preventDefault();
   if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
   if (event.target.closest("dialog") || $("dialog[open]") || !$("#trouble").hidden) return;
   if (view?.onKey?.(event)) event.preventDefault();

@@ -1,14 +1,15 @@
 // Choosing a row's labels: a key for each class, or type-ahead when there are many.
 
-import { editClass, shared } from "./api.js";
+import { editClass, named, shared } from "./api.js";
 import { button, fill, h } from "./dom.js";
 
 const KEYS = 9;
 
-export function picker({ suggested = [], likely = [], ticked = suggested }, choose) {
+/** `chosen` holds the ticks. It is the caller's, so that they outlast the picker. */
+export function picker({ suggested = [], likely = [] }, chosen, choose) {
   const { multilabel } = shared.state;
-  const isMany = shared.state.classes.length > KEYS;
-  const chosen = new Set(multilabel ? ticked : []);
+  const ticked = [...chosen];
+  let isMany = false;
   const list = h("div.choices");
   const search = h("input.filter", {
     type: "text", placeholder: "Type a class's name", "aria-label": "Class", autocomplete: "off",
@@ -33,6 +34,14 @@ export function picker({ suggested = [], likely = [], ticked = suggested }, choo
 
   function draw() {
     const focused = [...list.children].indexOf(document.activeElement);
+    const renamed = named(chosen);
+    chosen.clear();
+    for (const name of renamed) chosen.add(name);
+    suggested = named(suggested);
+    isMany = shared.state.classes.length > KEYS;
+    element.classList.toggle("many", isMany);
+    search.hidden = !isMany;
+    if (!isMany) search.value = "";
     shown = matching();
     fill(list, shown.map(({ name, description }, at) =>
       h(`button.choice${isMany && at === active ? ".active" : ""}`,
@@ -43,7 +52,7 @@ export function picker({ suggested = [], likely = [], ticked = suggested }, choo
         suggested.includes(name) && h("span.suggested", {}, "suggested", !multilabel && h("kbd", {}, "Enter")))),
     search.value && !shown.length && button(`New class “${search.value}”`, add, "choice"));
     list.children[focused]?.focus();
-    if (isMany) fill(summary, [...chosen].map((name) => h("span.tag", {}, name)));
+    fill(summary, isMany && multilabel && [...chosen].map((name) => h("span.tag", {}, name)));
   }
 
   function pick(name) {
@@ -56,7 +65,9 @@ export function picker({ suggested = [], likely = [], ticked = suggested }, choo
 
   async function add() {
     const name = await editClass(null, { name: search.value });
-    if (name) pick(name);
+    if (!name) return;
+    chosen.delete(name);  // so that picking it ticks it
+    pick(name);
   }
 
   function enter() {
@@ -84,26 +95,22 @@ export function picker({ suggested = [], likely = [], ticked = suggested }, choo
   }
 
   const summary = h("span.tags");
-  const element = h(`div.picker${isMany ? ".many" : ""}`, {}, isMany && search, list,
+  const element = h("div.picker", {}, search, list,
     multilabel && h("div.actions", {}, summary,
       button([h("kbd", {}, "0"), "None of these"], () => choose([])),
       button([h("kbd", {}, "Enter"), "Save"], () => chosen.size && choose([...chosen]), "primary")));
   draw();
-  return { element, onKey, isMany, isTyping: () => Boolean(search.value) };
+  return { element, onKey, draw, add, isTyping: () => Boolean(search.value) };
 }
 
 /** The same in a sheet of its own. Resolves to the labels, or to null. */
-export function pickLabels(title, hints = {}) {
+export function pickLabels(title, ticked = []) {
   return new Promise((resolve) => {
     const end = (labels) => {
       resolve(labels);
       sheet.close();
     };
-    const { element, onKey } = picker(hints, end);
-    const add = async () => {
-      const name = await editClass();
-      if (name) end([name]);
-    };
+    const { element, onKey, add } = picker({}, new Set(ticked), end);
     const sheet = h("dialog.wide", { tabIndex: -1 }, h("p.question", {}, title), element,
       h("div.actions", {}, button("New class", add), button("Cancel", () => end(null))));
     sheet.onkeydown = (event) => onKey(event) && event.preventDefault();
@@ -113,6 +120,6 @@ export function pickLabels(title, hints = {}) {
     };
     document.body.append(sheet);
     sheet.showModal();
-    (sheet.querySelector("input") ?? sheet).focus();
+    (sheet.querySelector("input:not([hidden])") ?? sheet).focus();
   });
 }

@@ -1,0 +1,197 @@
+"""Telling a person's edits of the answers file from an old copy, and from a spreadsheet's changes.
+
+Each row names the version of an answer that the page wrote there. A row that still says what that
+version says is no edit, however old it is.
+"""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from finetide.data import answer_record as events
+from finetide.data.answer_record import Answer, Edit, Event, Labels, Record
+from finetide.data.answer_rows import Row, Saved, unreadable
+from finetide.data.row_ids import is_damaged
+from finetide.data.spelling import class_named
+from finetide.display.text import as_typed
+
+EDITOR = "the answers file"  # as `labelled by`, since nobody knows who has edited it
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_LIKE_A_DATE = re.compile(rf"(?i)\d+([-/.:]\d+){{1,2}}|{_MONTH}\w*[- ]?\d+|\d+[- ]{_MONTH}\w*")
+_DATE = re.compile(rf"(?i)\d+([-/.:]\d+){{2}}.*|\d+[-. ]+{_MONTH}(-\d+)?|{_MONTH}[- ]\d+")
+
+
+class Edits:
+    """What a saved file changes in the record."""
+
+    def __init__(self, saved: Saved, record: Record, classes: Iterable[str], time: str) -> None:
+        self._saved = saved
+        self._record = record
+        self._time = time
+        self._classes = {*classes, *(n for one in record.answers.values() for n in one.labels)}
+        self._keys = {row.answer.key for row in saved.rows}
+        self._spellings = {name for row in saved.rows for name in row.answer.labels}
+        self._ids = dict.fromkeys(row.answer.id for row in saved.rows)
+        self._positions = [record.position[one] for one in self._ids if one in record.position]
+        self._said: dict[int, Labels | None] = {}  # by row: what the file gives it
+        self.events: list[Event] = []
+        several = next((row for row in saved.rows if row.is_multilabel), None)
+        if several and not record.is_multilabel:
+            if record.answers:
+                raise unreadable(saved.path, several.line, "it has 'labels' in place of 'label'")
+            self.events.append({"event": "multilabel"})
+        for row in saved.rows:
+            self._take(row)
+        self.events += map(events.deleted, self._deleted())
+
+    def overruled(self) -> int:
+        """How many answers the file lacks or has otherwise. Ask once the record has the events."""
+        now = {key: answer.labels for key, answer in self._record.answers.items()}
+        return sum(self._said.get(key) != now.get(key) for key in now | self._said)
+
+    def _take(self, row: Row) -> None:
+        written = self._as_written(row)
+        if row.may_be_cut and (written or row.answer.key in self._record.history):
+            return
+        about = written or row.answer
+        labels = None if row.is_cleared else self._labels(row, written)
+        if not written:
+            self._take_new(row, labels)
+        elif self._is_edit(written, labels):
+            self._take_edit(row, written, labels)
+        elif written.id in self._record.deleted and labels == written.labels:
+            self.events.append(events.answered(written))
+        self._said[about.key] = labels
+
+        before = self._record.own_columns.get(about.key, {})
+        cells = {name: cell for name, cell in (before | row.own_cells).items() if cell != ""}
+        if cells != before:
+            self.events.append({"event": "own columns", "texts": about.texts, "cells": cells})
+
+    @property
+    def _copy(self) -> int:
+        """Which copy of the file this is, by the newest answer in it."""
+        return max(self._positions, default=-1)
+
+    def _is_edit(self, written: Answer, labels: Labels | None) -> bool:
+        """An editor may save its copy many times, while the page goes on."""
+        last = self._record.last_edit.get(written.id, Edit(written.labels, self._copy))
+        if labels == last.labels:
+            return False
+        # Only the copy that was edited can take the edit back. Any other never had it.
+        return labels != written.labels or last.copy == self._copy
+
+    def _take_edit(self, row: Row, written: Answer, labels: Labels | None) -> None:
+        if labels is None:
+            event = events.withdrawn(written.texts)
+        else:
+            self._check_encoding(row, labels)
+            by = EDITOR if row.answer.by in (written.by, "") else row.answer.by
+            event = events.answered(replace(written, labels=labels, by=by, time=self._time))
+        self.events.append(event | {"edit of": written.id, "copy": self._copy})
+
+    def _take_new(self, row: Row, labels: Labels | None) -> None:
+        """A row that a person has typed, or one of another file, such as that of release 0.3.0."""
+        answer = row.answer
+        present = self._record.answers.get(answer.key)
+        if present and answer.id in self._record.versions:  # its notes are those of another row
+            answer = replace(present, by=EDITOR, time=self._time)
+        is_older = present and answer.time.startswith("20") and answer.time < present.time
+        if is_older or (present and labels == present.labels):
+            return
+        if labels is None:
+            self.events += [events.withdrawn(answer.texts)] if present else []
+            return
+        if not all(text.strip() for text in answer.texts):
+            raise unreadable(self._saved.path, row.line, "there is a label, but no text")
+        other = next(iter(self._record.answers.values()), self._saved.rows[0].answer)
+        if len(answer.texts) != len(other.texts):
+            raise unreadable(self._saved.path, row.line, "some rows are pairs and some are not")
+        self._check_encoding(row, labels)
+        self.events.append(events.answered(replace(answer, labels=labels)))
+
+    def _check_encoding(self, row: Row, labels: Labels) -> None:
+        if any("\ufffd" in name for name in set(labels) - self._classes):
+            raise unreadable(self._saved.path, row.line, "the label was not saved as UTF-8")
+
+    def _as_written(self, row: Row) -> Answer | None:
+        """The version that the page wrote in this row, if it wrote the row."""
+        found, record = row.answer, self._record
+        if named := record.versions.get(found.id):
+            if named.key == found.key:
+                return named
+            # If its text stands in another row, this one was copied, or sorted without its id.
+            if named.key not in self._keys and all(map(is_damaged, found.texts, named.texts)):
+                return named
+        versions = [one for one in record.history.get(found.key, ()) if one.time == found.time]
+        if not versions and found.time and not found.id:
+            versions = [
+                one
+                for one in record.versions.values()
+                if one.time == found.time
+                and one.key not in self._keys
+                and all(map(self._is_reformatted, found.texts, one.texts))
+            ]
+        unchanged = [one for one in versions if one.labels == found.labels]
+        return (unchanged or versions)[-1] if versions else None
+
+    def _labels(self, row: Row, written: Answer | None) -> Labels:
+        before = written.labels if written else ()
+        names = {self._spelled_as(cell, before) for cell in row.answer.labels}
+        if names == set(before):
+            return before
+        renames = self._record.renames
+        return tuple(sorted({n if n in self._classes else renames.get(n, n) for n in names}))
+
+    def _spelled_as(self, cell: str, before: Labels) -> str:
+        """The label that a cell stands for, given those that the page wrote in it."""
+        if cell in before:
+            return cell
+        for name in before:
+            # A spreadsheet that makes 1.1 of 1.10 does so in every row. A person may not.
+            is_everywhere = cell not in self._classes or name not in self._spellings
+            if is_everywhere and self._is_reformatted(cell, name):
+                return name
+        if known := class_named(cell, sorted({*self._classes, *self._record.renames})):
+            return known
+        alike = [name for name in self._classes if self._is_reformatted(cell, name)]
+        return alike[0] if len(alike) == 1 else cell
+
+    def _is_reformatted(self, cell: str, written: str) -> bool:
+        """Whether a spreadsheet makes this of what was written: 7 of 007, or 2-Jan of 1-2."""
+        if cell in (written, as_typed(written)):
+            return True
+        if self._saved.path.suffix != ".csv":
+            return False
+        if math.isclose(_number(cell), _number(written), rel_tol=1e-14):
+            return True
+        if cell in self._classes:
+            return False
+        if re.search("[?\ufffd]", cell) and not written.isascii():
+            return is_damaged(cell, written)
+        return bool(_LIKE_A_DATE.fullmatch(written) and _DATE.fullmatch(cell))
+
+    def _deleted(self) -> list[Answer]:
+        """The answers whose rows were surely deleted on purpose.
+
+        The newest rows are last, so an old copy or a cut file lacks only rows at its end. Of a
+        file that was sorted, or that has lost most of its rows, nothing is sure.
+        """
+        positions = self._positions
+        if self._saved.is_cut or not positions or positions != sorted(positions):
+            return []
+        missing = [
+            answer
+            for key, answer in self._record.answers.items()
+            if key not in self._said and answer.id not in self._ids
+            if self._record.position[answer.id] < positions[-1]
+        ]
+        return missing if len(missing) <= len(positions) else []
+
+
+def _number(cell: str) -> float:
+    try:
+        return float(cell.replace(",", ".").removesuffix("%"))
+    except ValueError:
+        return math.nan

@@ -56,6 +56,12 @@ class DataConfig(Section):
     """The fraction of rows that may be set aside as bad before the run stops."""
     files: Literal["all", "latest"] = "all"
     """`latest` reads only each split's newest file by name."""
+    ignore: Columns | None = None
+    """Files, sheets or members of an archive that are not data, by name or glob."""
+    column_map: dict[str, str] = Field(default={})
+    """Renames columns, so that exports from before and after a renaming are read together."""
+    split_by_name: bool | None = None
+    """Whether a word like `dev` in a file's name gives its split. Inferred when that is clear."""
     id: str | None = None
     """A column that identifies a row across exports: the last file's row wins."""
     group: str | None = None
@@ -77,7 +83,7 @@ class DataConfig(Section):
     unlabelled: Literal["error", "skip"] = "error"
     """`skip` passes over rows that have no label yet."""
     accept: list[Literal["outliers"]] = Field(default=[])
-    """Stops that you have looked at and overrule."""
+    """Stops that you have looked at and overrule: `outliers` lets extreme values stand."""
     share_texts: bool = False
     """Whether a registry or a Prefect server outside the workspace may be sent texts."""
 

@@ -1,5 +1,4 @@
 import csv
-import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,11 +10,11 @@ from finetide.data.dataset import Dataset
 from finetide.data.splits import hash_row, ordered_hash
 from finetide.errors import UserError
 from finetide.labelling import review_file
-from finetide.labelling.review_file import Row
 from finetide.spec import SPLITS, Spec
+from support.remedies import offered
+from support.reviews import SPEC, filled, labels_of, row
 from support.toys import messages, write_csv
 
-SPEC = Spec("binary", ["text"], "label", ["ham", "spam"])
 AWKWARD = [
     "=SUM(1)",
     "@bank",
@@ -26,39 +25,6 @@ AWKWARD = [
     "<r>x</r>",
     "bell\x07 é 日本",
 ]
-
-
-def row(text, reason, label=None, suggested="spam", pair=None):
-    row_id = c.id_of(hash_row([text] if pair is None else [text, pair]))
-    return Row(text, pair, suggested, 0.9, reason, row_id, label)
-
-
-def filled(path, answers, spec=SPEC):
-    """A review file with these rows, as a person sends it back."""
-    review_file.write([one for one, _ in answers], spec, "toy@1", path)
-    said = [answer for _, answer in answers]
-    if path.suffix == ".xlsx":
-        book = openpyxl.load_workbook(path)
-        for number, answer in enumerate(said, 2):
-            book.active.cell(number, len(spec.text) + 1, answer).data_type = "s"
-        book.save(path)
-    elif path.suffix == ".csv":
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            header, *lines = csv.reader(file)
-        for line, answer in zip(lines, said, strict=True):
-            line[len(spec.text)] = answer
-        write_csv(path, lines, header)
-    else:
-        tasks = json.loads(path.read_text())
-        for task, answer in zip(tasks, said, strict=True):
-            result = [{"from_name": "label", "value": {"choices": [answer or "spam"]}}]
-            task["annotations"] = [{"result": result, "was_cancelled": not answer}]
-        path.write_text(json.dumps(tasks))
-    return str(path)
-
-
-def labels_of(found):
-    return dict(zip(found.texts, found.labels, strict=True))
 
 
 @pytest.fixture
@@ -156,41 +122,51 @@ def test_texts_that_a_spreadsheet_changed_are_put_back_or_named(export, validate
     assert texts >= changed.keys() and not texts & set(changed.values())
 
     edited(review, lambda lines: [[*line[:-1], line[-1][:17]] for line in lines])  # as in 0.2.0
-    found = validated(export, corrections=review)
-    assert found.summary.rows_read == 200
-    assert "changed the text. Review the row again: r.csv, line 2, r.csv, line 3" in found.warnings
+    with pytest.raises(UserError, match=r"r\.csv, line 2: a spreadsheet seems to have changed"):
+        validated(export, corrections=review)
 
 
-def test_what_was_typed_elsewhere_is_named(export, validated, tmp_path, caplog):
+@pytest.fixture
+def unanswered(tmp_path):
     rows = [replace(row(text, c.UNDECIDED), context={"day": "Monday"}) for text in "abcde"]
     review_file.write(rows, SPEC, "toy@1", path := tmp_path / "reviews/r.xlsx")
-    assert "Not used" not in validated(export, corrections=str(path)).warnings
-    typed(path, {"D2": "ham", "F3": "ham", "J1": "your label", "J4": "ham"})
-    book = openpyxl.load_workbook(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("cells", "column"),
+    [
+        ({"D4": "ham"}, "suggestion"),
+        ({"C4": "Spam"}, "present label"),
+        ({"J1": "mine", "J4": "ham"}, "mine"),
+    ],
+)
+def test_a_label_that_was_typed_elsewhere_stops(export, validated, unanswered, cells, column):
+    with pytest.raises(UserError, match=f"row 4: what was typed under '{column}' would not be"):
+        validated(export, corrections=typed(unanswered, cells))
+
+
+def test_notes_in_a_review_are_no_fault(export, validated, unanswered):
+    typed(unanswered, {"J1": "notes", "B2": "ham", "J2": "spam", "J3": "not sure", "F4": "Friday"})
+    found = validated(export, corrections=str(unanswered))
+    assert labels_of(found)["a"] == "ham"
+    assert "no answer: r.xlsx [review], row 3, r.xlsx [review], row 4." in found.warnings
+
+
+def test_a_sheet_or_file_of_corrections_that_cannot_be_used_stops(export, validated, unanswered):
+    book = openpyxl.load_workbook(unanswered)
+    more = book.create_sheet("more")
     for cells in (["message", "kind"], ["hello there", "ham"]):
-        (book["more"] if "more" in book else book.create_sheet("more")).append(cells)
-    book.save(path)
-    (tmp_path / "reviews/mine.numbers").write_text("answers")
-    warnings = validated(export, corrections=str(path.parent)).warnings
-    for words in (
-        "row 2, which has no",
-        "row 3, which has no",
-        "'your label (2)'",
-        "[more] is not",
-    ):
-        assert words in warnings
-    assert "mine.numbers" in caplog.text
-
-
-def test_a_typo_becomes_a_class_only_when_asked(export, validated, tmp_path):
-    said = {"a a": "spma", "b b": "refunds", "c c": "refunds", "d d": "refnuds"}
-    review = filled(tmp_path / "r.csv", [(row(t, c.UNDECIDED), a) for t, a in said.items()])
-    found = validated(export, corrections=review)
-    assert list(found.summary.labels) == ["ham", "spam", "refunds"]
-    assert "'spma' for 'spam', first in r.csv, line 2, 'refnuds' for 'refunds'" in found.warnings
-    assert "spma" in validated(export, corrections=review, classes=["spma"]).summary.labels
-    mended = validated(export, corrections=review, label_map={"spma": "spam"})
-    assert labels_of(mended)["a a"] == "spam"
+        more.append(cells)
+    book.save(unanswered)
+    for name in ("mine.numbers", "README.md"):
+        unanswered.with_name(name).write_text("answers")
+    settings = {"corrections": str(unanswered.parent)}
+    for cause in (r"holds mine\.numbers", r"\[more\] is given as data\.corrections"):
+        with pytest.raises(UserError, match=cause) as error:
+            validated(export, **settings)
+        settings |= offered(error)[0]
+    assert validated(export, **settings).summary.rows_read == 200
 
 
 def test_several_labels_are_ticked(validated, tmp_path):
@@ -199,17 +175,17 @@ def test_several_labels_are_ticked(validated, tmp_path):
     review_file.write(rows, spec, "toy@1", path := tmp_path / "r.xlsx")
     header = [cell.value for cell in openpyxl.load_workbook(path).active[1]]
     assert header[5:8] == ["is: spam", "is: all", "is: ham"]
-    typed(path, {"F2": "x", "H2": "X", "G3": 1, "B3": "fresh", "F4": "perhaps"})
-    rows = [(text, f"{label}|all") for text, label in messages(50)]
-    found = validated(
-        write_csv(tmp_path / "m.csv", rows, ["text", "labels"]), corrections=str(path)
-    )
+    typed(path, {"F2": "x", "H2": "X", "G3": 1, "B3": "fresh"})
+    rows = [(text, f"['{label}', 'all']") for text, label in messages(50)]
+    export = write_csv(tmp_path / "m.csv", rows, ["text", "labels"])
+    found = validated(export, corrections=str(path))
     assert [labels_of(found).get(t) for t in ("one", "two", "three")] == [
         ["ham", "spam"],
         ["all", "fresh"],
         None,
     ]
-    assert "the column 'is: spam', first in r.xlsx [review], row 4" in found.warnings
+    with pytest.raises(UserError, match="row 4: what was typed under 'is: spam'"):
+        validated(export, corrections=typed(path, {"F4": "perhaps"}))
 
 
 @pytest.mark.parametrize("settings", [{}, {"time": "day"}, {"group": "day"}])
@@ -260,7 +236,7 @@ def test_an_answer_follows_a_later_merge(export, validated, tmp_path):
 
 
 def test_several_labels_values_and_pairs(validated, tmp_path):
-    rows = [(text, f"{label}|all") for text, label in messages(50)]
+    rows = [(text, f"['{label}', 'all']") for text, label in messages(50)]
     spec = Spec("multilabel", ["text"], "labels", ["all", "ham", "spam"])
     said = {"one": "spam; Ham", "two": c.NO_LABEL, "three": "all, fresh"}
     review = filled(tmp_path / "m.xlsx", [(row(t, c.UNDECIDED), a) for t, a in said.items()], spec)
@@ -282,7 +258,8 @@ def test_several_labels_values_and_pairs(validated, tmp_path):
 def test_other_files_as_corrections(export, validated, tmp_path):
     text = messages(200)[0][0]
     plain = write_csv(tmp_path / "mine.csv", [(text.upper(), "news"), ("brand new", "ham")])
-    found = labels_of(validated(export, corrections=[str(plain), str(tmp_path / "not-yet.xlsx")]))
+    places = [str(plain), str(tmp_path / "not-yet.xlsx")]
+    found = labels_of(validated(export, corrections=places, classes=["news"]))
     assert (found[text], found["brand new"]) == ("news", "ham")
     with pytest.raises(UserError, match="lacks the columns 'text' and 'your label'"):
         validated(export, corrections=str(write_csv(plain, [("a", "b")], ["body", "kind"])))
@@ -296,9 +273,11 @@ def test_a_review_file_among_the_exports_is_not_data(validated, tmp_path):
     write_csv(tmp_path / "data/export.csv", messages(20))
     answers = [(row(text, c.UNDECIDED), "ham") for text, _ in messages(90, seed=1)]
     review = filled(tmp_path / "data/review.csv", answers)
-    found = validated(tmp_path / "data")
-    assert found.summary.rows_read == 20 and "is a review file" in found.warnings
+    with pytest.raises(UserError, match=r"review\.csv is a review file"):
+        validated(tmp_path / "data")
     assert validated(tmp_path / "data", corrections=review).summary.rows_read == 110
+    edited(review, lambda lines: [[text, "", *rest] for text, _, *rest in lines])
+    assert validated(tmp_path / "data").summary.rows_read == 20
 
 
 PAIRS = Spec("binary", ["premise", "hypothesis"], "label", ["no", "yes"])
@@ -355,7 +334,7 @@ def test_the_context_tells_which_rows_a_model_had_a_hand_in(validated, tmp_path)
     context = context_of(validated(export, corrections=filled(tmp_path / "r.csv", answers)))
     assert {text for text in context if context[text]["picked"]} == {c.UNDECIDED, "new kind"}
     assert {text for text in context if context[text]["followed"]} == {"a a"}
-    nothing = {"group": None, "moment": None, "picked": False, "followed": False}
+    nothing = {"id": None, "group": None, "moment": None, "picked": False, "followed": False}
     assert context["b b"] == context_of(validated(export), limit=99)["a a"] == nothing
 
 

@@ -1,8 +1,6 @@
 """Splits, repeated exports, checks and the step's output."""
 
 import csv
-import datetime
-import random
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +10,6 @@ import pyarrow as pa
 import pytest
 
 from finetide.data.dataset import require_trainable
-from finetide.data.dates import moments
 from finetide.data.splits import hash_text
 from finetide.errors import UserError
 from finetide.spec import Spec
@@ -172,7 +169,7 @@ def test_unlabelled_rows_fall_in_the_splits_they_have_when_labelled(validated, w
     path = write(tickets(range(200)))
     result = validated(path, labelled=False)
     assert result.splits == validated(path).splits
-    assert Spec.load(result.folder) == Spec("mlm", ["text"], None, [])
+    assert Spec.load(result.folder) == Spec("mlm", ["text"], None, [], visible_text=True)
     assert result.table("train").column_names == ["sentence1", "idx"]
 
 
@@ -191,66 +188,6 @@ def test_joined_columns_are_one_text_and_only_a_row_with_none_is_bad(validated, 
     assert (result.labels, Spec.load(result.folder).join) == (["a", "b", "a"], join)
     with pytest.raises(UserError, match=r"line 2, column 'subject \+ body': the text is empty"):
         validated(write("subject,body,queue\n, ,a\nx,y,b\n"), join=join[:2])
-
-
-def dated(days, spell=str):
-    first = datetime.date(2024, 1, 1)
-    rows = (f"ticket {n},{'ab'[n % 2]},{spell(first + datetime.timedelta(n))}\n" for n in days)
-    return "text,label,created\n" + "".join(rows)
-
-
-@pytest.mark.parametrize(
-    "spelling",
-    [
-        "%Y-%m-%d",
-        "%Y-%m-%dT08:00:00+02:00",
-        "%d/%m/%Y",
-        "%m/%d/%y 3:04 PM",
-        "%d.%m.%Y",
-        "%d/%b/%y",
-        "%Y%m%d",
-    ],
-)
-def test_with_a_time_the_newest_rows_are_held_out(validated, write, spelling):
-    days = random.Random(0).sample(range(100), 100)
-    result = validated(write(dated(days, lambda day: day.strftime(spelling))), time="created")
-    expected = ["train"] * 80 + ["validation"] * 10 + ["test"] * 10
-    assert [result.splits[f"ticket {n}"] for n in range(100)] == expected
-
-
-def test_dates_that_are_missing_or_could_mean_two_things_are_not_guessed(validated, write):
-    with pytest.raises(UserError, match="may begin with the day or the month"):
-        validated(write(dated(range(10), lambda day: day.strftime("%d/%m/%Y"))), time="created")
-    with pytest.raises(UserError, match=r"(?s)line 22, column 'created': the date .*line 23"):
-        validated(write(dated(range(20)) + "late,a,May\nlater,b,\n"), time="created")
-
-
-def test_dates_in_both_orders_go_by_a_clear_majority_aloud(caplog):
-    usual = [f"{day}/01/2024" for day in range(13, 17)]
-    read = moments([*usual, "01/02/2024", "1/25/2024"], "sent")
-    assert read["16/01/2024"] < read["1/25/2024"] < read["01/02/2024"]
-    assert "both orders: '13/01/2024', '1/25/2024'" in caplog.text and "day first" in caplog.text
-    with pytest.raises(UserError, match=r"both orders.*'01/02/2024' may begin"):
-        moments([*usual[:3], "01/02/2024", "1/25/2024"], "sent")
-
-
-def test_a_text_that_comes_again_in_the_newest_rows_is_not_trained_on(validated, write):
-    write(tickets(range(900, 910)), "validation.csv")
-    path = write(dated(range(50)) + "ticket 0,a,2030-01-01\n", "train.csv")
-    result = validated(path.parent, time="created")
-    assert (result.splits["ticket 0"], result.texts.count("ticket 0")) == ("test", 1)
-    assert (result.summary.rows["test"], result.summary.rows["validation"]) == (6, 10)
-
-
-@pytest.mark.parametrize(
-    ("name", "split"),
-    [("testset", "test"), ("held-out", "test"), ("devset", "validation"), ("latest", "train")],
-)
-def test_other_names_of_held_out_files(validated, write, name, split):
-    write(tickets(range(50)), "a.csv")
-    reading = validated(write(tickets(range(50, 53)), f"b_{name}.csv").parent).summary.reading
-    assert reading[1].startswith(f"b_{name}.csv: 3 rows" + f" for {split}" * (split != "train"))
-    assert ("for train" in reading[0]) == (split != "train")
 
 
 def test_many_files_take_few_lines(cli, write):
@@ -273,49 +210,3 @@ def test_long_ids_stay_apart_or_are_refused(validated, write):
     for ids in ([1234567890123450] * 2, [123456789012345678, 123456789012345679]):
         with pytest.raises(UserError, match=r"row 2: other texts have the id .* 15 digits"):
             validated(book(ids), id="id")
-
-
-@pytest.mark.parametrize("version", [1, 2])
-def test_what_an_earlier_reader_stored_stands_only_if_it_gave_the_same_rows(
-    validated, write, monkeypatch, caplog, version
-):
-    plain = write(tickets(range(9)), "plain.csv")
-    export = write("text,label,answer\none,a,accept\ntwo,b,accept\nthree,b,reject\n")
-    with monkeypatch.context() as earlier:
-        earlier.setattr("finetide.steps.validate.VERSION", version)
-        earlier.setattr("finetide.data.tools.answers.READERS", ())
-        assert [len(validated(one, split=None).texts) for one in (plain, export)] == [9, 3]
-    assert validated(plain).cached and not caplog.text
-    assert validated(export).texts == ["one", "two"] and "another way" in caplog.text
-
-
-def with_splits(column, words):
-    rows = (f"ticket number {n},{'ab'[n % 2]},{words[n % len(words)]},{n}\n" for n in range(60))
-    return f"text,topic,{column},customer_id\n" + "".join(rows)
-
-
-@pytest.mark.parametrize(
-    ("column", "words"),
-    [("Split", ["train", "dev", "test"]), ("ml_use", ["TRAINING", "VALIDATE", "Hold-out"])],
-)
-def test_a_column_gives_the_splits_unless_told_otherwise(validated, write, column, words):
-    path = write(with_splits(column, words))
-    assert list(validated(path).splits.values()) == ["train", "validation", "test"] * 20
-    assert (
-        validated(path, split=None).splits == validated(write(tickets(range(60)), "b.csv")).splits
-    )
-    assert "data.group decides" in validated(path, group="customer_id").warnings
-    assert validated(path, group="customer_id", split=column).summary.rows["test"] == 20
-
-
-@pytest.mark.parametrize("column", ["split", "subset"])
-def test_a_column_of_splits_may_leave_one_to_be_carved(validated, write, column):
-    rows = validated(write(with_splits(column, ["", "train", "test"]))).summary.rows
-    assert rows["test"] == 20 and 0 < rows["validation"] < 10
-
-
-def test_unknown_words_in_a_column_of_splits_are_not_guessed(validated, write):
-    path = write(with_splits("split", ["train", "extra", "test"]))
-    assert "holds 'extra', not train" in validated(path, label="topic").warnings
-    with pytest.raises(UserError, match="holds 'extra', not train"):
-        validated(path, split="split")

@@ -1,15 +1,20 @@
-"""Reading filled review files: each answer, with the row that it is about."""
+"""Reading review files, the page's answers and other corrections: each answer, and its row."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from finetide.config.data import DataConfig
 from finetide.data import columns
 from finetide.data.lists import cell_of
+from finetide.data.markup import visible_text
+from finetide.data.other_tables import is_left_out, own_name, rename_columns
+from finetide.data.readers import names
 from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
 from finetide.data.row_ids import RowId, seal_of
+from finetide.data.sources.listing import ignore_setting
+from finetide.data.spelling import class_named
 from finetide.data.splits import hash_row, ordered_hash
 from finetide.data.tools import label_studio
 from finetide.display.text import as_typed, listed, quoted
@@ -25,6 +30,7 @@ RARE, FOUND = "may be of a rare class", "found by a search"
 BETWEEN, NO_LABEL = ";", "(none)"
 TICK, CONTEXT = "is: ", "about: "  # before a label's name, and before a column of the source
 BY, TIME = "labelled by", "labelled at"  # in the labelling page's file
+EDITOR = "the answers file"  # under BY, for what was typed there and not given in the page
 
 
 @dataclass(frozen=True)
@@ -38,10 +44,26 @@ class Correction:
     suggestion: str
     reason: str
     is_copy: bool = False  # its id is that of another row too, which still has its text
+    is_from_page: bool = False  # and given there, where a new class has to be confirmed
+    by_id: tuple[str, str] | None = None  # a column of the data and its cell, in place of texts
 
     @property
     def place(self) -> str:
         return self.table.place(self.line)
+
+
+@dataclass(frozen=True)
+class Export:
+    """What corrections have to fit."""
+
+    table: Table  # one with the data's columns
+    columns: columns.Columns
+    classes: list[str]
+    data: DataConfig
+
+    @property
+    def sides(self) -> tuple[str, ...]:
+        return TEXTS[: 1 if self.data.join else len(self.columns.text)]
 
 
 def as_cell(label: str | list[str] | float | None) -> str:
@@ -62,36 +84,72 @@ def is_from_page(table: Table) -> bool:
     return {REASON, BY, TIME} <= table.columns.keys()
 
 
-def read_corrections(
-    path: Path, text: list[str], label: str, warnings: list[str]
-) -> Iterator[Correction]:
-    """The rows that have an answer. The columns may also have the names of the data's own.
+def is_sent_out(table: Table) -> bool:
+    """A review file, from which a person may have deleted columns."""
+    return any(map(RowId.read, _cells(table, ID)))
 
-    Whatever else was typed there is named in a warning.
-    """
+
+def has_answers(review: Table) -> bool:
+    return any(answer.strip() for answer in _answers(review, None) or ())
+
+
+def read_corrections(path: Path, export: Export, warnings: list[str]) -> Iterator[Correction]:
+    """The rows that have an answer. The columns may also have the names of the data's own."""
     tables = read_file(path, path.name, DataConfig(header=True))
-    tables, unusable = [table for table in tables if table.cells.num_columns], []
+    tables = [one for one in tables if one.columns and not is_left_out(one, export.data)]
+    unusable = []
     for table in tables:
-        if not (sides := _texts(table, text)) or (answers := _answers(table, label)) is None:
+        if not is_sent_out(table) and not is_from_page(table):
+            rename_columns(table, export.data.column_map)
+        answers = _answers(table, ",".join(export.columns.label))
+        texts, id_column = _texts(table, export), _id_column(table, export)
+        if id_column and not all(_column(table, name) for name in export.columns.text):
+            texts = None if export.data.join else texts  # `text` may be just one of the joined
+        if answers is None or (texts is None and not id_column):
             unusable.append(table)
             continue
         for line, reason, content in table.malformed:
             raise UserError(f"{table.place(line)}: {reason}: {quoted(content)}. Mend the row.")
         if ID in table.columns and ANSWER in table.columns:
-            warnings += _passed_over(table, answers)
-        yield from _corrections_in(table, list(map(list, zip(*sides, strict=True))), answers)
-    wanted = f"lacks the columns {' and '.join(map(quoted, (*TEXTS[: len(text)], ANSWER)))}"
-    if tables and len(unusable) == len(tables):
-        raise UserError(
-            f"{tables[0].name} is given as data.corrections, but {wanted}. "
-            f"Give a file that `finetide review` wrote.\n{columns.overview(tables[0])}"
-        )
-    warnings += [f"{table.name} is not used: it {wanted}." for table in unusable]
+            warnings += _passed_over(table, answers, export.classes)
+        texts = texts or [[""] * len(export.sides)] * len(answers)
+        ids = _cells(table, id_column[0]) if id_column else []
+        for at, one in _corrections_in(table, texts, answers):
+            has_only_id = id_column and not "".join(one.texts).strip()
+            yield replace(one, by_id=(id_column[1], ids[at])) if id_column and has_only_id else one
+    for table in unusable:
+        may_hold_answers = len(table.columns) > 1 and table.cells.num_rows
+        if may_hold_answers or len(unusable) == len(tables):
+            raise _unusable(table, own_name(table, tables), export)
+
+
+def _unusable(table: Table, name: str, export: Export) -> UserError:
+    ours = " and ".join(map(quoted, (*export.sides, ANSWER)))
+    own = listed(map(quoted, export.columns.text + export.columns.label), 9)
+    return UserError(
+        f"{table.name} is given as data.corrections, but lacks the columns {ours}. The data's own "
+        f"will do too ({own}), or its id and the label. If it holds no answers, use "
+        f"{ignore_setting(export.data.ignore, name)}\n{columns.overview(table)}"
+    )
+
+
+def _id_column(table: Table, export: Export) -> tuple[str, str] | None:
+    """The table's column of ids, and the data's name for it."""
+    if is_sent_out(table) or is_from_page(table):
+        return None
+    if export.data.id:
+        own = columns.find(table, export.data.id) or columns.find(table, "id")
+        return (own, export.data.id) if own else None
+    taken = {columns.find(table, name) for name in export.columns.text + export.columns.label}
+    shared = [n for n in table.columns if n not in taken and columns.find(export.table, n)]
+    named = [name for name in shared if names.leaf(name) == "id"]
+    candidates = named or list(filter(names.is_id, shared)) or shared
+    return (candidates[0], candidates[0]) if len(candidates) == 1 else None
 
 
 def _corrections_in(
     table: Table, texts: list[list[str]], answers: list[str]
-) -> Iterator[Correction]:
+) -> Iterator[tuple[int, Correction]]:
     """An answer is about the text beside it, though a sort may have left its id behind."""
     ids = list(map(RowId.read, _cells(table, ID)))
     notes = list(zip(*(_typed(table, name) for name in (PRESENT, SUGGESTION, REASON)), strict=True))
@@ -103,6 +161,7 @@ def _corrections_in(
         homes = ((form, places.get(of(form))) for form in forms for of in (ordered_hash, hash_row))
         found.append(next((h for h in homes if h[1] is not None), (forms[not is_exact], None)))
     taken = {home for _, home in found}
+    people = _typed(table, BY)
     for at, (line, (cells, home)) in enumerate(zip(table.lines.to_pylist(), found, strict=True)):
         if not (answer := as_typed(answers[at].strip())):
             continue
@@ -113,33 +172,65 @@ def _corrections_in(
             said = said if have_moved else notes[home]
         present, suggestion, reason = said
         is_copy = home is None and sent is not None and places[sent.hash] in taken
-        yield Correction(table, line, cells, sent, answer, present, suggestion, reason, is_copy)
+        one = Correction(table, line, cells, sent, answer, present, suggestion, reason, is_copy)
+        yield at, replace(one, is_from_page=is_from_page(table) and people[at] not in ("", EDITOR))
+
+
+def _sealed_cells(table: Table, at: int) -> dict[str, str]:
+    sealed = [
+        n for n in table.columns if n in (PRESENT, SUGGESTION, REASON) or n.startswith(CONTEXT)
+    ]
+    return {name: str(table.columns[name][at].as_py() or "") for name in sealed}
 
 
 def _seal(table: Table, at: int) -> str:
-    names = [name for name in table.columns if name.startswith(CONTEXT)]
-    names = [name for name in (PRESENT, SUGGESTION, REASON, *names) if name in table.columns]
-    return seal_of([str(table.columns[name][at].as_py() or "") for name in names])
+    return seal_of(list(_sealed_cells(table, at).values()))
 
 
-def _passed_over(table: Table, answers: list[str]) -> list[str]:
-    """What was typed in a review file, but not where answers go."""
+def _passed_over(table: Table, answers: list[str], classes: list[str]) -> list[str]:
+    """A label that was typed where answers do not go stops the run. Other words get a warning."""
     ours = {*TEXTS, ANSWER, PRESENT, SUGGESTION, REASON, ID, "file", "line"}
-    lines, places = table.lines.to_pylist(), []
-    for name in table.columns:
-        if name not in ours and not name.startswith(CONTEXT):
-            marks = columns.MARKS if name.startswith(TICK) else {""}
-            typed = zip(lines, _typed(table, name), strict=True)
-            if line := next((n for n, cell in typed if cell.casefold() not in marks), None):
-                places.append(f"the column {quoted(name)}, first in {table.place(line)}")
+    others = [name for name in table.columns if name not in ours and not name.startswith(CONTEXT)]
+    typed = {name: _typed(table, name) for name in others}
     ids = list(map(RowId.read, _cells(table, ID)))
-    places += [
-        f"{table.place(lines[at])}, which has no answer but other cells changed"
-        for at, sent in enumerate(ids)
-        if sent and sent.seal and not answers[at].strip() and sent.seal != _seal(table, at)
+    places = []
+    for at, line in enumerate(table.lines.to_pylist()):
+        cells = {name: typed[name][at] for name in others if typed[name][at]}
+        ticks = [name for name in cells if name.startswith(TICK)]
+        misplaced = [name for name in ticks if cells[name].casefold() not in columns.MARKS]
+        if not answers[at].strip():
+            notes = [name for name in cells if name not in ticks]
+            misplaced += [name for name in notes if _is_label(cells[name], classes)]
+            is_changed = (sent := ids[at]) and sent.seal and sent.seal != _seal(table, at)
+            if sent and is_changed:
+                misplaced += _written_over(_sealed_cells(table, at), sent, classes)
+            if notes or is_changed:
+                places.append(table.place(line))
+        if misplaced:
+            raise UserError(
+                f"{table.place(line)}: what was typed under {quoted(misplaced[0])} would not be "
+                f"used. Move it to {quoted(ANSWER)}, or delete it. A label is ticked with an x."
+            )
+    warning = f"Rows have notes or changed cells, but no answer: {listed(places, 3)}."
+    return [warning] * bool(places)
+
+
+def _is_label(cell: str, classes: list[str]) -> bool:
+    if not classes:  # a regression
+        return names.NUMBER.fullmatch(cell) is not None
+    return all(class_named(part.strip(), classes) for part in cell.split(BETWEEN))
+
+
+def _written_over(cells: dict[str, str], sent: RowId, classes: list[str]) -> list[str]:
+    """The columns that hold a label now, where the seal shows that they held another or none."""
+    return [
+        name
+        for name in (PRESENT, SUGGESTION)
+        if _is_label(cells.get(name, ""), classes)
+        and any(
+            seal_of(list((cells | {name: old}).values())) == sent.seal for old in ("", *classes)
+        )
     ]
-    remedy = f"Answers count in the column {quoted(ANSWER)}, and an x under a label's name"
-    return [f"Not used: {listed(places, 3)}. {remedy}."] * bool(places)
 
 
 def _typed(table: Table, name: str) -> list[str]:
@@ -157,17 +248,27 @@ def _cells(table: Table, name: str) -> list[str]:
     return [cell or "" for cell in columns.as_text(table, column).to_pylist()]
 
 
-def _texts(table: Table, own: list[str]) -> list[list[str]] | None:
-    for names in (TEXTS[: len(own)], own):
-        if all(_column(table, name) for name in names):
-            return [_cells(table, name) for name in names]
-    return None
+def _texts(table: Table, export: Export) -> list[list[str]] | None:
+    """Each row's."""
+    own = export.columns.text
+    has_own = all(_column(table, name) for name in own)
+    has_ours = all(_column(table, name) for name in export.sides)
+    if has_ours and (is_sent_out(table) or is_from_page(table) or not has_own):
+        own = list(export.sides)
+    elif not has_own:
+        return None
+    rows = zip(*(_cells(table, name) for name in own), strict=True)
+    if len(own) > len(export.sides):
+        return [[columns.joined(map(visible_text, cells))] for cells in rows]
+    return list(map(list, rows))
 
 
 def _answers(table: Table, own: str | None) -> list[str] | None:
+    if is_from_page(table):
+        own = None
     if is_from_page(table) and "labels" in table.columns:
         return [NO_LABEL if cell == "[]" else cell for cell in _cells(table, "labels")]
-    wanted = list(filter(None, (ANSWER, "label", own)))
+    wanted = list(filter(None, (ANSWER, own, "label")))
     tasks = label_studio.read_tasks(table)
     if tasks and (tasks.questions or columns.find(table, f"data.{ID}")):
         question = next((name for name in wanted if name in tasks.questions), None)

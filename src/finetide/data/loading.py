@@ -1,5 +1,6 @@
 """Joins the tables that have the same columns into one frame of rows."""
 
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,14 +10,23 @@ import pyarrow as pa
 from finetide.config.data import AUTO, DataConfig
 from finetide.data import columns, metadata, multilabel
 from finetide.data.columns import Columns
-from finetide.data.corrections import TEXTS, is_from_page, is_review
+from finetide.data.corrections import TEXTS, has_answers, is_from_page, is_review
 from finetide.data.dataset import SIDES, SPLIT_COLUMN
 from finetide.data.labels import Counts, Labels, parse_labels
 from finetide.data.lists import FASTTEXT
 from finetide.data.markup import visible_text
 from finetide.data.multilabel import Form
+from finetide.data.other_tables import (
+    FEW_ROWS,
+    is_left_out,
+    own_name,
+    rename_columns,
+    require_other_things,
+)
 from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
+from finetide.data.sources.listing import IGNORED, split_in
+from finetide.data.sources.split_names import require_clear_splits
 from finetide.data.splits import looked_up, set_aside, with_hashes
 from finetide.data.tools.answers import with_submitted_labels
 from finetide.display.text import as_typed, counted, listed, quoted
@@ -24,7 +34,7 @@ from finetide.errors import UserError
 from finetide.spec import SPLITS
 
 WARNINGS_KEPT = 10
-FEW_ROWS = 50
+WRITTEN = ("written1", "written2")
 
 
 @dataclass(frozen=True)
@@ -32,8 +42,8 @@ class Loaded:
     # The rows have `row` (their number), `table` (an index into `tables`), `line`, `idx`, `split`,
     # `sentence1`, their hashes, `is_malformed` and `reason` (why one is set aside). Where they
     # apply, also `sentence2`, `cell` (the label as it is written), `id`, `group`, `time`,
-    # `own_file`, `annotator`, `votes` (several people's cells), `item` (an id that rows share)
-    # and `filled` (whether each of the joined columns has text).
+    # `own_file`, `annotator`, `votes` (several people's cells), `filled` (whether each of the
+    # joined columns has text) and WRITTEN (the texts with their HTML).
     rows: pl.DataFrame
     tables: list[Table]
     columns: Columns
@@ -60,19 +70,22 @@ class Loaded:
 
 def load_rows(paths: list[Path], data: DataConfig, *, labelled: bool) -> Loaded:
     """Reads stored files, whose names are NUMBER-SPLIT.FORMAT."""
-    tables, warnings = _read(paths, data, labelled)
+    tables, passed_over = _read(paths, data, labelled)
     reference, chosen = _choose_reference(tables, data, labelled)
     form = multilabel.form_of(reference, chosen.label) if len(chosen.label) > 1 else None
     has_splits = len({table.split for table in tables}) > 1
     used: list[Table] = []
-    ignored, reading, frames = [], [], []
+    ignored, reading, frames, warnings = [], [], [], []
     for table in tables:
-        if mismatch := _mismatch(table, reference, chosen, data):
+        if mismatch := _mismatch(table, reference, chosen):
+            if labelled and is_from_page(table) and table.cells.num_rows:
+                raise _answers_among_data(table)
+            require_other_things(table, own_name(table, tables), reference, chosen, mismatch, data)
+        if mismatch and not _lacks_only_labels(table, reference, chosen):
             reading.append(f"{table.name}: ignored, {mismatch}")
             ignored.append(table)
-            if len(table.cells) > (0 if table.cells.num_columns > 1 else len(reference.cells)):
-                warnings.append(f"{table.name} is ignored: {mismatch}.")
             continue
+        _require_extras(table, data)
         frames.append(_frame(table, chosen, form, data).with_columns(table=pl.lit(len(used))))
         used.append(table)
         size = counted(len(table.cells) + len(table.malformed), "row")
@@ -80,6 +93,7 @@ def load_rows(paths: list[Path], data: DataConfig, *, labelled: bool) -> Loaded:
         reading.append(f"{table.name}: {size}{role}; {', '.join(table.how)}")
         warnings += [f"{table.name}: {warning}" for warning in table.warnings]
     _require_mostly_used(used, ignored)
+    reading += passed_over
     if (more := len(warnings) - WARNINGS_KEPT) > 0:
         warnings[WARNINGS_KEPT:] = [f"There are {more:,} more warnings about single files."]
     rows = with_hashes(pl.concat(frames, how="diagonal").with_row_index("row"))
@@ -89,31 +103,61 @@ def load_rows(paths: list[Path], data: DataConfig, *, labelled: bool) -> Loaded:
         if len(tables) > 1:
             warnings.append(f"No file is named train, so the {first} rows are trained on.")
     rows = _with_own_splits(rows, data, reading, warnings) if "own_split" in rows else rows
-    for name in (name for name in chosen.label if ".0." in name and name != reference.label):
-        if any(name.replace(".0.", ".1.", times) in reference.columns for times in (1, -1)):
-            warnings.append(f"{quoted(name)} is the first of a list. The others are not used.")
     if len(chosen.label) == 1 and not data.label and chosen.label[0] != reference.label:
-        stem = chosen.label[0].removesuffix("1")
-        if second := columns.find(reference, f"{stem}2"):
-            warnings.append(f"{quoted(second)} is not used. For several, give --label for each.")
+        _require_one_label_column(reference, chosen.label[0])
     declared = multilabel.marked_names(reference, chosen.label) if form == "marks" else []
     declared = declared or next((reference.class_names.get(name, []) for name in chosen.label), [])
     return Loaded(rows, used, chosen, declared, reading, warnings)
 
 
 def _read(paths: list[Path], data: DataConfig, labelled: bool) -> tuple[list[Table], list[str]]:
-    """The tables, each with its split, and warnings."""
-    tables, reviews = list[Table](), list[Table]()
-    remedy = "is a review file. Give it as data.corrections, beside the data that was reviewed."
+    """The tables, each with its split, and a line about each one that is passed over."""
+    tables, passed_over = [], []
     for path in paths:
+        own = []
         for table in read_file(path, path.name, data, labelled=labelled):
-            table.place_in(path.stem.partition("-")[2])
-            # Its suggestions would else be taken for labels.
-            (reviews if is_review(table) else tables).append(table)
+            if is_left_out(table, data):
+                passed_over.append(f"{table.name}: ignored, {IGNORED}")
+            elif not is_review(table):  # whose suggestions would else be taken for labels
+                rename_columns(table, data.column_map)
+                own.append(table)
+            elif labelled and has_answers(table):
+                raise _answers_among_data(table)
+            else:
+                passed_over.append(f"{table.name}: ignored, it is a review file")
+        _place(own, path, data)
+        tables += own
     if not tables:
-        raise UserError(f"{reviews[0].name} {remedy}")
-    tables = with_submitted_labels(tables, data) if labelled else tables
-    return tables, [f"{table.name} is ignored: it {remedy}" for table in reviews]
+        raise UserError(f"There is no data to read. {listed(passed_over)}. Give the data itself.")
+    return with_submitted_labels(tables, data) if labelled else tables, passed_over
+
+
+def _answers_among_data(table: Table) -> UserError:
+    return UserError(
+        f"{table.name} is a review file or holds the page's answers, and they would not be used. "
+        "Give it as data.corrections, beside the data that was reviewed."
+    )
+
+
+def _place(tables: list[Table], path: Path, data: DataConfig) -> None:
+    """Gives each table of one stored file its split."""
+    split = path.stem.partition("-")[2]
+    for table in tables:
+        if data.split_by_name is False:
+            table.split = None
+        table.place_in(split)
+    if data.split_by_name is None:
+        splits = {_name_within(table): str(table.split) for table in tables}
+        require_clear_splits(splits, f"In {path.name}, ")
+
+
+def _name_within(table: Table) -> str:
+    """The name that gave a table its split: a folder's, a sheet's, a list's or a member's."""
+    if table.row_files:
+        folders = table.row_files[0].split("/")[1:]
+        return next((name for name in folders if split_in(name) == table.part), "")
+    member = table.file.partition("/")[2]
+    return member if split_in(member) == table.split else table.part or member
 
 
 def _with_own_splits(
@@ -125,12 +169,27 @@ def _with_own_splits(
     if data.split == AUTO and (data.group or data.time):
         rival = "data.group" if data.group else "data.time"
         warnings.append(f"A column gives splits, but {rival} decides. To use it, set data.split.")
-    elif "train" not in moved["split"]:
-        warnings.append("The column of splits has no row for training, so it is not used.")
-    else:
+        return rows
+    if "train" in moved["split"]:
         reading[0] += SPLIT_COLUMN
         return moved
-    return rows
+    if moved["split"].n_unique() > 1:
+        raise UserError(
+            "The column of splits leaves no row for training. Add some, or split the rows afresh "
+            "with --set data.split=null."
+        )
+    return rows  # all are alike, as in a test file that is given on its own
+
+
+def _require_one_label_column(table: Table, label: str) -> None:
+    """tag1 beside tag2 may be the class, or the first of several labels."""
+    if second := columns.find(table, f"{label.removesuffix('1')}2"):
+        first_flag, second_flag = (f"--label {shlex.quote(name)}" for name in (label, second))
+        raise UserError(
+            f"{table.name} has both {quoted(label)} and {quoted(second)}. The label may be:\n"
+            f"  the first alone, with {first_flag}\n"
+            f"  all such columns together, with {first_flag} {second_flag}"
+        )
 
 
 def _require_mostly_used(used: list[Table], ignored: list[Table]) -> None:
@@ -175,7 +234,7 @@ def _choose_reference(
     raise UserError(f"{listed(table.name for table in tables)} holds no rows{cause}. Add some.")
 
 
-def _mismatch(table: Table, reference: Table, chosen: Columns, data: DataConfig) -> str | None:
+def _mismatch(table: Table, reference: Table, chosen: Columns) -> str | None:
     """Why a table is not one of the same columns, if it is not."""
     if not table.cells.num_columns:
         # A file of which no line could be parsed is a broken export, not a file about other things.
@@ -184,38 +243,52 @@ def _mismatch(table: Table, reference: Table, chosen: Columns, data: DataConfig)
         return "it is not a table" if table.is_plain_text else "it is not plain text"
     if not reference.has_header and len(table.columns) != len(reference.columns):
         return f"it has {counted(len(table.columns), 'column')}, not {len(reference.columns)}"
-    needed = chosen.text + (chosen.label if table.split == "train" else [])
-    if missing := [name for name in needed if not columns.find(table, name)]:
+    if missing := [name for name in chosen.text + chosen.label if not columns.find(table, name)]:
         return f"it has no column {listed(map(quoted, missing))}"
-    for setting, name in _extras(data).items():
-        if name and table.split == "train":
-            columns.require(table, name, f"data.{setting}", by_number=False)
     return None
+
+
+def _lacks_only_labels(table: Table, reference: Table, chosen: Columns) -> bool:
+    """A held-out file may come without them."""
+    return table.split != "train" and not _mismatch(table, reference, Columns(chosen.text, []))
+
+
+def _require_extras(table: Table, data: DataConfig) -> None:
+    for setting, name in _extras(data).items():
+        if name and table.split == "train" and table.columns:
+            columns.require(table, name, f"data.{setting}", by_number=False)
 
 
 def _extras(data: DataConfig) -> dict[str, str | None]:
     return {"id": data.id, "group": data.group, "time": data.time, "annotator": data.annotator}
 
 
-def _visible(texts: pl.Series) -> pl.Series:
-    if not texts.str.contains("<", literal=True).any():
-        return texts
-    return texts.map_elements(visible_text, return_dtype=pl.String)
+def _has_tags(cells: pl.Series) -> bool:
+    return cells.str.contains("<", literal=True).any()
+
+
+def _visible(cells: pl.Series) -> pl.Series:
+    return cells.map_elements(visible_text, return_dtype=pl.String) if _has_tags(cells) else cells
+
+
+def _texts(cells: list[pl.Series], data: DataConfig) -> list[pl.Series]:
+    if data.join:
+        cells = [pl.Series(map(columns.joined, zip(*cells, strict=True)), dtype=pl.String)]
+    return [text.str.replace(rf"^({FASTTEXT}\S+\s+)+", "") for text in cells]
 
 
 def _frame(table: Table, chosen: Columns, form: Form | None, data: DataConfig) -> pl.DataFrame:
-    texts = [columns.series(table, name) for name in chosen.text]
+    cells = [columns.series(table, name) for name in chosen.text]
     if is_from_page(table) and table.file.endswith(".csv"):
-        texts = [pl.Series(map(as_typed, text.fill_null("")), dtype=pl.String) for text in texts]
-    texts = [_visible(text) for text in texts]
-    filled = None
-    if data.join:
-        has_text = [text.fill_null("").str.strip_chars() != "" for text in texts]
-        filled = pl.select(pl.concat_list(has_text)).to_series()
-        texts = [pl.Series(map(columns.joined, zip(*texts, strict=True)), dtype=pl.String)]
-    texts = [text.str.replace(rf"^({FASTTEXT}\S+\s+)+", "") for text in texts]
+        cells = [pl.Series(map(as_typed, one.fill_null("")), dtype=pl.String) for one in cells]
+    visible = [_visible(one) for one in cells]
+    texts = _texts(visible, data)
     series: dict[str, pl.Series | None] = dict(zip(SIDES, texts, strict=False))
-    series["filled"] = filled
+    if data.corrections and any(map(_has_tags, cells)):
+        series |= dict(zip(WRITTEN, _texts(cells, data), strict=False))
+    if data.join:
+        has_text = [one.fill_null("").str.strip_chars() != "" for one in visible]
+        series["filled"] = pl.select(pl.concat_list(has_text)).to_series()
     series |= {role: columns.series(table, name) for role, name in _extras(data).items() if name}
     taken = {*table.not_inferred, *(columns.find(table, n) for n in chosen.text + chosen.label)}
     others = [name for name in table.columns if name not in taken]
@@ -225,8 +298,6 @@ def _frame(table: Table, chosen: Columns, form: Form | None, data: DataConfig) -
         series["cell"] = columns.series(table, chosen.label[0])
     if table.answers:
         series["votes"] = pl.Series(table.answers, dtype=pl.List(pl.String))
-    elif chosen.label:
-        series["item"] = metadata.shared_ids(table, others, texts[0], data)
     if table.split == "train" and table.columns:
         series["own_split"] = metadata.splits(table, others, data)
     if table.row_files:

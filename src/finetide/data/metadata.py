@@ -1,16 +1,17 @@
 """Columns that are about a row: its split, who answered, whether that was accepted, and its id."""
 
+import json
 import re
+import shlex
 
 import polars as pl
-import pyarrow as pa
 
 from finetide.config.data import AUTO, DataConfig
 from finetide.data import columns
 from finetide.data.readers import names
 from finetide.data.readers.names import name_key
 from finetide.data.readers.table import Table
-from finetide.display.text import listed, quoted
+from finetide.display.text import counted, quoted
 from finetide.errors import UserError
 
 REJECTED = "the work was rejected"
@@ -23,27 +24,44 @@ def splits(table: Table, others: list[str], data: DataConfig) -> pl.Series | Non
     if data.split != AUTO:
         others = [columns.require(table, data.split, "data.split")] if data.split else []
     for name in sorted(others, key=lambda name: names.leaf(name) not in names.SPLITS):
-        is_named = data.split != AUTO or names.leaf(name) in names.SPLITS
-        if not is_named and not _holds_splits(table.columns[name]):
+        if data.split == AUTO and not _is_for_splits(table, name):
             continue
         cells = columns.series(table, name)
         meant = {cell: names.split_word(cell) for cell in cells.drop_nulls().unique()}
-        unknown = sorted(quoted(cell) for cell in meant if cell.strip() and not meant[cell])
-        problem = f"{quoted(name)} holds {listed(unknown)}, not train, validation or test"
-        if unknown and data.split != AUTO:
-            raise UserError(f"{table.name}: {problem}. Mend that, or set data.split=null.")
-        if not unknown:
-            return cells.replace_strict(meant, default=None, return_dtype=pl.String)
-        if names.leaf(name) == "split":
-            table.warnings.append(f"The column {problem}, so it is not used.")
+        unknown = [cell for cell in meant if cell.strip() and not meant[cell]]
+        is_overruled = data.split == AUTO and (data.group or data.time)
+        if unknown and not is_overruled:
+            rows = cells.is_in(unknown).arg_true()
+            raise UserError(
+                f"{table.place(table.lines[rows[0]].as_py())}: {quoted(name)} holds "
+                f"{quoted(cells[rows[0]])}, not train, validation or test. The column may be:\n"
+                f"  the splits, once you have mended {counted(len(rows), 'such cell')}\n"
+                "  about something else, with --set data.split=null"
+            )
+        return cells.replace_strict(meant, default=None, return_dtype=pl.String)
     return None
 
 
-def _holds_splits(column: pa.ChunkedArray) -> bool:
-    first = next(filter(None, column[:100].to_pylist()), "")
-    if not isinstance(first, str) or not names.split_word(first):
+def _is_for_splits(table: Table, name: str) -> bool:
+    """The less its name says so, the more its cells have to."""
+    column = table.columns[name]
+    is_named = names.leaf(name) in names.SPLITS
+    if not is_named and not any(map(_is_split_word, column.drop_null()[:100].to_pylist())):
         return False
-    return names.are_splits(map(str, column.unique().drop_null().to_pylist()))
+    cells = columns.series(table, name).drop_nulls().str.strip_chars()
+    counts = dict(cells.filter(cells != "").value_counts(name=f"{name} count").iter_rows())
+    found = {names.split_word(cell) for cell in counts} - {None}
+    fitting = sum(count for cell, count in counts.items() if names.split_word(cell))
+    share = fitting / max(1, sum(counts.values()))
+    if names.leaf(name) == "split":
+        return bool(found) or 2 <= len(counts) <= 3  # such as tr and te
+    if is_named:
+        return share >= 0.5
+    return "train" in found and len(found) > 1 and share >= 0.9
+
+
+def _is_split_word(cell: object) -> bool:
+    return isinstance(cell, str) and len(cell) < 30 and names.split_word(cell) is not None
 
 
 def annotator(table: Table, others: list[str], data: DataConfig) -> str | None:
@@ -53,29 +71,32 @@ def annotator(table: Table, others: list[str], data: DataConfig) -> str | None:
 
 
 def is_rejected(table: Table, others: list[str]) -> pl.Series:
-    """Not by any status, as a ticket's own may say "rejected" too."""
+    """Not by any status, as a ticket's or a loan's own may say "rejected" too."""
     found = pl.repeat(False, table.cells.num_rows, eager=True)
     for name in others:
         key = name_key(name)
-        if re.search("status|state|verdict|review|^(is)?(tainted|rejected)$|^reject$", key):
-            cells = columns.series(table, name).fill_null("").str.to_lowercase()
-            cells = cells.str.replace_all(r"[\s_-]", "")
-            if re.search("tainted|reject", key):  # a mark, or the reason
-                found |= ~cells.is_in(columns.NO)
-            elif (
-                re.search("assignment|annotation|verdict", key) or set(cells) <= _REFUSED | _PASSED
-            ):
-                found |= cells.is_in(_REFUSED)
+        if not re.search("status|state|verdict|review|^(is)?(tainted|rejected)$|^reject$", key):
+            continue
+        cells = columns.series(table, name).fill_null("").str.to_lowercase()
+        cells = cells.str.replace_all(r"[\s_-]", "")
+        refused = cells.is_in(_REFUSED)
+        if re.search("tainted|reject", key):  # a mark, or the reason
+            found |= ~cells.is_in(columns.NO)
+        elif re.search("assignment|annotation", key):
+            found |= refused
+        elif refused.any() and set(cells) <= _REFUSED | _PASSED:
+            if not re.search("review|verdict|label|work|task|submission", key):
+                raise _whose_status(table, name)
+            found |= refused
     return found
 
 
-def shared_ids(
-    table: Table, others: list[str], texts: pl.Series, data: DataConfig
-) -> pl.Series | None:
-    """A column of ids that come again, and always with the same text."""
-    for name in [data.id] if data.id else filter(names.is_id, others):
-        ids = columns.series(table, name).replace("", None)
-        pairs = pl.DataFrame({"id": ids, "text": texts}).drop_nulls("id")
-        if len(pairs) > (count := pairs["id"].n_unique()) and pairs.n_unique() == count:
-            return ids
-    return None
+def _whose_status(table: Table, name: str) -> UserError:
+    def renaming(new: str) -> str:
+        return shlex.quote(f"data.column_map={json.dumps({name: new}, ensure_ascii=False)}")
+
+    return UserError(
+        f"In {table.name}, {quoted(name)} says that something was rejected. That may be:\n"
+        f"  the annotator's work, which is set aside with --set {renaming('work status')}\n"
+        f"  what the text is about, with --set {renaming('outcome')}"
+    )

@@ -1,36 +1,31 @@
 """Applying corrections to an export's rows: mending labels, adding rows, reporting conflicts."""
 
-import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from finetide.config.data import DataConfig
-from finetide.data import numbers, splits
+from finetide.data import splits
+from finetide.data.corrected_labels import Reader
+from finetide.data.corrected_rows import with_their_rows
 from finetide.data.corrections import (
     AT_RANDOM,
-    BETWEEN,
-    NO_LABEL,
     SUSPECT,
     Correction,
-    as_cell,
+    Export,
     is_from_page,
     read_corrections,
 )
 from finetide.data.dataset import CORRECTIONS
-from finetide.data.labels import Labels, label_key, label_parts, near_miss, renames_of
+from finetide.data.labels import Labels
 from finetide.data.loading import Loaded
 from finetide.data.readers.table import Table
-from finetide.data.row_ids import is_damaged
 from finetide.data.splits import IN_USE, looked_up
-from finetide.display.text import counted, listed, quoted
-from finetide.errors import UserError
+from finetide.display.text import counted, listed
 
 LEAST_AT_RANDOM = 10
-Meaning = tuple[str, ...] | float  # the classes, or the value
 
 
 def relabel(
@@ -41,19 +36,23 @@ def relabel(
     Rows that a review chose get `placed`, their split. Those that a model chose get `picked`, and
     those that were changed to its suggestion get `followed`.
     """
-    in_use, reader = found.rows.filter(IN_USE), _Reader(labels, data)
+    in_use, reader = found.rows.filter(IN_USE), Reader(labels, data)
     exported = dict(in_use.select("ordered", "cell").iter_rows())
     answers: dict[int, Correction] = {}
     disagreements, reading, notes = [], [], list[str]()
     given: list[Correction] = []
+    export = Export(found.tables[0], found.columns, labels.names, data)
     for path in paths:
-        own = list(read_corrections(path, found.text_names, ",".join(found.columns.label), notes))
+        own = list(read_corrections(path, export, notes))
         if path.stem.endswith(CORRECTIONS):
             reading.append(f"{path.name}: {counted(len(own), 'answer')} for data.corrections")
         given += own
     # The page shows what the other files say, so its answers are the later ones.
     given.sort(key=lambda one: is_from_page(one.table))
-    for one in reader.without_typos(_as_sent(given, in_use, notes), notes):
+    given = with_their_rows(given, found, notes)
+    # An answer that a later one replaces may name a class that is long gone.
+    reader.admit_classes(list({splits.ordered_hash(one.texts): one for one in given}.values()))
+    for one in given:
         key = splits.ordered_hash(one.texts)
         if (earlier := answers.get(key)) and reader.answer(earlier) != reader.answer(one):
             disagreements.append(f"{one.place} and {earlier.place}")
@@ -102,37 +101,6 @@ def relabel(
     return found, labels, reviewed
 
 
-def _as_sent(given: list[Correction], rows: pl.DataFrame, warnings: list[str]) -> list[Correction]:
-    """With the texts that a spreadsheet has cut or changed put back. Other texts stand."""
-    ids = pl.Series([one.sent.hash for one in given if one.sent], dtype=pl.UInt64).implode()
-    named = rows.filter(pl.col("hash").is_in(ids) | pl.col("ordered").is_in(ids))
-    exported: dict[int, list[list[str]]] = {}
-    for either, ordered, *texts in named.select("hash", "ordered", *splits.sides_of(rows)).rows():
-        exported[either] = [texts, texts[::-1]]  # such an id, from release 0.2.0, has no order
-        exported[ordered] = [texts]
-    kept, rewritten, lost = [], [], []
-    for one in given:
-        sent = one.sent
-        if not sent or sent.hash in (splits.ordered_hash(one.texts), splits.hash_row(one.texts)):
-            kept.append(one)
-            continue
-        originals = exported.get(sent.hash) or ([sent.texts] if sent.texts else [])
-        fitting = [texts for texts in originals if all(map(is_damaged, one.texts, texts))]
-        if fitting and not one.is_copy:
-            kept.append(replace(one, texts=fitting[0]))
-        elif not originals and not one.is_copy and any(map(is_damaged, one.texts)):
-            lost.append(one.place)
-        else:
-            kept.append(replace(one, sent=None, present="", suggestion="", reason=""))
-            rewritten.append(one.place)
-    for what, places in (
-        ("Rows have another text than was sent out, and the answer is for that text", rewritten),
-        ("Not used, as a spreadsheet has changed the text. Review the row again", lost),
-    ):
-        warnings += [f"{what}: {listed(places, 3)}."] * bool(places)
-    return kept
-
-
 def _mends(correction: Correction) -> bool:
     return correction.reason.casefold() == SUSPECT
 
@@ -157,109 +125,3 @@ def _with_added(rows: pl.DataFrame, added: list[Correction], tables: list[Table]
         for row, one in enumerate(added, len(rows))
     ]
     return pl.concat([rows, splits.with_hashes(pl.DataFrame(records, rows.schema))])
-
-
-class _Reader:
-    """Reads answers in the terms of the export's classes, which grow by those that are new."""
-
-    def __init__(self, labels: Labels, data: DataConfig) -> None:
-        self._labels = labels
-        self._names = {label_key(name): name for name in labels.names}
-        self._renames = renames_of(data)
-        self._declared = list(data.classes)
-        self._cells: dict[str, Meaning] = {}
-
-    def without_typos(self, given: list[Correction], warnings: list[str]) -> list[Correction]:
-        """Of two names that are nearly the same, the export's or else the commoner is the class."""
-        if self._labels.task == "regression":
-            return given
-        known, typos = [*self._labels.names, *self._declared], {}
-        typed = [[] if is_from_page(one.table) else self._typed(one.answer) for one in given]
-        for name, _ in Counter(name for names in typed for name in names).most_common():
-            if label_key(name) not in self._renames and (meant := near_miss(name, known)):
-                place = next(one.place for one, n in zip(given, typed, strict=True) if name in n)
-                typos[name] = f"{quoted(name)} for {quoted(meant)}, first in {place}"
-            else:
-                known.append(name)
-        warnings += [
-            f"Not used, as they look like typos: {listed(typos.values())}. Mend them there or "
-            "with data.label_map. If one is a class of its own, name it in data.classes."
-        ] * bool(typos)
-        return [one for one, names in zip(given, typed, strict=True) if not typos.keys() & names]
-
-    def _typed(self, cell: str) -> list[str]:
-        return [piece for part in label_parts(cell) for piece in self._pieces(part)]
-
-    def exported(self, cell: str | None) -> Meaning | None:
-        if (value := self._labels.values.get(cell or "")) is None or isinstance(value, float):
-            return value
-        indexes = value if isinstance(value, list) else [value]
-        return tuple(sorted(self._labels.names[index] for index in indexes))
-
-    def answer(self, correction: Correction) -> Meaning:
-        if (meaning := self.meaning(correction.answer)) is None:
-            wanted = "one class" if self._labels.names else "a number, such as 2.5"
-            raise UserError(
-                f"{correction.place}: the answer {quoted(correction.answer)} is not {wanted}. "
-                "Mend it, or leave it blank."
-            )
-        return meaning
-
-    def meaning(self, cell: str) -> Meaning | None:
-        if not label_parts(cell):
-            return None
-        if self._labels.task == "regression":
-            return numbers.parse_all(Counter([cell]), "your label", None).get(cell)
-        names = set(map(self._name, self._typed(cell)))
-        if self._labels.task == "multilabel":
-            return tuple(sorted(names - {NO_LABEL}))
-        return tuple(names) if len(names) == 1 else None
-
-    def _pieces(self, part: str) -> list[str]:
-        if label_key(part) in self._names or part in self._declared:
-            return [part]
-        for mark in (f"[{BETWEEN}|]", ","):
-            pieces = [piece.strip() for piece in re.split(mark, part) if piece.strip()]
-            are_known = all(label_key(piece) in self._names for piece in pieces)
-            if pieces != [part] and (are_known or self._labels.task == "multilabel"):
-                return [one for piece in pieces for one in self._pieces(piece)]
-        return [part]
-
-    def _name(self, label: str) -> str:
-        # An answer is in the model's terms, so label_map is only for a name that has gone since.
-        if label_key(label) not in self._names:
-            label = self._renames.get(label_key(label), label)
-        return self._names.setdefault(label_key(label), label)
-
-    def cell_for(self, meaning: Meaning) -> str:
-        cell = f"{as_cell(meaning if isinstance(meaning, float) else list(meaning))} (corrected)"
-        self._cells[cell] = meaning
-        return cell
-
-    def relabelled(self, counts: Counter[str], declared: list[str]) -> tuple[Labels, list[str]]:
-        """The labels of the rows as they are now. A class whose rows were all mended is gone."""
-        old = self._labels
-        every = {cell: self._cells.get(cell, self.exported(cell)) for cell in counts}
-        meanings: dict[str, Any] = {cell: one for cell, one in every.items() if one is not None}
-        if old.task == "regression":
-            return replace(old, values=meanings), []
-        sizes = Counter[str]()
-        for cell, classes in meanings.items():
-            sizes.update(dict.fromkeys(classes, counts[cell]))
-        new = sorted(sizes.keys() - set(old.names))
-        names = [name for name in old.names if name in sizes or name in declared] + new
-        number = {name: index for index, name in enumerate(names)}
-        lists = {cell: sorted(number[name] for name in one) for cell, one in meanings.items()}
-        labels = replace(old, names=names, values=lists)
-        if old.task != "multilabel":
-            values = {cell: indexes[0] for cell, indexes in lists.items()}
-            labels = replace(
-                labels, task="multiclass" if len(names) > 2 else "binary", values=values
-            )
-        new = [name for name in new if name not in self._declared]
-        found = listed(f"{quoted(name)} ({counted(sizes[name], 'row')})" for name in new)
-        warning = (
-            f"Corrections add classes that the export does not have: {found}. "
-            "If one is a typo or an old name, map it with data.label_map."
-        )
-        return labels, [warning] * bool(new)

@@ -16,9 +16,10 @@ from finetide.data.sources.finding import (
     passed_over,
     sources_of,
 )
-from finetide.data.sources.listing import File
+from finetide.data.sources.listing import File, ignore_setting, is_ignored, split_in
+from finetide.data.sources.split_names import require_clear_splits
 from finetide.data.sources.transfer import is_remote
-from finetide.display.text import listed, without_secrets
+from finetide.display.text import without_secrets
 from finetide.errors import Unavailable, Unreachable, UserError
 from finetide.spec import SPLITS
 from finetide.steps.context import Context, step
@@ -50,18 +51,15 @@ def download(context: Context, data: DataConfig) -> Download:
     if given == {"train": "mrpc"} and not data.corrections:
         names = {name: f"mrpc/{split}" for name, split in _MRPC_FILES.items()}
         return Download(store.run(_mrpc_step()), names)
-    copies: list[Copy] = []
     ignored: dict[str, str] = {}
     with tempfile.TemporaryDirectory(dir=workspace.home(), prefix=".download-") as scratch:
+        found = {}
         for role, source in given.items():
-            found, others = _gather(store, source, data, Path(scratch), or_last_copy)
+            found[role], others = _gather(store, source, data, Path(scratch), or_last_copy)
             ignored |= others
-            copies = _assign(copies, found, role, ignored)
-        copies.sort(key=lambda copy: SPLITS.index(copy.split))
         corrections = _corrections(store, data, Path(scratch), or_last_copy)
         theirs = {copy.file.location for copy in corrections}  # they may lie among the data
-        if not (copies := [copy for copy in copies if copy.file.location not in theirs]):
-            raise UserError("data.corrections takes every file of data.source. Keep them apart.")
+        copies = _assigned(found, theirs, data, ignored)
         copies = [with_recorded_answers(copy, Path(scratch)) for copy in copies + corrections]
         stored = {f"{at:06}-{one.split}.{one.file.format}": one for at, one in enumerate(copies)}
         ref = store.run(_copy_step(stored))
@@ -97,14 +95,15 @@ def _corrections(store: Store, data: DataConfig, scratch: Path, or_last_copy: bo
     """A config may name them before the first review, so having none is no error."""
     copies = []
     for source in data.corrections or ():
-        if others := passed_over(source):
-            log.warning(
-                "data.corrections holds files that cannot be read, so no answer in them is used: "
-                "%s. Save them as .xlsx or .csv.",
-                listed(others),
-            )
+        for name in passed_over(source):
+            if not is_ignored(name, data.ignore):
+                raise UserError(
+                    f"data.corrections holds {name}, which cannot be read. If it has answers, save "
+                    f"it as .xlsx or .csv. If not, use {ignore_setting(data.ignore, name)}"
+                )
         if has_data(source):
-            copies += copies_of(store, source, DataConfig(), scratch, or_last_copy)[0]
+            ignoring = DataConfig(ignore=data.ignore)
+            copies += copies_of(store, source, ignoring, scratch, or_last_copy)[0]
         elif not Path(source).is_dir():
             log.info("data.corrections names %s, but nothing is there yet.", source)
     return [replace(copy, split=CORRECTIONS) for copy in copies]
@@ -133,20 +132,42 @@ def _mrpc_step() -> Step:
     return Step(NAME, VERSION, build, settings={"source": "mrpc"})
 
 
-def _assign(
-    copies: list[Copy], found: list[Copy], role: str, ignored: dict[str, str]
+def _assigned(
+    found: dict[str, list[Copy]], corrections: set[str], data: DataConfig, ignored: dict[str, str]
 ) -> list[Copy]:
-    """Add a source's files. Those given for a held-out split take the place of any others."""
-    if role == "train":
-        return found
-    found = [copy for copy in found if copy.split == role] or found
-    taken = {Path(copy.file.location) for copy in found}
-    others = [copy for copy in copies if Path(copy.file.location) not in taken]
-    ignored |= {c.file.name: f"data.{role} is given instead" for c in others if c.split == role}
-    kept = [copy for copy in others if copy.split != role]
-    if not kept:
-        raise UserError(f"data.{role} takes every file of data.source. Give it files of its own.")
-    return kept + [replace(copy, split=role) for copy in found]
+    """Each file with its split. Those given for a held-out split take the place of any others."""
+    own = [copy for copy in found["train"] if copy.file.location not in corrections]
+    if not own:
+        raise UserError("data.corrections takes every file of data.source. Keep them apart.")
+    roles = [role for role in found if role != "train"]
+    given = [copy for role in roles for copy in _held_out(found, role, ignored)]
+    taken = {Path(copy.file.location) for copy in given}
+    own = [copy for copy in own if Path(copy.file.location) not in taken]
+    if data.split_by_name is None and not str(data.source).startswith("hf://"):
+        require_clear_splits({copy.file.name: copy.split for copy in own})
+    ignored |= {c.file.name: f"data.{c.split} is given instead" for c in own if c.split in roles}
+    if not (own := [copy for copy in own if copy.split not in roles]):
+        settings = " or ".join(f"data.{role}" for role in roles)
+        raise UserError(f"{settings} takes every file of data.source. Give it files of its own.")
+    return sorted(own + given, key=lambda copy: SPLITS.index(copy.split))
+
+
+def _held_out(found: dict[str, list[Copy]], role: str, ignored: dict[str, str]) -> list[Copy]:
+    """If some files are named for the split, those that belong to another are left to that."""
+    copies = found[role]
+    if any(copy.split == role for copy in copies):
+        elsewhere = {Path(copy.file.location) for copy in found["train"]}
+        copies = []
+        for copy in found[role]:
+            if copy.split == role:
+                copies.append(copy)
+            elif Path(copy.file.location) in elsewhere:
+                continue
+            elif split_in(copy.file.name) or copy.split != "train":
+                ignored[copy.file.name] = f"in data.{role}, but named for {copy.split}"
+            else:
+                copies.append(copy)
+    return [replace(copy, split=role) for copy in copies]
 
 
 def _copy_step(stored: dict[str, Copy]) -> Step:

@@ -9,7 +9,14 @@ from typing import Any
 
 from finetide.config.data import DataConfig
 from finetide.data.sources import finding
-from finetide.data.sources.listing import File, Listing, have_labels_in_names, latest
+from finetide.data.sources.listing import (
+    File,
+    Listing,
+    have_labels_in_names,
+    latest,
+    require_no_unread_data,
+    without_ignored,
+)
 from finetide.data.sources.transfer import fetch_url, is_remote, is_web, public
 from finetide.errors import Unreachable, UserError
 from finetide.store.store import Ref, Store
@@ -70,7 +77,10 @@ def _keeping_names(copies: list[Copy], scratch: Path) -> list[Copy]:
 
 
 def _select(source: str, data: DataConfig) -> Listing:
-    listing = finding.list_at_rest(source)
+    listing = without_ignored(finding.list_at_rest(source), data.ignore)
+    if data.split_by_name is False and source == data.source:
+        listing = replace(listing, files=[replace(file, split="train") for file in listing.files])
+    require_no_unread_data(listing, data.ignore or ())
     return latest(listing) if data.files == "latest" else listing
 
 

@@ -87,9 +87,9 @@ def has_data(source: str) -> bool:
 
 
 def passed_over(source: str) -> list[str]:
-    """The names of the files at a local or s3:// source that are not read."""
+    """The names of the files at a local or s3:// source that may be data, but are not read."""
     found, is_one_file = _scan(source)
-    return [] if is_one_file else list(sort_out(found).ignored)
+    return [] if is_one_file else [file.name for file in sort_out(found).unread]
 
 
 def watched_sources(data: DataConfig) -> list[str]:

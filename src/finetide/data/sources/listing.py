@@ -1,8 +1,12 @@
 """A source's files, and what their names say: the format, the split, or that they are not data."""
 
+import json
 import re
+import shlex
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
 from finetide.display.text import listed
@@ -44,12 +48,16 @@ _DOCUMENT = re.compile(
 _COMPANION = re.compile(
     r"(.*/)?[A-Z]+|.*\.(md|rst|pdf|html?|docx?|pptx?|png|jpe?g|gif|svg|py|ipynb|sh|ya?ml|toml|log)"
 )
+_UNREAD_TABLE = re.compile(
+    r"(?i).*\.(z?sav|dta|sas7bdat|numbers|xlsb|avro|orc|(csv|tsv|jsonl?)\.(bz2|xz|7z|rar|lz4))"
+)
 _TEXTS = re.compile(r"(?i)(?<![a-z])(texts?|sentences?|x)(?![a-z])")
 _LABELS = re.compile(r"(?i)(?<![a-z])(labels?|y)(?![a-z])")
 _MAILDIR = re.compile(r"(^|/)(cur|new)/\d+\.[^/]*\.[^/]+$")
 # Dialogflow's file of an intent's phrases, in ES and in CX.
 PHRASES = re.compile(r"([^/]+)(_usersays_[\w-]+|/trainingPhrases/[\w-]+)\.json$", re.I)
 FEW_BYTES = 4096
+IGNORED = "data.ignore names it"
 
 
 @dataclass(frozen=True)
@@ -79,11 +87,14 @@ def format_of(name: str) -> str | None:
     return FORMATS.get(ending, "mail" if is_mail else None)
 
 
+def words_in(name: str) -> list[str]:
+    name = re.sub(r"(?i)(hold|held)[-_ ]?out", " holdout ", name)
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
 def split_in(name: str) -> str | None:
     """The split that a relative path names. The last such word counts."""
-    name = re.sub(r"(?i)(hold|held)[-_ ]?out", " holdout ", name)
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-    splits = [SPLIT_WORDS[word.lower()] for word in words if word.lower() in SPLIT_WORDS]
+    splits = [SPLIT_WORDS[word] for word in words_in(name) if word in SPLIT_WORDS]
     return splits[-1] if splits else None
 
 
@@ -153,6 +164,46 @@ def require_mostly_data(listing: Listing, source: str) -> None:
             f"Nearly all of {source} would be ignored: {listed(file.name for file in largest)}. "
             f"Save the data as {FORMAT_NAMES}, or give the one file to read."
         )
+
+
+def require_no_unread_data(listing: Listing, ignore: Iterable[str]) -> None:
+    """Stop at a table, or the next of a series, in a format that is not read and with no copy."""
+    stems = {_stem(file.name) for file in listing.files}
+    series = {re.sub(r"\d+", "0", stem) for stem in stems}
+    for file in listing.unread:
+        stem = _stem(file.name)
+        is_data = _UNREAD_TABLE.fullmatch(file.name) or re.sub(r"\d+", "0", stem) in series
+        if is_data and stem not in stems and not is_ignored(file.name, ignore):
+            raise UserError(
+                f"{file.name} may be more of the data, but is in no format that finetide reads. "
+                f"Save it as {FORMAT_NAMES}, or do without it: {ignore_setting(ignore, file.name)}"
+            )
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"(\.[a-z]\w*|\.7z)+$", "", name.lower())
+
+
+def is_ignored(name: str, ignore: Iterable[str] | None) -> bool:
+    """By its path, its last part or a folder above it."""
+    parts = name.split("/")
+    forms = [*parts, *("/".join(parts[: end + 1]) for end in range(len(parts)))]
+    patterns = [pattern.rstrip("/") for pattern in ignore or ()]
+    return any(form == one or fnmatchcase(form, one) for form in forms for one in patterns)
+
+
+def ignore_setting(ignore: Iterable[str] | None, name: str) -> str:
+    """A flag to paste, which adds to the present `data.ignore`."""
+    names = json.dumps([*(ignore or ()), name], ensure_ascii=False)
+    return f"--set {shlex.quote(f'data.ignore={names}')}"
+
+
+def without_ignored(listing: Listing, ignore: Iterable[str] | None) -> Listing:
+    ignored = {file.name: IGNORED for file in listing.files if is_ignored(file.name, ignore)}
+    files = [file for file in listing.files if file.name not in ignored]
+    if not files:
+        raise UserError(f"data.ignore leaves no file to read. It names {listed(ignored)}.")
+    return Listing(files, listing.ignored | ignored, listing.unread)
 
 
 def class_folders(names: list[str]) -> dict[str, str]:

@@ -1,0 +1,48 @@
+"""Review files, as a person sends them back."""
+
+import csv
+import json
+
+import openpyxl
+
+from finetide.data import corrections as c
+from finetide.data.splits import hash_row
+from finetide.labelling import review_file
+from finetide.labelling.review_file import Row
+from finetide.spec import Spec
+from support.toys import write_csv
+
+SPEC = Spec("binary", ["text"], "label", ["ham", "spam"])
+
+
+def row(text, reason, label=None, suggested="spam", pair=None):
+    row_id = c.id_of(hash_row([text] if pair is None else [text, pair]))
+    return Row(text, pair, suggested, 0.9, reason, row_id, label)
+
+
+def filled(path, answers, spec=SPEC):
+    """A review file with these rows, as a person sends it back."""
+    review_file.write([one for one, _ in answers], spec, "toy@1", path)
+    said = [answer for _, answer in answers]
+    if path.suffix == ".xlsx":
+        book = openpyxl.load_workbook(path)
+        for number, answer in enumerate(said, 2):
+            book.active.cell(number, len(spec.text) + 1, answer).data_type = "s"
+        book.save(path)
+    elif path.suffix == ".csv":
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            header, *lines = csv.reader(file)
+        for line, answer in zip(lines, said, strict=True):
+            line[len(spec.text)] = answer
+        write_csv(path, lines, header)
+    else:
+        tasks = json.loads(path.read_text())
+        for task, answer in zip(tasks, said, strict=True):
+            result = [{"from_name": "label", "value": {"choices": [answer or "spam"]}}]
+            task["annotations"] = [{"result": result, "was_cancelled": not answer}]
+        path.write_text(json.dumps(tasks))
+    return str(path)
+
+
+def labels_of(found):
+    return dict(zip(found.texts, found.labels, strict=True))

@@ -112,11 +112,18 @@ class Predictor:
     """Loads `model` (NAME, NAME@3, NAME@latest, a folder or a hub id) once, to predict with."""
 
     def __init__(
-        self, model: str | Path, *, device: str = "auto", trust_remote_code: bool = False
+        self,
+        model: str | Path,
+        *,
+        device: str = "auto",
+        trust_remote_code: bool = False,
+        revision: str | None = None,
     ) -> None:
         self._registry = Registry()
         self._place = locate(self._registry, model) if isinstance(model, str) else model
-        self._model = load_classifier(self._registry, self._place, device, trust_remote_code)
+        self._model = load_classifier(
+            self._registry, self._place, device, trust_remote_code, revision
+        )
         self._lock = threading.Lock()  # a pass reads the model's features through a shared hook
 
     def predict(
@@ -150,9 +157,10 @@ def load_classifier(
     place: Version | Path | str,
     device: str = "auto",
     trust_remote_code: bool = False,
+    revision: str | None = None,
 ) -> Model:
-    """`place` is what `locate` gives."""
-    folder = fetched(registry, place, trust_remote_code)
+    """`place` is what `locate` gives, and `revision` is for one on the hub."""
+    folder = fetched(registry, place, trust_remote_code, revision)
     found: Model | None = None
     if isinstance(place, Version) and kind_of(folder) == "transformer":
         from finetide.inference import light_model  # only now, as building a graph loads onnx

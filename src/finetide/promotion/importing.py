@@ -21,7 +21,8 @@ from finetide.system.files import digest_of_json, digests_in
 def import_model(registry: Registry, source: str, config: Config, labels: list[str]) -> Version:
     """It becomes the champion if its name has none."""
     name, trust = str(config.name), config.model.trust_remote_code
-    folder = fetched(registry, place := locate(registry, source), trust)
+    place = locate(registry, source)
+    folder = fetched(registry, place, trust, config.model.revision)
     model = load_classifier(registry, folder, "cpu", trust)
     if model.spec.kind == "onnx" or not (folder / "config.json").exists():
         raise UserError(f"{source} has no config.json. Give a model that transformers saved.")

@@ -6,9 +6,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from finetide.data import markup
 from finetide.spec import FAMILIARITY_FILE, SPEC_FILE, Spec
 
-RIDGE_LOADER = "finetide_ridge_1"
+# Python imports a name once, and a process may load versions of several releases. So the copied
+# modules get a new name whenever their code changes.
+LOADER_MODULE = "finetide_pyfunc_1"
 
 
 def library_versions() -> dict[str, str]:
@@ -25,7 +28,11 @@ def package(trained: Path, spec: Spec, target: Path, evaluated: Path) -> None:
     inputs = [ColSpec("string", "text")]
     if spec.task != "mlm" and len(spec.text) != 1:  # an imported model may take either
         inputs.append(ColSpec("string", "text_pair", required=bool(spec.text)))
-    needed = ["torch", "transformers", "accelerate", *["onnxruntime"] * (spec.kind == "ridge")]
+    needed = ["torch", "transformers", "accelerate"]
+    if spec.kind == "ridge":
+        needed.append("onnxruntime")
+    if spec.visible_text:
+        needed.append("selectolax")
     # Left to itself, MLflow asks for torchvision too.
     requirements = [f"{name}=={metadata.version(name).partition('+')[0]}" for name in needed]
     save = _save_ridge if spec.kind == "ridge" else _save_transformer
@@ -36,11 +43,27 @@ def package(trained: Path, spec: Spec, target: Path, evaluated: Path) -> None:
         signature=ModelSignature(Schema([*inputs])),
         pip_requirements=requirements,
     )
+    if spec.task != "mlm":
+        _add_loader(target)
     spec.save(target / "model")
     if spec.max_distance is not None:
         shutil.copyfile(evaluated / FAMILIARITY_FILE, target / "model" / FAMILIARITY_FILE)
     for file in (target / "model").iterdir():
         shutil.copymode(target / "model" / SPEC_FILE, file)
+
+
+def _add_loader(target: Path) -> None:
+    """Makes pyfunc answer through finetide's own loader, which travels with the model."""
+    from mlflow.models import Model
+
+    from finetide.registry import pyfunc
+
+    (target / "code").mkdir()
+    shutil.copyfile(pyfunc.__file__, target / "code" / f"{LOADER_MODULE}.py")
+    shutil.copyfile(markup.__file__, target / "code" / f"{pyfunc.MARKUP_MODULE}.py")
+    model = Model.load(target)
+    model.flavors["python_function"] |= {"loader_module": LOADER_MODULE, "code": "code"}
+    model.save(str(target / "MLmodel"))
 
 
 def _save_transformer(trained: Path, spec: Spec, target: Path, **shared: Any) -> None:
@@ -79,11 +102,7 @@ def _save_ridge(trained: Path, spec: Spec, target: Path, **shared: Any) -> None:
         transformers_version=metadata.version("transformers"),
     )
     with warnings.catch_warnings(action="ignore"):  # that no example is given
-        mlflow.pyfunc.save_model(str(target), RIDGE_LOADER, mlflow_model=model, **shared)
-    model.flavors["python_function"] |= {"code": "code", "data": "model"}
-    model.save(str(target / "MLmodel"))
-    (target / "code").mkdir()
-    shutil.copyfile(Path(__file__).with_name("pyfunc.py"), target / f"code/{RIDGE_LOADER}.py")
+        mlflow.pyfunc.save_model(str(target), LOADER_MODULE, mlflow_model=model, **shared)
     shutil.copytree(trained, target / "model")
     weights = shutil.ignore_patterns("*.safetensors", "*.onnx")
     shutil.copytree(trained, target / "components/tokenizer", ignore=weights)

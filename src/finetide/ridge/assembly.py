@@ -50,9 +50,14 @@ class Fitted:
         return replace(self, link=link, tuned=head, tuned_logits=logits)
 
     def forecasts(self, moments: Array, least: int) -> tuple[Array, Array]:
-        """The latest rows, and their logits from fits without them and all that came after."""
-        blocks, count = self.examples.blocks, max(min(len(moments) // 2, LATEST_ROWS), least)
-        latest, logits = np.argsort(moments, kind="stable")[-count:], []
+        """The latest rows, and their logits from fits without them and all that came after.
+
+        A row whose moment is infinite is in none of those fits, and is not scored.
+        """
+        blocks, logits = self.examples.blocks, []
+        dated = np.argsort(moments, kind="stable")[: np.isfinite(moments).sum()]
+        count = max(min(len(dated) // 2, LATEST_ROWS), least)
+        latest = dated[-count:]
         for period in np.array_split(latest, min(PERIODS, count)):
             hidden = np.flatnonzero(
                 (moments >= moments[period[0]]) | np.isin(blocks, blocks[period])

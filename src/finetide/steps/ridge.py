@@ -191,7 +191,7 @@ def train(
 
     more = {"tuned": tuning.digest(TUNED_FILE)} if tuning else {}
     settings = {"metric": metric, "positive": spec.positive_index}
-    return store.run(Step("ridge", 2, build, inputs | more, settings))
+    return store.run(Step("ridge", 3, build, inputs | more, settings))
 
 
 def _save_left_out(
@@ -203,7 +203,8 @@ def _save_left_out(
     left_out, count = table(fitted.rows, fitted.logits), len(fitted.examples.blocks)
     moments = dataset.context(*SPLITS)["moment"]
     if moments.null_count < len(moments):
-        moments = moments.fill_null(moments.drop_null()[0]).to_numpy()[:count]
+        # A row with no date came from a review, and so after the others.
+        moments = moments.fill_null(np.inf).to_numpy()[:count]
         forecasts = table(*fitted.forecasts(moments, count - len(dataset.table("train"))))
         left_out = left_out.with_rows(forecasts.rows, forecasts.scores)
         np.save(folder / HONEST_FILE, forecasts.rows)

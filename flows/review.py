@@ -24,7 +24,7 @@ from finetide.labelling.review_file import Row
 from finetide.labelling.scored import Known, Scored
 from finetide.labelling.suspects import DOUBTFUL, LearningCurve, suspicion
 from finetide.registry.record import sample_of, used_as
-from finetide.registry.versions import SAMPLE_FILE, Version
+from finetide.registry.versions import Version
 from finetide.spec import SPLITS, Spec
 from finetide.steps.choose_model import choose_model
 from finetide.steps.context import Context
@@ -77,7 +77,7 @@ def review(config: Config, model: str, pool: DataConfig, count: int | None = Non
     suspects, chosen = _suspects(scores, dataset, labelled, count), []
     if len(candidates):
         # Today's rows stand in for those of a version that kept none.
-        has_sample, device = registry.has(version, SAMPLE_FILE), config.train.device
+        has_sample, device = registry.has_sample(version), config.train.device
         sample = registry.sample(version) if has_sample else sample_of(dataset)
         known = _known_to(context, version, sample, device)
         scored = score(context, version, candidates, device)

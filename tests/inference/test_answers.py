@@ -72,7 +72,8 @@ def test_a_ridge_from_file_to_workbook_and_counts(run, cli, registry, tmp_path):
     assert "Did you mean 'ward'?" in cli(*count, "--by=wards")[2]
 
     sample = registry.sample(version := registry.get("toy"))  # as earlier releases left it
-    registry.store_sample(version, sample.drop_columns(["scores", "features"]))
+    plain = sample.drop_columns(["scores", "features"])
+    registry.store_texts(version, "sample.arrow", plain, share=False)
     held_out = sum(use != "train" for use in sample["use"].to_pylist())
     assert json.loads(cli(*count, "--json")[1])["measured_rows"] == held_out
     assert Predictor("toy").predict(text, explain=True)[0]["similar"][0]["text"] == text

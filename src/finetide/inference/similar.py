@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from finetide.data.dataset import Texts, texts_of, truth_of
 from finetide.evaluation.scores import Array, in_words
 from finetide.registry.record import matrix_in
-from finetide.registry.versions import SAMPLE_FILE, Registry, Version
+from finetide.registry.versions import Registry, Version
 from finetide.spec import Spec
 
 SHOWN, COMPARED_CHARACTERS = 3, 2000
@@ -27,8 +27,9 @@ class Labelled:
 
     @classmethod
     def of(cls, registry: Registry, place: object) -> "Labelled | None":
-        if not isinstance(place, Version) or not registry.has(place, SAMPLE_FILE):
-            log.warning("No labelled rows are kept with %s, so none are shown as similar.", place)
+        if not isinstance(place, Version) or not registry.has_sample(place):
+            why = registry.why_no_sample(place) if isinstance(place, Version) else ""
+            log.warning("%s has no labelled rows to show as similar. %s", place, why)
             return None
         rows = registry.sample(place)
         has_features = "features" in rows.column_names

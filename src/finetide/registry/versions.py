@@ -5,6 +5,9 @@ record.json    lineage, metrics and settings
 rows.arrow     each row's hash, label and use
 sample.arrow   some rows' texts and labels, and as far as known their left-out scores and features
 report.html    written by the gate
+
+Texts go to a registry outside the workspace only with data.share_texts. Else the files that hold
+them stay in the workspace, and the registry gets a report that quotes no row.
 """
 
 import json
@@ -40,6 +43,11 @@ _DIGEST = "finetide.digest"
 _PRUNED = "finetide.pruned"
 _RUN_FOR = "finetide.name"  # on a run, by which one that never got its version is found
 _UPLOAD_SECONDS = 86400
+_QUOTED_ROWS = re.compile(r"(?s)(?<=<h2>The most confident mistakes</h2>).*?(?=<h2>)")
+_NOT_SHARED = (
+    "<p>They quote labelled rows, so only the report in the workspace that trained this version "
+    "has them. <code>data.share_texts: true</code> sends them here too.</p>"
+)
 
 
 @dataclass(frozen=True)
@@ -85,6 +93,11 @@ class Version:
 class Registry:
     def __init__(self) -> None:
         self.uri = connection.tracking_uri()
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it is the workspace's, and not one that the environment points to."""
+        return self.uri == connection.workspace_uri()
 
     @property
     def client(self) -> Any:
@@ -195,7 +208,7 @@ class Registry:
 
     def _remove_orphans(self, name: str) -> None:
         """What killed registrations left. In a shared registry, a recent one may be under way."""
-        wait = 0 if self.uri == connection.workspace_uri() else _UPLOAD_SECONDS
+        wait = 0 if self.is_own else _UPLOAD_SECONDS
         whole = {version.run_id for version in self.versions(name)}
         for run in self.client.search_runs([self._experiment()], f"tags.`{_RUN_FOR}` = '{name}'"):
             if run.info.run_id not in whole and run.info.start_time / 1000 <= time.time() - wait:
@@ -218,6 +231,7 @@ class Registry:
             if self.has(version, name):
                 self._remove_artifacts(version.run_id, name)
             self._copy_of(version, name).unlink(missing_ok=True)
+            self._private(version, name).unlink(missing_ok=True)
         self._remove_artifacts(version.run_id, "model")
         shutil.rmtree(self._copy_of(version, "model"), ignore_errors=True)
 
@@ -242,7 +256,13 @@ class Registry:
         self.client.update_model_version(version.name, str(version.version), description)
 
     def store_report(self, version: Version, page: str) -> None:
-        self.client.log_text(version.run_id, page, REPORT_FILE)
+        public = page if self._holds_texts(version) else _QUOTED_ROWS.sub(_NOT_SHARED, page)
+        if public == page:
+            self._private(version, REPORT_FILE).unlink(missing_ok=True)
+        else:
+            with replacing(self._private(version, REPORT_FILE)) as draft:
+                draft.write_text(page, "utf-8")
+        self.client.log_text(version.run_id, public, REPORT_FILE)
         self._copy_of(version, REPORT_FILE).unlink(missing_ok=True)
 
     def record(self, version: Version) -> Record:
@@ -256,35 +276,55 @@ class Registry:
         return self.artifact(version, "model/model")
 
     def report(self, version: Version) -> Path | None:
-        return self.artifact(version, REPORT_FILE) if self.has(version, REPORT_FILE) else None
+        return self._find(version, REPORT_FILE)
 
-    def store_sample(self, version: Version, sample: pa.Table) -> None:
-        if folder := self._local_folder(version):  # where MLflow's own copying could leave half
-            with replacing(folder / SAMPLE_FILE) as draft:
-                write_table(sample, draft)
+    def store_texts(self, version: Version, name: str, rows: pa.Table, share: bool) -> None:
+        """`share` lets them go to a registry outside the workspace."""
+        private = self._private(version, name).parent
+        folder = self._local_folder(version) if share or self.is_own else private
+        if folder:  # where MLflow's own copying could leave half
+            with replacing(folder / name) as draft:
+                write_table(rows, draft)
             return
         with tempfile.TemporaryDirectory() as scratch:
-            write_table(sample, Path(scratch, SAMPLE_FILE))
+            write_table(rows, Path(scratch, name))
             self.client.log_artifacts(version.run_id, scratch)
+
+    def has_sample(self, version: Version) -> bool:
+        return self._private(version, SAMPLE_FILE).exists() or self.has(version, SAMPLE_FILE)
 
     def sample(self, version: Version) -> pa.Table:
         version.require_weights()
-        if self.has(version, SAMPLE_FILE):
-            return read_table(self.artifact(version, SAMPLE_FILE))
+        if path := self._find(version, SAMPLE_FILE):
+            return read_table(path)
+        why = self.why_no_sample(version)
+        raise UserError(f"This needs some of the rows that {version} was made from. {why}")
+
+    def why_no_sample(self, version: Version) -> str:
         if version.is_imported:
-            raise UserError(
-                f"This needs some of the rows that {version} was made from, and an imported model "
-                "has none. Use a version that `finetide run` trained."
+            return "It was imported, and so has none. Use a version that `finetide run` trained."
+        if not self.is_own:
+            return (
+                "They stay in the workspace that trained it. Work there, or send them to the "
+                "registry: `finetide run` on the same data with data.share_texts=true."
             )
-        raise UserError(
-            f"This needs some of the rows that {version} was made from, and earlier releases kept "
-            "none. `finetide run` on the same data adds them, without training again."
-        )
+        return "Earlier releases kept none. `finetide run` on the same data adds them."
 
     def unlabelled(self, version: Version) -> list[pa.Table]:
         """Texts of its data that had no label yet, if there were any."""
-        is_there = self.has(version, UNLABELLED_FILE)
-        return [read_table(self.artifact(version, UNLABELLED_FILE))] if is_there else []
+        path = self._find(version, UNLABELLED_FILE)
+        return [read_table(path)] if path else []
+
+    def _holds_texts(self, version: Version) -> bool:
+        return self.is_own or self.has(version, SAMPLE_FILE)
+
+    def _find(self, version: Version, name: str) -> Path | None:
+        if (private := self._private(version, name)).exists():
+            return private
+        return self.artifact(version, name) if self.has(version, name) else None
+
+    def _private(self, version: Version, name: str) -> Path:
+        return workspace.home() / "model-texts" / version.run_id / name
 
     def has(self, version: Version, name: str) -> bool:
         return name in [entry.path for entry in self.client.list_artifacts(version.run_id)]

@@ -53,13 +53,17 @@ def register(
                 version = registry.restore(known, folder / "model")
             else:
                 write_table(_rows(registry, dataset, result), folder / ROWS_FILE)
-                if len(texts := unlabelled.from_dataset(dataset)):  # which `monitor` compares with
-                    some = unlabelled.distinct([texts]).some(SAMPLE_ROWS)
-                    write_table(some, folder / UNLABELLED_FILE)
                 record.save(folder / RECORD_FILE)
                 version = registry.add(name, digest, folder, memory.as_tags())
-    if spec.task != "mlm" and not registry.has(version, SAMPLE_FILE):
-        registry.store_sample(version, _sample(dataset, result, measured))
+    share = result.config.data.share_texts
+    is_kept = registry.has(version, SAMPLE_FILE) if share else registry.has_sample(version)
+    if spec.task != "mlm" and not is_kept:
+        if len(texts := unlabelled.from_dataset(dataset)):  # which `monitor` compares with
+            some = unlabelled.distinct([texts]).some(SAMPLE_ROWS)
+            registry.store_texts(version, UNLABELLED_FILE, some, share)
+        registry.store_texts(version, SAMPLE_FILE, _sample(dataset, result, measured), share)
+        if report := registry.report(version):  # which may now quote rows
+            registry.store_report(version, report.read_text("utf-8"))
     for weights in registry.local_weights(version):
         link_instead(weights, result.folder / weights.name)
     return version

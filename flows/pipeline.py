@@ -56,5 +56,5 @@ def run_steps(context: Context, config: Config, pretraining: bool = False) -> Ru
         result = search(context, config, choice, dataset)
         record, evaluated, measured = evaluate(context, result, dataset, tfidf)
         version = register(context, result, record, evaluated, dataset, choice.memory, measured)
-        decision, stale = gate(context, version, result, record, dataset, measured)
+        decision, stale = gate(context, version, result, record, dataset, measured, config)
     return result_of(context, record, version, decision, stale, time.monotonic() - started)

@@ -44,6 +44,11 @@ class Spec:
         return self.task in ("binary", "multiclass")
 
     @property
+    def is_numbered(self) -> bool:
+        """Whether its classes have only the names that transformers gives: LABEL_0, LABEL_1."""
+        return self.labels == [f"LABEL_{number}" for number in range(len(self.labels))]
+
+    @property
     def positive_index(self) -> int | None:
         """The class that F1, precision, recall and the threshold are about, if there is one."""
         if self.positive_label is not None:

@@ -10,9 +10,9 @@ from support.toys import TOPICS, messages, sentence, write_csv
 def test_a_version_is_scored_on_every_row_and_says_which_it_has_seen(run, cli, inbox, tmp_path):
     result = run(inbox, data__label_map={"ham": "fine"})
 
-    def evaluate(model, rows, header=("Message", "Label")):
+    def evaluate(model, rows, *flags, header=("Message", "Label")):
         status, output, notices = cli(
-            "evaluate", model, write_csv(tmp_path / "new.csv", rows, header), "--json"
+            "evaluate", model, write_csv(tmp_path / "new.csv", rows, header), "--json", *flags
         )
         return json.loads(output) if status == 0 else None, notices
 
@@ -30,11 +30,12 @@ def test_a_version_is_scored_on_every_row_and_says_which_it_has_seen(run, cli, i
     assert found["metrics"]["accuracy"] <= 0.25 and found["unmeasured_classes"] == ["fine"]
     assert "does not know the classes 'news'" in notices
 
-    numbered = [(text, int(label == "spam")) for text, label in messages(50, seed=2)]
+    numbered = [(text, int(label == "ham")) for text, label in messages(50, seed=2)]
     found, notices = evaluate(result.model.path, numbered)
+    assert found is None and "Say which is which with data.label_map" in notices
+    mapping = '--set=data.label_map={"0": spam, "1": fine}'
+    found, _ = evaluate(result.model.path, numbered, mapping)
     assert found["rows_trained_on"] is None and found["metrics"]["accuracy"] > 0.9
-    assert "0 is 'fine', 1 is 'spam'" in notices
-    assert "Rename them with data.label_map" in evaluate("toy", [("ba", "x"), ("be", "y")])[1]
 
 
 @pytest.mark.slow

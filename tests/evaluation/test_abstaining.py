@@ -95,7 +95,11 @@ def test_a_target_marks_answers_without_training_again(run, cli, tmp_path):
     text = messages(1, seed=9)[0][0]
     [exported] = json.loads(cli("predict", tmp_path / "out", text, "--json")[1])
     assert exported["confident"] == answers[0]["confident"]
-    assert "takes about" in run(source, evaluate__target_accuracy=0.999).about_automation
+
+    unproven = run(source, evaluate__target_accuracy=0.999)
+    answers = Predictor("toy@3").predict([text for text, _ in messages(200, seed=9)])
+    assert not any(answer["confident"] for answer in answers)
+    assert not unproven.automation.certified and "takes about" in unproven.about_automation
 
 
 def test_a_regression_has_no_target(run, tmp_path):

@@ -12,7 +12,7 @@ def changes(after, before=BEFORE, label_map=None, task="multiclass"):
     tables, specs = [], []
     for rows in (before, after):
         columns = {"hash": list(rows), "label": list(rows.values()), "use": ["train"] * len(rows)}
-        tables.append(pa.table(columns, SCHEMA))
+        tables.append(pa.table(columns | {"id": [None] * len(rows)}, SCHEMA))
         labels = sorted({label for cell in rows.values() for label in cell.split("\n")})
         specs.append(Spec(task, ["text"], "label", [] if task == "regression" else labels))
     return changes_since(*tables, *specs, label_map or {})

@@ -16,7 +16,7 @@ def test_an_imported_model_is_the_champion_to_beat(run, cli, inbox, tmp_path):
     assert json.loads(cli("evaluate", "toy", inbox, "--json")[1])["rows_trained_on"] is None
     assert cli("models", "show", "toy")[0] == cli("models", "export", "toy", tmp_path / "o")[0] == 0
     status, _, error = cli("models", "export", "toy", tmp_path / "q", "--format=onnx", "--int8")
-    assert status == 2 and "an imported model has none" in error
+    assert status == 2 and "It was imported, and so has none" in error
 
     result = run(inbox)
     assert result.model.champion and result.candidates[0].recipe == "adaptive"
@@ -33,6 +33,10 @@ def test_classes_without_a_name_in_common(run, cli, inbox, tmp_path):
 
     numbered = [(text, int(label == "spam")) for text, label in messages(400)]
     assert "'LABEL_1' as '1'" in run(write_csv(tmp_path / "numbers.csv", numbered)).gate.reason
+
+    named = save_toy_classifier(tmp_path / "named", ["spam", "ham"])
+    cli("models", "import", named, "--name", "named")
+    assert run(tmp_path / "numbers.csv", name="named").gate.verdict == "held"
 
     assert "has 2 classes" in cli("models", "import", theirs, "--name=other", "--class=ham")[2]
     cli("models", "import", theirs, "--name=other", "--class=ham", "--class=spam")

@@ -1,5 +1,6 @@
 """Any classifier's figures on any labelled source, and how many of its rows the model has seen."""
 
+import json
 import logging
 from contextlib import suppress
 from dataclasses import replace
@@ -17,12 +18,13 @@ from finetide.evaluation.estimate import classes_of, estimate_of
 from finetide.evaluation.metrics import all_metrics, rows_by_class
 from finetide.evaluation.scores import Array, answers_of
 from finetide.inference.predicting import checked, load_classifier
+from finetide.promotion.exposure import exposure_of
 from finetide.registry.locate import locate
-from finetide.registry.record import used_as
 from finetide.registry.versions import Version
 from finetide.spec import Spec
 from finetide.steps.context import Context
 from finetide.steps.download import download
+from finetide.steps.embed import find_blocks
 from finetide.steps.validate import read
 
 log = logging.getLogger(__name__)
@@ -39,7 +41,7 @@ def assess_on(context: Context, model: str, config: Config) -> dict[str, Any]:
         if not data.label:  # other label columns may be written in another way
             data.label_separator = data.label_separator or own.get("label_separator")
     classifier = load_classifier(
-        registry, place, config.train.device, config.model.trust_remote_code
+        registry, place, config.train.device, config.model.trust_remote_code, config.model.revision
     )
     dataset = _read(context, data, classifier.spec)
     for warning in dataset.summary().warnings:
@@ -53,8 +55,8 @@ def assess_on(context: Context, model: str, config: Config) -> dict[str, Any]:
 
     is_seen = None  # nothing says what a model from elsewhere was trained on
     if isinstance(place, Version) and not place.is_imported:
-        seen = used_as(registry.rows(place), "train", "ancestor")["hash"]
-        is_seen = np.isin(dataset.hashes("test"), seen)
+        blocks = find_blocks(context, dataset)
+        is_seen = np.isin(blocks, blocks[exposure_of(registry, place, dataset).is_seen])
     new = None if is_seen is None or is_seen.all() else ~is_seen
     present = rows_by_class(truth, spec) if spec.labels else np.empty(0)
     # The headline goes by each text once, and by the new ones if there are any.
@@ -105,16 +107,13 @@ def _in_the_models_terms(dataset: Dataset, spec: Spec) -> tuple[Spec, Array]:
     known |= {name: at for at, name in enumerate(spec.labels)}
     numbers = {name: known.get(name, known.get(name.casefold())) for name in names}
     if set(numbers.values()) == {None}:
-        if not set(names) <= set(map(str, range(len(spec.labels)))):
+        if not (spec.is_numbered and set(names) <= set(map(str, range(len(spec.labels))))):
             raise UserError(
                 f"The source's classes ({listed(map(quoted, names))}) are not the model's "
-                f"({listed(map(quoted, spec.labels))}). Rename them with data.label_map."
+                f"({listed(map(quoted, spec.labels))}). Say which is which with data.label_map, "
+                f"as in --set 'data.label_map={{{json.dumps(names[0])}: CLASS}}'."
             )
         numbers = {name: int(name) for name in names}
-        pairs = (f"{name} is {quoted(spec.labels[int(name)])}" for name in names)
-        log.warning(
-            "The labels are taken for the numbers of the model's classes: %s.", listed(pairs)
-        )
     if unknown := [name for name, number in numbers.items() if number is None]:
         log.warning(
             "The model does not know the classes %s, so those rows count as mistakes.",

@@ -1,7 +1,7 @@
 """Which answers are sure enough to go out unchecked, and how sure one can be of that."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -98,6 +98,8 @@ def automation(
         for truth, scores, far in (validation, test)
     )
     cutoff = fit_cutoff(*known, target or USUAL_TARGET, risk)
+    if target and not cutoff.certified:  # answers go out unchecked, so an estimate will not do
+        cutoff = replace(cutoff, threshold=NEVER)
     is_answered = unknown[0] > cutoff.threshold
     return Automation(
         cutoff.threshold,

@@ -27,6 +27,7 @@ class Measured:
     answers: Array
     trivial: Array
     tfidf: Evidence  # on those that TF-IDF has left-out scores for too
+    all_blocks: Array  # of every train, validation and test row, measured or not
 
     def estimate(self, metric: str) -> Estimate:
         own = estimate_of(metric, self.truth, self.answers, self.spec, self.method, self.blocks)

@@ -32,7 +32,7 @@ def assess(
     splits = {"validation": "validation", "test": dataset.held_out}
     judged = {split: judge(split) for split in set(splits.values())}
     known = left_out(False) if left_out else (dataset.truth("validation"), *judged["validation"])
-    spec, warnings = with_thresholds(rule, *known[:2], dataset.spec, by_label, bool(left_out))
+    spec, unmet = with_thresholds(rule, *known[:2], dataset.spec, by_label, bool(left_out))
     distances = judged["validation"][1]
     spec = replace(spec, max_distance=None if distances is None else limit_for(distances))
     metrics, baseline = {}, {}
@@ -41,7 +41,7 @@ def assess(
         metrics[name] = all_metrics(truth, ours, answers_of(ours, spec), spec)
         trivial = trivial_scores(dataset.truth("train"), len(truth), spec)
         baseline[name] = all_metrics(truth, trivial, trivial_answers(trivial, spec), spec)
-    found: dict[str, Any] = {"metrics": metrics, "baseline": baseline, "warnings": warnings}
+    found: dict[str, Any] = {"metrics": metrics, "baseline": baseline, "unmet": unmet}
     found |= {key: getattr(spec, key) for key in ("threshold", "thresholds", "max_distance")}
     if spec.labels:
         test = dataset.truth(dataset.held_out), *judged[dataset.held_out]

@@ -14,11 +14,11 @@ import pyarrow as pa
 from scipy import sparse
 
 from finetide.data.dataset import Dataset, Texts
+from finetide.evaluation.likeness import near_duplicates
 from finetide.evaluation.scores import Array
 from finetide.spec import SPLITS
 
 LEFT_OUT_FILE = "left-out.npz"
-NEAR, RARE_ROWS, COMPARED_CHARACTERS = 0.7, 1000, 600
 COMMON_SHARE, COMMON_ROWS = 0.05, 20
 ENOUGH_ROWS = 10
 
@@ -57,7 +57,7 @@ def numbers_of(dataset: Dataset, *splits: str) -> Array:
 
 def blocks_of(texts: Texts, hashes: Array, groups: pa.ChunkedArray) -> Array:
     """A number for each row, which the rows of a block share. A row's group may be null."""
-    rows, near = np.arange(len(hashes)), _near_duplicates(texts)
+    rows, near = np.arange(len(hashes)), near_duplicates(texts)
     # A form that this many texts have is no accident of the sample: new texts will have it too.
     alike = _components(near, len(rows))
     links = [
@@ -75,25 +75,6 @@ def _components(pairs: Array, rows: int) -> Array:
 
     graph = sparse.coo_array((np.ones(pairs.shape[1]), tuple(pairs)), shape=(rows, rows))
     return np.asarray(connected_components(graph, directed=False)[1])
-
-
-def _near_duplicates(sides: Texts) -> Array:
-    """Pairs of rows, by their words and word pairs."""
-    from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
-
-    texts = [" ".join(t[:COMPARED_CHARACTERS] for t in row) for row in zip(*sides, strict=True)]
-    words = r"[^\W\u0e00-\uffff]+|\w"  # scripts without spaces go by the character
-    options = {"ngram_range": (1, 2), "n_features": 2**22, "binary": True, "norm": None}
-    marks = HashingVectorizer(token_pattern=words, alternate_sign=False, **options).transform(texts)
-    marks = marks[:, np.unique(marks.indices)] if marks.nnz else marks
-    # With many rows the commonest words are passed over, which keeps the cost linear.
-    is_rare = np.bincount(marks.indices, minlength=marks.shape[1]) <= RARE_ROWS
-    vectors = TfidfTransformer().fit_transform(marks)[:, is_rare]
-    columns, pairs = vectors.T.tocsr(), []
-    for start in range(0, len(texts), 500):
-        first, second = (vectors[start : start + 500] @ columns > NEAR).nonzero()
-        pairs.append(np.stack([first + start, second]))
-    return np.concatenate(pairs, axis=1)
 
 
 def measuring(table: LeftOut, dataset: Dataset, blocks: Array, learned: Sequence[str]) -> LeftOut:

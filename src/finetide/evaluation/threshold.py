@@ -5,12 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from finetide.config.sections import Threshold
+from finetide.display.text import quoted
 from finetide.evaluation.metrics import metric_of, positives
 from finetide.evaluation.scores import Array, answers_of
 from finetide.spec import Spec
 
 MIN_POSITIVES = 5  # a label with fewer in validation takes the threshold of all labels together
 TRUST_AT = 20  # with this many, a label's best F1 threshold is half its own and half theirs
+MIN_FOUND = 10  # positive rows, or half of all, that a precision must rest on
 
 
 def with_thresholds(
@@ -21,17 +23,17 @@ def with_thresholds(
     by_label: bool,
     are_left_out: bool = False,
 ) -> tuple[Spec, list[str]]:
-    """The spec with its thresholds, and warnings where the rule could not be met."""
+    """The spec with its thresholds, and a sentence for each precision that is out of reach."""
     if isinstance(rule, dict):
         return replace(spec, thresholds=rule), []
     if not isinstance(rule, str):
         return replace(spec, threshold=rule), []
     if are_left_out and rule == "best_f1" and spec.task == "multilabel" and not spec.positive_label:
         return with_left_out_thresholds(truth, scores, spec), []
-    threshold, warning = fit_threshold(rule, *positives(truth, scores, spec))
-    spec, warnings = replace(spec, threshold=threshold), [warning] if warning else []
+    threshold, miss = fit_threshold(rule, *positives(truth, scores, spec))
+    spec, misses = replace(spec, threshold=threshold), [miss] if miss else []
     if not by_label or spec.task != "multilabel" or threshold is None:
-        return spec, warnings
+        return spec, misses
     if spec.positive_label:  # the rule is about that label alone
         rule = "best_f1"
     pooled = fit_threshold(rule, truth.ravel() == 1, scores.ravel())[0] or threshold
@@ -39,33 +41,35 @@ def with_thresholds(
     for label, is_positive, score in zip(spec.labels, truth.T == 1, scores.T, strict=True):
         count, own = int(is_positive.sum()), pooled
         if count >= MIN_POSITIVES:
-            fitted, warning = fit_threshold(rule, is_positive, score)
+            fitted, miss = fit_threshold(rule, is_positive, score)
             trust = count / (count + TRUST_AT) if rule == "best_f1" else 1
             own = trust * (fitted or pooled) + (1 - trust) * pooled
-            warnings += [f"{label}: {warning}"] if warning else []
+            misses += [f"for {quoted(label)}, {miss}"] if miss else []
         thresholds[label] = threshold if label == spec.positive_label else own
-    return replace(spec, thresholds=thresholds), warnings
+    return replace(spec, thresholds=thresholds), misses
 
 
 def fit_threshold(rule: str, is_positive: Array, score: Array) -> tuple[float | None, str | None]:
     from sklearn.metrics import precision_recall_curve
 
     if not is_positive.any():
-        return None, f"evaluate.threshold={rule} is not applied: validation has no positive row."
+        lack = f"no held-out row is positive, so {rule} cannot be checked"
+        return None, None if rule == "best_f1" else lack
     precision, recall, cuts = precision_recall_curve(is_positive, score)
-    precision, recall, warning = precision[:-1], recall[:-1], None
+    precision, recall, miss = precision[:-1], recall[:-1], None
     if rule == "best_f1":
         best = np.argmax(2 * precision * recall / (precision + recall).clip(1e-12))
     else:
         wanted = float(rule.removeprefix("precision>="))
+        # The surest row or two are often right by luck, which shows nothing.
+        positive_rows = is_positive.sum()
+        found = np.round(recall * positive_rows)
+        precision = np.where(found >= min(MIN_FOUND, positive_rows / 2), precision, 0)
         best = np.argmax(precision >= min(wanted, precision.max()))  # the first has most recall
         if precision[best] < wanted:
-            warning = (
-                f"No threshold reaches precision {wanted:g} on validation. The one with the "
-                f"highest, {precision[best]:.3f}, is used."
-            )
+            miss = f"no threshold gives {rule}, and the best is {precision[best]:.3f}"
     # Midway to the next score below, so that rounding cannot move a row across it.
-    return float((cuts[best] + (cuts[best - 1] if best else 0)) / 2), warning
+    return float((cuts[best] + (cuts[best - 1] if best else 0)) / 2), miss
 
 
 def with_left_out_thresholds(truth: Array, scores: Array, spec: Spec) -> Spec:

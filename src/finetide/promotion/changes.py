@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from finetide.config.legacy import stored_config
+from finetide.data.readers.names import name_key
 from finetide.display.text import listed, quoted
 from finetide.registry.record import Record, labelled_hashes, used_as
 from finetide.spec import Spec
@@ -33,7 +34,7 @@ def changes_since(
 ) -> DataChanges:
     then = used_as(then, "train", "validation", "test", "unused")
     before, after = _labels(then), _labels(now)
-    doubts = []
+    doubts = _other_columns(old, new)
     if len(now) < ROWS_KEPT * len(then):
         doubts.append(f"there are {len(now):,} rows, where the champion had {len(then):,}")
     if not new.labels:
@@ -65,18 +66,30 @@ def changes_since(
     return DataChanges(renames, gone, doubts, _share(before, after, renames))
 
 
+def _other_columns(old: Spec, new: Spec) -> list[str]:
+    """Clients send the champion's columns, and another one may give the label away."""
+    before, after = old.join or old.text, new.join or new.text
+    if not before or list(map(name_key, before)) == list(map(name_key, after)):
+        return []
+    return [
+        f"it reads {listed(map(quoted, after))}, where the champion reads "
+        f"{listed(map(quoted, before))}"
+    ]
+
+
 def of_imported(changes: DataChanges, old: Spec, new: Spec) -> DataChanges:
-    """With no rows to go by, classes that have no name in common are matched by their numbers."""
-    renames, numbers = changes.renames, [str(number) for number in range(len(old.labels))]
+    """With no rows to go by, classes that have no name in common cannot be matched."""
+    renames = changes.renames
     if old.labels and not renames and changes.gone == old.labels:
-        if not set(new.labels) <= set(numbers):
+        if not (old.is_numbered and set(new.labels) <= set(map(str, range(len(old.labels))))):
             doubt = (
                 f"its classes ({listed(map(quoted, new.labels))}) are not those of the imported "
                 f"champion ({listed(map(quoted, old.labels))}), which `models import --class` names"
             )
             return replace(changes, doubts=[doubt])
-        renames = dict(zip(old.labels, numbers, strict=True))
-    return DataChanges(renames, [name for name in changes.gone if name not in renames])
+        renames = {name: str(number) for number, name in enumerate(old.labels)}
+    gone = [name for name in changes.gone if name not in renames]
+    return DataChanges(renames, gone, _other_columns(old, new))
 
 
 def is_update(ours: Record, theirs: Record) -> bool:

@@ -26,12 +26,15 @@ from finetide.promotion.champion import (
     with_standing,
 )
 from finetide.promotion.changes import MIN_ROWS, changes_since, is_update, of_imported
+from finetide.promotion.exposure import exposure_of
 from finetide.promotion.rules import Scored
 from finetide.registry.record import Record, rows_of, used_as
 from finetide.registry.versions import Registry, Version
 from finetide.selection.candidate import Result
 from finetide.spec import SPLITS
 from finetide.store.store import Store
+
+UNTRACED_SHARE = 0.1  # of the rows that are taken to be new to the champion
 
 
 def judge(
@@ -42,6 +45,7 @@ def judge(
     record: Record,
     rows: Measured | None,
     key: str,
+    broken_rules: list[str],
 ) -> Decision:
     decision, config, fitted = None, result.config, result.candidate
     earlier = decisions_of(registry.get(str(version)))
@@ -66,7 +70,9 @@ def judge(
         if champion == version:  # crowned before it was judged, so only the report is missing
             proposal = unopposed(version)
         elif rows:
-            proposal, evidence = _by_rows(registry, version, champion, result, rows)
+            proposal, evidence, doubts = _by_rows(registry, version, champion, result, rows)
+            if doubts := doubts + broken_rules:
+                proposal = rules.held(proposal, doubts, version.name, version.version)
             findings = replace(findings, evidence=evidence)
             if lost := rows.lost_to_tfidf(metric := fitted.metric, config.gate.confidence):
                 figures = f"{metric} {lost[0]:.3f} against {lost[1]:.3f}"
@@ -87,26 +93,29 @@ def _by_rows(
     champion: Version | None,
     result: Result,
     rows: Measured,
-) -> tuple[Decision, Evidence | None]:
+) -> tuple[Decision, Evidence | None, list[str]]:
+    """What the rows say, the evidence for it, and any reasons to hold the version all the same."""
     config, fitted, dataset = result.config, result.candidate, rows.dataset
     spec, metric, evidence = rows.spec, fitted.metric, None
     trivial = Evidence(spec, rows.truth, rows.answers, rows.trivial)
     if not champion:
         why = "there is no champion to compare with"
-        return rules.against_chance(trivial, metric, config.gate, why), None
+        return rules.against_chance(trivial, metric, config.gate, why), None, []
 
     record, then = registry.record(champion), registry.rows(champion)
     changes = changes_since(then, rows_of(dataset), record.spec, spec, config.data.label_map)
     if champion.is_imported:
         changes = of_imported(changes, record.spec, spec)
+    doubts = list(changes.doubts)
     if spec.labels and not changes.renames and changes.gone == record.spec.labels:
         why = f"it has no class in common with version {champion.version}"
         decision = rules.against_chance(trivial, metric, config.gate, why)
     else:
+        exposure = exposure_of(registry, champion, dataset)
         # The challenger's scores are honest for all of these rows, unless it inherited some.
-        seen = used_as(then, "train", "ancestor"), used_as(registry.rows(version), "ancestor")
-        is_seen = np.isin(dataset.hashes(*SPLITS), np.concatenate([one["hash"] for one in seen]))
-        is_fresh = ~np.isin(rows.blocks, rows.blocks[is_seen[rows.rows]])
+        inherited = used_as(registry.rows(version), "ancestor")["hash"]
+        is_seen = exposure.is_seen | np.isin(dataset.hashes(*SPLITS), inherited)
+        is_fresh = ~np.isin(rows.blocks, rows.all_blocks[is_seen])
         folder, texts = registry.model_folder(champion), dataset.texts_at(rows.rows[is_fresh])
         classifier = load(folder, fitted.scoring_device, fitted.trust_remote_code)
         scores = classifier.scores(texts if is_fresh.any() else [["none"]] * len(texts))
@@ -132,6 +141,11 @@ def _by_rows(
             decision = Decision(
                 "promoted", True, reason, "It is the same model with other settings."
             )
+        if not decision.promote and exposure.untraced > UNTRACED_SHARE * is_fresh.sum():
+            doubts.append(
+                f"about {exposure.untraced:,.0f} of the champion's training texts are gone or "
+                "changed and cannot be traced without data.id, so these rows may flatter it"
+            )
         if comparison.renamed:
             old, new = map(quoted, comparison.renamed[0])
             hint = f"{new} is mostly taken for {old}. If they are one class, set data.label_map."
@@ -139,11 +153,9 @@ def _by_rows(
         if champion.is_imported:
             caveat = f"Version {champion.version} was imported, and may have seen these rows."
             decision = decision.adding(caveat)
-    if changes.doubts:
-        return rules.held(decision, changes.doubts, version.name, version.version), evidence
     if renames := [f"{quoted(old)} as {quoted(new)}" for old, new in changes.renames.items()]:
         decision = decision.adding(f"The champion's answers were read with {listed(renames)}.")
-    return decision, evidence
+    return decision, evidence, doubts
 
 
 def _were_real_classes(names: list[str], champion: Record) -> bool:

@@ -282,15 +282,15 @@ def _brier(scores: Array, ideal: Array, spec: Spec) -> Array:
 
 
 def held(decision: Decision, doubts: list[str], name: str, version: int) -> Decision:
-    """The rows come from the same export, so they cannot tell whether it is a bad one."""
+    """For what the rows cannot settle, such as whether the export that they come from is bad."""
     found = "; ".join(doubts)
     reason = (
-        f"Held for a person, because the data looks wrong: {found}. Check the export. If it is "
+        f"Held for a person: {found}. Check the export and the settings. If they are "
         f"right, run `finetide models promote {name} {version}`."
     )
-    if decision.verdict == "worse":
+    if not decision.promote:
         reason += f" {decision.reason}"
-    return Decision("held", False, reason, f"A person should check the data first: {found}.")
+    return Decision("held", False, reason, f"A person should check it first: {found}.")
 
 
 def against_losses(loss: float, rivals: dict[str, float]) -> Decision:

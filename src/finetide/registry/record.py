@@ -18,7 +18,10 @@ from finetide.system.files import read_json, write_json
 Metrics = dict[str, dict[str, float]]  # by split, then by name
 # `use` is a split's name ("train" for all that were learned from), "unused"
 # beyond data.limit, or "ancestor" for a parent's training rows.
-SCHEMA = pa.schema({"hash": pa.uint64(), "label": pa.string(), "use": pa.string()})
+# `id` is a hash of data.id. Releases up to 0.3.0 kept none.
+SCHEMA = pa.schema(
+    {"hash": pa.uint64(), "label": pa.string(), "use": pa.string(), "id": pa.uint64()}
+)
 SAMPLE_ROWS = 5000  # of each split
 
 
@@ -77,33 +80,36 @@ class Automation:
     threshold: float  # on an answer's confidence, chosen on left-out or validation rows
     coverage: float  # the share of the test rows that are answered
     accuracy: float | None  # among those
-    certified: bool  # else the threshold is a plain estimate
+    certified: bool  # else the threshold is an estimate, or 1 where a target is set
     target: float
     rows: int  # that chose the threshold
     rows_needed: int | None  # to certify the target, if more rows could
 
     def in_words(self, is_applied: bool) -> str:
         target = f"{self.target * 100:g}%"
-        if self.threshold >= 1:
-            effect = ", so none is marked confident" * is_applied
-            return f"Even its surest answers are not {target} right{effect}."
-        result = "It is sure enough of none of the test rows."
-        if self.accuracy is not None:
-            accuracy = math.floor(self.accuracy * 1000 + 1e-6) / 10  # a miss must look like one
-            verb = "marks as confident" if is_applied else "is surest of"
-            result = f"It {verb} {self.coverage:.0%} of the test rows"
-            result += f", and {accuracy:g}% of those are right."
-            if self.accuracy < self.target:
-                result += f" On these few rows, that is under {target}."
         if self.certified:
-            proof = f"is certified on {self.rows:,} other rows"
-            return f"{result} That such answers are {target} right {proof}."
+            proof = f"That such answers are {target} right is certified on {self.rows:,} other rows"
+            return f"{self._on_test_rows(is_applied)} {proof}."
         if self.rows_needed and self.rows_needed < 100 * self.rows:
-            return (
-                f"{result} That such answers are {target} right is not certified: it takes about "
-                f"{self.rows_needed:,} rows to check them on, and there are {self.rows:,}."
-            )
-        return f"{result} Certifying that such answers are {target} right takes a better model."
+            remedy = f"about {self.rows_needed:,} rows to check them on"
+            remedy += f", and there are {self.rows:,}"
+        else:
+            remedy = "a better model, or a lower target"
+        lack = f"To certify that its surest answers are {target} right takes {remedy}."
+        if self.threshold >= 1:
+            return f"No answer is marked confident. {lack}" if is_applied else lack
+        return f"{self._on_test_rows(is_applied)} {lack}"
+
+    def _on_test_rows(self, is_applied: bool) -> str:
+        if self.accuracy is None:
+            return "It is sure enough of none of the test rows."
+        accuracy = math.floor(self.accuracy * 1000 + 1e-6) / 10  # a miss must look like one
+        verb = "marks as confident" if is_applied else "is surest of"
+        words = f"It {verb} {self.coverage:.0%} of the test rows"
+        words += f", and {accuracy:g}% of those are right."
+        if self.accuracy < self.target:
+            words += f" On these few rows, that is under {self.target * 100:g}%."
+        return words
 
 
 @dataclass(frozen=True)
@@ -145,16 +151,18 @@ class Record:
     unmeasured: list[str] = field(default_factory=list)  # the classes with no test row
     estimate: Estimate | None = None
     classes: list[ClassFigures] = field(default_factory=list)  # on the estimate's rows
+    unmet: list[str] = field(default_factory=list)  # where evaluate.threshold's precision is missed
 
     @property
     def about_automation(self) -> str | None:
         is_applied = self.spec.min_confidence is not None
         if not self.automation:
             return None
-        how = (
-            f" Set evaluate.target_accuracy={self.automation.target:g} to have such answers marked."
-        )
-        return self.automation.in_words(is_applied) + how * (not is_applied)
+        words = self.automation.in_words(is_applied)
+        if self.automation.certified and not is_applied:
+            setting = f"evaluate.target_accuracy={self.automation.target:g}"
+            words += f" Set {setting} to have such answers marked."
+        return words
 
     def save(self, path: Path) -> None:
         write_json(path, asdict(self) | {"spec": self.spec.as_json()})
@@ -188,7 +196,8 @@ def rows_of(dataset: Dataset, learned: Sequence[str] = ()) -> pa.Table:
         labels = [""] * len(hashes) if dataset.spec.task == "mlm" else whole.labels(split)
         names = ["\n".join(sorted(one)) if isinstance(one, list) else str(one) for one in labels]
         uses = ["train" if split in learned else split] * used + ["unused"] * (len(hashes) - used)
-        tables.append(pa.table({"hash": hashes, "label": names, "use": uses}, SCHEMA))
+        ids = whole.context(split)["id"]
+        tables.append(pa.table({"hash": hashes, "label": names, "use": uses, "id": ids}, SCHEMA))
     return pa.concat_tables(tables)
 
 
@@ -225,7 +234,7 @@ def with_ancestors(rows: pa.Table, parent: pa.Table) -> pa.Table:
     seen = used_as(parent, "train", "ancestor")
     seen = seen.filter(~pc.field("hash").isin(used_as(rows, "train")["hash"].combine_chunks()))
     uses = pa.repeat("ancestor", len(seen))
-    return pa.concat_tables([rows, seen.set_column(2, "use", uses)])
+    return pa.concat_tables([rows, seen.set_column(2, "use", uses)], promote_options="default")
 
 
 def labelled_hashes(rows: pa.Table) -> list[tuple[int, str]]:

@@ -79,7 +79,7 @@ def evaluate(
     settings = {"threshold": rule, "positive": candidate.spec.positive_index}
     settings |= {"by_label": True} if by_label else {}
     settings |= {"target": target} if target else {}
-    folder = store.folder(store.run(Step("evaluate", 1, build, inputs, settings)))
+    folder = store.folder(store.run(Step("evaluate", 2, build, inputs, settings)))
     measured = measured_rows(context, result, dataset, folder, tfidf) if tfidf else None
     return record_of(context, result, dataset, folder, tfidf, measured), folder, measured
 

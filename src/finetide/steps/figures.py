@@ -1,6 +1,5 @@
 """From what the evaluate step stored to the rows that measure a model, and to its record."""
 
-import logging
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -28,8 +27,6 @@ from finetide.system.files import read_json
 from finetide.training.recipes import recipe_of
 
 FIGURES_FILE, SCORES_FILE = "evaluation.json", "test-scores.npy"
-
-log = logging.getLogger(__name__)
 
 
 def honest_rows(result: Result) -> LeftOut:
@@ -60,6 +57,7 @@ def measured_rows(
         *(dataset, method, spec, rows, blocks[rows], truth[rows], table.scores, answers),
         trivial=trivial_answers(trivial_scores(dataset.truth("train"), len(rows), spec), spec),
         tfidf=Evidence(spec, truth[shared], answers[ours], rival, blocks[shared]),
+        all_blocks=blocks,
     )
 
 
@@ -96,8 +94,6 @@ def record_of(
     if recipe_of(config.train.recipe).is_ridge and measured:
         spec, stock = replace(spec, kind="ridge"), LeftOut.load(result.folder.parent / STOCK)
         training = training | {"stock_alone": measured.beside(stock, candidate.metric)}
-    for warning in found.get("warnings", ()):
-        log.warning("%s", warning)
     base: dict[str, Any] = {key: getattr(candidate.base, key) for key in ("checkpoint", "revision")}
     if candidate.base.is_registered:
         base["base"] = registry.record(registry.get(candidate.base.checkpoint)).base
@@ -132,6 +128,7 @@ def record_of(
         candidates=list(map(asdict, result.trials)),
         automation=Automation(**values) if (values := found.get("automation")) else None,
         unmeasured=absent,
+        unmet=found.get("unmet", []),
     )
     if not measured:
         return record

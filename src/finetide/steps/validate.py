@@ -19,7 +19,7 @@ from finetide.steps.context import Context, step
 from finetide.steps.download import Download
 from finetide.store.store import Ref, Step
 
-NAME, VERSION = "validate", 3
+NAME, VERSION = "validate", 4
 log = logging.getLogger(__name__)
 _ABOUT_LABELS = {"task", "label_map", "unlabelled", "label_separator", "decimal"}
 
@@ -52,7 +52,7 @@ def read(
     whole: bool = False,
 ) -> Dataset:
     """The rows, in the splits that the model `name` has."""
-    store, builds = context.store, context.store.builds
+    store = context.store
 
     def step_of(data: DataConfig) -> Step:
         def build(folder: Path) -> None:
@@ -75,18 +75,11 @@ def read(
         return Dataset(ref, folder, Spec.load(folder), download.names, download.ignored, data.limit)
 
     dataset = dataset_of(store.run(step_of(data)))
-    as_before = step_of(legacy.without_inferred_split(data))
     # The registry comes last, as it takes seconds to open.
     is_inferred = data.split == AUTO and dataset.has_split_column()
     if name and is_inferred and _keeps_its_splits(context.registry, name):
         log.info("'%s' keeps its splits. To take them from a column, name it as data.split.", name)
-        dataset = dataset_of(store.run(as_before))
-    # Earlier versions misread some exports. Where one gave the same rows, its result stands.
-    found = (store.find(NAME, replace(as_before, version=number).key) for number in (2, 1))
-    if store.builds > builds and (earlier := next(filter(None, found), None)):
-        context.cached = replace(dataset, ref=earlier).digest() == dataset.digest()
-        if not context.cached:
-            log.warning("These files are read in another way than before the upgrade.")
+        dataset = dataset_of(store.run(step_of(legacy.without_inferred_split(data))))
     absent = dataset.absent_classes("train") if data.limit else []
     if lost := [name for name in absent if dataset.summary().train_labels.get(name)]:
         about = f"{len(lost)} of {len(dataset.spec.labels)} classes ({listed(lost)})"
@@ -132,6 +125,12 @@ def _for_training(
             raise UserError(problem)
         log.warning("The classes have changed, so this run goes without a setting: %s", problem)
     return replace(dataset, spec=replace(spec, positive_label=_positive(spec, config)))
+
+
+def unfit_settings(spec: Spec, config: Config) -> list[str]:
+    """What is wrong with the settings that are about classes, if those have changed."""
+    problems = (_about_positive(spec, config), _about_threshold(spec, config))
+    return [problem for problem in problems if problem]
 
 
 def _positive(spec: Spec, config: Config) -> str | None:

@@ -1,7 +1,9 @@
 """The page as a person meets it: the real command, in Chromium."""
 
 import json
+import subprocess
 from contextlib import ExitStack
+from itertools import takewhile
 
 import httpx
 import pytest
@@ -14,6 +16,7 @@ from support.toys import TOPICS, messages, write_csv
 pytestmark = pytest.mark.slow
 MARKUP = "<img src=x onerror=\"document.title='run'\"> cash prize"
 TRUTH = dict(messages(150, list(TOPICS))) | {MARKUP: "spam"}
+CLASSES = [f"--class={name}: {' '.join(words)}" for name, words in TOPICS.items()]
 expect.set_options(timeout=120_000)
 
 
@@ -29,16 +32,17 @@ def start(toy, tmp_path, page):
     source = write_csv(tmp_path / "inbox.csv", [[text] for text in TRUTH], ["text"])
     port, errors = free_port(), []
     command = [*FINETIDE, "label", source, f"--port={port}", f"--answers={tmp_path}/answers.jsonl"]
-    command += [f"--set=model.checkpoint={toy}", "--set=effort=quick"]
+    command += [f"--set=model.checkpoint={toy}", "--set=effort=quick", "--json"]
     page.on("pageerror", lambda error: errors.append(error))
     page.set_default_timeout(120_000)
     with ExitStack() as stack:
 
         def start(*arguments):
-            child = stack.enter_context(running([*command, *arguments]))
+            child = stack.enter_context(running([*command, *arguments], stdout=subprocess.PIPE))
+            printed = b"".join(takewhile(b"}\n".__ne__, child.process.stdout)) + b"}"
             until(lambda: httpx.get(f"http://127.0.0.1:{port}", timeout=120))
             if page.url == "about:blank":
-                page.goto(f"http://127.0.0.1:{port}")
+                page.goto(json.loads(printed)["url"])
             return child.process
 
         yield start
@@ -50,9 +54,33 @@ def saved(tmp_path):
     return {row["text"]: row.get("label", row.get("labels")) for row in rows}
 
 
+def seen(page):
+    """The text, once a person could have read it."""
+    page.wait_for_selector("main:not([aria-busy]) .row .text")
+    return page.inner_text(".row .text")
+
+
+def ticked(page):
+    return set(page.locator("[aria-pressed=true] .name").all_inner_texts())
+
+
+def another_tab(page):
+    tab = page.context.browser.new_page(storage_state=page.context.storage_state())
+    tab.set_default_timeout(120_000)
+    tab.goto(page.url)
+    return tab
+
+
+def add_class(page, name):
+    page.click("button >> text=New class")
+    page.fill("dialog [name=name]", name)
+    page.keyboard.press("Enter")
+    page.wait_for_selector(f".name >> text={name}")
+
+
 def press(page, *keys):
     """Gives the text that the keys were about, once another shows."""
-    text = page.inner_text(".row .text")
+    text = seen(page)
     for key in keys:
         page.keyboard.press(key)
     expect(page.locator(".row .text")).not_to_have_text(text)
@@ -61,7 +89,7 @@ def press(page, *keys):
 
 def test_from_no_labels_to_a_champion(start, page, registry, prefect, tmp_path):
     keys = {"ham": "1", "spam": "2", "news": "3"}
-    server = start(*(f"--class={name}: {' '.join(words)}" for name, words in TOPICS.items()))
+    server = start(*CLASSES)
     first = page.inner_text(".row .text")
     page.reload()
     assert press(page, "Enter") == first and saved(tmp_path) == {first: TRUTH[first]}
@@ -72,7 +100,7 @@ def test_from_no_labels_to_a_champion(start, page, registry, prefect, tmp_path):
 
     server.kill()
     server.wait()
-    page.keyboard.press(keys[TRUTH[unsaved := page.inner_text(".row .text")]])
+    page.keyboard.press(keys[TRUTH[unsaved := seen(page)]])
     expect(page.get_by_role("alert")).to_contain_text("Not saved")
     start()
     press(page, "Enter")  # on "Try again"
@@ -106,18 +134,18 @@ def test_many_labels_on_a_phone_behind_a_token(start, page, tmp_path, monkeypatc
     monkeypatch.setenv("FINETIDE_SERVE_TOKEN", "secret")
     page.set_viewport_size({"width": 360, "height": 700})
     start("--multilabel", *(f"--class={name}" for name in [*TOPICS, *"abcdefgh"]))
-    page.fill("dialog input", "secret")
+    page.fill("input[type=password]", "secret")
     page.keyboard.press("Enter")
     page.wait_for_selector(".choice")
     none = press(page, "0")
-    while (ticked := page.locator("[aria-pressed=true]")).count():
-        ticked.first.click()
+    while ticked(page):
+        page.locator("[aria-pressed=true]").first.click()
     page.focus("main")
     two = press(page, "s", "p", "Enter", "n", "e", "w", "Enter", "Enter")
     assert saved(tmp_path) == {none: [], two: ["news", "spam"]}
 
     page.keyboard.type("spma\n")
-    page.click("dialog >> text=Save")
+    page.click("dialog button >> text=Save")
     expect(page.locator("dialog")).to_contain_text("There is a class 'spam'")
     page.click("dialog button >> text=No")
     for view in ("Find", "Check", "Progress", "Classes"):
@@ -125,3 +153,125 @@ def test_many_labels_on_a_phone_behind_a_token(start, page, tmp_path, monkeypatc
         page.wait_for_selector(".rows li, .bars")
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
     expect(page.locator(".rows .name")).to_have_count(11)
+
+
+def test_the_printed_link_opens_the_page_and_the_bare_address_does_not(start, page):
+    start(*CLASSES)
+    assert seen(page) in TRUTH and "token" not in page.url
+    stranger = page.context.browser.new_page()
+    assert stranger.goto(page.url).status == 401
+    assert stranger.request.post(f"{page.url}api/search", data={}).status == 401
+
+
+def test_ticks_stay_as_the_person_left_them(start, page, tmp_path):
+    start("--multilabel", *CLASSES)
+    text, suggested = seen(page), ticked(page)
+    assert suggested
+    for name in TOPICS:
+        page.click(f".choice .name >> text={name}")
+    mine = set(TOPICS) - suggested
+    assert ticked(page) == mine != set()
+
+    add_class(page, "urgent")
+    assert ticked(page) == mine
+    other = another_tab(page)
+    other.click("nav >> text=Classes")
+    old = min(mine)
+    other.locator(".rows li", has=other.get_by_text(old, exact=True)).get_by_text("Change").click()
+    other.fill("dialog [name=name]", "renamed")
+    other.keyboard.press("Enter")
+    page.wait_for_selector(".name >> text=renamed")
+    mine = mine - {old} | {"renamed"}
+    assert ticked(page) == mine
+
+    page.keyboard.press("=")
+    page.wait_for_selector(".rows li")
+    page.click("nav >> text=Label")
+    assert (seen(page), ticked(page)) == (text, mine)
+    page.reload()
+    assert (seen(page), ticked(page)) == (text, mine)
+    press(page, "Enter")
+    press(page, "ArrowLeft")
+    assert (seen(page), ticked(page)) == (text, mine)
+    press(page, "Enter")
+    assert saved(tmp_path) == {text: sorted(mine)}
+
+    page.click("nav >> text=Check")
+    page.click(".rows button >> text=Change")
+    page.click("dialog.wide button >> text=New class")
+    page.fill("dialog [name=name]", "late")
+    page.keyboard.press("Enter")
+    page.wait_for_selector("[aria-pressed=true] >> text=late")
+    page.click("dialog.wide button.primary")
+    expect(page.locator(".bar")).to_contain_text("Saved")
+    assert saved(tmp_path) == {text: sorted({*mine, "late"})}
+
+
+# The second press comes in the moment that the next text shows, however slow the machine is.
+AGAIN = """([changing, target, key]) => new MutationObserver((_, observer) => {
+  observer.disconnect();
+  const button = document.querySelector(target);
+  const event = new KeyboardEvent("keydown", { key, bubbles: true });
+  const press = () => (key ? button.dispatchEvent(event) : button.click());
+  window.again = new Promise((done) => setTimeout(() => done(press())));
+}).observe(document.querySelector(changing), { childList: true })"""
+
+
+def test_a_double_press_answers_one_row(start, page, tmp_path):
+    start(*CLASSES)
+    answered = []
+    for key in ("1", None, "ArrowRight"):  # None is a tap
+        text = seen(page)
+        answered += [text] * (key != "ArrowRight")
+        page.evaluate(AGAIN, [".row", ".choice", key])
+        if key:
+            page.keyboard.press(key)
+        else:
+            page.click(".choice")
+        expect(page.locator(".row .text")).not_to_have_text(text)
+        page.evaluate("window.again")
+        following = seen(page)
+        page.reload()
+        assert seen(page) == following and list(saved(tmp_path)) == answered
+    assert page.request.post(f"{page.url}api/next", data={"tab": "a"}).json()["skipped"] == 1
+
+    page.hover(".choice")  # a slow double click
+    for count in (1, 2):
+        text = seen(page)
+        page.mouse.down(click_count=count)
+        page.mouse.up(click_count=count)
+        if count == 1:
+            expect(page.locator(".row .text")).not_to_have_text(text)
+    page.reload()
+    assert seen(page) == text and len(saved(tmp_path)) == 3
+
+
+def test_a_double_press_settles_one_doubtful_label(start, page, tmp_path):
+    wrong = [text for text, label in TRUTH.items() if label == "ham"][:3]
+    write_csv(tmp_path / "inbox.csv", list((TRUTH | dict.fromkeys(wrong, "spam")).items()))
+    start()
+    expect(page.locator("#reading")).to_be_hidden()
+    page.wait_for_function("() => document.querySelector('#suspects').textContent >= 3")
+    page.click("nav >> text=Check")
+    page.wait_for_selector(".suspect")
+    page.evaluate(AGAIN, [".suspects", ".suspect button", None])
+    page.click(".suspect button")
+    page.wait_for_selector(".settled")
+    page.evaluate("window.again")
+    page.reload()
+    expect(page.locator(".rows .text")).to_have_count(1)
+    assert len(saved(tmp_path)) == 1
+
+
+def test_undo_reaches_the_server_and_the_row_stays_in_its_tab(start, page, tmp_path):
+    start(*CLASSES)
+    first = press(page, "1")
+    second = press(page, "ArrowRight")
+    third = press(page, "ArrowLeft")
+    assert press(page, "ArrowLeft") == second and seen(page) == first
+    other = another_tab(page)
+    theirs = {press(other, "2") for _ in range(10)}
+    assert not theirs & {first, second, third}
+    page.reload()
+    assert [press(page, "3") for _ in range(3)] == [first, second, third]
+    assert len(saved(tmp_path)) == 13

@@ -1,5 +1,8 @@
 """Small files that trip other tools, and published data sets."""
 
+import csv
+import json
+import re
 from pathlib import Path
 
 import pytest
@@ -7,6 +10,11 @@ import pytest
 from finetide.errors import UserError
 
 CASES = Path(__file__).parent / "cases"
+
+
+def column(path, name):
+    with path.open(encoding="utf-8", newline="") as file:
+        return [row[name] for row in csv.DictReader(file)]
 
 
 @pytest.mark.parametrize(
@@ -144,11 +152,11 @@ def test_an_export_that_leaves_a_choice_stops_with_a_question(validated, name, q
         validated(EXPORTS / name)
 
 
-def test_minus_one_is_warned_of_and_can_be_set_aside(validated):
-    assert "label_map={-1: null}" in validated(EXPORTS / "snli_minus1.jsonl").warnings
+def test_minus_one_stops_and_can_be_set_aside(validated):
+    with pytest.raises(UserError, match=r"""(?s)5 bad rows.*missing: '-1'.*\{"-1": null\}"""):
+        validated(EXPORTS / "snli_minus1.jsonl")
     found = validated(EXPORTS / "snli_minus1.jsonl", label_map={-1: None})
     assert (list(found.summary.labels), found.summary.set_aside) == (["0", "1", "2"], 5)
-    assert "-1 is read" not in found.warnings
 
 
 @pytest.mark.parametrize(
@@ -189,7 +197,7 @@ MORE = CASES / "more-exports"
 def test_the_same_sixty_texts_come_from_every_source(validated, name, settings, each):
     found = validated(MORE / name, **settings)
     assert found.summary.labels == dict.fromkeys(["billing", "delivery", "repair"], each)
-    assert sorted(found.texts) == sorted(validated(MORE / "nan_labels.csv").texts)
+    assert sorted(found.texts) == sorted(column(MORE / "nan_labels.csv", "text"))
     assert (found.summary.agreement is not None) == name.startswith(("crowd", "prodigy"))
 
 
@@ -211,3 +219,86 @@ def test_options_keep_their_own_commas(validated):
 def test_an_empty_submission_is_a_row_without_labels(validated):
     found = validated(MORE / "ls_no_label_is_an_answer.json")
     assert (len(found.texts), found.labels.count([])) == (60, 12)
+
+
+def test_nan_is_no_class(validated):
+    with pytest.raises(UserError, match=r"(?s)line 2, .*missing: 'nan'.*data.unlabelled=skip"):
+        validated(MORE / "nan_labels.csv")
+    found = validated(MORE / "nan_labels.csv", unlabelled="skip")
+    assert list(found.summary.labels) == ["billing", "delivery", "repair"]
+
+
+CODES = CASES / "codes-and-rows"
+
+
+@pytest.mark.parametrize(
+    ("name", "label"),
+    [
+        ("codeframe_1_10.csv", "category"),
+        ("padded_decimal_codes.csv", "category"),
+        ("exponent_codes.csv", "label"),
+        ("mixed_depth_codes.csv", "category"),
+        ("dot_zero_codes.csv", "label"),
+        ("thousands.csv", "label"),
+        ("path_labels.csv", "category"),
+    ],
+)
+def test_codes_are_classes_as_they_were_written(validated, name, label):
+    assert validated(CODES / name).labels == column(CODES / name, label)
+
+
+def test_tags_in_angle_brackets_are_several_labels(validated):
+    labels = validated(CODES / "angle_tags.csv").summary.labels
+    assert labels == {"auth": 23, "c#": 20, "payments": 21, "shipping": 20}
+
+
+def test_tags_with_spaces_between_them_stop_until_that_is_the_separator(validated):
+    path, names = CODES / "space_tags.csv", {"text": "Subject", "label": "Tags"}
+    with pytest.raises(UserError, match=r"data.task=multiclass.*data.label_separator=space"):
+        validated(path, **names)
+    found = validated(path, **names, label_separator="space")
+    assert found.labels == [sorted(cell.split()) for cell in column(path, "Tags")]
+
+
+def test_decorated_labels_stop_with_a_map_that_gives_three_classes(validated):
+    with pytest.raises(UserError, match="look alike") as error:
+        validated(CODES / "decorated_labels.csv")
+    label_map = json.loads(re.search(r"data.label_map=(\{.*\})", str(error.value))[1])
+    found = validated(CODES / "decorated_labels.csv", label_map=label_map)
+    assert found.summary.labels == dict.fromkeys(["billing", "delivery", "login"], 20)
+
+
+def test_a_list_of_objects_gives_every_label(validated):
+    path = CODES / "object_list_labels.json"
+    tags = [one["tags"]["tags"] for one in json.loads(path.read_text())["conversations"]]
+    found = validated(path, text="source.body", label="tags.tags.name")
+    assert found.labels == [sorted(tag["name"] for tag in own) for own in tags]
+
+
+def test_a_label_that_is_an_object_is_answered_with_its_fields(validated):
+    path, text = CODES / "object_or_blank_label.json", "short_description"
+    with pytest.raises(UserError, match=r"--label: 'assignment_group\.display_value'"):
+        validated(path, text=text, label="assignment_group")
+    found = validated(path, text=text, label="assignment_group.display_value", unlabelled="skip")
+    assert list(found.summary.labels) == ["billing team", "delivery team", "login team"]
+
+
+def test_rows_that_were_appended_stop_until_they_are_called_corrections_or_labels(validated):
+    path = CODES / "appended_corrections.csv"
+    with pytest.raises(UserError, match=r"line 4.*line 202.*data.id=id.*data.task=multilabel"):
+        validated(path)
+    text = "Why is my fee for 1002 so high"
+    for settings, label in (
+        ({"id": "id"}, "login"),
+        ({"task": "multilabel"}, ["billing", "login"]),
+    ):
+        found = validated(path, **settings)
+        assert (len(found.texts), found.labels[found.texts.index(text)]) == (200, label)
+
+
+def test_a_spreadsheets_error_value_is_no_text(validated):
+    with pytest.raises(UserError, match=r"column 'text': a spreadsheet .*'#NAME\?'"):
+        validated(CODES / "excel_error_texts.csv")
+    texts = column(CODES / "excel_error_texts.csv", "text")
+    found = validated(CODES / "excel_error_texts.csv", max_bad_rows=0.2)
+    assert found.texts == [text for text in texts if not text.startswith("#")]

@@ -1,10 +1,17 @@
 import csv
 import io
+import random
+import re
 import shlex
+import unicodedata
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from finetide.config.data import DataConfig
 from finetide.config.loading import parse_assignment
+from finetide.data.labels import parse_labels
 from finetide.errors import UserError
 
 
@@ -70,6 +77,8 @@ def test_ratings_are_classes_in_numeric_order_unless_told_otherwise(with_labels)
         (["0.5", "high", "1.5"], "is not a number: 'high'"),
         (["0.5", "1e99", "1.5"], "is not a number: '1e99'"),
         (["a", "#REF!", "b"], "cannot be read as a class"),
+        (["a", "['a', 'b", "b"], "cannot be read as a class"),
+        (["a;b", "a;nan", "b", "a"], "cannot be read as a class"),
     ],
 )
 def test_an_unusable_label_is_a_bad_row(with_labels, cells, fault):
@@ -81,12 +90,6 @@ def test_label_map_renames_and_merges(with_labels):
     result = with_labels(["1", "2.0", "5", "Meh"], label_map={1: "bad", 2: "bad", "mah": "ok"})
     assert result.labels == ["bad", "bad", "5", "Meh"]
     assert "no row has: 'mah'" in result.warnings
-
-
-def test_lookalike_classes_stay_apart_with_a_warning(with_labels):
-    result = with_labels(["lost card", "lost_card", "other"])
-    assert len(result.summary.labels) == 3
-    assert "'lost card' and 'lost_card'" in result.warnings
 
 
 def test_labels_that_cannot_be_classes_are_refused(with_labels):
@@ -138,38 +141,9 @@ def test_a_vector_of_scores_is_not_labels(with_labels):
         with_labels(["[0.2, 0.8]", "[0.9, 0.1]"])
 
 
-@pytest.mark.parametrize(
-    ("cells", "warning"),
-    [
-        (["a", "b", "a+b"], "combinations of others: 'a+b'"),
-        (["card", "fee", "card and fee"], "combinations of others: 'card and fee'"),
-        (["['a', 'b", "c"], "stray brackets"),
-        (["a]", "c"], "stray brackets: 'a]'"),
-    ],
-)
-def test_doubtful_classes_never_pass_without_a_word(with_labels, cells, warning):
-    assert warning in with_labels(cells, task="multiclass").warnings
-
-
-@pytest.mark.parametrize(
-    "cells", [["-1", "0", "1"], ["C#", "F#", "C"], ["[bug]", "fee (card)", ":)"], ["#a", "#b", "a"]]
-)
-def test_ordinary_classes_pass_without_one(with_labels, cells):
-    found = with_labels(cells)
-    assert found.labels == cells
-    assert not [one for one in found.summary.warnings if "Classes" in one or "-1 is" in one]
-
-
 def test_a_label_given_null_leaves_the_rows_that_have_others(with_labels):
     found = with_labels(["a;b", "b;c", "c", "a"], label_map={"c": None})
     assert (found.labels, found.summary.set_aside) == ([["a", "b"], ["b"], ["a"]], 1)
-
-
-@pytest.mark.parametrize("gap", ["nan", "<NA>", "-", "None", "NULL", "\\N"])
-def test_a_printed_gap_is_warned_of_with_a_remedy_that_works(with_labels, gap):
-    warning = next(one for one in with_labels(["a", gap, "b"]).summary.warnings if "printed" in one)
-    _, label_map = parse_assignment(shlex.split(warning.rpartition("--set ")[2][:-1])[0])
-    assert with_labels(["a", gap, "b"], label_map=label_map).labels == ["a", "b"]
 
 
 @pytest.mark.parametrize("mark", [" ", ",", ", ", "|", "", "\t"])
@@ -196,3 +170,174 @@ def test_fasttext_that_a_csv_writer_saved(validated, write, content):
 def test_labels_that_only_happen_to_stand_together_stay_apart(with_labels):
     cells = ["a, b", "a", "b", "a, c, d", "b, c"]
     assert list(with_labels(cells).summary.labels) == ["a", "b", "c", "d"]
+
+
+def choices(read, cells, **settings):
+    """The settings that the error about these cells offers, as a shell would pass them on."""
+    with pytest.raises(UserError) as error:
+        read(cells, **settings)
+    offers = re.findall(r"""--set ('[^']*'|\S*[^\s.])""", str(error.value))
+    assignments = (parse_assignment(shlex.split(offer)[0]) for offer in offers)
+    return [{key.removeprefix("data."): value} for key, value in assignments]
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        ["C", "C#", "C++"],
+        ["A", "A-", "A+", "A*"],
+        ["-1", "0", "1"],
+        ["-2", "-1", "0", "1", "2"],
+        ["+", "-", "mixed"],
+        ["None", "NA", "EMEA"],
+        ["[bug]", "fee (card)", ":)", ":("],
+        ["<none>", "<some>"],
+        ["<5", "5-10", ">10"],
+        ["relevant", "irrelevant"],
+        ["very positive", "positive", "very negative", "negative"],
+        ["Science", "Fiction", "Science Fiction"],
+        ["Credit reporting", "Credit reporting, credit repair, or other", "Loan, title loan"],
+        ["Austin, TX", "Dallas, TX", "Reno, NV"],
+        ["0", "0.5", "1"],
+        ["1", "10", "100", "1,000"],
+        [f"{group}.{item}" for group in range(1, 4) for item in range(1, 12)],
+        [f"{code:03}.{code % 7}" for code in range(3, 300, 9)],
+    ],
+)
+def test_classes_come_back_as_written_with_no_setting(with_labels, classes):
+    assert with_labels(classes * 6).labels == classes * 6
+
+
+def drawn(draw, rows):
+    generator = random.Random(0)
+    return [draw(generator) for _ in range(rows)]
+
+
+@pytest.mark.parametrize(
+    ("column", "cells"),
+    [
+        ("label", drawn(lambda one: f"{one.uniform(10, 90):.2f}", 100)),
+        ("label", drawn(lambda one: f"{one.uniform(0, 5):.1f}", 600)),
+        ("label", drawn(lambda one: f"{one.uniform(1, 5):.1f}", 600)),
+        ("label", drawn(lambda one: f"{one.lognormvariate(3, 0.5):.1f}", 2000)),
+        ("score", ["1.5", "2", "2.5"] * 20),
+        ("meanRating", ["1.5", "2", "2.5"] * 20),
+    ],
+)
+def test_measured_values_are_a_regression(with_labels, column, cells):
+    assert with_labels(cells, column=column).labels == list(map(float, cells))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"{group}.{item}" for group in range(1, 8) for item in range(1, 5)] * 6,
+        ["1.1", "1.10", "1.2", "2.1"],
+    ],
+)
+def test_numbers_that_may_be_codes_stop_with_both_readings(with_labels, cells):
+    amounts, codes = choices(with_labels, cells)
+    assert with_labels(cells, **amounts).labels == list(map(float, cells))
+    assert with_labels(cells, **codes).labels == cells
+
+
+@pytest.mark.parametrize(("classes", "rows"), [(2, 12), (40, 400)])
+def test_one_decimal_among_whole_numbers_stops_at_its_line(with_labels, classes, rows):
+    with pytest.raises(UserError, match=r"(?s)line 2, .*'0\.5'.*data.task=regression"):
+        with_labels(["0.5", *(n % classes for n in range(rows))])
+
+
+@pytest.mark.parametrize(
+    ("classes", "gap"),
+    [
+        *((["a", "b"], gap) for gap in ("nan", "NaN", "<NA>", "#N/A", "-", "NULL", "\\N")),
+        (["0", "1", "2"], "-1"),
+    ],
+)
+def test_a_word_for_no_label_stops_unless_it_is_left_out_or_vouched_for(with_labels, classes, gap):
+    cells = [gap, *classes]
+    leave_out, keep, _, skip = choices(with_labels, cells)
+    assert with_labels(cells, **leave_out).labels == classes
+    assert with_labels(cells, **skip).labels == classes
+    assert with_labels(cells, **keep).labels == cells
+
+
+@pytest.mark.parametrize(
+    ("plain", "other"),
+    [
+        ("login", "log-in"),
+        ("lost card", "lost_card"),
+        ("billing", "**billing**"),
+        ("billing", "<b>billing</b>"),
+        ("billing", "Billing."),
+        ("billing", "#billing"),
+        ("1", "1.0"),
+    ],
+)
+def test_classes_that_look_alike_stop_with_a_map_for_each_reading(with_labels, plain, other):
+    cells = [plain, other, plain, "rest"]
+    merge, keep = choices(with_labels, cells, label_map={"rest": "else"})
+    assert with_labels(cells, **merge).labels == [plain, plain, plain, "else"]
+    assert with_labels(cells, **keep).labels == [plain, other, plain, "else"]
+
+
+def test_a_map_for_one_code_leaves_the_codes_of_equal_value(with_labels):
+    found = with_labels(["250", "250.0", "E11.9"] * 5, label_map={"250": "any"})
+    assert found.labels == ["any", "250.0", "E11.9"] * 5
+
+
+def test_codes_in_a_list_stay_as_written(with_labels):
+    assert with_labels(["[1.1, 1.10]", "[1.10]"]).labels == [["1.1", "1.10"], ["1.10"]]
+
+
+@pytest.mark.parametrize(
+    ("mark", "mixes"),
+    [
+        ("+", ["a", "b", "ab"]),
+        (" and ", ["a", "b", "ab"]),
+        (" ", ["a", "b", "c", "ab", "bc"]),
+        (";", ["ab", "bc", "ac"]),
+        ("|", ["a", "ab", "abc", "d", "de"]),
+    ],
+)
+def test_a_cell_that_may_be_one_class_or_several_stops_with_both_readings(with_labels, mark, mixes):
+    cells = [mark.join(mix) for mix in mixes]
+    one, several = choices(with_labels, cells)
+    assert with_labels(cells, **one).labels == cells
+    assert with_labels(cells, **several).labels == list(map(list, mixes))
+
+
+def test_two_separators_in_one_column_stop(with_labels):
+    with pytest.raises(UserError, match="'a;c' may be one label or several"):
+        with_labels(["a,b", "b,c", "a", "b", "c", "a;c"])
+
+
+def merged_as_the_manual_says(labels):
+    keys = [" ".join(unicodedata.normalize("NFKC", one).casefold().split()) for one in labels]
+    wholes = [re.fullmatch(r"\+?(-?(?:0|[1-9]\d*))(?:[.,]0{1,2})?|(\d+)", key) for key in keys]
+    return [found[1] or found[2] for found in wholes] if all(wholes) else keys
+
+
+LABELS = st.one_of(
+    st.from_regex(r"[-+]?[012]{1,2}([.,E][012]{1,2}){0,2}", fullmatch=True),
+    st.from_regex(r"[*_<]?[aAbß٣é]{1,2}([-_ ./+:][abA1])?[*.#+>]?", fullmatch=True),
+    st.sampled_from(["nan", "None", "NA", "-", "?", "true", "yes", "1", "1.0", "-1", "#REF!"]),
+)
+
+
+@settings(max_examples=400, derandomize=True, database=None, deadline=None)
+@given(st.lists(LABELS, min_size=2, max_size=7, unique=True))
+def test_labels_that_differ_come_back_as_those_classes_or_stop(labels):
+    try:
+        found = parse_labels(dict.fromkeys(labels, 10), "label", [], DataConfig())
+    except UserError:
+        return
+    if found.values.keys() != set(labels):
+        return  # the others are bad rows, which stop the run
+    if found.task == "multilabel":
+        assert any("," in label for label in labels)
+        return
+    assert found.task != "regression"
+    keys = merged_as_the_manual_says(labels)
+    assert len(found.names) == len(set(keys))
+    assert merged_as_the_manual_says([found.names[found.values[one]] for one in labels]) == keys

@@ -220,6 +220,17 @@ def test_repeated_columns_are_one_list_unless_one_is_given_by_number(validated, 
         assert validated(path, text="text", label="1").labels == ["a", "b"]
 
 
-def test_the_first_of_a_list_of_objects_is_not_used_without_a_word(read):
-    records = [{"tags": [{"name": "a"}, {"name": "b"}]}, {"tags": [{"name": "b"}]}]
-    assert "The others are not used" in read(records, label="tags.name").warnings
+def test_a_list_of_objects_is_read_whole_unless_a_position_is_given(read):
+    records = [{"tags": [{"label": "a"}, {"label": "b"}]}, {"tags": [{"label": "b"}]}]
+    assert read([*records, {"tags": []}], label="tags.label").labels == [["a", "b"], ["b"], []]
+    assert read(records, "csv", label="tags.label").labels == [["a", "b"], ["b"]]
+    assert read(records, label="tags.0.label").labels == ["a", "b"]
+    with pytest.raises(UserError, match=r"--label tags\.label\b"):
+        read(records)
+    with pytest.raises(UserError, match=r"holds objects.*'tags\.label'"):
+        read(records, label="tags")
+
+
+def test_objects_that_repeat_a_label_are_votes(read):
+    records = [{"votes": [{"for": one} for one in said]} for said in ("baa", "bb")]
+    assert read(records, label="votes.for").labels == ["a", "b"]

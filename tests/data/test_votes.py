@@ -91,13 +91,32 @@ def test_prodigy_sessions_are_people_only_if_they_were_asked_the_same(validated,
     assert read(*on_a, (1, "b", "accept"), (2, "b", "reject"), (3, "b", "reject")) == ["a"]
 
 
-def test_a_few_rows_with_one_id_are_no_sign_of_several_labels(validated, write):
-    rows = [(n, f"text {n}", "ab"[n % 2]) for n in range(30)] + [(0, "text 0", "b")]
-    path = write(table("id,text,label", rows))
-    assert validated(path).summary.task == "binary"
-    assert validated(path, task="multilabel").labels[-1] == ["a", "b"]
-    later = write(table("id,text,label", rows[:4] + rows[-1:]))
-    assert validated(later, id="id").labels == ["b", "a", "b", "b"]
+ROWS = [(n, f"text {n}", "ab"[n % 2]) for n in range(30)]
+
+
+@pytest.mark.parametrize("position", [1, 30])
+def test_one_id_with_two_labels_stops_until_a_reading_is_chosen(validated, write, position):
+    rows = [*ROWS[:position], (0, "text 0", "b"), *ROWS[position:]]
+    path = write(table("ticket_id,text,label", rows))
+    with pytest.raises(UserError, match=r"line 2.*data.id=ticket_id.*data.task=multilabel"):
+        validated(path)
+    for settings, label in (({"id": "ticket_id"}, "b"), ({"task": "multilabel"}, ["a", "b"])):
+        found = validated(path, **settings)
+        assert (len(found.texts), found.labels[found.texts.index("text 0")]) == (30, label)
+
+
+def test_a_later_file_that_gives_an_id_another_label_stops(validated, write):
+    write(table("id,text,label", ROWS), "week1.csv")
+    folder = write(table("id,text,label", [(0, "text 0", "b")]), "week2.csv").parent
+    with pytest.raises(UserError, match=r"week1.csv, line 2.*week2.csv, line 2.*data.id=id"):
+        validated(folder)
+    assert validated(folder, task="multilabel").labels[-1] == ["a", "b"]
+
+
+@pytest.mark.parametrize("again", [(0, "text 0", "A"), (30, "text 0", "b")])
+def test_another_spelling_or_another_id_is_no_correction(validated, write, again):
+    found = validated(write(table("id,text,label", [*ROWS, again])))
+    assert found.summary.task == "binary"
 
 
 def test_validate_says_how_often_people_agree(write, capsys):

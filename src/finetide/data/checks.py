@@ -7,6 +7,8 @@ import pandera.polars as pandera
 import polars as pl
 from pandera.errors import SchemaErrors
 
+from finetide.data import outliers
+from finetide.data.gaps import SPREADSHEET_ERROR
 from finetide.data.labels import Labels
 from finetide.data.loading import Loaded
 from finetide.data.splits import IN_USE, set_aside, sides_of
@@ -15,6 +17,7 @@ from finetide.errors import UserError
 
 ROWS_LISTED = 50
 EMPTY, MISSING = "the text is empty", "the label is missing"
+LOST_TEXT = "a spreadsheet has put an error value in place of the text"
 NO_DATE = "the date is missing or cannot be read"
 VISIBLE = r"[^\s\x00\u200b\ufeff]"
 RARE_BELOW = 5
@@ -22,7 +25,6 @@ IMBALANCE = 10
 LONG_CHARACTERS = 2400  # about the 512 tokens that most models take
 # What UTF-8 looks like after it was opened as cp1252 and saved again, and what a lost letter does.
 _GARBLED = "Ã[\u0080-¿ŸœƒˆŠ–—‰]|â€|Â[\u00a0-¿]|ðŸ|\ufffd"
-_SPREADSHEET_ERROR = r"^#(NAME\?|REF!|VALUE!|N/A|ERROR!)$"
 
 Place = Callable[[dict[str, Any]], str]
 
@@ -34,6 +36,9 @@ def find_faults(
     checks = {side: [pandera.Check.str_contains(VISIBLE, error=EMPTY)] for side in sides_of(rows)}
     titles = dict(zip(checks, found.text_names, strict=True))
     if labels:
+        is_joined = len(found.columns.text) > len(titles)
+        for side in sides_of(rows):
+            checks[side].append(_has_no_error_value(is_joined=is_joined))
         wrong = "is not a number" if labels.task == "regression" else "cannot be read as a class"
         checks["cell"] = [
             pandera.Check.notin(["", *labels.missing], error=MISSING),
@@ -67,6 +72,32 @@ def find_faults(
     )
 
 
+def _has_no_error_value(*, is_joined: bool) -> pandera.Check:
+    each_line = "(?m)" if is_joined else ""  # a joined column begins a line
+    pattern = rf"{each_line}^\s*(?:{SPREADSHEET_ERROR})\s*$"
+    return pandera.Check(
+        lambda data: data.lazyframe.select(~pl.col(data.key).str.contains(pattern)), error=LOST_TEXT
+    )
+
+
+def require_no_outliers(rows: pl.DataFrame, found: Loaded) -> None:
+    """For the rows in use of a regression."""
+    far = rows[outliers.find(rows["label"].cast(pl.Float64).to_numpy())]
+    if far.is_empty():
+        return
+    others = rows.join(far, on="row", how="anti")["label"].to_numpy()
+    lines = [f"{found.place(row)}: {quoted(row['cell'])}" for row in far[:ROWS_LISTED].to_dicts()]
+    heading = (
+        f"Nearly all of the variance of {quoted(found.columns.label[0])} lies in "
+        f"{counted(len(far), 'row')}, which would decide the fit alone. The other values are "
+        f"between {others.min():g} and {others.max():g}."
+    )
+    raise UserError(
+        "\n  ".join([heading, *lines])
+        + "\nMend or remove them. If they are meant, use --set 'data.accept=[outliers]'."
+    )
+
+
 def set_aside_bad(
     rows: pl.DataFrame,
     faults: pl.DataFrame,
@@ -91,7 +122,8 @@ def set_aside_bad(
         for _, column, value, fault in faults.filter(row=row["row"]).iter_rows():
             lines.append(f"{found.place(row)}, column {quoted(column)}: {fault}: {quoted(value)}")
     other_reading = next((table.advice for table in found.tables if table.advice), None)
-    advice = list(filter(None, (other_reading, labels.advice if labels else None)))
+    advice = [other_reading] if other_reading else []
+    advice += labels.advice if labels else []
     if len(bad) / len(rows) <= max_bad_rows:
         warning = f"Set aside {counted(len(bad), 'bad row')}, such as {lines[0]}."
         return rows.drop("why"), [" ".join([warning, *advice])]
@@ -103,6 +135,8 @@ def set_aside_bad(
     remedies = advice if other_reading else advice + remedies
     if any("where the table has" in line for line in lines):
         remedies.append("A text that holds the separator or a line break must be in quotes.")
+    if LOST_TEXT in faults["fault"]:
+        remedies.append("A spreadsheet takes a text that begins with =, + or - for a formula.")
     if MISSING in faults["fault"]:
         remedies.append("To pass over rows not yet labelled, use --set data.unlabelled=skip.")
     heading = f"Found {counted(len(bad), 'bad row')} among {len(rows):,}:"
@@ -157,11 +191,9 @@ def _findings(
         length = pl.sum_horizontal(pl.col(sides).str.len_chars())
         what = f"An encoder may read only the start of texts of over {LONG_CHARACTERS:,} characters"
         yield rows.filter(length > LONG_CHARACTERS), what
-    for pattern, what in (
-        (_GARBLED, "Texts look garbled by a wrong encoding before this file was saved"),
-        (_SPREADSHEET_ERROR, "Texts were lost to a spreadsheet that took them for formulas"),
-    ):
-        yield rows.filter(pl.any_horizontal(pl.col(sides).str.contains(pattern))), what
+    is_garbled = pl.any_horizontal(pl.col(sides).str.contains(_GARBLED))
+    what = "Texts look garbled by a wrong encoding before this file was saved"
+    yield rows.filter(is_garbled), what
 
 
 def _shared(rows: pl.DataFrame, hashes: list[str], split: str, other: str) -> pl.DataFrame:

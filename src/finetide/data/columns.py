@@ -48,13 +48,32 @@ def find(table: Table, wanted: str) -> str | None:
 
 
 def require(table: Table, wanted: str, setting: str, *, by_number: bool = True) -> str:
-    if found := find(table, wanted):
+    found = find(table, wanted)
+    if fields := _fields_in_place_of(table, found or wanted):
+        raise NoColumn(
+            f"In {table.name}, {quoted(wanted)} holds objects. Give one of their fields as "
+            f"{setting}: {listed(map(quoted, fields), 10)}."
+        )
+    if found:
         return found
     if by_number and wanted.isdecimal() and int(wanted) < len(table.columns):
         return list(table.columns)[int(wanted)]
     nearest = difflib.get_close_matches(wanted, table.columns, n=1)
     hint = f"Did you mean {quoted(nearest[0])}?" if nearest else f"Give one of these as {setting}."
     raise NoColumn(f"{table.name} has no column {quoted(wanted)}. {hint}\n{overview(table)}")
+
+
+def _fields_in_place_of(table: Table, name: str) -> list[str]:
+    """If a column holds nothing but objects and blanks, the paths of the objects' fields."""
+    paths = [_without_positions(one) for one in table.columns if one.startswith(f"{name}.")]
+    fields = [path for path in dict.fromkeys(paths) if not re.fullmatch(r".*\.\d+", path)]
+    if fields and name in table.columns and any(table.columns[name].to_pylist()):
+        return []
+    return fields
+
+
+def _without_positions(path: str) -> str:
+    return re.sub(r"\.\d+(?=\.)", "", path)
 
 
 def as_text(table: Table, name: str) -> pa.ChunkedArray:
@@ -184,7 +203,24 @@ def choose_columns(table: Table, data: DataConfig) -> Columns:
     for inferred in ([] if data.text or data.join else text) + ([] if given else label):
         if f"{inferred} (2)" in table.columns:
             raise _unclear(table, profiles, [], [])
+    if not table.label and not names_a_position(given or ""):
+        for name in label:
+            _require_no_siblings(table, name)
     return Columns(text, label)
+
+
+def names_a_position(path: str) -> bool:
+    """As `tags.0.name` and `tags[0].name` do."""
+    return re.search(r"[.\[]\d+[.\]]", path) is not None
+
+
+def _require_no_siblings(table: Table, name: str) -> None:
+    path = _without_positions(name)
+    if name != path and sum(_without_positions(other) == path for other in table.columns) > 1:
+        raise UserError(
+            f"In {table.name}, {quoted(name)} is one of a list. For all of them, give only "
+            f"--label {shlex.quote(path)}. For this one alone, give --label {shlex.quote(name)}."
+        )
 
 
 def choose_text(table: Table, data: DataConfig, count: int | None = None) -> list[str]:
@@ -359,7 +395,7 @@ def _unclear(
     else:
         suggested = label or [likeliest.name if likeliest else "COL"]
     flags = [f"--text {shlex.quote(name)}" for name in guess or ["COL"]]
-    flags += [f"--label {shlex.quote(name)}" for name in suggested]
+    flags += [f"--label {shlex.quote(_without_positions(name))}" for name in suggested]
     missing = " and ".join(what for what, found in (("text", text), ("label", label)) if not found)
     lines = [f"It is not clear which columns of {table.name} hold the {missing}.", overview(table)]
     if likeliest:

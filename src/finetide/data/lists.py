@@ -13,6 +13,8 @@ _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _SCALAR = re.compile(rf"(?:np|numpy)\.(?:\w+\(({_STRING}|[^()]*)\)|(True|False)_)")
 _ITEM = rf"(?:{_STRING}|[-+.0-9e]++|True|False|nan)"
 _SPACED = re.compile(rf"\[\s*(?:{_ITEM}(?:\s+|(?=\])))*\]")  # NumPy prints no commas
+_NUMBERS = re.compile(r"[\[({]\s*(-?[0-9][0-9.]*(?:\s*,\s*-?[0-9][0-9.]*)+)\s*[\])}]")
+_TAGS = re.compile(r"(?:<[^<>]+>\s*)+|(?:\[[^\[\]]+\]\s*)+")
 _BARE = re.compile(r"\[([^\[\]]*)\]|\{([^{}]*)\}")
 
 
@@ -51,6 +53,8 @@ def as_list(cell: str) -> list[str] | None:
     if cell.lstrip().startswith(FASTTEXT):
         return [label for label in re.split(rf"[\s,;|]*{FASTTEXT}", cell) if label]
     value = literal(cell)
+    if value is not None and (numbers := _NUMBERS.fullmatch(cell.strip())):
+        value = [number.strip() for number in numbers[1].split(",")]  # 1.10 is not 1.1
     if isinstance(value, dict):
         is_marks = all(mark in (0, 1) for mark in value.values())
         return [str(key) for key, mark in value.items() if mark] if is_marks else None
@@ -58,6 +62,21 @@ def as_list(cell: str) -> list[str] | None:
         return None
     items = sorted(map(str, value)) if isinstance(value, set) else value
     return [re.sub(r"(?<=^[0-9])\.$", "", str(item)) for item in items if item is not None]
+
+
+def is_broken_list(cell: str) -> bool:
+    """As when a program has cut it short."""
+    return re.match(r"""\s*[\[{(]\s*['"]""", cell) is not None and literal(cell) is None
+
+
+def tag_lists(cells: Collection[str]) -> dict[str, list[str]]:
+    """Stack Exchange writes <a><b>. If no cell has two, they are classes like <none>."""
+    if not all(_TAGS.fullmatch(cell.strip()) for cell in cells):
+        return {}
+    found = {cell: re.findall(r"<([^<>]+)>|\[([^\[\]]+)\]", cell) for cell in cells}
+    if all(len(tags) == 1 for tags in found.values()):
+        return {}
+    return {cell: [angled or square for angled, square in tags] for cell, tags in found.items()}
 
 
 def bare_lists(cells: Collection[str]) -> dict[str, list[str]]:

@@ -4,22 +4,27 @@ import json
 import re
 from dataclasses import replace
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 import polars as pl
 import pyarrow as pa
 
 from finetide.config.data import DataConfig
 from finetide.data import columns
-from finetide.data.labels import label_key
 from finetide.data.lists import cell_of
 from finetide.data.readers import names
+from finetide.data.readers.nested import lists_at, values
 from finetide.data.readers.table import Table
+from finetide.data.spelling import number_key
 from finetide.display.text import quoted
 
 # A column for each label, with a mark or the label's own name; any words; or one for each person.
 Form = Literal["marks", "options", "words", "votes"]
-_key = lru_cache(1024)(label_key)  # a few marks fill most cells
+
+
+@lru_cache(1024)  # a few marks fill most cells
+def _key(cell: str) -> str:
+    return number_key(cell.removesuffix(".000"))
 
 
 def form_of(table: Table, label: list[str]) -> Form:
@@ -31,11 +36,16 @@ def form_of(table: Table, label: list[str]) -> Form:
     marks = sum(cell in columns.MARKS or bool(re.fullmatch(r"\d[.,]\d+", cell)) for cell in cells)
     if 2 * marks >= len(cells):
         return "marks"
-    several = [said for row in rows if len(said := list(filter(None, row))) > 1]
-    if 3 * sum(len(set(said)) < len(said) for said in several) > len(several):
-        return "votes"  # no one gives a text the same label twice
+    if _are_votes(rows):
+        return "votes"
     is_own = all(len(set(column) - {""}) < 2 for column in zip(*rows, strict=True))
     return "options" if is_own else "words"
+
+
+def _are_votes(rows: list[list[str]]) -> bool:
+    """No one gives a text the same label twice."""
+    several = [said for row in rows if len(said := list(filter(None, row))) > 1]
+    return 3 * sum(len(set(said)) < len(said) for said in several) > len(several)
 
 
 def marked_names(table: Table, label: list[str]) -> list[str]:
@@ -84,3 +94,35 @@ def with_repeats_joined(table: Table, data: DataConfig) -> Table:
     cells[name] = combined(table, label, form, DataConfig())["cell"].to_arrow().cast(pa.string())
     how = f"{len(label)} columns {quoted(name)} as one list"
     return replace(table, cells=pa.table(cells), how=[*table.how, how])
+
+
+def with_objects_joined(table: Table, data: DataConfig) -> Table:
+    """A path through a list of objects, such as `tags.name`, gives that field of each of them."""
+    if not data.label or data.label in table.columns or columns.names_a_position(data.label):
+        return table
+    name = columns.find(table, data.label) or data.label
+    steps = name.replace(".0.", ".").split(".")
+    for depth in range(1, len(steps)):
+        path = ".".join(steps[:depth])
+        rows = [_field(objects, steps[depth:]) for objects in lists_at(table, path)]
+        if any(rows):
+            break
+    else:
+        return table
+    are_votes = _are_votes(rows)
+    cells = []
+    for labels, whole in zip(rows, values(table, path), strict=True):
+        if are_votes:
+            cells.append(labels[0] if labels else None)
+        else:
+            cells.append(cell_of(labels) if labels or whole in ([], "[]") else None)
+    joined = table.columns | {data.label: pa.array(cells, pa.string())}
+    return replace(table, cells=pa.table(joined), answers=rows if are_votes else None)
+
+
+def _field(value: Any, steps: list[str]) -> list[str]:
+    if isinstance(value, list):
+        return [label for item in value for label in _field(item, steps)]
+    if steps:
+        return _field(value.get(steps[0]), steps[1:]) if isinstance(value, dict) else []
+    return [] if value in (None, "") else [str(value)]

@@ -23,6 +23,12 @@ def is_number(label: str) -> bool:
     return _NUMBER.fullmatch(_tidy(label)) is not None
 
 
+def is_named_score(column: str) -> bool:
+    """By the last word of its name, as in `Score`, `mean_rating` or `toxicityScore`."""
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+", column)
+    return bool(words) and words[-1].lower() in names.SCORES
+
+
 def are_lists(labels: Collection[str], column: str) -> bool:
     """Whether a label like 4,27 is the classes 4 and 27, rather than a number."""
     with_comma = [label for label in labels if "," in label]
@@ -32,7 +38,7 @@ def are_lists(labels: Collection[str], column: str) -> bool:
         return False  # a sign, a point or a leading zero
     if any(len(items) > 2 for items in lists):
         return not all(_is_grouped(label, ",") for label in with_comma)
-    if names.leaf(column) in names.SCORES or any(first == second for first, second in lists):
+    if is_named_score(column) or any(first == second for first, second in lists):
         return False
     if names.leaf(column) in names.SEVERAL_LABELS:
         return True

@@ -15,7 +15,8 @@ from finetide.data.lists import FASTTEXT, as_list
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\ufeff"))
 _PRINTED_EXPONENT = re.compile(r"-?[0-9](\.[0-9]*)?e[+-][0-9]{1,2}")  # NumPy's; 1E1 is a code
-_WHOLE = re.compile(r"\+?(-?(?:0|[1-9][0-9]*))(?![.,]000$)(?:[.,]0+)?")  # 1,000 may be a thousand
+_WHOLE = re.compile(r"\+?(-?(?:0|[1-9][0-9]*))(?:[.,]0+)?")
+_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,]000")
 _GRADE = re.compile(r"\w{1,3}[#*-]+")  # C#, A* and AA- are not C, A and AA
 _YES_OR_NO = {"1": "yes", "true": "yes", "yes": "yes", "y": "yes"}
 _YES_OR_NO |= {"0": "no", "false": "no", "no": "no", "n": "no"}
@@ -41,12 +42,19 @@ def label_key(label: str) -> str:
 
 
 def whole_number(label: str) -> str | None:
-    """`1` for 1, +1, 1.0 and 1.0e+00. None for anything else, and for a code such as 007."""
+    """`1` for 1, +1, 1.0 and 1.0e+00. None for a code such as 007, and for 1,000 or 1.000."""
     key = label_key(label)
+    if _THOUSANDS.fullmatch(key):
+        return None
     if _PRINTED_EXPONENT.fullmatch(key):
         key = f"{Decimal(key).normalize():f}"
     found = _WHOLE.fullmatch(key)
     return found[1] if found else None
+
+
+def number_key(label: str) -> str:
+    """As `label_key`, for labels among which 1.0 is 1."""
+    return whole_number(label) or label_key(label)
 
 
 def is_whole(label: str) -> bool:
@@ -75,13 +83,22 @@ def map_setting(data: DataConfig, more: Mapping[str, str | None]) -> str:
     return f"--set {shlex.quote(f'data.label_map={entries}')}"
 
 
+def has_codes(labels: Iterable[str]) -> bool:
+    """Whether some label has digits and is no whole number. Then 250.0 need not be 250."""
+    return any(re.search("[0-9]", label) and not is_whole(label) for label in labels)
+
+
 def lookalikes(classes: Collection[str]) -> list[list[str]]:
     """The groups of classes that differ only in punctuation or markup, or that all say yes."""
-    are_yes_or_no = all(label_key(name) in _YES_OR_NO for name in classes)
+    bare = {name: _undecorated(name) for name in classes}
+    as_whole = {name: key.removesuffix(".000") for name, key in bare.items()}
+    if not has_codes(as_whole.values()):
+        bare = {name: whole_number(key) or key for name, key in as_whole.items()}
+    if all(key in _YES_OR_NO for key in bare.values()):
+        bare = {name: _YES_OR_NO[key] for name, key in bare.items()}
     groups = defaultdict(list)
-    for name in classes:
-        bare = _YES_OR_NO[label_key(name)] if are_yes_or_no else _undecorated(name)
-        groups[bare].append(name)
+    for name, key in bare.items():
+        groups[key].append(name)
     return [group for group in groups.values() if len(group) > 1]
 
 
@@ -89,7 +106,7 @@ def _undecorated(name: str) -> str:
     key = label_key(html.unescape(name))
     if _GRADE.fullmatch(key):
         return key
-    text = re.sub(r"<(\w+)>(.*)</\1>", r"\2", key)
+    text = re.sub(r"<(\w+)(?: [^<>]*)?>(.*)</\1>", r"\2", key)
     text = re.sub(r"^<(.*)>$", r"\1", text)
     text = re.sub(r"(?<=[0-9]),(?=[0-9]{3}\b)", "", text)
     kept = []

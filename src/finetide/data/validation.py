@@ -57,11 +57,15 @@ def validate_files(
             rows = found.rows
         rows = _with_labels(rows, labels, data)
     if data.time:
-        known = moments(rows["time"].drop_nulls().unique().sort().to_list(), data.time)
+        known = moments(
+            rows["time"].drop_nulls().unique().sort().to_list(), data.time, data.date_format
+        )
         moment = pl.col("time").replace_strict(known, default=None, return_dtype=pl.Float64)
         rows = rows.with_columns(moment=moment)
     faults = checks.find_faults(rows, found, labels, data.time)
     rows, about_bad_rows = checks.set_aside_bad(rows, faults, found, labels, data.max_bad_rows)
+    if labels and labels.task == "regression" and "outliers" not in data.accept:
+        checks.require_no_outliers(rows.filter(IN_USE), found)
     if whole:
         rows = rows.with_columns(split=pl.lit("test"))
     else:

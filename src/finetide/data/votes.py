@@ -1,4 +1,4 @@
-"""Several answers for one text become one row: all the labels under an id, or the majority's."""
+"""Several people's answers for one text become one row, with the majority's label."""
 
 import statistics
 from collections import Counter
@@ -12,8 +12,9 @@ from finetide.data.dataset import Agreement
 from finetide.data.labels import Labels
 from finetide.data.lists import cell_of
 from finetide.data.loading import Loaded
-from finetide.data.splits import IN_USE, looked_up, set_aside
-from finetide.data.tools.export import EMPTY, JOINED
+from finetide.data.repeats import joined_into_last, with_labels_joined
+from finetide.data.splits import IN_USE, looked_up
+from finetide.data.tools.export import EMPTY
 from finetide.display.text import counted
 
 TIE, NONE_CHOSEN = "the annotators disagree", "no class was chosen, and the task is not multilabel"
@@ -21,7 +22,7 @@ _NO_LABEL = cell_of([])
 
 
 def settle(found: Loaded, data: DataConfig) -> tuple[Loaded, Agreement | None]:
-    found = _with_labels_joined(found, data)
+    found = with_labels_joined(found, data)
     rows = _with_votes_joined(found.rows, data) if "annotator" in found.rows else found.rows
     if "votes" not in rows:
         return found, None
@@ -102,43 +103,5 @@ def _with_votes_joined(rows: pl.DataFrame, data: DataConfig) -> pl.DataFrame:
         .group_by(text)
         .agg("row", joined=said.filter(pl.col("annotator").is_last_distinct()).drop_nulls())
     )
-    rows = _joined_into_last(rows, groups)
+    rows = joined_into_last(rows, groups)
     return rows.with_columns(votes=pl.coalesce("joined", pl.col("^votes$"))).drop("joined")
-
-
-def _with_labels_joined(found: Loaded, data: DataConfig) -> Loaded:
-    """A row for each label. If only a few texts have such rows, they are likelier corrections."""
-    rows, cell = found.rows, pl.col("cell")
-    keys = [name for name in ("item", "annotator") if name in rows]
-    if not keys or data.task not in (None, "multilabel"):
-        return found
-    answers = rows.filter(IN_USE, cell != "", pl.any_horizontal(pl.col(keys).is_not_null()))
-    groups = answers.group_by("table", "split", "ordered", *keys).agg("row", "cell")
-    several = groups.filter(cell.list.n_unique() > 1)
-    repeats = len(groups.filter(cell.list.n_unique() < cell.list.len()))
-    is_told = data.task and not answers["cell"].str.contains(",").any()
-    if len(several) <= repeats or not (is_told or 20 * len(several) >= len(groups)):
-        return found
-    span = pl.col("row").list.max() - pl.col("row").list.min()
-    if data.id and not data.task and len(several.filter(span >= cell.list.len())):
-        return found  # rows that were added later replace the earlier ones
-    alone = found.labels(Counter(answers["cell"]), data.model_copy(update={"task": None}))
-    if alone.task in ("multilabel", "regression"):
-        return found
-    joined = pl.Series(map(cell_of, several["cell"].to_list()))
-    rows = _joined_into_last(rows, several.with_columns(joined=joined))
-    warning = (
-        f"Rows of one id or annotator give {counted(len(several), 'text')} several labels, so the "
-        "task is multilabel. If the later rows are corrections, set data.id, and "
-        "data.task=multiclass."
-    )
-    rows = rows.with_columns(cell=pl.coalesce("joined", "cell")).drop("joined")
-    return replace(found, rows=rows, warnings=found.warnings + [warning] * (not data.task))
-
-
-def _joined_into_last(rows: pl.DataFrame, groups: pl.DataFrame) -> pl.DataFrame:
-    """Of each group's rows, the last gets its `joined` and the others are set aside."""
-    lasts = groups.select(pl.col("row").list.last(), "joined")
-    rows = rows.join(lasts, on="row", how="left", maintain_order="left")
-    is_joined = pl.col("row").is_in(groups["row"].explode().implode())
-    return set_aside(rows, is_joined & pl.col("joined").is_null(), JOINED)

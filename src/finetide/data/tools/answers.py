@@ -9,10 +9,10 @@ import pyarrow as pa
 from finetide.config.data import DataConfig
 from finetide.data import columns
 from finetide.data.dataset import NOT_YET_LABELLED
-from finetide.data.labels import label_parts
-from finetide.data.multilabel import with_repeats_joined
+from finetide.data.multilabel import with_objects_joined, with_repeats_joined
 from finetide.data.readers.names import name_key
 from finetide.data.readers.table import Table
+from finetide.data.spelling import label_parts
 from finetide.data.tools import argilla, doccano, jira, label_studio, prodigy, spacy
 from finetide.data.tools.export import Export
 from finetide.display.text import listed, quoted
@@ -27,10 +27,11 @@ def with_submitted_labels(tables: list[Table], data: DataConfig) -> list[Table]:
     found = [next(filter(None, (read(t, data) for read in READERS)), None) for t in tables]
     exports = [export for export in found if export]
     question = _question(exports, data.label)
-    return [
+    tables = [
         _labelled(export, question, data.label) if export else table
         for table, export in zip(tables, found, strict=True)
     ]
+    return [table if table.label else with_objects_joined(table, data) for table in tables]
 
 
 def _question(exports: list[Export], label: str | None) -> str | None:

@@ -39,6 +39,21 @@ def test_with_few_rows_it_is_exact_kernel_ridge():
     assert ridge.outputs(examples, rows) == pytest.approx(exact.predict(likeness), abs=0.01)
 
 
+def test_a_left_out_row_gets_no_help_from_a_token_that_only_it_lets_in():
+    """Each code is in three rows. A fit without one of them would not keep the code."""
+    rng = np.random.default_rng(0)
+    spec, rows = Spec("multiclass", ["text"], "label", list("abc")), np.arange(240)
+
+    def accuracy(rows_a_code):
+        codes = rows // rows_a_code
+        tokens = [np.array([10 + code, 3]) for code in codes]
+        examples = Examples(spec, tokens, [rng.normal(size=(240, 8))], codes % 3, rows)
+        outputs = kernel.fit(examples, (0.7, 0.3)).left_out(rows, rows)
+        return np.mean(outputs.argmax(1) == examples.truth)
+
+    assert accuracy(3) < 0.5 and accuracy(4) > 0.95
+
+
 def test_rows_beyond_the_basis_are_learned_from(monkeypatch):
     monkeypatch.setattr(kernel, "BASIS_ROWS", 30)
     examples, unseen = examples_of(1500), np.arange(900, 1500)

@@ -16,7 +16,7 @@ from finetide.evaluation.scores import Array, answers_of, are_right
 from finetide.inference import ridge_model, torch_model
 from finetide.inference.conversion import convert, quantize
 from finetide.inference.onnx_model import ONNX_FILE, OnnxModel
-from finetide.registry.export import CARD_FILE, asked_report, staged
+from finetide.registry.export import CARD_FILE, asked_report, shareable_folder, staged
 from finetide.registry.record import used_as
 from finetide.registry.versions import Registry, Version
 from finetide.spec import SPEC_FILE
@@ -34,12 +34,13 @@ def export_onnx(
     with_report: bool = False,
 ) -> dict[str, Any] | None:
     """For int8, gives its figures on the test rows beside those of fp32."""
+    source = shareable_folder(registry, version)
     sample, figures = registry.sample(version) if int8 else None, None
     report = asked_report(registry, version, with_report)
     with staged(target, [ONNX_FILE, TOKENIZER_FILE, SPEC_FILE, CARD_FILE, *report]) as draft:
         for name, file in report.items():
             shutil.copyfile(file, draft / name)
-        if kind_of(source := registry.model_folder(version)) == "ridge":
+        if kind_of(source) == "ridge":
             model = ridge_model.convert(source, draft)
         else:
             model = convert(torch_model.load(source, "cpu", trust_remote_code), draft)

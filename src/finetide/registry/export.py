@@ -11,17 +11,38 @@ from finetide.display.text import markdown
 from finetide.errors import UserError
 from finetide.registry.record import Record
 from finetide.registry.versions import REPORT_FILE, Registry, Version
+from finetide.spec import RIDGE_FILE
 
 CARD_FILE = "README.md"
 
 
 def export(registry: Registry, version: Version, target: Path, with_report: bool = False) -> None:
-    files = {file.name: file for file in registry.model_folder(version).iterdir()}
+    files = {file.name: file for file in shareable_folder(registry, version).iterdir()}
     files |= asked_report(registry, version, with_report)
     with staged(target, [*files, CARD_FILE]) as draft:
         for name, file in files.items():
             shutil.copyfile(file, draft / name)  # not the mode: safetensors is for its owner alone
         (draft / CARD_FILE).write_text(model_card(version, registry.record(version)), "utf-8")
+
+
+def shareable_folder(registry: Registry, version: Version) -> Path:
+    """The version's own, unless it holds what the training texts can be put together from."""
+    folder = registry.model_folder(version)
+    if (folder / RIDGE_FILE).exists() and _holds_word_pairs(folder / RIDGE_FILE):
+        raise UserError(
+            f"{version} was trained by release 0.3.0 or before, and holds the word pairs of its "
+            "training texts, from which those can be put together again. Train it again with "
+            f"`finetide run SOURCE --name {version.name}`, and export {version.name}@latest."
+        )
+    return folder
+
+
+def _holds_word_pairs(graph_file: Path) -> bool:
+    import onnx
+
+    nodes = onnx.load(graph_file, load_external_data=False).graph.node
+    attributes = (attribute for node in nodes for attribute in node.attribute)
+    return any(one.name == "max_gram_length" and one.i > 1 for one in attributes)
 
 
 def asked_report(registry: Registry, version: Version, with_report: bool) -> dict[str, Path]:

@@ -6,11 +6,10 @@ import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from finetide.evaluation.familiarity import Familiarity
-from finetide.evaluation.scores import Array
 from finetide.ridge.bert import Bert, Graph, mean_of, token_states
 from finetide.ridge.checkpoint import Head
 from finetide.ridge.kernel import Link, Ridge
-from finetide.ridge.tokens import PAIR, Words
+from finetide.ridge.words import Words
 from finetide.spec import MEANS, STATES
 from finetide.training.recipes import POOLED_SIZE
 
@@ -56,21 +55,19 @@ def whole_graph(
 
 def _words(g: Graph, words: Words) -> str:
     """What `Words.of` computes."""
-    singles, pairs = np.split(words.grams, [np.searchsorted(words.grams, PAIR)])
-    pool: Array = np.r_[singles, np.stack([pairs // PAIR - 1, pairs % PAIR], 1).ravel()]
     counts = g.TfIdfVectorizer(
         g.Where(g.Cast("attention_mask", to=TensorProto.BOOL), "input_ids", -1),
         mode="TF",
         min_gram_length=1,
-        max_gram_length=1 + bool(len(pairs)),
+        max_gram_length=1,
         max_skip_count=0,
-        pool_int64s=pool.tolist(),
-        ngram_counts=[0, len(singles)][: 1 + bool(len(pairs))],
-        ngram_indexes=list(range(len(words.grams))),
+        pool_int64s=words.ids.tolist(),
+        ngram_counts=[0],
+        ngram_indexes=list(range(len(words.ids))),
     )
     weights = g.Mul(g.Add(g.Log(g.Max(counts, 1.0)), g.Min(counts, 1.0)), words.idf)
     tokens = g.ReduceSum(g.Cast("attention_mask", to=TensorProto.FLOAT), [1])
-    unknown = g.Sub(g.Sub(g.Mul(tokens, 2.0), 1.0), g.ReduceSum(counts, [1]))
+    unknown = g.Sub(tokens, g.ReduceSum(counts, [1]))
     squares = g.Add(g.ReduceSumSquare(weights, [1]), g.Mul(unknown, words.unknown_idf**2))
     return g.Div(weights, g.Sqrt(squares))
 

@@ -11,13 +11,14 @@ from finetide.evaluation.familiarity import groups_of, rows_to_fit
 from finetide.evaluation.links import fit_link, linked
 from finetide.evaluation.scores import Array
 from finetide.ridge.least_squares import LeastSquares
-from finetide.ridge.tokens import Tokens, Words
+from finetide.ridge.tokens import Tokens
+from finetide.ridge.words import NO_BLOCK, Words
 from finetide.spec import Spec
 
 PENALTIES, WORD_SHARES = (0.03, 0.1, 0.3, 1.0, 3.0), (0.1, 0.35, 0.7)
 # Up to so many rows the fit is exact. More are all learned from, through their likeness to those.
 BASIS_ROWS, SEARCHED_ROWS, LINKED_ROWS = 3000, 1200, 3000
-MAX_GRAMS, MAX_WORD_WEIGHTS = 60_000, 20_000_000
+MAX_WORD_WEIGHTS = 20_000_000
 GAUSSIAN, JITTER = 1.5, 1e-3
 RARITY = 0.3  # a label's outputs shrink with about this power of its share of the rows
 LEAST_SLOPE = 2.0  # of the ridge's own probabilities, near a half
@@ -105,13 +106,22 @@ class Kernel:
     def of(cls, examples: Examples) -> Self:
         basis = rows_to_fit(groups_of(examples.truth, examples.spec), BASIS_ROWS)
         tokens, vectors = [examples.tokens[n] for n in basis], [v[basis] for v in examples.vectors]
-        words = Words.fit(tokens, min(MAX_GRAMS, MAX_WORD_WEIGHTS // examples.targets.shape[1]))
+        names = np.full(len(examples.truth) - len(examples.blocks), NO_BLOCK)
+        blocks = np.r_[examples.blocks, names]
+        most = MAX_WORD_WEIGHTS // examples.targets.shape[1]
+        words = Words.fit(tokens, blocks[basis], blocks.max() + 1, most)
         centres = [_unit(one).mean(0) for one in vectors]
         return cls(words, centres, words.of(tokens), [*map(centred, vectors, centres)])
 
-    def parts(self, examples: Examples, rows: Array) -> tuple[Array, Array]:
-        """By their words, and by their vectors."""
-        words = self.words.of([examples.tokens[n] for n in rows])
+    def parts(
+        self, examples: Examples, rows: Array, folds: Array | None = None
+    ) -> tuple[Array, Array]:
+        """By their words, and by their vectors. With `folds`, as rows that are left out."""
+        tokens = [examples.tokens[n] for n in rows]
+        if folds is None:
+            words = self.words.of(tokens)
+        else:
+            words = self.words.of_left_out(tokens, examples.blocks[rows], folds)
         vectors = map(centred, (one[rows] for one in examples.vectors), self.centres)
         return self._likeness(words, list(vectors))
 
@@ -126,6 +136,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Ridge:
+    examples: Examples
     kernel: Kernel
     word_share: float
     penalty: float
@@ -142,10 +153,14 @@ class Ridge:
         return np.asarray(_features(self.factor, likeness) @ self.solution.weights(self.penalty))
 
     def left_out(self, rows: Array, blocks: Array) -> Array:
-        return self.solution.left_out(rows, blocks, [self.penalty])[0]
+        def as_new(some: Array, folds: Array) -> Array:
+            parts = self.kernel.parts(self.examples, some, folds)
+            return _features(self.factor, _mixed(parts, self.word_share))
+
+        return self.solution.left_out(rows, blocks, [self.penalty], as_new)[0]
 
     def weights(self) -> tuple[Array, Array, Array]:
-        """For each n-gram, for exp(cosine) with each vector of the basis, and the bias."""
+        """For each token, for exp(cosine) with each vector of the basis, and the bias."""
         weights = self.solution.weights(self.penalty)
         dual = linalg.solve_triangular(self.factor, weights, lower=True, trans="T")
         by_vector = (1 - self.word_share) * GAUSSIAN / np.e / len(self.kernel.centres)
@@ -161,7 +176,8 @@ def fit(examples: Examples, settings: tuple[float, float] | None = None) -> Ridg
     def features(rows: Array) -> Array:
         return _features(factor, _mixed(kernel.parts(examples, rows), share))
 
-    return Ridge(kernel, share, penalty, factor, LeastSquares.of(features, examples.targets))
+    solution = LeastSquares.of(features, examples.targets)
+    return Ridge(examples, kernel, share, penalty, factor, solution)
 
 
 def _best_settings(examples: Examples) -> tuple[float, float]:

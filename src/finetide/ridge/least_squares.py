@@ -35,22 +35,37 @@ class LeastSquares:
     def weights(self, penalty: float) -> Array:
         return np.asarray(self.directions @ (self.moments / (self.spreads + penalty)[:, None]))
 
-    def left_out(self, rows: Array, blocks: Array, penalties: Sequence[float]) -> list[Array]:
-        """For each penalty. `blocks` has a number for each of these rows; a block must be whole."""
+    def left_out(
+        self,
+        rows: Array,
+        blocks: Array,
+        penalties: Sequence[float],
+        as_new: Callable[[Array, Array], Array] | None = None,
+    ) -> list[Array]:
+        """For each penalty. `blocks` has a number for each of these rows; a block must be whole.
+
+        `as_new(rows, blocks)` gives the features that rows are scored by, where those differ
+        from the ones that they were learned by.
+        """
         found = [np.empty((len(rows), self.targets.shape[1]), np.float32) for _ in penalties]
         for places in _whole_blocks(blocks):
             turned = self.features(rows[places]) @ self.directions
+            asked = as_new(rows[places], blocks[places]) @ self.directions if as_new else turned
             targets = self.targets[rows[places]].toarray()
             _, starts, sizes = np.unique(blocks[places], return_index=True, return_counts=True)
             for answers, penalty in zip(found, penalties, strict=True):
                 scale = (self.spreads + penalty) ** -0.5
-                white = turned * scale
-                residuals = targets - white @ (self.moments * scale[:, None])
+                white, asked_white = turned * scale, asked * scale
+                weights = self.moments * scale[:, None]
+                residuals = targets - white @ weights
+                # Taking rows out lowers the weights by `white.T @ errors`.
                 errors = residuals / (1 - np.einsum("ij,ij->i", white, white))[:, None]
+                falls = errors * np.einsum("ij,ij->i", asked_white, white)[:, None]
                 for start, size in zip(starts[sizes > 1], sizes[sizes > 1], strict=True):
                     block = slice(start, start + size)
-                    errors[block] = _without(white[block], residuals[block])
-                answers[places] = targets - errors
+                    change = white[block].T @ _without(white[block], residuals[block])
+                    falls[block] = asked_white[block] @ change
+                answers[places] = asked_white @ weights - falls
         return found
 
 

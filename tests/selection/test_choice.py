@@ -8,13 +8,14 @@ import pytest
 from transformers import BertTokenizer
 
 from finetide.config import load_config
-from finetide.encoder.loading import load_tokenizer
+from finetide.encoder import hub
+from finetide.ridge.tokens import whole_text_tokenizer
 from finetide.selection import catalog
 from finetide.selection.choice import Memory, with_ridge
 from finetide.steps.context import Context
 from finetide.steps.download import download
 from finetide.steps.validate import read
-from support.toys import FILLER, SMALL_BERT, SPECIAL, messages, write_csv
+from support.toys import FILLER, SPECIAL, messages, write_csv
 
 
 @pytest.mark.slow
@@ -23,19 +24,17 @@ def test_the_model_that_suits_the_rows_is_chosen_and_remembered(
 ):
     blind = shutil.copytree(toy, tmp_path / "blind")  # to every word that tells the topic
     BertTokenizer({word: n for n, word in enumerate(SPECIAL + FILLER)}).save_pretrained(blind)
-    monkeypatch.setattr(catalog, "MULTILINGUAL", catalog.Entry(str(blind), None))
+    monkeypatch.setattr(catalog, "MINILM", catalog.Entry(str(blind), None))
     monkeypatch.setattr(catalog, "E5", catalog.Entry(str(toy), None))
-
-    monkeypatch.setattr(catalog, "is_english", lambda *_: False)
 
     def searches(rows, **settings):
         caplog.clear()
-        settings |= {"model__checkpoint": "auto", "train__epochs": 1}
+        settings |= {"model__checkpoint": "auto", "effort": "quick", "model__stock_only": True}
         result = run(write_csv(inbox, messages(rows)), **settings)
         assert [trial.checkpoint for trial in result.candidates] == [str(toy)]
         return f"Chose {toy}" in caplog.text
 
-    assert searches(150) and "not plainly English" in caplog.text
+    assert searches(150) and "a quick fit gave it" in caplog.text
     run(inbox, model__checkpoint=str(blind), train__epochs=1)  # an experiment changes nothing
     assert not searches(250) and "as toy@1 did" in caplog.text
     assert searches(350)
@@ -44,7 +43,8 @@ def test_the_model_that_suits_the_rows_is_chosen_and_remembered(
 
 @pytest.fixture(scope="module")
 def english(model_hub):
-    return load_tokenizer(SMALL_BERT).get_vocab()
+    files = hub.download(hub.resolve(catalog.E5.checkpoint, catalog.E5.revision), weights=False)
+    return whole_text_tokenizer(files[0].parent).get_vocab()
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,8 @@ def english(model_hub):
         ("cola", {"data.text": "3", "data.label": "1"}, ["E5"]),
         ("stsb", {}, ["PAIRS"]),
         ("mrpc", {"effort": "thorough"}, ["PAIRS", "DEEPER_PAIRS"]),
-        ("10kgnad", {"data.quoting": "single"}, ["MULTILINGUAL", "E5"]),
+        ("10kgnad", {"data.quoting": "single"}, ["MULTILINGUAL"]),
+        ("10kgnad", {"data.quoting": "single", "effort": "thorough"}, ["MULTILINGUAL", "E5"]),
     ],
 )
 def test_the_task_and_the_language_make_the_short_list(
@@ -68,18 +69,6 @@ def test_the_task_and_the_language_make_the_short_list(
     assert catalog.contenders(config, dataset, catalog.is_english(dataset, english))[0] == [
         getattr(catalog, name) for name in expected
     ]
-
-
-def test_english_without_its_small_words_is_english(english, tmp_path):
-    def is_english(*texts):
-        rows = [(f"{text} {n}", str(n % 2)) for n in range(30) for text in texts]
-        config, context = load_config(write_csv(tmp_path / "rows.csv", rows)), Context()
-        return catalog.is_english(
-            read(context, download(context, config.data), config.data), english
-        )
-
-    assert is_english("printer driver install error", "reset password account locked")
-    assert not is_english("je n'ai pas reçu ma commande depuis une semaine", "la carte est bloquée")
 
 
 @pytest.mark.parametrize(

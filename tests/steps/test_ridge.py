@@ -18,7 +18,7 @@ from finetide.ridge import bert
 from finetide.selection import catalog
 from finetide.steps import ridge as steps
 from support.ridges import fitted
-from support.toys import FILLER, SPECIAL, TOPICS, messages, save_toy, sentence, write_csv
+from support.toys import FILLER, TOPICS, messages, save_toy, sentence, write_csv
 
 TEXTS = [text for text, _ in messages(12, list(TOPICS), seed=5)]
 NO_SETTINGS = {"model__checkpoint": "auto", "train__learning_rate": None, "train__epochs": None}
@@ -214,20 +214,6 @@ def test_a_recipe_that_cannot_be_is_refused_and_quick_falls_back(run, inbox, tmp
 def test_an_encoder_of_one_layer_gives_a_ridge_for_a_blend(inbox, tmp_path):
     flat = save_toy(tmp_path / "flat", num_hidden_layers=1)
     assert [one.recipe for one in fitted(inbox, flat, train__recipe="blend")[0].trials] == ["ridge"]
-
-
-def test_the_encoder_with_the_better_left_out_loss_is_chosen(
-    run, toy_catalog, toy, tmp_path, monkeypatch, caplog
-):
-    blind = shutil.copytree(toy, tmp_path / "blind")  # to every word that tells the topic
-    transformers.BertTokenizer(
-        {word: n for n, word in enumerate(SPECIAL + FILLER)}
-    ).save_pretrained(blind)
-    monkeypatch.setattr(catalog, "E5", catalog.Entry(str(blind), None))
-    monkeypatch.setattr(catalog, "MULTILINGUAL", catalog.Entry(str(toy), None))
-    monkeypatch.setattr(catalog, "is_english", lambda *_: False)
-    result = run(write_csv(tmp_path / "rows.csv", messages(80)), effort="quick", **NO_SETTINGS)
-    assert result.candidates[0].checkpoint == str(toy) and "gave it a loss of" in caplog.text
 
 
 @pytest.mark.slow

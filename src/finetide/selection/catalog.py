@@ -1,16 +1,15 @@
 """The base models that `model.checkpoint: auto` chooses from, and which suit which rows."""
 
-import re
 from collections.abc import Container
 from dataclasses import dataclass
 
 from finetide.config import Config
 from finetide.config.sections import ModelConfig
 from finetide.data.dataset import Dataset, texts_of
+from finetide.selection.language import foreign_share
 from finetide.training.recipes import recipe_of
 
-# Of the words. Other languages share their short ones with English, and reach up to two thirds.
-ENGLISH_SHARE = 0.72
+FOREIGN_SHARE = 0.08  # of the texts. Fewer are strays, which would cost the English ones too much
 FEW_ROWS = 3000
 
 
@@ -45,6 +44,7 @@ DEEPER_PAIRS = Entry(
 MULTILINGUAL = Entry(
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+    "it reads some fifty languages",
 )
 # Not pinned, so that a name's remembered revision and stored steps are those of format 1.
 BERT = Entry("google-bert/bert-base-uncased", None)
@@ -53,6 +53,10 @@ BERT = Entry("google-bert/bert-base-uncased", None)
 def with_companion(model: ModelConfig) -> list[ModelConfig]:
     """A ridge on e5 reads MiniLM too, which has the same tokens and errs on other rows."""
     return [model, *[MINILM.in_config(model)] * (model.checkpoint == E5.checkpoint)]
+
+
+def reads_only_english(model: ModelConfig) -> bool:
+    return model.checkpoint in (E5.checkpoint, MINILM.checkpoint, PAIRS.checkpoint)
 
 
 def for_english(dataset: Dataset) -> Entry:
@@ -68,7 +72,9 @@ def contenders(config: Config, dataset: Dataset, is_english: bool) -> tuple[list
     if effort == "quick" and not (is_pairs or is_ridge):
         best, other = other, best
     if not is_english:
-        return [MULTILINGUAL, best], f"{kind} that are not plainly English"
+        # No quick fit decides this: a model that cannot read a minority may still win on average.
+        entries = [MULTILINGUAL, best] if effort == "thorough" else [MULTILINGUAL]
+        return entries, f"{kind} of which some or all are not English"
     can_afford_a_trial = not is_pairs and len(dataset.table("train")) <= FEW_ROWS
     tries_both = effort == "thorough" or (effort == "quick" and can_afford_a_trial)
     return [best, other][: 1 + (tries_both and not is_ridge)], f"English {kind}"
@@ -80,8 +86,4 @@ def is_english(dataset: Dataset, vocabulary: Container[str]) -> bool:
 
 
 def are_english(texts: list[str], vocabulary: Container[str]) -> bool:
-    """By an English model's own words, so keywords and logs count as much as prose."""
-    text = " ".join(text[:1000] for text in texts).lower()
-    # Scripts without spaces lie above U+0E00, and there each character counts as a word.
-    words = re.findall(r"[^\W\d_\u0e00-\uffff]+|[^\W\d_]", text)
-    return sum(w.isascii() and w in vocabulary for w in words) > ENGLISH_SHARE * len(words)
+    return foreign_share(texts, vocabulary) < FOREIGN_SHARE

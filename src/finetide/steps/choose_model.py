@@ -3,8 +3,6 @@
 import logging
 from pathlib import Path
 
-import numpy as np
-
 from finetide.config import Config
 from finetide.config.sections import AUTO
 from finetide.data.dataset import Dataset
@@ -21,13 +19,12 @@ from finetide.selection.choice import (
     with_ridge,
 )
 from finetide.steps.context import Context, step
-from finetide.steps.embed import embedded, find_blocks
 from finetide.steps.fetch_model import fetch_model
 from finetide.store.store import Step
 from finetide.system.files import write_json
 from finetide.training.recipes import recipe_of
 
-SCORE_FILE, TRIAL_ROWS = "score.json", 300
+SCORE_FILE, ENGLISH_FILE = "score.json", "is-english.json"
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +37,8 @@ def choose_model(context: Context, config: Config, dataset: Dataset, tries: bool
     if not recipe_of(ridged.train.recipe).is_ridge or _can_ridge(context, config):
         config = ridged
     remembered, memory = recall(registry, config, dataset, past), memory_of(config, dataset, past)
+    if remembered and _has_gained_a_language(context, config, dataset, remembered):
+        remembered = None
     context.cached = bool(remembered)
     choice = remembered or _afresh(context, config, dataset, memory, tries)
     if choice.reason and tries:
@@ -61,6 +60,16 @@ def _can_ridge(context: Context, config: Config) -> bool:
     return is_supported
 
 
+def _has_gained_a_language(
+    context: Context, config: Config, dataset: Dataset, remembered: Choice
+) -> bool:
+    """`thorough` chose with both kinds of model in hand, and a user's own choice stands."""
+    if config.model.checkpoint != AUTO or config.effort == "thorough" or remembered.memory.is_kept:
+        return False
+    was_english = catalog.reads_only_english(remembered.configs[0].model)
+    return was_english and not _is_english(context, config, dataset)
+
+
 def _afresh(
     context: Context, config: Config, dataset: Dataset, memory: Memory, tries: bool
 ) -> Choice:
@@ -77,8 +86,6 @@ def _afresh(
     metric = config.metric or dataset.spec.metrics[0]
     scores = [_trial_score(context, one, dataset, metric) for one in configs]
     best, second = sorted(range(len(configs)), key=lambda index: -scores[index])[:2]
-    if recipe_of(config.train.recipe).is_ridge:
-        metric, scores = "a loss of", [-score for score in scores]
     reason = (
         f"Chose {entries[best].checkpoint}: these are {kind}, and a quick fit gave it {metric} "
         f"{scores[best]:.2f}, against {scores[second]:.2f} for {entries[second].checkpoint}."
@@ -89,29 +96,26 @@ def _afresh(
 def _is_english(context: Context, config: Config, dataset: Dataset) -> bool:
     model = catalog.for_english(dataset).in_config(config.model)
     base = fetch_model(context, model.model_copy(update={"init": "random"}))  # no weights
-    return catalog.is_english(dataset, whole_text_tokenizer(context.store.folder(base)).get_vocab())
+
+    def build(folder: Path) -> None:
+        vocabulary = whole_text_tokenizer(context.store.folder(base)).get_vocab()
+        write_json(folder / ENGLISH_FILE, catalog.is_english(dataset, vocabulary))
+
+    inputs = {"tokenizer": base.digest(), "rows": dataset.digest()}
+    ref = context.store.run(Step("language", 1, build, inputs, {"limit": dataset.limit}))
+    return bool(context.store.read_json(ref, ENGLISH_FILE))
 
 
 def _trial_score(context: Context, config: Config, dataset: Dataset, metric: str) -> float:
     store, base = context.store, fetch_model(context, config.model)
-    is_ridge = recipe_of(config.train.recipe).is_ridge
 
     def build(folder: Path) -> None:
-        if is_ridge:  # by the loss, as on so few rows a metric is mostly chance
-            from finetide.ridge.assembly import Fitted
+        from finetide.linear.frozen import trial_score
 
-            rows = np.sort(dataset.hashes("train").argsort()[:TRIAL_ROWS])
-            given, blocks = embedded(context, dataset, config, rows), find_blocks(context, dataset)
-            examples = given.examples(store, dataset, blocks, config)
-            score = -Fitted.of(examples, np.arange(len(rows))).link.loss
-        else:
-            from finetide.linear.frozen import trial_score
-
-            score = trial_score(store.folder(base), dataset, metric, config.train.device)
+        score = trial_score(store.folder(base), dataset, metric, config.train.device)
         write_json(folder / SCORE_FILE, score)
 
     inputs = {"base": base.digest(), "rows": dataset.digest()}
     settings = {"limit": dataset.limit, "metric": metric, "positive": dataset.spec.positive_index}
-    settings |= {"ridge": True} if is_ridge else {}
     ref = store.run(Step("trial", 1, build, inputs, settings))
     return float(store.read_json(ref, SCORE_FILE))

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from finetide.encoder import threads
+from support.ridges import ridge_folder
 from support.servers import until
 
 
@@ -28,3 +29,12 @@ def test_idle_threads_outnumber_the_cores_only_while_those_are_crowded(monkeypat
         assert values.sum() == alone and torch.get_num_threads() == 2
         use[0] = 0.0
         until(lambda: added() == 0, pause=0.05)
+
+
+def test_any_value_of_omp_num_threads_gives_the_same_answer(cli, registry, tmp_path, monkeypatch):
+    folder = ridge_folder(tmp_path)
+    expected = cli("predict", folder, "cash prize", "--json")[:2]
+    assert expected[0] == 0
+    for value in ("4,2", " 2 ", "", "0", "-1", "auto", "2.5", ",", "²", "9" * 30):
+        monkeypatch.setenv("OMP_NUM_THREADS", value)
+        assert cli("predict", folder, "cash prize", "--json")[:2] == expected, value

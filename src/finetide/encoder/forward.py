@@ -1,6 +1,7 @@
 """A model's outputs, by the packed pass where that is shown to be right, else the stock pass."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from torch import Tensor
 
 from finetide.encoder import hub, packed
 from finetide.encoder.hardware import choose_device
-from finetide.encoder.loading import clipped, load_model, load_tokenizer, token_limit
+from finetide.encoder.loading import clipped, in_chunks, load_model, load_tokenizer, token_limit
 from finetide.encoder.memory import is_out_of_memory
 from finetide.encoder.rows import Batch, Indexes, Rows, pad, send
 from finetide.errors import UserError
@@ -45,8 +46,13 @@ class Encoder:
     def rows(self, *columns: Sequence[str]) -> Rows:
         """One or two columns of text, cut as in training."""
         texts = (clipped(self.tokenizer, column, self.max_length) for column in columns)
-        encoded = self.tokenizer(*texts, truncation=True, max_length=self.max_length)
-        return Rows(pa.table(dict(encoded)), self.tokenizer)
+        encoded = defaultdict(list)
+        for chunk in in_chunks(zip(*texts, strict=True)):
+            sides = map(list, zip(*chunk, strict=True))
+            found = self.tokenizer(*sides, truncation=True, max_length=self.max_length)
+            for name, values in found.items():
+                encoded[name] += values
+        return Rows(pa.table(encoded), self.tokenizer)
 
     @property
     def batch_size(self) -> int:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from finetide.encoder.memory import is_out_of_memory
+from finetide.encoder.sessions import asked_threads
 from finetide.errors import UserError
 from finetide.system.resources import usable_cores
 
@@ -92,7 +93,7 @@ def choose_hardware(
 
 def choose_device(name: str = "auto") -> torch.device:
     # torch counts the machine's cores, also under a container's quota.
-    if "OMP_NUM_THREADS" not in os.environ and torch.get_num_threads() > (cores := usable_cores()):
+    if not asked_threads() and torch.get_num_threads() > (cores := usable_cores()):
         torch.set_num_threads(cores)
     counts = {
         "cuda": torch.cuda.device_count() if name != "cpu" and _cuda_works() else 0,

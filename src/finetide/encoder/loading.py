@@ -1,6 +1,6 @@
 """Loading a checkpoint's model and tokenizer. The libraries are imported on first use."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ from finetide.errors import UserError
 
 # These number their positions from the padding id, so the first two are never used.
 _ROBERTA_LIKE = ("roberta", "xlm-roberta", "camembert", "mpnet", "longformer", "data2vec-text")
+CHUNK_ROWS, CHUNK_CHARACTERS = 2048, 1_000_000
 HEADS = {
     "classifier": "AutoModelForSequenceClassification",
     "masked language model": "AutoModelForMaskedLM",
@@ -39,13 +40,39 @@ def clipped(tokenizer: Any, texts: Iterable[str], tokens: int) -> list[str]:
 def clip(text: str, tokens: int, count: Callable[[str], int], side: str) -> str:
     """As much of a text as gives more than so many tokens. A tokenizer reads all, then cuts."""
     wanted = tokens + 128  # so that the word that is cut through lies beyond them
-    width = 8 * wanted
-    while len(text) > width:
-        part = text[:width] if side == "right" else text[-width:]
-        if count(part) > wanted:
-            return part
-        width *= 2
-    return text
+    usual = 8 * wanted  # characters
+    if len(text) <= usual:
+        return text
+
+    def part(width: int) -> str:
+        return text[:width] if side == "right" else text[-width:]
+
+    short, long = 0, usual
+    while (found := count(part(long))) <= wanted and long < len(text):
+        short, long = long, 2 * long
+    # After a long gap, doubling may take in far too many tokens, which a pair pays for squared.
+    while found > usual and long - short > usual:
+        middle = (short + long) // 2
+        if (fewer := count(part(middle))) > wanted:
+            long, found = middle, fewer
+        else:
+            short = middle
+    return part(long)
+
+
+def in_chunks(rows: Iterable[tuple[str, ...]]) -> Iterator[list[tuple[str, ...]]]:
+    """Rows of one or two texts, as many at a time as a tokenizer takes in bounded memory."""
+    chunk, size = [], 0
+    for row in rows:
+        chunk.append(row)
+        size += sum(map(len, row))
+        if len(row) == 2:  # a tokenizer keeps each cut-off piece of one with each of the other
+            size += len(row[0]) * len(row[1]) // 32
+        if len(chunk) == CHUNK_ROWS or size > CHUNK_CHARACTERS:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
 
 
 def _unloadable(part: str, error: Exception) -> UserError:

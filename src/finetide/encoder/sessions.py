@@ -9,18 +9,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from finetide.encoder.loading import clip
+from finetide.encoder.loading import clip, in_chunks
 from finetide.system.environment import NO_TELEMETRY, set_defaults
 from finetide.system.resources import usable_cores
 
 TOKENIZER_FILE = "tokenizer.json"
-CHUNK_ROWS, CHUNK_CHARACTERS, BATCH_TOKENS = 2048, 1_000_000, 512
+BATCH_TOKENS = 512
 SPARE_TOKENS = 32  # this much padding costs about as much as another call
 Arrays = list[NDArray[Any]]
 
 
+def asked_threads() -> int | None:
+    """What OMP_NUM_THREADS says, unless it is no count. OpenMP passes over such a value too."""
+    outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]  # one for each nested level
+    try:
+        count = int(outermost)
+    except ValueError:
+        return None
+    return count if count > 0 else None
+
+
 def thread_count() -> int:
-    return int(os.environ.get("OMP_NUM_THREADS") or 0) or usable_cores()
+    """More threads than cores would only take memory, as each has a batch of its own."""
+    cores = usable_cores()
+    return min(asked_threads() or cores, cores)
 
 
 def session(model: Path | bytes, threads: int, weights: Path | None = None) -> Any:
@@ -47,16 +59,9 @@ def encoded(tokenizer: Any, texts: Sequence[Sequence[str]]) -> Iterator[list[Any
         whole = tokenizer.encode(part)
         return sum(map(len, [whole, *whole.overflowing]))
 
-    rows, size = list[Any](), 0
-    for row in zip(*texts, strict=True):
-        sides = tuple(clip(text, limit, count, side) for text in row)
-        rows.append(sides if len(sides) == 2 else sides[0])
-        size += sum(map(len, sides))
-        if len(rows) == CHUNK_ROWS or size > CHUNK_CHARACTERS:
-            yield tokenizer.encode_batch_fast(rows)
-            rows, size = [], 0
-    if rows:
-        yield tokenizer.encode_batch_fast(rows)
+    columns = [[clip(text, limit, count, side) for text in column] for column in texts]
+    for chunk in in_chunks(zip(*columns, strict=True)):
+        yield tokenizer.encode_batch_fast([row if len(row) == 2 else row[0] for row in chunk])
 
 
 def in_batches(run: Callable[[list[Any]], Arrays], rows: Sequence[Any], at_once: int) -> Arrays:

@@ -32,15 +32,17 @@ class RidgeModel(OnnxModel):
 
         for start in range(0, len(texts[0]), ROWS_AT_ONCE):
             rows = self.tokenizer.encode_batch(part := texts[0][start : start + ROWS_AT_ONCE])
-            tokens = [(np.array(row.ids), _words_of(row, part[at])) for at, row in enumerate(rows)]
+            tokens = [(np.array(row.ids), _places_of(row, part[at])) for at, row in enumerate(rows)]
             [states] = sessions.in_batches(run, rows, self.side_by_side)
-            for (ids, words), its in zip(tokens, states, strict=True):
-                yield partial(self._scores_without, ids, words, its[: len(ids)])
+            for (ids, places), its in zip(tokens, states, strict=True):
+                yield partial(self._scores_without, ids, places, its[: len(ids)])
 
     def _scores_without(
-        self, ids: Array, words: list[str], states: Array, deleted: list[set[str]]
+        self, ids: Array, places: dict[str, list[int]], states: Array, deleted: list[set[str]]
     ) -> Array:
-        is_kept = np.array([[word not in gone for word in words] for gone in deleted])
+        is_kept = np.ones((len(deleted), len(ids)), bool)
+        for marks, words in zip(is_kept, deleted, strict=True):
+            marks[[at for word in words for at in places.get(word, ())]] = False
         shares = is_kept[:, : len(states)].astype(np.float32)
         order = np.argsort(~is_kept, 1, kind="stable")  # the neighbours of a gap become a pair
         inputs = {
@@ -60,10 +62,19 @@ class RidgeModel(OnnxModel):
         return sessions.session(rest.SerializeToString(), 1)
 
 
-def _words_of(row: Any, text: str) -> list[str]:
-    """For each token, the word that it ends in. That is none for marks and special tokens."""
-    words = {at: w[0].lower() for w in WORD.finditer(text) for at in range(*w.span())}
-    return [words.get(end - 1, "") for _, end in row.offsets]
+def _places_of(row: Any, text: str) -> dict[str, list[int]]:
+    """For each word in lower case, the places of the tokens that end in it."""
+    found = list(WORD.finditer(text))
+    word_at = np.full(len(text) + 1, -1)  # by a token's end; marks and special tokens have none
+    for number, word in enumerate(found):
+        word_at[word.start() + 1 : word.end() + 1] = number
+
+    places: dict[str, list[int]] = {}
+    lists = [places.setdefault(word[0].lower(), []) for word in found]
+    for place, (_, end) in enumerate(row.offsets):
+        if word_at[end] >= 0:
+            lists[word_at[end]].append(place)
+    return places
 
 
 def load(folder: Path, *_: object) -> RidgeModel:

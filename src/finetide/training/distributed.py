@@ -19,6 +19,7 @@ import torch
 from torch.distributed.rendezvous import rendezvous
 
 from finetide.encoder.hardware import choose_device
+from finetide.encoder.sessions import asked_threads
 from finetide.errors import Unavailable, UserError
 from finetide.system.files import read_json, replacing, write_json
 from finetide.system.processes import running, signals_held_back
@@ -63,7 +64,8 @@ def launch(
         command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={count}"]
         command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
         command += ["--module", module, name, str(output)]
-        env = {"OMP_NUM_THREADS": str(max(torch.get_num_threads() // count, 1)), **os.environ}
+        threads = asked_threads() or max(torch.get_num_threads() // count, 1)
+        env = {**os.environ, "OMP_NUM_THREADS": str(threads)}
         with (
             (scratch / "log").open("wb") as log,
             signals_held_back() as signalled,

@@ -21,9 +21,11 @@ from finetide.spec import Spec
 from finetide.steps.context import Context
 from finetide.steps.fetch_model import fetch_model
 
-TOKENS = 64  # of a text, for the encoders
+TOKENS, NEWS_TOKENS = 64, 192  # of a text, for the encoders
 SIZES = {
     "intents": 3000,
+    "banking77": 3000,
+    "news": 1028,
     "sentiments": 3000,
     "clinc150": 3000,
     "feedback": 2000,
@@ -77,7 +79,8 @@ def pool_of(name: str, keep: Path | None) -> Pool:
     spec = Spec(
         "multilabel" if name == "themes" else "multiclass", ["text"], "label", names, kind="ridge"
     )
-    context, models = Context(), catalog.with_companion(catalog.E5.in_config(ModelConfig()))
+    entry, length = (catalog.MULTILINGUAL, NEWS_TOKENS) if name == "news" else (catalog.E5, TOKENS)
+    context, models = Context(), catalog.with_companion(entry.in_config(ModelConfig()))
     folders = [context.store.folder(fetch_model(context, model)) for model in models]
     everything = [[*texts, *(one.replace("_", " ") for one in names)]]
     chunks = sessions.encoded(whole_text_tokenizer(folders[0]), everything)
@@ -85,7 +88,7 @@ def pool_of(name: str, keep: Path | None) -> Pool:
     if keep and (keep / f"{name}.npy").exists():
         vectors = list(np.load(keep / f"{name}.npy"))
     else:
-        short = [cut(ids, TOKENS) for ids in tokens]
+        short = [cut(ids, length) for ids in tokens]
         vectors = [np.concatenate([*bert.encode(bert.Bert.at(f), short)])[:, 1] for f in folders]
         if keep:
             np.save(keep / f"{name}.npy", vectors)

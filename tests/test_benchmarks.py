@@ -53,6 +53,7 @@ CASES = {
         {"LOOK_SECONDS": 0},
         r"busy process, training, finetide: [\d.]+ s",
     ),
+    "shared_words sentiments --draws 1": ({"SIZES": [60]}, r"60 rows: [\d.]+, and [\d.]+ with"),
     "training ./base --batches 2 --rounds 1": ({}, r"grouped by length: [\d,.]+ rows/s"),
     "training ./base --batches 2 --rounds 1 --objective mlm": ({}, r"padding: [\d,.]+ rows/s"),
     "warm few.csv --model small": ({}, r"warm takes [\d.]+ of"),

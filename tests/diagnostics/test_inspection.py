@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from support.toys import SMALL_BERT, messages, write_csv
+from support.toys import SMALL_BERT, messages, pinned, write_csv
 
 TEXTS = ["This is a sentence", "This is another sentence."]
 IDS = [[101, 2023, 2003, 1037, 6251, 102, 0], [101, 2023, 2003, 2178, 6251, 1012, 102]]
@@ -15,11 +15,11 @@ def two_lines(tmp_path):
 
 
 def test_inspect_shows_ids_and_what_is_cut(cli, two_lines, model_hub):
-    found = json.loads(cli("inspect", two_lines, "--model", SMALL_BERT, "--json")[1])
+    found = json.loads(cli("inspect", two_lines, "--model", *pinned(SMALL_BERT), "--json")[1])
     assert [example["input_ids"] for example in found["examples"]] == IDS
     assert (
         "[CLS] this is a sentence [SEP] [PAD]"
-        in cli("inspect", two_lines, "--model", SMALL_BERT)[1]
+        in cli("inspect", two_lines, "--model", *pinned(SMALL_BERT))[1]
     )
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from support.toys import SMALL_BERT, VOCABULARY, messages
+from support.toys import SMALL_BERT_SETTINGS, VOCABULARY, messages
 
 
 @pytest.mark.slow
@@ -60,9 +60,7 @@ def test_banking77s_text_lowers_held_out_perplexity(run, prefect, public_data):
     from finetide.flows import pretrain_pipeline
 
     settings = {"train__epochs": 1, "train__learning_rate": None, "data__limit": 3000}
-    result = run(
-        public_data / "banking77", pretrain_pipeline, model__checkpoint=SMALL_BERT, **settings
-    )
+    result = run(public_data / "banking77", pretrain_pipeline, **SMALL_BERT_SETTINGS, **settings)
     assert (
         result.metrics["validation"]["perplexity"]
         < 0.8 * result.baseline["validation"]["perplexity"]

@@ -10,7 +10,7 @@ from finetide.encoder.rows import Rows
 from finetide.store.arrow import read_table
 from finetide.training.batches import Batches
 from finetide.training.job import Settings
-from support.toys import SMALL_BERT
+from support.toys import SMALL_BERT, SMALL_BERT_SETTINGS, pinned
 
 
 @pytest.mark.parametrize("padding", ["dynamic", "fixed"])
@@ -20,7 +20,7 @@ def test_mrpcs_arrow_caches_and_batches(cli, registry, mrpc, home, padding):
             "inspect",
             mrpc,
             "--model",
-            SMALL_BERT,
+            *pinned(SMALL_BERT),
             "--set=train.recipe=classic",
             f"--set=tokenize.padding={padding}",
             "--json",
@@ -51,7 +51,7 @@ def test_mrpcs_arrow_caches_and_batches(cli, registry, mrpc, home, padding):
 
 @pytest.mark.slow
 def test_mrpc_is_learned(run, mrpc):
-    settings = {"model__checkpoint": SMALL_BERT, "train__learning_rate": 1e-4}
+    settings = SMALL_BERT_SETTINGS | {"train__learning_rate": 1e-4}
     test = run(mrpc, train__recipe="classic", **settings).metrics["test"]
     # Six other seeds gave an MCC of 0.294 and a loss of 0.586, with deviations of 0.013 and 0.005.
     # Answering the commoner class gives 0 and 0.638.
@@ -73,9 +73,7 @@ def test_mrpc_is_learned(run, mrpc):
     ],
 )
 def test_public_sets_clearly_beat_their_baseline(run, public_data, source, settings, metric, floor):
-    result = run(
-        public_data / source, model__checkpoint=SMALL_BERT, train__learning_rate=None, **settings
-    )
+    result = run(public_data / source, train__learning_rate=None, **SMALL_BERT_SETTINGS, **settings)
     print(source, result.metrics["test"], result.baseline["test"])
     assert result.metrics["test"][metric] > floor > result.baseline["test"][metric]
     assert result.model.champion

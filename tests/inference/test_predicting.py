@@ -13,7 +13,7 @@ from finetide.errors import UserError
 from finetide.inference import Predictor
 from finetide.system.processes import running
 from support.servers import free_port, until
-from support.toys import messages, save_toy, sentence, write_csv
+from support.toys import SST2, messages, pinned, save_toy, sentence, write_csv
 
 PAIRS = [
     {"text": "ba be", "text_pair": second}
@@ -103,9 +103,8 @@ def test_files_keep_their_order_and_columns_and_text_stays_text(run, cli, inbox,
     assert "overwrite the input" in cli("predict", "toy", "--input", path, "--output", path)[2]
 
 
-def test_a_hub_classifier(cli):
-    model = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-    [answer] = json.loads(cli("predict", model, "I am disappointed in myself", "--json")[1])
+def test_a_hub_classifier(cli, model_hub):
+    [answer] = json.loads(cli("predict", *pinned(SST2), "I am disappointed in myself", "--json")[1])
     assert (answer["label"], answer["score"]) == ("NEGATIVE", pytest.approx(0.99969, abs=1e-5))
 
 

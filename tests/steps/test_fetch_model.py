@@ -1,26 +1,29 @@
 import pytest
 
 from finetide.config.sections import ModelConfig
-from finetide.encoder import hub
 from finetide.errors import UserError
 from finetide.inference import Predictor
 from finetide.steps.context import Context
 from finetide.steps.fetch_model import fetch_model
 from finetide.system.files import read_json, write_json
-from support.toys import SMALL_BERT, save_toy
+from support import hub as hub_support
+from support.hub import REPO
+from support.toys import save_toy
+
+own_hub = hub_support.own_hub
 
 
-def test_a_revision_is_resolved_once(monkeypatch, model_hub):
-    base = fetch_model(first := Context(), ModelConfig(checkpoint=SMALL_BERT))
-    assert len(base.revision) == 40
-    monkeypatch.delattr(hub, "resolve")
-    monkeypatch.delattr(hub, "download")
-    assert fetch_model(second := Context(), ModelConfig(checkpoint=f"hf://{SMALL_BERT}")) == base
+def test_a_revision_is_resolved_once(own_hub, toy, tmp_path):
+    commit = own_hub.publish(toy)
+    base = fetch_model(first := Context(), ModelConfig(checkpoint=REPO))
+    assert base.revision == commit
+    own_hub.publish(save_toy(tmp_path / "later", hidden_size=16))
+    assert fetch_model(second := Context(), ModelConfig(checkpoint=f"hf://{REPO}")) == base
     assert [one.steps["fetch-model"] for one in (first, second)] == [False, True]
 
 
 @pytest.mark.parametrize("name", ["finetide-tests/absent", "not a name/at/all"])
-def test_an_unknown_model_is_the_users_mistake(name):
+def test_an_unknown_model_is_the_users_mistake(name, own_hub):
     with pytest.raises(UserError, match="not a registered model, a folder, or a hub model"):
         fetch_model(Context(), ModelConfig(checkpoint=name))
 

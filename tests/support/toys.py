@@ -5,7 +5,15 @@ import random
 
 import pytest
 
-SMALL_BERT = "google/bert_uncased_L-2_H-128_A-2"
+SMALL_BERT, BERT = "google/bert_uncased_L-2_H-128_A-2", "google-bert/bert-base-uncased"
+SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+# So that no test depends on where a branch of the hub points today.
+COMMITS = {
+    SMALL_BERT: "30b0a37ccaaa32f332884b96992754e246e48c5f",
+    BERT: "86b5e0934494bd15c9632b12f734a8a67f723594",
+    SST2: "714eb0fa89d2f80546fda750413ed43d93601a13",
+}
+SMALL_BERT_SETTINGS = {"model__checkpoint": SMALL_BERT, "model__revision": COMMITS[SMALL_BERT]}
 TOPICS = {
     "ham": ["lunch", "meeting", "family", "garden"],
     "spam": ["prize", "winner", "cash", "offer"],
@@ -14,6 +22,11 @@ TOPICS = {
 FILLER = [f"{first}{second}" for first in "bdfgklmn" for second in ("a", "e", "i", "o", "u")]
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 VOCABULARY = [*SPECIAL, *FILLER, *(word for words in TOPICS.values() for word in words), "##s"]
+
+
+def pinned(model):
+    """A hub model and its commit, as a command's arguments."""
+    return model, f"--set=model.revision={COMMITS[model]}"
 
 
 def sentence(rng, *topics):

@@ -58,6 +58,7 @@ def test_a_name_that_may_mean_something_else_stops(validated, tmp_path, names):
         ("in_domain_dev all_train", "validation"),
         ("dev/part1 train/part1", "validation"),
         ("test tickets", "test"),
+        ("dev test tickets", "validation"),
         ("tickets_test tickets", "test"),
         ("tickets_test tickets_dev", "test"),
         ("b_testset a", "test"),

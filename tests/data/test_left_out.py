@@ -125,3 +125,26 @@ def test_a_status_beside_an_annotator_may_be_the_texts_own(validated, tmp_path):
     with pytest.raises(UserError, match="'status' says that something was rejected") as error:
         validated(path)
     assert [validated(path, **one).summary.set_aside for one in offered(error)] == [30, 0]
+
+
+def test_an_archive_is_spare_only_if_its_files_lie_beside_it(validated, tmp_path):
+    folder = write_csv(tmp_path / "in/week1.csv", OLD).parent
+    with zipfile.ZipFile(folder / "week2.zip", "w") as file:
+        file.write(write_csv(tmp_path / "week2.csv", NEW), "week2.csv")
+    with zipfile.ZipFile(folder / "photos.zip", "w") as file:
+        file.writestr("one.png", b"")
+    assert validated(folder).summary.rows_read == len(OLD + NEW)
+    for name in ("week2.csv", "renamed.csv"):
+        unpacked = write_csv(folder / name, NEW)
+        assert validated(folder).summary.rows_read == len(OLD + NEW)
+        unpacked.unlink()
+
+
+def test_texts_in_a_subfolder_of_a_class_are_of_that_class(validated, write):
+    for number, (text, label) in enumerate(OLD):
+        folder = write(text, f"{label}/{number}.txt").parents[1]
+    write("an older text", "spam/2023/1.txt")
+    found = validated(folder)
+    assert dict(zip(found.texts, found.labels, strict=True)) == dict(OLD) | {
+        "an older text": "spam"
+    }

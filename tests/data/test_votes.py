@@ -31,7 +31,7 @@ def table(header, rows):
         ("ASSIGNMENT:worker_id", "ASSIGNMENT:status", ("APPROVED", "REJECTED"), {}),
         ("_worker_id", "_tainted", ("false", "true"), {}),
         ("Labeled by", "review", ("", "rejected"), {}),
-        ("who", "status", ("submitted", "rejected"), {"annotator": "who"}),
+        ("who", "work status", ("submitted", "rejected"), {"annotator": "who"}),
     ],
 )
 def test_the_majority_counts_without_rejected_work(validated, write, who, status, words, settings):

@@ -1,7 +1,9 @@
+import io
 import os
 import shutil
 import ssl
 import subprocess
+import zipfile
 
 import pytest
 
@@ -143,6 +145,16 @@ def test_a_glob_in_a_bucket_is_named_whole(s3, object_store):
         get(f"{s3}/week?.csv")
     object_store.files().pipe(f"{s3}/week1.csv", ONE)
     assert contents(get(f"{s3}/week?.csv")) == {"week1.csv": ONE}
+
+
+@pytest.mark.slow
+def test_an_archive_in_a_bucket_is_read_unless_it_was_unpacked(s3, object_store):
+    object_store.files().pipe(f"{s3}/a.csv", ONE)
+    for name, member in {"download.zip": "a.csv", "more.zip": "b.csv"}.items():
+        with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+            archive.writestr(member, ONE + TWO)
+        object_store.files().pipe(f"{s3}/{name}", content.getvalue())
+    assert list(get(s3).names.values()) == ["a.csv", "more.zip"]
 
 
 def test_a_file_that_is_being_rewritten_is_stored_whole(tmp_path, monkeypatch):

@@ -86,6 +86,7 @@ def load_rows(paths: list[Path], data: DataConfig, *, labelled: bool) -> Loaded:
             ignored.append(table)
             continue
         _require_extras(table, data)
+        table.require_one_reading()
         frames.append(_frame(table, chosen, form, data).with_columns(table=pl.lit(len(used))))
         used.append(table)
         size = counted(len(table.cells) + len(table.malformed), "row")

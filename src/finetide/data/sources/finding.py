@@ -5,6 +5,8 @@ import math
 import os
 import re
 import time
+import zipfile
+from contextlib import ExitStack
 from importlib.resources import files as resources
 from pathlib import Path
 
@@ -40,7 +42,9 @@ def list_source(source: str) -> Listing:
     if source.startswith("hf://"):
         return hub_datasets.list_dataset(source)
     found, is_one_file = _scan(source)
-    listing = Listing(found, {}) if is_one_file else without_spare_archives(sort_out(found))
+    if is_one_file:
+        return Listing(found, {})
+    listing = without_spare_archives(sort_out(found), _members)
     if not listing.files:
         seen = f" It holds only {', '.join(list(listing.ignored)[:5])}." if found else ""
         raise UserError(
@@ -117,6 +121,20 @@ def fetch(file: File, path: Path) -> None:
         hub_datasets.fetch(file.location, path)
     else:
         fetch_object(file.location, path)
+
+
+def _members(archive: File) -> list[File]:
+    """Only the archive's index is read. If that is damaged, the reader will say so."""
+    try:
+        with ExitStack() as stack:
+            file = archive.location
+            if is_remote(archive.location):
+                fs, key = stack.enter_context(bucket(archive.location))
+                file = stack.enter_context(fs.open(key))
+            items = stack.enter_context(zipfile.ZipFile(file)).infolist()
+    except (zipfile.BadZipFile, OSError):
+        return []
+    return [File(item.filename, item.filename, size=item.file_size) for item in items]
 
 
 def _age(file: File) -> float:

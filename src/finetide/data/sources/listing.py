@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
@@ -57,6 +57,7 @@ _MAILDIR = re.compile(r"(^|/)(cur|new)/\d+\.[^/]*\.[^/]+$")
 # Dialogflow's file of an intent's phrases, in ES and in CX.
 PHRASES = re.compile(r"([^/]+)(_usersays_[\w-]+|/trainingPhrases/[\w-]+)\.json$", re.I)
 FEW_BYTES = 4096
+_UNPACKED = "unpacked files lie beside it"
 IGNORED = "data.ignore names it"
 
 
@@ -139,18 +140,26 @@ def have_labels_in_names(names: list[str]) -> bool:
     return (is_export and not is_one_file) or bool(class_folders(names) or side_by_side(names))
 
 
-def without_spare_archives(listing: Listing) -> Listing:
+def without_spare_archives(listing: Listing, members_of: Callable[[File], list[File]]) -> Listing:
     """A download is often kept beside what was unpacked from it, and would double every row."""
     names = {file.name for file in listing.files}
-    unpacked = {file.split for file in listing.files if file.format != "zip"}
+    unpacked = [file for file in listing.files if file.format != "zip"]
+    stems = {_stem(PurePosixPath(file.name).name) for file in unpacked}
+    sizes = {file.size for file in unpacked}
 
-    def is_spare(file: File) -> bool:
+    def why_spare(file: File) -> str | None:
         inner, _, ending = file.name.rpartition(".")
-        if ending.lower() not in ("zip", "zst", "zstd"):
-            return False
-        return inner in names if format_of(inner) else file.split in unpacked
+        if ending.lower() in ("zip", "zst", "zstd") and format_of(inner):
+            return _UNPACKED if inner in names else None
+        if ending.lower() != "zip" or not unpacked or not (members := members_of(file)):
+            return None
+        if not (data := sort_out(members).files):
+            return "it holds no data file"
+        is_unpacked = any(_stem(PurePosixPath(member.name).name) in stems for member in data)
+        is_renamed = all(member.size in sizes for member in data)
+        return _UNPACKED if is_unpacked or is_renamed else None
 
-    spare = {f.name: "unpacked files lie beside it" for f in listing.files if is_spare(f)}
+    spare = {file.name: why for file in listing.files if (why := why_spare(file))}
     files = [file for file in listing.files if file.name not in spare]
     return Listing(files, listing.ignored | spare, listing.unread)
 
@@ -215,7 +224,8 @@ def class_folders(names: list[str]) -> dict[str, str]:
     depths = Counter(name.count("/") for name in texts if "/" in name)
     if not depths or 5 * (usual := depths.most_common(1)[0])[1] < 4 * len(texts):
         return {}
-    classes = {name: name.split("/")[-2] for name in texts if name.count("/") == usual[0]}
+    depth = usual[0]  # a subfolder of a class is of that class
+    classes = {name: name.split("/")[depth - 1] for name in texts if name.count("/") >= depth}
     folders = {folder.lower() for folder in classes.values()}
     return classes if len(folders) > 1 and not folders <= SPLIT_WORDS.keys() else {}
 

@@ -35,8 +35,11 @@ def _is_clear(name: str, splits: dict[str, str]) -> bool:
     partners = [other for other in others if _split_word(other)]
     if any(_other_words(partner) <= rest for partner in partners):
         return True  # train.csv and dev_matched.csv, but not staff_training.csv
-    if not others:  # dev.csv and test.csv
+    if not others:  # tickets_dev.csv and tickets_test.csv
         return all(_other_words(other) == rest for other in splits)
+    bare = {_split_word(other) for other in splits if not _other_words(other)}
+    if not rest and "test" in bare:  # dev.csv and test.csv, beside a list of the classes
+        return True
     # test.csv, or tickets_test.csv beside tickets.csv
     return word not in _EVERYDAY and (not rest or rest in map(_other_words, others))
 

@@ -123,7 +123,7 @@ def test_any_text_and_several_labels_reach_a_run(suffix, toy, validated, tmp_pat
 
     export = [(text, f"{label}|ham") for text, label in messages(30, seed=1)]
     export = write_csv(tmp_path / "export.csv", export, ["text", "labels"])
-    found = validated(export, corrections=str(path))
+    found = validated(export, corrections=str(path), label_separator="|")
     assert dict(zip(found.texts, found.labels, strict=True)).items() > dict(rows).items()
     again = Page(source, toy, classes={})
     assert again.labelled() == page.labelled()

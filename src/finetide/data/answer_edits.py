@@ -12,11 +12,11 @@ from dataclasses import replace
 from finetide.data import answer_record as events
 from finetide.data.answer_record import Answer, Edit, Event, Labels, Record
 from finetide.data.answer_rows import Row, Saved, unreadable
+from finetide.data.corrections import EDITOR
 from finetide.data.row_ids import is_damaged
 from finetide.data.spelling import class_named
 from finetide.display.text import as_typed
 
-EDITOR = "the answers file"  # as `labelled by`, since nobody knows who has edited it
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _LIKE_A_DATE = re.compile(rf"(?i)\d+([-/.:]\d+){{1,2}}|{_MONTH}\w*[- ]?\d+|\d+[- ]{_MONTH}\w*")
 _DATE = re.compile(rf"(?i)\d+([-/.:]\d+){{2}}.*|\d+[-. ]+{_MONTH}(-\d+)?|{_MONTH}[- ]\d+")

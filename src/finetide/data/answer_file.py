@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from finetide.data.answer_edits import Edits
-from finetide.data.answer_record import Event, Record, record_of
+from finetide.data.answer_paths import record_of
+from finetide.data.answer_record import Event, Record
 from finetide.data.answer_rows import content_of, read_rows
 from finetide.data.corrections import BY, TIME
 from finetide.display.text import counted

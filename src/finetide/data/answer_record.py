@@ -75,10 +75,6 @@ def renamed(old: str, new: str) -> Event:
     return {"event": "renamed", "old": old, "new": new}
 
 
-def record_of(view: Path) -> Path:
-    return view.with_name(f".{view.name}.record")
-
-
 class Record:
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -4,9 +4,7 @@ import uuid
 from dataclasses import replace
 from pathlib import Path
 
-from finetide.data.answer_file import read_answers
-from finetide.data.answer_record import record_of
-from finetide.data.answer_rows import content_of
+from finetide.data.answer_paths import record_of
 from finetide.data.sources.copies import Copy
 from finetide.data.sources.finding import changed_meanwhile
 
@@ -16,6 +14,9 @@ def with_recorded_answers(copy: Copy, scratch: Path) -> Copy:
     path = copy.path.resolve()
     if not record_of(path).is_file():
         return copy
+    from finetide.data.answer_file import read_answers
+    from finetide.data.answer_rows import content_of
+
     try:
         record = read_answers(path)
     except FileNotFoundError as error:

@@ -14,7 +14,8 @@ from finetide.config.legacy import stored_config
 from finetide.config.loading import changed
 from finetide.config.sections import without_source_secrets
 from finetide.data.answer_file import FORMATS, AnswerFile, is_answer_file, read_answers
-from finetide.data.answer_record import Event, record_of
+from finetide.data.answer_paths import record_of
+from finetide.data.answer_record import Event
 from finetide.data.corrections import NO_LABEL
 from finetide.data.dataset import Dataset
 from finetide.data.outputs import check_output

@@ -46,6 +46,4 @@ def serve(
 
     console.print("Loading the model.", style="dim")
     with suppress(KeyboardInterrupt):
-        server.serve(
-            model, config.serve, config.train.device, config.model.trust_remote_code, ready
-        )
+        server.serve(model, config.serve, config.train.device, config.model, ready)

@@ -15,10 +15,12 @@ from finetide.inference import Predictor
 from finetide.registry.versions import Registry
 from finetide.serving import app, batcher
 from finetide.serving.follower import Follower
-from support.servers import until
+from support import hub
+from support.servers import free_port, until
 from support.toys import save_toy_classifier
 
 URL = "http://127.0.0.1"
+own_hub = hub.own_hub
 
 
 @pytest.fixture(scope="module")
@@ -282,3 +284,16 @@ def test_a_request_whose_client_has_gone_is_dropped(follower):
         go.set()
         server.should_exit = True
         thread.join()
+
+
+def test_a_hub_model_is_served_at_its_revision(own_hub, cli, folder, tmp_path, monkeypatch):
+    own_hub.publish(folder)
+    own_hub.publish(save_toy_classifier(tmp_path / "older", ("no", "yes")), "v1")
+    replies = []
+
+    def ask_once(server, sockets):
+        replies.append(TestClient(server.config.app, URL).post("/predict", json={"texts": ["ba"]}))
+
+    monkeypatch.setattr(uvicorn.Server, "run", ask_once)
+    cli("serve", hub.REPO, "--set=model.revision=v1", "--port", free_port())
+    assert set(replies[0].json()["predictions"][0]["scores"]) == {"no", "yes"}

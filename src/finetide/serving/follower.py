@@ -38,8 +38,9 @@ class Follower:
         device: str = "auto",
         trust_remote_code: bool = False,
         quote_rows: bool = False,
+        revision: str | None = None,
     ) -> None:
-        self._quotes = quote_rows
+        self._quotes, self._revision = quote_rows, revision
         self._model, self._device, self._trust = model, device, trust_remote_code
         self._registry, place = registry, locate(registry, model)
         self._version = place if isinstance(place, Version) else None
@@ -77,7 +78,9 @@ class Follower:
         return None
 
     def _load(self, place: Version | Path | str) -> Served:
-        classifier = load_classifier(self._registry, place, self._device, self._trust)
+        classifier = load_classifier(
+            self._registry, place, self._device, self._trust, self._revision
+        )
         predict(classifier, [["warm", "warm up"]] * (len(classifier.spec.text) or 1))
         if not isinstance(place, Version):
             return Served(Path(place).name, None, classifier)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from finetide.config.sections import ServeConfig
+from finetide.config.sections import ModelConfig, ServeConfig
 from finetide.errors import UserError
 from finetide.system.sockets import TOKEN_VARIABLE, address_of, is_loopback, listening
 
@@ -28,7 +28,7 @@ def serve(
     model: str,
     config: ServeConfig,
     device: str,
-    trust_remote_code: bool,
+    loading: ModelConfig,
     ready: Callable[["Served", str], None],
 ) -> None:
     """Runs until it is interrupted, and answers the requests that it has taken before it ends."""
@@ -41,7 +41,9 @@ def serve(
     from finetide.serving.app import create_app
     from finetide.serving.follower import Follower
 
-    follower = Follower(Registry(), model, device, trust_remote_code, config.quote_rows)
+    follower = Follower(
+        Registry(), model, device, loading.trust_remote_code, config.quote_rows, loading.revision
+    )
     stopping = threading.Event()
     app = create_app(
         follower, token, RequestLog(Path(config.log).expanduser()) if config.log else None

@@ -27,7 +27,7 @@ HOW_TO_SHARE = "Set data.share_texts to true to send texts here."
 # To the line's last quote, as a text may hold quotes of its own. A bad row keeps its fault.
 _QUOTED = re.compile(r"""(?<=\d, column )'[^'\n]*'(?=:)|(?<!\w)b?['"].*['"]""")
 # A list under a message shows a table's header and cells, unless its items are places in a file.
-_LISTED = re.compile(r"(?:\n  (?!.*\b(?:line|row) \d).*)+")
+_LISTED = re.compile(r"(?:\n  (?!.*, (?:line|row) \d).*)+")
 # These tell of finetide's own checks, of files and of the network.
 _READABLE = (UserError, Unavailable, OSError, httpx.HTTPError)
 

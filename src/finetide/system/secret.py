@@ -29,7 +29,7 @@ from finetide.system.files import replacing
 COOKIE_SECONDS = 365 * 86400
 REFUSAL = (
     "This server needs its secret. Open the link that finetide printed when it started, or give "
-    "what the file `secret` in its workspace holds."
+    "what the file `secret` in its workspace holds, or the token that its owner gave you."
 )
 _ASKING_PAGE = f"""<!doctype html>
 <html lang="en">

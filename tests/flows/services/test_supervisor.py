@@ -3,9 +3,9 @@
 import json
 import re
 import signal
+import sqlite3
 import subprocess
-from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
+from contextlib import closing, contextmanager
 
 import httpx
 import psutil
@@ -137,13 +137,9 @@ def test_with_the_users_own_prefect_only_finetides_old_runs_go(registry, tmp_pat
             until(lambda: "Ready" in log.read_text(), 300)
             yield
 
-    def add_run(name, flow, days):
-        when = (datetime.now(UTC) - timedelta(days=days)).isoformat()
+    def add_run(name, flow):
         flow_id = api.post("flows/", name=flow)["id"]
-        run = api.post("flow_runs/", name=name, flow_id=flow_id)["id"]
-        for kind in ("RUNNING", "COMPLETED"):
-            state = {"type": kind, "timestamp": when}
-            api.post(f"flow_runs/{run}/set_state", state=state, force=True)
+        run = api.post("flow_runs/", name=name, flow_id=flow_id, state={"type": "COMPLETED"})["id"]
         api.post("artifacts/", key=name, type="markdown", data="Done.", flow_run_id=run)
 
     def left():
@@ -152,9 +148,13 @@ def test_with_the_users_own_prefect_only_finetides_old_runs_go(registry, tmp_pat
 
     with up():
         assert httpx.post(f"{api.url}/api/flow_runs/filter").status_code == 401
-        add_run("theirs", "payroll", 200)
-        add_run("old", "finetide-run", 100)
-        add_run("recent", "finetide-run", 80)
+        add_run("theirs", "payroll")
+        add_run("old", "finetide-run")
+        add_run("recent", "finetide-run")
+    with closing(sqlite3.connect(tmp_path / "prefect/prefect.db")) as database, database:
+        for name, days in {"theirs": 200, "old": 100, "recent": 80}.items():
+            backdate = "UPDATE flow_run SET end_time = datetime('now', ?) WHERE name = ?"
+            database.execute(backdate, (f"-{days} days", name))
     with up():
         until(lambda: "old" not in left())
         assert left() == ["recent", "recent", "theirs", "theirs"]

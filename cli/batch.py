@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from finetide.cli.common import overrides_from, print_json, print_table
 from finetide.display.progress import console, progress_bar, status
-from finetide.display.text import counted, shorten, without_secrets
+from finetide.display.text import counted, printable, quoted, shorten
 from finetide.errors import UserError
 from finetide.spec import Spec
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from finetide.encoder.forward import Encoder
 
 Results = list[dict[str, Any]]
+Texts = list[list[str]]  # by column
 log = logging.getLogger(__name__)
 
 
@@ -48,7 +49,9 @@ def load_encoder(model: str, head: str, config: "Config") -> "Encoder":
         from finetide.registry.versions import Registry
 
         trust = config.model.trust_remote_code
-        folder = fetched(registry := Registry(), locate(registry, model), trust)
+        folder = fetched(
+            registry := Registry(), locate(registry, model), trust, config.model.revision
+        )
         return load_encoder(folder, head, config.train.device, trust)
 
 
@@ -58,54 +61,65 @@ def read_rows(
     config: "Config",
     spec: Spec | None,
     count: int | None,
-    blank_lines: bool = False,
 ) -> "Input":
-    import pyarrow as pa
-
     from finetide.data.inputs import Input, read_input
 
-    if file:
-        rows = read_input(file, config.data, spec, count, blank_lines)
-        if not len(rows.table):
-            raise UserError(
-                f"{without_secrets(file)} has no rows. Give a file with at least one text."
-            )
-        return rows
-    table = pa.table(dict(zip(("text", "text_pair"), given, strict=False)))
-    return Input(table, table.columns)
+    if not file:
+        return Input.of_texts(given)
+    rows = read_input(file, config.data, spec, count, every_row=True)
+    if rows.chosen.is_inferred:
+        names = " and ".join(quoted(name) for name in rows.chosen.names if name)
+        console.print(printable(f"The text is read from the column {names}."))
+    return rows
 
 
 def in_chunks(
-    rows: "Input", compute: Callable[[list[list[str]]], Any], size: int = 2048
+    rows: "Input", spec: Spec | None, compute: Callable[[Texts], Any], size: int
 ) -> Iterator[Any]:
-    total = len(rows.table)
+    """A model of joined columns gets them apart, so that it sees which a row lacks."""
+    columns = rows.parts if spec and spec.join else rows.texts
     with progress_bar("Rows") as update:
-        for start in range(0, total, size):
-            if total > size:
-                update(start, total, "")
-            yield compute([column[start : start + size].to_pylist() for column in rows.texts])
+        for start in range(0, len(rows), size):
+            if len(rows) > size:
+                update(start, len(rows), "")
+            yield compute([column[start : start + size].to_pylist() for column in columns])
 
 
 def deliver(
     rows: "Input",
-    chunks: Iterator[Any],
+    spec: Spec | None,
+    compute: Callable[[Texts], Any],
+    as_table: Callable[[Any], Any],
+    *,
+    size: int,
     output: Path | None,
     as_json: bool,
-    as_table: Callable[[Any], Any],
-) -> Results | None:
+) -> Results:
     """Write the file and print the JSON that were asked for. If neither was, return the results."""
     from finetide.data import outputs
+    from finetide.data.passed import Passed
 
-    if as_json or not output:
-        chunks = iter(kept := list(chunks))
-        results = [result for chunk in kept for result in chunk]
-        if not as_json:
-            return results
-        print_json(results)
+    chunks = in_chunks(rows, spec, compute, size)
+    results: Results = []
+
+    def tables() -> Iterator[Any]:
+        # The columns come first: there may be no rows, or no room for them in a workbook.
+        yield as_table(compute([["a"]] * len(rows.texts)))[:0]
+        for chunk in chunks:
+            if as_json:
+                results.extend(chunk)
+            yield as_table(chunk)
+
     if output:
-        outputs.write(rows.table, map(as_table, chunks), output)
-        console.print(f"Wrote {len(rows.table):,} rows to {output}.")
-    return None
+        outputs.write(Passed(rows.tables), tables(), output)
+        console.print(f"Wrote {counted(len(rows), 'row')} to {output}.")
+    else:
+        results = [result for chunk in chunks for result in chunk]
+    if as_json:
+        print_json(results)
+    elif not output and not results:
+        console.print("The input has no rows.")
+    return [] if as_json else results
 
 
 def warn_of_texts(empty: int, cut: int, fate: str) -> None:

@@ -1,7 +1,7 @@
 """`finetide count`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -32,8 +32,9 @@ def count(
         import numpy as np
 
         from finetide.data.groups import groups_in
+        from finetide.data.inputs import is_empty
         from finetide.inference import counting
-        from finetide.inference.predicting import cut_tokens, load_classifier
+        from finetide.inference.predicting import checked, cut_tokens, load_classifier
         from finetide.registry.versions import Registry
 
         version = (registry := Registry()).get(model)
@@ -41,18 +42,27 @@ def count(
         classifier = load_classifier(registry, version, config.train.device, trust)
         correction = counting.correction_for(classifier, sample)
     spec = classifier.spec
-    read = batch.read_rows([], source, config, spec, len(spec.text), True)
-    if not len((rows := read.with_text()).table):
-        raise UserError(f"Every text in {without_secrets(source)} is empty. Check --text.")
-    groups, cut = groups_in(rows.table, by or [], without_secrets(source)), 0
+    rows = batch.read_rows([], source, config, spec, len(spec.text))
+    has_text: list[bool] = []
+    cut = 0
 
-    def scored(texts: list[list[str]]) -> object:
+    def scored(columns: batch.Texts) -> Any:
         nonlocal cut
-        cut += sum(cut_tokens(classifier, row) > 0 for row in zip(*texts, strict=True))
-        return classifier.scores(texts)
+        texts = list(zip(*checked(columns, spec), strict=True))
+        has_text.extend(not is_empty(row) for row in texts)
+        if not (texts := [row for row in texts if not is_empty(row)]):
+            return np.empty((0, len(spec.labels)))
+        cut += sum(cut_tokens(classifier, row) > 0 for row in texts)
+        return classifier.scores([list(side) for side in zip(*texts, strict=True)])
 
-    scores = np.concatenate(list(batch.in_chunks(rows, scored)))
-    empty = len(read.table) - len(rows.table)
+    if not len(rows):
+        raise UserError(f"{without_secrets(source)} has no rows, so there is nothing to count.")
+    everyones = groups_in(rows.table, by or [], without_secrets(source), config.data.date_format)
+    scores = np.concatenate(list(batch.in_chunks(rows, spec, scored, 2048)))
+    if not len(scores):
+        raise UserError(f"Every text in {without_secrets(source)} is empty. Check --text.")
+    groups = _among_scored(everyones, has_text)
+    empty = len(rows) - len(scores)
     found = counting.count(str(version), correction, scores, groups, empty, cut)
     if output:
         counting.write(found, output)
@@ -80,3 +90,13 @@ def count(
     if output:
         console.print(f"Wrote {output}.")
     batch.warn_of_texts(empty, cut, "not counted")
+
+
+def _among_scored(groups: list[tuple[Any, Any]], has_text: list[bool]) -> list[tuple[Any, Any]]:
+    """Each group's rows by their places among those that have text."""
+    import numpy as np
+
+    is_scored = np.array(has_text)
+    places = is_scored.cumsum() - 1
+    scored = [(group, places[rows[is_scored[rows]]]) for group, rows in groups]
+    return [(group, rows) for group, rows in scored if len(rows)]

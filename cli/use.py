@@ -1,6 +1,8 @@
 """The commands that use a model."""
 
 from collections import Counter
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -46,31 +48,37 @@ def predict(
         from finetide.registry.versions import Registry
 
         place, trust = locate(registry := Registry(), model), config.model.trust_remote_code
-        classifier = predicting.load_classifier(registry, place, config.train.device, trust)
+        device, revision = config.train.device, config.model.revision
+        classifier = predicting.load_classifier(registry, place, device, trust, revision)
         labelled = Labelled.of(registry, place) if explain else None
     spec, marked = classifier.spec, Counter[str]()
-    rows = batch.read_rows(given, input_file, config, spec, len(spec.text) or None, True)
+    rows = batch.read_rows(given, input_file, config, spec, len(spec.text) or None)
 
     def answered(texts: list[list[str]]) -> batch.Results:
         part = predicting.predict(classifier, texts, explain, labelled)
         marked.update(key for answer in part for key in answer)
         return part
 
-    chunks = batch.in_chunks(rows, answered, 128 if explain else 2048)
+    as_table = partial(predicting.prediction_table, spec=spec)
+    size = 128 if explain else 2048
     answers = batch.deliver(
-        rows, chunks, output, as_json, lambda part: predicting.prediction_table(part, spec)
+        rows, spec, answered, as_table, size=size, output=output, as_json=as_json
     )
     if answers and explain:
         for answer, *row in zip(answers, *(side.to_pylist() for side in rows.texts), strict=True):
             _show_why(" | ".join(row), answer)
     elif answers:
         batch.show(rows, [_in_brief(answer, bool(_NOTED & set(marked))) for answer in answers])
-    batch.warn_of_texts(marked["empty"], marked["cut_tokens"], "marked `empty`")
+    batch.warn_of_texts(
+        marked["empty"], marked["cut_tokens"], "marked `empty`, and given no answer"
+    )
 
 
 def _in_brief(answer: dict[str, Any], has_note: bool) -> dict[str, Any]:
     brief = {k: v for k, v in answer.items() if k in ("label", "score", "value", "confident")}
-    if "labels" in answer:
+    if "labels" in answer and "empty" in answer:
+        brief = {"labels": None} | brief
+    elif "labels" in answer:
         labels = [f"{name} ({answer['scores'][name]:.3f})" for name in answer["labels"]]
         brief = {"labels": ", ".join(labels) or "(none)"} | brief
     cut = f"{answer['cut_tokens']:,} tokens cut" if "cut_tokens" in answer else ""
@@ -80,7 +88,8 @@ def _in_brief(answer: dict[str, Any], has_note: bool) -> dict[str, Any]:
 def _show_why(text: str, answer: dict[str, Any]) -> None:
     say(quoted(text, 300))
     for key, value in _in_brief(answer, bool(_NOTED & set(answer))).items():
-        say(f"  {key}: {value:.3f}" if isinstance(value, float) else f"  {key}: {value}")
+        if value is not None:
+            say(f"  {key}: {value:.3f}" if isinstance(value, float) else f"  {key}: {value}")
     by_label: dict[str, list[str]] = {}
     for word in answer["words"]:
         about = f"words for {word['label']}" if "label" in word else "words"
@@ -115,10 +124,14 @@ def score(
     from finetide.mlm.scoring import pseudo_log_likelihoods, score_table
 
     rows = batch.read_rows(given, input_file, config, None, 1)
-    chunks = batch.in_chunks(
-        rows, lambda texts: pseudo_log_likelihoods(encoder, texts[0], within_word), 256
+
+    def scored(texts: batch.Texts) -> batch.Results:
+        return pseudo_log_likelihoods(encoder, texts[0], within_word)
+
+    results = batch.deliver(
+        rows, None, scored, score_table, size=256, output=output, as_json=as_json
     )
-    if results := batch.deliver(rows, chunks, output, as_json, score_table):
+    if results:
         for result in results:
             result["tokens"] = "  ".join(f"{t['token']} {t['score']:.2f}" for t in result["tokens"])
         batch.show(rows, results)
@@ -148,9 +161,12 @@ def embed(
     input_file: Annotated[str, typer.Option("--input", help="A file of texts.")],
     output: Annotated[Path, typer.Option(help="The .parquet file to write.")],
     pooling: Annotated[
-        Literal["first", "mean", "all"],
-        typer.Option(help="The first token, the mean, or all tokens."),
-    ] = "first",
+        Literal["first", "mean", "all"] | None,
+        typer.Option(
+            help="The first token, the mean, or all tokens. "
+            "By default what the model declares, else first."
+        ),
+    ] = None,
     columns: Texts = None,
     settings: Settings = None,
 ) -> None:
@@ -160,10 +176,16 @@ def embed(
     check_output(output, (".parquet",))
     config = batch.checked_settings([], input_file, output, columns, settings)
     encoder = batch.load_encoder(model, "encoder", config)
-    from finetide.inference import embedding
+    from finetide.inference import embedding, predicting
 
     folder = Path(encoder.model.name_or_path)
     spec = Spec.load(folder) if (folder / SPEC_FILE).exists() else None
+    chosen = pooling or embedding.declared_pooling(folder)
     rows = batch.read_rows([], input_file, config, spec, None)
-    chunks = batch.in_chunks(rows, lambda texts: embedding.embed(encoder, texts, pooling), 512)
-    batch.deliver(rows, chunks, output, False, lambda table: table)
+
+    def embedded(texts: batch.Texts) -> Any:
+        # A classifier's encoder embeds single texts and pairs alike.
+        read = predicting.checked(texts, replace(spec, text=[])) if spec else texts
+        return embedding.embed(encoder, read, chosen)
+
+    batch.deliver(rows, spec, embedded, lambda table: table, size=512, output=output, as_json=False)

@@ -7,7 +7,13 @@ import zlib
 import pyarrow as pa
 
 from finetide.data.readers.table import check_unpacked_size
-from finetide.data.sources.listing import File, format_of, require_mostly_data, sort_out
+from finetide.data.sources.listing import (
+    File,
+    format_of,
+    require_mostly_data,
+    require_no_unread_data,
+    sort_out,
+)
 from finetide.errors import UserError
 
 _CODECS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
@@ -38,7 +44,7 @@ def is_archive(content: bytes, name: str) -> bool:
     return not {"[Content_Types].xml", "mimetype", "xl/workbook.xml"} & set(names)
 
 
-def members(content: bytes, name: str) -> dict[File, bytes]:
+def members(content: bytes, name: str, ignore: list[str] | None) -> dict[File, bytes]:
     """The data files of an archive, named and sorted as those of a folder are."""
     found = _extract(content, name, may_nest=True)
     listing = sort_out([File(path, path, size=len(found[path])) for path in found])
@@ -46,6 +52,7 @@ def members(content: bytes, name: str) -> dict[File, bytes]:
         seen = f" It holds only {', '.join(list(listing.ignored)[:5])}." if listing.ignored else ""
         raise UserError(f"{name} holds no data file.{seen} Give an archive of the data itself.")
     require_mostly_data(listing, name)
+    require_no_unread_data(listing, ignore or ())
     return {file: found[file.location] for file in listing.files}
 
 

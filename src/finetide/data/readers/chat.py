@@ -37,7 +37,8 @@ def with_turns(table: Table, *, labelled: bool) -> Table:
     if labelled and not has_label and any(label for _, label in said):
         cells = cells.append_column("label", pa.array([label for _, label in said], pa.string()))
     turns = [name for name in table.columns if name.startswith(tuple(paths))]
-    return replace(table, cells=cells, how=["chat messages", *table.how], not_inferred=turns)
+    how = ["chat messages", *table.how]
+    return replace(table, cells=cells, how=how, not_inferred=turns, has_own_text=True)
 
 
 def _path(table: Table, name: str) -> str | None:

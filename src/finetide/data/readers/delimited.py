@@ -147,6 +147,7 @@ class _Source:
     text: Text
     data: DataConfig
     hint: str | None  # from a first line like `sep=;`, which Excel obeys
+    every_row: bool
 
     def lines(self) -> Iterator[str]:
         lines = self.text.lines(self.text.newline(self.data.line_ends))
@@ -193,9 +194,11 @@ class _Reading:
         return len(self.table.malformed), len(self.tally.against)
 
 
-def read_delimited(name: str, text: Text, data: DataConfig, *, may_be_prose: bool) -> Table:
+def read_delimited(
+    name: str, text: Text, data: DataConfig, *, may_be_prose: bool, every_row: bool
+) -> Table:
     hint = re.match(rb'(?:\xef\xbb\xbf)?"?sep=([ -~\t])"?[,;\t]*[\r\n]', text.content, re.I)
-    source = _Source(name, text, data, hint[1].decode() if hint else None)
+    source = _Source(name, text, data, hint[1].decode() if hint else None, every_row)
     for number, line in enumerate(islice(source.lines(), SAMPLE_ROWS), 1):
         if len(line) > 2 * MAX_FIELD_BYTES:
             raise field_too_large(f"{name}, line {number}")
@@ -219,7 +222,9 @@ def read_delimited(name: str, text: Text, data: DataConfig, *, may_be_prose: boo
 
 def _read_prose(source: _Source) -> Table:
     lines = (line.rstrip("\r\n") for line in source.lines())
-    texts = {number: line for number, line in enumerate(lines, 1) if line.strip()}
+    texts = dict(enumerate(lines, 1))
+    if not source.every_row:
+        texts = {number: line for number, line in texts.items() if line.strip()}
     cells = pa.table({"text": pa.array(texts.values(), pa.string())})
     how = ["plain text", source.text.encoding]
     return Table(source.name, cells, pa.array(texts, pa.int32()), is_plain_text=True, how=how)
@@ -271,7 +276,7 @@ def _try_quotings(source: _Source, separator: str) -> list[_Trial]:
     if first_lines and all(re.search(rf"(^|{s})'.*'({s}|\s*$)", line) for line in first_lines[:3]):
         quotings.insert(0, "single")
     last = next((line for line in reversed(first_lines) if separator in line), "")
-    skips_spaces = separator not in "\t " and all(
+    skips_spaces = separator not in ("\t", " ", NO_SEPARATOR) and all(
         line.count(separator) == line.count(f"{separator} ") for line in (*first_lines[:2], last)
     )
     trials = [
@@ -296,7 +301,25 @@ def _try(source: _Source, dialect: Dialect) -> _Trial:
 def _read(source: _Source, trial: _Trial) -> _Reading:
     tally = Tally()
     rows = split_rows(source.lines(), trial.dialect, tally)
-    return _Reading(trial.dialect, build_table(source.name, rows, trial.layout, source.data), tally)
+    # A file that ends in mid-line may have been cut off there.
+    if source.every_row and source.text.content.endswith((b"\n", b"\r")):
+        rows = _with_last_rows_filled_up(rows, trial.layout.width)
+    table = build_table(source.name, rows, trial.layout, source.data, every_row=source.every_row)
+    return _Reading(trial.dialect, table, tally)
+
+
+def _with_last_rows_filled_up(rows: Iterator[Row], width: int) -> Iterator[Row]:
+    """Notes below a table have fewer fields. Within it, so do the halves of a broken row."""
+    short: list[Row] = []
+    for line, cells in rows:
+        if len(cells) < width:
+            short.append((line, cells))
+            continue
+        yield from short
+        short.clear()
+        yield line, cells
+    for line, cells in short:
+        yield line, cells + [""] * (width - len(cells)) if filled(cells) else cells
 
 
 def _choose_quoting(source: _Source, trials: list[_Trial]) -> _Reading:

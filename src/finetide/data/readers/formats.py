@@ -41,41 +41,51 @@ _CONTROL = bytes([*range(9), *range(14, 27)])  # none of these is text, or a ter
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
 
 
-def read_file(path: Path, name: str, data: DataConfig, *, labelled: bool = False) -> list[Table]:
+def read_file(
+    path: Path, name: str, data: DataConfig, *, labelled: bool = False, every_row: bool = False
+) -> list[Table]:
     """The tables in a file: one, or one for each sheet, named list or member of an archive.
 
     Messages call it `name`. Only if it is `labelled` is plain text searched for labels.
+    With `every_row`, blank rows and footers are rows too, and each table can give its rows back.
     """
     content = b"".join(piece.read_bytes() for piece in files_of(path))
     content = archives.decompressed(content, name)
     read = _read_archive if archives.is_archive(content, name) else _read
     tables = [
-        chat.with_turns(one, labelled=labelled) for one in read(content, name, data, labelled)
+        chat.with_turns(one, labelled=labelled)
+        for one in read(content, name, data, labelled, every_row)
     ]
     for table in tables:
         _check_fields(table)
     return tables
 
 
-def _read_archive(content: bytes, name: str, data: DataConfig, labelled: bool) -> list[Table]:
-    members = archives.members(content, name)
+def _read_archive(
+    content: bytes, name: str, data: DataConfig, labelled: bool, every_row: bool
+) -> list[Table]:
+    members = archives.members(content, name, data.ignore)
     of_labels = (layouts.read_side_by_side, layouts.read_class_folders) if labelled else ()
     for layout in (layouts.read_mailboxes, *of_labels):
         if tables := layout(name, members, data):
             return tables
     tables = []
     for file, member in members.items():
-        for table in _read(member, f"{name}/{file.name}", data, labelled):
+        for table in _read(member, f"{name}/{file.name}", data, labelled, every_row):
             table.place_in(file.split)
             if phrases := PHRASES.search(file.name):
                 intent = pa.array([phrases[1]] * len(table.cells), pa.string())
-                table = replace(table, cells=table.cells.append_column("intent", intent))
+                table = replace(
+                    table, cells=table.cells.append_column("intent", intent), records=None
+                )
                 table.split = file.split  # the key trainingPhrases names no split
             tables.append(table)
     return tables
 
 
-def _read(content: bytes, name: str, data: DataConfig, labelled: bool) -> list[Table]:
+def _read(
+    content: bytes, name: str, data: DataConfig, labelled: bool, every_row: bool
+) -> list[Table]:
     file_format = format_of(name) or "txt"
     if content.startswith(b"!BDN") or (content.startswith(_WORKBOOK[1]) and _OUTLOOK in content):
         raise UserError(f"{name} is in Outlook's own format. Export the mail as .eml or mbox.")
@@ -83,7 +93,7 @@ def _read(content: bytes, name: str, data: DataConfig, labelled: bool) -> list[T
         for member, what in _DOCUMENTS.items():
             if member in content and b"xl/workbook" not in content:
                 raise _not_data(name, f"is {what}")
-        return read_workbook(name, content, data)
+        return read_workbook(name, content, data, every_row=every_row)
     if content.startswith(_COLUMNAR) or (content and file_format in ("parquet", "arrow")):
         return [read_columnar(name, content)]
     for start, what in _NOT_DATA.items():
@@ -97,9 +107,9 @@ def _read(content: bytes, name: str, data: DataConfig, labelled: bool) -> list[T
     ):
         tables = [read_rasa(name, text, data, is_yaml=file_format == "yaml")]
     elif file_format in ("json", "jsonl") or _JSON_START.match(text.content):
-        tables = read_json_text(name, text, data)
+        tables = read_json_text(name, text, data, every_row=every_row)
     else:
-        tables = [_read_lines(name, text, data, file_format == "txt", labelled)]
+        tables = [_read_lines(name, text, data, file_format == "txt", labelled, every_row)]
     tables[0].warnings[:0] = text.warnings
     return tables
 
@@ -130,12 +140,14 @@ def _not_data(name: str, what: str) -> UserError:
     )
 
 
-def _read_lines(name: str, text: Text, data: DataConfig, is_txt: bool, labelled: bool) -> Table:
+def _read_lines(
+    name: str, text: Text, data: DataConfig, is_txt: bool, labelled: bool, every_row: bool
+) -> Table:
     if data.separator in (None, " ") and (table := layouts.read_fasttext(name, text)):
         return table
     if labelled and is_txt and not data.separator and layouts.starts_with_codes(text):
         return layouts.read_label_first(name, text)
-    table = read_delimited(name, text, data, may_be_prose=is_txt)
+    table = read_delimited(name, text, data, may_be_prose=is_txt, every_row=every_row)
     is_ragged = data.separator == " " and 10 * len(table.malformed) > table.cells.num_rows
     return layouts.read_label_first(name, text) if is_ragged else table
 

@@ -15,12 +15,13 @@ from finetide.data.readers.irregular import (
     Cells,
     filled,
     footer_start,
+    is_import_ids,
     shortest_row,
     subheaders,
     usual_filled,
 )
 from finetide.data.readers.names import NUMBER, name_key
-from finetide.data.readers.table import Malformed, Table, check_width, distinct_names
+from finetide.data.readers.table import HeaderCell, Malformed, Table, check_width, distinct_names
 from finetide.display.text import counted, listed, quoted
 
 SAMPLE_ROWS = 500
@@ -61,41 +62,52 @@ def find_layout(rows: list[Cells], data: DataConfig) -> Layout:
         return Layout(start, None, usual)
     # Some programs end every row but the header with a separator.
     is_padded = usual > len(first) and not any(filled(row[len(first) :]) for row in body)
-    is_guess = votes == 0 and data.header is None and not more
+    is_guess = votes == 0 and data.header is None and not more and not _are_names(first, below)
     width = usual if is_padded else len(first)
     return Layout(start, first, width, is_named, is_guess, more, range(shortest, len(first)))
 
 
-def build_table(file: str, rows: Iterable[Row], layout: Layout, data: DataConfig) -> Table:
+def build_table(
+    file: str, rows: Iterable[Row], layout: Layout, data: DataConfig, *, every_row: bool = False
+) -> Table:
+    """With `every_row`, whatever stands below the header is a row, even if it is blank."""
     check_width(file, layout.width)
     header, width = layout.header or [], layout.width
+    # Only Qualtrics marks its further headers. Those of others are inferred.
+    has_marked_headers = any(map(is_import_ids, layout.subheaders))
+    further_headers = layout.subheaders if has_marked_headers or not every_row else []
     keys = [name_key(cell) for cell in header]
     # Looking at the first cell alone keeps the loop quick for ordinary rows.
     first = header[0].strip().lower() if header else ""
     unusual_starts = {"", first, f"\ufeff{first}", f'\ufeff"{first}"'}
-    unusual_starts |= {row[0].strip().lower() for row in layout.subheaders}
+    unusual_starts |= {row[0].strip().lower() for row in further_headers}
     batches: list[pa.RecordBatch] = []
     batch: list[Cells] = []
     lines = array("i")
     malformed: list[Malformed] = []
     empty: list[int] = []
     repeats, footer = 0, list[Row]()
-    for line, cells in _above_footer(islice(rows, layout.title_rows + bool(header), None), footer):
-        if not lines and _RULE.fullmatch("".join(cells)):
+    below = islice(rows, layout.title_rows + bool(header), None)
+    for line, cells in below if every_row else _above_footer(below, footer):
+        if not lines and _is_rule(cells, width):
             continue
         if len(cells) != width or cells[0].strip().lower() in unusual_starts:
             if not filled(cells):
-                empty.append(line)
-                if data.empty_rows == "stop":
-                    break
-                continue
-            if header and [name_key(cell).strip('"') for cell in cells] == keys:
+                # In a table of one column, a row that is blank can only be a blank line.
+                is_row = len(cells) > 1 or width == 1
+                if not (every_row and is_row and width and data.empty_rows == "skip"):
+                    empty.append(line)
+                    if data.empty_rows == "stop":
+                        break
+                    continue
+                cells = (cells + [""] * width)[:width]
+            if not every_row and header and [name_key(cell).strip('"') for cell in cells] == keys:
                 repeats += 1
                 continue
             lacks_only_unnamed = header and not filled(header[len(cells) :])
             if lacks_only_unnamed or len(cells) in layout.short_widths:
                 cells = cells + [""] * (width - len(cells))
-            if cells in layout.subheaders:
+            if cells in further_headers:
                 continue
             if len(cells) != width:
                 reason = f"{counted(len(cells), 'field')} where the table has {width}"
@@ -110,14 +122,15 @@ def build_table(file: str, rows: Iterable[Row], layout: Layout, data: DataConfig
     warnings = []
     if notes := [quoted(" ".join(cells).strip(), 40) for _, cells in footer if filled(cells)]:
         warnings.append(f"Left out from line {footer[0][0]} on, as a footer: {listed(notes, 3)}.")
-    if more := [quoted(" | ".join(filter(None, row))) for row in layout.subheaders]:
+    if more := [quoted(" | ".join(filter(None, row))) for row in further_headers]:
         warnings.append(
             f"Left out as further headers: {listed(more)}. If that is data, set data.header=true."
         )
-    if layout.is_guess:
-        warnings.append(
-            f"The first row, {quoted(' | '.join(header))}, is taken for the header. "
-            "If it is data, set data.header=false."
+    doubt = None
+    if layout.is_guess and lines:
+        doubt = (
+            f"the first row, {quoted(' | '.join(header))}, may be a header or data. "
+            "Choose with --set data.header=true or --set data.header=false."
         )
     empty = [line for line in empty if lines and line < lines[-1]]
     if data.empty_rows == "error":
@@ -127,17 +140,26 @@ def build_table(file: str, rows: Iterable[Row], layout: Layout, data: DataConfig
     how += [counted(count, what) for what, count in skipped.items() if count]
     how += ["empty last fields left out"] if layout.short_widths else []
     by_number = pa.Table.from_batches([*batches, _to_arrow(batch, width)])
-    named, subtitles = _with_names(by_number, layout) if header else (by_number, {})
+    positions = _positions(layout, by_number)
+    written = header + [""] * width if header else by_number.column_names
     return Table(
         file,
-        named,
+        by_number.select(list(positions.values())).rename_columns(list(positions)),
         pa.array(lines.tolist(), pa.int32()),
         has_header=bool(header),
         malformed=malformed,
         how=how,
         warnings=warnings,
-        subtitles=subtitles,
+        subtitles=_subtitles(layout, positions),
+        doubt=doubt,
+        header={name: HeaderCell(at, written[at]) for name, at in positions.items()},
     )
+
+
+def _is_rule(cells: Cells, width: int) -> bool:
+    """In one cell of a row, --- may as well be a text."""
+    is_one_cell = len(cells) == width and filled(cells) == 1
+    return not is_one_cell and _RULE.fullmatch("".join(cells)) is not None
 
 
 def _to_arrow(rows: list[Cells], width: int) -> pa.RecordBatch:
@@ -158,19 +180,31 @@ def _above_footer(rows: Iterator[Row], footer: list[Row]) -> Iterator[Row]:
     footer += last[end:]
 
 
-def _with_names(table: pa.Table, layout: Layout) -> tuple[pa.Table, dict[str, str]]:
-    """A column without a name goes by its number, or is dropped if it is empty as well."""
-    first, second = (
-        {str(n): " ".join(cell.strip("\ufeff").split()) for n, cell in enumerate(row)}
-        for row in (layout.header or [], next(iter(layout.subheaders), []))
-    )
-    for before, number in pairwise(second):  # a question stands once above all its options
-        if second[number] and not first.get(number):
-            first[number] = first.get(before, "")
-    kept = [n for n in table.schema.names if first.get(n) or filled(table[n].unique().to_pylist())]
-    named = dict(zip(kept, distinct_names(first.get(n) or n for n in kept), strict=True))
-    subtitles = {name: second[n] for n, name in named.items() if second.get(n)}
-    return table.select(kept).rename_columns(list(named.values())), subtitles
+def _positions(layout: Layout, cells: pa.Table) -> dict[str, int]:
+    """By name. A column without a name goes by its number, or is dropped if it is empty as well."""
+    if not layout.header:
+        return {str(at): at for at in range(layout.width)}
+    titles, subtitles = _tidied(layout.header), _second_header(layout)
+    for before, at in pairwise(subtitles):  # a question stands once above all its options
+        if subtitles[at] and not titles.get(at):
+            titles[at] = titles.get(before, "")
+    kept = [
+        at for at in range(layout.width) if titles.get(at) or filled(cells[at].unique().to_pylist())
+    ]
+    return dict(zip(distinct_names(titles.get(at) or str(at) for at in kept), kept, strict=True))
+
+
+def _subtitles(layout: Layout, positions: dict[str, int]) -> dict[str, str]:
+    second = _second_header(layout)
+    return {name: second[at] for name, at in positions.items() if second.get(at)}
+
+
+def _second_header(layout: Layout) -> dict[int, str]:
+    return _tidied(layout.subheaders[0]) if layout.subheaders else {}
+
+
+def _tidied(row: Cells) -> dict[int, str]:
+    return {at: " ".join(cell.strip("\ufeff").split()) for at, cell in enumerate(row)}
 
 
 def _given(data: DataConfig) -> list[str]:
@@ -184,6 +218,17 @@ def _is_named(row: Cells, below: list[Cells], data: DataConfig) -> bool:
         return True
     # One such word may as well be a label, in a file without a header.
     return bool(known) and _header_votes(row, below) >= 0
+
+
+def _are_names(row: Cells, below: list[Cells]) -> bool:
+    """A few words each, and one that is shorter than nearly all that stands below it."""
+    if any(len(cell.split()) > 3 for cell in row):
+        return False
+    for at, cell in enumerate(row):
+        lengths = [len(other[at]) for other in below if other[at].strip()]
+        if cell.strip() and 10 * sum(length <= len(cell) for length in lengths) < len(lengths):
+            return True
+    return False
 
 
 def _table_start(rows: list[Cells], data: DataConfig) -> int:

@@ -42,11 +42,16 @@ def _are_classes(values: Counter[str]) -> bool:
     return values.total() > 3 and 20 * list(values.values()).count(1) <= values.total()
 
 
+def is_import_ids(row: Cells) -> bool:
+    """The last of Qualtrics' headers."""
+    return re.match(r"\{\W*ImportId", row[0]) is not None
+
+
 def subheaders(header: Cells, below: list[Cells], signs_needed: int) -> list[Cells]:
     """Surveys put the questions, the options or their own ids below the columns' names."""
     count = 0
     for at, row in enumerate(below[:MAX_SUBHEADERS]):
-        if re.match(r"\{\W*ImportId", row[0]):  # Qualtrics' last one
+        if is_import_ids(row):
             return below[: at + 1]
         if count == at and len(header) > 1:
             count += len(_signs_of_a_header(row, header, below[at + 1 :])) >= signs_needed
@@ -89,6 +94,8 @@ def footer_start(rows: list[Cells]) -> int:
     while end > max(1, len(rows) - MAX_FOOTER_ROWS):
         row = rows[end - 1]
         is_slight = 2 * filled(row) <= usual
+        if _has_a_class(row, rows[: end - 1]):
+            break
         if filled(row) and _is_note(row, rows[: end - 1], is_slight):
             marked.add(end - 1)
         elif not is_slight and not _has_stray_number(row, rows[: end // 2]):
@@ -102,6 +109,14 @@ def footer_start(rows: list[Cells]) -> int:
         if at in marked or (is_apart and (is_odd or _has_stray_number(rows[at], rows[:end]))):
             return at
     return len(rows)
+
+
+def _has_a_class(row: Cells, above: list[Cells]) -> bool:
+    """Then it is data, whatever its text says. A number may as well be a total."""
+    words = [(at, cell.strip().casefold()) for at, cell in enumerate(row) if filled([cell])]
+    return len(words) > 1 and any(
+        not names.NUMBER.fullmatch(word) and values_at(above, at)[word] > 1 for at, word in words
+    )
 
 
 def _has_stray_number(row: Cells, above: list[Cells]) -> bool:

@@ -36,7 +36,7 @@ def _table(name: str, rows: dict[int, tuple[object, str]], how: list[str]) -> Ta
     """Of a label and a text for each line."""
     labels, texts = ([row[at] for row in rows.values()] for at in (0, 1))
     cells = pa.table({"label": pa.array(labels), "text": pa.array(texts, pa.string())})
-    return Table(name, cells, pa.array(rows, pa.int32()), how=how, label="label")
+    return Table(name, cells, pa.array(rows, pa.int32()), how=how, label="label", has_own_text=True)
 
 
 def _first_lines(text: Text) -> list[str]:

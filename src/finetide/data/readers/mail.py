@@ -57,7 +57,16 @@ def mail_table(name: str, records: list[dict[str, Any]]) -> Table:
     lines = pa.array(range(1, len(records) + 1), pa.int32())
     others = [key for key in cells if key != "text"]
     how = ["mail, with the subject and the body as the text"]
-    return Table(name, pa.table(cells), lines, "message", how=how, label=label, not_inferred=others)
+    return Table(
+        name,
+        pa.table(cells),
+        lines,
+        "message",
+        how=how,
+        label=label,
+        not_inferred=others,
+        has_own_text=True,
+    )
 
 
 def _record(place: str, content: bytes) -> dict[str, Any]:

@@ -3,7 +3,8 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -13,19 +14,19 @@ from finetide.config.yaml_text import parse_yaml
 from finetide.data.readers import intents
 from finetide.data.readers.decoding import Text
 from finetide.data.readers.grid import SAMPLE_ROWS, Layout, build_table, find_layout
-from finetide.data.readers.table import BATCH_ROWS, Malformed, Table, check_width
-from finetide.data.sources.listing import SPLIT_WORDS, split_in
+from finetide.data.readers.table import BATCH_ROWS, Malformed, Numeral, Record, Table, check_width
+from finetide.data.sources.listing import SPLIT_WORDS, format_of, split_in
 from finetide.display.text import quoted
 from finetide.errors import UserError
 
 MAX_DEPTH = 64
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
-Numbered = Iterable[tuple[int, Any]]
+Numbered = Callable[[], Iterable[tuple[int, Any]]]  # gives the values afresh, each with its line
 
 
-class _Decimal(str):
-    """A number as it was written: as a text or a label, 1.50 is not 1.5."""
+class _Missing(Numeral):
+    """NaN, which is how Python and pandas write a missing value, or Infinity."""
 
 
 class _Repeated(dict[str, Any]):
@@ -45,9 +46,8 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return result
 
 
-# NaN is how Python and pandas write a missing value.
 _DECODER = json.JSONDecoder(
-    object_pairs_hook=_object, parse_float=_Decimal, parse_constant=lambda _: None, strict=False
+    object_pairs_hook=_object, parse_float=Numeral, parse_constant=_Missing, strict=False
 )
 
 
@@ -61,20 +61,22 @@ def read_rasa(name: str, text: Text, data: DataConfig, *, is_yaml: bool) -> Tabl
     else:
         items = []
     rows = [row for one in items if "intent" in (one or ()) for row in intents.rows_of(one)]
-    table = _from_records(name, enumerate(rows, 1), data, "example")
+    table = _from_records(name, partial(enumerate, rows, 1), data, "example", every_row=False)
+    table.has_own_text = True
     table.how[:0] = ["Rasa", text.encoding]
     table.advice = None if rows else "it has no intents with examples under `nlu`"
     return table
 
 
-def read_json_text(name: str, text: Text, data: DataConfig) -> list[Table]:
+def read_json_text(name: str, text: Text, data: DataConfig, *, every_row: bool) -> list[Table]:
     """Goes by the content, since both kinds are often saved under the other's ending."""
     try:
         if _is_json_lines(text):
-            tables = [_from_records(name, _parse_lines(text), data, "line")]
+            lines = partial(_parse_lines, text)
+            tables = [_from_records(name, lines, data, "line", every_row=every_row)]
             kind = "JSON Lines"
         else:
-            tables = _from_document(name, _parse_document(name, text), data)
+            tables = _from_document(name, _parse_document(name, text), data, every_row)
             kind = "JSON"
     except RecursionError as error:
         raise UserError(
@@ -123,13 +125,31 @@ def _parse_document(name: str, text: Text) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def _from_document(name: str, document: Any, data: DataConfig) -> list[Table]:
+def _from_document(name: str, document: Any, data: DataConfig, every_row: bool) -> list[Table]:
     tables = []
-    for part, rows in _parts(document).items():
-        table = _from_records(name, enumerate(rows, 1), data, "record", part)
+    parts = _parts(document)
+    if _has_the_text(document, data):
+        has_rows = any(_has_the_text(row, data) for rows in parts.values() for row in rows[:1])
+        if format_of(name) == "jsonl" or not has_rows:
+            parts = {None: [document]}  # one row, whatever lists it holds
+    for part, rows in parts.items():
+        numbered = partial(enumerate, rows, 1)
+        table = _from_records(name, numbered, data, "record", part, every_row=every_row)
         table.part, table.split = part, split_in(part or "")
         tables.append(table)
     return tables
+
+
+def _has_the_text(value: Any, data: DataConfig) -> bool:
+    if not isinstance(value, dict):
+        return False
+    for name in data.text or data.join or ():
+        found: Any = value
+        for key in [name] if name in value else name.split("."):
+            found = found.get(key) if isinstance(found, dict) else None
+        if isinstance(found, str):
+            return True
+    return False
 
 
 def _parts(document: Any, depth: int = 1) -> dict[str | None, list[Any]]:
@@ -174,31 +194,53 @@ def _holds_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
+def _rows(values: Numbered, data: DataConfig) -> Iterator[tuple[int, Any]]:
+    """Each row as a record, if it is one in some other shape."""
+    for line, value in values():
+        for row in [value] if _has_the_text(value, data) else intents.rows_of(value):
+            if isinstance(row, list) and list(map(type, row)) == [str, dict]:
+                yield line, {"text": row[0], **row[1]}  # a text and its annotations, as in spaCy
+            elif _holds_records(row) and "role" in row[0]:
+                yield line, {"messages": row}
+            elif isinstance(row, str):
+                yield line, {"text": row}
+            else:
+                yield line, row
+
+
+def _records(values: Numbered, data: DataConfig) -> Iterator[Record]:
+    return (row or {} for _, row in _rows(values, data))
+
+
 def _from_records(
-    name: str, records: Numbered, data: DataConfig, unit: str, part: str | None = None
+    name: str,
+    values: Numbered,
+    data: DataConfig,
+    unit: str,
+    part: str | None = None,
+    *,
+    every_row: bool,
 ) -> Table:
     batches: list[dict[str, pa.Array]] = []
     batch: list[dict[str, Any]] = []
     arrays: list[tuple[int, list[str]]] = []
     lines: list[int] = []
     malformed: list[Malformed] = []
-    for line, record in ((line, row) for line, one in records for row in intents.rows_of(one)):
-        if isinstance(record, list) and list(map(type, record)) == [str, dict]:
-            record = {"text": record[0], **record[1]}  # a text and its annotations, as in spaCy
-        elif _holds_records(record) and "role" in record[0]:
-            record = {"messages": record}
+    for line, record in _rows(values, data):
+        if record is None and every_row and not arrays:
+            record = {}  # a blank row
         if isinstance(record, Malformed):
             malformed.append(record)
         elif isinstance(record, list) and not lines and not _holds_records(record):
             arrays.append((line, [_spelled(cell) or "" for cell in record]))
-        elif arrays or not isinstance(record, dict | str):
+        elif arrays or not isinstance(record, dict):
             malformed.append(
                 Malformed(line, "not a record like the others", _spelled(record) or "null")
             )
         else:
             row: dict[str, Any] = {}
             try:
-                _flatten(record if isinstance(record, dict) else {"text": record}, "", row, 1)
+                _flatten(record, "", row, 1)
             except ValueError as error:
                 malformed.append(Malformed(line, str(error), json.dumps(record)))
                 continue
@@ -211,11 +253,11 @@ def _from_records(
         layout = find_layout([cells for _, cells in arrays[:SAMPLE_ROWS]], data)
         if layout.is_guess and part:  # a list under a name has no need of a header
             layout = Layout(0, None, layout.width)
-        table = build_table(name, arrays, layout, data)
+        table = build_table(name, arrays, layout, data, every_row=every_row)
     else:
-        table = Table(
-            name, _joined(name, [*batches, _to_arrays(name, batch)]), pa.array(lines, pa.int32())
-        )
+        cells = _joined(name, [*batches, _to_arrays(name, batch)])
+        table = Table(name, cells, pa.array(lines, pa.int32()))
+        table.records = partial(_records, values, data) if every_row else None
     table.unit, table.malformed = unit, sorted(table.malformed + malformed)
     return table
 
@@ -231,12 +273,12 @@ def _flatten(value: dict[str, Any], path: str, row: dict[str, Any], depth: int) 
         if isinstance(item, dict):
             _flatten(item, f"{path}{key}.", row, depth + 1)
         else:
-            row[path + key] = item
+            row[path + key] = None if isinstance(item, _Missing) else item
 
 
 def _spelled(value: Any) -> str | None:
     """A value as text. Half an emoji, left where a text was cut short, becomes U+FFFD."""
-    if value is None:
+    if value is None or isinstance(value, _Missing):
         return None
     if isinstance(value, list):
         return json.dumps([_spelled(item) for item in value], ensure_ascii=False)
@@ -255,7 +297,7 @@ def _to_array(values: list[Any]) -> pa.Array:
     try:
         if kinds in ({str}, {int}, {bool}, set()):
             return pa.array(values)
-        if kinds == {_Decimal} and all(v is None or repr(float(v)) == v for v in values):
+        if kinds == {Numeral} and all(v is None or repr(float(v)) == v for v in values):
             return pa.array([value and float(value) for value in values])
         if kinds == {list}:
             lists = [value and list(map(_spelled, value)) for value in values]

@@ -1,9 +1,9 @@
 """What every reader returns, and the limits that it keeps."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -15,6 +15,26 @@ MAX_COLUMNS = 5_000
 MAX_UNPACKED_BYTES = 4 * 2**30
 # Text packs to a third or a tenth. A file that grows far more is refused before it fills memory.
 MAX_GROWTH, GROWTH_IS_FREE_TO = 200, 256 * 2**20
+
+
+Record = dict[str, Any]
+
+
+class Numeral(str):
+    """A JSON number as it was written: as a text or a label, 1.50 is not 1.5."""
+
+
+@dataclass(frozen=True)
+class Formatted:
+    """A workbook's cell."""
+
+    value: Any
+    number_format: str | int  # its code, or the number of one that is built in
+
+
+class HeaderCell(NamedTuple):
+    position: int
+    text: str  # as it is written, which may be blank or stand twice
 
 
 class Malformed(NamedTuple):
@@ -42,6 +62,11 @@ class Table:
     advice: str | None = None  # what would mend the malformed rows
     split: str | None = None  # if the name of a sheet, a list or an archive's member tells it
     row_files: list[str] | None = None  # if each row is a file of its own
+    has_own_text: bool = False  # its format says what the text is, as that of mail does
+    doubt: str | None = None  # a second reading, which stops whoever would use the table
+    # For an output that is to hold the rows as they were:
+    header: dict[str, HeaderCell] = field(default_factory=dict)  # by column
+    records: Callable[[], Iterator[Record]] | None = None  # where `cells` does not do
     # What a labelling tool's export tells:
     label: str | None = None
     answers: list[list[str]] | None = None  # each row's, from all who answered
@@ -64,6 +89,10 @@ class Table:
     def place_in(self, split: str) -> None:
         """A file that is held out is so whole. In another, a sheet or a list may name its own."""
         self.split = self.split or split if split == "train" else split
+
+    def require_one_reading(self) -> None:
+        if self.doubt:
+            raise UserError(f"{self.name}: {self.doubt}")
 
     def place(self, line: int) -> str:
         return self.row_files[line - 1] if self.row_files else f"{self.name}, {self.unit} {line}"

@@ -5,45 +5,95 @@ import io
 import re
 import zipfile
 import zlib
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import Any
+from xml.etree.ElementTree import ParseError
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from finetide.config.data import DataConfig
+from finetide.data.readers.cell_formats import CellFormats, column_number, read_cell_formats
 from finetide.data.readers.grid import SAMPLE_ROWS, build_table, find_layout
-from finetide.data.readers.irregular import Cells
 from finetide.data.readers.names import name_key
-from finetide.data.readers.table import Table, check_unpacked_size
+from finetide.data.readers.table import Formatted, Record, Table, check_unpacked_size
 from finetide.data.sources.listing import SPLIT_WORDS
 from finetide.display.text import listed, quoted
 from finetide.errors import UserError
 
+Values = list[list[Any]]
 MAX_CELLS = 50_000_000
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})([0-9]+)"[^>]*(?<!/)>')
 
 
-def read_workbook(name: str, content: bytes, data: DataConfig) -> list[Table]:
+def read_workbook(name: str, content: bytes, data: DataConfig, *, every_row: bool) -> list[Table]:
     try:
         if content.startswith(b"PK"):
             _check_size(name, content)
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        grids = {
-            sheet: _grid(workbook.get_sheet_by_name(sheet))
+        sheets = {
+            sheet: _values(workbook.get_sheet_by_name(sheet))
             for sheet in _sheets_to_read(name, workbook, data.sheet)
         }
     except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
-        raise UserError(
-            f"{name} is not a workbook that can be read ({error}). Save it again as .xlsx or "
-            "CSV, without a password."
-        ) from error
+        raise _unreadable(name, error) from error
     tables = []
-    for sheet, grid in grids.items():
+    for sheet, values in sheets.items():
+        grid = [list(map(as_text, row)) for row in values]
         layout = find_layout(grid[: SAMPLE_ROWS + (data.title_rows or 0)], data)
-        table = build_table(name, enumerate(grid, 1), layout, data)
+        table = build_table(name, enumerate(grid, 1), layout, data, every_row=every_row)
+        if every_row:
+            formats = cache(partial(_formats, name, content, sheet))
+            table.records = partial(_records, table, values, formats)
         table.part, table.unit = sheet, "row"
         table.split = SPLIT_WORDS.get(name_key(sheet))
         table.how.insert(0, "workbook")
         tables.append(table)
     return [table for table in tables if table.cells.num_columns] or tables[:1]
+
+
+def _unreadable(name: str, error: Exception) -> UserError:
+    return UserError(
+        f"{name} is not a workbook that can be read ({error}). Save it again as .xlsx or "
+        "CSV, without a password."
+    )
+
+
+def _formats(name: str, content: bytes, sheet: str) -> CellFormats:
+    try:
+        return read_cell_formats(content, sheet)
+    except (ParseError, KeyError, ValueError) as error:
+        raise _unreadable(name, error) from error
+
+
+def _records(table: Table, values: Values, formats: Callable[[], CellFormats]) -> Iterator[Record]:
+    """The table's rows, with their cells' types and formats."""
+    found = formats()
+    rows = [line - 1 for line in table.lines.to_pylist()]
+    columns = {name: cell.position for name, cell in table.header.items()}
+    with_times = {
+        column
+        for column in columns.values()
+        if any(isinstance(values[row][column], datetime.datetime) for row in rows)
+    }
+    for row in rows:
+        record: Record = {}
+        for name, column in columns.items():
+            value = _typed(
+                found.errors.get((row, column), values[row][column]), column in with_times
+            )
+            number_format = found.formats.get((row, column), 0)
+            record[name] = None if value == "" else Formatted(value, number_format)
+        yield record
+
+
+def _typed(value: Any, has_times: bool) -> Any:
+    """calamine gives whole numbers as floats, and midnight as a date."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        return int(value)
+    if has_times and type(value) is datetime.date:
+        return datetime.datetime.combine(value, datetime.time())
+    return value
 
 
 def _check_size(name: str, content: bytes) -> None:
@@ -57,7 +107,7 @@ def _check_size(name: str, content: bytes) -> None:
             for cell in _FILLED_CELL.finditer(archive.read(path)):
                 letters = max(letters, cell[1], key=lambda column: (len(column), column))
                 rows = max(rows, int(cell[2]))
-            columns = sum((letter - 64) * 26**at for at, letter in enumerate(reversed(letters)))
+            columns = column_number(letters.decode())
             if rows * columns > MAX_CELLS:
                 raise UserError(
                     f"{name} has a sheet that reaches to column {letters.decode()} and row {rows}, "
@@ -77,8 +127,8 @@ def _sheets_to_read(name: str, workbook: CalamineWorkbook, wanted: str | None) -
     )
 
 
-def _grid(sheet: CalamineSheet) -> list[Cells]:
-    grid = [list(map(_as_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+def _values(sheet: CalamineSheet) -> Values:
+    grid = sheet.to_python(skip_empty_area=False)
     # Cells merged downwards show one value for all their rows, but hold it in the first alone.
     for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
         for row in grid[top + 1 : bottom + 1]:
@@ -87,7 +137,7 @@ def _grid(sheet: CalamineSheet) -> list[Cells]:
     return grid
 
 
-def _as_text(value: object) -> str:
+def as_text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, float):

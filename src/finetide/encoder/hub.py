@@ -1,13 +1,17 @@
 """Checkpoints from the Hugging Face hub or a folder: which files matter, and fetching them."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 from finetide.errors import Unavailable, UserError, is_disk_full
+from finetide.system.files import replacing
 
+POOLING_FILE = "1_Pooling/config.json"  # where a sentence encoder says how it sums a text up
 _WEIGHTS = (
     r"model([-.].*)?\.safetensors(\.index\.json)?",
     r"pytorch_model(-.*)?\.bin(\.index\.json)?",
@@ -20,6 +24,7 @@ class Revision:
     repo: str
     commit: str
     files: list[str]
+    asked: str | None = None  # the branch, tag or commit that the user gave, if any
 
 
 def is_weights(name: str) -> bool:
@@ -47,31 +52,74 @@ def needed_files(names: Iterable[str], model: str, weights: bool, code: bool) ->
 
 def resolve(repo: str, revision: str | None = None) -> Revision:
     """The commit that a branch or tag stands for now, or did when it was last downloaded."""
-    from huggingface_hub import HfApi, try_to_load_from_cache
+    from huggingface_hub import HfApi
 
     try:
         with _explained(repo, revision):
             info = HfApi().model_info(repo, revision=revision, timeout=30)
     except Unavailable:
-        config = try_to_load_from_cache(repo, "config.json", revision=revision)
-        if not isinstance(config, str):
-            raise
-        folder = Path(config).parent
-        files = [path.name for path in folder.iterdir()]
-        has_tokenizer = any(re.match(r"tokenizer\.json|vocab|.*\.model$", name) for name in files)
-        if not (has_tokenizer and any(map(is_weights, files))):  # a part must not pass for all
-            raise
-        return Revision(repo, folder.name, files)
-    return Revision(repo, str(info.sha), [file.rfilename for file in info.siblings or ()])
+        if downloaded := _downloaded(repo, revision):
+            return downloaded
+        raise
+    files = [file.rfilename for file in info.siblings or ()]
+    return Revision(repo, str(info.sha), files, revision)
 
 
 def download(revision: Revision, weights: bool = True, code: bool = False) -> list[Path]:
     """The needed files, in one folder of Hugging Face's own cache."""
+    names = needed_files(revision.files, revision.repo, weights, code)
+    files = [_fetch(revision, name) for name in names]
+    if weights:
+        if POOLING_FILE in revision.files:
+            with suppress(Unavailable):  # only `embed` reads it, and says so if it is missing
+                _fetch(revision, POOLING_FILE)
+        _record(revision)
+    return files
+
+
+def _fetch(revision: Revision, name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
-    names = needed_files(revision.files, revision.repo, weights, code)
     with _explained(revision.repo, revision.commit):
-        return [Path(hf_hub_download(revision.repo, n, revision=revision.commit)) for n in names]
+        return Path(hf_hub_download(revision.repo, name, revision=revision.commit))
+
+
+def _record(revision: Revision) -> None:
+    """Files are fetched by their commit, so the cache itself never learns the branch's name."""
+    record = _record_file(revision.repo, revision.asked)
+    with suppress(OSError), replacing(record) as draft:  # a shared cache may be read-only
+        draft.write_text(revision.commit)
+
+
+def _record_file(repo: str, revision: str | None) -> Path:
+    """Beside the model's files, so that it is copied and deleted with them."""
+    from huggingface_hub import constants
+
+    cached = Path(constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}")
+    return cached / "finetide" / f"{quote(revision or 'main', safe='')}.commit"
+
+
+def _downloaded(repo: str, revision: str | None) -> Revision | None:
+    """By finetide's own record, or else as another program left it in the cache."""
+    from huggingface_hub import try_to_load_from_cache
+
+    record = _record_file(repo, revision)
+    places = [record.read_text()] if record.exists() else []
+    places.append(revision or "main")
+    if not revision:  # then any will do, such as the one that a run had pinned
+        newest_first = sorted(record.parent.glob("*.commit"), key=os.path.getmtime, reverse=True)
+        places += [other.read_text() for other in newest_first]
+
+    for place in places:
+        config = try_to_load_from_cache(repo, "config.json", revision=place)
+        if not isinstance(config, str):
+            continue
+        folder = Path(config).parent
+        files = [path.name for path in folder.iterdir()]
+        has_tokenizer = any(re.match(r"tokenizer\.json|vocab|.*\.model$", name) for name in files)
+        if has_tokenizer and any(map(is_weights, files)):  # a part must not pass for all
+            return Revision(repo, folder.name, files, folder.name)
+    return None
 
 
 @contextmanager

@@ -25,12 +25,16 @@ def locate(registry: Registry, model: str) -> Version | Path | str:
 
 
 def fetched(
-    registry: Registry, place: Version | Path | str, trust_remote_code: bool = False
+    registry: Registry,
+    place: Version | Path | str,
+    trust_remote_code: bool = False,
+    revision: str | None = None,
 ) -> Path:
+    """`revision` is a hub model's. A version or a folder has only the one."""
     if isinstance(place, Version):
         return registry.model_folder(place)
     if isinstance(place, str):
-        return hub.download(on_hub(registry, place), code=trust_remote_code)[0].parent
+        return hub.download(on_hub(registry, place, revision), code=trust_remote_code)[0].parent
     return place
 
 

@@ -50,7 +50,8 @@ def _remembered_revision(context: Context, repo: str, revision: str | None) -> h
     ref = context.store.run(
         Step("revision", 1, build, settings={"repo": repo, "revision": revision})
     )
-    return hub.Revision(**context.store.read_json(ref, "revision.json"))
+    remembered = hub.Revision(**context.store.read_json(ref, "revision.json"))
+    return replace(remembered, asked=revision)
 
 
 def _copy(files: list[Path], folder: Path) -> None:

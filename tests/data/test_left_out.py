@@ -65,6 +65,7 @@ def test_tables_of_other_things_need_no_flag(validated, tmp_path, header, rows):
     summary = validated(write_csv(tmp_path / "in/week2.csv", NEW).parent).summary
     assert summary.rows_read == len(NEW)
     assert summary.reading[0].startswith("other.csv: ignored")
+    assert any("no labels" in warning for warning in summary.warnings) == (header == ("id", "text"))
 
 
 def workbook(folder):

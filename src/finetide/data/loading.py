@@ -83,6 +83,8 @@ def load_rows(paths: list[Path], data: DataConfig, *, labelled: bool) -> Loaded:
             require_other_things(table, own_name(table, tables), reference, chosen, mismatch, data)
         if mismatch and not _lacks_only_labels(table, reference, chosen):
             reading.append(f"{table.name}: ignored, {mismatch}")
+            if table.cells.num_rows and not _mismatch(table, reference, Columns(chosen.text, [])):
+                warnings.append(f"{table.name} has texts but no labels, so it is not learned from.")
             ignored.append(table)
             continue
         _require_extras(table, data)

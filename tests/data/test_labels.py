@@ -198,6 +198,8 @@ def choices(read, cells, **settings):
         ["Science", "Fiction", "Science Fiction"],
         ["Credit reporting", "Credit reporting, credit repair, or other", "Loan, title loan"],
         ["Austin, TX", "Dallas, TX", "Reno, NV"],
+        ["ARM, OTHER", "ARM, MULTIPLE", "LEG, OTHER", "LEG, MULTIPLE", "HIP"],
+        ["food#price", "food#taste", "drink#price", "other"],
         ["0", "0.5", "1"],
         ["1", "10", "100", "1,000"],
         [f"{group}.{item}" for group in range(1, 4) for item in range(1, 12)],

@@ -98,6 +98,22 @@ def require_no_outliers(rows: pl.DataFrame, found: Loaded) -> None:
     )
 
 
+def require_whole_groups(rows: pl.DataFrame, found: Loaded, column: str) -> None:
+    """For the rows in use, in the splits that their files give them."""
+    named = rows.filter(pl.col("group").str.strip_chars() != "")
+    divided = named.filter(pl.col("split").n_unique().over("group") > 1)
+    if divided.is_empty():
+        return
+    group = divided["group"][0]
+    firsts = divided.filter(group=group).unique("split", keep="first", maintain_order=True)
+    places = " and ".join(f"{row['split']} ({found.place(row)})" for row in firsts.to_dicts())
+    raise UserError(
+        f"The given splits divide {counted(divided['group'].n_unique(), 'group')} of "
+        f"{quoted(column)}: {quoted(group)} is in {places}. To keep those splits, use "
+        "--set data.group=null. To keep the groups whole, give the rows without their splits."
+    )
+
+
 def set_aside_bad(
     rows: pl.DataFrame,
     faults: pl.DataFrame,
@@ -177,7 +193,6 @@ def _findings(
     if labelled:
         conflicts = repeated.filter(pl.col("label").n_unique().over("ordered") > 1)
         yield conflicts.sort("hash", maintain_order=True), "The same text has different labels"
-    yield _shared(repeated, ["hash"], "test", "validation"), "Test rows also stand in validation"
     if len(sides) == 2:
         hashes = [f"{side}_hash" for side in sides]
         for split in ("validation", "test"):

@@ -90,7 +90,8 @@ def _read_lists(column: _Column, data: DataConfig) -> bool:
     parts = {cell: label_parts(cell) for cell in column.counts}
     listed_cells = {cell for cell in parts if lists.as_list(cell) is not None}
     if data.task in (None, "multilabel"):
-        filled = [cell for cell in parts if cell.strip() and not gaps.find([cell])]
+        no_labels = gaps.find(parts)
+        filled = [cell for cell in parts if cell.strip() and cell not in no_labels]
         bare = lists.tag_lists(filled) or lists.bare_lists(filled)
         parts |= {cell: tidied(items) for cell, items in bare.items()}
         listed_cells |= bare.keys()

@@ -42,6 +42,8 @@ def _chance_of_jump(ranked: NDArray[np.float64], count: int) -> float:
     """
     spacings = np.arange(1, len(ranked)) * np.log(ranked[:-1] / ranked[1:])
     tail = spacings[count : count + min(TAIL_VALUES, len(ranked) // 2)]
+    if not len(tail):
+        return 1.0  # too few values differ to tell
     if not tail.any():
         return 0.0
     return float((1 + spacings[count - 1] / tail.sum()) ** -len(tail))

@@ -85,17 +85,20 @@ def _reading(counts: Mapping[str, int], mark: str, column: str, data: DataConfig
 
 
 def _of_list_mark(mixes: set[Mix], mark: str, is_plural: bool) -> Reading:
-    """Labels come in many mixes and in varying numbers. The parts of a name do neither."""
-    shared = _share_in_other_cells(mixes)
+    """Labels come alone and in many mixes. The parts of a name keep their places."""
+    firsts = {mix[0] for mix in mixes}
+    parts_move = any(not firsts.isdisjoint(mix[1:]) for mix in mixes)
     if len(set(map(len, mixes))) == 1:
-        places = {(part, place) for mix in mixes for place, part in enumerate(mix)}
-        parts_move = len(places) > len({part for part, _ in places})
         return "either" if parts_move or is_plural else "one"  # one: FOOD#PRICES, FOOD#QUALITY
-    if shared > 0.5 or (is_plural and shared):
-        return "either" if _is_tree(mixes) else "several"
-    if is_plural:
-        return "either" if mark == "," else "several"  # names have commas, too
-    return "either" if _combinations(mixes) else "one"
+    shared = _share_in_other_cells(mixes)
+    if parts_move and (shared > 0.5 or is_plural):
+        return "several"
+    if is_plural:  # names have commas, too
+        return "either" if mark == "," or (shared and _is_tree(mixes)) else "several"
+    alone = {mix[0] for mix in mixes if len(mix) == 1}
+    if shared > 0.5 and any(mix[0] in alone for mix in mixes if len(mix) > 1):
+        return "either" if mark == "," or _is_tree(mixes) else "several"
+    return "either" if _combinations(mixes) else "one"  # one: "Arm, other", "Leg, other", "Hip"
 
 
 def _of_other_mark(mixes: set[Mix], mark: str, column: str) -> Reading:

@@ -35,6 +35,7 @@ HELD_OUT_PERCENT, PLAIN_TEXT_PERCENT = 10, 5
 USUAL_SHARE = 0.95
 SUPERSEDED = "a later row has the same id"
 UNWANTED = "data.label_map gives its label null"
+ALSO_IN_TEST = "the text is also in test"
 UNLABELLED_SPLIT = "its held-out file has no labels"
 
 
@@ -69,6 +70,8 @@ def validate_files(
     if whole:
         rows = rows.with_columns(split=pl.lit("test"))
     else:
+        if data.group:
+            checks.require_whole_groups(rows.filter(IN_USE), found, data.group)
         rows = _split(rows, is_plain_text=found.tables[0].is_plain_text)
 
     label = ",".join(found.columns.label) or None
@@ -154,7 +157,10 @@ def _split(rows: pl.DataFrame, *, is_plain_text: bool) -> pl.DataFrame:
     given = set(rows.filter(IN_USE | (pl.col("split") == "test"))["split"].unique())
     wanted = ["validation"] if is_plain_text else ["validation", "test"]
     carve = [split for split in wanted if split not in given]
-    return splits.assign(rows, carve, PLAIN_TEXT_PERCENT if is_plain_text else HELD_OUT_PERCENT)
+    rows = splits.assign(rows, carve, PLAIN_TEXT_PERCENT if is_plain_text else HELD_OUT_PERCENT)
+    # Validation rows choose, and a ridge learns from them, so none may be a test row too.
+    in_test = pl.col("hash").is_in(pl.col("hash").filter(IN_USE, split="test").implode())
+    return set_aside(rows, (pl.col("split") == "validation") & in_test, ALSO_IN_TEST)
 
 
 def _summarise(
@@ -170,6 +176,7 @@ def _summarise(
         (NOT_YET_LABELLED, "not yet labelled"),
         (UNLABELLED_SPLIT, "of an unlabelled held-out file"),
         (splits.OVERLAP, "of train that a held-out split has too"),
+        (ALSO_IN_TEST, "of validation that test has too"),
         (splits.DUPLICATE, "that a held-out split has twice"),
     ):
         if count := len(aside := rows.filter(reason=reason)):

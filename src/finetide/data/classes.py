@@ -62,7 +62,7 @@ def require_distinct(
         is_plain = name[0].isalnum() and name[-1].isalnum()
         return name in vouched, is_plain, counts.get(name, 0)
 
-    merges = {}
+    merges: dict[str, str] = {}
     for group in groups:
         best = max(group, key=preference)
         merges |= {name: best for name in group if name != best}

@@ -69,7 +69,8 @@ def read_rows(
     rows = read_input(file, config.data, spec, count, every_row=True)
     if rows.chosen.is_inferred:
         names = " and ".join(quoted(name) for name in rows.chosen.names if name)
-        console.print(printable(f"The text is read from the column {names}."))
+        header = "" if rows.tables[0].has_header else ", which has no header"
+        console.print(printable(f"The text is read from the column {names}{header}."))
     return rows
 
 

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 from finetide.display.text import as_typed
 from finetide.spec import Spec
-from support.toys import save_toy_classifier
+from support.toys import messages, save_toy_classifier, write_csv
 
 CASES = Path(__file__).parents[1] / "data/cases"
 ROWS = CASES / "codes-and-rows"
@@ -228,6 +228,8 @@ def test_another_column_is_read_only_if_it_is_named_or_alone(cli, model, write, 
     status, _, message = cli(*run, other)
     assert status == 2 and "has no column 'body'" in message and "--text COL" in message
     assert cli(*run, other, "--text", "text")[0] == 0
+    assert cli(*run, write("body\nhello, world\n"))[0] == 0
+    assert records_of(tmp_path / "out.parquet")[0]["body"] == "hello, world"
     status, _, message = cli(*run, write("Feedback\ncash prize\nlunch garden\n"))
     assert status == 0 and "read from the column 'Feedback'" in message
     assert len(records_of(tmp_path / "out.parquet")) == 2
@@ -248,6 +250,33 @@ def test_no_file_of_a_folder_is_left_out_for_a_renamed_column(cli, model, write)
     assert status == 2 and "week2.csv" in message
     assert len(json.loads(cli(*run, "--set", "data.column_map={body: text}")[1])) == 2
     assert len(json.loads(cli(*run, "--set", "data.ignore=week2.csv")[1])) == 1
+
+
+def test_a_sheet_of_notes_is_no_data_and_one_with_a_renamed_column_stops(cli, model, write):
+    rows, notes = [["id", "text"], [1, "cash prize"]], [["About"], ["Exported on Monday"]]
+    run = ["predict", model(), "--json", "--input"]
+    assert len(json.loads(cli(*run, write(workbook(notes, rows), "in.xlsx"))[1])) == 1
+    renamed = workbook(rows, [["id", "body"], [2, "lunch in the garden"]])
+    assert cli(*run, write(renamed, "in.xlsx"))[0] == 2
+
+
+def test_embed_reads_the_visible_text_of_joined_columns(cli, model, write, tmp_path):
+    folder = model(text=["a + b"], join=["a", "b"], visible_text=True)
+    source = write("a,b\nba,cash prize\nba,<div><b>cash</b> prize</div>\n")
+    assert cli("embed", folder, "--input", source, "--output", tmp_path / "out.parquet")[0] == 0
+    plain, html = (row["embedding"] for row in records_of(tmp_path / "out.parquet"))
+    assert html == pytest.approx(plain, abs=1e-5)
+
+
+def test_count_leaves_out_rows_that_show_no_text(run, cli, tmp_path):
+    run(write_csv(tmp_path / "rows.csv", messages(80)), train__recipe="ridge")
+    rows = [("<div><br></div>", "a"), ("", "b"), ("<p>cash prize</p>", "b"), ("lunch garden", "c")]
+    source = write_csv(tmp_path / "new.csv", rows, ["text", "ward"])
+    found = json.loads(cli("count", "toy", "--input", source, "--by", "ward", "--json")[1])
+    answered = [(one["group"]["ward"], one["label"]) for one in found["counts"] if one["predicted"]]
+    assert (found["empty_rows"], answered) == (2, [("b", "spam"), ("c", "ham")])
+    other = write_csv(tmp_path / "other.csv", rows, ["message", "ward"])
+    assert "has no column 'text'" in cli("count", "toy", "--input", other)[2]
 
 
 def test_a_row_that_lacks_a_usual_column_is_not_confident(cli, model, write):

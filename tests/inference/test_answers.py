@@ -52,7 +52,9 @@ def test_a_ridge_from_file_to_workbook_and_counts(run, cli, registry, tmp_path):
     written = pq.read_table(tmp_path / "out.parquet").to_pylist()
     for line, row in zip(lines, written, strict=True):
         cells = dict(zip(header, line, strict=True))
-        assert [n for n in sorted(TOPICS) if cells[f"predicted_has.{n}"]] == row["predicted_labels"]
+        assert [n for n in sorted(TOPICS) if cells[f"predicted_has.{n}"]] == (
+            row["predicted_labels"] or []
+        )
         assert bool(cells["predicted_words"]) != cells["predicted_empty"] == (row["text"] == " ")
 
     count = ["count", "toy", "--input", path, "--by=when", "--by=ward"]

@@ -12,7 +12,13 @@ import pyarrow as pa
 
 from finetide.config.data import DataConfig
 from finetide.data import columns
-from finetide.data.other_tables import is_left_out, own_name, rename_columns, require_other_things
+from finetide.data.other_tables import (
+    FEW_ROWS,
+    is_left_out,
+    own_name,
+    rename_columns,
+    require_other_things,
+)
 from finetide.data.passed import Passed
 from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
@@ -78,6 +84,8 @@ def read_input(
         tables = _read_source(path, data, spec, every_row)
         with_rows = [table for table in tables if len(table.lines) or table.malformed]
         if not with_rows:
+            if spec and spec.text and (headed := [table for table in tables if table.columns]):
+                choose_text_columns(headed, data, spec, count, strict=every_row)  # it may refuse
             return _without_rows(tables, count, every_row)
         found = _with_texts(with_rows, data, spec, count, every_row)
     except UserError as error:
@@ -150,9 +158,16 @@ def _belongs(
     if not lacking:
         mismatch = "it is not a table" if table.is_plain_text else "it is not plain text"
     wanted = columns.Columns(list(filter(None, chosen.names)), [])
-    require_other_things(table, own_name(table, tables), reference, wanted, mismatch, data)
+    if not _is_a_sheet_of_notes(table, reference):
+        require_other_things(table, own_name(table, tables), reference, wanted, mismatch, data)
     log.warning("%s", printable(f"{table.name} is ignored: {mismatch}."))
     return False
+
+
+def _is_a_sheet_of_notes(table: Table, reference: Table) -> bool:
+    """A few lines in one column, in the workbook of a table that has several."""
+    is_slight = len(table.columns) == 1 < len(reference.columns) and len(table.lines) < FEW_ROWS
+    return is_slight and table.file == reference.file and table.unit == "row"
 
 
 def _column(tables: list[Table], name: str | None) -> pa.ChunkedArray:
@@ -172,7 +187,10 @@ def _require_well_formed(tables: list[Table]) -> None:
         for line, reason, content in table.malformed
     ]
     if faults:
+        remedy = "Mend them."
+        if not any(table.records for table in tables if table.malformed):
+            remedy += " A text that holds the separator or a line break must be in quotes."
         raise UserError(
             "\n  ".join([f"Found {counted(len(faults), 'malformed row')}:", *faults[:20]])
-            + "\nMend them. A text that holds the separator or a line break must be in quotes."
+            + f"\n{remedy}"
         )

@@ -125,6 +125,11 @@ def test_a_text_over_two_lines_keeps_the_line_numbers(read):
     assert table.lines.to_pylist() == [2, 4]
 
 
+def test_the_halves_of_a_quoted_text_are_not_taken_for_short_rows(read):
+    table = read('id,text,label,note\n1,"3\n4",a,\n2,"5\n6",b,\n')
+    assert rows_of(table) == [("1", "3\n4", "a", ""), ("2", "5\n6", "b", "")]
+
+
 def test_a_true_tie_names_both_readings(read):
     content = 'text\tlabel\n"one\ttwo\nthree"\ta\nfour\tb\n'
     with pytest.raises(UserError, match=r"data.quoting=double or .*data.quoting=none"):

@@ -82,6 +82,19 @@ def test_last_rows_that_are_data_stay(validated, write):
     assert validated(write(head + last), unlabelled="skip").texts[-1] == "Exported by mistake"
 
 
+def test_a_last_row_with_a_class_is_no_footer(validated, write):
+    last = "Confidential papers were lost,delivery,,\n"
+    found = validated(write("text,label,n,more\n" + body("{t},{c},{n},x{n}") + last))
+    assert found.texts[-1] == "Confidential papers were lost"
+
+
+def test_a_first_row_that_may_be_data_stops(validated, write):
+    path = write("where is it,lost\nit is late,late\nnot yet here,late\ncame at six,slow\n")
+    with pytest.raises(UserError, match=r"data.header=true or --set data.header=false"):
+        validated(path)
+    assert len(validated(path, header=False).texts) == 4
+
+
 def test_empty_last_fields_may_be_left_out(validated, write):
     rows = [
         f"{t},{c}" + ",a note" * (n % 3 > 0)

@@ -242,7 +242,9 @@ def _choose_separator(source: _Source, may_be_prose: bool) -> list[_Trial]:
     candidates = [_try_quotings(source, mark) for mark in "\t;|," if mark.encode() in head]
     one_column = _try_quotings(source, NO_SEPARATOR)
     # Below a lone name like `text`, commas are text, however regular they are.
-    is_one_named = any(names.is_known(row[0]) for row in one_column[0].rows[:1])
+    given = set(map(names.name_key, source.data.text or ()))
+    firsts = (row[0] for row in one_column[0].rows[:1])
+    is_one_named = any(names.is_known(cell) or names.name_key(cell) in given for cell in firsts)
 
     def is_table(trial: _Trial) -> bool:
         if trial.layout.width < 2 or trial.layout.is_named:
@@ -354,8 +356,12 @@ def _second_opinion(source: _Source, first: _Reading) -> _Reading:
 
 def _settle_joined_lines(source: _Source, quoted: _Reading, bare: _Reading) -> _Reading:
     """A text over several lines, or two stray quotes with whole rows between them?"""
+    if not quoted.table.malformed and _has_half_rows(source, bare, quoted.tally.joined):
+        return quoted
     if bare.faults != quoted.faults:
         return min(quoted, bare, key=lambda reading: reading.faults)
+    if quoted.dialect.separator == NO_SEPARATOR:
+        return quoted  # as every CSV writer puts a line break
     joined = quoted.tally.joined
     rows = bare.table.cells.filter(pc.is_in(bare.table.lines, pa.array(joined, pa.int32())))
     for cells, usual in zip(rows.columns, quoted.table.cells.columns, strict=False):
@@ -373,6 +379,12 @@ def _settle_joined_lines(source: _Source, quoted: _Reading, bare: _Reading) -> _
         f"{source.name}, line {joined[0]}: the quotes may hold one text over several lines, or "
         "be part of the texts. Choose with --set data.quoting=double or --set data.quoting=none."
     )
+
+
+def _has_half_rows(source: _Source, bare: _Reading, lines: list[int]) -> bool:
+    """Whether some of these lines, read on their own, have too few fields for a row."""
+    widths = {line: len(cells) for line, cells in split_rows(source.lines(), bare.dialect, Tally())}
+    return min(widths[line] for line in lines) < bare.table.cells.num_columns
 
 
 def _without_cut_row(reading: _Reading) -> _Reading:

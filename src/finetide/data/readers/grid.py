@@ -27,7 +27,7 @@ from finetide.display.text import counted, listed, quoted
 SAMPLE_ROWS = 500
 MAX_TITLE_ROWS = 30
 _BATCH_ROWS = 500  # few enough to be gone before the garbage collector looks at them
-_RULE = re.compile(r"[ :]*---[-: ]*")  # under the header, in Markdown and SQL clients
+_RULE = re.compile(r"[ :]*--[-: ]*")  # under the header, in Markdown and SQL clients
 
 Row = tuple[int, Cells]  # with its line
 
@@ -157,9 +157,12 @@ def build_table(
 
 
 def _is_rule(cells: Cells, width: int) -> bool:
-    """In one cell of a row, --- may as well be a text."""
-    is_one_cell = len(cells) == width and filled(cells) == 1
-    return not is_one_cell and _RULE.fullmatch("".join(cells)) is not None
+    """Dashes in only some cells of a row are data. Markdown leaves the outer two blank."""
+    if len(cells) > 3 and not cells[0].strip() and not cells[-1].strip():
+        cells = cells[1:-1]
+    elif len(cells) == width == 1:
+        return False
+    return bool(cells) and all(map(_RULE.fullmatch, cells))
 
 
 def _to_arrow(rows: list[Cells], width: int) -> pa.RecordBatch:

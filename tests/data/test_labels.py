@@ -299,6 +299,7 @@ def test_codes_in_a_list_stay_as_written(with_labels):
         (" and ", ["a", "b", "ab"]),
         (" ", ["a", "b", "c", "ab", "bc"]),
         (";", ["ab", "bc", "ac"]),
+        (",", ["ac", "acd", "bc", "bd"]),
         ("|", ["a", "ab", "abc", "d", "de"]),
     ],
 )

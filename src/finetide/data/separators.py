@@ -95,10 +95,14 @@ def _of_list_mark(mixes: set[Mix], mark: str, is_plural: bool) -> Reading:
         return "several"
     if is_plural:  # names have commas, too
         return "either" if mark == "," or (shared and _is_tree(mixes)) else "several"
+    if shared <= 0.5:
+        return "either" if _combinations(mixes) else "one"
     alone = {mix[0] for mix in mixes if len(mix) == 1}
-    if shared > 0.5 and any(mix[0] in alone for mix in mixes if len(mix) > 1):
+    joined = [mix for mix in mixes if len(mix) > 1]
+    if any(mix[0] in alone for mix in joined):
         return "either" if mark == "," or _is_tree(mixes) else "several"
-    return "either" if _combinations(mixes) else "one"  # one: "Arm, other", "Leg, other", "Hip"
+    are_qualified = mark in ",#" and len(set(map(len, joined))) == 1  # "Arm, other", "Hip"
+    return "one" if are_qualified else "either"
 
 
 def _of_other_mark(mixes: set[Mix], mark: str, column: str) -> Reading:

@@ -222,6 +222,7 @@ def drawn(draw, rows):
         ("label", drawn(lambda one: f"{one.uniform(0, 5):.1f}", 600)),
         ("label", drawn(lambda one: f"{one.uniform(1, 5):.1f}", 600)),
         ("label", drawn(lambda one: f"{one.lognormvariate(3, 0.5):.1f}", 2000)),
+        ("label", [str(7 / 3), "3", str(8 / 3)] * 20),
         ("score", ["1.5", "2", "2.5"] * 20),
         ("meanRating", ["1.5", "2", "2.5"] * 20),
     ],

@@ -18,6 +18,7 @@ RATING_STEPS = 11  # a scale from 0 to 10
 STRAY_SHARE = 0.05
 _DECIMAL = re.compile(r"[+-]?[0-9]*[.,]?[0-9]+")
 _CODE = re.compile(r"0[0-9].*|[0-9]+e[0-9]+|[0-9]{1,2}\.[0-9]{1,2}\.[0-9.]+|[a-z]+[0-9][0-9.]*")
+_COMPUTED = re.compile(r"-?[0-9]+[.,][0-9]{5,}[1-9]")  # such as a mean, 2.333333
 _MEASURED = re.compile(r"(-[0-9]*|0?)[.,][0-9].*|.*[.,][0-9]{4,}|.*%")  # as no code is written
 
 
@@ -54,6 +55,8 @@ def are_quantities(counts: Mapping[str, int], column: str, data: DataConfig) -> 
         return False
 
     if numbers.is_named_score(column) or data.decimal:
+        return True
+    if any(map(_COMPUTED.fullmatch, numeric)):
         return True
     if values <= FEW_VALUES and rows >= MANY_TIMES * values:
         return False

@@ -47,7 +47,7 @@ def unreadable(path: Path, line: int, problem: str) -> UserError:
 def content_of(record: Record, suffix: str) -> bytes:
     added = {key: cells for key, cells in record.own_columns.items() if key in record.answers}
     own_names = list({name: None for cells in added.values() for name in cells})
-    lines = []
+    lines: list[bytes] = []
     for key, answer in record.answers.items():
         own = {name: added.get(key, {}).get(name, "") for name in own_names}
         if suffix == ".csv" and not lines:

@@ -46,7 +46,7 @@ class Encoder:
     def rows(self, *columns: Sequence[str]) -> Rows:
         """One or two columns of text, cut as in training."""
         texts = (clipped(self.tokenizer, column, self.max_length) for column in columns)
-        encoded = defaultdict(list)
+        encoded: dict[str, list[Any]] = defaultdict(list)
         for chunk in in_chunks(zip(*texts, strict=True)):
             sides = map(list, zip(*chunk, strict=True))
             found = self.tokenizer(*sides, truncation=True, max_length=self.max_length)

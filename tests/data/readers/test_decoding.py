@@ -59,8 +59,10 @@ def test_a_code_page_is_shown_with_a_sample_and_can_be_set():
     assert decode(content, "a.csv", "mac_roman").content.decode() == table("le café fermé")
 
 
-def test_a_given_encoding_that_does_not_fit_names_the_line():
+def test_a_file_that_mixes_encodings_stops_at_the_odd_line():
     content = table("le café est fermé").encode() + b"caf\xe9,b\n"
+    with pytest.raises(UserError, match=r"line 4 is not UTF-8.*data.encoding=cp1252"):
+        decode(content, "a.csv", None)
     with pytest.raises(UserError, match="line 4 is not valid utf-8"):
         decode(content, "a.csv", "utf-8")
 

@@ -80,6 +80,18 @@ def decode(content: bytes, name: str, given: str | None) -> Text:
         return Text(content, "utf-8", [])
     if given or encoding.startswith("utf"):
         return Text(text.encode(), encoding, [])
+    _require_one_encoding(content, name, encoding)
     sample = next((line for line in io.StringIO(text) if not line.isascii()), "").strip()
     note = f"It is read as {encoding}: {quoted(sample)}. If that looks wrong, set data.encoding."
     return Text(text.encode(), encoding, [note])
+
+
+def _require_one_encoding(content: bytes, name: str, encoding: str) -> None:
+    """One stray byte in UTF-8 would else have every other accent garbled."""
+    lines = {n: line for n, line in enumerate(io.BytesIO(content), 1) if not line.isascii()}
+    odd = [n for n, line in lines.items() if line.decode(errors="ignore").encode() != line]
+    if odd and 2 * len(odd) < len(lines):
+        raise UserError(
+            f"{name}, line {odd[0]} is not UTF-8, though most lines are. Mend it, or read the "
+            f"whole file another way, as with --set data.encoding={encoding}."
+        )

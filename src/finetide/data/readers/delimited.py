@@ -242,9 +242,9 @@ def _choose_separator(source: _Source, may_be_prose: bool) -> list[_Trial]:
     candidates = [_try_quotings(source, mark) for mark in "\t;|," if mark.encode() in head]
     one_column = _try_quotings(source, NO_SEPARATOR)
     # Below a lone name like `text`, commas are text, however regular they are.
-    given = set(map(names.name_key, source.data.text or ()))
+    wanted = set(map(names.name_key, source.data.text or ()))
     firsts = (row[0] for row in one_column[0].rows[:1])
-    is_one_named = any(names.is_known(cell) or names.name_key(cell) in given for cell in firsts)
+    is_one_named = any(names.is_known(cell) or names.name_key(cell) in wanted for cell in firsts)
 
     def is_table(trial: _Trial) -> bool:
         if trial.layout.width < 2 or trial.layout.is_named:
@@ -384,7 +384,7 @@ def _settle_joined_lines(source: _Source, quoted: _Reading, bare: _Reading) -> _
 def _has_half_rows(source: _Source, bare: _Reading, lines: list[int]) -> bool:
     """Whether some of these lines, read on their own, have too few fields for a row."""
     widths = {line: len(cells) for line, cells in split_rows(source.lines(), bare.dialect, Tally())}
-    return min(widths[line] for line in lines) < bare.table.cells.num_columns
+    return min(widths[line] for line in lines) < len(bare.table.header)
 
 
 def _without_cut_row(reading: _Reading) -> _Reading:

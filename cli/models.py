@@ -151,7 +151,10 @@ def export(
     int8: Annotated[
         bool, typer.Option("--int8", help="A quarter of the size, unless that is clearly worse.")
     ] = False,
-    force: Annotated[bool, typer.Option("--force", help="Write int8 even if it is worse.")] = False,
+    force: Annotated[
+        bool,
+        typer.Option("--force", help="Write int8 that is worse, or an old ridge that holds texts."),
+    ] = False,
     with_report: Annotated[
         bool, typer.Option("--with-report", help="Add report.html, which quotes labelled rows.")
     ] = False,
@@ -172,7 +175,7 @@ def export(
             trust = registry.record(version).config["model"]["trust_remote_code"]
             figures = export_onnx(registry, version, folder, int8, trust, force, with_report)
     else:
-        export_folder(registry, version, folder, with_report)
+        export_folder(registry, version, folder, force, with_report)
     size = sum(file.stat().st_size for file in folder.iterdir())
     if as_json:
         about = {"name": version.name, "version": version.version, "path": str(folder.resolve())}

@@ -46,13 +46,17 @@ def test_no_export_holds_a_rows_words_or_their_order_or_quotes_a_row(run, cli, t
 
 
 @pytest.mark.slow
-def test_a_released_ridge_is_exported_only_once_it_is_trained_again(cli, tmp_path, monkeypatch):
+def test_a_released_ridge_is_exported_once_it_is_trained_again_or_by_force(
+    cli, tmp_path, monkeypatch
+):
     with tarfile.open(Path(__file__).parents[1] / "compatibility/release-0.3.0.tar.xz") as packed:
         packed.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     for form in FORMS:
         status, _, error = cli("models", "export", "blend", "out", f"--format={form}")
         assert status == 2 and "blend@latest" in error and not Path("out").exists()
+        status, _, notice = cli("models", "export", "blend", form, f"--format={form}", "--force")
+        assert status == 0 and "put those texts together" in notice
 
     assert cli("run", "blend.yaml")[0] == 0
     assert cli("models", "export", "blend@latest", "out")[0] == 0

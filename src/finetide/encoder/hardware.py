@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from finetide.encoder.memory import is_out_of_memory
-from finetide.encoder.sessions import asked_threads
+from finetide.encoder.openmp import asked_threads
 from finetide.errors import UserError
 from finetide.system.resources import usable_cores
 

@@ -1,6 +1,5 @@
 """Running texts through an ONNX graph, with no torch."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from finetide.encoder.loading import clip, in_chunks
+from finetide.encoder.openmp import asked_threads
 from finetide.system.environment import NO_TELEMETRY, set_defaults
 from finetide.system.resources import usable_cores
 
@@ -17,16 +17,6 @@ TOKENIZER_FILE = "tokenizer.json"
 BATCH_TOKENS = 512
 SPARE_TOKENS = 32  # this much padding costs about as much as another call
 Arrays = list[NDArray[Any]]
-
-
-def asked_threads() -> int | None:
-    """What OMP_NUM_THREADS says, unless it is no count. OpenMP passes over such a value too."""
-    outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]  # one for each nested level
-    try:
-        count = int(outermost)
-    except ValueError:
-        return None
-    return count if count > 0 else None
 
 
 def thread_count() -> int:

@@ -34,7 +34,7 @@ def export_onnx(
     with_report: bool = False,
 ) -> dict[str, Any] | None:
     """For int8, gives its figures on the test rows beside those of fp32."""
-    source = shareable_folder(registry, version)
+    source = shareable_folder(registry, version, force)
     sample, figures = registry.sample(version) if int8 else None, None
     report = asked_report(registry, version, with_report)
     with staged(target, [ONNX_FILE, TOKENIZER_FILE, SPEC_FILE, CARD_FILE, *report]) as draft:

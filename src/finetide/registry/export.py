@@ -1,5 +1,6 @@
 """`models export`: a version as a Hugging Face folder with a model card."""
 
+import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,10 +15,17 @@ from finetide.registry.versions import REPORT_FILE, Registry, Version
 from finetide.spec import RIDGE_FILE
 
 CARD_FILE = "README.md"
+log = logging.getLogger(__name__)
 
 
-def export(registry: Registry, version: Version, target: Path, with_report: bool = False) -> None:
-    files = {file.name: file for file in shareable_folder(registry, version).iterdir()}
+def export(
+    registry: Registry,
+    version: Version,
+    target: Path,
+    force: bool = False,
+    with_report: bool = False,
+) -> None:
+    files = {file.name: file for file in shareable_folder(registry, version, force).iterdir()}
     files |= asked_report(registry, version, with_report)
     with staged(target, [*files, CARD_FILE]) as draft:
         for name, file in files.items():
@@ -25,15 +33,21 @@ def export(registry: Registry, version: Version, target: Path, with_report: bool
         (draft / CARD_FILE).write_text(model_card(version, registry.record(version)), "utf-8")
 
 
-def shareable_folder(registry: Registry, version: Version) -> Path:
+def shareable_folder(registry: Registry, version: Version, force: bool) -> Path:
     """The version's own, unless it holds what the training texts can be put together from."""
     folder = registry.model_folder(version)
-    if (folder / RIDGE_FILE).exists() and _holds_word_pairs(folder / RIDGE_FILE):
+    if not (folder / RIDGE_FILE).exists() or not _holds_word_pairs(folder / RIDGE_FILE):
+        return folder
+    danger = (
+        f"{version} was trained by release 0.3.0 or before, and holds the word pairs of its "
+        "training texts. Whoever gets it can put those texts together again."
+    )
+    if not force:
         raise UserError(
-            f"{version} was trained by release 0.3.0 or before, and holds the word pairs of its "
-            "training texts, from which those can be put together again. Train it again with "
-            f"`finetide run SOURCE --name {version.name}`, and export {version.name}@latest."
+            f"{danger} Train it again with `finetide run SOURCE --name {version.name}`, and export "
+            f"{version.name}@latest. Or add --force, for someone who may read the texts."
         )
+    log.warning("%s", danger)
     return folder
 
 

@@ -19,7 +19,7 @@ import torch
 from torch.distributed.rendezvous import rendezvous
 
 from finetide.encoder.hardware import choose_device
-from finetide.encoder.sessions import asked_threads
+from finetide.encoder.openmp import asked_threads
 from finetide.errors import Unavailable, UserError
 from finetide.system.files import read_json, replacing, write_json
 from finetide.system.processes import running, signals_held_back

@@ -52,6 +52,7 @@ def test_the_frozen_fit_and_tf_idf_learn_every_kind_of_task(run, tmp_path, task)
         path,
         effort="quick",
         model__stock_only=True,
+        data__task=None if task == "multilabel" else "regression",
         metric=None if task == "multilabel" else "pearson",
     )
     assert result.yardstick["test"][result.metric] > 0.9

@@ -37,9 +37,9 @@ def test_init_keeps_them_to_its_user_and_errors_have_none(
     cli, server, inbox, toy, tmp_path, home, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    server.pages |= {"/rows.csv": inbox.read_bytes(), "/empty.csv": b"text\n"}
+    server.pages |= {"/rows.csv": inbox.read_bytes(), "/broken.csv": b"id,text\n1,a,b\n"}
     assert cli("init", private(server, "rows.csv"))[0] == cli("init", inbox)[0] == 0
     modes = [path.stat().st_mode & 0o777 for path in (Path("rows.yaml"), home, Path("inbox.yaml"))]
     assert modes == [0o600, 0o700, inbox.stat().st_mode & 0o777]
-    status, _, message = cli("score", toy, "--input", private(server, "empty.csv"))
-    assert status == 2 and "empty.csv" in message and "hunter2" not in message
+    status, _, message = cli("score", toy, "--input", private(server, "broken.csv"))
+    assert status == 2 and "broken.csv" in message and "hunter2" not in message

@@ -151,12 +151,9 @@ def export(
     int8: Annotated[
         bool, typer.Option("--int8", help="A quarter of the size, unless that is clearly worse.")
     ] = False,
-    force: Annotated[
-        bool,
-        typer.Option("--force", help="Write int8 that is worse, or an old ridge that holds texts."),
-    ] = False,
-    with_report: Annotated[
-        bool, typer.Option("--with-report", help="Add report.html, which quotes labelled rows.")
+    force: Annotated[bool, typer.Option("--force", help="Write int8 even if it is worse.")] = False,
+    with_texts: Annotated[
+        bool, typer.Option("--with-texts", help="Let labelled texts go along, as in report.html.")
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -173,9 +170,9 @@ def export(
             from finetide.inference.onnx_export import export_onnx
 
             trust = registry.record(version).config["model"]["trust_remote_code"]
-            figures = export_onnx(registry, version, folder, int8, trust, force, with_report)
+            figures = export_onnx(registry, version, folder, int8, trust, force, with_texts)
     else:
-        export_folder(registry, version, folder, force, with_report)
+        export_folder(registry, version, folder, with_texts)
     size = sum(file.stat().st_size for file in folder.iterdir())
     if as_json:
         about = {"name": version.name, "version": version.version, "path": str(folder.resolve())}
@@ -186,7 +183,7 @@ def export(
     out.print(f"Wrote {version} to {folder} ({decimal(size)}). Its README.md shows how to load it.")
     if form == Format.TRANSFORMERS and (shortfall := stock_shortfall(registry.record(version))):
         out.print(f"transformers loads only its stock checkpoint. {shortfall}")
-    if with_report:
+    if with_texts and registry.report(version):
         out.print("report.html quotes labelled rows, so look at it before you publish the folder.")
     return None
 

@@ -40,13 +40,13 @@ def test_no_export_holds_a_rows_words_or_their_order_or_quotes_a_row(run, cli, t
         readme = (tmp_path / form / "README.md").read_text()
         assert "visible text of HTML" in readme and "A blank row has no answer" in readme
 
-        asked = tmp_path / f"{form}-with-report"
-        said = cli("models", "export", "toy", asked, f"--format={form}", "--with-report")[1]
+        asked = tmp_path / f"{form}-with-texts"
+        said = cli("models", "export", "toy", asked, f"--format={form}", "--with-texts")[1]
         assert (asked / "report.html").exists() and "quotes labelled rows" in said
 
 
 @pytest.mark.slow
-def test_a_released_ridge_is_exported_once_it_is_trained_again_or_by_force(
+def test_a_released_ridge_is_exported_once_it_is_trained_again_or_with_its_texts(
     cli, tmp_path, monkeypatch
 ):
     with tarfile.open(Path(__file__).parents[1] / "compatibility/release-0.3.0.tar.xz") as packed:
@@ -55,7 +55,9 @@ def test_a_released_ridge_is_exported_once_it_is_trained_again_or_by_force(
     for form in FORMS:
         status, _, error = cli("models", "export", "blend", "out", f"--format={form}")
         assert status == 2 and "blend@latest" in error and not Path("out").exists()
-        status, _, notice = cli("models", "export", "blend", form, f"--format={form}", "--force")
+        status, _, notice = cli(
+            "models", "export", "blend", form, f"--format={form}", "--with-texts"
+        )
         assert status == 0 and "put those texts together" in notice
 
     assert cli("run", "blend.yaml")[0] == 0

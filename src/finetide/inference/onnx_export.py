@@ -31,12 +31,12 @@ def export_onnx(
     int8: bool,
     trust_remote_code: bool,
     force: bool = False,
-    with_report: bool = False,
+    with_texts: bool = False,
 ) -> dict[str, Any] | None:
     """For int8, gives its figures on the test rows beside those of fp32."""
-    source = shareable_folder(registry, version, force)
+    source = shareable_folder(registry, version, with_texts)
     sample, figures = registry.sample(version) if int8 else None, None
-    report = asked_report(registry, version, with_report)
+    report = asked_report(registry, version, with_texts)
     with staged(target, [ONNX_FILE, TOKENIZER_FILE, SPEC_FILE, CARD_FILE, *report]) as draft:
         for name, file in report.items():
             shutil.copyfile(file, draft / name)

@@ -18,22 +18,16 @@ CARD_FILE = "README.md"
 log = logging.getLogger(__name__)
 
 
-def export(
-    registry: Registry,
-    version: Version,
-    target: Path,
-    force: bool = False,
-    with_report: bool = False,
-) -> None:
-    files = {file.name: file for file in shareable_folder(registry, version, force).iterdir()}
-    files |= asked_report(registry, version, with_report)
+def export(registry: Registry, version: Version, target: Path, with_texts: bool = False) -> None:
+    files = {file.name: file for file in shareable_folder(registry, version, with_texts).iterdir()}
+    files |= asked_report(registry, version, with_texts)
     with staged(target, [*files, CARD_FILE]) as draft:
         for name, file in files.items():
             shutil.copyfile(file, draft / name)  # not the mode: safetensors is for its owner alone
         (draft / CARD_FILE).write_text(model_card(version, registry.record(version)), "utf-8")
 
 
-def shareable_folder(registry: Registry, version: Version, force: bool) -> Path:
+def shareable_folder(registry: Registry, version: Version, with_texts: bool) -> Path:
     """The version's own, unless it holds what the training texts can be put together from."""
     folder = registry.model_folder(version)
     if not (folder / RIDGE_FILE).exists() or not _holds_word_pairs(folder / RIDGE_FILE):
@@ -42,10 +36,10 @@ def shareable_folder(registry: Registry, version: Version, force: bool) -> Path:
         f"{version} was trained by release 0.3.0 or before, and holds the word pairs of its "
         "training texts. Whoever gets it can put those texts together again."
     )
-    if not force:
+    if not with_texts:
         raise UserError(
             f"{danger} Train it again with `finetide run SOURCE --name {version.name}`, and export "
-            f"{version.name}@latest. Or add --force, for someone who may read the texts."
+            f"{version.name}@latest. Or add --with-texts, for someone who may read the texts."
         )
     log.warning("%s", danger)
     return folder
@@ -59,13 +53,10 @@ def _holds_word_pairs(graph_file: Path) -> bool:
     return any(one.name == "max_gram_length" and one.i > 1 for one in attributes)
 
 
-def asked_report(registry: Registry, version: Version, with_report: bool) -> dict[str, Path]:
+def asked_report(registry: Registry, version: Version, with_texts: bool) -> dict[str, Path]:
     """It quotes labelled rows, so it goes along only when it is asked for."""
-    if not with_report:
-        return {}
-    if not (report := registry.report(version)):
-        raise UserError(f"{version} has no report. Export it without --with-report.")
-    return {REPORT_FILE: report}
+    report = registry.report(version) if with_texts else None
+    return {REPORT_FILE: report} if report else {}
 
 
 @contextmanager

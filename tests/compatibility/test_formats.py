@@ -11,6 +11,7 @@ import pytest
 from finetide.config import load_config
 from finetide.flows import pipeline
 from finetide.inference import Predictor
+from finetide.registry.versions import Registry
 from finetide.steps.context import Context
 from support.toys import messages, write_csv
 
@@ -31,27 +32,36 @@ def test_a_released_workspace_opens_whole(archive, recipe, cli, tmp_path):
         assert now["scores"] == pytest.approx(answer["scores"], abs=1e-4)
         assert now.get("confident") == answer.get("confident")
 
-    again = json.loads(cli("run", tmp_path / "toy.yaml", "--json")[1])
-    assert set(again["steps"].values()) == {"cached"} and again["model"]["version"] == 2
-    assert again["candidates"][0]["recipe"] == recipe and again["yardstick"]["test"]
     assert cli("models", "export", "toy", tmp_path / "out")[0] == 0
     assert cli("models", "rollback", "toy")[1] == "toy@1 is the champion.\n"
     later = json.loads(cli("run", tmp_path / "toy.yaml", "--set=train.seed=1", "--json")[1])
     assert "against version 1's" in later["gate"]["reason"]
+    assert later["candidates"][0]["recipe"] == recipe and later["yardstick"]["test"]
 
 
-@pytest.mark.parametrize("archive", ["f2b1590.tar.xz", "release-0.3.0.tar.xz"])
-def test_every_kind_of_released_name_is_cached_and_answers_alike(archive, tmp_path, monkeypatch):
-    with tarfile.open(Path(__file__).with_name(archive)) as packed:
+@pytest.fixture(params=["f2b1590.tar.xz", "release-0.3.0.tar.xz"])
+def every_kind(request, tmp_path, monkeypatch):
+    """A workspace with a name of each kind, whose configs lie in the working folder."""
+    with tarfile.open(Path(__file__).with_name(request.param)) as packed:
         packed.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
+
+
+def test_every_kind_of_released_name_answers_alike(every_kind):
     for model, [answer] in json.loads(Path("answers.json").read_text()).items():
         texts = ["ba cash prize"] * (1 + model.startswith("pairs"))
         numbers = {key: pytest.approx(answer[key], abs=1e-4) for key in NUMBERS & answer.keys()}
         assert Predictor(model).predict(*texts) == [answer | numbers]
-    for config in Path().glob("*.yaml"):
-        result = pipeline.run(Context(), load_config(config))
-        assert set(result.steps.values()) == {"cached"}, config
+
+
+@pytest.mark.slow
+def test_every_kind_of_released_name_runs_on_with_the_same_rows(every_kind):
+    for path in Path().glob("*.yaml"):
+        config, registry = load_config(path), Registry()
+        before = registry.record(registry.get(f"{config.name}@latest"))
+        result = pipeline.run(Context(), config)
+        assert result.rows == before.data["rows"] and result.gate.verdict != "held", path
+        assert set(pipeline.run(Context(), config).steps.values()) == {"cached"}, path
 
 
 def test_a_released_name_keeps_its_splits_beside_a_column_of_them(cli, tmp_path, monkeypatch):
@@ -71,8 +81,6 @@ def test_a_released_name_keeps_its_splits_beside_a_column_of_them(cli, tmp_path,
     assert sizes() == before != given
     assert sizes("--set=name=new") == sizes("--set=data.split=split") == given
 
-    steps = pipeline.run(Context(), load_config("quick.yaml")).steps
-    assert {name for name in steps if steps[name] != "cached"} == set()
     # A version that today's release adds does not end that.
     Path("tags.csv").write_text("".join([f"{header},split\n", *rows[5:]]))
     assert pipeline.run(Context(), load_config("quick.yaml")).model.version == 2
@@ -95,7 +103,7 @@ def test_a_released_name_keeps_its_model_and_recipe_until_it_is_asked(cli, tmp_p
         result = json.loads(output)
         return result["steps"]["train"], result["candidates"][0]["recipe"], "--search" in notices
 
-    assert run("--model=auto") == ("cached", "classic", True)
+    assert run("--model=auto")[1:] == ("classic", True)
     assert run("--effort=quick") == ("ran", "frozen", False)
     write_csv(tmp_path / "rows.csv", messages(700))
     assert run("--model=auto", "--set=gate.on_inconclusive=") == ("ran", "classic", True)

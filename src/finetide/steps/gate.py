@@ -25,7 +25,7 @@ def gate(
 ) -> tuple[Decision, str | None]:
     """The decision, and a warning if the champion looks out of date."""
     registry, split, spec = context.registry, dataset.held_out, record.spec
-    settings = [result.config.gate.keyed(), record.metric, spec.positive_index]
+    settings: list[object] = [result.config.gate.keyed(), record.metric, spec.positive_index]
     if broken_rules := _broken_rules(config, record):
         settings.append(broken_rules)
     key = digest_of_json([dataset.ref.digest(f"{split}.arrow"), settings])[:16]

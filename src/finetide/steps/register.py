@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,7 @@ from finetide.registry.versions import (
 )
 from finetide.selection.candidate import Result
 from finetide.selection.choice import Memory
+from finetide.spec import Spec
 from finetide.steps.context import Context, step
 from finetide.steps.ridge import FEATURES_FILE
 from finetide.store.arrow import write_table
@@ -40,10 +42,7 @@ def register(
     measured: Measured | None,
 ) -> Version:
     registry, name, spec = context.registry, str(result.config.name), record.spec
-    # A threshold changes the answers, so the same weights with another are another version.
-    rule = None if spec.threshold is None else [spec.threshold, spec.positive_index]
-    abstaining = [] if spec.max_distance is None else [spec.min_confidence, spec.max_distance]
-    digest = digest_of_json([result.trained.digest("model"), spec.thresholds or rule, *abstaining])
+    digest = _digest(result, spec)
     context.cached = bool(known := registry.with_digest(name, digest))
     if not (version := known) or version.is_pruned:
         with tempfile.TemporaryDirectory(dir=workspace.home(), prefix=".register-") as scratch:
@@ -67,6 +66,17 @@ def register(
     for weights in registry.local_weights(version):
         link_instead(weights, result.folder / weights.name)
     return version
+
+
+def _digest(result: Result, spec: Spec) -> str:
+    """The same weights are another version if anything else that decides the answers differs."""
+    rule = None if spec.threshold is None else [spec.threshold, spec.positive_index]
+    parts: list[Any] = [result.trained.digest("model"), spec.thresholds or rule]
+    if spec.max_distance is not None:
+        parts += [spec.min_confidence, spec.max_distance]
+    if spec.task != "mlm":
+        parts += [spec.visible_text, spec.usual_columns]
+    return digest_of_json(parts)
 
 
 def _sample(dataset: Dataset, result: Result, measured: Measured | None) -> pa.Table:

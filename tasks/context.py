@@ -119,7 +119,7 @@ class Tasks(Context):
             retry_delay_seconds=[*delays],
             retry_condition_fn=lambda task, run, state: _is_transient(state.data),
         )
-        result = withholding.with_errors_restored(task, *args, **kwargs)
+        result: Any = withholding.with_errors_restored(task, *args, **kwargs)
         if stops:
             raise stops[0]
         while isinstance(result, State):  # a task that returns a state gives that to its caller

@@ -84,5 +84,6 @@ def test_corrections_in_a_later_export_point_to_the_settings_for_them(write, cli
     folder = write("id,text,label\n1,one,a\n2,two,b\n3,two,a\n", "week1.csv").parent
     assert "data.id" not in cli("validate", folder)[1]
     write("id,text,label\n1,one,b\n", "week2.csv")
-    assert "set data.id" in cli("validate", folder)[1]
-    assert "set data.id" not in cli("validate", folder, "--set=data.id=id")[1]
+    status, _, message = cli("validate", folder)
+    assert status == 2 and "data.id" in message and "data.task" in message
+    assert cli("validate", folder, "--set=data.id=id")[0] == 0

@@ -161,6 +161,64 @@ def test_an_old_copy_brings_no_renamed_class_back(start, path):
     assert labels_in(path) == wanted | {ROWS[20][0]: "junk"}
 
 
+def test_an_edit_that_is_taken_back_brings_no_renamed_class_back(start, path):
+    page = start()
+    page.give([(ROWS[0][0], "spam"), (ROWS[1][0], "ham")])
+    copy = rows_in(path)
+    save(path, [copy[0] | {"label": "ham"}, copy[1]])
+    page.post("classes", old="spam", name="junk")
+    save(path, copy)
+    assert start().labelled() == {ROWS[0][0]: "junk", ROWS[1][0]: "ham"}
+
+
+def test_another_pages_file_copied_over_this_one_deletes_nothing(start, path, toy, tmp_path):
+    other = tmp_path / f"other{path.suffix}"
+    Page(tmp_path / "texts.csv", toy, answers=other).give(ROWS[3:10])
+    page = start()
+    page.give(ROWS[:5])
+    for _ in ("once", "again"):
+        shutil.copy(other, path)
+        page.get("state")
+        assert page.labelled() == dict(ROWS[:10])
+
+
+def test_a_typo_in_the_file_is_asked_about_and_makes_no_class(start, path):
+    page = start()
+    page.give(ROWS[:2])
+    first, second = rows_in(path)
+    save(path, [first | {"label": "spamm"}, second])
+    state = page.get("state")
+    assert "'spamm' is no class, but nearly 'spam'" in state["notice"]
+    assert list(page.sizes()) == list(DESCRIBED)
+    assert start(classes={"spamm": ""}).labelled()[first["text"]] == "spamm"
+
+
+def test_a_text_that_a_person_has_shortened_is_a_new_row(start, path):
+    page = start()
+    page.give(ROWS[:1])
+    [row] = rows_in(path)
+    save(path, [row | {"text": (shorter := row["text"].rpartition(" ")[0])}])
+    page.get("state")
+    assert labels_in(path)[shorter] == row["label"]
+
+
+def test_a_cell_that_is_put_back_is_spoken_of(start, path):
+    page = start()
+    page.give([("007", "ham")])
+    save(path, [rows_in(path)[0] | {"text": "7"}])
+    assert "In 1 row" in page.get("state")["notice"]
+
+
+@pytest.mark.parametrize("path", [".csv"], indirect=True)
+def test_a_correction_typed_as_the_last_line_counts_without_a_line_end(start, path):
+    page = start()
+    page.give(ROWS[:2])
+    text, label = ROWS[0][0], other_than(ROWS[0][1])
+    path.write_bytes(path.read_bytes() + f"{text},{label}".encode())
+    page.get("state")
+    assert labels_in(path)[text] == label
+
+
 def test_a_line_that_makes_no_sense_is_left_and_answers_go_on(start, path):
     page = start()
     page.give(ROWS[:2])
@@ -172,7 +230,7 @@ def test_a_line_that_makes_no_sense_is_left_and_answers_go_on(start, path):
     assert start().labelled() == labels_in(path) == dict(ROWS[:3])
 
 
-def test_a_run_gets_every_answer_while_the_page_is_down(start, path, validated, tmp_path):
+def test_a_run_gets_every_answer_while_the_page_is_down(start, path, validated, tmp_path, caplog):
     page = start()
     page.give(ROWS[:20])
     copy = rows_in(path)
@@ -182,6 +240,7 @@ def test_a_run_gets_every_answer_while_the_page_is_down(start, path, validated, 
     save(path, copy)
     wanted = dict(ROWS[1:40]) | {ROWS[1][0]: copy[1]["label"]}
     assert trained_on(validated, path) == wanted
+    assert "saved without 20 answers" in caplog.text
     exported = messages(30, list(DESCRIBED), seed=1)
     export = write_csv(tmp_path / "export.csv", exported)
     assert trained_on(validated, export, corrections=str(path)) == dict(exported) | wanted

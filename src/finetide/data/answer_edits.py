@@ -14,8 +14,9 @@ from finetide.data.answer_record import Answer, Edit, Event, Labels, Record
 from finetide.data.answer_rows import Row, Saved, unreadable
 from finetide.data.corrections import EDITOR
 from finetide.data.row_ids import is_damaged
-from finetide.data.spelling import class_named
-from finetide.display.text import as_typed
+from finetide.data.spelling import class_named, label_key, near_miss
+from finetide.display.text import as_typed, counted, quoted
+from finetide.errors import UserError
 
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _LIKE_A_DATE = re.compile(rf"(?i)\d+([-/.:]\d+){{1,2}}|{_MONTH}\w*[- ]?\d+|\d+[- ]{_MONTH}\w*")
@@ -35,6 +36,7 @@ class Edits:
         self._ids = dict.fromkeys(row.answer.id for row in saved.rows)
         self._positions = [record.position[one] for one in self._ids if one in record.position]
         self._said: dict[int, Labels | None] = {}  # by row: what the file gives it
+        self._rows_put_right = 0  # whose text or label does not count as it stands there
         self.events: list[Event] = []
         several = next((row for row in saved.rows if row.is_multilabel), None)
         if several and not record.is_multilabel:
@@ -45,14 +47,28 @@ class Edits:
             self._take(row)
         self.events += map(events.deleted, self._deleted())
 
-    def overruled(self) -> int:
-        """How many answers the file lacks or has otherwise. Ask once the record has the events."""
+    def notice(self) -> str:
+        """What a person may not expect of this save. Ask once the record has the events."""
+        name, sentences = self._saved.path.name, []
         now = {key: answer.labels for key, answer in self._record.answers.items()}
-        return sum(self._said.get(key) != now.get(key) for key in now | self._said)
+        if overruled := sum(self._said.get(key) != now.get(key) for key in now | self._said):
+            sentences.append(
+                f"{name} was saved without {counted(overruled, 'answer')}, or with older ones. "
+                "They are put back. To take an answer back there, clear its label."
+            )
+        if self._rows_put_right:
+            sentences.append(
+                f"In {counted(self._rows_put_right, 'row')} of {name}, a cell has a class's "
+                "former name, or looks like a spreadsheet's work, as 7 for 007. It is put back."
+            )
+        if deleted := sum(event["event"] == "deleted" for event in self.events):
+            sentences.append(f"Deleting rows of {name} took back {counted(deleted, 'answer')}.")
+        return " ".join(sentences)
 
     def _take(self, row: Row) -> None:
-        written = self._as_written(row)
-        if row.may_be_cut and (written or row.answer.key in self._record.history):
+        written, key = self._as_written(row), row.answer.key
+        is_known = written or key in self._record.history
+        if row.may_be_cut and is_known and key not in self._said:  # the page writes no text twice
             return
         about = written or row.answer
         labels = None if row.is_cleared else self._labels(row, written)
@@ -60,9 +76,11 @@ class Edits:
             self._take_new(row, labels)
         elif self._is_edit(written, labels):
             self._take_edit(row, written, labels)
-        elif written.id in self._record.deleted and labels == written.labels:
-            self.events.append(events.answered(written))
+        elif written.id in self._record.deleted and labels == self._renamed(written.labels):
+            self.events.append(events.answered(replace(written, labels=labels)))
         self._said[about.key] = labels
+        is_as_typed = set(map(label_key, labels or ())) == set(map(label_key, row.answer.labels))
+        self._rows_put_right += about.texts != row.answer.texts or not is_as_typed
 
         before = self._record.own_columns.get(about.key, {})
         cells = {name: cell for name, cell in (before | row.own_cells).items() if cell != ""}
@@ -77,16 +95,17 @@ class Edits:
     def _is_edit(self, written: Answer, labels: Labels | None) -> bool:
         """An editor may save its copy many times, while the page goes on."""
         last = self._record.last_edit.get(written.id, Edit(written.labels, self._copy))
-        if labels == last.labels:
+        if labels == (last.labels and self._renamed(last.labels)):
             return False
         # Only the copy that was edited can take the edit back. Any other never had it.
-        return labels != written.labels or last.copy == self._copy
+        return labels != self._renamed(written.labels) or last.copy == self._copy
 
     def _take_edit(self, row: Row, written: Answer, labels: Labels | None) -> None:
         if labels is None:
             event = events.withdrawn(written.texts)
         else:
             self._check_encoding(row, labels)
+            self._check_spelling(row, labels)
             by = EDITOR if row.answer.by in (written.by, "") else row.answer.by
             event = events.answered(replace(written, labels=labels, by=by, time=self._time))
         self.events.append(event | {"edit of": written.id, "copy": self._copy})
@@ -109,11 +128,22 @@ class Edits:
         if len(answer.texts) != len(other.texts):
             raise unreadable(self._saved.path, row.line, "some rows are pairs and some are not")
         self._check_encoding(row, labels)
+        if not row.answer.time:  # else a page wrote it, which has asked already
+            self._check_spelling(row, labels)
         self.events.append(events.answered(replace(answer, labels=labels)))
 
     def _check_encoding(self, row: Row, labels: Labels) -> None:
         if any("\ufffd" in name for name in set(labels) - self._classes):
             raise unreadable(self._saved.path, row.line, "the label was not saved as UTF-8")
+
+    def _check_spelling(self, row: Row, labels: Labels) -> None:
+        for name in sorted(set(labels) - self._classes):
+            if alike := near_miss(name, sorted(self._classes)):
+                raise UserError(
+                    f"{self._saved.path}, line {row.line}: {quoted(name)} is no class, but nearly "
+                    f"{quoted(alike)}, so the file is left alone. Mend that line. If it is "
+                    "another class, make it in the page, or with `finetide label --class`."
+                )
 
     def _as_written(self, row: Row) -> Answer | None:
         """The version that the page wrote in this row, if it wrote the row."""
@@ -122,10 +152,12 @@ class Edits:
             if named.key == found.key:
                 return named
             # If its text stands in another row, this one was copied, or sorted without its id.
-            if named.key not in self._keys and all(map(is_damaged, found.texts, named.texts)):
+            if named.key not in self._keys and all(
+                map(_is_changed_by_accident, found.texts, named.texts)
+            ):
                 return named
         versions = [one for one in record.history.get(found.key, ()) if one.time == found.time]
-        if not versions and found.time and not found.id:
+        if not versions and found.time and not named:
             versions = [
                 one
                 for one in record.versions.values()
@@ -138,9 +170,10 @@ class Edits:
 
     def _labels(self, row: Row, written: Answer | None) -> Labels:
         before = written.labels if written else ()
-        names = {self._spelled_as(cell, before) for cell in row.answer.labels}
-        if names == set(before):
-            return before
+        return self._renamed(self._spelled_as(cell, before) for cell in row.answer.labels)
+
+    def _renamed(self, names: Iterable[str]) -> Labels:
+        """By the names that these classes have now."""
         renames = self._record.renames
         return tuple(sorted({n if n in self._classes else renames.get(n, n) for n in names}))
 
@@ -188,6 +221,12 @@ class Edits:
             if self._record.position[answer.id] < positions[-1]
         ]
         return missing if len(missing) <= len(positions) else []
+
+
+def _is_changed_by_accident(text: str, written: str) -> bool:
+    """A spreadsheet cuts only a very long text. Any other was shortened by a person."""
+    is_shortened = bool(text.strip()) and written.startswith(text.rstrip())
+    return is_damaged(text) if is_shortened else is_damaged(text, written)
 
 
 def _number(cell: str) -> float:

@@ -13,7 +13,6 @@ from finetide.data.answer_paths import record_of
 from finetide.data.answer_record import Event, Record
 from finetide.data.answer_rows import content_of, read_rows
 from finetide.data.corrections import BY, TIME
-from finetide.display.text import counted
 from finetide.errors import UserError
 from finetide.system.files import replacing
 
@@ -39,7 +38,10 @@ def read_answers(path: Path, classes: Iterable[str] = ()) -> Record:
     with path.open("rb") as file:
         saved = read_rows(path, file.read())  # first, so that the record knows all of its rows
         record = Record(record_of(path))
-        record.apply(Edits(saved, record, classes, _saved_at(file)).events)
+        edits = Edits(saved, record, classes, _saved_at(file))
+    record.apply(edits.events)
+    if notice := edits.notice():
+        log.warning("%s", notice)
     return record
 
 
@@ -50,7 +52,7 @@ class AnswerFile:
         self.path = path
         self.record = Record(record_of(path))
         self.problem = ""  # why the file is behind its record
-        self.notice = ""  # what was put back since the last answer
+        self.notice = ""  # about what was saved from outside since the last answer
         self._content: bytes | None = None  # as it was last read or written
         self._is_behind = True
         # An editor that was in the middle of a save goes on writing to the file that was replaced.
@@ -122,11 +124,7 @@ class AnswerFile:
     def _take(self, content: bytes, time: str, classes: Iterable[str]) -> None:
         edits = Edits(read_rows(self.path, content), self.record, classes, time)
         self.save(edits.events)
-        if overruled := edits.overruled():
-            self.notice = (
-                f"{self.path.name} was saved without {counted(overruled, 'answer')}, or with older "
-                "ones. They are put back. To take an answer back there, clear its label."
-            )
+        self.notice = edits.notice() or self.notice
 
 
 def _saved_at(file: BinaryIO) -> str:

@@ -169,7 +169,9 @@ class Record:
         self.deleted.difference_update(one.id for one in self.history[answer.key])
 
     def _new_version(self, answer: Answer, position: int) -> Answer:
-        about = json.dumps([len(self.history[answer.key]), answer.texts, answer.labels])
+        # Each id depends on all before it, so a row from another record never passes for one here.
+        previous = next(reversed(self.versions), "")
+        about = json.dumps([previous, answer.texts, answer.labels, answer.by, answer.time])
         # With a letter, or a spreadsheet might take it for a number.
         answer = replace(answer, id="a" + hashlib.sha256(about.encode()).hexdigest()[:16])
         self.versions[answer.id] = answer

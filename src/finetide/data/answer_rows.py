@@ -117,9 +117,9 @@ def _csv_cells(path: Path, text: str) -> Iterator[tuple[int, dict[str, Any], boo
     separator = max(",;\t", key=text.partition("\n")[0].count)  # it depends on Excel's language
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
     names = [as_typed(name) for name in next(reader, [])]
-    if len(set(filter(None, names))) < len(list(filter(None, names))):
-        raise unreadable(path, 1, "two columns have the same name")
     rows = [(reader.line_num, cells) for cells in reader]
+    if rows and len(set(filter(None, names))) < len(list(filter(None, names))):
+        raise unreadable(path, 1, "two columns have the same name")
     for number, cells in rows:
         by_name = dict(zip(names, map(as_typed, cells), strict=False))
         if any(cells[len(names) :]):

@@ -1,6 +1,7 @@
 """A run reads an answers file together with its record, so no outside save takes answers away."""
 
 import uuid
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from finetide.data.sources.copies import Copy
 from finetide.data.sources.finding import changed_meanwhile
 
 
-def with_recorded_answers(copy: Copy, scratch: Path) -> Copy:
+def with_recorded_answers(copy: Copy, classes: Iterable[str], scratch: Path) -> Copy:
     """The file as the page would write it now. Any other file is given back as it is."""
     path = copy.path.resolve()
     if not record_of(path).is_file():
@@ -18,7 +19,7 @@ def with_recorded_answers(copy: Copy, scratch: Path) -> Copy:
     from finetide.data.answer_rows import content_of
 
     try:
-        record = read_answers(path)
+        record = read_answers(path, classes)
     except FileNotFoundError as error:
         raise changed_meanwhile(copy.file) from error
     whole = scratch / uuid.uuid4().hex

@@ -15,7 +15,7 @@ from finetide.config.loading import changed
 from finetide.config.sections import without_source_secrets
 from finetide.data.answer_file import FORMATS, AnswerFile, is_answer_file, read_answers
 from finetide.data.answer_paths import record_of
-from finetide.data.answer_record import Event
+from finetide.data.answer_record import Event, Record
 from finetide.data.corrections import NO_LABEL
 from finetide.data.dataset import Dataset
 from finetide.data.outputs import check_output
@@ -106,7 +106,8 @@ def open_project(
     last = load_config(saved).data if saved.exists() else DataConfig()
     path = (answers or _answers_in(last, base.data) or _folder(base) / "answers.jsonl").resolve()
     _check_place(path, str(given.data.source), str(base.data.source))
-    record = read_answers(path, last.classes or base.data.classes)
+    new_flags = set(classes or ()) - Record(record_of(path)).class_flags.keys()
+    record = read_answers(path, [*(last.classes or base.data.classes), *new_flags])
     is_same = given.data.source == base.data.source
     reading = base.data if is_same and not (given.data.text or given.data.join) else given.data
     source = Source.read(str(given.data.source), reading, spec)

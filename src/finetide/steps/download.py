@@ -60,7 +60,8 @@ def download(context: Context, data: DataConfig) -> Download:
         corrections = _corrections(store, data, Path(scratch), or_last_copy)
         theirs = {copy.file.location for copy in corrections}  # they may lie among the data
         copies = _assigned(found, theirs, data, ignored)
-        copies = [with_recorded_answers(copy, Path(scratch)) for copy in copies + corrections]
+        copies += corrections
+        copies = [with_recorded_answers(copy, data.classes, Path(scratch)) for copy in copies]
         stored = {f"{at:06}-{one.split}.{one.file.format}": one for at, one in enumerate(copies)}
         ref = store.run(_copy_step(stored))
     for source in filter(is_remote, [*given.values(), *(data.corrections or ())]):

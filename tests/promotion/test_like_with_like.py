@@ -10,6 +10,8 @@ from support.toys import FILLER, messages, write_csv
 
 RIDGE = {"train__recipe": "ridge", "data__label": "label"}
 
+NOTICE = " ".join(f"clause{number}" for number in range(100))
+
 
 def distinct_rows(count, seed):
     """With a few rare words each, as real texts have."""
@@ -33,8 +35,9 @@ def compared_rows(result):
             f"{text}\n\nSent from the customer portal. Please do not reply to this address."
         ),
         lambda text: text.rpartition(" ")[0],
+        lambda text: f"{NOTICE}\n{text}",
     ],
-    ids=["suffix", "footer", "cut"],
+    ids=["suffix", "footer", "cut", "long header"],
 )
 def test_a_row_whose_text_was_edited_is_not_new_to_the_champion(run, tmp_path, edited):
     old, new = distinct_rows(200, seed=0), distinct_rows(100, seed=1)
@@ -44,14 +47,50 @@ def test_a_row_whose_text_was_edited_is_not_new_to_the_champion(run, tmp_path, e
     assert 90 <= compared_rows(second) <= len(new) + first.rows["test"]
 
 
-def test_a_row_that_was_rewritten_is_known_by_its_id(run, tmp_path):
-    def export(rows):
-        numbered = [(f"T{number}", *row) for number, row in enumerate(rows)]
-        return write_csv(tmp_path / "rows.csv", numbered, ["ticket", "text", "label"])
+def test_an_edited_copy_beside_the_old_row_is_not_new_to_the_champion(run, tmp_path):
+    old, new = distinct_rows(200, seed=0), distinct_rows(100, seed=1)
+    first = run(write_csv(tmp_path / "rows.csv", old), **RIDGE)
+    rows = old + [(f"{NOTICE}\n{text}", label) for text, label in old + new]
+    second = run(write_csv(tmp_path / "rows.csv", rows), **RIDGE)
+    assert 90 <= compared_rows(second) <= len(new) + 2 * first.rows["test"]
 
-    first = run(export(distinct_rows(200, seed=0)), data__id="ticket", **RIDGE)
-    second = run(export(distinct_rows(300, seed=1)), data__id="ticket", **RIDGE)
-    assert 90 <= compared_rows(second) <= 100 + first.rows["test"]
+
+def numbered(path, rows):
+    cells = [(f"T{number}", *row) for number, row in enumerate(rows)]
+    return write_csv(path, cells, ["ticket", "text", "label"])
+
+
+def rewritten(rows):
+    others = distinct_rows(3 * len(rows), seed=2)
+    by_label = {name: [row for row in others if row[1] == name] for _, name in rows}
+    return [by_label[label].pop() for _, label in rows]
+
+
+def test_a_row_that_was_rewritten_is_known_by_its_id(run, tmp_path):
+    old, new, path = distinct_rows(200, seed=0), distinct_rows(100, seed=1), tmp_path / "rows.csv"
+    first = run(numbered(path, old), data__id="ticket", **RIDGE)
+    second = run(numbered(path, rewritten(old) + new), data__id="ticket", **RIDGE)
+    assert 90 <= compared_rows(second) <= len(new) + first.rows["test"]
+
+
+def test_ids_that_start_anew_in_each_export_hide_no_new_row(run, tmp_path):
+    old, new, path = distinct_rows(200, seed=0), distinct_rows(200, seed=1), tmp_path / "rows.csv"
+    run(numbered(path, old), data__id="ticket", **RIDGE)
+    assert compared_rows(run(numbered(path, new), data__id="ticket", **RIDGE)) >= 190
+
+
+def test_a_champion_that_scores_higher_than_ever_on_untraced_rows_is_doubted(run, tmp_path):
+    rng, path = random.Random(0), tmp_path / "rows.csv"
+    old = distinct_rows(200, seed=0)
+    noisy = [
+        (text, rng.choice(["ham", "spam"]) if n % 2 else label)
+        for n, (text, label) in enumerate(old)
+    ]
+    assert run(write_csv(path, noisy), **RIDGE).model.champion
+    strict = {"gate__on_inconclusive": "keep", "data__limit": 6, **RIDGE}
+    result = run(write_csv(path, rewritten(old)), **strict)
+    assert result.gate.verdict == "held"
+    assert "its own rows, rewritten" in result.gate.reason
 
 
 @pytest.mark.parametrize(

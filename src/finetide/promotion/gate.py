@@ -26,7 +26,7 @@ from finetide.promotion.champion import (
     with_standing,
 )
 from finetide.promotion.changes import MIN_ROWS, changes_since, is_update, of_imported
-from finetide.promotion.exposure import exposure_of
+from finetide.promotion.exposure import Exposure, exposure_of
 from finetide.promotion.rules import Scored
 from finetide.registry.record import Record, rows_of, used_as
 from finetide.registry.versions import Registry, Version
@@ -141,11 +141,8 @@ def _by_rows(
             decision = Decision(
                 "promoted", True, reason, "It is the same model with other settings."
             )
-        if not decision.promote and exposure.untraced > UNTRACED_SHARE * is_fresh.sum():
-            doubts.append(
-                f"about {exposure.untraced:,.0f} of the champion's training texts are gone or "
-                "changed and cannot be traced without data.id, so these rows may flatter it"
-            )
+        if not decision.promote:
+            doubts += _may_flatter(record, exposure, evidence)
         if comparison.renamed:
             old, new = map(quoted, comparison.renamed[0])
             hint = f"{new} is mostly taken for {old}. If they are one class, set data.label_map."
@@ -156,6 +153,24 @@ def _by_rows(
     if renames := [f"{quoted(old)} as {quoted(new)}" for old, new in changes.renames.items()]:
         decision = decision.adding(f"The champion's answers were read with {listed(renames)}.")
     return decision, evidence, doubts
+
+
+def _may_flatter(champion: Record, exposure: Exposure, evidence: Evidence) -> list[str]:
+    """Why rows that seem new to the champion may be its own, rewritten."""
+    rows, own = len(evidence.truth), champion.estimate
+    if exposure.untraced > UNTRACED_SHARE * rows:
+        return [
+            f"about {exposure.untraced:,.0f} of the champion's training texts are gone or "
+            "changed and cannot be traced without data.id, so these rows may flatter it"
+        ]
+    if not own or not rows or exposure.gone <= UNTRACED_SHARE * rows:
+        return []
+    if (figure := evidence.figures(own.metric)[1]) <= own.high:
+        return []
+    return [
+        f"{exposure.gone:,} of the champion's training texts are gone, and its {own.metric} has "
+        f"risen from {own.value:.3f} to {figure:.3f}, so these may be its own rows, rewritten"
+    ]
 
 
 def _were_real_classes(names: list[str], champion: Record) -> bool:

@@ -5,6 +5,8 @@ import re
 import shlex
 import unicodedata
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -298,6 +300,8 @@ def test_codes_in_a_list_stay_as_written(with_labels):
     [
         ("+", ["a", "b", "ab"]),
         (" and ", ["a", "b", "ab"]),
+        ("~", ["a", "b", "ab"]),
+        ("•", ["a", "b", "ab"]),
         (" ", ["a", "b", "c", "ab", "bc"]),
         (";", ["ab", "bc", "ac"]),
         (",", ["ac", "acd", "bc", "bd"]),
@@ -309,6 +313,61 @@ def test_a_cell_that_may_be_one_class_or_several_stops_with_both_readings(with_l
     one, several = choices(with_labels, cells)
     assert with_labels(cells, **one).labels == cells
     assert with_labels(cells, **several).labels == list(map(list, mixes))
+
+
+@pytest.mark.parametrize("mark", ["、", "，", "；", "،"])
+def test_other_scripts_have_their_own_separators(with_labels, mark):
+    mixes = [["価格"], ["品質"], ["価格", "品質"], ["品質", "配送"], ["価格", "品質", "配送"]]
+    assert with_labels([mark.join(mix) for mix in mixes]).labels == mixes
+
+
+@pytest.mark.parametrize(
+    ("mark", "first", "second"),
+    [("\n", "high price", "late delivery"), (" ", "101", "205"), (",", "1.1", "1.10")],
+)
+def test_lines_and_codes_in_a_cell_may_be_several_labels(with_labels, mark, first, second):
+    cells = [first, second, first + mark + second] * 5
+    _, several = choices(with_labels, cells)
+    assert with_labels(cells, **several).labels == [[first], [second], [first, second]] * 5
+
+
+def test_half_stars_with_a_comma_are_not_two_labels(with_labels):
+    cells = ["1", "1,5", "2", "2,5", "3", "3,5", "4", "4,5", "5"] * 5
+    assert with_labels(cells).labels == cells
+
+
+@pytest.mark.parametrize("people", [3, 7])
+def test_rounded_means_are_a_regression(with_labels, people):
+    means = [f"{total / people:.4f}" for total in range(people, 5 * people)]
+    assert with_labels(means * 6).summary.task == "regression"
+
+
+def test_many_codes_with_four_decimals_are_no_regression(with_labels):
+    codes = [f"{group:03}.{5945 + group}" for group in range(4, 700, 25)]
+    assert with_labels(codes * 6).labels == codes * 6
+
+
+@pytest.mark.parametrize("decorated", ["bug*", "> bug", "bug<br>", "|bug|"])
+def test_a_short_or_quoted_class_looks_like_the_plain_one(with_labels, decorated):
+    with pytest.raises(UserError, match="classes look alike"):
+        with_labels(["bug", decorated, "idea"])
+
+
+@pytest.mark.parametrize(
+    "cells", [["eng", "nan", "yue"], ["re-sign", "resign"], ["-1", "0", "1", "2"], ["None", "a"]]
+)
+def test_a_class_that_the_config_describes_is_meant(with_labels, cells):
+    found = with_labels(cells, classes=cells)
+    assert found.labels == cells
+    assert "Read as a class" not in found.warnings
+
+
+def test_a_list_of_objects_is_answered_with_their_fields(validated, tmp_path):
+    tags = [[{"name": "a", "id": 1}], [{"name": "a", "id": 1}, {"name": "b", "id": 2}]]
+    pq.write_table(pa.table({"text": ["one", "two"], "tags": tags}), tmp_path / "rows.parquet")
+    with pytest.raises(UserError, match=r"--label: 'tags\.name', 'tags\.id'"):
+        validated(tmp_path / "rows.parquet", label="tags")
+    assert validated(tmp_path / "rows.parquet", label="tags.name").labels == [["a"], ["a", "b"]]
 
 
 def test_two_separators_in_one_column_stop(with_labels):

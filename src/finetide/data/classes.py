@@ -53,7 +53,7 @@ def require_distinct(
     names: list[str], counts: Mapping[str, int], declared: list[str], column: str, data: DataConfig
 ) -> None:
     """Only the user can tell whether `log-in` is `login`, and `re-sign` is `resign`."""
-    vouched = {*declared, *renames_of(data).values()}
+    vouched = {*declared, *data.classes, *renames_of(data).values()}
     groups = [group for group in lookalikes(names) if not vouched.issuperset(group)]
     if not groups:
         return

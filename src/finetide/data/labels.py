@@ -67,11 +67,13 @@ def parse_labels(counts: Counts, name: str, declared: list[str], data: DataConfi
     """`declared` is the classes in order, if the file names them."""
     column = _Column(name, counts)
     is_listed = _read_lists(column, data)
-    if not is_listed and not declared:
+    if is_listed:
+        _require_no_objects(column)
+    elif not declared:
         _cut_at_separator(column, data)
     written = set(column.rows_by_label)
     mapped = _mapped({*written, *declared}, data)
-    as_read = written - mapped.keys() - set(declared)  # what no one has vouched for
+    as_read = written - mapped.keys() - {*declared, *data.classes}  # no one has vouched for them
     _drop_gaps(column, gaps.find(written) & as_read, data)
     column.drop_cells_with({label for label in as_read if _is_damaged(label)})
     kept = {label for label in column.rows_by_label if mapped.get(label, label)}
@@ -106,6 +108,16 @@ def _read_lists(column: _Column, data: DataConfig) -> bool:
     return bool(listed_cells)
 
 
+def _require_no_objects(column: _Column) -> None:
+    for label in column.rows_by_label:
+        if isinstance(item := lists.literal(label), dict) and item:
+            paths = listed(quoted(f"{column.name}.{field}") for field in item)
+            raise UserError(
+                f"{quoted(column.name)} holds lists of objects. "
+                f"Give one of their fields as --label: {paths}."
+            )
+
+
 def _from_multi_hot(cells: Parts, name: str) -> Parts:
     """Lists like [0, 1, 1] mark their labels by position."""
     vectors = {
@@ -133,11 +145,14 @@ def _cut_at_separator(column: _Column, data: DataConfig) -> None:
     rows = column.rows_by_label
     not_cut = gaps.find(rows) | set(filter(_is_damaged, rows))
     not_cut |= {label for label in _mapped(rows, data) if re.search(r"[^\w.-]", label)}
-    counts = {label: count for label, count in rows.items() if label not in not_cut}
+    # As they are written, since a line break may stand between labels.
+    counts = {
+        cell: column.counts[cell] for cell, [label] in column.parts.items() if label not in not_cut
+    }
     if not (mark := separators.find(counts, column.name, data)):
         return
     cut = separators.cut(counts, mark, data)
-    column.parts = {cell: cut.get(label, [label]) for cell, [label] in column.parts.items()}
+    column.parts |= cut
     column.has_several = True
     if not data.label_separator:
         labels = {label for parts in cut.values() for label in parts}
@@ -266,7 +281,8 @@ def _notes(found: classes.Classes, name: str, data: DataConfig) -> list[str]:
             f"data.task is binary, but {quoted(name)} has {len(found.names):,} classes, and all "
             f"are used: {listed(map(quoted, found.names))}. data.label_map can merge them."
         )
-    doubtful = [one for one in found.names if gaps.may_be_gap(one) and one not in data.label_map]
+    vouched = {*data.label_map, *data.classes}
+    doubtful = [one for one in found.names if gaps.may_be_gap(one) and one not in vouched]
     if doubtful:
         notes.append(
             f"Read as a class, as it is written: {listed(map(quoted, doubtful))}. "

@@ -18,8 +18,8 @@ RATING_STEPS = 11  # a scale from 0 to 10
 STRAY_SHARE = 0.05
 _DECIMAL = re.compile(r"[+-]?[0-9]*[.,]?[0-9]+")
 _CODE = re.compile(r"0[0-9].*|[0-9]+e[0-9]+|[0-9]{1,2}\.[0-9]{1,2}\.[0-9.]+|[a-z]+[0-9][0-9.]*")
-_COMPUTED = re.compile(r"-?[0-9]+[.,][0-9]{5,}[1-9]")  # such as a mean, 2.333333
-_MEASURED = re.compile(r"(-[0-9]*|0?)[.,][0-9].*|.*[.,][0-9]{4,}|.*%")  # as no code is written
+_COMPUTED = re.compile(r"-?[0-9]+[.,]([0-9]{5,}[1-9]|333+|66+7)")  # such as a mean
+_MEASURED = re.compile(r"(-[0-9]*|0?)[.,][0-9].*|.*%")  # as no code is written
 
 
 def stray_decimals(counts: Mapping[str, int], column: str) -> set[str]:
@@ -76,12 +76,14 @@ def _decimals(labels: Collection[str]) -> list[Decimal]:
 
 def _fill_a_scale(labels: Collection[str]) -> bool:
     """Rounded values repeat, too. They go 1.9, 2.0, 2.1, where codes go 1.4, 2.1, 2.2."""
-    values = set(_decimals(labels))
-    steps = [high - low for low, high in pairwise(sorted(values))]
-    if len(steps) < FEW_VALUES or (step := min(steps)) != median_low(steps):
+    values = sorted(set(_decimals(labels)))
+    steps = [high - low for low, high in pairwise(values)]
+    if len(steps) < FEW_VALUES:
         return False
-    wholes = (value for value in values if value == value.to_integral_value())
-    return step < 1 and any({whole - step, whole + step} <= values for whole in wholes)
+    step = min(steps) * Decimal("1.1")  # sevenths are rounded, too
+    around = zip(values[1:], pairwise(steps), strict=False)
+    runs_on = any(value == int(value) and max(gaps) <= step for value, gaps in around)
+    return runs_on and median_low(steps) <= step < 1
 
 
 def _are_written_as_codes(counts: Mapping[str, int]) -> bool:

@@ -15,9 +15,9 @@ from finetide.data.spelling import label_key, tidied
 from finetide.display.text import listed, quoted
 from finetide.errors import UserError
 
-LIST_MARKS = (",", ";", "|")
-JOINING_MARKS = ("+", "&", "/", " and ")
-WORD_MARKS = (" ", "_", "-", ":")  # these mostly stand within a name
+COMMAS = (",", "，", "、", "،")
+LIST_MARKS = (*COMMAS, ";", "；", "|")
+WORD_MARKS = ("_", "-", ":", " ")  # these mostly stand within a name
 
 Reading = Literal["one", "several", "either"]
 Mix = tuple[str, ...]  # the keys of a cell's parts
@@ -32,7 +32,9 @@ def find(counts: Mapping[str, int], column: str, data: DataConfig) -> str | None
     uses = {mark: sum(mark in cell for cell in counts) for mark in LIST_MARKS}
     if data.task and any(uses.values()):
         return max(uses, key=uses.__getitem__)
-    marks = (*LIST_MARKS, "#", *JOINING_MARKS, *WORD_MARKS)
+    # A point belongs to a number or a path.
+    signs = set(re.findall(r"[^\w.\r]", "".join(counts))) - {*LIST_MARKS, *WORD_MARKS}
+    marks = (*LIST_MARKS, *sorted(signs), " and ", *WORD_MARKS)
     readings = {mark: _reading(counts, mark, column, data) for mark in marks}
     for mark in marks:
         if readings[mark] == "several":
@@ -68,16 +70,19 @@ def _reading(counts: Mapping[str, int], mark: str, column: str, data: DataConfig
     marked = [cell for cell in counts if mark in cell]
     if not marked:
         return "one"
-    if all(map(numbers.is_number, marked)):
-        are_lists = mark == "," and not data.decimal and numbers.are_lists(counts, column)
-        return "several" if are_lists else "one"
     # doccano joins labels with a #, which also begins a hashtag and ends C#.
     if mark == "#" and not all(re.search(r"^[^#]*\S#\w", cell) for cell in marked):
         return "one"
     mixes = {tuple(map(label_key, parts)) for parts in cut(counts, mark, data).values() if parts}
     if all(len(mix) == 1 for mix in mixes):
         return "one"
-    if mark in JOINING_MARKS or mark in WORD_MARKS:
+    if all(map(numbers.is_number, marked)):
+        if mark == "," and not data.decimal and numbers.are_lists(counts, column):
+            return "several"
+        # 101,205 may be two codes if those also stand alone. 4,5 is half a star.
+        are_codes = any(len(mix[-1]) > 2 for mix in _combinations(mixes))
+        return "either" if are_codes and not data.decimal and _are_mixed(mixes) else "one"
+    if mark not in (*LIST_MARKS, "#"):
         return _of_other_mark(mixes, mark, column)
     is_plural = names.leaf(column) in names.SEVERAL_LABELS and mark != "#"
     reading = _of_list_mark(mixes, mark, is_plural)
@@ -94,22 +99,21 @@ def _of_list_mark(mixes: set[Mix], mark: str, is_plural: bool) -> Reading:
     if parts_move and (shared > 0.5 or is_plural):
         return "several"
     if is_plural:  # names have commas, too
-        return "either" if mark == "," or (shared and _is_tree(mixes)) else "several"
+        return "either" if mark in COMMAS or (shared and _is_tree(mixes)) else "several"
     if shared <= 0.5:
         return "either" if _combinations(mixes) else "one"
     alone = {mix[0] for mix in mixes if len(mix) == 1}
     joined = [mix for mix in mixes if len(mix) > 1]
     if any(mix[0] in alone for mix in joined):
-        return "either" if mark == "," or _is_tree(mixes) else "several"
-    are_qualified = mark in ",#" and len(set(map(len, joined))) == 1  # "Arm, other", "Hip"
+        return "either" if mark in COMMAS or _is_tree(mixes) else "several"
+    are_qualified = mark in (*COMMAS, "#") and len(set(map(len, joined))) == 1  # "Arm, other"
     return "one" if are_qualified else "either"
 
 
 def _of_other_mark(mixes: set[Mix], mark: str, column: str) -> Reading:
     """No format lists labels with such a mark, so the file can only raise the question."""
-    combinations = len(_combinations(mixes))
     least = 2 if mark in WORD_MARKS else 1  # Science Fiction may stand beside Science and Fiction
-    if combinations >= least and 2 * combinations >= sum(len(mix) > 1 for mix in mixes):
+    if len(_combinations(mixes)) >= least and _are_mixed(mixes):
         return "either"
     are_tags = mark == " " and names.leaf(column) == "tags"
     return "either" if are_tags and _share_in_other_cells(mixes) > 0.5 else "one"
@@ -126,6 +130,10 @@ def _combinations(mixes: set[Mix]) -> list[Mix]:
     """The cells of several parts, each of which also stands alone."""
     alone = {mix[0] for mix in mixes if len(mix) == 1}
     return [mix for mix in mixes if len(set(mix)) > 1 and alone.issuperset(mix)]
+
+
+def _are_mixed(mixes: set[Mix]) -> bool:
+    return 2 * len(_combinations(mixes)) >= sum(len(mix) > 1 for mix in mixes)
 
 
 def _is_tree(mixes: set[Mix]) -> bool:
@@ -145,7 +153,7 @@ def _two_readings(counts: Mapping[str, int], mark: str, column: str) -> UserErro
 
 
 def _setting(mark: str) -> str:
-    value = "space" if mark == " " else json.dumps(mark) if " " in mark else mark
+    value = "space" if mark == " " else json.dumps(mark, ensure_ascii=False)
     return f"--set {shlex.quote(f'data.label_separator={value}')}"
 
 

@@ -17,7 +17,7 @@ _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\ufeff"))
 _PRINTED_EXPONENT = re.compile(r"-?[0-9](\.[0-9]*)?e[+-][0-9]{1,2}")  # NumPy's; 1E1 is a code
 _WHOLE = re.compile(r"\+?(-?(?:0|[1-9][0-9]*))(?:[.,]0+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,]000")
-_GRADE = re.compile(r"\w{1,3}[#*-]+")  # C#, A* and AA- are not C, A and AA
+_GRADE = re.compile(r"(\w\w?|(\w)\2\2)[#*-]+")  # C#, A* and BBB- are not C, A and BBB
 _YES_OR_NO = {"1": "yes", "true": "yes", "yes": "yes", "y": "yes"}
 _YES_OR_NO |= {"0": "no", "false": "no", "no": "no", "n": "no"}
 
@@ -104,10 +104,10 @@ def lookalikes(classes: Collection[str]) -> list[list[str]]:
 
 def _undecorated(name: str) -> str:
     key = label_key(html.unescape(name))
-    if _GRADE.fullmatch(key):
+    if _GRADE.fullmatch(key) or not any(map(str.isalnum, key)):  # such as +/- or :)
         return key
-    text = re.sub(r"<(\w+)(?: [^<>]*)?>(.*)</\1>", r"\2", key)
-    text = re.sub(r"^<(.*)>$", r"\1", text)
+    text = re.sub(r"<(\w+)(?: [^<>]*)?>(.*)</\1>|<br ?/?>", r"\2", key)
+    text = re.sub(r"^<(.*)>$|^> (?=\D)", r"\1", text)
     text = re.sub(r"(?<=[0-9]),(?=[0-9]{3}\b)", "", text)
     kept = []
     for position, character in enumerate(text):
@@ -119,12 +119,12 @@ def _undecorated(name: str) -> str:
             kept.append(".")  # 1.10 is not 11.0
         elif character in "-." and after.isdigit() and not before.isalnum():
             kept.append(character)  # -1 and .1 are not 1
-    return "".join(kept) or key  # a class such as :) is all punctuation
+    return "".join(kept) or key
 
 
 def _is_decoration(character: str) -> bool:
     is_punctuation = unicodedata.category(character).startswith("P") and character != "%"
-    return is_punctuation or character in " `~"
+    return is_punctuation or character in " `~|"
 
 
 def near_miss(label: str, classes: Iterable[str]) -> str | None:

@@ -12,7 +12,7 @@ _BLOCKS = (
     "h1|h2|h3|h4|h5|h6|header|hr|li|main|nav|ol|p|pre|section|table|td|th|tr|ul"
 )
 _FORMATTING = "a|b|big|code|em|font|i|nobr|s|small|strike|strong|tt|u"
-_NAMES = f"{_BLOCKS}|{_FORMATTING}|body|head|html|img|meta|script|span|style|sub|sup|title"
+_NAMES = f"{_BLOCKS}|{_FORMATTING}|body|head|html|img|meta|span|style|sub|sup"
 
 # Telling markup from a mention.
 _OPENING = rf"<(?P<name>{_NAMES})(?:\s[^<>]*|/)?>"
@@ -20,13 +20,14 @@ _CLOSING = re.compile(rf"</(?P<name>{_NAMES})>", re.IGNORECASE)
 _CODE = re.compile(r"```.*?```|`[^`\n]+`", re.DOTALL)  # as Markdown quotes it
 _DOCUMENT = re.compile(rf"(?:<!doctype html[^<>]*>|<!--|{_OPENING})\s*(?:<|\[if )", re.IGNORECASE)
 _BREAK_IN_TEXT = re.compile(
-    r"""[^\s"'(]<br\s*/?>|<br\s*/?>(?:\s*<br|[^\W_]{2})|<br\s*/?>\r?\n""", re.IGNORECASE
+    r"""(?:[^\s"'(]|[.!?] )<br\s*/?>|<br\s*/?>(?:\s*<br|[^\W_]{2}|\r?\n)""", re.IGNORECASE
 )
 _LINK_OR_STYLE = re.compile(
-    r"""<(a|span|font)\s(?=[^<>]*(?:href=["']?https?:|style=))[^<>]*>[^<>]+</\1>""", re.IGNORECASE
+    r"""<(a|span|font)\s(?=[^<>]*(?:href|style|color)=)[^<>]*>[^<>]+</\1>""", re.IGNORECASE
 )
 # An export may cut a text short, and a <p> needs no end.
-_UNCLOSED = re.compile(rf"<(?:{_BLOCKS})(?:\s[^<>=]*=[^<>]*>\S|>[^<]*[^<\s]<\w)", re.IGNORECASE)
+_UNCLOSED = re.compile(rf"<(?:{_BLOCKS}|img)(?:\s[^<>=]*=[^<>]*>\S|>[^<]*[^<\s]<\w)", re.IGNORECASE)
+_ELEMENT = re.compile(rf"""(?<!["']){_OPENING}[^<\s][^<]*(?<! )</(?P=name)>""", re.IGNORECASE)
 _OPENS_UNSPACED = re.compile(rf"""(?<![ "'(]){_OPENING}""", re.IGNORECASE)
 
 # Reading markup.
@@ -34,6 +35,7 @@ _MARKUP = re.compile(
     r"""<!--.*?(?:-->|\Z)
     | <(?P<unseen>script|style|title)[\s>].*?(?:</(?P=unseen)\s*>|\Z)
     | <[!?][^<>]*>
+    | <[a-z]++\s[^<>=]*+=[^<>]*+\Z  # an export has cut the text short
     | <(?P<slash>/?)(?P<name>[a-z][\w:-]*+)(?=[\s/>])(?P<attributes>(?:[^<>"']|"[^"]*"|'[^']*')*+)>
     | <""",
     re.IGNORECASE | re.DOTALL | re.VERBOSE,
@@ -93,6 +95,8 @@ def _is_html(text: str) -> bool:
         return True
     closings = list(_CLOSING.finditer(text))
     closed = {tag["name"].lower() for tag in closings if _closes_something(tag)}
+    if len(_ELEMENT.findall(text)) > 1:  # one may be an example
+        return True
     ends_in_a_tag = bool(closings) and closings[-1].end() == len(text)
     for tag in _OPENS_UNSPACED.finditer(text):
         # A line of its own, with the writer's words before and after, is a sample of code.

@@ -23,6 +23,13 @@ def corrections(tmp_path, header, *rows):
     return str(write_csv(tmp_path / "mine.csv", rows, header))
 
 
+@pytest.mark.parametrize("new", ["Corrected queue", "new_label", "queue_new"])
+def test_the_corrected_label_counts_and_not_the_old_one_beside_it(validated, tmp_path, new):
+    mine = corrections(tmp_path, ("id", "queue", new), (ID, "ham", "spam"))
+    after = validated(export(tmp_path), corrections=mine, text="body", label="queue")
+    assert labels_of(after)[BODY] == "spam"
+
+
 @pytest.mark.parametrize("body", ["body", "text"])
 def test_corrections_may_have_the_joined_columns(validated, tmp_path, body):
     path = export(tmp_path, ("id", "subject", body, "queue"))
@@ -41,6 +48,7 @@ def test_corrections_may_have_the_joined_columns(validated, tmp_path, body):
         ("id", ("ID", "label"), {}),
         ("Issue key", ("Issue key", "queue"), {}),
         ("ticket", ("id", "label"), {"id": "ticket"}),
+        ("id", ("id", "Correct label"), {}),
     ],
 )
 def test_an_id_and_a_label_are_enough(validated, tmp_path, own, header, settings):

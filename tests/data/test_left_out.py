@@ -26,7 +26,8 @@ def test_a_renamed_label_column_stops_with_both_readings(cli, validated):
 
 @pytest.mark.parametrize("name", ["week1.csv", "test.csv"])
 @pytest.mark.parametrize(
-    "header", [("text", "queue"), ("body", "label"), ("Beschreibung", "Gruppe")]
+    "header",
+    [("text", "queue"), ("body", "label"), ("Beschreibung", "Gruppe"), ("text", "category_id")],
 )
 def test_any_renamed_column_stops_and_can_be_mapped(validated, tmp_path, name, header):
     write_csv(tmp_path / "in" / name, OLD, header)
@@ -35,6 +36,27 @@ def test_any_renamed_column_stops_and_can_be_mapped(validated, tmp_path, name, h
         validated(folder, text="text", label="label")
     found = validated(folder, **offered(error)[0])
     assert dict(zip(found.texts, found.labels, strict=True)) == dict(OLD + NEW)
+
+
+def test_an_export_with_other_columns_and_other_classes_stops(validated, tmp_path):
+    rows = [(text, label.replace("am", "")) for text, label in OLD]
+    write_csv(tmp_path / "in/week1.csv", rows, ("body", "topic"))
+    with pytest.raises(UserError, match=r"week1\.csv is unlike"):
+        validated(write_csv(tmp_path / "in/week2.csv", NEW).parent)
+
+
+def test_a_date_and_a_source_are_no_renamed_label(validated, tmp_path):
+    rows = [(text, "2024-01-02", "web") for text, _ in OLD]
+    write_csv(tmp_path / "in/test.csv", rows, ("text", "created", "source"))
+    summary = validated(write_csv(tmp_path / "in/train.csv", NEW).parent).summary
+    assert (summary.rows_read, summary.set_aside) == (len(OLD + NEW), len(OLD))
+
+
+def test_a_code_book_may_lack_a_class(validated, tmp_path):
+    meanings = [(name, f"mail that is called {name}") for name in ("ham", "spam")]
+    write_csv(tmp_path / "in/codes.csv", meanings, ("category", "meaning"))
+    rows = messages(90, ("ham", "spam", "news"))
+    assert validated(write_csv(tmp_path / "in/week2.csv", rows).parent).summary.rows_read == 90
 
 
 def test_an_export_that_lost_its_header_stops(validated, tmp_path):

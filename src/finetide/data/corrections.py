@@ -31,6 +31,7 @@ BETWEEN, NO_LABEL = ";", "(none)"
 TICK, CONTEXT = "is: ", "about: "  # before a label's name, and before a column of the source
 BY, TIME = "labelled by", "labelled at"  # in the labelling page's file
 EDITOR = "the answers file"  # under BY, for what was typed there and not given in the page
+_CORRECTED = ("corrected", "correct", "new", "revised")
 
 
 @dataclass(frozen=True)
@@ -268,7 +269,11 @@ def _answers(table: Table, own: str | None) -> list[str] | None:
         own = None
     if is_from_page(table) and "labels" in table.columns:
         return [NO_LABEL if cell == "[]" else cell for cell in _cells(table, "labels")]
-    wanted = list(filter(None, (ANSWER, own, "label")))
+    labels = list(filter(None, (own, "label")))
+    # Beside `corrected label`, `label` is the one that was wrong.
+    pairs = [(word, name) for word in _CORRECTED for name in labels] if own else []
+    corrected = [" ".join(words) for pair in pairs for words in (pair, pair[::-1])]
+    wanted = [ANSWER, *corrected, *labels]
     tasks = label_studio.read_tasks(table)
     if tasks and (tasks.questions or columns.find(table, f"data.{ID}")):
         question = next((name for name in wanted if name in tasks.questions), None)

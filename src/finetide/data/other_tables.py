@@ -90,6 +90,8 @@ def _renames(table: Table, reference: Table, chosen: Columns) -> dict[str, str] 
         return None  # texts that have no labels
     label = max(spare, key=lambda one: (_share_among(spare[one], known), _is_label_name(one)))
     is_like_the_label = _share_among(spare[label], known) > 0.5 or _is_label_name(label)
+    if not is_like_the_label and all(names.NOT_A_LABEL.search(names.leaf(one)) for one in spare):
+        return None  # the same, with their dates and sources
     if not has_text and (not is_like_the_label or _is_list_of(spare[label], known)):
         return None
     return renames | {label: lacking_labels[0]}
@@ -100,8 +102,9 @@ def _spare_columns(table: Table, reference: Table) -> dict[str, list[str]]:
     spare = {}
     for name in table.columns:
         is_id = names.is_id(name) or name.startswith(("Unnamed: ", "__index"))
-        is_id |= names.leaf(name) in names.BOOKKEEPING - {"labeltext", "labelname"}
-        if not is_id and name not in table.not_inferred and not columns.find(reference, name):
+        is_id |= names.leaf(name) in names.BOOKKEEPING
+        is_spare = name not in table.not_inferred and not columns.find(reference, name)
+        if is_spare and (not is_id or _is_label_name(name)):
             spare[name] = _values(table, name)
     return {name: values for name, values in spare.items() if values}
 
@@ -131,9 +134,11 @@ def _share_among(values: list[str], known: list[str]) -> float:
 
 
 def _is_label_name(name: str) -> bool:
-    return any(names.leaf(name) in group for group in names.LABELS)
+    key = names.leaf(name)
+    return any(key in group for group in names.LABELS) or bool(names.LIKE_A_LABEL.search(key))
 
 
 def _is_list_of(values: list[str], known: list[str]) -> bool:
-    """Each class once, as in a code book."""
-    return bool(known) and len(values) == len(set(values)) and set(known) <= set(values)
+    """Most of the classes, each once, as in a code book."""
+    classes = set(known)
+    return len(values) == len(set(values)) and 2 * len(classes & set(values)) > len(classes)

@@ -199,13 +199,24 @@ def test_headers_stay_as_written_and_earlier_answers_are_kept(predict, write):
 
 @pytest.mark.parametrize("suffix", FORMATS)
 @pytest.mark.parametrize(
-    ("name", "content"), [("in.csv", "id,text\n"), ("in.json", "[]"), ("in.jsonl", "")]
+    ("name", "content"),
+    [
+        ("in.csv", "id,text\n"),
+        ("in.json", "[]"),
+        ("in.json", '{"count": 0, "results": []}'),
+        ("in.jsonl", ""),
+    ],
 )
 def test_no_rows_in_are_no_rows_out(predict, write, name, content, suffix):
     output = predict(suffix, write(content, name))
     assert records_of(output) == []
     if (name, suffix) == ("in.csv", "csv"):
         assert grid_of(output)[0][:3] == ["id", "text", "predicted_label"]
+
+
+def test_records_under_keys_keep_their_keys(predict, write):
+    source = write('{"t1": {"text": "lunch"}, "t2": {"text": "cash"}}', "in.json")
+    assert [record["index"] for record in records_of(predict("jsonl", source))] == ["t1", "t2"]
 
 
 def test_no_rows_print_an_empty_list(cli, model, write):

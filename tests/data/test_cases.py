@@ -283,6 +283,22 @@ def test_a_label_that_is_an_object_is_answered_with_its_fields(validated):
     assert list(found.summary.labels) == ["billing team", "delivery team", "login team"]
 
 
+@pytest.mark.parametrize("name", ["Ticket No.", "Issue key", "ref"])
+def test_an_id_may_have_another_name(validated, write, name):
+    rows = "".join(f"T-{n},text number {n},{'ab'[n % 2]}\n" for n in range(40))
+    path = write(f"{name},text,label\n{rows}T-2,text number 2,b\n")
+    with pytest.raises(UserError, match=f"data.id={name}"):
+        validated(path)
+
+
+def test_a_long_header_is_no_rare_class(validated, write):
+    rows = "".join(f"this is text number {n},{['pay', 'login'][n % 2]}\n" for n in range(40))
+    found = validated(write(f"What could we do better?,Main theme of the answer\n{rows}"))
+    assert list(found.summary.labels) == ["login", "pay"]
+    with pytest.raises(UserError, match="may be a header or data"):
+        validated(write(f"Tell us why you called,Theme\n{rows}this is an odd one,misc\n"))
+
+
 def test_rows_that_were_appended_stop_until_they_are_called_corrections_or_labels(validated):
     path = CODES / "appended_corrections.csv"
     with pytest.raises(UserError, match=r"line 4.*line 202.*data.id=id.*data.task=multilabel"):

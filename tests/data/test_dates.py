@@ -26,6 +26,24 @@ def splits_of(found):
     return [found.splits[f"ticket {n}"] for n in range(len(found.splits))]
 
 
+@pytest.mark.parametrize(("spelling", "choice"), [("%d%m%Y", 0), ("%m%d%Y", 1)])
+def test_dates_without_marks_are_not_ordered_as_numbers(validated, write, spelling, choice):
+    path = write(dated(range(0, 700, 7), spelling))
+    with pytest.raises(UserError, match="may be a date that begins with") as error:
+        validated(path, time="created")
+    date_format = re.findall("date_format=(.*)", str(error.value))[choice]
+    found = validated(path, time="created", date_format=date_format)
+    assert [found.splits[f"ticket {n}"] for n in range(0, 700, 7)] == NEWEST_HELD_OUT
+
+
+def test_dates_that_cannot_be_read_are_answered_with_the_setting(validated, write):
+    path = write(dated(range(100), "%Y年%m月%d日"))
+    with pytest.raises(UserError, match=r"data\.date_format"):
+        validated(path, time="created")
+    found = validated(path, time="created", date_format="%Y年%m月%d日")
+    assert splits_of(found) == NEWEST_HELD_OUT
+
+
 def moments_of(found):
     tables = [(found.table(one), found.table(f"context/{one}")) for one in found.summary.rows]
     by_text = {

@@ -153,6 +153,8 @@ def set_aside_bad(
         remedies.append("A text that holds the separator or a line break must be in quotes.")
     if LOST_TEXT in faults["fault"]:
         remedies.append("A spreadsheet takes a text that begins with =, + or - for a formula.")
+    if NO_DATE in faults["fault"]:
+        remedies.append("If those are dates, give their form as data.date_format, such as %b-%y.")
     if MISSING in faults["fault"]:
         remedies.append("To pass over rows not yet labelled, use --set data.unlabelled=skip.")
     heading = f"Found {counted(len(bad), 'bad row')} among {len(rows):,}:"

@@ -12,6 +12,9 @@ from finetide.display.text import quoted
 from finetide.errors import UserError
 
 _NUMBER = re.compile(r"\s*[0-9]+(\.[0-9]+)?\s*")
+_YEAR_LAST = re.compile(
+    r"[0-3][0-9][0-3][0-9](19|20)[0-9]{2}"
+)  # as numbers, those are not in order
 _HAS_YEAR = re.compile(r"[0-9]{4}|[0-9]{1,2}[/. -]+\w+[/. -]+[0-9]{2}")
 # Three numbers that do not begin with a full year, perhaps after a weekday or a time of day.
 _THREE_NUMBERS = re.compile(
@@ -43,6 +46,12 @@ def moments(
     if date_format:
         return _in_format(cells, column, date_format)
     numbers = {cell: float(cell) for cell in cells if _NUMBER.fullmatch(cell)}
+    if numbers and all(map(_YEAR_LAST.fullmatch, numbers)):
+        raise UserError(
+            f"In {quoted(column)}, {quoted(next(iter(numbers)))} may be a date that begins with:\n"
+            "  the day, with --set data.date_format=%d%m%Y\n"
+            "  the month, with --set data.date_format=%m%d%Y"
+        )
     if 2 * len(numbers) > len(cells):  # Unix times, a spreadsheet's days, or numbers of weeks
         return numbers
     spelled = {cell: cell for cell in cells if not _THREE_NUMBERS.fullmatch(cell)}

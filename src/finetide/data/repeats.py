@@ -69,7 +69,7 @@ def _with_ids(
     answers: pl.DataFrame, found: Loaded, data: DataConfig
 ) -> tuple[str | None, pl.DataFrame]:
     """With the `shared_id` of the first column whose ids come again, always with the same text."""
-    for name in [data.id] if data.id else filter(names.is_id, found.tables[0].columns):
+    for name in [data.id] if data.id else filter(names.may_be_id, found.tables[0].columns):
         ids = pl.concat(
             pl.DataFrame(
                 {"line": pl.Series(table.lines), "shared_id": columns.series(table, name)}

@@ -53,10 +53,20 @@ def test_one_accent_far_into_a_file_counts():
         assert decode(text.encode(encoding), "a.csv", None).content.decode() == text
 
 
-def test_a_code_page_is_shown_with_a_sample_and_can_be_set():
-    content = table("le café fermé").encode("mac_roman")
-    assert "'le cafŽ fermŽ,a'. If that looks wrong" in decode(content, "a.csv", None).warnings[0]
-    assert decode(content, "a.csv", "mac_roman").content.decode() == table("le café fermé")
+def test_a_code_page_is_shown_with_a_sample():
+    content = table("le café fermé").encode("cp1252")
+    assert "'le café fermé,a'. If that looks wrong" in decode(content, "a.csv", None).warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [("café", "mac_roman"), ("don’t", "mac_roman"), ("Москва", "cp1251"), ("東京", "cp932")],
+)
+def test_a_few_foreign_words_in_english_stop_rather_than_being_garbled(word, encoding):
+    text = table("my order is late and nobody has answered") * 20 + f"greetings from {word},a\n"
+    with pytest.raises(UserError, match="too few foreign words to tell its encoding"):
+        decode(text.encode(encoding), "a.csv", None)
+    assert decode(text.encode(encoding), "a.csv", encoding).content.decode() == text
 
 
 def test_a_file_that_mixes_encodings_stops_at_the_odd_line():

@@ -36,6 +36,8 @@ _OTHERS = [
 # A few accents fit any code page, so the others take part only beyond this many.
 _FEW_BYTES = 20
 _ASCII = bytes(range(128))
+# What cp1252 makes of other code pages: donÕt, Wa³êsa, Ìîñêâà.
+_GARBLED = re.compile(r"[a-z][À-ÖØ-ÞŒŠŽŸ]|[a-z][³¹¿][^\W\d]|[^\0-\x7f\xa0…–—•]{4}|[‚ƒ].[‚ƒ]")
 _ADVICE = "Save it as UTF-8, or set data.encoding (such as cp1251, shift_jis, gbk or mac_roman)."
 
 
@@ -81,7 +83,15 @@ def decode(content: bytes, name: str, given: str | None) -> Text:
     if given or encoding.startswith("utf"):
         return Text(text.encode(), encoding, [])
     _require_one_encoding(content, name, encoding)
-    sample = next((line for line in io.StringIO(text) if not line.isascii()), "").strip()
+    foreign = [line.strip() for line in io.StringIO(text) if not line.isascii()]
+    garbled = list(filter(_GARBLED.search, foreign))
+    if encoding == "cp1252" and 2 * len(garbled) > len(foreign):
+        word = next(filter(_GARBLED.search, garbled[0].split(" ")), garbled[0])
+        raise UserError(
+            f"{name} has too few foreign words to tell its encoding. In cp1252, one would be "
+            f"{quoted(word)}. If that is right, use --set data.encoding=cp1252. {_ADVICE}"
+        )
+    sample = next(iter(foreign), "")
     note = f"It is read as {encoding}: {quoted(sample)}. If that looks wrong, set data.encoding."
     return Text(text.encode(), encoding, [note])
 

@@ -276,8 +276,9 @@ def _header_votes(first: Cells, below: list[Cells]) -> int:
             votes -= 2
         elif column and numbers >= 0.9 * len(column):
             votes += 2
-        elif len(column) >= 10 and min(Counter(column).values()) > 1:
-            votes += 1 + cell.endswith("?")  # every other value comes again
+        elif len(column) >= 10 and 20 * list(Counter(column).values()).count(1) < len(column):
+            # Nearly every other value comes again. A question is not even a rare class.
+            votes += 1 + (cell.endswith("?") or len(cell) > 2 * max(map(len, column)))
         elif len(cell.split()) > 3 or cell[-1] in ".!。":
             votes -= 1
         elif len(cell.split()) < 3 and column and min(len(value.split()) for value in column) > 3:

@@ -56,6 +56,12 @@ def is_id(column: str) -> bool:
     return re.search(r"(?i:(^|[\W_])id)$|[a-zT]I[dD]$", column) is not None
 
 
+def may_be_id(column: str) -> bool:
+    """Such as `Ticket No.` or `Issue key`, if its values bear that out."""
+    words = "key|no|nr|number|ref|reference|uuid|guid|ticket|case|#"
+    return is_id(column) or re.search(rf"({words})\.?$", name_key(column)) is not None
+
+
 def is_annotator(column: str) -> bool:
     """Not a user or a reviewer, who as often wrote the text."""
     who = (

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from finetide.config.data import DataConfig
 from finetide.config.yaml_text import parse_yaml
-from finetide.data.readers import intents
+from finetide.data.readers import intents, names
 from finetide.data.readers.decoding import Text
 from finetide.data.readers.grid import SAMPLE_ROWS, Layout, build_table, find_layout
 from finetide.data.readers.table import BATCH_ROWS, Malformed, Numeral, Record, Table, check_width
@@ -171,6 +171,8 @@ def _parts(document: Any, depth: int = 1) -> dict[str | None, list[Any]]:
     is_record |= intents.rows_of(document) != [document] and "intents" not in document
     if lists and not is_record:
         return dict(lists.items())
+    if [] in values and not filled and not is_record and not any(map(names.is_known, document)):
+        return {None: []}  # such as {"count": 0, "results": []}
     if len(values) > 1 and all(isinstance(value, list) for value in values):
         if len({len(value) for value in values}) == 1:
             return {
@@ -186,7 +188,7 @@ def _parts(document: Any, depth: int = 1) -> dict[str | None, list[Any]]:
         if all(key.isdecimal() for key in values[0]):  # columns, each by row number
             numbers = dict.fromkeys(row for value in values for row in value)
             return {None: [{key: document[key].get(row) for key in document} for row in numbers]}
-        return {None: values}
+        return {None: [{"index": key, **value} for key, value in document.items()]}
     return {None: [document]}
 
 

@@ -214,6 +214,13 @@ def test_no_rows_in_are_no_rows_out(predict, write, name, content, suffix):
         assert grid_of(output)[0][:3] == ["id", "text", "predicted_label"]
 
 
+@pytest.mark.parametrize("title", ["May,,\n", "May,,\n,,\n"])
+def test_a_title_is_left_out_though_the_rows_fill_only_their_text(predict, write, title):
+    texts = [text for text, _ in messages(30)]
+    source = write(f"{title}text,label,notes\n" + "".join(f"{text},,\n" for text in texts))
+    assert [record["text"] for record in records_of(predict("jsonl", source))] == texts
+
+
 def test_records_under_keys_keep_their_keys(predict, write):
     source = write('{"t1": {"text": "lunch"}, "t2": {"text": "cash"}}', "in.json")
     assert [record["index"] for record in records_of(predict("jsonl", source))] == ["t1", "t2"]

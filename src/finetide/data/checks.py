@@ -174,16 +174,6 @@ def text_warnings(rows: pl.DataFrame, place: Place, *, labelled: bool) -> Iterat
     is_disputed = pl.col("label").n_unique().over("ordered") > 1
     if labelled and "annotator" not in rows and 20 * len(repeated.filter(is_disputed)) > len(rows):
         yield "If several people labelled each text, set data.annotator to the column of names."
-    if labelled and "id" not in rows.columns and _files_disagree(repeated):
-        yield (
-            "Files give one text different labels. If the later ones are corrections, set "
-            "data.id to a column that names the row, or data.files=latest."
-        )
-
-
-def _files_disagree(repeated: pl.DataFrame) -> bool:
-    several = pl.col("label", "table").n_unique().over("split", "ordered") > 1
-    return not repeated.filter(pl.all_horizontal(several)).is_empty()
 
 
 def _findings(

@@ -249,7 +249,8 @@ def _table_start(rows: list[Cells], data: DataConfig) -> int:
         return all(map(is_title, range(gap + 1, at)))
 
     for at in starts:
-        if usual > 1 and is_below_titles(at) and _is_named(rows[at], rows[at + 1 :], data):
+        is_wide = counts[at] > 1  # though the rows below may fill only their text
+        if is_wide and is_below_titles(at) and _is_named(rows[at], rows[at + 1 :], data):
             return at
     # With no name to go by, rows are passed over only above a gap or what may be a header.
     for at in starts:

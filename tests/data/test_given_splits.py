@@ -35,6 +35,7 @@ def test_a_word_in_a_name_stops_with_both_readings(validated, tmp_path, is_packe
     "names",
     [
         "dev sales",
+        "dev sales training",
         "testing support",
         "valid invalid",
         "blood_test_results letters",

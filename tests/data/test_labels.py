@@ -238,6 +238,7 @@ def test_measured_values_are_a_regression(with_labels, column, cells):
     [
         [f"{group}.{item}" for group in range(1, 8) for item in range(1, 5)] * 6,
         ["1.1", "1.10", "1.2", "2.1"],
+        [f"{group}.{item}" for group in range(3) for item in range(1, 12)] * 6,
     ],
 )
 def test_numbers_that_may_be_codes_stop_with_both_readings(with_labels, cells):

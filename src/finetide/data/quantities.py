@@ -61,9 +61,11 @@ def are_quantities(counts: Mapping[str, int], column: str, data: DataConfig) -> 
     if values <= FEW_VALUES and rows >= MANY_TIMES * values:
         return False
     are_measured = any(_MEASURED.fullmatch(label_key(label)) for label in numeric)
-    if are_measured or _fill_a_scale(numeric):
-        return True
     are_codes = _are_written_as_codes(counts)
+    if are_measured or _fill_a_scale(numeric):
+        if are_codes and not seldom_repeat:
+            raise _two_readings(numeric, column)
+        return True
     if are_codes == seldom_repeat:  # the signs contradict each other, or there is none
         raise _two_readings(numeric, column)
     return seldom_repeat

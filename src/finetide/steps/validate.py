@@ -66,7 +66,7 @@ def read(
 
         settings = {k: v for k, v in data.keyed().items() if labelled or k not in _ABOUT_LABELS}
         settings |= {"labelled": labelled} | ({"whole": True} if whole else {})
-        if data.corrections and data.classes:  # an answer that names one is no typo
+        if data.classes:  # a label that names one is no typo and no gap
             settings["classes"] = sorted(data.classes)
         return Step(NAME, VERSION, build, {"download": download.ref.digest()}, settings)
 

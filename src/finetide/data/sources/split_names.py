@@ -33,6 +33,8 @@ def _is_clear(name: str, splits: dict[str, str]) -> bool:
     if others and all(_split_word(other) not in ("", "training") for other in others):
         return True  # every name gives a split
     partners = [other for other in others if _split_word(other)]
+    if word in _EVERYDAY and partners != others:  # Dev, Sales and Training are departments
+        partners = [other for other in partners if _split_word(other) != "training"]
     if any(_other_words(partner) <= rest for partner in partners):
         return True  # train.csv and dev_matched.csv, but not staff_training.csv
     if not others:  # tickets_dev.csv and tickets_test.csv

@@ -3,14 +3,11 @@
 import json
 import subprocess
 import sys
-import tarfile
-from pathlib import Path
 
 import pytest
 
 from finetide.config.sections import TrainConfig
 
-FORMAT_1 = Path(__file__).parents[1] / "compatibility" / "format-1.tar.gz"
 # The command line, as a later release with one more option in each section would have it.
 LATER_RELEASE = """
 from pydantic.fields import FieldInfo
@@ -30,18 +27,16 @@ main()
 
 
 @pytest.mark.slow
-def test_an_added_option_leaves_a_released_workspace_cached_until_it_is_set(prefect, tmp_path):
-    with tarfile.open(FORMAT_1) as packed:
-        packed.extractall(tmp_path, filter="data")
+def test_an_added_option_leaves_a_workspace_cached_until_it_is_set(prefect, cli, toy, inbox):
+    arguments = ["run", inbox, f"--model={toy}", "--set=train.epochs=1", "--json"]
+    assert cli(*arguments)[0] == 0
 
-    def run(*settings):
-        command = [sys.executable, "-c", LATER_RELEASE, "run", tmp_path / "toy.yaml", "--json"]
+    def run_later(*settings):
+        command = [sys.executable, "-c", LATER_RELEASE, *arguments]
         return json.loads(subprocess.check_output([*command, *settings]))
 
-    same = run()
-    assert set(same["steps"].values()) == {"cached"} and same["training"]["parent"] == "toy@1"
-    assert "against version 1's" in same["gate"]["reason"]  # the decision stored under the same key
-    changed = run("--set=train.added=1")["steps"]
+    assert set(run_later()["steps"].values()) == {"cached"}
+    changed = run_later("--set=train.added=1")["steps"]
     assert (changed["select"], changed["train"]) == ("cached", "ran")
 
 

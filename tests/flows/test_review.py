@@ -77,7 +77,8 @@ def test_other_tasks(task, run, cli, tmp_path):
         "regression": (["text", "label"], [(t, len(t) / 7) for t, _ in messages(500)]),
         "pairs": (["premise", "hypothesis", "label"], [(sentence(rng), *r) for r in messages(500)]),
     }[task]
-    run(write_csv(tmp_path / "rows.csv", rows[:300], header))
+    separator = "|" if task == "multilabel" else None
+    run(write_csv(tmp_path / "rows.csv", rows[:300], header), data__label_separator=separator)
     new = write_csv(tmp_path / "new.csv", [row[:-1] for row in rows[300:]], header[:-1])
     for suffix in ("xlsx", "json"):
         output = tmp_path / f"review.{suffix}"

@@ -32,7 +32,7 @@ KINDS = {
             if (two := rng.sample([*TOPICS], 2))
         ],
         "roberta",
-        TARGET,
+        TARGET | {"data__label_separator": "|"},
     ),
     "regression": (
         [("text", "label"), *((text, len(text) / 7) for text, _ in messages(400))],

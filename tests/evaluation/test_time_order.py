@@ -22,4 +22,6 @@ def test_a_reviews_rows_do_not_tell_earlier_fits_of_a_later_change(run, tmp_path
 
     result = run(path, effort="quick", data__time="day", data__corrections=str(review))
     assert result.rows["train"] > 700
-    assert result.estimate.method == "later" and result.estimate.value < 0.6
+    assert result.estimate.method == "later"
+    assert 150 <= result.estimate.rows <= 170  # the latest half of the dated rows
+    assert result.estimate.high < 0.5  # mostly wrong, as the labels before the swap teach

@@ -97,7 +97,8 @@ def test_a_target_marks_answers_without_training_again(run, cli, tmp_path):
     assert exported["confident"] == answers[0]["confident"]
 
     unproven = run(source, evaluate__target_accuracy=0.999)
-    answers = Predictor(f"toy@{unproven.model.version}").predict([text for text, _ in messages(200, seed=9)])
+    model = Predictor(f"toy@{unproven.model.version}")
+    answers = model.predict([text for text, _ in messages(200, seed=9)])
     assert not any(answer["confident"] for answer in answers)
     assert not unproven.automation.certified and "takes about" in unproven.about_automation
 

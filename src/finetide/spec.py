@@ -1,6 +1,7 @@
 """What a model is asked to do: its task, columns and labels. It travels with the model."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -43,10 +44,11 @@ class Spec:
     def is_single_label(self) -> bool:
         return self.task in ("binary", "multiclass")
 
-    @property
-    def is_numbered(self) -> bool:
-        """Whether its classes have only the names that transformers gives: LABEL_0, LABEL_1."""
-        return self.labels == [f"LABEL_{number}" for number in range(len(self.labels))]
+    def is_numbered_by(self, labels: Iterable[str]) -> bool:
+        """Whether its classes are only LABEL_0, LABEL_1 and so on, and these are their numbers."""
+        numbers = [str(number) for number in range(len(self.labels))]
+        has_no_names = self.labels == [f"LABEL_{number}" for number in numbers]
+        return has_no_names and set(labels) <= set(numbers)
 
     @property
     def positive_index(self) -> int | None:

@@ -21,9 +21,14 @@ Event = dict[str, Any]
 Labels = tuple[str, ...]
 
 
+def as_shown(texts: tuple[str, ...]) -> tuple[str, ...]:
+    """HTML with nothing visible is shown as it is written."""
+    return tuple(visible_text(text) or text for text in texts)
+
+
 def key_of(texts: tuple[str, ...]) -> int:
     """The row that an answer is about, which is the same for HTML and for its visible text."""
-    visible = tuple(visible_text(text) or text for text in texts)
+    visible = as_shown(texts)
     # The visible text may quote HTML in its turn.
     return key_of(visible) if sum(map(len, visible)) < sum(map(len, texts)) else ordered_hash(texts)
 

@@ -1,8 +1,6 @@
 """The label that a correction gives, in the terms of the export's classes."""
 
-import json
 import re
-import shlex
 from collections import Counter
 from dataclasses import replace
 from typing import Any
@@ -12,7 +10,7 @@ from finetide.data import numbers
 from finetide.data.corrections import BETWEEN, NO_LABEL, Correction, as_cell, is_sent_out
 from finetide.data.labels import Labels
 from finetide.data.spelling import class_named, label_parts, lookalikes, map_setting, near_miss
-from finetide.display.text import counted, listed, quoted
+from finetide.display.text import counted, listed, quoted, set_flag
 from finetide.errors import UserError
 
 Meaning = tuple[str, ...] | float  # the classes, or the value
@@ -64,13 +62,13 @@ class Reader:
 
     def _no_class(self, name: str, correction: Correction) -> UserError:
         meant = self._likeness(name)
-        classes = json.dumps({**self._data.classes, name: ""}, ensure_ascii=False)
+        as_a_class = set_flag("data.classes", {**self._data.classes, name: ""})
         return UserError(
             f"{correction.place}: {quoted(name)} is none of the classes "
             f"({listed(map(quoted, dict.fromkeys(self._names)), 12)}). It may be:\n"
             f"  {f'a slip for {quoted(meant)}' if meant else 'another name for one'}. Mend it "
             f"there, or use {map_setting(self._data, {name: meant or 'CLASS'})}\n"
-            f"  a new class, with --set {shlex.quote(f'data.classes={classes}')}"
+            f"  a new class, with {as_a_class}"
         )
 
     def _typed(self, cell: str) -> list[str]:

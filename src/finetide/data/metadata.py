@@ -1,8 +1,6 @@
 """Columns that are about a row: its split, who answered, whether that was accepted, and its id."""
 
-import json
 import re
-import shlex
 
 import polars as pl
 
@@ -11,7 +9,7 @@ from finetide.data import columns
 from finetide.data.readers import names
 from finetide.data.readers.names import name_key
 from finetide.data.readers.table import Table
-from finetide.display.text import counted, quoted
+from finetide.display.text import counted, quoted, set_flag
 from finetide.errors import UserError
 
 REJECTED = "the work was rejected"
@@ -93,10 +91,10 @@ def is_rejected(table: Table, others: list[str]) -> pl.Series:
 
 def _whose_status(table: Table, name: str) -> UserError:
     def renaming(new: str) -> str:
-        return shlex.quote(f"data.column_map={json.dumps({name: new}, ensure_ascii=False)}")
+        return set_flag("data.column_map", {name: new})
 
     return UserError(
         f"In {table.name}, {quoted(name)} says that something was rejected. That may be:\n"
-        f"  the annotator's work, which is set aside with --set {renaming('work status')}\n"
-        f"  what the text is about, with --set {renaming('outcome')}"
+        f"  the annotator's work, which is set aside with {renaming('work status')}\n"
+        f"  what the text is about, with {renaming('outcome')}"
     )

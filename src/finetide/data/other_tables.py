@@ -1,8 +1,5 @@
 """A table whose columns are unlike the data's is left out only if it cannot be more of the data."""
 
-import json
-import shlex
-
 import pyarrow as pa
 
 from finetide.config.data import DataConfig
@@ -11,7 +8,7 @@ from finetide.data.columns import Columns
 from finetide.data.readers import names
 from finetide.data.readers.table import Table, distinct_names
 from finetide.data.sources.listing import ignore_setting, is_ignored
-from finetide.display.text import listed, quoted
+from finetide.display.text import listed, quoted, set_flag
 from finetide.errors import UserError
 
 SAMPLE_ROWS = 1000
@@ -51,8 +48,7 @@ def require_other_things(
     if not table.cells.num_rows or (renames := _renames(table, reference, chosen)) is None:
         return
     if renames and table.has_header and reference.has_header:
-        column_map = json.dumps(data.column_map | renames, ensure_ascii=False)
-        how = f"with --set {shlex.quote(f'data.column_map={column_map}')}"
+        how = f"with {set_flag('data.column_map', data.column_map | renames)}"
     else:
         how = f"once it is saved with the columns {listed(map(quoted, reference.columns), 9)}"
     raise UserError(

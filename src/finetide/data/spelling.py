@@ -1,9 +1,7 @@
 """Which spellings are one label, and which classes look too much alike to be told apart."""
 
 import html
-import json
 import re
-import shlex
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -12,6 +10,7 @@ from difflib import SequenceMatcher
 
 from finetide.config.data import DataConfig
 from finetide.data.lists import FASTTEXT, as_list
+from finetide.display.text import set_flag
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\ufeff"))
 _PRINTED_EXPONENT = re.compile(r"-?[0-9](\.[0-9]*)?e[+-][0-9]{1,2}")  # NumPy's; 1E1 is a code
@@ -79,8 +78,7 @@ def renames_of(data: DataConfig) -> dict[str, str]:
 
 def map_setting(data: DataConfig, more: Mapping[str, str | None]) -> str:
     """A flag to paste, which adds to the present `label_map`."""
-    entries = json.dumps({**data.label_map, **more}, ensure_ascii=False)
-    return f"--set {shlex.quote(f'data.label_map={entries}')}"
+    return set_flag("data.label_map", {**data.label_map, **more})
 
 
 def has_codes(labels: Iterable[str]) -> bool:

@@ -107,7 +107,7 @@ def _in_the_models_terms(dataset: Dataset, spec: Spec) -> tuple[Spec, Array]:
     known |= {name: at for at, name in enumerate(spec.labels)}
     numbers = {name: known.get(name, known.get(name.casefold())) for name in names}
     if set(numbers.values()) == {None}:
-        if not (spec.is_numbered and set(names) <= set(map(str, range(len(spec.labels))))):
+        if not spec.is_numbered_by(names):
             raise UserError(
                 f"The source's classes ({listed(map(quoted, names))}) are not the model's "
                 f"({listed(map(quoted, spec.labels))}). Say which is which with data.label_map, "

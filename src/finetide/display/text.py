@@ -1,6 +1,8 @@
 """Showing users' text so that it stays text: in a message, a terminal, Markdown or a sheet."""
 
+import json
 import re
+import shlex
 from collections.abc import Iterable
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -37,6 +39,12 @@ def as_typed(cell: str) -> str:
 
 def shorten(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def set_flag(key: str, value: object) -> str:
+    """A flag to paste into a shell, which gives a setting a list or a mapping."""
+    setting = f"{key}={json.dumps(value, ensure_ascii=False)}"
+    return f"--set {shlex.quote(setting)}"
 
 
 def without_secrets(address: str) -> str:

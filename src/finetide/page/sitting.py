@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from itertools import chain
 
 from finetide.data import answer_record as events
-from finetide.data.answer_record import Answer, Event, Labels, key_of
+from finetide.data.answer_record import Answer, Event, Labels, as_shown, key_of
 from finetide.data.corrections import (
     AT_RANDOM,
     FOUND,
@@ -86,7 +86,7 @@ class Sitting:
         self._in_source = _visible_rows(project.source.texts)
         self._as_given = {key: one.texts for key, one in self.file.record.answers.items()}
         self._as_given |= {key: project.source.texts[raw] for key, raw in self._in_source.items()}
-        texts = {key: _visible(row) for key, row in self._as_given.items()}
+        texts = {key: as_shown(row) for key, row in self._as_given.items()}
         labelled = {key_of(row): row for row, _ in earlier}
         texts = labelled | texts
         self._as_given = labelled | self._as_given
@@ -282,10 +282,6 @@ class Sitting:
                 classes={n: w for n, w in self.project.classes.items() if n != name}
             )
             self.revision += 1
-
-
-def _visible(row: Row) -> Row:
-    return tuple(visible_text(text) or text for text in row)
 
 
 def _visible_rows(rows: dict[int, Row]) -> dict[int, int]:

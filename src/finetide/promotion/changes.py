@@ -81,7 +81,7 @@ def of_imported(changes: DataChanges, old: Spec, new: Spec) -> DataChanges:
     """With no rows to go by, classes that have no name in common cannot be matched."""
     renames = changes.renames
     if old.labels and not renames and changes.gone == old.labels:
-        if not (old.is_numbered and set(new.labels) <= set(map(str, range(len(old.labels))))):
+        if not old.is_numbered_by(new.labels):
             doubt = (
                 f"its classes ({listed(map(quoted, new.labels))}) are not those of the imported "
                 f"champion ({listed(map(quoted, old.labels))}), which `models import --class` names"

@@ -1,15 +1,13 @@
 """A source's files, and what their names say: the format, the split, or that they are not data."""
 
-import json
 import re
-import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
-from finetide.display.text import listed
+from finetide.display.text import listed, set_flag
 from finetide.errors import UserError
 
 FORMATS = {
@@ -203,8 +201,7 @@ def is_ignored(name: str, ignore: Iterable[str] | None) -> bool:
 
 def ignore_setting(ignore: Iterable[str] | None, name: str) -> str:
     """A flag to paste, which adds to the present `data.ignore`."""
-    names = json.dumps([*(ignore or ()), name], ensure_ascii=False)
-    return f"--set {shlex.quote(f'data.ignore={names}')}"
+    return set_flag("data.ignore", [*(ignore or ()), name])
 
 
 def without_ignored(listing: Listing, ignore: Iterable[str] | None) -> Listing:

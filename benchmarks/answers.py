@@ -20,7 +20,7 @@ import sets
 from finetide.config import load_config
 from finetide.flows import pipeline
 from finetide.inference import Predictor
-from finetide.inference.model import WORD
+from finetide.models.model import WORD
 from finetide.steps.context import Context
 
 LABELS, EXPLAINED, GROUPS = 600, 150, 3

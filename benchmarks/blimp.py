@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 import harness  # noqa: F401  (turns telemetry off)
-from finetide.encoder.forward import load_encoder
-from finetide.mlm.scoring import pseudo_log_likelihoods
+from finetide.models.finetuning.mlm.scoring import pseudo_log_likelihoods
+from finetide.models.transformer.forward import load_transformer
 from finetide.registry.locate import fetched, locate
 from finetide.registry.versions import Registry
 
@@ -16,7 +16,7 @@ MODEL = "google-bert/bert-base-cased"
 def main() -> None:
     pairs = [json.loads(line) for line in Path(sys.argv[1]).read_text().splitlines()]
     folder = fetched(registry := Registry(), locate(registry, MODEL))
-    model = load_encoder(folder, "masked language model")
+    model = load_transformer(folder, "masked language model")
     for within_word in (False, True):
         good, bad = (
             pseudo_log_likelihoods(model, [pair[column] for pair in pairs], within_word)

@@ -32,7 +32,7 @@ def run_finetide(path: Path, kept_home: str | None = None) -> float:
         import datasets  # noqa: F401
 
         from finetide.config import load_config
-        from finetide.encoder.loading import load_tokenizer
+        from finetide.models.transformer.loading import load_tokenizer
         from finetide.steps import download, fetch_model, select, tokenize, validate
         from finetide.steps.context import Context
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from finetide.labelling.drift import drift
 from finetide.labelling.scored import Scored
-from finetide.ridge.kernel import centred
+from finetide.models.ridge.kernel import centred
 from pools import Pool, options_for, pool_of
 
 RECENT, EARLIER, NEW_SHARE = 500, (300, 1800), 0.15

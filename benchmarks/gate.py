@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from finetide.config.sections import GateConfig
-from finetide.promotion import rules
+from finetide.evaluation import rules
 from pools import Pool, options_for, pool_of
 
 SIZES = [round(300 * 1.1**week) for week in range(14)]

@@ -20,19 +20,19 @@ import numpy as np
 import pyarrow as pa
 
 from finetide.config import load_config
-from finetide.data.corrections import AT_RANDOM
+from finetide.data.corrections.reading import AT_RANDOM
+from finetide.evaluation.linear import as_features, fit_linear
 from finetide.evaluation.scores import scores_of
 from finetide.labelling.next_rows import choose_next
 from finetide.labelling.scored import Known, Scored
-from finetide.linear.fitting import as_features, fit_linear
+from finetide.labelling.steps import cross_fit, embed
+from finetide.models import catalog
 from finetide.registry.locate import fetched, locate
 from finetide.registry.versions import Registry
-from finetide.selection import catalog
 from finetide.spec import SPLITS, Spec
 from finetide.steps.context import Context
 from finetide.steps.download import download
 from finetide.steps.fetch_model import fetch_model
-from finetide.steps.review import cross_fit, embed
 from finetide.steps.validate import read
 from harness import finetide
 from sets import banking77, sentiments, write_csv
@@ -99,11 +99,11 @@ def folds(options: argparse.Namespace, folder: Path) -> None:
 
 
 def choosing(options: argparse.Namespace, folder: Path) -> None:
-    from finetide.encoder.forward import load_encoder, pooled_states
+    from finetide.models.transformer.forward import load_transformer, pooled_states
 
     size, rows = len(banking77("train")), banking77("train") + banking77("test")
     base = fetched(registry := Registry(), locate(registry, catalog.MINILM.checkpoint))
-    encoder, table = load_encoder(base, "encoder"), as_table(rows)
+    encoder, table = load_transformer(base, "encoder"), as_table(rows)
     features = as_features(pooled_states(encoder, [[text for text, _ in rows]]))
     names, truth = np.unique([intent for _, intent in rows], return_inverse=True)
     spec = Spec("multiclass", ["text"], "label", names.tolist())

@@ -26,13 +26,13 @@ from threadpoolctl import threadpool_limits
 import sets
 from finetide.config import load_config
 from finetide.data.splits import ordered_hash
-from finetide.page import learning
-from finetide.page.app import create_app
-from finetide.page.learner import Learner
-from finetide.page.pool import Pool
-from finetide.page.project import open_project
-from finetide.page.sitting import Sitting
-from finetide.page.training import Training
+from finetide.labelling.page import learning
+from finetide.labelling.page.app import create_app
+from finetide.labelling.page.learner import Learner
+from finetide.labelling.page.pool import Pool
+from finetide.labelling.page.project import open_project
+from finetide.labelling.page.session import Session
+from finetide.labelling.page.training import Training
 from finetide.steps.context import Context
 from finetide.system import secret
 from finetide.system.processes import running
@@ -60,7 +60,7 @@ def sitting_on(source: Path, classes: set[str], model: str = "auto") -> Learner:
         "classes": dict.fromkeys(sorted(classes), ""),
     }
     project = open_project(context, config, None, {"model.checkpoint": model}, **options)
-    return Learner(Sitting(context, project), ThreadPoolExecutor)
+    return Learner(Session(context, project), ThreadPoolExecutor)
 
 
 def with_secret() -> dict[str, str]:

@@ -10,13 +10,12 @@ import pyarrow as pa
 import harness  # noqa: F401  (it turns telemetry off)
 import sets
 from finetide.config.sections import ModelConfig
-from finetide.encoder import sessions
-from finetide.evaluation.left_out import blocks_of
+from finetide.evaluation.predictions import blocks_of
 from finetide.evaluation.scores import scores_of
-from finetide.ridge import bert, kernel
-from finetide.ridge.kernel import Examples, Link
-from finetide.ridge.tokens import cut, whole_text_tokenizer
-from finetide.selection import catalog
+from finetide.models import catalog, sessions
+from finetide.models.ridge import bert, kernel
+from finetide.models.ridge.kernel import Calibration, Examples
+from finetide.models.ridge.tokens import cut, whole_text_tokenizer
 from finetide.spec import Spec
 from finetide.steps.context import Context
 from finetide.steps.fetch_model import fetch_model
@@ -38,7 +37,7 @@ SIZES = {
 class Fit:
     examples: Examples
     ridge: kernel.Ridge
-    link: Link
+    link: Calibration
     left_out: np.ndarray  # the scores of its own rows
 
 
@@ -58,7 +57,7 @@ class Pool:
         if truth is not None:
             examples = replace(examples, truth=np.r_[truth, examples.truth[len(rows) :]])
         ridge = kernel.fit(examples, settings)
-        link = Link.fit(examples, own, outputs := ridge.left_out(own, examples.blocks))
+        link = Calibration.fit(examples, own, outputs := ridge.left_out(own, examples.blocks))
         return Fit(examples, ridge, link, scores_of(link.logits(outputs), examples.spec))
 
     def scores(self, fit: Fit, rows: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ import aiohttp
 import psutil
 
 import harness  # noqa: F401  (turns telemetry off)
-from finetide.promotion import champion
+from finetide.registry import champion
 from finetide.registry.versions import Registry
 from finetide.system.processes import running
 from sets import banking77

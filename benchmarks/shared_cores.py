@@ -15,16 +15,16 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from finetide.encoder.hardware import choose_hardware
-from finetide.encoder.memory import reusing_memory
-from finetide.encoder.threads import LOOK_SECONDS, sharing_cores
-from finetide.ridge.bert import Bert, reader
+from finetide.models.finetuning.job import Job
+from finetide.models.finetuning.learner import assemble
+from finetide.models.finetuning.start import supervised
+from finetide.models.ridge.bert import Bert, reader
+from finetide.models.transformer.hardware import choose_hardware
+from finetide.models.transformer.memory import reusing_memory
+from finetide.models.transformer.threads import LOOK_SECONDS, sharing_cores
 from finetide.spec import Spec
 from finetide.store.arrow import write_table
 from finetide.system.processes import running
-from finetide.training.job import Job
-from finetide.training.learner import assemble
-from finetide.training.start import supervised
 from harness import MODELS
 from training import Setup
 

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.metrics import f1_score
 
 import pools
-from finetide.ridge import words
+from finetide.models.ridge import words
 
 SIZES, LEAST_UNSEEN, MOST_UNSEEN = (300, 700, 2000), 300, 1500
 PAIR = 2**24  # above any id, so that one number holds two of them

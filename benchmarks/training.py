@@ -46,7 +46,7 @@ class Setup:
         """What finetide chooses on this machine, which the other contenders then get too."""
         from transformers import AutoConfig
 
-        from finetide.encoder.hardware import choose_hardware
+        from finetide.models.transformer.hardware import choose_hardware
 
         if self.asked_precision != "auto":
             return self.asked_precision
@@ -99,12 +99,12 @@ def with_random_weights(model: str, folder: Path) -> str:
 def run_finetide(setup: Setup, hand_over: Turn = lambda: None) -> float:
     import pyarrow as pa
 
-    from finetide.mlm import masking
+    from finetide.models.finetuning.job import Job, Settings
+    from finetide.models.finetuning.loop import train
+    from finetide.models.finetuning.mlm import masking
+    from finetide.models.finetuning.start import supervised
     from finetide.spec import Spec
     from finetide.store.arrow import write_table
-    from finetide.training.job import Job, Settings
-    from finetide.training.loop import train
-    from finetide.training.start import supervised
 
     tokenizer, rows = setup.tokenized()
     with tempfile.TemporaryDirectory() as scratch:

@@ -36,7 +36,7 @@ def write_splits(source: str, folder: Path) -> None:
 def run(folder: Path, name: str, model: str, mode: str) -> float:
     from finetide.config import load_config
     from finetide.flows import train_pipeline
-    from finetide.training.learner import Learner
+    from finetide.models.finetuning.learner import Learner
 
     seconds, step = 0.0, Learner.step
 

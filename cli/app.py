@@ -20,10 +20,10 @@ from finetide.cli import (
     serve,
     use,
 )
-from finetide.display.progress import console
-from finetide.display.text import printable
 from finetide.errors import Unavailable, UserError, causes, failed_write, is_disk_full
 from finetide.system import environment
+from finetide.system.progress import console
+from finetide.system.text import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 _PANELS: dict[str, list[Callable[..., None]]] = {

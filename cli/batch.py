@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from finetide.cli.common import overrides_from, print_json, print_table
-from finetide.display.progress import console, progress_bar, status
-from finetide.display.text import counted, printable, quoted, shorten
 from finetide.errors import UserError
 from finetide.spec import Spec
+from finetide.system.progress import console, progress_bar, status
+from finetide.system.text import counted, printable, quoted, shorten
 
 if TYPE_CHECKING:
     from finetide.config import Config
-    from finetide.data.inputs import Input
-    from finetide.encoder.forward import Encoder
+    from finetide.data.batch.inputs import Input
+    from finetide.models.transformer.forward import Transformer
 
 Results = list[dict[str, Any]]
 Texts = list[list[str]]  # by column
@@ -31,7 +31,7 @@ def checked_settings(
 ) -> "Config":
     """The settings, once the arguments make sense: loading a model takes a while."""
     from finetide.config.loading import changed
-    from finetide.data.outputs import FORMATS, check_apart, check_output
+    from finetide.data.batch.outputs import FORMATS, check_apart, check_output
 
     if bool(given) == bool(input_file):
         raise UserError("Give either the text itself or --input FILE.")
@@ -42,9 +42,9 @@ def checked_settings(
     return changed({}, overrides_from(settings, flags))
 
 
-def load_encoder(model: str, head: str, config: "Config") -> "Encoder":
+def load_transformer(model: str, head: str, config: "Config") -> "Transformer":
     with status("Loading the model"):
-        from finetide.encoder.forward import load_encoder
+        from finetide.models.transformer.forward import load_transformer
         from finetide.registry.locate import fetched, locate
         from finetide.registry.versions import Registry
 
@@ -52,7 +52,7 @@ def load_encoder(model: str, head: str, config: "Config") -> "Encoder":
         folder = fetched(
             registry := Registry(), locate(registry, model), trust, config.model.revision
         )
-        return load_encoder(folder, head, config.train.device, trust)
+        return load_transformer(folder, head, config.train.device, trust)
 
 
 def read_rows(
@@ -62,7 +62,7 @@ def read_rows(
     spec: Spec | None,
     count: int | None,
 ) -> "Input":
-    from finetide.data.inputs import Input, read_input
+    from finetide.data.batch.inputs import Input, read_input
 
     if not file:
         return Input.of_texts(given)
@@ -97,8 +97,8 @@ def deliver(
     as_json: bool,
 ) -> Results:
     """Write the file and print the JSON that were asked for. If neither was, return the results."""
-    from finetide.data import outputs
-    from finetide.data.passed import Passed
+    from finetide.data.batch import outputs
+    from finetide.data.batch.passed import Passed
 
     chunks = in_chunks(rows, spec, compute, size)
     results: Results = []

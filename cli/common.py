@@ -13,9 +13,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from finetide.display.progress import status
-from finetide.display.text import printable
 from finetide.system.files import plain
+from finetide.system.progress import status
+from finetide.system.text import printable
 
 if TYPE_CHECKING:
     from finetide.config import Config

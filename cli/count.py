@@ -7,9 +7,9 @@ import typer
 
 from finetide.cli import batch
 from finetide.cli.common import Json, Settings, Texts, print_json, print_table, say
-from finetide.display.progress import console, status
-from finetide.display.text import listed, quoted, without_secrets
 from finetide.errors import UserError
+from finetide.system.progress import console, status
+from finetide.system.text import listed, quoted, without_secrets
 
 FORMATS = (".csv", ".xlsx", ".html")
 
@@ -31,8 +31,8 @@ def count(
     with status("Loading the model"):
         import numpy as np
 
+        from finetide.data.batch.inputs import is_empty
         from finetide.data.groups import groups_in
-        from finetide.data.inputs import is_empty
         from finetide.inference import counting
         from finetide.inference.predicting import checked, cut_tokens, load_classifier
         from finetide.registry.versions import Registry

@@ -20,10 +20,10 @@ from finetide.cli.common import (
     out,
     print_json,
 )
-from finetide.display.progress import status
-from finetide.display.text import printable, shorten, without_secrets
 from finetide.errors import UserError
 from finetide.system.files import replacing
+from finetide.system.progress import status
+from finetide.system.text import printable, shorten, without_secrets
 
 if TYPE_CHECKING:
     from finetide.config import Config
@@ -43,7 +43,7 @@ def validate(
     as_json: Json = False,
 ) -> None:
     """Read and check data, and say how it was understood."""
-    from finetide.data.outputs import check_apart, check_output
+    from finetide.data.batch.outputs import check_apart, check_output
     from finetide.data.sources.finding import sources_of
 
     config = config_from(source, text, label, settings)

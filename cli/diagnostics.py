@@ -19,8 +19,8 @@ from finetide.cli.common import (
     quiet_prefect,
 )
 from finetide.cli.summary import print_estimate
-from finetide.display.progress import status
-from finetide.display.text import listed, printable, quoted, shorten, without_secrets
+from finetide.system.progress import status
+from finetide.system.text import listed, printable, quoted, shorten, without_secrets
 
 if TYPE_CHECKING:
     from finetide.diagnostics.doctor import Finding

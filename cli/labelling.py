@@ -24,17 +24,17 @@ from finetide.cli.common import (
     say,
 )
 from finetide.cli.run import Effort
-from finetide.display.progress import status
-from finetide.display.text import counted, printable, without_secrets
 from finetide.errors import UserError
 from finetide.system.files import plain
+from finetide.system.progress import status
+from finetide.system.text import counted, printable, without_secrets
 
 if TYPE_CHECKING:
     from finetide.config import Config
     from finetide.config.data import DataConfig
     from finetide.flows.review import Review
+    from finetide.labelling.page.session import Session
     from finetide.labelling.review_file import Row
-    from finetide.page.sitting import Sitting
 
 Name = Annotated[str, typer.Argument(help="A registered model's name, or its .yaml config.")]
 _READING = tuple(
@@ -72,14 +72,14 @@ def label(
 ) -> None:
     """Label texts in a page whose model learns as you go. No labels are needed to start."""
     from finetide.config import load_config
-    from finetide.serving.server import required_token
+    from finetide.inference.serving.server import required_token
     from finetide.system import secret
     from finetide.system.sockets import address_of, listening
 
     def is_config(path: str | None) -> bool:
         return str(path).lower().endswith((".yaml", ".yml"))
 
-    def ready(sitting: "Sitting") -> None:
+    def ready(sitting: "Session") -> None:
         address, project = address_of(host, port), sitting.project
         # A token of the user's own is never printed. The page asks for it.
         url = address if token else secret.printable_link(address, page_secret)
@@ -105,8 +105,8 @@ def label(
     described = {one: " ".join(words).strip() for one, *words in parts}
     with suppress(KeyboardInterrupt), listening(host, port, "the page") as listener:
         with status("Reading the texts"):
-            from finetide.page import server
-            from finetide.page.project import open_project
+            from finetide.labelling.page import server
+            from finetide.labelling.page.project import open_project
             from finetide.steps.context import Context
 
             context, own = Context(name=str(given.name)), given if is_config(source) else own
@@ -176,8 +176,8 @@ def review(
 
 def _with_context(rows: list["Row"], data: "DataConfig", found: "Review") -> list["Row"]:
     """From a source on this machine, if it is a plain table."""
+    from finetide.data.batch.unlabelled import Source
     from finetide.data.sources.finding import local_files
-    from finetide.data.unlabelled import Source
 
     with suppress(UserError):
         if rows and local_files(str(data.source)):

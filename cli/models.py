@@ -17,9 +17,9 @@ from finetide.cli.common import (
     quiet_prefect,
 )
 from finetide.cli.summary import print_estimate
-from finetide.display.progress import status
-from finetide.display.text import listed, printable, quoted
 from finetide.errors import UserError, if_a_write_fails
+from finetide.system.progress import status
+from finetide.system.text import listed, printable, quoted
 
 if TYPE_CHECKING:
     from finetide.registry.versions import Registry, Version
@@ -45,7 +45,7 @@ def list_versions(
     as_json: Json = False,
 ) -> None:
     """List the registered versions."""
-    from finetide.promotion.champion import decision_of
+    from finetide.registry.champion import decision_of
 
     registry = _registry()
     if name:
@@ -73,8 +73,8 @@ def show(model: Registered, as_json: Json = False) -> None:
     """Show a version's metrics, the gate's decision, and where it came from."""
     import yaml
 
-    from finetide.display.text import without_secrets
     from finetide.system.files import plain
+    from finetide.system.text import without_secrets
 
     registry = _registry()
     version = registry.get(model)
@@ -117,7 +117,7 @@ def promote(
     as_json: Json = False,
 ) -> None:
     """Make a version the champion, whatever the gate said."""
-    from finetide.promotion import champion
+    from finetide.registry import champion
 
     if version is None:
         name, _, version = name.partition("@")
@@ -131,7 +131,7 @@ def promote(
 @app.command()
 def rollback(name: Name, as_json: Json = False) -> None:
     """Go back to the champion before this one. No later run undoes it."""
-    from finetide.promotion import champion
+    from finetide.registry import champion
 
     _announce("rolled-back", champion.rollback(_registry(), name), as_json)
 
@@ -205,7 +205,7 @@ def import_version(
     config = changed({}, overrides_from(settings, {"data.source": "-", "name": name}))
     config.data.source = None
     with status("Importing"):
-        from finetide.promotion.importing import import_model
+        from finetide.registry.importing import import_model
 
         known = len((registry := _registry()).versions(name))
         with if_a_write_fails(lambda: _left_by_import(registry, name, known)):
@@ -229,7 +229,7 @@ def prune(
     as_json: Json = False,
 ) -> None:
     """Free old versions' weights. The champion, the one before it and any with an alias stay."""
-    from finetide.promotion.retention import prune_versions
+    from finetide.registry.retention import prune_versions
     from finetide.store.store import Store
 
     freed = prune_versions(_registry(), Store(), name, keep, dry_run)
@@ -258,7 +258,7 @@ def _registry() -> "Registry":
 
 
 def _listed(version: "Version") -> dict[str, Any]:
-    from finetide.promotion.champion import decision_of
+    from finetide.registry.champion import decision_of
 
     decision = decision_of(version)
     return {

@@ -93,8 +93,8 @@ def pretrain(
 
 def _run(config: "Config", as_json: bool, pretraining: bool = False) -> None:
     if (rank := torchrun_rank()) is not None:
+        from finetide.models.finetuning import distributed
         from finetide.steps.train import take_part
-        from finetide.training import distributed
 
         if rank > 0:
             for order in distributed.announced():

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from finetide.cli.common import Json, Model, Settings, out, overrides_from, print_json
-from finetide.display.progress import console
+from finetide.system.progress import console
 
 
 def serve(
@@ -28,8 +28,8 @@ def serve(
 ) -> None:
     """Answer over HTTP, and follow the champion as it changes."""
     from finetide.config.loading import changed
-    from finetide.serving import server
-    from finetide.serving.follower import Served
+    from finetide.inference.serving import server
+    from finetide.inference.serving.follower import Served
 
     flags = {"data.source": "-", "serve.host": host, "serve.port": port, "serve.log": log}
     config = changed({}, overrides_from(settings, flags | {"serve.quote_rows": quote_rows}))

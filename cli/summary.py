@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from finetide.cli.common import out, print_table, say
-from finetide.display.text import quoted
 from finetide.spec import Spec
+from finetide.system.text import quoted
 
 if TYPE_CHECKING:
+    from finetide.evaluation.record import ClassFigures, Estimate
     from finetide.flows import RunResult
-    from finetide.registry.record import ClassFigures, Estimate
 
 
 def summarise(result: "RunResult") -> None:

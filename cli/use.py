@@ -10,10 +10,10 @@ import typer
 
 from finetide.cli import batch
 from finetide.cli.common import Json, Model, Settings, Texts, print_json, print_table, say
-from finetide.display.progress import status
-from finetide.display.text import quoted
 from finetide.errors import UserError
 from finetide.spec import SPEC_FILE, Spec
+from finetide.system.progress import status
+from finetide.system.text import quoted
 
 _NOTED = {"empty", "cut_tokens"}
 InputFile = Annotated[
@@ -120,8 +120,8 @@ def score(
     config = batch.checked_settings(given, input_file, output, columns, settings)
     if len(config.data.text or ()) > 1:
         raise UserError("score takes one column at a time. Give --text once.")
-    encoder = batch.load_encoder(model, "masked language model", config)
-    from finetide.mlm.scoring import pseudo_log_likelihoods, score_table
+    encoder = batch.load_transformer(model, "masked language model", config)
+    from finetide.models.finetuning.mlm.scoring import pseudo_log_likelihoods, score_table
 
     rows = batch.read_rows(given, input_file, config, None, 1)
 
@@ -146,8 +146,8 @@ def fill_mask(
 ) -> None:
     """List the likeliest tokens for each [MASK]."""
     config = batch.checked_settings([[text]], None, None, None, settings)
-    encoder = batch.load_encoder(model, "masked language model", config)
-    from finetide.mlm import scoring
+    encoder = batch.load_transformer(model, "masked language model", config)
+    from finetide.models.finetuning.mlm import scoring
 
     candidates = scoring.fill_mask(encoder, text, top)
     if as_json:
@@ -171,11 +171,11 @@ def embed(
     settings: Settings = None,
 ) -> None:
     """Write each row's last hidden states to Parquet."""
-    from finetide.data.outputs import check_output
+    from finetide.data.batch.outputs import check_output
 
     check_output(output, (".parquet",))
     config = batch.checked_settings([], input_file, output, columns, settings)
-    encoder = batch.load_encoder(model, "encoder", config)
+    encoder = batch.load_transformer(model, "encoder", config)
     from finetide.inference import embedding, predicting
 
     folder = Path(encoder.model.name_or_path)

@@ -10,8 +10,8 @@ from prefect.blocks.system import Secret
 
 from finetide.config import Config
 from finetide.config.sections import SOURCE_KEYS
-from finetide.display.text import without_secrets
 from finetide.system.files import digest_of_json
+from finetide.system.text import without_secrets
 
 _SYNC: dict[str, Any] = {"_sync": True}
 

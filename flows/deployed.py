@@ -9,29 +9,23 @@ from prefect.client.schemas.sorting import FlowRunSort
 from prefect.runtime import deployment
 from prefect.states import Completed
 
-from finetide.config import Config, legacy
+from finetide.config import Config
 from finetide.config.data import DataConfig
 from finetide.config.loading import complete
-from finetide.config.sections import OPERATIONAL
-from finetide.data.dataset import Dataset
 from finetide.data.sources.finding import has_data
 from finetide.data.sources.transfer import is_remote
 from finetide.errors import UserError
 from finetide.flows import credentials
 from finetide.flows.connected import connected_flow
 from finetide.flows.pipeline import run
-from finetide.promotion.champion import decision_of
-from finetide.registry.record import changes_between, rows_of, used_as
-from finetide.registry.versions import Registry
-from finetide.selection.candidate import Candidate
-from finetide.selection.choice import past_of, recall, with_ridge
+from finetide.models.plan import TrainingRequest
 from finetide.steps.download import download
 from finetide.steps.train import train as train_step
 from finetide.steps.validate import validate
+from finetide.steps.waiting import too_small_a_change
 from finetide.tasks.context import Tasks
-from finetide.tasks.remote import TRAIN_FLOW, Pool
+from finetide.tasks.remote import TRAIN_FLOW, GpuPool
 from finetide.tasks.stopping import cancellable
-from finetide.training.recipes import recipe_of
 
 MAX_CRASHES = 3
 
@@ -42,10 +36,10 @@ def retrain(config: Config) -> Any:
     """Bring a model up to date with its data. Training runs on the gpu pool."""
     config = credentials.restored(complete(config))
     _stop_a_crash_loop()
-    context = Tasks(name=str(config.name), pool=(pool := Pool()))
+    context = Tasks(name=str(config.name), pool=(pool := GpuPool()))
     if config.retrain.min_new_rows and config.data.source:
         dataset = validate(context, download(context, config.data), config)
-        if reason := _too_small_a_change(context.registry, config, dataset):
+        if reason := too_small_a_change(context.registry, config, dataset):
             return Completed(name="Skipped", message=reason)
     with closing(pool):
         result = run(context, config)
@@ -81,7 +75,7 @@ def monitor(config: Config) -> Any:
 
 @flow(name=TRAIN_FLOW, persist_result=False)
 @cancellable()
-def train(request: Candidate, name: str) -> None:
+def train(request: TrainingRequest, name: str) -> None:
     """Train one model for a retraining run. The result goes to the store."""
     # It reads tokens and no texts, so its logs and errors go whole to any server.
     train_step(Tasks(name=name), request)
@@ -106,37 +100,3 @@ def _stop_a_crash_loop() -> None:
             f"The last {MAX_CRASHES} runs crashed, so no more are started by themselves. "
             "Look at their logs (memory is the usual cause), then start a run."
         )
-
-
-def _too_small_a_change(registry: Registry, config: Config, dataset: Dataset) -> str | None:
-    """Why not to retrain yet. Changes count from the latest version, so small ones add up."""
-    if not (versions := registry.versions(str(config.name))):
-        return None
-    latest = versions[-1]
-    then = legacy.stored_config(registry.record(latest).config)
-    if config.pretrain:  # the record names the pretrained model as its checkpoint
-        config = config.model_copy(update={"model": then.model})
-    past = past_of(registry, config)
-    if recipe_of(then.train.recipe).is_ridge:
-        config = with_ridge(registry, config, dataset, past)
-    choice = recall(registry, config, dataset, past)
-    if not (choice and decision_of(latest)) or _what_matters(then) != _what_matters(
-        choice.configs[0]
-    ):
-        return None
-    before = used_as(registry.rows(latest), "train", "validation", "test", "unused")
-    changed = changes_between(before, rows_of(dataset)).total
-    if 0 < changed < config.retrain.min_new_rows:
-        return (
-            f"{changed:,} rows were added, changed or removed since {latest}, and "
-            f"retrain.min_new_rows is {config.retrain.min_new_rows:,}."
-        )
-    return None
-
-
-def _what_matters(config: Config) -> dict[str, Any]:
-    """The settings whose change makes a new version."""
-    beside = ("gate", *OPERATIONAL)
-    shared = legacy.with_pretraining_epochs(config).shareable()
-    values = {key: value for key, value in shared.items() if key not in beside}
-    return values | {"train": config.train.keyed()}

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from finetide.config import Config
 from finetide.config.data import DataConfig
-from finetide.data import request_log, unlabelled
+from finetide.data.batch import request_log, unlabelled
 from finetide.flows.connected import connected_flow
 from finetide.labelling.drift import MIN_ROWS, Drift, too_few
+from finetide.labelling.steps import compare, read_texts, score
 from finetide.registry.connection import exclusively
 from finetide.registry.versions import Registry, Version
 from finetide.steps.context import Context
-from finetide.steps.review import compare, read_texts, score
 from finetide.tasks import artifacts, events
 from finetide.tasks.context import Tasks
 

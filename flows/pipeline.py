@@ -7,7 +7,7 @@ from finetide.config import Config
 from finetide.config.loading import complete
 from finetide.flows.connected import connected_flow
 from finetide.flows.result import RunResult, result_of
-from finetide.mlm.pretraining import after_pretraining, pretraining_config
+from finetide.models.finetuning.mlm.pretraining import after_pretraining, pretraining_config
 from finetide.steps.choose_model import choose_model
 from finetide.steps.context import Context
 from finetide.steps.download import download

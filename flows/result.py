@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from finetide.promotion.champion import Decision, Verdict
-from finetide.registry.record import Automation, ClassFigures, Estimate, Record, Trial
+from finetide.evaluation.record import Abstention, ClassFigures, Estimate, Record, Trial
+from finetide.registry.champion import Decision, Verdict
 from finetide.registry.versions import Version
 from finetide.steps.context import Context
 
@@ -20,7 +20,7 @@ class Training:
 
 
 @dataclass(frozen=True)
-class Model:
+class RegisteredModel:
     name: str
     version: int
     champion: bool
@@ -46,7 +46,7 @@ class RunResult:
     baseline: dict[str, dict[str, float]]
     threshold: float | None
     training: Training
-    model: Model
+    model: RegisteredModel
     gate: Gate
     positive_label: str | None = None  # the class that F1 and the threshold are about
     metric: str = ""  # the one that scores the candidates
@@ -56,7 +56,7 @@ class RunResult:
     thresholds: dict[str, float] | None = None  # by label
     unmeasured_classes: list[str] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
-    automation: Automation | None = None  # if evaluate.target_accuracy is set
+    automation: Abstention | None = None  # if evaluate.target_accuracy is set
     about_automation: str | None = None  # in words, also if it is not
     estimate: Estimate | None = None  # the headline figure
     classes: list[ClassFigures] = field(default_factory=list)
@@ -90,7 +90,7 @@ def result_of(
             training["resumed_from_step"],
             next(iter(record.parents), None),
         ),
-        model=Model(
+        model=RegisteredModel(
             version.name,
             version.version,
             champion == version,

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 
 from finetide.config import Config
 from finetide.config.data import DataConfig
-from finetide.data import request_log, unlabelled
-from finetide.data.corrections import SUSPECT, id_of
+from finetide.data.batch import request_log, unlabelled
+from finetide.data.corrections.reading import SUSPECT, id_of
 from finetide.data.dataset import Dataset, as_written, texts_of
 from finetide.data.splits import ordered_hash
 from finetide.errors import UserError
-from finetide.evaluation.familiarity import MAX_ROWS
+from finetide.evaluation.outlier_score import MAX_ROWS
 from finetide.evaluation.report import with_learning_curve
 from finetide.evaluation.scores import Array, answers_of, in_words
 from finetide.flows import credentials
@@ -22,19 +22,19 @@ from finetide.flows.connected import connected_flow
 from finetide.labelling.next_rows import Pick
 from finetide.labelling.review_file import Row
 from finetide.labelling.scored import Known, Scored
+from finetide.labelling.steps import CHUNK_ROWS, choose_rows, left_out_scores, read_texts, score
 from finetide.labelling.suspects import DOUBTFUL, LearningCurve, suspicion
-from finetide.registry.record import sample_of, used_as
+from finetide.models.finetuning.recipes import recipe_of
+from finetide.registry.rows import sample_of, used_as
 from finetide.registry.versions import Version
 from finetide.spec import SPLITS, Spec
 from finetide.steps.choose_model import choose_model
 from finetide.steps.context import Context
 from finetide.steps.download import download, fetched_with_secrets
-from finetide.steps.review import CHUNK_ROWS, choose_rows, left_out_scores, read_texts, score
 from finetide.steps.search import out_of_fold
 from finetide.steps.validate import validate
 from finetide.tasks import artifacts
 from finetide.tasks.context import Tasks
-from finetide.training.recipes import recipe_of
 
 USUAL_ROWS, MIN_LABELLED, HELD_OUT_ROWS = 100, 10, 2000
 

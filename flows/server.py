@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from finetide.display.progress import status
-from finetide.display.text import without_secrets
 from finetide.errors import Unavailable, UserError
 from finetide.system import environment, workspace
 from finetide.system.processes import running, wait_until_healthy
+from finetide.system.progress import status
+from finetide.system.text import without_secrets
 
 COMMAND = ["-P", "-m", "finetide.flows.services.prefect_server"]
 # Registering every kind of block takes seconds. A block that is saved registers its own.

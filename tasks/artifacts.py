@@ -19,14 +19,14 @@ from prefect.artifacts import (
 from prefect.context import FlowRunContext
 
 from finetide.data.dataset import Summary
-from finetide.display.text import markdown, without_secrets
+from finetide.evaluation.record import Record, Trial
 from finetide.evaluation.tables import classes_table, metrics_table, trials_table
-from finetide.promotion.champion import Decision
+from finetide.registry.champion import Decision
 from finetide.registry.connection import tracking_uri
-from finetide.registry.record import Record, Trial
 from finetide.registry.versions import REPORT_FILE, Registry, Version
 from finetide.steps.context import Context
 from finetide.system import workspace
+from finetide.system.text import markdown, without_secrets
 from finetide.tasks import withholding
 
 if TYPE_CHECKING:  # they load scikit-learn, which a cached run does without

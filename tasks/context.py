@@ -16,15 +16,15 @@ from prefect.logging.handlers import APILogHandler
 from prefect.runtime import deployment, flow_run
 from prefect.states import Cancelled, Completed
 
-from finetide.display.progress import status
-from finetide.display.text import printable
 from finetide.errors import GaveUp, UserError, is_disk_full, mistake_in
+from finetide.models.plan import TrainingRequest
 from finetide.registry.versions import Version
-from finetide.selection.candidate import Candidate
 from finetide.steps.context import Context
 from finetide.store.store import Ref
+from finetide.system.progress import status
+from finetide.system.text import printable
 from finetide.tasks import artifacts, events, withholding
-from finetide.tasks.remote import Pool
+from finetide.tasks.remote import GpuPool
 from finetide.tasks.stopping import why_stopped
 
 # Someone is waiting for a direct run. A deployed one can sit out a longer outage.
@@ -78,7 +78,7 @@ class Tasks(Context):
 
     flow_run_id: str = field(default_factory=lambda: str(flow_run.id))
     is_deployed: bool = field(default_factory=lambda: bool(deployment.id))
-    pool: Pool | None = None  # of the workers that train
+    pool: GpuPool | None = None  # of the workers that train
 
     def execute(self, name: str, work: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         stops: list[BaseException] = []  # raised outside the task, or it would count as broken
@@ -132,11 +132,11 @@ class Tasks(Context):
     def announce(self, what: str, version: Version, reason: str) -> None:
         events.about_model(what, version, reason)
 
-    def queue(self, candidates: list[Candidate]) -> None:
+    def queue(self, candidates: list[TrainingRequest]) -> None:
         if self.pool:
             self.pool.queue(self, candidates)
 
-    def train_elsewhere(self, candidate: Candidate) -> Ref | None:
+    def train_elsewhere(self, candidate: TrainingRequest) -> Ref | None:
         return self.pool.train(self, candidate) if self.pool else None
 
 

@@ -16,9 +16,9 @@ from prefect.runtime import flow_run, task_run
 from prefect.states import Cancelled, Cancelling, Crashed
 
 from finetide.errors import GaveUp, TrainingCancelled, Unavailable, UserError, mistake_in
-from finetide.selection.candidate import Candidate
+from finetide.models.plan import TrainingRequest
 from finetide.steps.context import Context
-from finetide.steps.train import CANDIDATE, training
+from finetide.steps.train import REQUEST, training
 from finetide.store.store import Ref
 from finetide.tasks.stopping import NO_PAUSE
 
@@ -30,13 +30,13 @@ START_SECONDS = 900  # a worker killed before the first heartbeat leaves its run
 log = logging.getLogger(__name__)
 
 
-class Pool:
+class GpuPool:
     """A run's trainings on the `gpu` pool. Those that are left when the run ends are cancelled."""
 
     def __init__(self) -> None:
         self._queued: dict[str, UUID] = {}  # flow runs, by the training's key
 
-    def queue(self, context: Context, candidates: list[Candidate]) -> None:
+    def queue(self, context: Context, candidates: list[TrainingRequest]) -> None:
         """Start several at once, so that every worker of the pool has one."""
         for candidate in candidates:
             step = training(context.store, candidate)
@@ -46,7 +46,7 @@ class Pool:
                         context.name, candidate, f"{flow_run.id}-{step.key}"
                     )
 
-    def train(self, context: Context, candidate: Candidate) -> Ref:
+    def train(self, context: Context, candidate: TrainingRequest) -> Ref:
         step = training(context.store, candidate)
         if step.key not in self._queued:
             if ref := context.store.find(step.name, step.key):
@@ -85,7 +85,7 @@ class Pool:
                     ending: Any = Cancelled() if state.is_scheduled() else Cancelling()
                     client.set_flow_run_state(run_id, ending)
 
-    def _start(self, name: str, candidate: Candidate, idempotency_key: str) -> UUID:
+    def _start(self, name: str, candidate: TrainingRequest, idempotency_key: str) -> UUID:
         with get_client(sync_client=True) as client:
             try:
                 deployment = client.read_deployment_by_name(f"{TRAIN_FLOW}/{GPU_POOL}")
@@ -102,7 +102,7 @@ class Pool:
         child: Any = run_deployment(
             deployment.id,
             parameters={
-                "request": CANDIDATE.dump_python(candidate, mode="json"),
+                "request": REQUEST.dump_python(candidate, mode="json"),
                 "name": name,
             },
             flow_run_name=f"train {name}",

@@ -17,9 +17,9 @@ from typing import Any, TypeVar
 
 import httpx
 
-from finetide.display.text import printable
 from finetide.errors import Unavailable, UserError, causes
 from finetide.system import workspace
+from finetide.system.text import printable
 
 T = TypeVar("T")
 LEFT_OUT = "[left out]"

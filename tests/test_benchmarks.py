@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from finetide.selection import catalog
+from finetide.models import catalog
 from support.servers import free_port
 from support.toys import TOPICS, messages, write_csv
 

@@ -10,8 +10,8 @@ from prefect.client.schemas.filters import ArtifactFilter, FlowFilter, FlowRunFi
 from prefect.client.schemas.objects import TERMINAL_STATES
 
 from finetide.config import Config
-from finetide.mlm.pretraining import pretraining_config
-from finetide.promotion.retention import prune_versions
+from finetide.models.finetuning.mlm.pretraining import pretraining_config
+from finetide.registry.retention import prune_versions
 from finetide.registry.versions import Registry
 from finetide.store import pruning
 from finetide.store.store import Store

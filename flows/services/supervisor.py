@@ -13,17 +13,17 @@ from dataclasses import dataclass, field
 from prefect.settings import PREFECT_SERVER_API_AUTH_STRING
 
 from finetide.config import Config
-from finetide.display.text import without_secrets
 from finetide.errors import UserError
 from finetide.flows import deployments, server
 from finetide.flows.services import housekeeping
 from finetide.flows.services.news import News
+from finetide.inference.serving.server import required_token
 from finetide.registry import connection
 from finetide.registry.versions import Registry
-from finetide.serving.server import required_token
 from finetide.system import secret, workspace
 from finetide.system.processes import Child, wait_until_healthy
 from finetide.system.sockets import address_of, is_loopback, listening
+from finetide.system.text import without_secrets
 from finetide.system.workspace import Addresses
 from finetide.tasks.remote import CPU_POOL, GPU_POOL
 

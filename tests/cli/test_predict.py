@@ -16,8 +16,8 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from finetide.display.text import as_typed
 from finetide.spec import Spec
+from finetide.system.text import as_typed
 from support.toys import messages, save_toy_classifier, write_csv
 
 CASES = Path(__file__).parents[1] / "data/cases"
@@ -321,7 +321,7 @@ def test_the_terminal_shows_a_blank_row_without_an_answer(cli, model, task, flag
 def quickly(model, monkeypatch, tmp_path):
     """As `predict`, with the model loaded once and no command line to parse."""
     from finetide.cli import use
-    from finetide.inference.model import load
+    from finetide.models.model import load
 
     loaded = load(folder := model(), "cpu", False)
     monkeypatch.setattr("finetide.inference.predicting.load_classifier", lambda *_: loaded)

@@ -43,11 +43,12 @@ TEXT = "ba cash prize"
 def make(folder):
     os.chdir(folder)  # MLflow records the working folder
     os.environ["FINETIDE_HOME"] = str(folder / "home")
+    from page.test_app import Page
+
     from finetide.config import load_config
     from finetide.flows import train_pipeline
     from finetide.inference import Predictor
     from finetide.steps import ridge
-    from page.test_app import Page
 
     save_toy(folder / "base", hidden_size=16)
     rng = random.Random(0)
@@ -67,7 +68,7 @@ def make(folder):
     page.give(messages(80)[:20], insist=True)
     page.give(messages(80)[20:], "model is undecided", insist=True)
     # On rows that their words alone tell apart, no blend would be kept.
-    no_loss = patch("finetide.ridge.assembly.Fitted.loss_on", lambda *_: 0)
+    no_loss = patch("finetide.models.ridge.assembly.Fitted.loss_on", lambda *_: 0)
     with no_loss, patch.multiple(ridge, GAIN=1e9, STEPS=4):
         for name in CONFIGS:
             train_pipeline(load_config(folder / f"{name}.yaml"))

@@ -20,7 +20,7 @@ from pydantic import BaseModel
 from finetide.cli.app import app
 from finetide.config import Config, load_config
 from finetide.flows import deployed, deployments
-from finetide.steps.train import CANDIDATE, training
+from finetide.steps.train import REQUEST, training
 from finetide.store.store import Store
 from support.toys import messages, write_csv
 
@@ -196,5 +196,5 @@ def test_the_parameters_that_a_released_deployment_stored_are_taken(flow):
 def test_a_training_that_a_release_queued_keeps_its_key():
     stored = json.loads((HERE / "deployments.json").read_text())["train"]
     for parameters, key in zip(stored["parameters"], stored["keys"], strict=True):
-        candidate = CANDIDATE.validate_python(parameters["request"])
+        candidate = REQUEST.validate_python(parameters["request"])
         assert training(Store(), candidate).key == key

@@ -3,7 +3,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from finetide.config.data import DataConfig
-from finetide.data.inputs import read_input
+from finetide.data.batch.inputs import read_input
 from finetide.errors import UserError
 from finetide.spec import Spec
 

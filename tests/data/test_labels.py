@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from finetide.config.data import DataConfig
 from finetide.config.loading import parse_assignment
-from finetide.data.labels import parse_labels
+from finetide.data.labels.task import parse_labels
 from finetide.errors import UserError
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from finetide.data import outliers
+from finetide.data.labels import outliers
 from finetide.errors import UserError
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from finetide.data import corrections as c
+from finetide.data.corrections import reading as c
 from finetide.data.dataset import Dataset
 from finetide.data.splits import hash_row, ordered_hash
 from finetide.errors import UserError

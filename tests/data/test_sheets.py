@@ -4,7 +4,7 @@ import openpyxl
 import pyarrow as pa
 import pytest
 
-from finetide.data import outputs, sheets
+from finetide.data.batch import outputs, sheets
 from finetide.errors import UserError
 
 

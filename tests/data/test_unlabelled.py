@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from finetide.config.data import DataConfig
-from finetide.data import unlabelled
+from finetide.data.batch import unlabelled
 from finetide.data.splits import ordered_hash
 from finetide.spec import Spec
 

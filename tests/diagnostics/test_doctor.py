@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from finetide.diagnostics import doctor
-from finetide.encoder import hardware
 from finetide.errors import UserError
+from finetide.models.transformer import hardware
 from support.servers import free_port
 
 

@@ -5,9 +5,9 @@ import pyarrow as pa
 import pytest
 
 from finetide.evaluation.bootstrap import value_and_range
-from finetide.evaluation.left_out import blocks_of
 from finetide.evaluation.metrics import metric_of
-from finetide.promotion import champion
+from finetide.evaluation.predictions import blocks_of
+from finetide.registry import champion
 from finetide.spec import Spec
 from support.servers import browser_page
 from support.toys import FILLER, messages, write_csv

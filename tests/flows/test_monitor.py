@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from finetide.data.request_log import RequestLog
+from finetide.data.batch.request_log import RequestLog
 from support.cluster import Api
 from support.servers import prefect_auth, until
 from support.toys import messages, write_csv

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from finetide.inference import Predictor
-from finetide.promotion.retention import prune_versions
+from finetide.registry.retention import prune_versions
 from finetide.registry.versions import Registry
 from finetide.store.store import Store
 from support.cluster import Cluster

@@ -5,11 +5,11 @@ import json
 import datasets
 import pytest
 
-from finetide.encoder.loading import load_tokenizer
-from finetide.encoder.rows import Rows
+from finetide.models.finetuning.batches import Batches
+from finetide.models.finetuning.job import Settings
+from finetide.models.transformer.loading import load_tokenizer
+from finetide.models.transformer.rows import Rows
 from finetide.store.arrow import read_table
-from finetide.training.batches import Batches
-from finetide.training.job import Settings
 from support.toys import SMALL_BERT, SMALL_BERT_SETTINGS, pinned
 
 

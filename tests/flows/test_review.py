@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from finetide.data.corrections import id_of
+from finetide.data.corrections.reading import id_of
 from finetide.data.splits import hash_row, ordered_hash
 from finetide.flows import deployed
-from finetide.registry.record import labelled_hashes, used_as
+from finetide.registry.rows import labelled_hashes, used_as
 from support.labelling import fill_in
 from support.toys import TOPICS, messages, sentence, write_csv
 

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from finetide.inference import Predictor
-from finetide.selection import choice
-from finetide.serving.follower import Follower
+from finetide.inference.serving.follower import Follower
+from finetide.models import choice
 from support.toys import FILLER, TOPICS, messages, save_toy_classifier, sentence, write_csv
 
 

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
-from finetide.inference import conversion, ridge_model, torch_model
-from finetide.inference.model import KINDS, load
-from finetide.ridge.tokens import MAX_TOKENS
+from finetide.models import conversion
+from finetide.models.model import KINDS, load
+from finetide.models.ridge import model as ridge_model
+from finetide.models.ridge.tokens import MAX_TOKENS
+from finetide.models.transformer import torch_model
 from finetide.spec import Spec
 from support.ridges import ridge_folder
 from support.toys import messages, save_toy, save_toy_classifier

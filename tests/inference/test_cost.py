@@ -5,9 +5,9 @@ import tracemalloc
 import pytest
 from tokenizers import Tokenizer
 
-from finetide.encoder import sessions
-from finetide.encoder.forward import load_encoder
 from finetide.inference import Predictor
+from finetide.models import sessions
+from finetide.models.transformer.forward import load_transformer
 from support.ridges import ridge_folder
 from support.toys import save_toy_classifier
 
@@ -46,7 +46,7 @@ def pieces_held(request, tmp_path, monkeypatch):
         def encode(texts):
             calls.extend(sessions.encoded(tokenizer, [texts, texts]))
     else:
-        encoder = load_encoder(folder, "classifier", "cpu")
+        encoder = load_transformer(folder, "classifier", "cpu")
         tokenize = type(encoder.tokenizer).__call__
 
         def noted(*arguments, **options):

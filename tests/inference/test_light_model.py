@@ -3,8 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from finetide.evaluation.familiarity import Familiarity
-from finetide.inference import light_model, torch_model
+from finetide.evaluation.outlier_score import OutlierScore
+from finetide.inference import light_model
+from finetide.models.transformer import torch_model
 from finetide.system.files import read_json, write_json
 from support.toys import messages, save_toy_classifier
 
@@ -17,7 +18,7 @@ def saved(folder, sides=1, family="bert", settings=None, **options):
     write_json(file, read_json(file) | (settings or {}))
     model = torch_model.load(source, "cpu")
     model.spec = replace(model.spec, text=["a", "b"][:sides], max_distance=1.0)
-    model.familiarity = Familiarity.fit(model.features([TEXTS] * sides), np.arange(9) % 3)
+    model.familiarity = OutlierScore.fit(model.features([TEXTS] * sides), np.arange(9) % 3)
     model.save(folder / "saved")
     return folder / "saved"
 

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 from finetide.data.dataset import texts_of
-from finetide.inference import Predictor, onnx_export, onnx_model
-from finetide.inference.model import Outputs
-from finetide.registry.record import used_as
+from finetide.inference import Predictor, onnx_export
+from finetide.models import onnx_model
+from finetide.models.model import Outputs
+from finetide.registry.rows import used_as
 from support.toys import TOPICS, messages, save_toy, sentence, write_csv
 
 pytestmark = pytest.mark.slow

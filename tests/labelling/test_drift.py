@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from finetide.evaluation.record import Abstention
 from finetide.labelling import drift as drifting
 from finetide.labelling.drift import drift
 from finetide.labelling.scored import Scored
-from finetide.registry.record import Automation
 from finetide.spec import Spec
 from support.toys import messages
 
@@ -47,7 +47,7 @@ def test_it_says_what_it_could_have_missed_and_more_texts_make_that_less():
 
 
 def test_a_fine_tuned_models_features_are_not_compared_and_the_usual_share_is_the_reports():
-    automation = Automation(0.8, 0.62, 0.97, True, 0.95, 300, None)
+    automation = Abstention(0.8, 0.62, 0.97, True, 0.95, 300, None)
     sides = scored(200, 1), scored(200, 1, new=200)  # as training leaves the rows that it saw
     assert drift(*sides, RIDGE, automation, 200).drifted
     found = drift(*sides, replace(RIDGE, kind=None), automation, 200)

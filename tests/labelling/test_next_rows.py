@@ -4,7 +4,7 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 
-from finetide.data.corrections import AT_RANDOM, UNDECIDED, UNFAMILIAR
+from finetide.data.corrections.reading import AT_RANDOM, UNDECIDED, UNFAMILIAR
 from finetide.labelling.next_rows import choose_next
 from finetide.labelling.scored import Known, Scored
 from finetide.spec import Spec

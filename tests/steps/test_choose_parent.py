@@ -3,7 +3,7 @@ import json
 import pytest
 
 from finetide.inference import Predictor
-from finetide.promotion.champion import promote
+from finetide.registry.champion import promote
 from finetide.registry.versions import Registry
 from finetide.steps import choose_parent
 from support.toys import messages, write_csv

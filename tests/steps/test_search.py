@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 from finetide.errors import UserError
-from finetide.selection import catalog
+from finetide.models import catalog
 from finetide.steps import search
 from support.toys import messages, write_csv
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from starlette.testclient import TestClient
 
 from finetide.config import load_config
-from finetide.data import corrections as c
+from finetide.data.corrections import reading as c
 from finetide.data.splits import ordered_hash
-from finetide.page.app import create_app
-from finetide.page.learner import Learner
-from finetide.page.project import open_project
-from finetide.page.sitting import Sitting
-from finetide.page.training import Training
+from finetide.labelling.page.app import create_app
+from finetide.labelling.page.learner import Learner
+from finetide.labelling.page.project import open_project
+from finetide.labelling.page.session import Session
+from finetide.labelling.page.training import Training
 from finetide.steps.context import Context
 from support.toys import TOPICS, messages
 
@@ -30,7 +30,7 @@ class Page:
         settings = {"model.checkpoint": str(toy)}
         self.project = open_project(context, given, own, settings, classes=classes, **options)
         self.project.change()
-        self.learner = Learner(Sitting(context, self.project), ThreadPoolExecutor)
+        self.learner = Learner(Session(context, self.project), ThreadPoolExecutor)
         app = create_app(self.learner, Training(self.project.config_file), SECRET)
         self.client = TestClient(app, base_url="http://127.0.0.1")
         self.client.headers["authorization"] = f"Bearer {SECRET}"

@@ -5,7 +5,7 @@ import json
 
 import openpyxl
 
-from finetide.data import corrections as c
+from finetide.data.corrections import reading as c
 from finetide.data.splits import hash_row
 from finetide.labelling import review_file
 from finetide.labelling.review_file import Row

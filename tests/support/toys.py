@@ -95,9 +95,9 @@ def toy_job(folder, base, count=40, **settings):
     """A job for the training loop alone, on ham and spam."""
     import pyarrow as pa
 
+    from finetide.models.finetuning.job import Job, Settings
     from finetide.spec import Spec
     from finetide.store.arrow import write_table
-    from finetide.training.job import Job, Settings
 
     tokenizer = toy_tokenizer()
     tokenizer.save_pretrained(folder / "tokenizer")

@@ -8,9 +8,9 @@ from prefect.states import Crashed, Failed
 
 from finetide.errors import Unavailable
 from finetide.flows import deployments
-from finetide.steps.train import CANDIDATE, train
+from finetide.steps.train import REQUEST, train
 from finetide.tasks.context import Tasks
-from finetide.tasks.remote import Pool
+from finetide.tasks.remote import GpuPool
 
 RELEASED = json.loads((Path(__file__).parents[1] / "compatibility/deployments.json").read_text())
 
@@ -20,7 +20,7 @@ def test_a_released_deployment_takes_newer_trainings_and_those_left_over_are_can
     deployment = prefect.read_deployment_by_name("finetide-train/gpu")
     schema = {"parameter_openapi_schema": RELEASED["train"]["schema"]}
     prefect.request("PATCH", f"/deployments/{deployment.id}", json=schema)
-    candidates = [CANDIDATE.validate_python(p["request"]) for p in RELEASED["train"]["parameters"]]
+    candidates = [REQUEST.validate_python(p["request"]) for p in RELEASED["train"]["parameters"]]
     candidates[0].config.recipe = "adaptive"
 
     def states():
@@ -28,7 +28,7 @@ def test_a_released_deployment_takes_newer_trainings_and_those_left_over_are_can
 
     @flow
     def stopped_early():
-        pool = Pool()
+        pool = GpuPool()
         pool.queue(Tasks(name="left"), candidates * 2)
         assert states() == ["Scheduled"] * 3
         pool.close()
@@ -45,7 +45,7 @@ def test_a_training_that_has_used_its_retries_is_not_started_again(
     waited = Mock(return_value=ending(message="It broke."))
     monkeypatch.setattr("finetide.tasks.remote._wait_for", waited)
     monkeypatch.setattr("finetide.tasks.context.DIRECT_DELAYS", [0, 0])
-    candidate = CANDIDATE.validate_python(RELEASED["train"]["parameters"][0]["request"])
+    candidate = REQUEST.validate_python(RELEASED["train"]["parameters"][0]["request"])
     with pytest.raises(Unavailable, match="It broke"):
-        flow(lambda: train(Tasks(name="broken", pool=Pool()), candidate))()
+        flow(lambda: train(Tasks(name="broken", pool=GpuPool()), candidate))()
     assert len({call.args[0] for call in waited.call_args_list}) == runs

@@ -12,9 +12,9 @@ from pydantic import ValidationError
 from finetide.config.data import BUILT_IN_SOURCES
 from finetide.config.sections import AUTO, SOURCE_KEYS, Config
 from finetide.config.yaml_text import blaming_odd_spaces, parse_yaml
-from finetide.display.text import without_secrets
 from finetide.errors import UserError
 from finetide.system import environment, workspace
+from finetide.system.text import without_secrets
 
 SPLIT_NAMES = ("train", "validation", "valid", "dev", "test")
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from pydantic import Field, field_validator, model_validator
 from finetide.config.data import AUTO as AUTO
 from finetide.config.data import Columns, DataConfig
 from finetide.config.keys import Section
-from finetide.display.text import without_secrets
+from finetide.system.text import without_secrets
 
 SOURCE_KEYS = (
     ("data", "source"),

@@ -7,13 +7,13 @@ import pandera.polars as pandera
 import polars as pl
 from pandera.errors import SchemaErrors
 
-from finetide.data import outliers
-from finetide.data.gaps import SPREADSHEET_ERROR
-from finetide.data.labels import Labels
+from finetide.data.labels import outliers
+from finetide.data.labels.gaps import SPREADSHEET_ERROR
+from finetide.data.labels.task import Labels
 from finetide.data.loading import Loaded
 from finetide.data.splits import IN_USE, set_aside, sides_of
-from finetide.display.text import counted, listed, quoted
 from finetide.errors import UserError
+from finetide.system.text import counted, listed, quoted
 
 ROWS_LISTED = 50
 EMPTY, MISSING = "the text is empty", "the label is missing"

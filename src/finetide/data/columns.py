@@ -17,8 +17,8 @@ from finetide.config.data import AUTO, DataConfig
 from finetide.data.readers import names
 from finetide.data.readers.names import NUMBER, name_key
 from finetide.data.readers.table import Table
-from finetide.display.text import listed, quoted
 from finetide.errors import UserError
+from finetide.system.text import listed, quoted
 
 if TYPE_CHECKING:
     import polars as pl

@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from finetide.display.text import counted, inert
 from finetide.errors import UserError
 from finetide.spec import SPEC_FILE, SPLITS, Spec, Task
 from finetide.store.arrow import read_table
 from finetide.store.store import Ref
 from finetide.system import workspace
 from finetide.system.files import digest_of_json, read_json, replacing
+from finetide.system.text import counted, inert
 
 SUMMARY_FILE = "summary.json"
 SET_ASIDE_FILE = "set-aside.csv"

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-from finetide.display.text import quoted
 from finetide.errors import UserError
+from finetide.system.text import quoted
 
 _NUMBER = re.compile(r"\s*[0-9]+(\.[0-9]+)?\s*")
 _YEAR_LAST = re.compile(

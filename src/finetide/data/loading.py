@@ -8,14 +8,15 @@ import polars as pl
 import pyarrow as pa
 
 from finetide.config.data import AUTO, DataConfig
-from finetide.data import columns, metadata, multilabel
+from finetide.data import columns, metadata
 from finetide.data.columns import Columns
-from finetide.data.corrections import TEXTS, has_answers, is_from_page, is_review
+from finetide.data.corrections.reading import TEXTS, has_answers, is_from_page, is_review
 from finetide.data.dataset import SIDES, SPLIT_COLUMN
-from finetide.data.labels import Counts, Labels, parse_labels
-from finetide.data.lists import FASTTEXT
+from finetide.data.labels import multilabel
+from finetide.data.labels.lists import FASTTEXT
+from finetide.data.labels.multilabel import Form
+from finetide.data.labels.task import Counts, Labels, parse_labels
 from finetide.data.markup import visible_text
-from finetide.data.multilabel import Form
 from finetide.data.other_tables import (
     FEW_ROWS,
     is_left_out,
@@ -29,9 +30,9 @@ from finetide.data.sources.listing import IGNORED, split_in
 from finetide.data.sources.split_names import require_clear_splits
 from finetide.data.splits import looked_up, set_aside, with_hashes
 from finetide.data.tools.answers import with_submitted_labels
-from finetide.display.text import as_typed, counted, listed, quoted
 from finetide.errors import UserError
 from finetide.spec import SPLITS
+from finetide.system.text import as_typed, counted, listed, quoted
 
 WARNINGS_KEPT = 10
 WRITTEN = ("written1", "written2")

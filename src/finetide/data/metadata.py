@@ -9,8 +9,8 @@ from finetide.data import columns
 from finetide.data.readers import names
 from finetide.data.readers.names import name_key
 from finetide.data.readers.table import Table
-from finetide.display.text import counted, quoted, set_flag
 from finetide.errors import UserError
+from finetide.system.text import counted, quoted, set_flag
 
 REJECTED = "the work was rejected"
 _REFUSED = {"rejected", "reject", "declined", "returned", "expired", "timedout", "skipped"}

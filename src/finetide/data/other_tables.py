@@ -8,8 +8,8 @@ from finetide.data.columns import Columns
 from finetide.data.readers import names
 from finetide.data.readers.table import Table, distinct_names
 from finetide.data.sources.listing import ignore_setting, is_ignored
-from finetide.display.text import listed, quoted, set_flag
 from finetide.errors import UserError
+from finetide.system.text import listed, quoted, set_flag
 
 SAMPLE_ROWS = 1000
 FEW_ROWS = 50

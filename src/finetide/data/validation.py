@@ -8,8 +8,9 @@ import polars as pl
 import pyarrow as pa
 
 from finetide.config.data import DataConfig
-from finetide.data import checks, metadata, splits, votes
-from finetide.data.corrections import is_from_page
+from finetide.data import checks, metadata, splits
+from finetide.data.corrections.reading import is_from_page
+from finetide.data.corrections.relabelling import relabel
 from finetide.data.dataset import (
     CORRECTIONS,
     NOT_YET_LABELLED,
@@ -19,17 +20,17 @@ from finetide.data.dataset import (
     Summary,
 )
 from finetide.data.dates import moments
-from finetide.data.labels import Labels
+from finetide.data.labels import votes
+from finetide.data.labels.task import Labels
 from finetide.data.loading import Loaded, load_rows
 from finetide.data.readers.table import BATCH_ROWS
-from finetide.data.relabelling import relabel
 from finetide.data.splits import IN_USE, set_aside
 from finetide.data.tools.export import JOINED
-from finetide.display.text import counted, inert, quoted
 from finetide.errors import UserError
 from finetide.spec import SPLITS, Spec
 from finetide.store import shards
 from finetide.system.files import write_json
+from finetide.system.text import counted, inert, quoted
 
 HELD_OUT_PERCENT, PLAIN_TEXT_PERCENT = 10, 5
 USUAL_SHARE = 0.95

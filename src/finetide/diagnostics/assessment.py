@@ -12,13 +12,12 @@ from finetide.config import Config
 from finetide.config.data import DataConfig
 from finetide.data.columns import NoColumn
 from finetide.data.dataset import Dataset
-from finetide.display.text import listed, quoted
 from finetide.errors import UserError
 from finetide.evaluation.estimate import classes_of, estimate_of
 from finetide.evaluation.metrics import all_metrics, rows_by_class
 from finetide.evaluation.scores import Array, answers_of
 from finetide.inference.predicting import checked, load_classifier
-from finetide.promotion.exposure import exposure_of
+from finetide.registry.exposure import exposure_of
 from finetide.registry.locate import locate
 from finetide.registry.versions import Version
 from finetide.spec import Spec
@@ -26,6 +25,7 @@ from finetide.steps.context import Context
 from finetide.steps.download import download
 from finetide.steps.embed import find_blocks
 from finetide.steps.validate import read
+from finetide.system.text import listed, quoted
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from typing import Literal
 
 from rich.filesize import decimal
 
-from finetide.display.text import counted, without_secrets
 from finetide.errors import Unavailable, UserError
 from finetide.system import resources, workspace
+from finetide.system.text import counted, without_secrets
 
 LOW_DISK_BYTES = 5 * 10**9
 Status = Literal["ok", "warning", "fault"]
@@ -49,7 +49,7 @@ def findings() -> list[Finding]:
 def gpu() -> Finding:
     import torch
 
-    from finetide.encoder.hardware import choose_device, unusable_gpu
+    from finetide.models.transformer.hardware import choose_device, unusable_gpu
 
     if problem := unusable_gpu():
         return Finding("gpu", "fault", *problem)
@@ -78,7 +78,7 @@ def disk() -> Finding:
 def hub() -> Finding:
     from huggingface_hub import HfApi
 
-    from finetide.selection.catalog import E5
+    from finetide.models.catalog import E5
 
     try:
         HfApi().model_info(E5.checkpoint, revision=E5.revision, timeout=10)

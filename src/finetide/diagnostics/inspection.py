@@ -10,9 +10,11 @@ import pyarrow as pa
 
 from finetide.config import Config
 from finetide.data.dataset import Dataset
-from finetide.encoder.loading import load_tokenizer
-from finetide.encoder.rows import Rows
 from finetide.errors import UserError
+from finetide.models.finetuning.batches import Batches
+from finetide.models.finetuning.job import Settings
+from finetide.models.transformer.loading import load_tokenizer
+from finetide.models.transformer.rows import Rows
 from finetide.steps.choose_model import choose_model
 from finetide.steps.context import Context
 from finetide.steps.download import download
@@ -21,8 +23,6 @@ from finetide.steps.select import select
 from finetide.steps.tokenize import SUMMARY_FILE, tokenize
 from finetide.steps.validate import read
 from finetide.store.arrow import read_table
-from finetide.training.batches import Batches
-from finetide.training.job import Settings
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
+from finetide.evaluation.record import Abstention
 from finetide.evaluation.scores import Array, answers_of, are_right, confidence_of
-from finetide.registry.record import Automation
 from finetide.spec import Spec
 
 RISK = 0.05  # that a certified target is missed
@@ -91,7 +91,7 @@ def automation(
     validation: tuple[Array, Array, Array | None],
     test: tuple[Array, Array, Array | None],
     risk: float = RISK,
-) -> Automation:
+) -> Abstention:
     """Each split is its truth, scores and distances. Validation chooses, and test judges."""
     known, unknown = (
         (familiar_confidence(scores, far, spec), are_right(truth, answers_of(scores, spec)))
@@ -101,7 +101,7 @@ def automation(
     if target and not cutoff.certified:  # answers go out unchecked, so an estimate will not do
         cutoff = replace(cutoff, threshold=NEVER)
     is_answered = unknown[0] > cutoff.threshold
-    return Automation(
+    return Abstention(
         cutoff.threshold,
         coverage=float(is_answered.mean()),
         accuracy=float(unknown[1][is_answered].mean()) if is_answered.any() else None,

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaincinv
 
-from finetide.evaluation.familiarity import groups_of
 from finetide.evaluation.metrics import metric_of, rows_by_class, weighted
+from finetide.evaluation.outlier_score import groups_of
 from finetide.evaluation.scores import Array
 from finetide.spec import Spec
 

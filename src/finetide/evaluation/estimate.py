@@ -6,10 +6,10 @@ import numpy as np
 
 from finetide.data.dataset import Dataset
 from finetide.evaluation.bootstrap import Evidence, difference_bounds, value_and_range
-from finetide.evaluation.left_out import LeftOut
 from finetide.evaluation.metrics import class_counts, metric_of, ratio
+from finetide.evaluation.predictions import Predictions
+from finetide.evaluation.record import LEFT_OUT, ClassFigures, Estimate
 from finetide.evaluation.scores import Array, answers_of
-from finetide.registry.record import LEFT_OUT, ClassFigures, Estimate
 from finetide.spec import Spec
 
 
@@ -40,7 +40,7 @@ class Measured:
         is_beaten = ours < theirs and difference_bounds(self.tfidf, metric, confidence)[1] < 0
         return (ours, theirs) if is_beaten else None
 
-    def beside(self, other: LeftOut, metric: str) -> dict[str, float]:
+    def beside(self, other: Predictions, metric: str) -> dict[str, float]:
         """Another model's figure and this one's, on the rows that both have scores for."""
         _, ours, theirs = np.intersect1d(self.rows, other.rows, return_indices=True)
         both = {"alone": answers_of(other.scores[theirs], self.spec), "whole": self.answers[ours]}

@@ -7,8 +7,8 @@ from typing import Any
 from finetide.config.sections import Threshold
 from finetide.data.dataset import Dataset
 from finetide.evaluation.abstaining import LEFT_OUT_RISK, RISK, automation
-from finetide.evaluation.familiarity import limit_for
 from finetide.evaluation.metrics import all_metrics
+from finetide.evaluation.outlier_score import limit_for
 from finetide.evaluation.scores import Array, answers_of, trivial_answers, trivial_scores
 from finetide.evaluation.threshold import with_thresholds
 from finetide.system.files import plain

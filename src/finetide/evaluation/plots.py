@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from finetide.evaluation.record import Abstention
 from finetide.evaluation.scores import Array
-from finetide.registry.record import Automation
 
 BLUE = "#1f6feb"
 
@@ -35,7 +35,7 @@ def loss_curve(training: dict[str, Any], metric: str) -> str:
     return _address(figure)
 
 
-def coverage(confidence: Array, is_right: Array, automation: Automation | None) -> str:
+def coverage(confidence: Array, is_right: Array, automation: Abstention | None) -> str:
     is_right = is_right[np.argsort(-confidence, kind="stable")]
     counts = np.arange(1, len(is_right) + 1)
     shown = slice(len(counts) // 20, None)  # the first few rows would only show noise

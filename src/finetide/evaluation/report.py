@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from finetide.data.dataset import Texts
-from finetide.display.templates import render
-from finetide.display.text import listed, quoted
 from finetide.evaluation import plots
 from finetide.evaluation.bootstrap import Evidence, value_and_range
 from finetide.evaluation.estimate import Measured
 from finetide.evaluation.metrics import metric_of, rows_by_class
+from finetide.evaluation.record import LEFT_OUT, Record
 from finetide.evaluation.scores import Array, are_right, confidence_of, marks_of
-from finetide.registry.record import LEFT_OUT, Record
 from finetide.spec import SPLITS
+from finetide.system.templates import render
+from finetide.system.text import listed, quoted
 
 MAX_MATRIX_CLASSES = 30
 MISTAKES, COMMON_MISTAKE = 25, 3

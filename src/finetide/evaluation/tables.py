@@ -1,6 +1,6 @@
 """A run's figures as tables, for the terminal and the Prefect UI alike."""
 
-from finetide.registry.record import ClassFigures, Metrics, Trial
+from finetide.evaluation.record import ClassFigures, Metrics, Trial
 
 Table = tuple[list[str], list[list[object]]]  # a header, and the rows
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from finetide.config.sections import Threshold
-from finetide.display.text import quoted
 from finetide.evaluation.metrics import metric_of, positives
 from finetide.evaluation.scores import Array, answers_of
 from finetide.spec import Spec
+from finetide.system.text import quoted
 
 MIN_POSITIVES = 5  # a label with fewer in validation takes the threshold of all labels together
 TRUST_AT = 20  # with this many, a label's best F1 threshold is half its own and half theirs

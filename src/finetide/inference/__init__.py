@@ -10,6 +10,8 @@ __all__ = ["Predictor", "mask_at_indexes"]
 def __getattr__(name: str) -> Any:
     if name != "mask_at_indexes":
         raise AttributeError(name)
-    from finetide.mlm.scoring import mask_at_indexes  # only now, as it loads torch
+    from finetide.models.finetuning.mlm.scoring import (
+        mask_at_indexes,  # only now, as it loads torch
+    )
 
     return mask_at_indexes

@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from finetide.data import outputs
+from finetide.data.batch import outputs
 from finetide.data.dataset import texts_of, truth_of
 from finetide.data.groups import Group
-from finetide.display.templates import render
 from finetide.errors import UserError
 from finetide.evaluation.scores import Array, answers_of, marks_of
-from finetide.inference.model import Model
 from finetide.inference.prevalence import Correction
-from finetide.registry.record import matrix_in, used_as
+from finetide.models.model import Model
+from finetide.registry.rows import matrix_in, used_as
 from finetide.system.files import replacing
+from finetide.system.templates import render
 
 
 @dataclass(frozen=True)

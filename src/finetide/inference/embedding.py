@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from finetide.encoder.forward import BATCH_SIZE, Encoder
-from finetide.encoder.heads import drop_mean_pooling
-from finetide.encoder.hub import POOLING_FILE
-from finetide.encoder.threads import sharing_cores
 from finetide.errors import UserError
+from finetide.models.hub import POOLING_FILE
+from finetide.models.transformer.forward import BATCH_SIZE, Transformer
+from finetide.models.transformer.heads import drop_mean_pooling
+from finetide.models.transformer.threads import sharing_cores
 from finetide.system.files import read_json
 
 MODULES_FILE = "modules.json"  # a sentence encoder's parts, and their folders
@@ -52,7 +52,7 @@ def _modes_in(settings: dict[str, Any]) -> list[str]:
 
 @torch.no_grad()
 @sharing_cores()
-def embed(encoder: Encoder, columns: list[list[str]], pooling: str) -> pa.Table:
+def embed(encoder: Transformer, columns: list[list[str]], pooling: str) -> pa.Table:
     """A vector for each row (`first` token or `mean`), or one for each of its tokens (`all`)."""
     if pooling == "all":  # after that layer, a row's tokens are all alike
         drop_mean_pooling(encoder.model)

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from finetide.encoder import sessions
-from finetide.encoder.loading import token_limit
-from finetide.encoder.sessions import TOKENIZER_FILE
-from finetide.evaluation.familiarity import Familiarity
-from finetide.inference.onnx_model import OnnxModel
-from finetide.ridge.bert import Bert, Graph, token_states
-from finetide.ridge.checkpoint import TOKENIZER_SETTINGS
+from finetide.evaluation.outlier_score import OutlierScore
+from finetide.models import sessions
+from finetide.models.onnx_model import OnnxModel
+from finetide.models.ridge.bert import Bert, Graph, token_states
+from finetide.models.ridge.checkpoint import TOKENIZER_SETTINGS
+from finetide.models.sessions import TOKENIZER_FILE
+from finetide.models.transformer.loading import token_limit
 from finetide.spec import Spec
 from finetide.system.files import read_json
 
@@ -49,5 +49,5 @@ def load(folder: Path, device: str) -> OnnxModel | None:
     tokenizer.no_padding()
     length = int(min(settings.get("model_max_length", limit), limit))
     tokenizer.enable_truncation(length, direction=settings.get("truncation_side", "right"))
-    files, known = list(folder.iterdir()), Familiarity.of(spec, folder)
+    files, known = list(folder.iterdir()), OutlierScore.of(spec, folder)
     return OnnxModel(files, session, spec, tokenizer, {}, sessions.thread_count(), known)

@@ -6,20 +6,21 @@ from typing import Any
 
 from finetide.config.legacy import kind_of
 from finetide.data.dataset import texts_of, truth_of
-from finetide.display.templates import render
-from finetide.encoder.sessions import TOKENIZER_FILE
 from finetide.errors import UserError
 from finetide.evaluation.abstaining import familiar_confidence
 from finetide.evaluation.bootstrap import Evidence, difference_bounds
 from finetide.evaluation.metrics import metric_of
 from finetide.evaluation.scores import Array, answers_of, are_right
-from finetide.inference import ridge_model, torch_model
-from finetide.inference.conversion import convert, quantize
-from finetide.inference.onnx_model import ONNX_FILE, OnnxModel
+from finetide.models.conversion import convert, quantize
+from finetide.models.onnx_model import ONNX_FILE, OnnxModel
+from finetide.models.ridge import model as ridge_model
+from finetide.models.sessions import TOKENIZER_FILE
+from finetide.models.transformer import torch_model
 from finetide.registry.export import CARD_FILE, asked_report, shareable_folder, staged
-from finetide.registry.record import used_as
+from finetide.registry.rows import used_as
 from finetide.registry.versions import Registry, Version
 from finetide.spec import SPEC_FILE
+from finetide.system.templates import render
 
 MAX_LOSS, CONFIDENCE = 0.01, 0.95
 

@@ -11,16 +11,16 @@ import numpy as np
 import pyarrow as pa
 
 from finetide.config.legacy import kind_of
+from finetide.data.batch.inputs import is_empty
 from finetide.data.columns import joined
 from finetide.data.dataset import Texts
-from finetide.data.inputs import is_empty
 from finetide.data.markup import visible_text
 from finetide.errors import UserError
 from finetide.evaluation.abstaining import familiar_confidence
 from finetide.evaluation.scores import Array, answers_of, marks_of
-from finetide.inference.model import Model, load
 from finetide.inference.similar import Labelled
 from finetide.inference.words import weighty_words
+from finetide.models.model import Model, load
 from finetide.registry.locate import fetched, locate
 from finetide.registry.versions import Registry, Version
 from finetide.spec import Spec

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from finetide.evaluation.bootstrap import LEVEL
-from finetide.evaluation.links import fit_link
+from finetide.evaluation.calibration import fit_calibration
 from finetide.evaluation.scores import Array, marks_of, scores_of
 from finetide.spec import Spec
 
@@ -36,7 +36,7 @@ class Correction:
     def fit(cls, truth: Array, scores: Array, spec: Spec) -> Self:
         """The scores must be from a model that had not seen these rows."""
         marks, logits = marks_of(truth, spec), _logits(scores, spec)
-        [sharpness], _ = fit_link([logits], [], truth, spec)
+        [sharpness], _ = fit_calibration([logits], [], truth, spec)
         scores, rows, odds = scores_of(logits * sharpness, spec), marks.sum(0), np.ones(1)
         for _ in range(ROUNDS):  # with a made-up row of each class, for which the scores are right
             odds = odds * (rows + 1) / (_tilted(scores, odds, spec).sum(0) + odds)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from finetide.data.dataset import Texts, texts_of, truth_of
 from finetide.evaluation.scores import Array, in_words
-from finetide.registry.record import matrix_in
+from finetide.registry.rows import matrix_in
 from finetide.registry.versions import Registry, Version
 from finetide.spec import Spec
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from finetide.data.dataset import Texts
 from finetide.evaluation.scores import Array
-from finetide.inference.model import WORD, Eraser, Model
+from finetide.models.model import WORD, Eraser, Model
 from finetide.spec import Spec
 
 EXPLAINED_CHARACTERS, TRIED_WORDS, GROUPS = 50_000, 40, 16

@@ -14,13 +14,13 @@ from sklearn.cluster import KMeans
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, TfidfVectorizer
 from sklearn.preprocessing import normalize
 
-from finetide.display.text import quoted, shorten
 from finetide.evaluation.abstaining import familiar_confidence
-from finetide.evaluation.familiarity import FAMILIAR_SHARE, groups_of
+from finetide.evaluation.outlier_score import FAMILIAR_SHARE, groups_of
+from finetide.evaluation.record import Abstention
 from finetide.evaluation.scores import Array, answers_of
 from finetide.labelling.scored import Scored, whole_texts
-from finetide.registry.record import Automation
 from finetide.spec import Spec
+from finetide.system.text import quoted, shorten
 
 MIN_ROWS, LEVEL, SHUFFLES, NEIGHBOURS = 50, 0.01, 999, 20
 _TITLES = {
@@ -69,7 +69,7 @@ def too_few(rows: int, distinct: int) -> Drift:
 
 
 def drift(
-    recent: Scored, earlier: Scored, spec: Spec, automation: Automation | None, rows: int
+    recent: Scored, earlier: Scored, spec: Spec, automation: Abstention | None, rows: int
 ) -> Drift:
     """Each side is distinct texts. The recent ones were drawn from so many `rows`."""
     count, texts = len(recent), whole_texts(recent.rows) + whole_texts(earlier.rows)

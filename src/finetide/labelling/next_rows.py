@@ -10,7 +10,7 @@ import pyarrow as pa
 from sklearn.cluster import KMeans
 from sklearn.feature_extraction.text import HashingVectorizer
 
-from finetide.data.corrections import AT_RANDOM, UNDECIDED, UNFAMILIAR
+from finetide.data.corrections.reading import AT_RANDOM, UNDECIDED, UNFAMILIAR
 from finetide.data.dataset import texts_of
 from finetide.evaluation.scores import Array, answers_of, confidence_of
 from finetide.labelling.scored import TEXT_CHARACTERS, Known, Scored

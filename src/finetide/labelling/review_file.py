@@ -9,14 +9,14 @@ from typing import Any
 
 import xlsxwriter
 
-from finetide.data import corrections as names
-from finetide.data.outputs import check_output
-from finetide.data.row_ids import MAX_CELL, sealed
-from finetide.display.text import inert
+from finetide.data.batch.outputs import check_output
+from finetide.data.corrections import reading as names
+from finetide.data.corrections.row_ids import MAX_CELL, sealed
 from finetide.errors import UserError
 from finetide.spec import Spec
 from finetide.system import workspace
 from finetide.system.files import digest_of_file, replacing, write_json
+from finetide.system.text import inert
 
 FORMATS = (".xlsx", ".csv", ".json")
 MAX_TICKS = 40

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from finetide.data.dataset import SIDES
-from finetide.evaluation.familiarity import Familiarity, groups_of, limit_for
+from finetide.evaluation.outlier_score import OutlierScore, groups_of, limit_for
 from finetide.evaluation.scores import Array, answers_of
 from finetide.spec import Spec
 
@@ -31,7 +31,7 @@ class Known:
     """A model's own rows. It is at home in those it was trained on, so others set the standard."""
 
     spec: Spec
-    familiarity: Familiarity
+    familiarity: OutlierScore
     trained: Scored
     held_out: Scored
     max_distance: float
@@ -39,7 +39,7 @@ class Known:
     @classmethod
     def of(cls, spec: Spec, trained: Scored, held_out: Scored) -> "Known":
         groups = groups_of(answers_of(trained.scores, spec), spec)
-        familiarity = Familiarity.fit(trained.features.astype(np.float32), groups)
+        familiarity = OutlierScore.fit(trained.features.astype(np.float32), groups)
         limit = limit_for(familiarity.distances(held_out.features))
         return cls(spec, familiarity, trained, held_out, limit)
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from finetide.evaluation.linear import best_penalty, fit_linear
 from finetide.evaluation.metrics import metric_of
 from finetide.evaluation.scores import Array, answers_of, scores_of
 from finetide.evaluation.threshold import metric_at_best
-from finetide.linear.fitting import best_penalty, fit_linear
-from finetide.ridge import kernel
-from finetide.ridge.kernel import Examples, Link
+from finetide.models.ridge import kernel
+from finetide.models.ridge.kernel import Calibration, Examples
 from finetide.spec import Spec
 
 FOLDS, LEAST_ROWS = 5, 10
@@ -115,7 +115,7 @@ def ridge_curve(examples: Examples, settings: tuple[float, float], metric: str) 
             outputs[others] = ridge.outputs(examples, others)
         own = np.flatnonzero(np.isin(rows, measured))
         outputs[rows[own]] = ridge.left_out(own, examples.blocks[rows[own]])
-        logits = Link.fit(examples, measured, outputs[measured]).logits(outputs[measured])
+        logits = Calibration.fit(examples, measured, outputs[measured]).logits(outputs[measured])
         truth, found = examples.truth[measured], scores_of(logits, examples.spec)
         scores.append(metric_at_best(metric, truth, found, examples.spec))
     return LearningCurve(metric, sizes, scores)

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
-from finetide.display.text import without_secrets
 from finetide.errors import Unavailable, UserError
 from finetide.registry import database
 from finetide.system import workspace
 from finetide.system.environment import NO_TELEMETRY, QUIET, set_defaults
+from finetide.system.text import without_secrets
 
 _LOCK_SECONDS = 120
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import yaml
 
-from finetide.display.text import markdown
 from finetide.errors import UserError
-from finetide.registry.record import Record
+from finetide.evaluation.record import Record
 from finetide.registry.versions import REPORT_FILE, Registry, Version
 from finetide.spec import RIDGE_FILE
+from finetide.system.text import markdown
 
 CARD_FILE = "README.md"
 log = logging.getLogger(__name__)

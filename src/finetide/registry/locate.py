@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from finetide.config.sections import NAME_PATTERN
-from finetide.encoder import hub
 from finetide.errors import UserError
+from finetide.models import hub
 from finetide.registry.versions import Registry, Version
 
 

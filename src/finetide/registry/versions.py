@@ -27,10 +27,10 @@ import pyarrow as pa
 
 from finetide.config.sections import NAME_PATTERN
 from finetide.errors import UserError
+from finetide.evaluation.record import Metrics, Record
 from finetide.registry import connection, database
 from finetide.registry.connection import has_code
 from finetide.registry.database import EXPERIMENT
-from finetide.registry.record import Metrics, Record
 from finetide.store.arrow import read_table, write_table
 from finetide.system import workspace
 from finetide.system.files import replacing

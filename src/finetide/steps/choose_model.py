@@ -7,9 +7,8 @@ from finetide.config import Config
 from finetide.config.sections import AUTO
 from finetide.data.dataset import Dataset
 from finetide.errors import UserError
-from finetide.ridge.tokens import whole_text_tokenizer
-from finetide.selection import catalog
-from finetide.selection.choice import (
+from finetide.models import catalog
+from finetide.models.choice import (
     Choice,
     Memory,
     memory_of,
@@ -18,11 +17,12 @@ from finetide.selection.choice import (
     with_contenders,
     with_ridge,
 )
+from finetide.models.finetuning.recipes import recipe_of
+from finetide.models.ridge.tokens import whole_text_tokenizer
 from finetide.steps.context import Context, step
 from finetide.steps.fetch_model import fetch_model
 from finetide.store.store import Step
 from finetide.system.files import write_json
-from finetide.training.recipes import recipe_of
 
 SCORE_FILE, ENGLISH_FILE = "score.json", "is-english.json"
 
@@ -49,7 +49,7 @@ def choose_model(context: Context, config: Config, dataset: Dataset, tries: bool
 def _can_ridge(context: Context, config: Config) -> bool:
     if config.model.checkpoint == AUTO:
         return not config.model.revision
-    from finetide.ridge.bert import Bert
+    from finetide.models.ridge.bert import Bert
 
     is_supported = Bert.at(context.store.folder(fetch_model(context, config.model))).is_supported
     if config.train.recipe and not is_supported:
@@ -110,7 +110,7 @@ def _trial_score(context: Context, config: Config, dataset: Dataset, metric: str
     store, base = context.store, fetch_model(context, config.model)
 
     def build(folder: Path) -> None:
-        from finetide.linear.frozen import trial_score
+        from finetide.models.frozen import trial_score
 
         score = trial_score(store.folder(base), dataset, metric, config.train.device)
         write_json(folder / SCORE_FILE, score)

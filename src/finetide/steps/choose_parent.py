@@ -15,9 +15,9 @@ import numpy as np
 from finetide.config import Config
 from finetide.config.sections import ModelConfig
 from finetide.data.dataset import Dataset
-from finetide.registry.record import changes_between, labelled_hashes, rows_of, used_as
+from finetide.models.plan import ROWS_FILE, Parent, TrainingRequest
+from finetide.registry.rows import changes_between, labelled_hashes, rows_of, used_as
 from finetide.registry.versions import Registry
-from finetide.selection.candidate import ROWS_FILE, Candidate, Parent
 from finetide.spec import SPEC_FILE
 from finetide.steps.context import Context, step
 from finetide.steps.fetch_model import fetch_model
@@ -50,7 +50,9 @@ def settings_digest(config: Config, base: Ref) -> str:
 
 
 @step
-def choose_parent(context: Context, config: Config, dataset: Dataset, full: Candidate) -> Candidate:
+def choose_parent(
+    context: Context, config: Config, dataset: Dataset, full: TrainingRequest
+) -> TrainingRequest:
     """The candidate as a warm retrain, if it can be one."""
     store, registry, settings = context.store, context.registry, settings_digest(config, full.base)
 

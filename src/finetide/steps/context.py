@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
+from finetide.models.plan import TrainingRequest
 from finetide.registry.versions import Registry, Version
-from finetide.selection.candidate import Candidate
 from finetide.store.store import Ref, Store
 
 P = ParamSpec("P")
@@ -52,10 +52,10 @@ class Context:
     def announce(self, what: str, version: Version, reason: str) -> None:
         """Tell whoever listens for events."""
 
-    def queue(self, candidates: list[Candidate]) -> None:
+    def queue(self, candidates: list[TrainingRequest]) -> None:
         """These will be trained next, so any workers may start on them."""
 
-    def train_elsewhere(self, candidate: Candidate) -> Ref | None:
+    def train_elsewhere(self, candidate: TrainingRequest) -> Ref | None:
         """None if there are no workers for it."""
         return None
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from finetide.config.data import DataConfig
+from finetide.data.answers.recorded_answers import with_recorded_answers
 from finetide.data.dataset import CORRECTIONS
-from finetide.data.recorded_answers import with_recorded_answers
 from finetide.data.sources.copies import Copy, copies_of, remember
 from finetide.data.sources.finding import (
     changed_meanwhile,
@@ -19,7 +19,6 @@ from finetide.data.sources.finding import (
 from finetide.data.sources.listing import File, ignore_setting, is_ignored, split_in
 from finetide.data.sources.split_names import require_clear_splits
 from finetide.data.sources.transfer import is_remote
-from finetide.display.text import without_secrets
 from finetide.errors import Unavailable, Unreachable, UserError
 from finetide.spec import SPLITS
 from finetide.steps.context import Context, step
@@ -27,6 +26,7 @@ from finetide.store.shards import copy_in_pieces, digest_of_whole
 from finetide.store.store import Ref, Step, Store
 from finetide.system import workspace
 from finetide.system.files import digest_of_json, read_json, replacing, write_json
+from finetide.system.text import without_secrets
 
 NAME, VERSION = "download", 1
 _MRPC_FILES = {f"{number:06}-{split}.arrow": split for number, split in enumerate(SPLITS)}

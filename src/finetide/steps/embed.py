@@ -13,15 +13,13 @@ import pyarrow as pa
 
 from finetide.config import Config
 from finetide.data.dataset import Dataset
-from finetide.display.progress import progress_bar
-from finetide.encoder import sessions
-from finetide.encoder.hub import is_weights
-from finetide.encoder.loading import checked_limit
-from finetide.evaluation.left_out import blocks_of, numbers_of
+from finetide.evaluation.predictions import blocks_of, numbers_of
 from finetide.evaluation.scores import Array
-from finetide.ridge.tokens import Tokens, cut, whole_text_tokenizer
-from finetide.selection import catalog
-from finetide.selection.candidate import Base
+from finetide.models import catalog, sessions
+from finetide.models.hub import is_weights
+from finetide.models.plan import Base
+from finetide.models.ridge.tokens import Tokens, cut, whole_text_tokenizer
+from finetide.models.transformer.loading import checked_limit
 from finetide.spec import SPLITS
 from finetide.steps.context import Context, step
 from finetide.steps.fetch_model import fetch_model
@@ -29,9 +27,10 @@ from finetide.steps.select import SUMMARY_FILE
 from finetide.store.arrow import read_table, write_table
 from finetide.store.store import Ref, Step, Store
 from finetide.system.files import read_json, write_json
+from finetide.system.progress import progress_bar
 
 if TYPE_CHECKING:
-    from finetide.ridge.kernel import Examples
+    from finetide.models.ridge.kernel import Examples
 
 TOKENS_FILE, KEYS_FILE, BLOCKS_FILE, SECONDS_FILE = (
     "ids.arrow",
@@ -67,7 +66,7 @@ class Embedded:
         self, store: Store, dataset: Dataset, blocks: Array, config: Config, lower: bool = False
     ) -> "Examples":
         """With `lower`, the first encoder's vectors are those from below its top layers."""
-        from finetide.ridge.kernel import Examples
+        from finetide.models.ridge.kernel import Examples
 
         spec, truth = dataset.spec, dataset.truth(*SPLITS)[self.rows]
         named = np.array(store.read_json(self.tokenized, SUMMARY_FILE)["named"], np.int64)
@@ -157,7 +156,7 @@ def encode(context: Context, base: Base, tokenized: Ref, rows: Array, length: in
     store, file = context.store, _vectors_file(base)
 
     def build(folder: Path) -> None:
-        from finetide.ridge import bert
+        from finetide.models.ridge import bert
 
         started, model = time.monotonic(), bert.Bert.at(store.folder(base))
         tokens = [cut(ids, length) for ids in _tokens(store, tokenized, rows)]

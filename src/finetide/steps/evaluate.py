@@ -9,14 +9,15 @@ import numpy as np
 from finetide.config import Config
 from finetide.data.dataset import Dataset
 from finetide.evaluation.estimate import Measured
-from finetide.evaluation.familiarity import Familiarity, groups_of, rows_to_fit
 from finetide.evaluation.held_out import Judged, assess
-from finetide.evaluation.left_out import LeftOut, measuring, numbers_of
+from finetide.evaluation.outlier_score import OutlierScore, groups_of, rows_to_fit
+from finetide.evaluation.predictions import Predictions, measuring, numbers_of
+from finetide.evaluation.record import Record
 from finetide.evaluation.scores import Array
-from finetide.inference.model import load
-from finetide.mlm import pretraining
-from finetide.registry.record import Record
-from finetide.selection.candidate import Result
+from finetide.models.finetuning.mlm import pretraining
+from finetide.models.finetuning.recipes import recipe_of
+from finetide.models.model import load
+from finetide.models.plan import Result
 from finetide.spec import SPLITS
 from finetide.steps.context import Context, step
 from finetide.steps.embed import find_blocks
@@ -24,7 +25,6 @@ from finetide.steps.figures import FIGURES_FILE, SCORES_FILE, honest_rows, measu
 from finetide.steps.ridge import FEATURES_FILE
 from finetide.store.store import Step
 from finetide.system.files import write_json
-from finetide.training.recipes import recipe_of
 
 Judge = Callable[[str], tuple[Array, Array | None]]
 
@@ -38,7 +38,7 @@ def yardstick(context: Context, dataset: Dataset, blocks: Array, config: Config)
     metric = config.metric or dataset.spec.metrics[0]
 
     def build(folder: Path) -> None:
-        from finetide.linear.tfidf import fit_tfidf
+        from finetide.evaluation.tfidf import fit_tfidf
 
         scores, table = fit_tfidf(dataset, None if config.data.time else blocks, metric, balanced)
         known = dataset.truth(*SPLITS)[table.rows], table.scores, None
@@ -90,7 +90,7 @@ def _judge(context: Context, result: Result, dataset: Dataset, folder: Path) -> 
     if result.config.evaluate.target_accuracy:
         chosen = rows_to_fit(groups := groups_of(dataset.truth("train"), dataset.spec))
         features = model.features([[s[n] for n in chosen] for s in dataset.texts("train")])
-        (familiarity := Familiarity.fit(features, groups[chosen])).save(folder)
+        (familiarity := OutlierScore.fit(features, groups[chosen])).save(folder)
 
     def judge(split: str) -> tuple[Array, Array | None]:
         outputs = model.outputs(dataset.texts(split))
@@ -104,12 +104,12 @@ def _ridge_judge(
 ) -> tuple[Judge, Callable[[bool], Judged]]:
     """Rows that it has learned from are judged by their left-out scores."""
     trained, truth, familiarity = result.folder.parent, dataset.truth(*SPLITS), None
-    model, table = load(result.folder), LeftOut.load(trained)
+    model, table = load(result.folder), Predictions.load(trained)
     features = np.load(trained / FEATURES_FILE)
     if result.config.evaluate.target_accuracy:
         own = np.flatnonzero(table.rows < len(dataset.table("train")))
         chosen = rows_to_fit(groups := groups_of(truth[table.rows[own]], dataset.spec))
-        (familiarity := Familiarity.fit(features[own[chosen]], groups[chosen])).save(folder)
+        (familiarity := OutlierScore.fit(features[own[chosen]], groups[chosen])).save(folder)
 
     def distances(rows: Array) -> Array | None:
         return familiarity.distances(features[np.isin(table.rows, rows)]) if familiarity else None

@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 
 from finetide.config.sections import ModelConfig
-from finetide.encoder import hub
 from finetide.errors import UserError
+from finetide.models import hub
+from finetide.models.plan import Base
 from finetide.registry.locate import locate, on_hub
 from finetide.registry.versions import Version
-from finetide.selection.candidate import Base
 from finetide.steps.context import Context, step
 from finetide.store.store import Step
 from finetide.system.files import digest_of_file, write_json

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from finetide.data.dataset import Dataset
+from finetide.evaluation.advice import advice
 from finetide.evaluation.bootstrap import Evidence
 from finetide.evaluation.estimate import Measured, classes_of
-from finetide.evaluation.left_out import LeftOut, measuring, numbers_of
 from finetide.evaluation.metrics import all_metrics
+from finetide.evaluation.predictions import Predictions, measuring, numbers_of
+from finetide.evaluation.record import Abstention, Record
 from finetide.evaluation.scores import Array, answers_of, trivial_answers, trivial_scores
 from finetide.evaluation.threshold import with_thresholds
+from finetide.models.finetuning.recipes import recipe_of
+from finetide.models.plan import Result
 from finetide.registry import packaging
-from finetide.registry.record import Automation, Record
-from finetide.selection.advice import advice
-from finetide.selection.candidate import Result
 from finetide.spec import SPLITS, Spec
 from finetide.steps.choose_parent import settings_digest
 from finetide.steps.context import Context
@@ -24,14 +25,13 @@ from finetide.steps.embed import find_blocks
 from finetide.steps.ridge import HONEST_FILE, STOCK
 from finetide.steps.select import rows_in
 from finetide.system.files import read_json
-from finetide.training.recipes import recipe_of
 
 FIGURES_FILE, SCORES_FILE = "evaluation.json", "test-scores.npy"
 
 
-def honest_rows(result: Result) -> LeftOut:
+def honest_rows(result: Result) -> Predictions:
     """With data.time, only the latest rows were scored without all that came after them."""
-    table, latest = LeftOut.load(result.folder.parent), result.folder.parent / HONEST_FILE
+    table, latest = Predictions.load(result.folder.parent), result.folder.parent / HONEST_FILE
     return table.among(np.load(latest)) if latest.exists() else table
 
 
@@ -40,17 +40,17 @@ def measured_rows(
 ) -> Measured:
     spec, truth = decided(dataset.spec, folder), dataset.truth(*SPLITS)
     held_out, blocks = numbers_of(dataset, dataset.held_out), find_blocks(context, dataset)
-    table, method = LeftOut(held_out, np.load(folder / SCORES_FILE)), "held-out"
+    table, method = Predictions(held_out, np.load(folder / SCORES_FILE)), "held-out"
     answering = spec
     if recipe_of(result.config.train.recipe).is_ridge:
         table = honest_rows(result).with_rows(table.rows, table.scores)
         method = "later" if result.config.data.time else "left-out"
     elif result.out_of_fold is not None:
         scores, answering = _out_of_fold(result, dataset)
-        table, method = LeftOut(np.arange(len(truth)), scores), "folds"
+        table, method = Predictions(np.arange(len(truth)), scores), "folds"
     table = measuring(table, dataset, blocks, SPLITS if method == "folds" else result.learned)
     rows, answers = table.rows, answers_of(table.scores, answering)
-    theirs = LeftOut.load(tfidf).with_rows(held_out, np.load(tfidf / SCORES_FILE))
+    theirs = Predictions.load(tfidf).with_rows(held_out, np.load(tfidf / SCORES_FILE))
     shared, ours, others = np.intersect1d(rows, theirs.rows, return_indices=True)
     rival = answers_of(theirs.scores[others], decided(dataset.spec, tfidf))
     return Measured(
@@ -63,7 +63,7 @@ def measured_rows(
 
 def _out_of_fold(result: Result, dataset: Dataset) -> tuple[Array, Spec]:
     """The folds' models are not calibrated, so the final model's thresholds do not suit them."""
-    from finetide.evaluation.links import calibrated
+    from finetide.evaluation.calibration import calibrated
 
     spec, truth, rule = dataset.spec, dataset.truth(*SPLITS), result.config.evaluate.threshold
     scores = calibrated(result.out_of_fold, truth, spec) if spec.labels else result.out_of_fold
@@ -92,7 +92,7 @@ def record_of(
     found, spec = read_json(folder / FIGURES_FILE), decided(dataset.spec, folder)
     training, out_of_fold = result.training, None
     if recipe_of(config.train.recipe).is_ridge and measured:
-        spec, stock = replace(spec, kind="ridge"), LeftOut.load(result.folder.parent / STOCK)
+        spec, stock = replace(spec, kind="ridge"), Predictions.load(result.folder.parent / STOCK)
         training = training | {"stock_alone": measured.beside(stock, candidate.metric)}
     base: dict[str, Any] = {key: getattr(candidate.base, key) for key in ("checkpoint", "revision")}
     if candidate.base.is_registered:
@@ -126,7 +126,7 @@ def record_of(
         yardstick=read_json(tfidf / FIGURES_FILE)["metrics"] if tfidf else None,
         out_of_fold=out_of_fold,
         candidates=list(map(asdict, result.trials)),
-        automation=Automation(**values) if (values := found.get("automation")) else None,
+        automation=Abstention(**values) if (values := found.get("automation")) else None,
         unmeasured=absent,
         unmet=found.get("unmet", []),
     )

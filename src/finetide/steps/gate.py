@@ -3,10 +3,10 @@
 from finetide.config import Config
 from finetide.data.dataset import Dataset
 from finetide.evaluation.estimate import Measured
-from finetide.promotion.champion import Decision, announce_once, staleness, standing
-from finetide.registry.record import Record
+from finetide.evaluation.record import Record
+from finetide.models.plan import Result
+from finetide.registry.champion import Decision, announce_once, staleness, standing
 from finetide.registry.versions import Version
-from finetide.selection.candidate import Result
 from finetide.spec import SPLITS
 from finetide.steps.context import Context, step
 from finetide.steps.validate import unfit_settings
@@ -32,7 +32,7 @@ def gate(
     decision = standing(registry.get(str(version)), registry.champion(version.name), key)
     context.cached = bool(decision)
     if not decision:
-        from finetide.promotion.gate import judge
+        from finetide.steps.judge import judge
 
         decision = judge(
             registry, context.store, version, result, record, measured, key, broken_rules

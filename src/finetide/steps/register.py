@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from finetide.data import unlabelled
+from finetide.data.batch import unlabelled
 from finetide.data.dataset import Dataset
 from finetide.evaluation.estimate import Measured
-from finetide.evaluation.left_out import LeftOut
+from finetide.evaluation.predictions import Predictions
+from finetide.evaluation.record import Record
+from finetide.models.choice import Memory
+from finetide.models.plan import Result
 from finetide.registry import packaging
-from finetide.registry.record import SAMPLE_ROWS, Record, rows_of, sample_of, with_ancestors
+from finetide.registry.rows import SAMPLE_ROWS, rows_of, sample_of, with_ancestors
 from finetide.registry.versions import (
     RECORD_FILE,
     ROWS_FILE,
@@ -21,8 +24,6 @@ from finetide.registry.versions import (
     Registry,
     Version,
 )
-from finetide.selection.candidate import Result
-from finetide.selection.choice import Memory
 from finetide.spec import Spec
 from finetide.steps.context import Context, step
 from finetide.steps.ridge import FEATURES_FILE
@@ -86,7 +87,7 @@ def _sample(dataset: Dataset, result: Result, measured: Measured | None) -> pa.T
         more["scores"] = measured.rows, measured.scores.astype(np.float32)
     if (trained / FEATURES_FILE).exists():
         features = np.load(trained / FEATURES_FILE).astype(np.float16)
-        more["features"] = LeftOut.load(trained).rows, features
+        more["features"] = Predictions.load(trained).rows, features
     return sample_of(dataset, result.learned, **more)
 
 

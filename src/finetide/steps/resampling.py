@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from finetide.data.dataset import Dataset, texts_of
 from finetide.evaluation.folds import FOLDS, folds_of
-from finetide.inference.model import load
-from finetide.selection.candidate import Result
+from finetide.models.finetuning.recipes import recipe_of
+from finetide.models.model import load
+from finetide.models.plan import Result
 from finetide.spec import SPLITS
 from finetide.steps.context import Context, step
 from finetide.store.arrow import read_table, write_table
 from finetide.store.store import Ref, Step
 from finetide.system.files import write_json
-from finetide.training.recipes import recipe_of
 
 SCORES_FILE = "scores.npy"
 _WATCHED_ROWS = 16  # training wants validation rows, though here they choose nothing
@@ -58,12 +58,12 @@ def average(context: Context, parts: list[Result], dataset: Dataset) -> Result:
     first, candidate = parts[0], parts[0].candidate
 
     def build(folder: Path) -> None:
-        from finetide.encoder.forward import load_encoder
         from finetide.evaluation.metrics import metric_of_logits
-        from finetide.training.calibration import calibrate
+        from finetide.models.finetuning.calibration import calibrate
+        from finetide.models.transformer.forward import load_transformer
 
         encoder, *others = (
-            load_encoder(
+            load_transformer(
                 part.folder, "classifier", candidate.scoring_device, candidate.trust_remote_code
             )
             for part in parts

@@ -12,24 +12,24 @@ import numpy as np
 
 from finetide.config import Config
 from finetide.data.dataset import Dataset
-from finetide.display.progress import progress_bar
 from finetide.evaluation.folds import FOLDS
-from finetide.evaluation.left_out import LeftOut, numbers_of
+from finetide.evaluation.predictions import Predictions, numbers_of
+from finetide.evaluation.record import Trial
 from finetide.evaluation.scores import Array, scores_of
 from finetide.evaluation.threshold import metric_at_best
-from finetide.registry.record import Trial
-from finetide.ridge.tokens import cut
-from finetide.selection.candidate import Candidate, Result
+from finetide.models.finetuning.job import Progress
+from finetide.models.plan import Result, TrainingRequest
+from finetide.models.ridge.tokens import cut
 from finetide.spec import SPLITS
 from finetide.steps.context import Context, step
 from finetide.steps.embed import SECONDS_FILE, Embedded, embedded, find_blocks, lean_of
 from finetide.store.store import Ref, Step
 from finetide.system.files import digest_of_json, write_json
-from finetide.training.job import Progress
+from finetide.system.progress import progress_bar
 
 if TYPE_CHECKING:  # a cached run does without SciPy's solvers and ONNX
-    from finetide.ridge.assembly import Fitted
-    from finetide.ridge.checkpoint import Head
+    from finetide.models.ridge.assembly import Fitted
+    from finetide.models.ridge.checkpoint import Head
 
 TUNED_FILE, FEATURES_FILE, HONEST_FILE, STOCK = "tuned.npz", "features.npy", "honest.npy", "stock"
 MEASURED_ROWS = 5000
@@ -53,7 +53,7 @@ def fit_ridge(context: Context, config: Config, dataset: Dataset) -> Result:
 
     @cache
     def fit(lower: bool) -> "Fitted":
-        from finetide.ridge.assembly import Fitted
+        from finetide.models.ridge.assembly import Fitted
 
         examples = given.examples(store, dataset, blocks, config, lower)
         wanted = np.r_[examples.some(MEASURED_ROWS), len(dataset.table("train")) : len(rows)]
@@ -69,7 +69,9 @@ def fit_ridge(context: Context, config: Config, dataset: Dataset) -> Result:
     may_tune = config.train.recipe == "blend" and not config.data.time
     tuned = tune(context, given, fit, inputs, config.train.seed) if may_tune else None
     trained = train(context, given, fit, inputs, tuned, dataset, metric)
-    candidate = Candidate(given.bases[0], given.tokenized, spec, config.train, metric, False, trust)
+    candidate = TrainingRequest(
+        given.bases[0], given.tokenized, spec, config.train, metric, False, trust
+    )
     result = Result.load(store, candidate, config, trained)
     alike: dict[str, Any] = {
         "learning_rate": None,
@@ -102,9 +104,9 @@ def tune(context: Context, given: Embedded, fit: Fit, inputs: dict[str, str], se
 def _tuned(
     context: Context, given: Embedded, fit: Fit, tokens: list[Array], usual: float, seed: int
 ) -> dict[str, Any] | None:
-    from finetide.encoder.threads import sharing_cores
-    from finetide.ridge.bert import Bert
-    from finetide.training.top_layers import BATCH, tune_folds
+    from finetide.models.ridge.bert import Bert
+    from finetide.models.ridge.top_layers import BATCH, tune_folds
+    from finetide.models.transformer.threads import sharing_cores
 
     examples, base = fit(False).examples, context.store.folder(given.bases[0])
     bert, steps = Bert.at(base), min(STEPS, round(FOLD_TOKENS / BATCH / usual))
@@ -148,16 +150,16 @@ def train(
     store, spec, (spread, mean) = context.store, dataset.spec, given.units(dataset)
     tuning = tuned if tuned and TUNED_FILE in tuned.files else None
 
-    def table(rows: Array, logits: Array) -> LeftOut:
-        return LeftOut(given.rows[rows], scores_of(logits * spread + mean, spec))
+    def table(rows: Array, logits: Array) -> Predictions:
+        return Predictions(given.rows[rows], scores_of(logits * spread + mean, spec))
 
     def score(one: "Fitted") -> float:
         scores = table(one.rows, one.logits).scores
         return metric_at_best(metric, dataset.truth(*SPLITS)[one.rows], scores, spec)
 
     def build(folder: Path) -> None:
-        from finetide.ridge.assembly import write_model
-        from finetide.ridge.bert import Bert
+        from finetide.models.ridge.assembly import write_model
+        from finetide.models.ridge.bert import Bert
 
         started, encoders = time.monotonic(), [Bert.at(store.folder(b)) for b in given.bases]
         tried = [best := fit(False)]
@@ -195,10 +197,10 @@ def train(
 
 
 def _save_left_out(
-    fitted: "Fitted", table: Callable[[Array, Array], LeftOut], dataset: Dataset, folder: Path
+    fitted: "Fitted", table: Callable[[Array, Array], Predictions], dataset: Dataset, folder: Path
 ) -> None:
     """With the rows' features, and with data.time which of them knew only earlier rows."""
-    from finetide.ridge.kernel import centred
+    from finetide.models.ridge.kernel import centred
 
     left_out, count = table(fitted.rows, fitted.logits), len(fitted.examples.blocks)
     moments = dataset.context(*SPLITS)["moment"]
@@ -216,7 +218,7 @@ def _save_left_out(
 
 
 def _head_in(folder: Path, first_layer: int) -> tuple["Head", Array]:
-    from finetide.ridge.checkpoint import Head
+    from finetide.models.ridge.checkpoint import Head
 
     with np.load(folder / TUNED_FILE) as file:
         parts = (name.split(".", 2) for name in file if name.startswith("layers."))

@@ -14,10 +14,17 @@ from finetide.data.dataset import Dataset
 from finetide.errors import TrainingCancelled, is_disk_full
 from finetide.evaluation.folds import FOLDS, folds_of
 from finetide.evaluation.metrics import metric_of
+from finetide.evaluation.record import Trial
 from finetide.evaluation.scores import answers_of
-from finetide.registry.record import Trial
-from finetide.selection.candidate import Candidate, Result
-from finetide.selection.choice import Choice
+from finetide.models.choice import Choice
+from finetide.models.finetuning.job import Masking
+from finetide.models.finetuning.recipes import (
+    THIN_VALIDATION,
+    recipe_of,
+    suitable_epochs,
+    suitable_learning_rate,
+)
+from finetide.models.plan import Result, TrainingRequest
 from finetide.spec import SPLITS
 from finetide.steps.choose_parent import choose_parent
 from finetide.steps.context import Context
@@ -27,19 +34,14 @@ from finetide.steps.ridge import fit_ridge
 from finetide.steps.select import count, select, size_of
 from finetide.steps.tokenize import tokenize
 from finetide.steps.train import train
-from finetide.training.job import Masking
-from finetide.training.recipes import (
-    THIN_VALIDATION,
-    recipe_of,
-    suitable_epochs,
-    suitable_learning_rate,
-)
 
 OTHER_RATE = 0.5  # times the usual one
 SEEDS = 3
 
 T = TypeVar("T")
-Way = tuple[Config, Candidate]  # the config leaves the epochs open, so that they follow the rows
+Way = tuple[
+    Config, TrainingRequest
+]  # the config leaves the epochs open, so that they follow the rows
 
 log = logging.getLogger(__name__)
 
@@ -153,7 +155,7 @@ class _Search:
         on_folds = [self._on_fold(way, number) for way in ways for number in range(FOLDS)]
         trainings, truth = self._trainings(on_folds), dataset.truth("train", "validation")
 
-        def scored(at: int, candidate: Candidate) -> Result:
+        def scored(at: int, candidate: TrainingRequest) -> Result:
             parts = [training() for training in trainings[at * FOLDS : (at + 1) * FOLDS]]
             by_fold = [score_fold(self.context, one, dataset, n) for n, one in enumerate(parts)]
             scores = np.concatenate(by_fold)[np.argsort(folds, kind="stable").argsort()]
@@ -174,7 +176,7 @@ class _Search:
         if len(ways) > 1:
             context.queue([candidate for _, candidate in ways])
 
-        def training(at: int, config: Config, candidate: Candidate) -> Result:
+        def training(at: int, config: Config, candidate: TrainingRequest) -> Result:
             trained = train(context, candidate, (sum(costs[at:]) + self.later) / costs[at])
             return Result.load(context.store, candidate, config, trained)
 
@@ -186,7 +188,9 @@ class _Search:
         tokenized = tokenize(context, self.dataset, base, config, self.is_new)
         rows = select(context, tokenized, config.data.limit)
         metric, trust = config.metric or spec.metrics[0], model.trust_remote_code
-        candidate = Candidate(base, rows, spec, config.train, metric, model.init == "random", trust)
+        candidate = TrainingRequest(
+            base, rows, spec, config.train, metric, model.init == "random", trust
+        )
         if spec.task == "mlm" and config.pretrain:
             masking = Masking(**config.pretrain.model_dump(exclude={"source", "text", "train"}))
             counts = count(context, rows, trust)
@@ -206,7 +210,7 @@ class _Search:
         rows = fold(self.context, candidate.data, self.dataset, number)
         return config, self._varied((config, replace(candidate, data=rows)), keep="last")[1]
 
-    def _cost(self, candidate: Candidate) -> float:
+    def _cost(self, candidate: TrainingRequest) -> float:
         """In layers that a token passes through, where learning takes three passes."""
         store, config = self.context.store, candidate.config
         layers = store.read_json(candidate.base, "config.json").get("num_hidden_layers", 12)

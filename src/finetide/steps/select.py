@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from finetide.data.dataset import truth_of
-from finetide.mlm.pretraining import token_counts
-from finetide.selection.candidate import COUNTS_FILE
+from finetide.models.finetuning.mlm.pretraining import token_counts
+from finetide.models.plan import COUNTS_FILE
 from finetide.spec import SPEC_FILE, SPLITS, Spec
 from finetide.steps.context import Context, step
 from finetide.steps.tokenize import save_splits

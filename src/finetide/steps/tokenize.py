@@ -13,11 +13,11 @@ import pyarrow as pa
 
 from finetide.config import Config
 from finetide.data.dataset import Dataset, texts_of
-from finetide.encoder.hub import is_weights
-from finetide.encoder.loading import checked_limit, clipped, load_tokenizer
 from finetide.errors import UserError
-from finetide.mlm import pretraining
-from finetide.selection.candidate import Base
+from finetide.models.finetuning.mlm import pretraining
+from finetide.models.hub import is_weights
+from finetide.models.plan import Base
+from finetide.models.transformer.loading import checked_limit, clipped, load_tokenizer
 from finetide.spec import SPEC_FILE, SPLITS, Spec
 from finetide.steps.context import Context, step
 from finetide.store import shards

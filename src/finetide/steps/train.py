@@ -7,17 +7,17 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from finetide.display.progress import progress_bar
-from finetide.display.text import duration
-from finetide.selection.candidate import ROWS_FILE, Candidate
+from finetide.models.finetuning.job import Progress, Report
+from finetide.models.finetuning.recipes import recipe_of
+from finetide.models.plan import ROWS_FILE, TrainingRequest
 from finetide.steps.context import Context, step
 from finetide.store.checkpoints import StoredCheckpoints
 from finetide.store.store import Ref, Step, Store
 from finetide.system.environment import torchrun_rank
-from finetide.training.job import Progress, Report
-from finetide.training.recipes import recipe_of
+from finetide.system.progress import progress_bar
+from finetide.system.text import duration
 
-CANDIDATE = TypeAdapter(Candidate)
+REQUEST = TypeAdapter(TrainingRequest)
 
 
 ESTIMATE_AFTER_SECONDS = 5
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 @step
-def train(context: Context, candidate: Candidate, times: float = 1) -> Ref:
+def train(context: Context, candidate: TrainingRequest, times: float = 1) -> Ref:
     """`times` is how many trainings like this one the run still has to do, for its estimate."""
     if ref := context.train_elsewhere(candidate):
         return ref
@@ -48,11 +48,13 @@ def train(context: Context, candidate: Candidate, times: float = 1) -> Ref:
     return ref
 
 
-def training(store: Store, candidate: Candidate, report: Report = lambda progress: None) -> Step:
+def training(
+    store: Store, candidate: TrainingRequest, report: Report = lambda progress: None
+) -> Step:
     def build(folder: Path) -> None:
-        from finetide.training import distributed
+        from finetide.models.finetuning import distributed
 
-        config, order = candidate.config, CANDIDATE.dump_json(candidate)
+        config, order = candidate.config, REQUEST.dump_json(candidate)
         with progress_bar("Training") as update:
 
             def show(progress: Progress) -> None:
@@ -91,10 +93,10 @@ def training(store: Store, candidate: Candidate, report: Report = lambda progres
 def take_part(order: bytes, output: Path = Path(), report: Report = lambda progress: None) -> None:
     """This process's part of a training."""
     from finetide.evaluation.metrics import metric_of_logits
-    from finetide.mlm import masking
-    from finetide.training import loop, start
+    from finetide.models.finetuning import loop, start
+    from finetide.models.finetuning.mlm import masking
 
-    store, candidate = Store(), CANDIDATE.validate_json(order)
+    store, candidate = Store(), REQUEST.validate_json(order)
     spec, recipe = candidate.spec, recipe_of(candidate.config.recipe)
 
     def metric(logits: Any, truth: Any) -> float:
@@ -103,7 +105,7 @@ def take_part(order: bytes, output: Path = Path(), report: Report = lambda progr
         )
 
     if not recipe.fine_tunes:
-        from finetide.linear.frozen import fit_frozen
+        from finetide.models.frozen import fit_frozen
 
         return fit_frozen(candidate.job(store), output, metric, report)
     checkpoints = StoredCheckpoints(store, training(store, candidate).key)
@@ -112,6 +114,6 @@ def take_part(order: bytes, output: Path = Path(), report: Report = lambda progr
 
 
 if __name__ == "__main__":
-    from finetide.training.distributed import as_launched
+    from finetide.models.finetuning.distributed import as_launched
 
     as_launched(take_part)

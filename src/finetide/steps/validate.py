@@ -10,14 +10,14 @@ from finetide.config import legacy
 from finetide.config.data import AUTO, DataConfig
 from finetide.config.sections import Config
 from finetide.data.dataset import Dataset, require_trainable, with_names
-from finetide.display.text import counted, listed, printable
 from finetide.errors import UserError
-from finetide.registry.record import used_as
+from finetide.registry.rows import used_as
 from finetide.registry.versions import Registry, Version
 from finetide.spec import Spec
 from finetide.steps.context import Context, step
 from finetide.steps.download import Download
 from finetide.store.store import Ref, Step
+from finetide.system.text import counted, listed, printable
 
 NAME, VERSION = "validate", 4
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ import pytest
 
 from finetide.config import load_config
 from finetide.config.data import DataConfig
-from finetide.data.inputs import read_input
+from finetide.data.batch.inputs import read_input
 from finetide.errors import UserError
 
 MORE = Path(__file__).parents[1] / "cases/more-exports"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from finetide.config.data import DataConfig
-from finetide.data.inputs import read_input
+from finetide.data.batch.inputs import read_input
 from finetide.errors import UserError
 
 MAIL = Path(__file__).parents[1] / "cases/more-exports/mail"

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import chardet
 
-from finetide.display.text import quoted
 from finetide.errors import UserError
+from finetide.system.text import quoted
 
 _USUAL = [
     "ascii",

@@ -18,8 +18,8 @@ from finetide.data.readers.grid import SAMPLE_ROWS, Layout, Row, build_table, fi
 from finetide.data.readers.irregular import Cells, filled, footer_start
 from finetide.data.readers.names import NUMBER
 from finetide.data.readers.table import MAX_FIELD_BYTES, Malformed, Table, field_too_large
-from finetide.display.text import counted
 from finetide.errors import UserError
+from finetide.system.text import counted
 
 NO_SEPARATOR = "\uffff"  # a non-character, for files of one column
 _ESCAPE = re.compile(r'\\(["\\])')

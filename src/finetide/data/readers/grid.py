@@ -22,7 +22,7 @@ from finetide.data.readers.irregular import (
 )
 from finetide.data.readers.names import NUMBER, name_key
 from finetide.data.readers.table import HeaderCell, Malformed, Table, check_width, distinct_names
-from finetide.display.text import counted, listed, quoted
+from finetide.system.text import counted, listed, quoted
 
 SAMPLE_ROWS = 500
 MAX_TITLE_ROWS = 30

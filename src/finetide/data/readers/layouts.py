@@ -10,15 +10,15 @@ from typing import Any
 import pyarrow as pa
 
 from finetide.config.data import DataConfig
-from finetide.data.lists import FASTTEXT, as_list
+from finetide.data.labels.lists import FASTTEXT, as_list
 from finetide.data.readers import names
 from finetide.data.readers.decoding import Text, decode
 from finetide.data.readers.grid import SAMPLE_ROWS
 from finetide.data.readers.mail import mail_table, read_mail
 from finetide.data.readers.table import Table
 from finetide.data.sources.listing import SPLIT_WORDS, File, class_folders, side_by_side, split_in
-from finetide.display.text import counted
 from finetide.errors import UserError
+from finetide.system.text import counted
 
 _FASTTEXT = re.compile(r"(?:^| )__label__[^\s,;|]+([,;|]__label__[^\s,;|]+)*[,;|]?(?= |$)")
 # fastText's own scripts write a comma between the labels and the text.

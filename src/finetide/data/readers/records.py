@@ -16,8 +16,8 @@ from finetide.data.readers.decoding import Text
 from finetide.data.readers.grid import SAMPLE_ROWS, Layout, build_table, find_layout
 from finetide.data.readers.table import BATCH_ROWS, Malformed, Numeral, Record, Table, check_width
 from finetide.data.sources.listing import SPLIT_WORDS, format_of, split_in
-from finetide.display.text import quoted
 from finetide.errors import UserError
+from finetide.system.text import quoted
 
 MAX_DEPTH = 64
 _SURROGATE = re.compile("[\ud800-\udfff]")

@@ -18,8 +18,8 @@ from finetide.data.readers.grid import SAMPLE_ROWS, build_table, find_layout
 from finetide.data.readers.names import name_key
 from finetide.data.readers.table import Formatted, Record, Table, check_unpacked_size
 from finetide.data.sources.listing import SPLIT_WORDS
-from finetide.display.text import listed, quoted
 from finetide.errors import UserError
+from finetide.system.text import listed, quoted
 
 Values = list[list[Any]]
 MAX_CELLS = 50_000_000

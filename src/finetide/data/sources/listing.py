@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
-from finetide.display.text import listed, set_flag
 from finetide.errors import UserError
+from finetide.system.text import listed, set_flag
 
 FORMATS = {
     **{name: name for name in ("csv", "tsv", "txt", "json", "jsonl", "parquet", "arrow", "xlsx")},

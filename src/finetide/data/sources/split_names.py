@@ -3,8 +3,8 @@
 import re
 
 from finetide.data.sources.listing import COMPRESSED, FORMATS, SPLIT_WORDS, split_in, words_in
-from finetide.display.text import quoted
 from finetide.errors import UserError
+from finetide.system.text import quoted
 
 _ONLY_SPLITS = re.compile(r"holdout|heldout|(set|data|split)$")  # as in testset
 _EVERYDAY = {"dev", "testing", "evaluation", "valid"}  # as likely a team, a topic or a status

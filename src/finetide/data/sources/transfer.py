@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from finetide.display.text import without_secrets
 from finetide.errors import Unavailable, Unreachable, UserError, causes, is_disk_full
+from finetide.system.text import without_secrets
 
 CONNECT_SECONDS = 4
 SILENCE_SECONDS = 60  # between two pieces of an answer, so a slow transfer is never cut short

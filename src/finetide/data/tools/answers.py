@@ -9,14 +9,14 @@ import pyarrow as pa
 from finetide.config.data import DataConfig
 from finetide.data import columns
 from finetide.data.dataset import NOT_YET_LABELLED
-from finetide.data.multilabel import with_objects_joined, with_repeats_joined
+from finetide.data.labels.multilabel import with_objects_joined, with_repeats_joined
+from finetide.data.labels.spelling import label_parts
 from finetide.data.readers.names import name_key
 from finetide.data.readers.table import Table
-from finetide.data.spelling import label_parts
 from finetide.data.tools import argilla, doccano, jira, label_studio, prodigy, spacy
 from finetide.data.tools.export import Export
-from finetide.display.text import listed, quoted
 from finetide.errors import UserError
+from finetide.system.text import listed, quoted
 
 READERS = (label_studio.read, prodigy.read, argilla.read, spacy.read, doccano.read, jira.read)
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from finetide.config.data import DataConfig
 from finetide.data import columns
-from finetide.data.lists import cell_of, literal
+from finetide.data.labels.lists import cell_of, literal
 from finetide.data.readers import names
 from finetide.data.readers.nested import lists_at, values
 from finetide.data.readers.table import Table

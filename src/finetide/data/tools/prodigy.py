@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from finetide.config.data import DataConfig
-from finetide.data.lists import cell_of
+from finetide.data.labels.lists import cell_of
 from finetide.data.readers.nested import lists_at, values
 from finetide.data.readers.table import Table
 from finetide.data.tools.export import JOINED, SKIPPED, Answer, Export

@@ -1,0 +1,206 @@
+"""The record of the labelling page's answers: a hidden file that is only ever appended to.
+
+Each line is a list of events that were saved together. Reading them in order gives the answers.
+"""
+
+import hashlib
+import json
+import os
+from collections import defaultdict
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from finetide.data.corrections.reading import BETWEEN
+from finetide.data.markup import visible_text
+from finetide.data.splits import ordered_hash
+from finetide.errors import UserError
+
+Event = dict[str, Any]
+Labels = tuple[str, ...]
+
+
+def as_shown(texts: tuple[str, ...]) -> tuple[str, ...]:
+    """HTML with nothing visible is shown as it is written."""
+    return tuple(visible_text(text) or text for text in texts)
+
+
+def key_of(texts: tuple[str, ...]) -> int:
+    """The row that an answer is about, which is the same for HTML and for its visible text."""
+    visible = as_shown(texts)
+    # The visible text may quote HTML in its turn.
+    return key_of(visible) if sum(map(len, visible)) < sum(map(len, texts)) else ordered_hash(texts)
+
+
+@dataclass(frozen=True)
+class Answer:
+    texts: tuple[str, ...]
+    labels: Labels
+    reason: str
+    by: str
+    time: str
+    present: str = ""  # the export's label, if this mends one
+    suggestion: str = ""  # the model's, if it doubted the label and a person has looked
+    id: str = ""  # the record gives each version of an answer its own
+
+    @cached_property
+    def key(self) -> int:
+        return key_of(self.texts)
+
+
+@dataclass(frozen=True)
+class Edit:
+    """What a person last made of a row of the answers file."""
+
+    labels: Labels | None
+    copy: int  # the position of the newest answer in the copy that they saved
+
+
+def answered(answer: Answer) -> Event:
+    names = [field.name for field in fields(answer) if field.name != "id"]
+    return {"event": "answered"} | {name: getattr(answer, name) for name in names}
+
+
+def withdrawn(texts: tuple[str, ...]) -> Event:
+    return {"event": "withdrawn", "texts": texts}
+
+
+def deleted(answer: Answer) -> Event:
+    """Unlike a withdrawn answer, it counts again if its row comes back to the file."""
+    return {"event": "deleted", "texts": answer.texts, "id": answer.id}
+
+
+def skipped(key: int, is_skipped: bool = True) -> Event:
+    return {"event": "skipped" if is_skipped else "unskipped", "row": key}
+
+
+def renamed(old: str, new: str) -> Event:
+    """Or merged."""
+    return {"event": "renamed", "old": old, "new": new}
+
+
+class AnswerRecord:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.is_multilabel = False
+        self.answers: dict[int, Answer] = {}  # the present ones by their rows, the oldest first
+        self.skipped: set[int] = set()
+        self.renames: dict[str, str] = {}
+        self.class_flags: dict[str, str] = {}  # each `--class` so far, with its description
+        self.own_columns: dict[int, dict[str, Any]] = {}  # what a person has added to a row
+        # What follows tells an old row of the answers file from an edited one.
+        self.versions: dict[str, Answer] = {}  # every answer that there has been, by its id
+        self.history: dict[int, list[Answer]] = defaultdict(list)
+        self.position: dict[str, int] = {}  # by id. The answers file is written in this order
+        self.last_edit: dict[str, Edit] = {}  # by id
+        self.deleted: set[str] = set()  # the ids of rows that were deleted in the file
+        self._replay()
+
+    def _replay(self) -> None:
+        try:
+            content = self.path.read_bytes() if self.path.exists() else b""
+        except PermissionError as error:
+            raise UserError(
+                f"{self.path}, the record of the page's answers, is another account's. "
+                "Run this as that account, or use a copy of the answers file."
+            ) from error
+        for number, line in enumerate(_whole_lines(content).splitlines(), 1):
+            try:
+                self.apply(json.loads(line))
+            except (ValueError, KeyError, TypeError) as error:
+                raise UserError(
+                    f"Line {number} of {self.path}, the record of the page's answers, is damaged. "
+                    "Delete that line. What the answers file holds is then taken in again."
+                ) from error
+
+    def append(self, events: list[Event]) -> None:
+        """Once this returns, they are on disk. If it raises, nothing has changed."""
+        if not events:
+            return
+        line = json.dumps(events, ensure_ascii=False).encode() + b"\n"
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.touch(0o600)
+        self.path.chmod(0o600)  # it holds texts that the answers file no longer has
+        with self.path.open("a+b", buffering=0) as file:
+            size = file.tell()
+            if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
+                size = file.truncate(len(_whole_lines(self.path.read_bytes())))
+            try:
+                while line:
+                    line = line[file.write(line) :]
+                os.fsync(file.fileno())
+            except OSError:
+                file.truncate(size)
+                raise
+        self.apply(events)
+
+    def apply(self, events: list[Event]) -> None:
+        """In memory only."""
+        for event in events:
+            match event["event"]:
+                case "answered":
+                    self._add(event)
+                case "withdrawn":
+                    self.answers.pop(key_of(event["texts"]), None)
+                case "deleted":
+                    self.answers.pop(key_of(event["texts"]), None)
+                    self.deleted.add(event["id"])
+                case "skipped":
+                    self.skipped.add(event["row"])
+                case "unskipped":
+                    self.skipped.discard(event["row"])
+                case "renamed":
+                    self._rename(event["old"], event["new"])
+                case "class flags":
+                    self.class_flags |= event["flags"]
+                case "own columns":
+                    self.own_columns[key_of(event["texts"])] = event["cells"]
+                case "multilabel":
+                    self.is_multilabel = True
+                case unknown:
+                    raise ValueError(unknown)
+            if edited := event.get("edit of"):
+                labels = tuple(event["labels"]) if "labels" in event else None
+                self.last_edit[edited] = Edit(labels, event["copy"])
+
+    def _add(self, event: Event) -> None:
+        notes = (event[name] for name in ("reason", "by", "time", "present", "suggestion"))
+        given = Answer(tuple(event["texts"]), tuple(event["labels"]), *notes)
+        answer = self._new_version(given, position=len(self.versions))
+        self.answers.pop(answer.key, None)
+        self.answers[answer.key] = answer
+        self.skipped.discard(answer.key)
+        self.deleted.difference_update(one.id for one in self.history[answer.key])
+
+    def _new_version(self, answer: Answer, position: int) -> Answer:
+        # Each id depends on all before it, so a row from another record never passes for one here.
+        previous = next(reversed(self.versions), "")
+        about = json.dumps([previous, answer.texts, answer.labels, answer.by, answer.time])
+        # With a letter, or a spreadsheet might take it for a number.
+        answer = replace(answer, id="a" + hashlib.sha256(about.encode()).hexdigest()[:16])
+        self.versions[answer.id] = answer
+        self.position[answer.id] = position
+        self.history[answer.key].append(answer)
+        return answer
+
+    def _rename(self, old: str, new: str) -> None:
+        def in_new_terms(names: list[str] | Labels) -> Labels:
+            return tuple(sorted({new if name == old else name for name in names}))
+
+        renames = {name: new if now == old else now for name, now in self.renames.items()}
+        self.renames = {name: now for name, now in (renames | {old: new}).items() if name != new}
+        between = f"{BETWEEN} "
+        for key, answer in self.answers.items():
+            suggested = answer.suggestion.split(between) if self.is_multilabel else []
+            suggested = suggested or [answer.suggestion]
+            if old in (*answer.labels, *suggested):
+                labels = in_new_terms(answer.labels)
+                suggestion = between.join(in_new_terms(suggested))
+                changed = replace(answer, labels=labels, suggestion=suggestion)
+                self.answers[key] = self._new_version(changed, self.position[answer.id])
+
+
+def _whole_lines(content: bytes) -> bytes:
+    """A crash may have left part of a line. Nobody was told that it was saved."""
+    return content[: content.rfind(b"\n") + 1]

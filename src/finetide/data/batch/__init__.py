@@ -1,0 +1,1 @@
+"""Texts without labels on their way in, and answers on their way out."""

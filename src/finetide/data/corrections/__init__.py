@@ -1,0 +1,1 @@
+"""Corrections to labels: reading them, and applying them to the rows."""

@@ -1,0 +1,104 @@
+"""Numbers as people write them, and the two meanings of a comma between digits."""
+
+import re
+import unicodedata
+from collections.abc import Collection
+from contextlib import suppress
+
+from finetide.data.readers import names
+from finetide.errors import UserError
+from finetide.system.text import quoted
+
+FLOAT32_MAX = 3.4e38
+_NUMBER = re.compile(r"[+-]?(?=[.,]?[0-9])[0-9.,']+([eE][+-]?[0-9]+)?%?")
+
+
+def _tidy(label: str) -> str:
+    """In ASCII, and without the spaces that group digits or stand before a percent sign."""
+    narrow = unicodedata.normalize("NFKC", label).strip().replace("−", "-")
+    return re.sub(r"(?<=[0-9]) (?=[0-9]{3}|%)", "", narrow)
+
+
+def is_number(label: str) -> bool:
+    return _NUMBER.fullmatch(_tidy(label)) is not None
+
+
+def is_named_score(column: str) -> bool:
+    """By the last word of its name, as in `Score`, `mean_rating` or `toxicityScore`."""
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+", column)
+    return bool(words) and words[-1].lower() in names.SCORES
+
+
+def are_lists(labels: Collection[str], column: str) -> bool:
+    """Whether a label like 4,27 is the classes 4 and 27, rather than a number."""
+    with_comma = [label for label in labels if "," in label]
+    lists = [label.split(",") for label in with_comma]
+    parts = {part for items in lists for part in items}
+    if not all(re.fullmatch("0|[1-9][0-9]*", part) for part in parts):
+        return False  # a sign, a point or a leading zero
+    if any(len(items) > 2 for items in lists):
+        return not all(_is_grouped(label, ",") for label in with_comma)
+    if is_named_score(column) or any(first == second for first, second in lists):
+        return False
+    if names.leaf(column) in names.SEVERAL_LABELS:
+        return True
+    # A class also stands alone or first. What follows a decimal comma has no reason to.
+    seconds = {second for _, second in lists}
+    leading = {label.partition(",")[0] for label in labels}
+    shared = len(seconds & leading) / len(seconds)
+    ascends = all(int(first) < int(second) for first, second in lists)
+    are_fractions = seconds <= {"0", "5", "25", "75"}
+    if shared == 1 and ascends and not are_fractions:
+        return True
+    if (are_fractions and len(lists) > 2) or shared < (0.5 if ascends else 0.8):
+        return False
+    raise UserError(
+        f"In {quoted(column)}, {quoted(with_comma[0])} may be a number or two labels. "
+        "Choose with --set data.decimal=comma or --set data.task=multilabel."
+    )
+
+
+def parse_all(labels: Collection[str], column: str, decimal: str | None) -> dict[str, float]:
+    """The value of each label that is a number."""
+    tidy = {label: _tidy(label) for label in labels if is_number(label)}
+    mark = (
+        {"point": ".", "comma": ","}[decimal] if decimal else _decimal_mark(tidy.values(), column)
+    )
+    values = {}
+    for label, number in tidy.items():
+        other = "," if mark == "." else "."
+        if _is_grouped(number.partition(mark)[0].rstrip("%"), other):
+            number = number.replace(other, "")
+        elif decimal and other in number:
+            continue
+        with suppress(ValueError):
+            value = float(number.replace("'", "").replace(",", ".").rstrip("%"))
+            if abs(value) < FLOAT32_MAX:
+                values[label] = value / 100 if number.endswith("%") else value
+    return values
+
+
+def _is_grouped(number: str, mark: str) -> bool:
+    return re.fullmatch(rf"[+-]?[1-9][0-9]{{0,2}}([{mark}][0-9]{{3}})+", number) is not None
+
+
+def _decimal_mark(numbers: Collection[str], column: str) -> str:
+    """By the numbers in which a mark cannot be one that groups thousands."""
+    proven: set[str] = set()
+    doubtful: dict[str, str] = {}  # an example, by mark
+    for number in numbers:
+        if marks := re.findall("[.,]", number):
+            if not _is_grouped(number.rstrip("%"), marks[-1]):
+                proven.add(marks[-1])
+            elif len(marks) > 1:
+                proven.add("," if marks[-1] == "." else ".")
+            else:
+                doubtful[marks[-1]] = number
+    if len(proven) == 1:
+        return proven.pop()
+    if "," in doubtful or (proven and doubtful):
+        raise UserError(
+            f"In {quoted(column)}, {quoted(max(doubtful.values()))} may have decimals or "
+            "thousands. Choose with --set data.decimal=comma or --set data.decimal=point."
+        )
+    return "."

@@ -1,0 +1,88 @@
+"""A linear output layer for any task, in the form that a transformer's has."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import KFold
+
+from finetide.evaluation.metrics import loss_of
+from finetide.evaluation.scores import Array, scores_of
+from finetide.models.finetuning.recipes import POOLED_SIZE
+from finetide.spec import Spec
+
+NEVER = -20.0  # the logit of a class that no training row has
+INVERSE_PENALTIES = (0.02, 0.1, 0.5, 2.5)  # scikit-learn's C, for features of an encoder's size
+
+
+@dataclass(frozen=True)
+class Linear:
+    weight: Array  # [outputs, features]
+    bias: Array
+
+    def logits(self, features: Any) -> Array:
+        return np.asarray(features @ self.weight.T + self.bias)
+
+
+def as_features(states: Array) -> Array:
+    """An encoder's states, as the recipes' pooler would pass them on."""
+    centred = states - states.mean(0)
+    return np.asarray(np.tanh(POOLED_SIZE * centred / (centred.std() or 1)))
+
+
+def fit_linear(
+    features: Any, truth: Array, spec: Spec, c: float, balanced: bool, instead: Any = None
+) -> Linear:
+    """`c` is the inverse of the penalty on large weights. `instead` fits another classifier."""
+    if spec.task == "regression":
+        ridge = Ridge(1 / c).fit(features, truth)
+        return Linear(ridge.coef_.reshape(1, -1), np.reshape(ridge.intercept_, 1))
+
+    def logistic(classes: Array) -> Any:
+        if instead:
+            return instead(features, classes)
+        weights = "balanced" if balanced else None
+        with warnings.catch_warnings(action="ignore"):  # of many classes, and slow convergence
+            model = LogisticRegression(C=c, class_weight=weights, solver="newton-cg", tol=3e-4)
+            return model.fit(features, classes)
+
+    weight = np.zeros((len(spec.labels), features.shape[1]), dtype=np.float32)
+    bias = np.full(len(spec.labels), NEVER, dtype=np.float32)
+    if spec.task == "multilabel":
+        for index, column in enumerate(truth.T):
+            if column.all():
+                bias[index] = -NEVER
+            elif column.any():
+                model = logistic(column)
+                weight[index], bias[index] = model.coef_[0], model.intercept_[0]
+    elif len(present := np.unique(truth)) > 1:
+        model = logistic(truth)
+        halves = np.array([-0.5, 0.5]) if len(present) == 2 else np.ones(len(present))
+        weight[present], bias[present] = halves[:, None] * model.coef_, halves * model.intercept_
+    else:
+        bias[present] = 0
+    return Linear(weight, bias)
+
+
+def best_penalty(
+    features: Array, truth: Array, spec: Spec, balanced: bool, held_out: int = 0
+) -> tuple[float, Array]:
+    """The `c` with least loss on the last `held_out` rows, else over folds; and its logits."""
+    rows = np.arange(len(truth))
+    parts = [(rows[:-held_out], rows[-held_out:])]
+    if not held_out:
+        parts = list(KFold(min(4, len(rows)), shuffle=True, random_state=0).split(rows))
+    least, best = math.inf, (INVERSE_PENALTIES[0], np.empty(0))
+    for c in INVERSE_PENALTIES:
+        logits = np.zeros((len(rows), len(spec.labels) or 1))
+        for known, unknown in parts:
+            linear = fit_linear(features[known], truth[known], spec, c, balanced)
+            logits[unknown] = linear.logits(features[unknown])
+        loss = loss_of(truth[-held_out:], scores_of(logits[-held_out:], spec), spec)
+        if loss >= least:
+            break
+        least, best = loss, (c, logits[-held_out:])
+    return best

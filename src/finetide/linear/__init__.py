@@ -1,1 +1,0 @@
-"""Linear models from scikit-learn: on TF-IDF features, and on a frozen encoder's."""

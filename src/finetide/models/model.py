@@ -1,0 +1,70 @@
+"""What every kind of model can do, and the one loader. A new kind is a module and a line here."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Protocol
+
+from finetide.config import legacy
+from finetide.data.dataset import Texts
+from finetide.evaluation.scores import Array
+from finetide.spec import Spec
+
+# Each has `load(folder, device, trust_remote_code)`, and is imported only if it is needed.
+KINDS = {
+    "transformer": "finetide.models.transformer.torch_model",
+    "onnx": "finetide.models.onnx_model",
+    "ridge": "finetide.models.ridge.model",
+}
+# Scripts without spaces go by the character. The marks of Indic scripts are no `\w` to Python.
+WORD = re.compile(r"(?:[^\W\u0e00-\u0eff\u3040-\u9fff]|[\u0300-\u036f\u0900-\u0dff]|\b['’]\b)+|\w")
+# One row's scores, once for each set of words that is deleted from it. They are in lower case.
+Eraser = Callable[[list[set[str]]], Array]
+
+
+@dataclass(frozen=True)
+class Outputs:
+    scores: Array  # probabilities by label, or values. A language model has no column of them
+    features: Array  # a vector for each row, in which like texts lie together
+    distances: Array | None = None  # from the training rows, if the model has a target accuracy
+
+
+class Model(Protocol):
+    spec: Spec
+    runtime: str
+
+    def outputs(self, texts: Texts) -> Outputs:
+        """All in one pass. A row's do not depend on the other rows."""
+
+    def save(self, folder: Path) -> None:
+        """So that `load` gives the same model."""
+
+    def tokens(self, row: Sequence[str]) -> tuple[int, int]:
+        """How many tokens a row has, and how many the model reads at most."""
+
+    def erasers(self, texts: Texts) -> Iterator[Eraser]:
+        """One for each row. A kind may have a cheaper way than to score every copy."""
+        return (partial(_scores_without, self, row) for row in zip(*texts, strict=True))
+
+    def scores(self, texts: Texts) -> Array:
+        return self.outputs(texts).scores
+
+    def features(self, texts: Texts) -> Array:
+        return self.outputs(texts).features
+
+
+def _scores_without(model: Model, row: Sequence[str], deleted: list[set[str]]) -> Array:
+    spaced = re.compile(f" ?({WORD.pattern})")
+
+    def without(text: str, words: set[str]) -> str:
+        return spaced.sub(lambda found: "" if found[1].lower() in words else found[0], text)
+
+    return model.scores([[without(text, words) for words in deleted] for text in row])
+
+
+def load(folder: Path, device: str = "auto", trust_remote_code: bool = False) -> Model:
+    loader: Callable[..., Model] = import_module(KINDS[legacy.kind_of(folder)]).load
+    return loader(folder, device, trust_remote_code)

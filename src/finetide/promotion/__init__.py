@@ -1,1 +1,0 @@
-"""The gate, which decides whether a new version becomes the champion."""

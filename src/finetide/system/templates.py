@@ -1,0 +1,21 @@
+"""Filling in a package's own Jinja templates."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jinja2
+
+from finetide.system.text import markdown, printable, shorten
+
+
+def render(package: str, name: str, values: dict[str, Any], **filters: Callable[..., str]) -> str:
+    """In an HTML template, every value is escaped."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(package, "."),
+        autoescape=jinja2.select_autoescape(["html.jinja"]),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"markdown": markdown, "printable": printable, **filters}
+    environment.filters["shorten"] = lambda text, width: shorten(printable(text), width)
+    return environment.get_template(name).render(values)

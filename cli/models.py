@@ -84,11 +84,14 @@ def show(model: Registered, as_json: Json = False) -> None:
         "report": str(report) if report else None,
         "tracking_uri": without_secrets(registry.uri),
         **{key: getattr(record, key) for key in _SHOWN},
+        "base": record.base.model_dump(exclude_none=True),
         "estimate": record.estimate,
         "classes": record.classes,
         "spec": record.spec.as_json(),
         "data": {key: record.data[key] for key in ("digest", "rows")},
-        "training": {key: record.training.get(key) for key in _SHOWN_OF_TRAINING},
+        "training": {
+            key: None if version.is_imported else record.training[key] for key in _SHOWN_OF_TRAINING
+        },
         "config": record.config,
     }
     if as_json:

@@ -73,21 +73,21 @@ def result_of(
     registry, spec, training = context.registry, record.spec, record.training
     champion, report = registry.champion(version.name), registry.report(version)
     trials = record.candidates
-    if record.config["effort"] == "thorough":  # a repeat of its winner shows the whole search
+    if record.settings.effort == "thorough":  # a repeat of its winner shows the whole search
         trials = max(trials, registry.record(version).candidates, key=len)
     steps = {"select": context.steps["tokenize"]} | context.steps  # a ridge's rows need no choosing
     return RunResult(
         context.flow_run_id,
         seconds,
-        rows=record.data["rows"],
+        rows=record.data.rows,
         steps={step: "cached" if steps[step] else "ran" for step in STEPS},
         metrics=record.metrics,
         baseline=record.baseline,
         threshold=spec.threshold,
         training=Training(
-            training["seconds"],
-            training["examples"] / training["seconds"],
-            training["resumed_from_step"],
+            training.seconds,
+            training.examples / training.seconds,
+            training.resumed_from_step,
             next(iter(record.parents), None),
         ),
         model=RegisteredModel(
@@ -100,7 +100,7 @@ def result_of(
         gate=Gate(decision.verdict, decision.reason, champion.version if champion else None, stale),
         positive_label=None if spec.positive_index is None else spec.labels[spec.positive_index],
         metric=record.metric,
-        candidates=[Trial(**trial) for trial in trials],
+        candidates=trials,
         yardstick=record.yardstick,
         out_of_fold=record.out_of_fold,
         thresholds=spec.thresholds,

@@ -15,7 +15,6 @@ from finetide.data.dataset import Dataset, as_written, texts_of
 from finetide.data.splits import ordered_hash
 from finetide.errors import UserError
 from finetide.evaluation.outlier_score import MAX_ROWS
-from finetide.evaluation.report import with_learning_curve
 from finetide.evaluation.scores import Array, answers_of, in_words
 from finetide.flows import credentials
 from finetide.flows.connected import connected_flow
@@ -25,6 +24,7 @@ from finetide.labelling.scored import Known, Scored
 from finetide.labelling.steps import CHUNK_ROWS, choose_rows, left_out_scores, read_texts, score
 from finetide.labelling.suspects import DOUBTFUL, LearningCurve, suspicion
 from finetide.models.finetuning.recipes import recipe_of
+from finetide.registry.reports import store_learning_curve
 from finetide.registry.rows import sample_of, used_as
 from finetide.registry.versions import Version
 from finetide.spec import SPLITS, Spec
@@ -69,10 +69,7 @@ def review(config: Config, model: str, pool: DataConfig, count: int | None = Non
         if not recipe_of(config.train.recipe).fine_tunes:  # which has been done just now
             config.train.recipe = "adaptive"
         scores = (scores + out_of_fold(context, config, dataset, choice.memory.may_ridge)) / 2
-    if report := registry.report(version):
-        page = report.read_text("utf-8")
-        points = curve.metric, curve.rows, curve.scores
-        registry.store_report(version, with_learning_curve(page, curve.in_words(), *points))
+    store_learning_curve(registry, version, curve)
 
     suspects, chosen = _suspects(scores, dataset, labelled, count), []
     if len(candidates):

@@ -17,7 +17,7 @@ WIN = Decision("promoted", True, "Promoted: it won.")
 
 def add(registry, digest):
     spec, config = Spec("binary", ["text"], "label", ["a", "b"]), Config().shareable()
-    record = Record(spec, "f1", {}, {}, {"digest": ""}, {}, [], config, "", {}, "", {})
+    record = Record(spec=spec, metric="f1", base={"checkpoint": "b", "revision": ""}, config=config)
     with tempfile.TemporaryDirectory() as folder:
         record.save(Path(folder, RECORD_FILE))
         return registry.add("m", digest, Path(folder))

@@ -55,8 +55,10 @@ def _about_yardstick(record: Record, config: Config, measured: Measured) -> str 
 
 
 def _about_choice(record: Record) -> str | None:
-    tried = record.training.get("trials")  # only a ridge has these
-    if not tried or max(tried, key=lambda one: (one["score"], one["chosen"]))["chosen"]:
+    tried = [trial for trial in record.candidates if trial.recipe in ("ridge", "blend")]
+    if not any(trial.chosen for trial in tried):
+        return None
+    if max(tried, key=lambda one: (one.score or 0, one.chosen)).chosen:
         return None
     return (
         "The choice between the ridge and the blend goes by how well their scores fit the "
@@ -67,7 +69,7 @@ def _about_choice(record: Record) -> str | None:
 
 def _about_loss(record: Record) -> str | None:
     """Not if it is small already, or if validation has stopped gaining from it."""
-    losses, scores = [loss for _, loss in record.training["losses"]], record.training["scores"]
+    losses, scores = [loss for _, loss in record.training.losses], record.training.scores
     if len(losses) < 3 or record.parents or scores[-1] < max(scores):
         return None
     first, middle, last = (part.mean() for part in np.array_split(losses, 3))

@@ -9,23 +9,14 @@ from finetide.evaluation.scores import Array, answers_of, are_right, confidence_
 from finetide.spec import Spec
 
 
-def metric_of(
-    name: str, truth: Array, answers: Array, spec: Spec, absent_as_zero: bool = False
-) -> float:
-    return float(weighted(name, truth, answers, spec, np.ones((1, len(truth))), absent_as_zero)[0])
+def metric_of(name: str, truth: Array, answers: Array, spec: Spec) -> float:
+    return float(weighted(name, truth, answers, spec, np.ones((1, len(truth))))[0])
 
 
-def weighted(
-    name: str,
-    truth: Array,
-    answers: Array,
-    spec: Spec,
-    weights: Array,
-    absent_as_zero: bool = False,
-) -> Array:
+def weighted(name: str, truth: Array, answers: Array, spec: Spec, weights: Array) -> Array:
     """The metric for each line of row weights. A class number of -1 is an answer outside `spec`.
 
-    A class with no rows is not measured, so macro-F1 leaves it out unless told otherwise.
+    A class with no rows is not measured, so macro-F1 leaves it out.
     """
     rows = weights.sum(1)
     if spec.task == "regression":
@@ -40,7 +31,7 @@ def weighted(
         return ratio(hits, whole)[:, spec.positive_index]
     if not (spec.is_single_label or name == "macro_f1"):
         return ratio(hits.sum(1), whole.sum(1))
-    counted = (whole > 0) | (not spec.is_single_label) if absent_as_zero else true > 0
+    counted = true > 0
     return ratio(ratio(hits, whole).sum(1), counted.sum(1))
 
 
@@ -127,10 +118,10 @@ def positives(truth: Array, scores: Array, spec: Spec) -> tuple[Array, Array]:
     return (truth == index if spec.is_single_label else truth[:, index] == 1), scores[:, index]
 
 
-def metric_of_logits(name: str, truth: Array, logits: Array, spec: Spec, **options: bool) -> float:
+def metric_of_logits(name: str, truth: Array, logits: Array, spec: Spec) -> float:
     if not np.isfinite(logits).all():
         return math.nan
-    return metric_of(name, truth, answers_of(scores_of(logits, spec), spec), spec, **options)
+    return metric_of(name, truth, answers_of(scores_of(logits, spec), spec), spec)
 
 
 def loss_of(truth: Array, scores: Array, spec: Spec) -> float:

@@ -1,15 +1,24 @@
-"""Everything that is known about a version."""
+"""Everything that is known about a version.
+
+The summary, the report, `--json` and Prefect's artifacts are all views of the one `Record`.
+"""
 
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
+from pydantic import BaseModel, ConfigDict, field_serializer
+
+from finetide.config import Config
 from finetide.spec import Spec
-from finetide.system.files import read_json, write_json
+from finetide.system.files import write_json
+
+FORMAT = 2  # raise it when a stored record needs a migration
 
 Metrics = dict[str, dict[str, float]]  # by split, then by name
-LEFT_OUT = ("left-out", "later", "folds")
+
+# How the rows that measure a model came by their scores, and how a sentence says so.
 METHODS = {
     "left-out": "labelled rows, each scored by a model that had seen neither it nor its like",
     "later": "of the latest labelled rows, each scored by a model that knew only earlier ones",
@@ -18,6 +27,19 @@ METHODS = {
     "trained-on": "rows that it was trained on, which flatters it",
     "given": "rows, which it may or may not have been trained on",
 }
+LEFT_OUT = ("left-out", "later", "folds")  # the methods whose scores come from many fits
+
+_METRIC_NAMES = {"macro_f1": "Macro-F1", "micro_f1": "Micro-F1", "mcc": "MCC"}
+
+
+class _ByKey:
+    """For callers that still read a part of the record as a dict."""
+
+    def keys(self) -> Any:
+        return vars(self).keys()
+
+    def __getitem__(self, key: str) -> Any:
+        return vars(self)[key]
 
 
 @dataclass(frozen=True)
@@ -34,25 +56,31 @@ class Estimate:
     tfidf_rows: int | None = None  # of these rows; with many, it has scores for only some
 
     def in_words(self) -> str:
-        name = {"macro_f1": "Macro-F1", "micro_f1": "Micro-F1", "mcc": "MCC"}.get(self.metric)
-        words = (
-            f"{name or self.metric.capitalize()} {self.value:.3f}, and with 90% certainty between "
-            f"{self.low:.3f} and {self.high:.3f}. "
-            f"That rests on {self.rows:,} {METHODS[self.method]}."
-        )
-        if self.method in LEFT_OUT and self.high - self.value > 1.5 * (self.value - self.low):
-            words += " With so few rows a class, the figure itself errs low."
-        if self.tfidf is None:
-            return words
-        rows = "the same rows" if self.tfidf_rows == self.rows else f"{self.tfidf_rows:,} of them"
-        return f"{words} Counting words (TF-IDF) gets {self.tfidf:.3f} on {rows}."
+        name = _METRIC_NAMES.get(self.metric, self.metric.capitalize())
+        sentences = [
+            f"{name} {self.value:.3f}, and with 90% certainty between "
+            f"{self.low:.3f} and {self.high:.3f}.",
+            f"That rests on {self.rows:,} {METHODS[self.method]}.",
+        ]
+
+        is_lopsided = self.high - self.value > 1.5 * (self.value - self.low)
+        if self.method in LEFT_OUT and is_lopsided:
+            sentences.append("With so few rows a class, the figure itself errs low.")
+
+        if self.tfidf is not None:
+            is_all = self.tfidf_rows == self.rows
+            rows = "the same rows" if is_all else f"{self.tfidf_rows:,} of them"
+            sentences.append(f"Counting words (TF-IDF) gets {self.tfidf:.3f} on {rows}.")
+        return " ".join(sentences)
 
 
 @dataclass(frozen=True)
 class ClassFigures:
+    """How well one class is found. A class with no rows has no figures."""
+
     label: str
     rows: int
-    precision: float | None  # these are None for a class with no rows
+    precision: float | None
     recall: float | None
     f1: float | None
 
@@ -64,40 +92,45 @@ class Abstention:
     threshold: float  # on an answer's confidence, chosen on left-out or validation rows
     coverage: float  # the share of the test rows that are answered
     accuracy: float | None  # among those
-    certified: bool  # else the threshold is an estimate, or 1 where a target is set
+    certified: bool  # if not, the threshold is an estimate, or 1 where a target is set
     target: float
     rows: int  # that chose the threshold
     rows_needed: int | None  # to certify the target, if more rows could
 
     def in_words(self, is_applied: bool) -> str:
+        """`is_applied` says whether the model marks its answers by this threshold."""
         target = f"{self.target * 100:g}%"
         if self.certified:
             proof = f"That such answers are {target} right is certified on {self.rows:,} other rows"
             return f"{self._on_test_rows(is_applied)} {proof}."
+
+        lack = f"To certify that its surest answers are {target} right takes {self._remedy()}."
+        if self.threshold < 1:
+            return f"{self._on_test_rows(is_applied)} {lack}"
+        return f"No answer is marked confident. {lack}" if is_applied else lack
+
+    def _remedy(self) -> str:
         if self.rows_needed and self.rows_needed < 100 * self.rows:
-            remedy = f"about {self.rows_needed:,} rows to check them on"
-            remedy += f", and there are {self.rows:,}"
-        else:
-            remedy = "a better model, or a lower target"
-        lack = f"To certify that its surest answers are {target} right takes {remedy}."
-        if self.threshold >= 1:
-            return f"No answer is marked confident. {lack}" if is_applied else lack
-        return f"{self._on_test_rows(is_applied)} {lack}"
+            return f"about {self.rows_needed:,} rows to check them on, and there are {self.rows:,}"
+        return "a better model, or a lower target"
 
     def _on_test_rows(self, is_applied: bool) -> str:
         if self.accuracy is None:
             return "It is sure enough of none of the test rows."
-        accuracy = math.floor(self.accuracy * 1000 + 1e-6) / 10  # a miss must look like one
+
+        # Rounded down, so that a miss looks like one.
+        percent = math.floor(self.accuracy * 1000 + 1e-6) / 10
         verb = "marks as confident" if is_applied else "is surest of"
-        words = f"It {verb} {self.coverage:.0%} of the test rows"
-        words += f", and {accuracy:g}% of those are right."
+        words = (
+            f"It {verb} {self.coverage:.0%} of the test rows, and {percent:g}% of those are right."
+        )
         if self.accuracy < self.target:
             words += f" On these few rows, that is under {self.target * 100:g}%."
         return words
 
 
 @dataclass(frozen=True)
-class Trial:
+class Trial(_ByKey):
     """A line in the table of candidates."""
 
     checkpoint: str
@@ -111,51 +144,117 @@ class Trial:
     error: str | None = None
 
 
-@dataclass(frozen=True)
-class Record:
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class DataProfile(_ByKey, _Frozen):
+    """The rows that a version was made from. An imported version has an empty one."""
+
+    digest: str = ""
+    rows: dict[str, int] = {}  # by split
+    label_shares: dict[str, float] = {}  # of the training rows
+    characters: dict[int, float] = {}  # in a training row, by percentile
+    values: dict[int, float] = {}  # of a regression's label, by percentile
+
+
+class BaseCheckpoint(_ByKey, _Frozen):
+    """The model that training started from."""
+
+    checkpoint: str  # a hub id, a folder, or NAME@VERSION
+    revision: str  # the hub's commit, or the digest of the files
+    base: "BaseCheckpoint | None" = None  # a registered version's own
+
+    @property
+    def origin(self) -> "BaseCheckpoint":
+        """The first in the line, which is no registered version."""
+        return self.base.origin if self.base else self
+
+
+class StockFigures(_Frozen):
+    """The run's metric for a ridge's stock checkpoint and for the whole model, on the same rows."""
+
+    alone: float
+    whole: float
+
+
+class TrainingLog(_ByKey, _Frozen):
+    """How a training went. An imported version has an empty one."""
+
+    seconds: float = 0
+    examples: int = 0  # a row counts once for each epoch
+    device: str | None = None
+    precision: str | None = None
+    processes: int | None = None
+    forward: str | None = None  # how the encoder was run
+
+    # Only a fine-tuning has these.
+    learning_rate: float | None = None
+    full_learning_rate: float | None = None  # of the full training that a warm retrain stems from
+    step: int = 0
+    total_steps: int = 0
+    resumed_from_step: int = 0
+    stepping: str | None = None  # eagerly, or as CUDA graphs
+    losses: list[tuple[int, float]] = []  # each with its step
+    scores: list[float] = []  # on validation after each epoch; higher is better
+    best_epoch: int = 1
+    temperature: float | None = None  # of the calibration
+
+    # Only a ridge has these.
+    penalty: float | None = None
+    word_share: float | None = None
+    stock_alone: StockFigures | None = None
+
+
+class Record(_Frozen):
+    """A version's lineage, settings and figures. `registry.migrations` reads a stored one."""
+
+    format: int = FORMAT
     spec: Spec
-    metric: str
-    metrics: Metrics
-    baseline: Metrics
-    data: dict[str, Any]  # the digest, the rows by split, and the profile
-    base: dict[str, Any]  # the checkpoint and revision, and a registered one's own `base`
-    parents: list[str]  # of a warm retrain, the nearest first
-    config: dict[str, Any]
-    settings_digest: str  # of what a warm retrain must share with this version
-    training: dict[str, Any]
-    flow_run_id: str
-    libraries: dict[str, str]
-    format: int = 1
-    # Versions made by earlier releases have none of these.
-    yardstick: Metrics | None = None
+    metric: str  # that chose among the candidates, and decides the gate
+
+    base: BaseCheckpoint
+    parents: list[str] = []  # of a warm retrain, the nearest first
+    data: DataProfile = DataProfile()
+    config: dict[str, Any]  # `Config.shareable()`, which holds no password
+    settings_digest: str = ""  # of what a warm retrain must share with this version
+    training: TrainingLog = TrainingLog()
+    candidates: list[Trial] = []
+    flow_run_id: str = ""
+    libraries: dict[str, str] = {}
+
+    metrics: Metrics = {}
+    baseline: Metrics = {}  # of the trivial answer, or of a language model before pretraining
+    yardstick: Metrics | None = None  # of TF-IDF
     out_of_fold: dict[str, float] | None = None
-    candidates: list[dict[str, Any]] = field(default_factory=list)
-    advice: list[str] = field(default_factory=list)
-    automation: Abstention | None = None
-    unmeasured: list[str] = field(default_factory=list)  # the classes with no test row
     estimate: Estimate | None = None
-    classes: list[ClassFigures] = field(default_factory=list)  # on the estimate's rows
-    unmet: list[str] = field(default_factory=list)  # where evaluate.threshold's precision is missed
+    classes: list[ClassFigures] = []  # on the estimate's rows
+    unmeasured: list[str] = []  # the classes with no test row
+    automation: Abstention | None = None
+    unmet: list[str] = []  # where evaluate.threshold's precision is missed
+    advice: list[str] = []
+
+    @property
+    def settings(self) -> Config:
+        """The config, checked only here so that a version opens whatever its settings were."""
+        return Config.model_validate(self.config)
 
     @property
     def about_automation(self) -> str | None:
-        is_applied = self.spec.min_confidence is not None
         if not self.automation:
             return None
+
+        is_applied = self.spec.min_confidence is not None
         words = self.automation.in_words(is_applied)
         if self.automation.certified and not is_applied:
             setting = f"evaluate.target_accuracy={self.automation.target:g}"
             words += f" Set {setting} to have such answers marked."
         return words
 
-    def save(self, path: Path) -> None:
-        write_json(path, asdict(self) | {"spec": self.spec.as_json()})
+    @field_serializer("spec")
+    def _spec_as_json(self, spec: Spec) -> dict[str, Any]:
+        return spec.as_json()
 
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        values = read_json(path)
-        automation = Abstention(**found) if (found := values.get("automation")) else None
-        estimate = Estimate(**found) if (found := values.get("estimate")) else None
-        classes = [ClassFigures(**one) for one in values.get("classes", ())]
-        parsed = {"automation": automation, "estimate": estimate, "classes": classes}
-        return cls(**values | parsed | {"spec": Spec(**values["spec"])})
+    def save(self, path: Path) -> None:
+        # Not pydantic's own JSON, which would write a loss of NaN as null.
+        write_json(path, self.model_dump())

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from finetide.config.legacy import stored_config
 from finetide.data.readers.names import name_key
 from finetide.evaluation.record import Record
 from finetide.registry.rows import labelled_hashes, used_as
@@ -97,12 +96,12 @@ def is_update(ours: Record, theirs: Record) -> bool:
     """Whether a version is the champion's own recipe on other data."""
     recipes = []
     for record in (ours, theirs):
-        config = stored_config(record.config)
+        config = record.settings
         # A model that is pretrained in the same run is another one each time the data grows.
         base = config.pretrain or record.settings_digest
         rule = config.evaluate.threshold
         recipes.append([base, config.tokenize.keyed(), config.train.keyed(), rule])
-    return recipes[0] == recipes[1] and ours.data["digest"] != theirs.data["digest"]
+    return recipes[0] == recipes[1] and ours.data.digest != theirs.data.digest
 
 
 def _labels(rows: pa.Table) -> Labels:

@@ -79,15 +79,13 @@ def staged(target: Path, names: list[str]) -> Iterator[Path]:
 
 
 def model_card(version: Version, record: Record) -> str:
-    spec, base, data = record.spec, record.base, record.data
+    spec, base, data = record.spec, record.base.origin, record.data
     task = "fill-mask" if spec.task == "mlm" else "text-classification"
     header = {"library_name": "transformers", "pipeline_tag": task, "tags": ["finetide"]}
-    while "base" in base:
-        base = base["base"]
     origin = "a local checkpoint"
-    if not Path(base["checkpoint"]).is_absolute():
-        header["base_model"] = base["checkpoint"]
-        origin = f"{markdown(base['checkpoint'])} at revision `{base['revision']}`"
+    if not Path(base.checkpoint).is_absolute():
+        header["base_model"] = base.checkpoint
+        origin = f"{markdown(base.checkpoint)} at revision `{base.revision}`"
     example = '{"text": "...", "text_pair": "..."}' if len(spec.text) == 2 else '"..."'
     call = (
         'f"... {model.tokenizer.mask_token} ..."'
@@ -95,12 +93,12 @@ def model_card(version: Version, record: Record) -> str:
         else f"{example}, truncation=True"
     )
     splits = record.metrics
-    counts = ", ".join(f"{count:,} {split}" for split, count in data["rows"].items() if count)
+    counts = ", ".join(f"{count:,} {split}" for split, count in data.rows.items() if count)
     history = (
         f"imported from {origin}."
         if version.is_imported
         else f"trained with finetide from {origin}.\n"
-        f"Its data has {counts} rows and the digest `{data['digest']}`."
+        f"Its data has {counts} rows and the digest `{data.digest}`."
     )
     lines = [
         f"---\n{yaml.safe_dump(header)}---\n",
@@ -152,9 +150,9 @@ def model_card(version: Version, record: Record) -> str:
 
 
 def stock_shortfall(record: Record) -> str | None:
-    if not (figures := record.training.get("stock_alone")):
+    if not (figures := record.training.stock_alone):
         return None
-    points = 100 * (figures["alone"] - figures["whole"])
+    points = 100 * (figures.alone - figures.whole)
     return (
         f"On left-out rows, the checkpoint alone has a {record.metric} that is {abs(points):.1f} "
         f"points {'higher' if points > 0 else 'lower'} than the whole model's."

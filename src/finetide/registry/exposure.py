@@ -60,13 +60,13 @@ def _ids_name_the_same_rows(then: pa.Table, now: pa.Table) -> bool:
     """Ids that start anew in each export do not, so the labels under them agree only by chance."""
     from sklearn.metrics import adjusted_rand_score
 
-    if "id" not in then.column_names:
-        return False
     before, after = (
         dict(zip(rows["id"].to_pylist(), rows["label"].to_pylist(), strict=True))
         for rows in (then, now)
     )
     shared = list((before.keys() & after.keys()) - {None})
+    if not shared:
+        return False
     agreement = adjusted_rand_score([before[n] for n in shared], [after[n] for n in shared])
     return bool(agreement > LABELS_AGREE)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from finetide.config import Config
 from finetide.errors import UserError
-from finetide.evaluation.record import Record
+from finetide.evaluation.record import BaseCheckpoint, Record
 from finetide.inference.predicting import load_classifier
 from finetide.registry import champion, packaging
 from finetide.registry.locate import fetched, locate
@@ -43,7 +43,7 @@ def import_model(registry: Registry, source: str, config: Config, labels: list[s
         packaging.package(saved, spec, artifacts / "model", folder)
         # The hub's cache keeps a model in a folder that is named for its commit.
         revision = folder.name if isinstance(place, str) else digest
-        base = {"checkpoint": str(place), "revision": revision}
+        base = BaseCheckpoint(checkpoint=str(place), revision=revision)
         _record(spec, config, base).save(artifacts / RECORD_FILE)
         write_table(SCHEMA.empty_table(), artifacts / ROWS_FILE)
         version = registry.add(name, digest, artifacts, {IMPORTED: "true"})
@@ -66,18 +66,11 @@ def _with_labels(spec: Spec, labels: list[str]) -> Spec:
     return replace(spec, labels=labels, positive_label=positive, thresholds=thresholds)
 
 
-def _record(spec: Spec, config: Config, base: dict[str, str]) -> Record:
+def _record(spec: Spec, config: Config, base: BaseCheckpoint) -> Record:
     return Record(
         spec=spec,
         metric=spec.metrics[0],
-        metrics={},
-        baseline={},
-        data={"digest": "", "rows": {}, "label_shares": {}, "characters": {}, "values": {}},
         base=base,
-        parents=[],
         config=config.shareable(),
-        settings_digest="",
-        training={},
-        flow_run_id="",
         libraries=packaging.library_versions(),
     )

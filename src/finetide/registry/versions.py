@@ -28,7 +28,7 @@ import pyarrow as pa
 from finetide.config.sections import NAME_PATTERN
 from finetide.errors import UserError
 from finetide.evaluation.record import Metrics, Record
-from finetide.registry import connection, database
+from finetide.registry import connection, database, migrations
 from finetide.registry.connection import has_code
 from finetide.registry.database import EXPERIMENT
 from finetide.store.arrow import read_table, write_table
@@ -170,7 +170,7 @@ class Registry:
     def _add(self, name: str, digest: str, artifacts: Path, tags: dict[str, str]) -> Version:
         from mlflow.entities import Metric, Param
 
-        record = Record.load(artifacts / RECORD_FILE)
+        record = migrations.read_record(artifacts / RECORD_FILE)
         run = self.client.create_run(self._experiment(), tags={_RUN_FOR: name}, run_name=name).info
         self.client.log_artifacts(run.run_id, str(artifacts))
         metrics = [
@@ -189,7 +189,7 @@ class Registry:
             **tags,
             _DIGEST: digest,
             "finetide.metrics": json.dumps(record.metrics),
-            "finetide.data_digest": record.data["digest"],
+            "finetide.data_digest": record.data.digest,
             "finetide.flow_run_id": record.flow_run_id,
         }
         with connection.exclusively(self.uri, name):
@@ -266,10 +266,10 @@ class Registry:
         self._copy_of(version, REPORT_FILE).unlink(missing_ok=True)
 
     def record(self, version: Version) -> Record:
-        return Record.load(self.artifact(version, RECORD_FILE))
+        return migrations.read_record(self.artifact(version, RECORD_FILE))
 
     def rows(self, version: Version) -> pa.Table:
-        return read_table(self.artifact(version, ROWS_FILE))
+        return migrations.read_rows(self.artifact(version, ROWS_FILE))
 
     def model_folder(self, version: Version) -> Path:
         version.require_weights()

@@ -122,5 +122,5 @@ def _plan(
         f"from the {len(old):,} old ones.",
         str(champion),
         champion.digest,
-        RATE_SHARE * record.training["full_learning_rate"],
+        RATE_SHARE * (record.training.full_learning_rate or 0),
     )

@@ -1,8 +1,7 @@
 """From what the evaluate step stored to the rows that measure a model, and to its record."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from finetide.evaluation.bootstrap import Evidence
 from finetide.evaluation.estimate import Measured, classes_of
 from finetide.evaluation.metrics import all_metrics
 from finetide.evaluation.predictions import Predictions, measuring, numbers_of
-from finetide.evaluation.record import Abstention, Record
+from finetide.evaluation.record import BaseCheckpoint, DataProfile, Record, TrainingLog
 from finetide.evaluation.scores import Array, answers_of, trivial_answers, trivial_scores
 from finetide.evaluation.threshold import with_thresholds
 from finetide.models.finetuning.recipes import recipe_of
@@ -93,14 +92,14 @@ def record_of(
     training, out_of_fold = result.training, None
     if recipe_of(config.train.recipe).is_ridge and measured:
         spec, stock = replace(spec, kind="ridge"), Predictions.load(result.folder.parent / STOCK)
-        training = training | {"stock_alone": measured.beside(stock, candidate.metric)}
-    base: dict[str, Any] = {key: getattr(candidate.base, key) for key in ("checkpoint", "revision")}
+        training = training | {"stock_alone": measured.beside(stock, candidate.metric) or None}
+    earlier_base = None
     if candidate.base.is_registered:
-        base["base"] = registry.record(registry.get(candidate.base.checkpoint)).base
+        earlier_base = registry.record(registry.get(candidate.base.checkpoint)).base
     parents, full_rate = [], result.training["learning_rate"]
     if candidate.parent:
         earlier = registry.record(parent := registry.get(candidate.start.checkpoint))
-        parents, full_rate = [str(parent), *earlier.parents], earlier.training["full_learning_rate"]
+        parents, full_rate = [str(parent), *earlier.parents], earlier.training.full_learning_rate
 
     def figures(scores: Array, spec: Spec, *splits: str) -> dict[str, float]:
         return all_metrics(dataset.truth(*splits), scores, answers_of(scores, spec), spec)
@@ -115,23 +114,29 @@ def record_of(
         metric=candidate.metric,
         metrics=found["metrics"],
         baseline=found["baseline"],
-        data={"digest": dataset.digest(), "rows": rows, **dataset.profile()},
-        base=base,
+        data=DataProfile(digest=dataset.digest(), rows=rows, **dataset.profile()),
+        base=BaseCheckpoint(
+            checkpoint=candidate.base.checkpoint,
+            revision=candidate.base.revision,
+            base=earlier_base,
+        ),
         parents=parents,
         config=config.shareable(),
         settings_digest=settings_digest(config, candidate.base),
-        training=training | {"full_learning_rate": full_rate},
+        training=TrainingLog(**training, full_learning_rate=full_rate),
         flow_run_id=context.flow_run_id,
         libraries=packaging.library_versions(),
         yardstick=read_json(tfidf / FIGURES_FILE)["metrics"] if tfidf else None,
         out_of_fold=out_of_fold,
-        candidates=list(map(asdict, result.trials)),
-        automation=Abstention(**values) if (values := found.get("automation")) else None,
+        candidates=result.trials,
+        automation=found.get("automation"),
         unmeasured=absent,
         unmet=found.get("unmet", []),
     )
     if not measured:
         return record
     classes = classes_of(measured.truth, measured.answers, spec)
-    record = replace(record, estimate=measured.estimate(candidate.metric), classes=classes)
-    return replace(record, advice=advice(record, config, measured))
+    record = record.model_copy(
+        update={"estimate": measured.estimate(candidate.metric), "classes": classes}
+    )
+    return record.model_copy(update={"advice": advice(record, config, measured)})

@@ -1,10 +1,13 @@
 """The gate step: one stored decision for a version, its test rows and the gate's settings."""
 
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
 from finetide.config import Config
 from finetide.data.dataset import Dataset
 from finetide.evaluation.estimate import Measured
 from finetide.evaluation.record import Record
-from finetide.models.plan import Result
 from finetide.registry.champion import Decision, announce_once, staleness, standing
 from finetide.registry.versions import Version
 from finetide.spec import SPLITS
@@ -13,34 +16,58 @@ from finetide.steps.validate import unfit_settings
 from finetide.system.files import digest_of_json
 
 
+def _taking_a_result(gate: Callable[..., Any]) -> Callable[..., Any]:
+    """For a pipeline that still passes its `Result` before the record."""
+
+    def call(context: Context, version: Version, *rest: Any, **named: Any) -> Any:
+        if isinstance(rest[0], Record):
+            return gate(context, version, *rest, **named)
+        from finetide.models.finetuning.mlm import pretraining
+
+        request = rest[0].candidate
+
+        def held_out_loss(folder: Path) -> float:
+            job = request.job(context.store)
+            return pretraining.figures(job, folder, request.scoring_device)["validation"]["loss"]
+
+        return gate(context, version, *rest[1:], held_out_loss)
+
+    return call
+
+
+@_taking_a_result
 @step
 def gate(
     context: Context,
     version: Version,
-    result: Result,
     record: Record,
     dataset: Dataset,
     measured: Measured | None,
     config: Config,
+    held_out_loss: Callable[[Path], float] | None = None,
 ) -> tuple[Decision, str | None]:
-    """The decision, and a warning if the champion looks out of date."""
-    registry, split, spec = context.registry, dataset.held_out, record.spec
-    settings: list[object] = [result.config.gate.keyed(), record.metric, spec.positive_index]
-    if broken_rules := _broken_rules(config, record):
-        settings.append(broken_rules)
-    key = digest_of_json([dataset.ref.digest(f"{split}.arrow"), settings])[:16]
-    decision = standing(registry.get(str(version)), registry.champion(version.name), key)
-    context.cached = bool(decision)
-    if not decision:
-        from finetide.steps.judge import judge
+    """Decide whether the version becomes champion, and warn if the champion looks out of date.
 
-        decision = judge(
-            registry, context.store, version, result, record, measured, key, broken_rules
-        )
+    A masked language model has no measured rows. It is judged by `held_out_loss`, which gives the
+    loss of the model in a folder on this data set's validation rows.
+    """
+    registry = context.registry
+    broken_rules = _broken_rules(config, record)
+    key = _decision_key(record, dataset, config, broken_rules)
+
+    decision = standing(registry.get(str(version)), registry.champion(version.name), key)
+    context.cached = decision is not None
+    if decision is None:
+        # A cached run loads neither a model nor the plots.
+        from finetide.steps.judge import Challenger, judge
+
+        challenger = Challenger(version, record, measured, config, broken_rules, held_out_loss)
+        decision = judge(registry, challenger, key)
+
     stale = staleness(registry, version, dataset.hashes(*SPLITS))
 
-    def announce(made: Decision) -> None:
-        context.announce("promoted" if made.promote else "refused", version, made.reason)
+    def announce(news: Decision) -> None:
+        context.announce("promoted" if news.promote else "refused", version, news.reason)
         if stale:
             context.announce("stale", registry.get(version.name), stale)
 
@@ -48,10 +75,23 @@ def gate(
     return decision, stale
 
 
+def _decision_key(record: Record, dataset: Dataset, config: Config, broken_rules: list[str]) -> str:
+    """The digest of what a decision depends on, apart from the two models."""
+    gate_settings = config.gate.model_dump()
+    gate_settings["on_inconclusive"] = config.gate.on_inconclusive or "auto"
+    settings: list[object] = [gate_settings, record.metric, record.spec.positive_index]
+    if broken_rules:
+        settings.append(broken_rules)
+
+    test_rows = dataset.ref.digest(f"{dataset.held_out}.arrow")
+    return digest_of_json([test_rows, settings])[:16]
+
+
 def _broken_rules(config: Config, record: Record) -> list[str]:
     """Where the version does not answer by the threshold that the user relies on."""
-    rule = config.evaluate.threshold
-    if record.spec.task == "mlm" or rule in (None, "best_f1", 0.5):  # these promise nothing
+    promises_nothing = config.evaluate.threshold in (None, "best_f1", 0.5)
+    if record.spec.task == "mlm" or promises_nothing:
         return []
+
     unfit = unfit_settings(record.spec, config)
     return [f"the threshold cannot be applied ({problem})" for problem in unfit] + record.unmet

@@ -1,12 +1,14 @@
 """Judging a version: scoring the champion on rows that are new to it, and acting on that."""
 
 import filecmp
-from dataclasses import asdict, replace
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from finetide.config import Config
 from finetide.data.dataset import Texts
 from finetide.evaluation import rules
 from finetide.evaluation.bootstrap import Evidence
@@ -17,8 +19,8 @@ from finetide.evaluation.rules import Scored
 from finetide.evaluation.scores import Array
 from finetide.inference.words import weighty_words
 from finetide.models.finetuning.mlm import pretraining
-from finetide.models.model import load
-from finetide.models.plan import Result
+from finetide.models.model import Model, load
+from finetide.models.transformer.loading import if_present
 from finetide.registry.champion import (
     Decision,
     dated,
@@ -32,27 +34,32 @@ from finetide.registry.exposure import Exposure, exposure_of
 from finetide.registry.rows import rows_of, used_as
 from finetide.registry.versions import Registry, Version
 from finetide.spec import SPLITS
-from finetide.store.store import Store
 from finetide.system.text import listed, quoted
 
 UNTRACED_SHARE = 0.1  # of the rows that are taken to be new to the champion
 
 
-def judge(
-    registry: Registry,
-    store: Store,
-    version: Version,
-    result: Result,
-    record: Record,
-    rows: Measured | None,
-    key: str,
-    broken_rules: list[str],
-) -> Decision:
-    decision, config, fitted = None, result.config, result.candidate
+@dataclass(frozen=True)
+class Challenger:
+    version: Version
+    record: Record
+    measured: Measured | None
+    config: Config
+    broken_rules: list[str]
+    held_out_loss: Callable[[Path], float] | None
+
+
+def _load(folder: Path, config: Config) -> Model:
+    return load(folder, if_present(config.train.device), config.model.trust_remote_code)
+
+
+def judge(registry: Registry, challenger: Challenger, key: str) -> Decision:
+    decision, config, version = None, challenger.config, challenger.version
+    record, rows, broken_rules = challenger.record, challenger.measured, challenger.broken_rules
     earlier = decisions_of(registry.get(str(version)))
 
     def explain(texts: Texts, marks: Array) -> list[list[dict[str, Any]]]:
-        model = load(result.folder, fitted.scoring_device, fitted.trust_remote_code)
+        model = _load(registry.model_folder(version), config)
         return weighty_words(model, texts, marks)
 
     def report(made: Decision) -> None:
@@ -71,15 +78,15 @@ def judge(
         if champion == version:  # crowned before it was judged, so only the report is missing
             proposal = unopposed(version)
         elif rows:
-            proposal, evidence, doubts = _by_rows(registry, version, champion, result, rows)
+            proposal, evidence, doubts = _by_rows(registry, version, champion, challenger, rows)
             if doubts := doubts + broken_rules:
                 proposal = rules.held(proposal, doubts, version.name, version.version)
             findings = replace(findings, evidence=evidence)
-            if lost := rows.lost_to_tfidf(metric := fitted.metric, config.gate.confidence):
+            if lost := rows.lost_to_tfidf(metric := record.metric, config.gate.confidence):
                 figures = f"{metric} {lost[0]:.3f} against {lost[1]:.3f}"
                 proposal = proposal.adding(f"It loses clearly to TF-IDF, with {figures}.")
         else:
-            proposal = _by_loss(registry, store, champion, result, record)
+            proposal = _by_loss(registry, champion, challenger)
         report(proposal := dated(proposal, champion))  # first, so that no stored decision lacks one
         decision = settle(registry, version, champion, key, proposal)
     if decision != proposal:  # a person's choice stood in the way, or another run was faster
@@ -92,12 +99,12 @@ def _by_rows(
     registry: Registry,
     version: Version,
     champion: Version | None,
-    result: Result,
+    challenger: Challenger,
     rows: Measured,
 ) -> tuple[Decision, Evidence | None, list[str]]:
     """What the rows say, the evidence for it, and any reasons to hold the version all the same."""
-    config, fitted, dataset = result.config, result.candidate, rows.dataset
-    spec, metric, evidence = rows.spec, fitted.metric, None
+    config, dataset = challenger.config, rows.dataset
+    spec, metric, evidence = rows.spec, challenger.record.metric, None
     trivial = Evidence(spec, rows.truth, rows.answers, rows.trivial)
     if not champion:
         why = "there is no champion to compare with"
@@ -118,7 +125,7 @@ def _by_rows(
         is_seen = exposure.is_seen | np.isin(dataset.hashes(*SPLITS), inherited)
         is_fresh = ~np.isin(rows.blocks, rows.all_blocks[is_seen])
         folder, texts = registry.model_folder(champion), dataset.texts_at(rows.rows[is_fresh])
-        classifier = load(folder, fitted.scoring_device, fitted.trust_remote_code)
+        classifier = _load(folder, config)
         scores = classifier.scores(texts if is_fresh.any() else [["none"]] * len(texts))
         theirs = Scored.of(classifier.spec, scores[: is_fresh.sum()])
         ours = Scored(spec, rows.scores, rows.answers).on(is_fresh)
@@ -137,7 +144,10 @@ def _by_rows(
             comparison = replace(comparison, gone=tuple(gone))
         decision = rules.against_champion(comparison, metric, config.gate, champion.version)
         evidence = comparison.evidence
-        if _has_the_weights_of(folder, result) and (evidence.challenger == evidence.champion).all():
+        if (
+            _has_the_weights_of(folder, registry.model_folder(version))
+            and (evidence.challenger == evidence.champion).all()
+        ):
             reason = f"Promoted: it has version {champion.version}'s own weights, and its answers."
             decision = Decision(
                 "promoted", True, reason, "It is the same model with other settings."
@@ -176,32 +186,33 @@ def _may_flatter(champion: Record, exposure: Exposure, evidence: Evidence) -> li
 
 def _were_real_classes(names: list[str], champion: Record) -> bool:
     """Among many classes, a real one is seldom answered too. A typo has far fewer rows."""
-    shares = champion.data["label_shares"]
+    shares = champion.data.label_shares
     share = sum(shares.get(name, 0) for name in names)
-    rows = share * champion.data["rows"]["train"]
+    rows = share * champion.data.rows["train"]
     return bool(round(rows) > MIN_ROWS and share >= 1 / (4 * len(shares)))
 
 
-def _has_the_weights_of(champion: Path, result: Result) -> bool:
+def _has_the_weights_of(champion: Path, challenger: Path) -> bool:
     """Then it is no accident of few rows that the two agree."""
-    names = [
-        file.name for file in result.folder.iterdir() if file.suffix in (".safetensors", ".onnx")
-    ]
-    return filecmp.cmpfiles(champion, result.folder, names)[0] == names
+    names = [file.name for file in challenger.iterdir() if file.suffix in (".safetensors", ".onnx")]
+    return filecmp.cmpfiles(champion, challenger, names)[0] == names
 
 
-def _by_loss(
-    registry: Registry, store: Store, champion: Version | None, result: Result, record: Record
-) -> Decision:
-    rivals, candidate = {"its base": record.baseline["validation"]["loss"]}, result.candidate
+def _by_loss(registry: Registry, champion: Version | None, challenger: Challenger) -> Decision:
+    record = challenger.record
+    rivals = {"its base": record.baseline["validation"]["loss"]}
     if champion:
+        assert challenger.held_out_loss
         folder = registry.model_folder(champion)
-        if not pretraining.share_vocabulary(folder, result.folder, candidate.trust_remote_code):
+        if not pretraining.share_vocabulary(
+            folder,
+            registry.model_folder(challenger.version),
+            challenger.config.model.trust_remote_code,
+        ):
             reason = (
                 f"Not promoted: version {champion.version} has another vocabulary, so their "
                 "losses cannot be compared; `finetide models promote` decides by hand."
             )
             return Decision("inconclusive", False, reason)
-        theirs = pretraining.figures(candidate.job(store), folder, candidate.scoring_device)
-        rivals[f"version {champion.version}"] = theirs["validation"]["loss"]
+        rivals[f"version {champion.version}"] = challenger.held_out_loss(folder)
     return rules.against_losses(record.metrics["validation"]["loss"], rivals)

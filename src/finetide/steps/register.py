@@ -15,6 +15,7 @@ from finetide.evaluation.record import Record
 from finetide.models.choice import Memory
 from finetide.models.plan import Result
 from finetide.registry import packaging
+from finetide.registry.reports import refresh_report
 from finetide.registry.rows import SAMPLE_ROWS, rows_of, sample_of, with_ancestors
 from finetide.registry.versions import (
     RECORD_FILE,
@@ -62,8 +63,7 @@ def register(
             some = unlabelled.distinct([texts]).some(SAMPLE_ROWS)
             registry.store_texts(version, UNLABELLED_FILE, some, share)
         registry.store_texts(version, SAMPLE_FILE, _sample(dataset, result, measured), share)
-        if report := registry.report(version):  # which may now quote rows
-            registry.store_report(version, report.read_text("utf-8"))
+        refresh_report(registry, version)  # which may now quote rows
     for weights in registry.local_weights(version):
         link_instead(weights, result.folder / weights.name)
     return version

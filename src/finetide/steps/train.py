@@ -100,9 +100,7 @@ def take_part(order: bytes, output: Path = Path(), report: Report = lambda progr
     spec, recipe = candidate.spec, recipe_of(candidate.config.recipe)
 
     def metric(logits: Any, truth: Any) -> float:
-        return metric_of_logits(
-            candidate.metric, truth, logits, spec, absent_as_zero=not recipe.adapts
-        )
+        return metric_of_logits(candidate.metric, truth, logits, spec)
 
     if not recipe.fine_tunes:
         from finetide.models.frozen import fit_frozen

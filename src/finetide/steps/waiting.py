@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from finetide.config import Config, legacy
+from finetide.config import Config
 from finetide.config.sections import OPERATIONAL
 from finetide.data.dataset import Dataset
 from finetide.models.choice import past_of, recall, with_ridge
@@ -17,7 +17,7 @@ def too_small_a_change(registry: Registry, config: Config, dataset: Dataset) -> 
     if not (versions := registry.versions(str(config.name))):
         return None
     latest = versions[-1]
-    then = legacy.stored_config(registry.record(latest).config)
+    then = registry.record(latest).settings
     if config.pretrain:  # the record names the pretrained model as its checkpoint
         config = config.model_copy(update={"model": then.model})
     past = past_of(registry, config)
@@ -41,6 +41,6 @@ def too_small_a_change(registry: Registry, config: Config, dataset: Dataset) -> 
 def _what_matters(config: Config) -> dict[str, Any]:
     """The settings whose change makes a new version."""
     beside = ("gate", *OPERATIONAL)
-    shared = legacy.with_pretraining_epochs(config).shareable()
+    shared = config.shareable()
     values = {key: value for key, value in shared.items() if key not in beside}
     return values | {"train": config.train.keyed()}

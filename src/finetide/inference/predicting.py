@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from finetide.config.legacy import kind_of
 from finetide.data.batch.inputs import is_empty
 from finetide.data.columns import joined
 from finetide.data.dataset import Texts
@@ -161,12 +160,7 @@ def load_classifier(
 ) -> Model:
     """`place` is what `locate` gives, and `revision` is for one on the hub."""
     folder = fetched(registry, place, trust_remote_code, revision)
-    found: Model | None = None
-    if isinstance(place, Version) and kind_of(folder) == "transformer":
-        from finetide.inference import light_model  # only now, as building a graph loads onnx
-
-        found = light_model.load(folder, device)
-    found = found or load(folder, device, trust_remote_code)
+    found = load(folder, device, trust_remote_code)
     if found.spec.task == "mlm":
         raise UserError(
             "The model is not a trained classifier. Choose one that is, "

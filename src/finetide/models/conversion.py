@@ -61,7 +61,7 @@ def convert(source: TorchModel, folder: Path) -> OnnxModel:
     example = encoder.rows(*probes(source, [3, 6])).batch(np.arange(2))
     shape = dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)
     try:
-        with _quietly():
+        with quietly():
             program: Any = torch.onnx.export(
                 _Graph(source).eval(),
                 kwargs={"inputs": example},
@@ -118,7 +118,7 @@ def quantize(folder: Path) -> OnnxModel:
 
     model = onnx.load(folder / ONNX_FILE)
     del model.graph.value_info[:]  # the quantizer works the shapes out anew
-    with _quietly():
+    with quietly():
         quantize_dynamic(
             model,
             folder / ONNX_FILE,
@@ -177,7 +177,7 @@ def probes(source: TorchModel, lengths: list[int]) -> Texts:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """The exporter and the quantizer warn of things that do not concern this model."""
     set_defaults(NO_TELEMETRY)
     logging.disable(logging.WARNING)

@@ -5,7 +5,6 @@ recent ones, of which none or 15% are new. Needs FINETIDE_TEST_DATA.
 """
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -18,9 +17,10 @@ from pools import Pool, options_for, pool_of
 RECENT, EARLIER, NEW_SHARE = 500, (300, 1800), 0.15
 
 
-def check(pool: Pool, kind: str | None, earlier: int, share: float, seed: int) -> tuple[bool, int]:
+def check(pool: Pool, frozen: bool, earlier: int, share: float, seed: int) -> tuple[bool, int]:
     """The verdict, and the percentage that it says it could have missed."""
-    rng, spec = np.random.default_rng(100 + seed), replace(pool.examples.spec, kind=kind)
+    rng = np.random.default_rng(100 + seed)
+    spec = pool.examples.spec
     order = rng.permutation(len(pool.texts))
     is_new = rng.permutation(len(spec.labels))[pool.examples.truth[order]] % 5 == 0
     usual, count = order[~is_new], round(share * RECENT)
@@ -36,7 +36,7 @@ def check(pool: Pool, kind: str | None, earlier: int, share: float, seed: int) -
         texts = pa.table({"sentence1": [pool.texts[n] for n in rows]})
         return Scored(texts, np.eye(len(spec.labels))[pool.examples.truth[rows]], features[rows])
 
-    found = drift(scored(recent), scored(before), spec, None, RECENT)
+    found = drift(scored(recent), scored(before), spec, None, RECENT, frozen_features=frozen)
     said = re.search(r"about (\d+)%", found.reason)
     return found.drifted, int(said[1]) if said else 0
 
@@ -45,10 +45,10 @@ def main() -> None:
     options = options_for(__doc__, ["intents", "clinc150"], 50)
     for name in options.sets:
         pool = pool_of(name, options.keep)
-        for kind, title in (("ridge", "a ridge"), (None, "a fine-tuned model")):
+        for frozen, title in ((True, "a ridge"), (False, "a fine-tuned model")):
             for earlier in EARLIER:
                 calm, moved = (
-                    np.array([check(pool, kind, earlier, share, n) for n in range(options.draws)])
+                    np.array([check(pool, frozen, earlier, share, n) for n in range(options.draws)])
                     for share in (0, NEW_SHARE)
                 )
                 print(

@@ -58,3 +58,30 @@ def test_a_text_too_short_to_be_like_any_other_is_listed_once():
     known = Known.of(Spec("binary", ["text"], "label", ["a", "b"]), trained, trained)
     picks = choose_next(joined(scored(3, 0, 0.5, ["?", "!", "😀"])), known, trained.rows, 50)
     assert sorted(pick.index for pick in picks) == [0, 1, 2]
+
+
+def picked(pool_rows, labelled):
+    trained = joined(scored(20, 0, 0.99))
+    known = Known.of(Spec("binary", ["text"], "label", ["a", "b"]), trained, trained)
+    _, scores, features = scored(len(pool_rows), 0, 0.5)
+    picks = choose_next(Scored(pool_rows, scores, features), known, labelled, 100)
+    return sorted(pick.index for pick in picks)
+
+
+def test_a_pair_repeats_another_only_if_both_its_texts_do():
+    passage = " ".join(words.choices(FILLER, k=80))
+    labelled = pa.table({"sentence1": [passage], "sentence2": ["Who wrote it?"]})
+    pool = pa.table(
+        {
+            "sentence1": [f"{passage} indeed", passage, "Who wrote it?"],
+            "sentence2": ["who wrote it", "When was that?", passage],
+        }
+    )
+    assert picked(pool, labelled) == [1, 2]
+
+
+def test_texts_under_one_long_header_are_not_all_repeats():
+    header = " ".join(words.choices(FILLER, k=300))
+    texts = [f"{header} {' '.join(words.choices(FILLER, k=12))}" for _ in range(60)]
+    rows = pa.table({"sentence1": texts})
+    assert picked(rows[:50], labelled=rows[50:]) == list(range(50))

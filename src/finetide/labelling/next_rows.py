@@ -1,123 +1,132 @@
 """What to label next: the rows that would teach a model most, and some by which to judge it."""
 
 import re
-import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from sklearn.cluster import KMeans
-from sklearn.feature_extraction.text import HashingVectorizer
 
 from finetide.data.corrections.reading import AT_RANDOM, UNDECIDED, UNFAMILIAR
 from finetide.data.dataset import texts_of
+from finetide.evaluation.predictions import blocks_of
 from finetide.evaluation.scores import Array, answers_of, confidence_of
 from finetide.labelling.scored import TEXT_CHARACTERS, Known, Scored
+from finetide.labelling.topics import group_by_topic
 
-EVERY = 10  # one row in so many is unfamiliar, and one is taken at random
-SHORTLIST, MAX_SHORTLIST = 8, 4000  # rows to spread over, for each one that is wanted and in all
-ALIKE = 0.8  # the cosine, over sequences of five characters, of near-duplicates
-BLOCK_ROWS, MAX_LOOKED_AT = 500, 20_000
+ROWS_PER_EXTRA = 10  # one row in so many is unfamiliar, and one is taken at random
+SHORTLIST_FACTOR = 8  # rows to group into topics, for each one that is wanted
+MAX_SHORTLIST = 4000  # which bounds the time of k-means
+MAX_CANDIDATES = 20_000  # of each kind, which bounds the search for near-duplicates
 
 
 @dataclass(frozen=True)
 class Pick:
+    """A row of the pool that is worth labelling."""
+
     index: int
     reason: str
     score: float  # how undecided the model is, from 0 to 1
 
 
 def choose_next(pool: Scored, known: Known, labelled: pa.Table, count: int) -> list[Pick]:
-    """The most undecided first, with the other two kinds in between: few people finish a list."""
-    distances, fresh = known.distances(pool), _Fresh(pool.rows, labelled)
-    doubt = _undecidedness(pool, known, distances)
-    # Drawn first, and from all rows, or they would be no fair sample.
+    """Up to `count` rows of the pool, of which none nearly repeats another or a labelled row."""
+    distances = known.distances(pool)
+    uncertainty = _uncertainty(pool, known, distances)
+
     shuffled = np.random.default_rng(len(labelled)).permutation(len(pool))
-    at_random = fresh.first(shuffled, count // EVERY, and_keep=True)
-    strange = np.argsort(-distances, kind="stable")[: (distances > known.max_distance).sum()]
-    unfamiliar = _spread(strange, count // EVERY, pool, fresh)
-    rest = count - len(at_random) - len(unfamiliar)
-    undecided = _spread(np.argsort(-doubt, kind="stable"), rest, pool, fresh)
+    farthest = np.argsort(-distances, kind="stable")
+    outliers = farthest[distances[farthest] > known.max_distance]
+    least_certain = np.argsort(-uncertainty, kind="stable")
+    heads = [order[: MAX_CANDIDATES + count] for order in (shuffled, outliers, least_certain)]
+    candidates = _Candidates(pool, np.unique(np.concatenate(heads)), labelled)
 
-    kinds = ((UNDECIDED, undecided), (UNFAMILIAR, unfamiliar), (AT_RANDOM, at_random))
-    placed = [
-        ((at + 0.5) / len(rows), Pick(int(index), reason, float(doubt[index])))
-        for reason, rows in kinds
-        for at, index in enumerate(rows)
-    ]
-    return [pick for _, pick in sorted(placed, key=lambda one: one[0])]
+    # These are drawn first, and from all rows, or they would be no fair sample.
+    at_random = candidates.take_first(shuffled, count // ROWS_PER_EXTRA)
+    unfamiliar = candidates.take_diverse(outliers, count // ROWS_PER_EXTRA)
+    undecided = candidates.take_diverse(least_certain, count - len(at_random) - len(unfamiliar))
+
+    chosen = {UNDECIDED: undecided, UNFAMILIAR: unfamiliar, AT_RANDOM: at_random}
+    return _interleaved(chosen, uncertainty)
 
 
-def _undecidedness(pool: Scored, known: Known, distances: Array) -> Array:
+def _uncertainty(pool: Scored, known: Known, distances: Array) -> Array:
+    """How undecided the model is about each row, from 0 to 1.
+
+    For one class a row, that is 1 minus the margin between the two best scores (Settles, "Active
+    Learning Literature Survey", 2009). For several labels, it is the chance that one is wrong.
+    """
     spec = known.spec
-    if spec.task == "regression":  # a value comes with no doubt, so strangeness stands in for it
+    if spec.task == "regression":  # a value has no probability, so its distance stands in
         return np.asarray(distances / (distances + known.max_distance + 1e-12))
     if spec.task == "multilabel":
         return 1 - confidence_of(pool.scores, answers_of(pool.scores, spec), spec)
-    second, first = np.partition(pool.scores, -2, axis=1)[:, -2:].T
-    return np.asarray(1 - (first - second))
+    second_best, best = np.partition(pool.scores, -2, axis=1)[:, -2:].T
+    return np.asarray(1 - (best - second_best))
 
 
-def _spread(order: Array, count: int, pool: Scored, fresh: "_Fresh") -> list[int]:
-    """Of the first rows in this order, the most typical one of each topic."""
-    if not count:
-        return []
-    shortlist = fresh.first(order, max(min(SHORTLIST * count, MAX_SHORTLIST), count))
-    places = np.arange(len(shortlist))
-    if len(shortlist) > count:
-        with warnings.catch_warnings(action="ignore"):  # of fewer distinct rows than clusters
-            features = pool.features[shortlist].astype(np.float32)
-            away = KMeans(count, n_init=1, random_state=0).fit_transform(features)
-        typical = np.unique(away.argmin(0))
-        places = np.sort(np.r_[typical, np.setdiff1d(places, typical)][:count])
-    return fresh.first(np.array(shortlist, int)[places], count, and_keep=True)
+def _interleaved(rows_by_reason: dict[str, Array], uncertainty: Array) -> list[Pick]:
+    """Each kind of row spread evenly over one list, since few people finish a list."""
+    picks = []
+    positions = []
+    for reason, rows in rows_by_reason.items():
+        for rank, row in enumerate(rows.tolist()):
+            picks.append(Pick(row, reason, float(uncertainty[row])))
+            positions.append((rank + 0.5) / len(rows))
+    return [picks[number] for number in np.argsort(positions, kind="stable")]
 
 
-class _Fresh:
-    """Passes over rows that nearly repeat a labelled row, a chosen one, or one another."""
+class _Candidates:
+    """Rows of a pool to take from. Taking one rules out its whole block of near-duplicates."""
 
-    def __init__(self, rows: pa.Table, labelled: pa.Table) -> None:
-        self._rows, self._chosen = rows, set[int]()
-        starts = range(0, len(labelled), 10 * BLOCK_ROWS)
-        self._taken = [_vectors(labelled[at : at + 10 * BLOCK_ROWS]) for at in starts]
+    def __init__(self, pool: Scored, rows: Array, labelled: pa.Table) -> None:
+        self._features = pool.features
+        sides = zip(texts_of(pool.rows.take(rows)), texts_of(labelled), strict=True)
+        # Side by side, since a long passage that two pairs share would drown out their questions.
+        by_side = [_blocks(candidates + others) for candidates, others in sides]
+        _, blocks = np.unique(np.column_stack(by_side), axis=0, return_inverse=True)
 
-    def first(self, order: Array, count: int, and_keep: bool = False) -> list[int]:
-        found, taken = list[int](), list(self._taken)
-        for start in range(0, min(len(order), MAX_LOOKED_AT + count), BLOCK_ROWS):
-            if len(found) == count:
-                break
-            block = order[start : start + BLOCK_ROWS]
-            sides, kept = _vectors(self._rows.take(block)), []
-            is_repeat = np.isin(block, list(self._chosen))  # a very short text is like no other
-            for others in taken:
-                is_repeat |= _alike(sides, others).any(axis=1)
-            alike = _alike(sides, sides)
-            for at in range(len(block)):
-                if not is_repeat[at] and len(found) < count:
-                    kept.append(at)
-                    found.append(int(block[at]))
-                    is_repeat |= alike[at]
-            taken.append([side[kept] for side in sides])
-        if and_keep:
-            self._taken, self._chosen = taken, self._chosen | set(found)
-        return found
+        self._blocks = np.full(len(pool), -1)  # which stays for the rows that are no candidates
+        self._blocks[rows] = blocks[: len(rows)]
+        self._ruled_out = np.append(blocks[len(rows) :], -1)
 
+    def take_first(self, order: Array, count: int) -> Array:
+        return self._take(self._available(order)[:count])
 
-def _vectors(rows: pa.Table) -> list[Any]:
-    """Of each side, without punctuation, and with one number like another."""
+    def take_diverse(self, order: Array, count: int) -> Array:
+        """Of the first rows in this order, take the most typical one of each topic."""
+        size = max(min(SHORTLIST_FACTOR * count, MAX_SHORTLIST), count)
+        shortlist = self._available(order)[:size]
+        if len(shortlist) <= count:
+            return self._take(shortlist)
 
-    def bare(text: str) -> str:
-        words = re.sub(r"\W+", " ", re.sub(r"\d+", "0", text[:TEXT_CHARACTERS]))
-        return f"  {words.strip()}  "
+        features = self._features[shortlist].astype(np.float32)
+        typical = [members[0] for members in group_by_topic(features, count, restarts=1)]
+        others = np.setdiff1d(np.arange(len(shortlist)), typical)  # in case topics are too few
+        wanted = np.concatenate([typical, others])[:count]
+        return self._take(shortlist[np.sort(wanted)])
 
-    vectorizer = HashingVectorizer(
-        analyzer="char", ngram_range=(5, 5), binary=True, alternate_sign=False, dtype=np.float32
-    )
-    return [vectorizer.transform(map(bare, side)) for side in texts_of(rows)]
+    def _available(self, order: Array) -> Array:
+        """The first row of each block that is not ruled out, in this order."""
+        rows = order[~np.isin(self._blocks[order], self._ruled_out)]
+        _, firsts = np.unique(self._blocks[rows], return_index=True)
+        return np.asarray(rows[np.sort(firsts)])
+
+    def _take(self, rows: Array) -> Array:
+        self._ruled_out = np.append(self._ruled_out, self._blocks[rows])
+        return rows
 
 
-def _alike(rows: list[Any], others: list[Any]) -> Array:
-    """Side by side: a long passage that two pairs share would drown out their questions."""
-    sides = [(ours @ theirs.T).toarray() > ALIKE for ours, theirs in zip(rows, others, strict=True)]
-    return np.asarray(np.all(sides, axis=0))
+def _blocks(texts: list[str]) -> Array:
+    """Each text's block as training finds it, but with one number as good as another."""
+    templates = [_template(text) for text in texts]
+    numbers = {template: number for number, template in enumerate(dict.fromkeys(templates))}
+    no_groups = pa.chunked_array([pa.nulls(len(numbers), pa.uint64())])
+    blocks = blocks_of([list(numbers)], np.arange(len(numbers)), no_groups)
+    return np.asarray(blocks[[numbers[template] for template in templates]])
+
+
+def _template(text: str) -> str:
+    """The text in lower case, without punctuation, and with 0 for every number."""
+    without_numbers = re.sub(r"\d+", "0", text[:TEXT_CHARACTERS].lower())
+    words = re.sub(r"\W+", " ", without_numbers).strip()
+    return words or text  # texts of symbols alone are not all the same

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import xlsxwriter
+from xlsxwriter.format import Format
+from xlsxwriter.worksheet import Worksheet
 
 from finetide.data.batch.outputs import check_output
 from finetide.data.corrections import reading as names
@@ -19,20 +21,27 @@ from finetide.system.files import digest_of_file, replacing, write_json
 from finetide.system.text import inert
 
 FORMATS = (".xlsx", ".csv", ".json")
-MAX_TICKS = 40
+MAX_TICKS = 40  # labels that get a column of their own
 NOTES = (names.PRESENT, names.SUGGESTION, names.REASON)
+ORIGIN_WIDTHS = {"file": 16, "line": 7, names.ID: 20}  # the last columns, in characters
+LINE_HEIGHT = 15  # in points
+MAX_ROW_HEIGHT = 409  # Excel's limit
+
 Label = str | list[str] | float
+Cells = dict[str, str]  # of one row, by column
 
 
 @dataclass(frozen=True)
 class Row:
+    """A row to look at. Only one that has a label already has `label`, `file` and `line`."""
+
     text: str
     text_pair: str | None
     suggested: Label
     score: float
     reason: str
     id: str
-    label: Label | None = None  # these three are for rows that have a label already
+    label: Label | None = None
     file: str | None = None
     line: int | None = None
     context: dict[str, str] = field(default_factory=dict)  # its other columns
@@ -49,46 +58,32 @@ def check_writable(path: Path) -> None:
 
 
 def _receipt(path: Path) -> Path:
+    """An empty file that exists if this workspace has written exactly these bytes."""
     return workspace.home() / "reviews-written" / digest_of_file(path)
 
 
 def write(rows: list[Row], spec: Spec, model: str, path: Path) -> None:
     check_writable(path)
-    header, lines = _table(rows, spec)
+    suffix = path.suffix.lower()
     with replacing(path) as draft:
-        if path.suffix.lower() == ".json":
-            write_json(draft, [_task(row, spec, model) for row in rows])
-        elif path.suffix.lower() == ".xlsx":
-            _write_workbook(header, lines, spec, draft)
+        if suffix == ".json":
+            write_json(draft, [_label_studio_task(row, spec, model) for row in rows])
+        elif suffix == ".xlsx":
+            _write_workbook(rows, spec, draft)
         else:
-            with draft.open("w", encoding="utf-8-sig", newline="") as file:  # the mark is for Excel
-                cells = [header, *([line.get(name, "") for name in header] for line in lines)]
-                csv.writer(file).writerows(map(inert, one) for one in cells)
+            _write_csv(rows, spec, draft)
         with replacing(_receipt(draft)) as receipt:
             receipt.touch()
 
 
-def _table(rows: list[Row], spec: Spec) -> tuple[list[str], list[dict[str, str]]]:
-    likely = Counter(dict.fromkeys(spec.labels, 0) if spec.task == "multilabel" else {})
-    for labels in (one for row in rows for one in (row.suggested, row.label)):
-        likely.update(labels if isinstance(labels, list) else [])
-    ticks = [names.TICK + name for name, _ in likely.most_common(MAX_TICKS)]
-    context = list(dict.fromkeys(names.CONTEXT + name for row in rows for name in row.context))
-    lines = [_cells(row, spec) for row in rows]
-    for row, line in zip(rows, lines, strict=True):
-        notes = [line.get(name, "") for name in (*NOTES, *context)]
-        texts = [row.text, *([] if row.text_pair is None else [row.text_pair])]
-        line[names.ID] = sealed(row.id, texts, notes)
-    header = [*names.TEXTS[: len(spec.text)], names.ANSWER, *NOTES, *ticks, *context]
-    return [*header, "file", "line", names.ID], lines
-
-
-def _cells(row: Row, spec: Spec) -> dict[str, str]:
-    texts = dict(zip(names.TEXTS[: len(spec.text)], (row.text, row.text_pair or ""), strict=False))
-    return texts | {
+def _cells(row: Row, spec: Spec) -> Cells:
+    texts = zip(names.TEXTS[: len(spec.text)], (row.text, row.text_pair or ""), strict=False)
+    # Rows chosen at random will judge the model, so it must not prompt their labels.
+    suggestion = "" if row.reason == names.AT_RANDOM else names.as_cell(row.suggested)
+    return {
+        **dict(texts),
         names.PRESENT: names.as_cell(row.label),
-        # These rows will judge the model, so it must not prompt their labels.
-        names.SUGGESTION: "" if row.reason == names.AT_RANDOM else names.as_cell(row.suggested),
+        names.SUGGESTION: suggestion,
         names.REASON: row.reason,
         **{names.CONTEXT + name: cell for name, cell in row.context.items()},
         "file": row.file or "",
@@ -97,79 +92,161 @@ def _cells(row: Row, spec: Spec) -> dict[str, str]:
     }
 
 
-def _write_workbook(header: list[str], lines: list[dict[str, str]], spec: Spec, path: Path) -> None:
+def _table(rows: list[Row], spec: Spec) -> tuple[list[str], list[Cells]]:
+    """The header and the lines of a workbook or a CSV."""
+    context = list(dict.fromkeys(names.CONTEXT + name for row in rows for name in row.context))
+    ticks = [names.TICK + label for label in _likeliest_labels(rows, spec)]
+    text_columns = names.TEXTS[: len(spec.text)]
+    header = [*text_columns, names.ANSWER, *NOTES, *ticks, *context, *ORIGIN_WIDTHS]
+
+    lines = []
+    for row in rows:
+        cells = _cells(row, spec)
+        texts = [row.text] if row.text_pair is None else [row.text, row.text_pair]
+        notes = [cells.get(name, "") for name in (*NOTES, *context)]
+        cells[names.ID] = sealed(row.id, texts, notes)
+        lines.append(cells)
+    return header, lines
+
+
+def _likeliest_labels(rows: list[Row], spec: Spec) -> list[str]:
+    """The labels that get a column to tick, where a row may have several."""
+    counts = Counter(dict.fromkeys(spec.labels, 0) if spec.task == "multilabel" else {})
+    for row in rows:
+        for labels in (row.suggested, row.label):
+            if isinstance(labels, list):
+                counts.update(labels)
+    return [label for label, _ in counts.most_common(MAX_TICKS)]
+
+
+def _write_csv(rows: list[Row], spec: Spec, path: Path) -> None:
+    header, lines = _table(rows, spec)
+    with path.open("w", encoding="utf-8-sig", newline="") as file:  # the mark is for Excel
+        writer = csv.writer(file)
+        writer.writerow(inert(name) for name in header)
+        for cells in lines:
+            writer.writerow(inert(cells.get(name, "")) for name in header)
+
+
+# With the quote prefix, a cell stays text even when someone edits it.
+_PLAIN_STYLE = {
+    "text_wrap": True,
+    "valign": "top",
+    "quote_prefix": True,
+    "bottom": 1,
+    "bottom_color": "#D1D9E0",
+}
+_ANSWER_STYLE = _PLAIN_STYLE | {"bg_color": "#FFF8C5", "num_format": "@"}
+_SUGGESTED_STYLE = _ANSWER_STYLE | {"bg_color": "#C6EBD0"}
+_ORIGIN_STYLE = _PLAIN_STYLE | {"font_color": "#808890"}
+_TITLE_STYLE = {"bold": True, "bg_color": "#DDE4EE"}
+
+
+def _write_workbook(rows: list[Row], spec: Spec, path: Path) -> None:
+    header, lines = _table(rows, spec)
+    widths = {name: _column_width(name, spec) for name in header}
     ticks = [name for name in header if name.startswith(names.TICK)]
-    widths = dict.fromkeys(header, 24) | dict.fromkeys(names.TEXTS, 70 // len(spec.text))
-    widths |= dict.fromkeys(ticks, 4) | {"file": 16, "line": 7, names.ID: 20}
+    answer_column = header.index(names.ANSWER)
+
     with path.open("wb") as file, xlsxwriter.Workbook(file) as book:
-        sheet, answers = book.add_worksheet("review"), header.index(names.ANSWER)
-        # With the prefix, a cell stays text even when someone edits it.
-        usual = {"text_wrap": True, "valign": "top", "quote_prefix": True}
-        usual |= {"bottom": 1, "bottom_color": "#D1D9E0"}
-        styles = dict.fromkeys(header, book.add_format(usual))
-        to_fill = usual | {"bg_color": "#FFF8C5", "num_format": "@"}
-        styles |= dict.fromkeys([names.ANSWER, *ticks], book.add_format(to_fill))
-        suggested = book.add_format(to_fill | {"bg_color": "#C6EBD0"})
-        for name in ("file", "line", names.ID):
-            styles[name] = book.add_format(usual | {"font_color": "#808890"})
-        title = {"bold": True, "bg_color": "#DDE4EE"}
+        sheet = book.add_worksheet("review")
         for column, name in enumerate(header):
+            title_style = _TITLE_STYLE | {"rotation": 90 if name in ticks else 0}
             sheet.set_column(column, column, widths[name])
-            turned = {"rotation": 90 * (name in ticks)}
-            sheet.write_string(0, column, name, book.add_format(title | turned))
+            sheet.write_string(0, column, name, book.add_format(title_style))
+
+        styles = {name: book.add_format(_column_style(name)) for name in header}
+        suggested_style = book.add_format(_SUGGESTED_STYLE)
         for number, cells in enumerate(lines, 1):
-            likely = [names.TICK + n for n in cells[names.SUGGESTION].split(f"{names.BETWEEN} ")]
+            suggested_labels = cells[names.SUGGESTION].split(f"{names.BETWEEN} ")
+            suggested_ticks = {names.TICK + label for label in suggested_labels}
             for column, name in enumerate(header):
-                style = suggested if name in likely else styles[name]
+                style = suggested_style if name in suggested_ticks else styles[name]
                 _write_text(sheet, number, column, cells.get(name, ""), style)
-            height = max(
-                sum(math.ceil(1.1 * len(line) / widths[name]) or 1 for line in cell.split("\n"))
-                for name, cell in cells.items()
-                if name != names.ID
-            )
-            sheet.set_row(number, min(15 * height + 4, 409))  # not every program fits it by itself
+            sheet.set_row(number, _row_height(cells, widths))
+
         sheet.freeze_panes(1, len(spec.text) if ticks else 0)
         sheet.set_landscape()
         sheet.fit_to_pages(1, 0)
-        sheet.set_selection(1, answers, 1, answers)
+        sheet.set_selection(1, answer_column, 1, answer_column)
         sheet.ignore_errors({"number_stored_as_text": "A1:Z1048576"})
-        sheet.data_validation(1, answers, max(len(lines), 1), answers, _drop_down(book, spec))
+        last_row = max(len(lines), 1)
+        sheet.data_validation(1, answer_column, last_row, answer_column, _drop_down(book, spec))
 
 
-def _drop_down(book: Any, spec: Spec) -> dict[str, Any]:
-    how = {
-        "regression": "Type the right number.",
-        "multilabel": "Put an x under each label that applies, and pick any other one here.",
-    }.get(spec.task, "Pick the right class, or type a new one.")
-    hint = {"input_title": "Your label", "input_message": f"{how} A blank changes nothing."}
+def _column_width(name: str, spec: Spec) -> int:
+    if name in names.TEXTS:
+        return 70 // len(spec.text)
+    if name.startswith(names.TICK):
+        return 4
+    return ORIGIN_WIDTHS.get(name, 24)
+
+
+def _column_style(name: str) -> dict[str, Any]:
+    if name == names.ANSWER or name.startswith(names.TICK):
+        return _ANSWER_STYLE
+    return _ORIGIN_STYLE if name in ORIGIN_WIDTHS else _PLAIN_STYLE
+
+
+def _row_height(cells: Cells, widths: dict[str, int]) -> int:
+    """Enough for the longest cell, since not every program fits a row by itself."""
+
+    def wrapped_lines(name: str) -> int:
+        paragraphs = cells[name].split("\n")
+        # Wrapping at words leaves about a tenth of each line empty.
+        return sum(math.ceil(1.1 * len(paragraph) / widths[name]) or 1 for paragraph in paragraphs)
+
+    most_lines = max(wrapped_lines(name) for name in cells if name != names.ID)
+    return min(LINE_HEIGHT * most_lines + 4, MAX_ROW_HEIGHT)
+
+
+def _drop_down(book: xlsxwriter.Workbook, spec: Spec) -> dict[str, Any]:
+    """The validation of the answers' column. Its choices are added to the book, out of sight."""
+    choices = list(spec.labels)
+    if spec.task == "regression":
+        instruction = "Type the right number."
+    elif spec.task == "multilabel":
+        instruction = "Put an x under each label that applies, and pick any other one here."
+        choices.append(names.NO_LABEL)
+    else:
+        instruction = "Pick the right class, or type a new one."
+    prompt = {
+        "input_title": "Your label",
+        "input_message": f"{instruction} A blank changes nothing.",
+    }
     if not spec.labels:
-        return hint | {"validate": "any"}
-    choices = spec.labels + [names.NO_LABEL] * (spec.task == "multilabel")
-    classes = book.add_worksheet("classes")  # a list in the cell itself holds 255 characters
-    classes.hide()
-    for number, name in enumerate(choices):
-        _write_text(classes, number, 0, name, None)
-    source = f"=classes!$A$1:$A${len(choices)}"
-    question = {"error_type": "warning", "error_title": "A new class?"}
-    question["error_message"] = "That is none of the classes. Choose Yes if you mean it."
-    return hint | question | {"validate": "list", "source": source}
+        return prompt | {"validate": "any"}
+
+    sheet = book.add_worksheet("classes")  # a list in the cell itself holds only 255 characters
+    sheet.hide()
+    for number, choice in enumerate(choices):
+        _write_text(sheet, number, 0, choice, None)
+    return prompt | {
+        "validate": "list",
+        "source": f"=classes!$A$1:$A${len(choices)}",
+        "error_type": "warning",
+        "error_title": "A new class?",
+        "error_message": "That is none of the classes. Choose Yes if you mean it.",
+    }
 
 
-def _write_text(sheet: Any, row: int, column: int, text: str, style: Any) -> None:
-    if not (text := text[:MAX_CELL]):
+def _write_text(sheet: Worksheet, row: int, column: int, text: str, style: Format | None) -> None:
+    text = text[:MAX_CELL]
+    if text.endswith("</r>"):
+        text += " "  # XlsxWriter takes <r>...</r> for markup of its own, unless something follows
+    if text:
+        sheet.write_string(row, column, text, style)
+    else:
         sheet.write_blank(row, column, None, style)
-    else:  # XlsxWriter takes <r>...</r> for markup of its own, unless something follows
-        sheet.write_string(row, column, text + " " * text.endswith("</r>"), style)
 
 
-def _task(row: Row, spec: Spec, model: str) -> dict[str, Any]:
-    cells = _cells(row, spec)
-    data = {name.replace(" ", "_"): cell for name, cell in cells.items()}
+def _label_studio_task(row: Row, spec: Spec, model: str) -> dict[str, Any]:
+    data = {name.replace(" ", "_"): cell for name, cell in _cells(row, spec).items()}
     if row.reason == names.AT_RANDOM:
         return {"data": data, "predictions": []}
-    kind, value = "number", row.suggested
-    if spec.labels:
-        kind, value = "choices", [value] if isinstance(value, str) else value
+
+    kind = "choices" if spec.labels else "number"
+    value = [row.suggested] if isinstance(row.suggested, str) else row.suggested
     result = {"from_name": "label", "to_name": "text", "type": kind, "value": {kind: value}}
     prediction = {"model_version": model, "score": row.score, "result": [result]}
     return {"data": data, "predictions": [prediction]}

@@ -1,6 +1,7 @@
 """What a model makes of texts that have no labels, beside what it makes of its own rows."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,39 +16,41 @@ TEXT_CHARACTERS = 5000  # of a text, when it is compared with others by its word
 
 @dataclass(frozen=True)
 class Scored:
-    rows: pa.Table  # the texts
+    """Texts, with a model's scores and features for each."""
+
+    rows: pa.Table
     scores: Array
     features: Array  # what the model's output layer read
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, indexes: Array) -> "Scored":
-        return Scored(self.rows.take(indexes), self.scores[indexes], self.features[indexes])
+    def take(self, indexes: Array) -> Self:
+        return type(self)(self.rows.take(indexes), self.scores[indexes], self.features[indexes])
+
+    def whole_texts(self) -> list[str]:
+        """One text for each row, in which the two of a pair are joined."""
+        sides = [self.rows[side].to_pylist() for side in SIDES if side in self.rows.column_names]
+        rows = zip(*sides, strict=True)
+        return [" | ".join(text[:TEXT_CHARACTERS] for text in row) for row in rows]
 
 
 @dataclass(frozen=True)
 class Known:
-    """A model's own rows. It is at home in those it was trained on, so others set the standard."""
+    """A model's own rows, as the standard by which a new text is unfamiliar."""
 
     spec: Spec
-    familiarity: OutlierScore
-    trained: Scored
+    outlier_score: OutlierScore
     held_out: Scored
     max_distance: float
 
     @classmethod
-    def of(cls, spec: Spec, trained: Scored, held_out: Scored) -> "Known":
+    def of(cls, spec: Spec, trained: Scored, held_out: Scored) -> Self:
         groups = groups_of(answers_of(trained.scores, spec), spec)
-        familiarity = OutlierScore.fit(trained.features.astype(np.float32), groups)
-        limit = limit_for(familiarity.distances(held_out.features))
-        return cls(spec, familiarity, trained, held_out, limit)
+        outlier_score = OutlierScore.fit(trained.features.astype(np.float32), groups)
+        # Training has drawn its rows to their centres, so others must set the limit.
+        max_distance = limit_for(outlier_score.distances(held_out.features))
+        return cls(spec, outlier_score, held_out, max_distance)
 
     def distances(self, scored: Scored) -> Array:
-        return self.familiarity.distances(scored.features)
-
-
-def whole_texts(rows: pa.Table) -> list[str]:
-    """A pair as one text."""
-    sides = [rows[side].to_pylist() for side in SIDES if side in rows.column_names]
-    return [" | ".join(text[:TEXT_CHARACTERS] for text in row) for row in zip(*sides, strict=True)]
+        return self.outlier_score.distances(scored.features)

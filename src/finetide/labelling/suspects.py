@@ -12,16 +12,25 @@ from finetide.models.ridge import kernel
 from finetide.models.ridge.kernel import Calibration, Examples
 from finetide.spec import Spec
 
-FOLDS, LEAST_ROWS = 5, 10
+FOLDS = 5
+LEAST_ROWS = 10  # that a label of several must have, to be doubted where it was given
 DOUBTFUL = 0.8  # a model from few rows is often wrong itself, so it has to be fairly sure
+LEAST_CLASS_ROWS = 3  # with fewer, the others cannot teach a model what the class is
+SHARES = (1 / 8, 1 / 4, 1 / 2)  # of the rows, at the points of a learning curve before its last
+MEASURED_ROWS = 3000  # for each of those points, at most
+CLEAR_GAIN = 0.02  # in the metric, from the last doubling of the rows
+SLIGHT_GAIN = 0.005
 
 
 @dataclass(frozen=True)
 class Suspicion:
-    scores: Array  # by row, from 0 to 1. Above a half, the suggestion is likelier than the label
+    """How much speaks against each row's label, and what the label might be instead."""
+
+    scores: Array  # from 0 to 1. Above a half, the suggestion is likelier than the label
     suggested: Array  # in the form of the truth
 
     def ranked(self) -> Array:
+        """The rows, the most doubtful first."""
         return np.argsort(-self.scores, kind="stable")
 
 
@@ -45,50 +54,82 @@ def out_of_fold(
 
 
 def suspicion(scores: Array, truth: Array, spec: Spec) -> Suspicion:
+    """Weigh each label against the scores of a model that had not seen its row."""
     if spec.task == "regression":
-        misses = np.abs(scores - truth)
-        usual = 4 * np.median(misses) + 1e-12  # about three standard deviations
-        return Suspicion(misses / (misses + usual), scores)
+        return _doubt_values(scores, truth)
     if spec.task == "multilabel":
-        # A rare label scores low even where it is right. So one that was given is doubted only as
-        # far as the text makes it less likely than in any row, and if others have it too.
-        shares, rows = (truth.sum(0) + 1) / (len(truth) + 2), truth.sum(0)
-        wrong, right = (1 - scores) * shares, scores * (1 - shares)
-        doubt = np.minimum(wrong / (wrong + right), 1 - scores) * (rows >= LEAST_ROWS)
-        against = np.where(truth == 1, doubt, scores)
-        # Most true labels score under a half, so only the row's worst is taken for a mistake.
-        is_worst = np.arange(truth.shape[1]) == against.argmax(1)[:, None]
-        is_added = (truth == 0) & (scores > 0.5)
-        return Suspicion(against.max(1), np.where(is_worst | is_added, 1 - truth, truth))
+        return _doubt_labels(scores, truth)
+    return _doubt_classes(scores, truth)
+
+
+def _doubt_values(predicted: Array, truth: Array) -> Suspicion:
+    """The doubt is e / (e + 4 median(e)) for an error e: a half at about 3 standard deviations."""
+    errors = np.abs(predicted - truth)
+    large_error = 4 * np.median(errors) + 1e-12
+    return Suspicion(errors / (errors + large_error), predicted)
+
+
+def _doubt_classes(scores: Array, truth: Array) -> Suspicion:
+    """The doubt is r / (r + p), where p is the label's score and r the best other class's."""
     is_label = np.arange(scores.shape[1]) == truth[:, None]
     others = np.where(is_label, -1, scores)
-    rival, own = others.max(1), scores[is_label]
-    # A class that the other folds do not have cannot be scored, which says nothing against it.
-    return Suspicion(rival / (rival + own) * (np.bincount(truth)[truth] > 2), others.argmax(1))
+    rival = others.max(axis=1)
+    doubt = rival / (rival + scores[is_label])
+
+    can_be_learned = np.bincount(truth)[truth] >= LEAST_CLASS_ROWS
+    return Suspicion(np.where(can_be_learned, doubt, 0), others.argmax(axis=1))
 
 
-SHARES, MEASURED_ROWS = (1 / 8, 1 / 4, 1 / 2), 3000
+def _doubt_labels(scores: Array, truth: Array) -> Suspicion:
+    """A row's doubt is that of its worst label. For one that is missing, that is its score p.
+
+    A rare label scores low even where it is right. So one that was given is doubted only as far as
+    the text makes it less likely than its share s of all rows: (1 - p) s / ((1 - p) s + p (1 - s)),
+    and 1 - p at most.
+    """
+    label_rows = truth.sum(axis=0)
+    shares = (label_rows + 1) / (len(truth) + 2)
+    wrong = (1 - scores) * shares
+    right = scores * (1 - shares)
+    doubt_if_given = np.minimum(wrong / (wrong + right), 1 - scores)
+    doubt_if_given[:, label_rows < LEAST_ROWS] = 0
+    doubt = np.where(truth == 1, doubt_if_given, scores)
+
+    # Most true labels score under a half, so only the row's worst is taken for a mistake.
+    is_worst = np.arange(truth.shape[1]) == doubt.argmax(axis=1)[:, None]
+    is_missing = (truth == 0) & (scores > 0.5)
+    suggested = np.where(is_worst | is_missing, 1 - truth, truth)
+    return Suspicion(doubt.max(axis=1), suggested)
 
 
 @dataclass(frozen=True)
 class LearningCurve:
+    """A metric's score by the number of labelled rows, which doubles from point to point."""
+
     metric: str
     rows: list[int]
     scores: list[float]
 
+    @property
+    def last_gain(self) -> float:
+        return self.scores[-1] - self.scores[-2]
+
     def verdict(self) -> str:
-        if (gain := 100 * (self.scores[-1] - self.scores[-2])) >= 0.5:
-            return "More labels will help." if gain >= 2 else "More labels will help a little."
+        if self.last_gain >= CLEAR_GAIN:
+            return "More labels will help."
+        if self.last_gain >= SLIGHT_GAIN:
+            return "More labels will help a little."
         return "More labels of the same kind are unlikely to help much."
 
     def in_words(self) -> str:
-        found = (
+        evidence = (
             f"Going from {self.rows[-2]:,} to {self.rows[-1]:,} labelled rows moved a simple "
             f"model's {self.metric} from {self.scores[-2]:.3f} to {self.scores[-1]:.3f}."
         )
-        is_steep = self.scores[-1] - self.scores[-2] >= 0.02
-        outlook = " Doubling them again usually gains a little less." * is_steep
-        return f"{self.verdict()} {found}{outlook}"
+        sentences = [self.verdict(), evidence]
+        if self.last_gain >= CLEAR_GAIN:
+            sentences.append("Doubling them again usually gains a little less.")
+        return " ".join(sentences)
 
 
 def learning_curve(
@@ -104,18 +145,29 @@ def learning_curve(
 
 
 def ridge_curve(examples: Examples, settings: tuple[float, float], metric: str) -> LearningCurve:
-    """Each share of the rows is measured on all of them, so that the points differ only by it."""
-    count, scores = len(examples.blocks), []
-    sizes = [max(round(share * count), 2) for share in (*SHARES, 1)]
+    """The ridge's learning curve. Every point is measured on the same rows, each left out."""
+    sizes = [max(round(share * len(examples.blocks)), 2) for share in (*SHARES, 1)]
     measured = examples.some(MEASURED_ROWS)
+
+    points = []
     for size in sizes:
-        rows, outputs = examples.some(size), np.zeros((count, examples.targets.shape[1]))
-        ridge = kernel.fit(examples.only(rows), settings)
-        if len(others := np.setdiff1d(measured, rows)):
-            outputs[others] = ridge.outputs(examples, others)
-        own = np.flatnonzero(np.isin(rows, measured))
-        outputs[rows[own]] = ridge.left_out(own, examples.blocks[rows[own]])
-        logits = Calibration.fit(examples, measured, outputs[measured]).logits(outputs[measured])
-        truth, found = examples.truth[measured], scores_of(logits, examples.spec)
-        scores.append(metric_at_best(metric, truth, found, examples.spec))
-    return LearningCurve(metric, sizes, scores)
+        outputs = _left_out_outputs(examples, settings, examples.some(size), measured)
+        logits = Calibration.fit(examples, measured, outputs).logits(outputs)
+        scores = scores_of(logits, examples.spec)
+        points.append(metric_at_best(metric, examples.truth[measured], scores, examples.spec))
+    return LearningCurve(metric, sizes, points)
+
+
+def _left_out_outputs(
+    examples: Examples, settings: tuple[float, float], trained: Array, measured: Array
+) -> Array:
+    """For the measured rows, from a ridge on the trained ones. A row that is both is left out."""
+    ridge = kernel.fit(examples.only(trained), settings)
+    outputs = np.zeros((len(examples.blocks), examples.targets.shape[1]))
+
+    unseen = np.setdiff1d(measured, trained)
+    if len(unseen):
+        outputs[unseen] = ridge.outputs(examples, unseen)
+    seen = np.flatnonzero(np.isin(trained, measured))  # as the ridge numbers its own rows
+    outputs[trained[seen]] = ridge.left_out(seen, examples.blocks[trained[seen]])
+    return np.asarray(outputs[measured])

@@ -19,9 +19,8 @@ from finetide.models.finetuning.job import Job
 from finetide.models.finetuning.learner import assemble
 from finetide.models.finetuning.start import supervised
 from finetide.models.ridge.bert import Bert, reader
+from finetide.models.transformer.cpu import LOOK_SECONDS, reusing_memory, sharing_cores
 from finetide.models.transformer.hardware import choose_hardware
-from finetide.models.transformer.memory import reusing_memory
-from finetide.models.transformer.threads import LOOK_SECONDS, sharing_cores
 from finetide.spec import Spec
 from finetide.store.arrow import write_table
 from finetide.system.processes import running
@@ -63,7 +62,7 @@ def main() -> None:
 
     @torch.no_grad()
     def forward() -> None:
-        learner.encoder.logits(batches[0])
+        learner.transformer.logits(batches[0])
 
     ways = {
         "training, torch's own waiting": (nullcontext, step),

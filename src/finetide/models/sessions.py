@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from finetide.models.transformer.cpu import asked_threads
 from finetide.models.transformer.loading import clip, in_chunks
-from finetide.models.transformer.openmp import asked_threads
 from finetide.system.environment import NO_TELEMETRY, set_defaults
 from finetide.system.resources import usable_cores
 

@@ -128,7 +128,7 @@ def test_scoring_halves_a_batch_that_does_not_fit(toy, tmp_path, monkeypatch):
     job, logits = toy_job(tmp_path, toy), Transformer.logits
     learner, batches = assemble(job, toy_tokenizer(), start_of(job), choose_hardware("cpu"))
     rows = batches.rows
-    expected = learner.encoder.all_logits(rows, rows.by_length(32))
+    expected = learner.transformer.all_logits(rows, rows.by_length(32))
 
     def scarce(self, batch):
         if len(batch["input_ids"]) > 3:
@@ -136,7 +136,7 @@ def test_scoring_halves_a_batch_that_does_not_fit(toy, tmp_path, monkeypatch):
         return logits(self, batch)
 
     monkeypatch.setattr(Transformer, "logits", scarce)
-    torch.testing.assert_close(learner.encoder.all_logits(rows, rows.by_length(32)), expected)
+    torch.testing.assert_close(learner.transformer.all_logits(rows, rows.by_length(32)), expected)
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ token_ids = st.integers(0, len(VOCABULARY) - 1)
 def test_the_rules_hold_for_any_batch(sequences, percent):
     ids = pad(sequences, 9)  # an ordinary id: only the lengths say what is padding
     lengths, before = torch.tensor(list(map(len, sequences))), ids.clone()
-    batch = Masker.of(TOKENIZER, None, Masking(percent / 100))(
+    batch = Masker.for_tokenizer(TOKENIZER, None, Masking(percent / 100))(
         ids, lengths, np.random.default_rng(0)
     )
     real = pad([[1] * len(sequence) for sequence in sequences], 0)
@@ -39,14 +39,14 @@ def test_the_rules_hold_for_any_batch(sequences, percent):
 
 
 def test_the_count_is_not_raised_by_floating_point():
-    masker = Masker.of(TOKENIZER, None, Masking(0.07))
+    masker = Masker.for_tokenizer(TOKENIZER, None, Masking(0.07))
     batch = masker(torch.full((1, 100), 9), torch.tensor([100]), np.random.default_rng(0))
     assert (batch["labels"] != -100).sum() == 7
 
 
 @pytest.mark.parametrize(("masked", "swapped"), [(0.8, 0.1), (0.3, 0.7), (1, 0), (0, 0)])
 def test_drawn_tokens_meet_each_fate_at_its_rate(masked, swapped):
-    masker = Masker.of(TOKENIZER, None, Masking(1, 0.7, masked, swapped))
+    masker = Masker.for_tokenizer(TOKENIZER, None, Masking(1, 0.7, masked, swapped))
     ids = masker(torch.full((200, 200), 9), torch.full((200,), 200), np.random.default_rng(0))[
         "input_ids"
     ]
@@ -61,7 +61,10 @@ def test_drawn_tokens_meet_each_fate_at_its_rate(masked, swapped):
 def test_rare_tokens_are_drawn_by_their_weight_across_the_batch(smoothing):
     counts = np.zeros(len(VOCABULARY), dtype=np.int64)
     counts[5:8] = 0, 10, 100
-    masker, rng = Masker.of(TOKENIZER, counts, Masking(0.15, smoothing)), np.random.default_rng(0)
+    masker, rng = (
+        Masker.for_tokenizer(TOKENIZER, counts, Masking(0.15, smoothing)),
+        np.random.default_rng(0),
+    )
     ids, lengths = torch.tensor([[5], [6], [7]]), torch.ones(3)
     drawn = sum(masker(ids, lengths, rng)["labels"][:, 0] != -100 for _ in range(4000)) / 4000
     weights = np.array([1, 10, 100]) ** -float(smoothing)

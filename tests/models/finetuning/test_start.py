@@ -56,9 +56,9 @@ def test_a_trained_head_for_the_same_classes_is_kept_and_one_for_others_is_not(t
 def test_balanced_weights_are_scikit_learns(toy, tmp_path):
     learner, batches = start(toy_job(tmp_path, toy, count=9, class_weights="balanced"))
     batch = batches.rows.batch(np.arange(9))
-    losses = cross_entropy(learner.encoder.logits(batch), batch["labels"], reduction="none")
+    losses = cross_entropy(learner.transformer.logits(batch), batch["labels"], reduction="none")
     expected = losses.detach().numpy() @ compute_sample_weight("balanced", batch["labels"].numpy())
-    actual = learner.objective.summed_loss(learner.encoder, batch).item()
+    actual = learner.objective.summed_loss(learner.transformer, batch).item()
     assert actual == pytest.approx(expected) and actual != pytest.approx(losses.sum().item())
 
 

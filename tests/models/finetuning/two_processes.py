@@ -24,6 +24,6 @@ for step in range(batches.per_epoch):
     learner.backward(batches[step])
     found.append([parameter.grad.clone() for parameter in learner.parameters])
 learner.objective.score(
-    learner.encoder, Rows(read_table(job.data / "validation"), tokenizer), hardware, 4
+    learner.transformer, Rows(read_table(job.data / "validation"), tokenizer), hardware, 4
 )
 torch.save(found, folder / f"{hardware.rank}-of-{hardware.processes}")

@@ -7,7 +7,7 @@ import transformers
 from finetide.models.finetuning.mlm.masking import MaskedLanguage
 from finetide.models.finetuning.objectives import Supervised
 from finetide.models.transformer import attention, forward, packed
-from finetide.models.transformer.attention import Dropout, Groups
+from finetide.models.transformer.attention import Dropout, GroupLayout
 from finetide.models.transformer.forward import Transformer, fastest
 from finetide.models.transformer.heads import PROBLEM_TYPES
 from finetide.models.transformer.rows import pad
@@ -63,7 +63,7 @@ def gradients(model, loss):
 def test_loss_and_every_gradient_equal_the_stock_models(family, task, kind, monkeypatch):
     if kind == "fused":  # what a GPU runs
         encode = packed.encode
-        monkeypatch.setattr(packed, "encode", lambda *given: encode(*given[:3], fused=True))
+        monkeypatch.setattr(packed, "encode", lambda *inputs, fused: encode(*inputs, fused=True))
     model = build(family, task, hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
     forward, why_stock = fastest(model, toy_tokenizer())
     assert (forward.is_packed, why_stock) == (True, None)
@@ -73,7 +73,7 @@ def test_loss_and_every_gradient_equal_the_stock_models(family, task, kind, monk
         MaskedLanguage(None) if task == "mlm" else Supervised(task, None),
     )
     ours, theirs = (
-        objective.summed_loss(forward, batch) / objective.targets_in(batch),
+        objective.summed_loss(forward, batch) / objective.count_targets(batch),
         model(**batch).loss,
     )
     torch.testing.assert_close(ours, theirs, rtol=1e-5, atol=1e-6)
@@ -132,7 +132,7 @@ def test_dropout_disturbs_the_packed_pass_as_much_as_the_stock_pass(setting):
 
 
 def test_attentions_own_backward_pass_is_right_with_dropout_on():
-    layout = Groups([(2, 3), (1, 1), (1, 4)], heads=2)
+    layout = GroupLayout([(2, 3), (1, 1), (1, 4)], heads=2)
     stock = SimpleNamespace(scaling=0.7, dropout=torch.nn.Dropout(0.4))
 
     def attend(*parts):

@@ -1,1 +1,1 @@
-"""The training loop. It needs only torch, transformers, accelerate, pyarrow and numpy."""
+"""Fine-tuning. Its loop needs only torch, transformers, accelerate, pyarrow, numpy and scipy."""

@@ -10,9 +10,17 @@ from torch.utils.data import DataLoader, Dataset
 from finetide.models.finetuning.job import Settings
 from finetide.models.transformer.rows import Batch, Indexes, Rows
 
+# Each use of random numbers has a stream of its own, whose number is joined to the seed.
+ORDER_STREAM = 0
+MASKING_STREAM = 1
+DROPOUT_STREAM = 2
+
 
 class Batches(Dataset[Batch]):
-    """Every batch of a training, addressed by step."""
+    """Every batch of a training, addressed by step.
+
+    `prepare` changes each batch, as masking does. `chosen` are the rows to use, if not all.
+    """
 
     def __init__(
         self,
@@ -21,39 +29,49 @@ class Batches(Dataset[Batch]):
         prepare: Callable[[Batch, np.random.Generator], Batch] | None = None,
         chosen: Indexes | None = None,
     ) -> None:
-        self.rows, self.settings, self.prepare = rows, settings, prepare
+        self.rows = rows
+        self.settings = settings
+        self.prepare = prepare
         self.chosen = np.arange(len(rows)) if chosen is None else chosen
+
         rounding = math.floor if settings.drop_last else math.ceil
         self.per_epoch: int = rounding(len(self.chosen) / settings.batch_size)
-        self._epoch, self._order = -1, self.chosen
+
+        # The order of the epoch that was last asked for is kept, so as to shuffle only once.
+        self._shuffled_epoch: int | None = None
+        self._order = self.chosen
 
     def __len__(self) -> int:
         return self.per_epoch * self.settings.epochs
 
     def __getitem__(self, step: int) -> Batch:
         batch = self.rows.batch(self.indexes(step))
-        rng = np.random.default_rng([self.settings.seed, 1, step])
-        return self.prepare(batch, rng) if self.prepare else batch
+        if self.prepare is None:
+            return batch
+        rng = np.random.default_rng([self.settings.seed, MASKING_STREAM, step])
+        return self.prepare(batch, rng)
 
     def indexes(self, step: int) -> Indexes:
-        epoch, place = divmod(step, self.per_epoch)
-        seed, size = self.settings.seed, self.settings.batch_size
-        if self.settings.shuffle and epoch != self._epoch:
-            self._epoch = epoch
-            self._order = np.random.default_rng([seed, 0, epoch]).permutation(self.chosen)
-        return self._order[place * size : (place + 1) * size]
+        """The rows of a step's batch."""
+        epoch, step_in_epoch = divmod(step, self.per_epoch)
+        if self.settings.shuffle and epoch != self._shuffled_epoch:
+            rng = np.random.default_rng([self.settings.seed, ORDER_STREAM, epoch])
+            self._order = rng.permutation(self.chosen)
+            self._shuffled_epoch = epoch
+
+        start = step_in_epoch * self.settings.batch_size
+        return self._order[start : start + self.settings.batch_size]
 
     def from_step(self, step: int) -> Iterator[Batch]:
-        steps, workers = range(step, len(self)), self.settings.workers
-        return iter(
-            DataLoader(
-                self,
-                None,
-                sampler=steps,
-                num_workers=workers,
-                worker_init_fn=_leave_process_group,
-            )
+        """The batches from this step to the last, made by loader processes if there are any."""
+        loader = DataLoader(
+            self,
+            batch_size=None,  # each item is a batch already
+            sampler=range(step, len(self)),
+            num_workers=self.settings.workers,
+            worker_init_fn=_leave_process_group,
         )
+        return iter(loader)
 
 
 def _leave_process_group(worker: int) -> None:

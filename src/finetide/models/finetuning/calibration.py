@@ -1,45 +1,35 @@
-"""Calibration: scaling a classifier's logits so that a score of 0.9 is right nine times in ten."""
+"""Folding a calibration into a classifier's head, so that every tool gives calibrated scores."""
 
 from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch.nn.functional import one_hot
 
+from finetide.evaluation.calibration import fit_calibration
+from finetide.evaluation.scores import Array
 from finetide.models.transformer.heads import rescale_outputs
+from finetide.spec import Spec, Task
 
-MIN_ROWS, MAX_ROWS = 20, 5000
-LIMIT = 8.0  # a temperature lies between this and its inverse
+MIN_ROWS = 20  # fewer say too little about a temperature
+MAX_ROWS = 5000  # more would only take longer
+# A model that has learned nothing would otherwise have its head scaled to nearly zero.
+MAX_TEMPERATURE = 8.0
 
 
-def calibrate(model: Any, logits: NDArray[Any], truth: NDArray[Any]) -> float:
-    """Fold the temperature that suits these held-out rows into the head, and return it."""
-    if len(truth) < MIN_ROWS or model.config.problem_type == "regression":
+def calibrate(model: Any, logits: Array, truth: Array) -> float:
+    """Divide the model's outputs by the temperature that suits these held-out rows, and return it.
+
+    That is temperature scaling (Guo et al., "On Calibration of Modern Neural Networks", 2017).
+    `truth` is class numbers, or for multi-label a row of 0 and 1 each.
+    """
+    config = model.config
+    if len(truth) < MIN_ROWS or config.problem_type == "regression":
         return 1.0
-    step = len(truth) // MAX_ROWS + 1
-    temperature = fit_temperature(logits[::step], truth[::step])
+
+    task: Task = "multilabel" if truth.ndim == 2 else "multiclass"
+    spec = Spec(task, text=[], label=None, labels=list(config.id2label.values()))
+    sample = slice(None, None, len(truth) // MAX_ROWS + 1)
+    [weight], _ = fit_calibration([logits[sample].astype(np.float64)], [], truth[sample], spec)
+
+    temperature = float(np.clip(1 / weight, 1 / MAX_TEMPERATURE, MAX_TEMPERATURE))
     rescale_outputs(model, 1 / temperature, 0)
     return temperature
-
-
-def fit_temperature(logits: NDArray[Any], truth: NDArray[Any]) -> float:
-    """The one with the least loss. `truth` is class numbers, or for multi-label rows of 0 and 1."""
-    given, labels = torch.tensor(logits, dtype=torch.float64), torch.tensor(truth)
-    # As in Platt scaling, a label is a little less than certain. A few rows that are all right
-    # would otherwise make every score 1.
-    if labels.dim() == 2:
-        yes, no = float(labels.sum()), float((1 - labels).sum())
-        targets = torch.where(labels == 1, (yes + 1) / (yes + 2), 1 / (no + 2))
-    else:
-        doubt, marks = 1 / (len(labels) + 2), one_hot(labels, given.shape[1]).double()
-        # That doubt goes to the likely rivals: a class that is ruled out would outweigh them all.
-        rivals = given.masked_fill(marks == 1, -torch.inf).softmax(1)
-        targets = (1 - doubt) * marks + doubt * rivals
-    low, high = 1 / LIMIT, LIMIT
-    for _ in range(20):  # the loss has one minimum, so its slope says on which side that lies
-        middle = float(np.sqrt(low * high))
-        scores = (given / middle).sigmoid() if labels.dim() == 2 else (given / middle).softmax(1)
-        is_too_sure = ((scores - targets) * given).sum() > 0
-        low, high = (middle, high) if is_too_sure else (low, middle)
-    return middle

@@ -20,59 +20,76 @@ from finetide.models.finetuning.job import Settings
 from finetide.models.finetuning.learner import Learner
 from finetide.models.finetuning.objectives import Supervised
 from finetide.models.transformer import fixed, heads
+from finetide.models.transformer.hardware import gradient_or_zeros
 from finetide.models.transformer.rows import Batch, send
 
-MAX_GRAPHS = 64  # of one micro-batch each; any further shape runs without a graph
+# Each graph takes memory, so a shape beyond these runs without one. A step of several
+# micro-batches counts as that many graphs, but a few shapes are always allowed.
+MAX_GRAPHS = 64
+MIN_SHAPES = 4
 # For each parameter's gradient. Half precision leaves a few percent between two right ones.
 TOLERANCES = {"fp32": 0.01, "bf16": 0.2, "fp16": 0.1}
+# A training begins with a loss scale so high that it may overflow, and then lowers it.
+TRIAL_LOSS_SCALE = 256
+
+Work = Callable[[Inputs], Tensor]  # from a batch to its loss
 
 log = logging.getLogger(__name__)
-Work = Callable[[Inputs], Tensor]
 
 
 class Stepper:
-    """Takes a training's steps in the fastest way that is shown to be right."""
+    """Takes a training's steps in the fastest way that is shown to be right. `how` names it."""
 
-    def __init__(self, learner: Learner, settings: Settings, first: Batch) -> None:
-        self._learner, self._fixed = learner, None
-        self._graphs: dict[Shape, Work] = {}
-        self._recorder = Recorder()
+    def __init__(self, learner: Learner, settings: Settings, first_batch: Batch) -> None:
         self.how = "eager"
-        if not (attentions := attentions_for(learner, settings)):
+        self._learner = learner
+        self._fixed_step: FixedStep | None = None
+        self._replays: dict[Shape, Work] = {}
+        self._recorder = Recorder()
+
+        attentions = attentions_for(learner, settings)
+        if not attentions:
             return
         for attention in attentions:
             try:
-                step = _checked(learner, settings.batch_size, attention, first)
+                step = _verified_step(learner, settings.batch_size, attention, first_batch)
                 step.take_over_optimizer()
             except Exception as error:
                 problem = _first_line(error)
                 log.debug("CUDA graphs failed with %s.", attention.__name__, exc_info=True)
             else:
-                self._fixed, self.how = step, f"graphs, {attention.__name__.replace('_', ' ')}"
+                self._fixed_step = step
+                self.how = f"graphs, {attention.__name__.replace('_', ' ')}"
                 return
         self._go_on_eagerly(problem)
 
     def __call__(self, batch: Batch, rate: float) -> Tensor:
-        if step := self._fixed:
+        """Learn from a batch at this learning rate, and return its loss."""
+        step = self._fixed_step
+        if step is not None:
             try:
                 inputs = step.pack(batch)
                 step.set_rate(rate)
-                return (self._graphs.get(inputs.shape) or self._record(step, inputs))(inputs)
+                return self._replay_for(step, inputs)(inputs)
             except Exception as error:  # all that can fail comes before any weight is changed
                 problem = _first_line(error)
             step.give_back_optimizer()
             self._go_on_eagerly(problem)  # outside the handler, which holds on to the activations
         return self._learner.step(batch, rate)
 
-    def _record(self, step: FixedStep, inputs: Inputs) -> Work:
-        device = self._learner.hardware.device
-        if len(self._graphs) >= max(MAX_GRAPHS // step.parts, 4):
-            return partial(_unrecorded, step)
-        self._graphs[inputs.shape] = self._recorder.record(step, _sent(inputs, device))
-        return self._graphs[inputs.shape]
+    def _replay_for(self, step: FixedStep, inputs: Inputs) -> Work:
+        """The graph for these inputs' shape, which is recorded when the shape first occurs."""
+        if inputs.shape not in self._replays:
+            if len(self._replays) >= max(MAX_GRAPHS // step.micro_batches, MIN_SHAPES):
+                return partial(_step_without_graph, step)
+            device = self._learner.hardware.device
+            self._replays[inputs.shape] = self._recorder.record(step, _copy_to(device, inputs))
+        return self._replays[inputs.shape]
 
     def _go_on_eagerly(self, problem: str) -> None:
-        self._fixed, self._graphs, self.how = None, {}, f"eager: {problem}"
+        self.how = f"eager: {problem}"
+        self._fixed_step = None
+        self._replays = {}
         self._learner.optimizer.zero_grad()
         gc.collect()  # a traceback holds on to the activations
         torch.cuda.empty_cache()
@@ -80,19 +97,21 @@ class Stepper:
 
 
 def attentions_for(learner: Learner, settings: Settings) -> list[Attention]:
-    """The kinds that are worth a try, the fastest first."""
+    """The kinds of attention that are worth a try in a graph, the fastest first."""
     hardware = learner.hardware
     if not settings.cuda_graphs or hardware.device.type != "cuda":
         return []
-    if hardware.processes > 1 or not learner.encoder.is_packed:
+    if hardware.processes > 1 or not learner.transformer.is_packed:
         return []
-    has_flash = hardware.precision != "fp32" and torch.cuda.get_device_capability()[0] >= 8
-    kinds: list[Attention] = [fixed.flash_attention, fixed.padded_attention]
-    return kinds if has_flash else kinds[1:]
+
+    is_half = hardware.precision != "fp32"
+    if is_half and torch.cuda.get_device_capability()[0] >= 8:  # Ampere or later
+        return [fixed.flash_attention, fixed.padded_attention]
+    return [fixed.padded_attention]
 
 
 class Recorder:
-    """All that needs a GPU."""
+    """Records work as CUDA graphs. This is the only part that cannot run on a CPU."""
 
     def __init__(self) -> None:
         self._pool: Any = None  # graphs never run at once, so they share their memory
@@ -103,35 +122,41 @@ class Recorder:
             work(inputs)
 
     def record(self, work: Work, inputs: Inputs) -> Work:
-        """Recording does not do the work. `inputs` are kept, for later ones to be copied into."""
-        graph, seed = torch.cuda.CUDAGraph(), torch.cuda.initial_seed()
+        """A replay of `work`, for any inputs of this shape. Recording does not do the work.
+
+        The graph reads the very tensors of `inputs`, so a replay copies new values into them.
+        """
+        graph = torch.cuda.CUDAGraph()
+        seed = torch.cuda.initial_seed()
         if not self._pool:
             self._pool = torch.cuda.graph_pool_handle()
             torch.cuda.empty_cache()  # a pool cannot use what eager steps left, nor free it
+
         with _on_side_stream():
             graph.capture_begin(self._pool)
             try:
                 loss = work(inputs)
             finally:
-                self._end(graph)
+                self._end_capture(graph)
         torch.cuda.manual_seed(seed)  # a step's dropout is the same whether or not it was recorded
 
-        def replay(given: Inputs) -> Tensor:
-            for kept, new in zip(inputs.tensors, given.tensors, strict=True):
-                kept.copy_(new.pin_memory(), non_blocking=True)
+        def replay(new_inputs: Inputs) -> Tensor:
+            for recorded, new in zip(inputs.tensors, new_inputs.tensors, strict=True):
+                recorded.copy_(new.pin_memory(), non_blocking=True)
             graph.replay()
-            return loss.clone()
+            return loss.clone()  # the next replay overwrites it
 
         return replay
 
-    def _end(self, graph: Any) -> None:
+    def _end_capture(self, graph: Any) -> None:
         try:
             graph.capture_end()
         except RuntimeError:
-            # torch then goes on recording into the pool, never frees it, and draws no numbers.
+            # torch would go on recording into the pool, and never free it.
             with suppress(RuntimeError):
                 torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), self._pool)
                 torch._C._cuda_releasePool(torch.cuda.current_device(), self._pool)
+            # It also draws no random numbers until some capture has ended well.
             with torch.cuda.graph(torch.cuda.CUDAGraph()):
                 torch.zeros(1, device="cuda")
             raise
@@ -152,65 +177,89 @@ def _side_stream(device: int) -> Any:
     return torch.cuda.Stream(device)
 
 
-def _unrecorded(step: FixedStep, inputs: Inputs) -> Tensor:
+def _step_without_graph(step: FixedStep, inputs: Inputs) -> Tensor:
     with warnings.catch_warnings(action="ignore"):  # that the optimizer is set up for recording
-        return step(_sent(inputs, step.learner.hardware.device))
+        return step(_copy_to(step.learner.hardware.device, inputs))
 
 
-def _checked(learner: Learner, batch_size: int, attention: Attention, batch: Batch) -> FixedStep:
-    """A graph's loss and gradient must be the eager ones. Weights and optimizer are untouched."""
-    with _on_trial(learner):
-        expected = _outcome(learner, learner.backward(batch))  # it may halve the micro-batch
-        step, recorder = FixedStep(learner, batch_size, attention), Recorder()
+def _verified_step(
+    learner: Learner, batch_size: int, attention: Attention, batch: Batch
+) -> FixedStep:
+    """A step whose graph has given the eager loss and gradients on this batch.
+
+    The weights and the optimizer are left as they were.
+    """
+    with _trial_conditions(learner):
+        expected = _loss_and_gradients(learner, learner.backward(batch))
+        step = FixedStep(learner, batch_size, attention)  # now, as that may halve the micro-batch
+        recorder = Recorder()
+        inputs = step.pack(batch)
+
         # Recorded with all rows weighing nothing, so a replay that ignores its inputs fails.
-        blank = _sent(inputs := step.pack(batch), learner.hardware.device)
+        blank = _copy_to(learner.hardware.device, inputs)
         blank.weights.zero_()
         recorder.warm_up(step.backward, blank)
-        actual = _outcome(learner, recorder.record(step.backward, blank)(inputs))
-    # One by one: in the whole gradient, small ones such as attention's would not be missed.
-    misses = torch.stack([(actual[name] - theirs).norm() for name, theirs in expected.items()])
-    sizes = torch.stack([theirs.norm() for theirs in expected.values()])
-    errors = (misses / sizes.clamp(min=1e-12)).nan_to_num(torch.inf).cpu()
-    if (worst := float(errors.max())) > TOLERANCES[learner.hardware.precision]:
-        what = list(expected)[int(errors.argmax())]
-        raise ArithmeticError(f"a graph's {what} is off from the eager one by {worst:.0%}")
+        loss = recorder.record(step.backward, blank)(inputs)
+        actual = _loss_and_gradients(learner, loss)
+
+    _require_close(actual, expected, TOLERANCES[learner.hardware.precision])
     return step
 
 
+def _require_close(
+    actual: dict[str, Tensor], expected: dict[str, Tensor], tolerance: float
+) -> None:
+    """Compare tensor by tensor: in the whole gradient, a small one would not be missed."""
+    names = list(expected)
+    distances = torch.stack([(actual[name] - expected[name]).norm() for name in names])
+    sizes = torch.stack([expected[name].norm() for name in names])
+    relative_errors = (distances / sizes.clamp(min=1e-12)).nan_to_num(torch.inf).cpu()
+
+    worst = float(relative_errors.max())
+    if worst > tolerance:
+        name = names[int(relative_errors.argmax())]
+        raise ArithmeticError(f"a graph's {name} is off from the eager one by {worst:.0%}")
+
+
 @contextmanager
-def _on_trial(learner: Learner) -> Iterator[None]:
+def _trial_conditions(learner: Learner) -> Iterator[None]:
     """No dropout, a low loss scale, and an output layer that is not zero, to pass a gradient on."""
-    model, scaler, was_training = learner.model, learner.scaler, learner.model.training
-    layer = heads.output_layer(model) if isinstance(learner.objective, Supervised) else None
-    kept = layer.weight.detach().clone() if layer else None
+    model = learner.model
+    scaler = learner.scaler
+    was_training = model.training
+    output_layer = heads.output_layer(model) if isinstance(learner.objective, Supervised) else None
+    output_weight = output_layer.weight.detach().clone() if output_layer else None
     try:
         model.eval()
-        # Training begins with a scale so high that it may overflow, and then lowers it.
-        learner.scaler = torch.amp.GradScaler(model.device.type, 256, enabled=scaler.is_enabled())
-        if layer:
-            layer.weight.data.normal_(std=0.02)
+        learner.scaler = torch.amp.GradScaler(
+            model.device.type, init_scale=TRIAL_LOSS_SCALE, enabled=scaler.is_enabled()
+        )
+        if output_layer:
+            output_layer.weight.data.normal_(std=0.02)
         yield
     finally:
-        if layer and kept is not None:
-            layer.weight.data.copy_(kept)
+        if output_layer and output_weight is not None:
+            output_layer.weight.data.copy_(output_weight)
         learner.scaler = scaler
         learner.optimizer.zero_grad()
         model.train(was_training)
 
 
-def _outcome(learner: Learner, loss: Tensor) -> dict[str, Tensor]:
-    """Softmax cancels a key's bias, so that one's gradient is only rounding noise."""
-    gradients = {
-        f"gradient of {name}": torch.zeros_like(one) if one.grad is None else one.grad
-        for name, one in learner.model.named_parameters()
-        if one.requires_grad and not name.endswith("key.bias")
-    }
-    return {name: one.clone() for name, one in {"loss": loss, **gradients}.items()}
+def _loss_and_gradients(learner: Learner, loss: Tensor) -> dict[str, Tensor]:
+    """Copies of what the last backward pass gave, each under a name that suits a message."""
+    tensors = {"loss": loss}
+    for name, parameter in learner.model.named_parameters():
+        # Softmax cancels a key's bias, so that one's gradient is only rounding noise.
+        if parameter.requires_grad and not name.endswith("key.bias"):
+            tensors[f"gradient of {name}"] = gradient_or_zeros(parameter)
+    return {name: tensor.clone() for name, tensor in tensors.items()}
 
 
-def _sent(inputs: Inputs, device: torch.device) -> Inputs:
-    return Inputs(inputs.shape, *(send(tensor, device).clone() for tensor in inputs.tensors))
+def _copy_to(device: torch.device, inputs: Inputs) -> Inputs:
+    copies = [send(tensor, device).clone() for tensor in inputs.tensors]
+    return Inputs(inputs.shape, *copies)
 
 
 def _first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+    message = str(error).strip() or type(error).__name__
+    return message.splitlines()[0][:200]

@@ -1,1 +1,1 @@
-"""Loading a transformer and running it fast, with no more libraries than `training` needs."""
+"""Loading a transformer and running it fast, with no more libraries than fine-tuning needs."""

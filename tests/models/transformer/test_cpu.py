@@ -5,7 +5,7 @@ import psutil
 import pytest
 import torch
 
-from finetide.models.transformer import threads
+from finetide.models.transformer import cpu
 from support.ridges import ridge_folder
 from support.servers import until
 
@@ -15,14 +15,14 @@ def test_idle_threads_outnumber_the_cores_only_while_those_are_crowded(monkeypat
     request.addfinalizer(lambda: torch.set_num_threads(1))
     torch.set_num_threads(2)
     use, process, values = [0.0], psutil.Process(), torch.rand(2**20)
-    monkeypatch.setattr(threads, "LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(cpu, "LOOK_SECONDS", 0.05)
     monkeypatch.setattr(psutil, "cpu_percent", lambda percpu: use * os.cpu_count())
     alone = values.sum()
-    with threads.sharing_cores():
-        before = {one.id for one in process.threads()}
+    with cpu.sharing_cores():
+        before = {thread.id for thread in process.threads()}
 
         def added():
-            return len({one.id for one in process.threads()} - before)
+            return len({thread.id for thread in process.threads()} - before)
 
         use[0] = 100.0
         until(lambda: added() >= 2 * len(process.cpu_affinity()), pause=0.05)  # teams of two

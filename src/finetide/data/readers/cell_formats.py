@@ -8,49 +8,55 @@ from dataclasses import dataclass, field
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-Place = tuple[int, int]  # row and column, from 0
+Position = tuple[int, int]  # row and column, from 0
 NumberFormat = str | int  # its code, or the number of one that is built in
 
 
 @dataclass(frozen=True)
 class CellFormats:
-    formats: dict[Place, NumberFormat] = field(default_factory=dict)
-    errors: dict[Place, str] = field(default_factory=dict)
+    formats: dict[Position, NumberFormat] = field(default_factory=dict)
+    errors: dict[Position, str] = field(default_factory=dict)
 
 
 def read_cell_formats(content: bytes, sheet: str) -> CellFormats:
-    """There are none for a workbook in another format, such as xls or ods."""
-    found = CellFormats()
+    """Read a sheet's formats and errors. A workbook in xls or ods gives none."""
+    cells = CellFormats()
     if not content.startswith(b"PK"):
-        return found
+        return cells
+
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         if "xl/workbook.xml" not in archive.namelist():
-            return found
+            return cells
         by_style = _formats_by_style(archive)
-        for place, cell in _cells(archive, _path_of(archive, sheet)):
-            if number_format := by_style.get(cell.get("s", "0")):
-                found.formats[place] = number_format
+        for position, cell in _cells(archive, _sheet_path(archive, sheet)):
+            number_format = by_style.get(cell.get("s", "0"))
+            if number_format:
+                cells.formats[position] = number_format
             if cell.get("t") == "e":
-                found.errors[place] = cell.findtext("{*}v", "")
-    return found
+                cells.errors[position] = cell.findtext("{*}v", "")
+    return cells
 
 
 def column_number(letters: str) -> int:
-    """A is 1, and AA is 27."""
-    return sum((ord(letter) - 64) * 26**power for power, letter in enumerate(reversed(letters)))
+    """A column's number by its letters: A is 1, and AA is 27."""
+    number = 0
+    for letter in letters:
+        number = 26 * number + ord(letter) - ord("A") + 1
+    return number
 
 
 def _root(archive: zipfile.ZipFile, path: str) -> Element:
     return ElementTree.fromstring(archive.read(path))
 
 
-def _path_of(archive: zipfile.ZipFile, name: str) -> str:
+def _sheet_path(archive: zipfile.ZipFile, name: str) -> str:
     sheets = _root(archive, "xl/workbook.xml").iterfind("{*}sheets/{*}sheet")
-    sheet = {one.get("name"): one for one in sheets}[name]
-    [link] = (value for key, value in sheet.items() if key.endswith("}id"))
+    by_name = {sheet.get("name"): sheet for sheet in sheets}
+    [link_id] = (value for key, value in by_name[name].items() if key.endswith("}id"))
+
     links = _root(archive, "xl/_rels/workbook.xml.rels")
-    target = {one.get("Id"): one.get("Target", "") for one in links}[link]
-    return "xl/" + target.removeprefix("/").removeprefix("xl/")
+    targets = {link.get("Id"): link.get("Target", "") for link in links}
+    return "xl/" + targets[link_id].removeprefix("/").removeprefix("xl/")
 
 
 def _formats_by_style(archive: zipfile.ZipFile) -> dict[str, NumberFormat]:
@@ -58,13 +64,13 @@ def _formats_by_style(archive: zipfile.ZipFile) -> dict[str, NumberFormat]:
         return {}
     styles = _root(archive, "xl/styles.xml")
     custom = styles.iterfind("{*}numFmts/{*}numFmt")
-    codes = {one.get("numFmtId"): one.get("formatCode") for one in custom}
+    codes = {entry.get("numFmtId"): entry.get("formatCode") for entry in custom}
     numbers = (style.get("numFmtId", "0") for style in styles.iterfind("{*}cellXfs/{*}xf"))
     return {str(style): codes.get(number) or int(number) for style, number in enumerate(numbers)}
 
 
-def _cells(archive: zipfile.ZipFile, path: str) -> Iterator[tuple[Place, Element]]:
-    """A row or a cell that does not give its place follows the one before."""
+def _cells(archive: zipfile.ZipFile, path: str) -> Iterator[tuple[Position, Element]]:
+    """A sheet's cells. A row or a cell that does not give its position follows the last."""
     row_number = 0
     with archive.open(path) as file:
         for _, row in ElementTree.iterparse(file):

@@ -1,7 +1,9 @@
 """Chat messages: what the user said is the text, and the assistant's answer the label."""
 
 import re
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
@@ -11,74 +13,120 @@ from finetide.data.readers import names
 from finetide.data.readers.nested import lists_at
 from finetide.data.readers.table import Table
 
-_WHO = ("role", "from", "speaker", "sender")
-_WHO_IN_MESSAGES = (*_WHO, "author", "type")  # too common to tell a chat under another name
-_WHAT = ("content", "value", "text", "parts", "message")
-_ROLES = dict.fromkeys(("user", "human", "customer"), "user")
-_ROLES |= dict.fromkeys(("assistant", "gpt", "model", "bot", "chatbot", "ai"), "assistant")
-_HAS_ROLES = re.compile(rf"""\[\s*\{{.*["']({"|".join(_WHO)})["']:""", re.S)
+_ROLE_KEYS = ("role", "from", "speaker", "sender")
+# These are too common to tell a chat by, unless the list is called `messages`.
+_ALL_ROLE_KEYS = (*_ROLE_KEYS, "author", "type")
+_CONTENT_KEYS = ("content", "value", "text", "parts", "message")
+_USERS = ("user", "human", "customer")
+_ASSISTANTS = ("assistant", "gpt", "model", "bot", "chatbot", "ai")
+_HAS_ROLES = re.compile(rf"""\[\s*\{{.*["']({"|".join(_ROLE_KEYS)})["']:""", re.S)
 
-Turn = tuple[str, str]  # the role, and what was said
+
+@dataclass(frozen=True)
+class _Turn:
+    is_assistant: bool
+    words: str
 
 
 def with_turns(table: Table, *, labelled: bool) -> Table:
-    """Adds the columns `text` and `label`, unless the rows have their own."""
-    paths = dict.fromkeys(filter(None, (_path(table, name) for name in table.columns)))
-    own = {names.name_key(name) for name in table.columns if name not in paths}
-    has_label = bool(own & set.union(*names.LABELS))
+    """Add the columns `text` and `label` to a table of chats, unless it has its own."""
+    paths = list(dict.fromkeys(filter(None, (_chat_path(table, name) for name in table.columns))))
+    if not paths or "text" in paths:
+        return table
+
+    other_columns = {names.name_key(name) for name in table.columns if name not in paths}
+    has_label = bool(other_columns & set.union(*names.LABELS))
     # Without a label beside it, a `comment` is likelier about the chat than the text to learn from.
-    if not paths or "text" in paths or own & names.TEXTS[0] or (has_label and own & names.TEXTS[1]):
+    text_names = set.union(*names.TEXTS) if has_label else names.TEXTS[0]
+    if other_columns & text_names:
         return table
-    lists = zip(*(lists_at(table, path) for path in paths), strict=True)
-    said = [_text_and_label([turn for one in row for turn in _turns(one)]) for row in lists]
-    if not any(text for text, _ in said):
+
+    texts, labels = _texts_and_labels(table, paths)
+    if not any(texts):
         return table
-    cells = table.cells.append_column("text", pa.array([text for text, _ in said], pa.string()))
-    if labelled and not has_label and any(label for _, label in said):
-        cells = cells.append_column("label", pa.array([label for _, label in said], pa.string()))
-    turns = [name for name in table.columns if name.startswith(tuple(paths))]
-    how = ["chat messages", *table.how]
-    return replace(table, cells=cells, how=how, not_inferred=turns, has_own_text=True)
+
+    cells = table.cells.append_column("text", pa.array(texts, pa.string()))
+    if labelled and not has_label and any(labels):
+        cells = cells.append_column("label", pa.array(labels, pa.string()))
+    return replace(
+        table,
+        cells=cells,
+        how=["chat messages", *table.how],
+        not_inferred=[name for name in table.columns if name.startswith(tuple(paths))],
+        has_own_text=True,
+    )
 
 
-def _path(table: Table, name: str) -> str | None:
-    """That of a list of messages, if the column is one or a part of one."""
-    path, _, key = name.rpartition(".0.")
+def _chat_path(table: Table, column: str) -> str | None:
+    """The path of a list of messages, if the column is such a list or a part of one."""
+    path, _, key = column.rpartition(".0.")
     if path:
-        return path if key in (_WHO_IN_MESSAGES if path == "messages" else _WHO) else None
-    first = next(iter(table.columns[name][:1].to_pylist()), None)
-    return name if first and _HAS_ROLES.match(str(first)[:10_000]) else None
+        role_keys = _ALL_ROLE_KEYS if path == "messages" else _ROLE_KEYS
+        return path if key in role_keys else None
+
+    first = next(iter(table.columns[column][:1].to_pylist()), None)
+    return column if first and _HAS_ROLES.match(str(first)[:10_000]) else None
 
 
-def _turns(messages: list[Any]) -> list[Turn]:
-    return [(role, _words(message)) for message in messages if (role := _role(message))]
+def _texts_and_labels(table: Table, paths: list[str]) -> tuple[list[str], list[str | None]]:
+    texts = []
+    labels = []
+    for chats in zip(*(lists_at(table, path) for path in paths), strict=True):
+        text, answer = _question_and_answer(_turns(chain.from_iterable(chats)))
+        texts.append(text)
+        labels.append(_label(answer))
+    return texts, labels
 
 
-def _role(message: Any) -> str | None:
-    said = map(message.get, _WHO_IN_MESSAGES) if isinstance(message, dict) else ()
-    return _ROLES.get(str(next(filter(None, said), "")).strip().lower())
+def _turns(messages: Iterable[Any]) -> Iterator[_Turn]:
+    """What the user and the assistant said. System prompts and tools' messages are left out."""
+    for message in messages:
+        role = _role(message)
+        if role in _USERS or role in _ASSISTANTS:
+            yield _Turn(is_assistant=role in _ASSISTANTS, words=_words(message))
+
+
+def _role(message: Any) -> str:
+    if not isinstance(message, dict):
+        return ""
+    role = next(filter(None, map(message.get, _ALL_ROLE_KEYS)), "")
+    return str(role).strip().lower()
 
 
 def _words(value: Any) -> str:
     if isinstance(value, dict):
-        return _words(next((value[key] for key in _WHAT if value.get(key) is not None), None))
+        contents = (value[key] for key in _CONTENT_KEYS if value.get(key) is not None)
+        return _words(next(contents, None))
     if isinstance(value, list):
         return "\n".join(filter(None, map(_words, value)))
     return "" if value is None else str(value)
 
 
-def _text_and_label(turns: list[Turn]) -> tuple[str, str | None]:
-    """An earlier answer that is a label, and no sentence, closes an example for the model."""
+def _question_and_answer(turns: Iterable[_Turn]) -> tuple[str, str | None]:
+    """What the user asked and the assistant's answer, without a prompt's worked examples."""
     asked: list[str] = []
-    label = None
-    for role, words in turns:
-        if role == "assistant":
-            label = words.strip()
+    answer = None
+    for turn in turns:
+        if turn.is_assistant:
+            answer = turn.words.strip()
             continue
-        is_label = label and len(label.split()) < 4 and not label.endswith(tuple(".?!"))
-        if label and (asked or not is_label):
-            asked, label = [] if is_label else asked, None
-        asked.append(words)
-    if isinstance(answer := literal(label or ""), dict) and len(answer) == 1:
-        label = str(*answer.values())  # as in {"category": "billing"}
-    return "\n".join(asked), label
+
+        if answer and not _is_like_a_label(answer):  # the conversation goes on
+            answer = None
+        elif answer and asked:  # that was an example
+            asked = []
+            answer = None
+        asked.append(turn.words)
+    return "\n".join(asked), answer
+
+
+def _is_like_a_label(answer: str) -> bool:
+    return len(answer.split()) < 4 and not answer.endswith((".", "?", "!"))
+
+
+def _label(answer: str | None) -> str | None:
+    """The answer, or its one value if it is an object such as {"category": "billing"}."""
+    parsed = literal(answer or "")
+    if isinstance(parsed, dict) and len(parsed) == 1:
+        return str(*parsed.values())
+    return answer

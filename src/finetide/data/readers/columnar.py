@@ -8,46 +8,64 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from finetide.data.readers.table import BATCH_ROWS, GROWTH_IS_FREE_TO, Table, check_unpacked_size
+from finetide.data.readers.table import (
+    BATCH_ROWS,
+    GROWTH_IS_FREE_TO,
+    Table,
+    check_unpacked_size,
+    row_numbers,
+)
 from finetide.errors import UserError
 
 
 def read_columnar(name: str, content: bytes) -> Table:
-    buffer, kind = pa.BufferReader(content), "Parquet" if content.startswith(b"PAR1") else "Arrow"
+    kind = "Parquet" if content.startswith(b"PAR1") else "Arrow"
     try:
-        if kind == "Parquet":
-            file = pq.ParquetFile(buffer)
-            _measure(name, len(content), file, buffer)
-            schema, batches = file.schema_arrow, file.iter_batches(BATCH_ROWS)
-        elif content.startswith(b"ARROW1"):
-            file = pa.ipc.open_file(buffer)
-            schema, batches = file.schema, map(file.get_batch, range(file.num_record_batches))
-        else:
-            batches = pa.ipc.open_stream(buffer)
-            schema = batches.schema
+        schema, batches = _open(name, content)
         cells = pa.Table.from_batches(_within_limit(name, len(content), batches), schema)
         cells.validate(full=True)
     except (pa.ArrowException, OSError) as error:
         raise UserError(
             f"{name} is cut off, damaged, or neither Parquet nor Arrow ({error}). Export it again."
         ) from error
-    lines = pa.array(range(1, cells.num_rows + 1), pa.int32())
+
+    lines = row_numbers(cells.num_rows)
     return Table(name, cells, lines, "row", class_names=_class_names(cells.schema), how=[kind])
 
 
-def _measure(name: str, packed: int, file: Any, buffer: Any) -> None:
-    """A file's own sizes count a repeated value once, so read it with the repeats left as codes."""
-    groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
-    chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
-    least = sum(max(chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks)
-    check_unpacked_size(name, packed, least)
+def _open(name: str, content: bytes) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
+    buffer = pa.BufferReader(content)
+    if content.startswith(b"PAR1"):
+        parquet = pq.ParquetFile(buffer)
+        _check_parquet_size(name, content, parquet.metadata)
+        return parquet.schema_arrow, parquet.iter_batches(BATCH_ROWS)
+    if content.startswith(b"ARROW1"):
+        file = pa.ipc.open_file(buffer)
+        return file.schema, map(file.get_batch, range(file.num_record_batches))
+    stream = pa.ipc.open_stream(buffer)
+    return stream.schema, stream
+
+
+def _check_parquet_size(name: str, content: bytes, metadata: pq.FileMetaData) -> None:
+    """Refuse a file that unpacks to too much, without unpacking it.
+
+    Its own sizes count a repeated value once, so it is also read with the repeats left as codes.
+    """
+    chunks = []
+    for index in range(metadata.num_row_groups):
+        group = metadata.row_group(index)
+        chunks += map(group.column, range(group.num_columns))
+    least_size = sum(max(chunk.total_uncompressed_size, chunk.num_values) for chunk in chunks)
+    check_unpacked_size(name, len(content), least_size)
+
     # This encoding has no codes, and its repeats are found by reading few rows at a time.
     deltas = [chunk for chunk in chunks if "DELTA_BYTE_ARRAY" in chunk.encodings]
     largest = max((chunk.total_uncompressed_size for chunk in deltas), default=1)
+    batch_rows = min(max(GROWTH_IS_FREE_TO // largest, 1), BATCH_ROWS)
+
     coded = {chunk.path_in_schema for chunk in chunks} - {chunk.path_in_schema for chunk in deltas}
-    rows = min(max(GROWTH_IS_FREE_TO // largest, 1), BATCH_ROWS)
-    batches = pq.ParquetFile(buffer, read_dictionary=coded).iter_batches(rows)
-    for _ in _within_limit(name, packed, batches):
+    file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=coded)
+    for _ in _within_limit(name, len(content), file.iter_batches(batch_rows)):
         pass
 
 
@@ -55,21 +73,21 @@ def _within_limit(name: str, packed: int, batches: Iterable[Any]) -> Iterator[An
     size = 0
     for batch in batches:
         batch.validate(full=True)
-        size += sum(map(_spelled_out, batch.columns))
+        size += sum(map(_decoded_size, batch.columns))
         check_unpacked_size(name, packed, size)
         yield batch
 
 
-def _spelled_out(values: Any) -> int:
+def _decoded_size(values: Any) -> int:
     """The bytes that an array takes once its codes are replaced by their texts."""
     if isinstance(values, pa.DictionaryArray):
         words = values.dictionary
         if isinstance(words, pa.StringArray | pa.LargeStringArray | pa.BinaryArray):
             return int(pc.sum(pc.binary_length(words).take(values.indices)).as_py() or 0)
     elif isinstance(values, pa.StructArray):
-        return sum(map(_spelled_out, values.flatten()))
+        return sum(map(_decoded_size, values.flatten()))
     elif isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
-        return _spelled_out(values.values)
+        return _decoded_size(values.values)
     return max(int(values.nbytes), len(values))
 
 

@@ -9,7 +9,7 @@ import chardet
 from finetide.errors import UserError
 from finetide.system.text import quoted
 
-_USUAL = [
+_USUAL_ENCODINGS = [
     "ascii",
     "utf-8",
     "utf-8-sig",
@@ -20,7 +20,7 @@ _USUAL = [
     "cp1252",
     "cp932",
 ]
-_OTHERS = [
+_OTHER_ENCODINGS = [
     "cp1250",
     "cp1251",
     "cp1253",
@@ -43,6 +43,8 @@ _ADVICE = "Save it as UTF-8, or set data.encoding (such as cp1251, shift_jis, gb
 
 @dataclass(frozen=True)
 class Text:
+    """A file's text, with the encoding that it was read in."""
+
     content: bytes  # UTF-8: a str would take four bytes a character once it holds one emoji
     encoding: str
     warnings: list[str]
@@ -52,9 +54,11 @@ class Text:
 
     @property
     def line_ends(self) -> str:
-        """By the first one, since a line break inside a text may be of another kind."""
+        """The kind of the first line end. A line break inside a text may be of another."""
         first = re.search(rb"\r*\n|\r", self.content)
-        return {b"\n": "lf", b"\r": "cr"}.get(first[0], "crlf") if first else "lf"
+        if not first or first[0] == b"\n":
+            return "lf"
+        return "cr" if first[0] == b"\r" else "crlf"
 
     def newline(self, line_ends: str | None) -> str:
         """The `newline` for `lines`. Unless told, it allows for files that mix LF and CRLF."""
@@ -64,44 +68,59 @@ class Text:
 
 
 def encoding_of(content: bytes) -> str:
-    candidates = _USUAL + _OTHERS if len(content.translate(None, _ASCII)) > _FEW_BYTES else _USUAL
-    found = chardet.detect(
+    has_few_accents = len(content.translate(None, _ASCII)) <= _FEW_BYTES
+    candidates = _USUAL_ENCODINGS if has_few_accents else _USUAL_ENCODINGS + _OTHER_ENCODINGS
+    detected = chardet.detect(
         content, max_bytes=len(content) + 1, include_encodings=candidates, compat_names=False
     )
-    return found["encoding"] or "utf-8"
+    return detected["encoding"] or "utf-8"
 
 
-def decode(content: bytes, name: str, given: str | None) -> Text:
-    encoding = given or encoding_of(content)
+def decode(content: bytes, name: str, configured: str | None) -> Text:
+    """Decode a file by `data.encoding`, or else by the encoding that chardet finds."""
+    encoding = configured or encoding_of(content)
     try:
         text = content.decode(encoding)
     except UnicodeError as error:
         line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise UserError(f"{name}, line {line} is not valid {encoding}. {_ADVICE}") from error
+
     if encoding in ("ascii", "utf-8", "utf-8-sig"):
         return Text(content, "utf-8", [])
-    if given or encoding.startswith("utf"):
+    if configured or encoding.startswith("utf"):
         return Text(text.encode(), encoding, [])
+
+    # Any bytes fit a code page, so a wrong one raises no error by itself.
+    foreign_lines = [line.strip() for line in io.StringIO(text) if not line.isascii()]
     _require_one_encoding(content, name, encoding)
-    foreign = [line.strip() for line in io.StringIO(text) if not line.isascii()]
-    garbled = list(filter(_GARBLED.search, foreign))
-    if encoding == "cp1252" and 2 * len(garbled) > len(foreign):
+    if encoding == "cp1252":
+        _require_western_words(foreign_lines, name)
+
+    sample = next(iter(foreign_lines), "")
+    note = f"It is read as {encoding}: {quoted(sample)}. If that looks wrong, set data.encoding."
+    return Text(text.encode(), encoding, [note])
+
+
+def _require_western_words(lines: list[str], name: str) -> None:
+    """Stop where chardet has taken English with a few words of another code page for cp1252."""
+    garbled = list(filter(_GARBLED.search, lines))
+    if 2 * len(garbled) > len(lines):
         word = next(filter(_GARBLED.search, garbled[0].split(" ")), garbled[0])
         raise UserError(
             f"{name} has too few foreign words to tell its encoding. In cp1252, one would be "
             f"{quoted(word)}. If that is right, use --set data.encoding=cp1252. {_ADVICE}"
         )
-    sample = next(iter(foreign), "")
-    note = f"It is read as {encoding}: {quoted(sample)}. If that looks wrong, set data.encoding."
-    return Text(text.encode(), encoding, [note])
 
 
 def _require_one_encoding(content: bytes, name: str, encoding: str) -> None:
-    """One stray byte in UTF-8 would else have every other accent garbled."""
-    lines = {n: line for n, line in enumerate(io.BytesIO(content), 1) if not line.isascii()}
-    odd = [n for n, line in lines.items() if line.decode(errors="ignore").encode() != line]
-    if odd and 2 * len(odd) < len(lines):
+    """Stop at a stray byte in UTF-8, for whose sake every other accent would be garbled."""
+    numbered = enumerate(io.BytesIO(content), 1)
+    foreign = {number: line for number, line in numbered if not line.isascii()}
+    invalid = [
+        number for number, line in foreign.items() if line.decode(errors="ignore").encode() != line
+    ]
+    if invalid and 2 * len(invalid) < len(foreign):
         raise UserError(
-            f"{name}, line {odd[0]} is not UTF-8, though most lines are. Mend it, or read the "
+            f"{name}, line {invalid[0]} is not UTF-8, though most lines are. Mend it, or read the "
             f"whole file another way, as with --set data.encoding={encoding}."
         )

@@ -6,34 +6,46 @@ from typing import Any
 from finetide.data.readers import names
 from finetide.data.readers.names import name_key
 
-_NAMES = ("intent", "tag", "displayName", "intentName", "name")
-_EXAMPLES = {"examples", "patterns", "samples", "utterances", "sampleutterances"}
-_EXAMPLES |= {"usersays", "trainingphrases"}
+_INTENT_KEYS = ("intent", "tag", "displayName", "intentName", "name")
+_EXAMPLES_KEYS = {
+    "examples",
+    "patterns",
+    "samples",
+    "utterances",
+    "sampleutterances",
+    "usersays",
+    "trainingphrases",
+}
 _ENTITY = re.compile(r"\[([^\[\]]+)\](?:\([^()]+\)|\{[^{}]*\}|\[\s*\{[^\[\]]*\}\s*\])")  # Rasa's
 RASA_MARKDOWN = re.compile(rb"(?m)^## ?intent:")
 
 
 def rows_of(record: Any) -> list[Any]:
-    """Any other record stays as it is."""
+    """A row for each example of an intent. Any other record stays as it is."""
     if not isinstance(record, dict) or "text" in record:
         return [record]
     if "isTemplate" in record or "repeatCount" in record:  # in Dialogflow's file for one intent
         return [{"text": _phrase(record)}]
-    examples = next((record[key] for key in record if name_key(key) in _EXAMPLES), None)
-    intent = next((record[key] for key in _NAMES if isinstance(record.get(key), str)), None)
-    if intent is None or examples is None or any(name_key(k) in names.LABELS[0] for k in record):
+
+    intent = next((record[key] for key in _INTENT_KEYS if isinstance(record.get(key), str)), None)
+    examples = _examples(record)
+    has_own_label = any(name_key(key) in names.LABELS[0] for key in record)
+    if intent is None or examples is None or has_own_label:
         return [record]
-    if isinstance(examples, str) and examples.lstrip().startswith("-"):
-        examples = re.findall(r"(?m)^\s*- *(.*\S)", examples)
-    if not isinstance(examples, list):
-        return [record]
-    return [
-        {"text": _ENTITY.sub(r"\1", _phrase(one)).strip(), "intent": intent} for one in examples
-    ]
+
+    texts = (_ENTITY.sub(r"\1", _phrase(example)).strip() for example in examples)
+    return [{"text": text, "intent": intent} for text in texts]
+
+
+def _examples(record: dict[str, Any]) -> list[Any] | None:
+    examples = next((record[key] for key in record if name_key(key) in _EXAMPLES_KEYS), None)
+    if isinstance(examples, str) and examples.lstrip().startswith("-"):  # Rasa's block of lines
+        return re.findall(r"(?m)^\s*- *(.*\S)", examples)
+    return examples if isinstance(examples, list) else None
 
 
 def _phrase(example: Any) -> str:
-    """Dialogflow cuts one into parts where its entities begin and end."""
+    """An example's text, which Dialogflow cuts into parts where its entities begin and end."""
     if isinstance(example, list):
         return "".join(map(_phrase, example))
     if isinstance(example, dict):
@@ -43,7 +55,7 @@ def _phrase(example: Any) -> str:
 
 
 def from_markdown(text: str) -> list[dict[str, Any]]:
-    """Rasa's form before version 2."""
+    """Read the intents of the Markdown that Rasa used before its version 2."""
     sections = re.findall(r"(?ms)^## ?intent:([^\n]*)(.*?)(?=^##|\Z)", text)
     item = re.compile(r"(?m)^\s*[-*+] +(.*?)\s*(?:<!--.*-->)?\s*$")
     return [{"intent": name.strip(), "examples": item.findall(body)} for name, body in sections]

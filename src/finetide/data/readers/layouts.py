@@ -2,10 +2,9 @@
 
 import re
 from collections import defaultdict
-from dataclasses import replace
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import count, islice
 from pathlib import PurePosixPath
-from typing import Any
 
 import pyarrow as pa
 
@@ -14,29 +13,37 @@ from finetide.data.labels.lists import FASTTEXT, as_list
 from finetide.data.readers import names
 from finetide.data.readers.decoding import Text, decode
 from finetide.data.readers.grid import SAMPLE_ROWS
-from finetide.data.readers.mail import mail_table, read_mail
 from finetide.data.readers.table import Table
-from finetide.data.sources.listing import SPLIT_WORDS, File, class_folders, side_by_side, split_in
+from finetide.data.sources.listing import File, class_folders, side_by_side, split_in
 from finetide.errors import UserError
 from finetide.system.text import counted
 
-_FASTTEXT = re.compile(r"(?:^| )__label__[^\s,;|]+([,;|]__label__[^\s,;|]+)*[,;|]?(?= |$)")
+_FASTTEXT_LABELS = re.compile(r"(?:^| )__label__[^\s,;|]+([,;|]__label__[^\s,;|]+)*[,;|]?(?= |$)")
 # fastText's own scripts write a comma between the labels and the text.
 _LEADING_COMMA = re.compile(r"^(\s*(?:__label__\S+\s+(?:,\s+(?=__label__))?)+),(?:\s|$)")
-_LABELS = re.compile(r"(?:^|\s)__label__\S+")
-_MAILBOX_PART = re.compile(r"(?i)\.mbo?x(/mbox|\.gz)?$|(?<![^/])(cur|new)/(?=\d+\.[^/]*\.)")
+_ONE_LABEL = re.compile(r"(?:^|\s)__label__\S+")
+_LABEL_FIELDS = re.compile(r"(?:__label__[^\s,;|]+[,;|\t])++(?!__label__)")
+_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _CODE = re.compile(r"([-+]?[0-9]{1,3}|[A-Z]+:[a-z]+) [^\t]+")  # as SST-2 and TREC have
+
+
+@dataclass(frozen=True)
+class _Example:
+    line: int
+    label: str | list[str] | None
+    text: str
 
 
 def _lines(text: Text) -> list[str]:
     return [line.rstrip("\r\n") for line in text.lines(text.newline(None))]
 
 
-def _table(name: str, rows: dict[int, tuple[object, str]], how: list[str]) -> Table:
-    """Of a label and a text for each line."""
-    labels, texts = ([row[at] for row in rows.values()] for at in (0, 1))
-    cells = pa.table({"label": pa.array(labels), "text": pa.array(texts, pa.string())})
-    return Table(name, cells, pa.array(rows, pa.int32()), how=how, label="label", has_own_text=True)
+def _table(name: str, examples: list[_Example], how: list[str]) -> Table:
+    labels = pa.array([example.label for example in examples])
+    texts = pa.array([example.text for example in examples], pa.string())
+    lines = pa.array([example.line for example in examples], pa.int32())
+    cells = pa.table({"label": labels, "text": texts})
+    return Table(name, cells, lines, how=how, label="label", has_own_text=True)
 
 
 def _first_lines(text: Text) -> list[str]:
@@ -45,127 +52,144 @@ def _first_lines(text: Text) -> list[str]:
 
 
 def read_fasttext(name: str, text: Text) -> Table | None:
+    """Read lines that have `__label__` words among their text. Any other file gives None."""
     if b"__label__" not in text.content[:100_000]:
         return None
-    first = _first_lines(text)
-    has_header = names.is_known(first[0]) and len(first) > 1
+    sample = _first_lines(text)
+    has_header = names.is_known(sample[0]) and len(sample) > 1
     # As fields of their own, labels make a table, unless their number varies.
-    are_fields = len({line.count(FASTTEXT) for line in first} - {0}) > 1
-    line = _plain(first[has_header], are_fields)
-    if not _FASTTEXT.search(line) or not _FASTTEXT.sub("", line):
+    label_counts = {line.count(FASTTEXT) for line in sample} - {0}
+    are_fields = len(label_counts) > 1
+
+    first = _without_csv_marks(sample[1] if has_header else sample[0], are_fields=are_fields)
+    if not _FASTTEXT_LABELS.search(first) or not _FASTTEXT_LABELS.sub("", first):
         return None
-    rows: dict[int, tuple[object, str]] = {}
-    for number, line in enumerate((_plain(one, are_fields) for one in _lines(text)), 1):
-        if line.strip() and not (has_header and line.strip() == first[0]):
-            if leading := _LEADING_COMMA.match(line):
-                line = leading[1].replace(" , ", " ") + line[leading.end() :]
-            labels = as_list("".join(_LABELS.findall(line)).rstrip(",;|"))
-            rows[number] = labels, _LABELS.sub("", line).strip()
-    return _table(name, rows, ["fastText", text.encoding])
+
+    examples = []
+    for number, written in enumerate(_lines(text), 1):
+        line = _without_csv_marks(written, are_fields=are_fields)
+        is_header = has_header and line.strip() == sample[0]
+        if line.strip() and not is_header:
+            examples.append(_fasttext_example(number, line))
+    return _table(name, examples, ["fastText", text.encoding])
 
 
-def _plain(line: str, are_fields: bool) -> str:
-    """Without the separators and quotes that a CSV writer adds."""
-    fields = re.match(r"(?:__label__[^\s,;|]+[,;|\t])++(?!__label__)" if are_fields else "", line)
-    labels, rest = (fields[0], line[fields.end() :]) if fields else ("", line)
-    is_quoted = re.fullmatch(r'"((?:[^"]|"")*+)"', rest)
-    if is_quoted and (labels or FASTTEXT in rest):
-        rest = is_quoted[1].replace('""', '"')
-    return " ".join([*labels.split(), re.sub(r"(__label__\S+)\t(?=__label__)", r"\1 ", rest)])
+def _fasttext_example(number: int, line: str) -> _Example:
+    leading = _LEADING_COMMA.match(line)
+    if leading:
+        line = leading[1].replace(" , ", " ") + line[leading.end() :]
+    labels = as_list("".join(_ONE_LABEL.findall(line)).rstrip(",;|"))
+    return _Example(number, labels, _ONE_LABEL.sub("", line).strip())
+
+
+def _without_csv_marks(line: str, *, are_fields: bool) -> str:
+    """A line of fastText without the separators and quotes that a CSV writer has added."""
+    fields = _LABEL_FIELDS.match(line) if are_fields else None
+    labels = fields[0] if fields else ""
+    rest = line.removeprefix(labels)
+
+    enclosed = _QUOTED.fullmatch(rest)
+    if enclosed and (labels or FASTTEXT in rest):
+        rest = enclosed[1].replace('""', '"')
+    rest = re.sub(r"(__label__\S+)\t(?=__label__)", r"\1 ", rest)
+    return " ".join([*labels.split(), rest])
 
 
 def starts_with_codes(text: Text) -> bool:
-    """A first word may as well be the text's own, so only codes are taken for labels unasked."""
+    """Whether each line begins with a class's code. Any other first word may be the text's own."""
     lines = _first_lines(text)
     if not lines or not all(map(_CODE.fullmatch, lines)):
         return False
-    codes, seconds = ({line.split()[at] for line in lines} for at in (0, 1))
-    return 2 * len(codes) <= len(lines) and not seconds <= set(",;|")
+    codes = {line.split()[0] for line in lines}
+    second_words = {line.split()[1] for line in lines}
+    is_delimited = second_words <= set(",;|")
+    return 2 * len(codes) <= len(lines) and not is_delimited
 
 
 def read_label_first(name: str, text: Text) -> Table:
-    parts = {n: line.strip().partition(" ") for n, line in enumerate(_lines(text), 1)}
-    rows: dict[int, tuple[object, str]] = {n: (a, b.strip()) for n, (a, _, b) in parts.items() if a}
-    return _table(name, rows, ["a label, a space and the text", text.encoding])
+    """Read lines whose first word is the label."""
+    examples = []
+    for number, line in enumerate(_lines(text), 1):
+        label, _, rest = line.strip().partition(" ")
+        if label:
+            examples.append(_Example(number, label, rest.strip()))
+    return _table(name, examples, ["a label, a space and the text", text.encoding])
 
 
 def read_class_folders(name: str, files: dict[File, bytes], data: DataConfig) -> list[Table]:
-    """A file is one text, unless each class has just one file: then each line is."""
+    """Read a folder for each class. A file is one text, but a class's only file has one a line."""
     classes = class_folders([file.name for file in files])
     contents = {file.name: content for file, content in files.items() if file.name in classes}
-    # Exports may lie in a folder for each year.
+    # Tab-separated exports may lie in a folder for each year.
     if all(b"\t" in content.partition(b"\n")[0] for content in contents.values()):
         return []
     by_line = len({PurePosixPath(path).parent for path in contents}) == len(contents)
-    rows: dict[str | None, list[tuple[str, str, str]]] = defaultdict(list)
-    warnings: dict[str | None, list[str]] = defaultdict(list)
+
+    how = ["a folder for each class", f"a text in each {'line' if by_line else 'file'}"]
+    if len(files) > len(contents):
+        how.append(f"{counted(len(files) - len(contents), 'file')} outside those folders ignored")
+
+    by_split: dict[str | None, dict[str, Text]] = defaultdict(dict)
     for path, content in contents.items():
-        text = decode(content, f"{name}/{path}", data.encoding)
         split = split_in(str(PurePosixPath(path).parent.parent))
-        lines = filter(str.strip, _lines(text)) if by_line else [text.content.decode("utf-8-sig")]
-        rows[split] += [(f"{name}/{path}", classes[path], line.strip()) for line in lines]
-        warnings[split] += [f"{path}: {warning}" for warning in text.warnings]
+        by_split[split][path] = decode(content, f"{name}/{path}", data.encoding)
+
     tables = []
-    for split, found in rows.items():
-        how = ["a folder for each class", f"a text in each {'line' if by_line else 'file'}"]
-        if others := len(files) - len(contents):
-            how.append(f"{counted(others, 'file')} outside those folders ignored")
-        table = _table(name, {n: row[1:] for n, row in enumerate(found, 1)}, how)
-        table.part, table.split, table.warnings = split, split, warnings[split]
-        table.row_files = [row[0] for row in found]
-        tables.append(table)
+    for split, texts in by_split.items():
+        table = _class_table(name, texts, classes, by_line=by_line)
+        tables.append(replace(table, part=split, split=split, how=list(how)))
     return tables
 
 
-def read_mailboxes(name: str, files: dict[File, bytes], _: DataConfig) -> list[Table]:
-    """A message's class is its folder, or its mbox file where those lie side by side."""
-    if any(file.format != "mail" for file in files):
-        return []
-    paths = {file: _MAILBOX_PART.sub("", file.name).split("/") for file in files}
-    are_apart = len({path[-2] for path in paths.values() if path[1:]} - SPLIT_WORDS.keys()) > 1
-    records: dict[str | None, list[dict[str, Any]]] = defaultdict(list)
-    places: dict[str | None, list[str]] = defaultdict(list)
-    for file, (*folders, stem) in paths.items():
-        is_box = re.search(r"(?i)\.mbo?x\b", file.name) and not are_apart and len(files) > 1
-        above = [*folders, stem] if is_box else folders
-        classes = [one for one in above if one.lower() not in SPLIT_WORDS]
-        label = next((one for one in reversed(classes) if not re.match(r"\d{4}\b", one)), None)
-        label = label or next(reversed(classes), None)
-        split = split_in("/".join(one for one in above if one != label))
-        found = read_mail(place := f"{name}/{file.name}", files[file])
-        records[split] += [one | {"mailbox": [label]} if label else one for one in found]
-        numbers = range(1, len(found) + 1)
-        places[split] += [f"{place}, message {n}" if found[1:] else place for n in numbers]
-    return [
-        replace(mail_table(name, records[split]), part=split, split=split, row_files=places[split])
-        for split in records
-    ]
+def _class_table(
+    name: str, files: dict[str, Text], classes: dict[str, str], *, by_line: bool
+) -> Table:
+    examples: list[_Example] = []
+    row_files = []
+    warnings = []
+    for path, text in files.items():
+        rows = filter(str.strip, _lines(text)) if by_line else [text.content.decode("utf-8-sig")]
+        for row in rows:
+            examples.append(_Example(len(examples) + 1, classes[path], row.strip()))
+            row_files.append(f"{name}/{path}")
+        warnings += [f"{path}: {warning}" for warning in text.warnings]
+    return replace(_table(name, examples, []), row_files=row_files, warnings=warnings)
 
 
 def read_side_by_side(name: str, files: dict[File, bytes], data: DataConfig) -> list[Table]:
+    """Read each file of texts with the file that has their labels, line for line."""
     contents = {file.name: content for file, content in files.items()}
 
-    def lines(path: str) -> list[str]:
-        return _lines(decode(contents[path].rstrip(b"\r\n"), f"{name}/{path}", data.encoding))
+    def decoded(path: str) -> Text:
+        return decode(contents[path].rstrip(b"\r\n"), f"{name}/{path}", data.encoding)
 
     tables = []
     for path, partner in side_by_side(list(contents)).items():
-        texts, labels = lines(path), lines(partner)
+        text = decoded(path)
+        texts = _lines(text)
+        labels = _lines(decoded(partner))
         if len(texts) != len(labels):
-            if all("\t" in text for text in texts):
+            if all("\t" in line for line in texts):
                 return []  # a table, with a list of its classes beside it
             raise UserError(
                 f"{name}/{path} has {counted(len(texts), 'line')} and {partner} has "
                 f"{len(labels):,}. Texts and labels in files side by side need a line for each row."
             )
+
         how = [f"labels from {partner}"]
-        if (mapping := str(PurePosixPath(path).with_name("mapping.txt"))) in contents:
-            pairs = [line.split(maxsplit=1) for line in lines(mapping)]
-            meant = dict(pair for pair in pairs if len(pair) == 2)
-            labels = [meant.get(label.strip(), label) for label in labels]
+        mapping = str(PurePosixPath(path).with_name("mapping.txt"))
+        if mapping in contents:
+            labels = _named_by_mapping(labels, decoded(mapping))
             how.append("named by mapping.txt")
-        table = _table(f"{name}/{path}", dict(enumerate(zip(labels, texts, strict=True), 1)), how)
-        table.split = split_in(path)
-        table.warnings += decode(contents[path], path, data.encoding).warnings
-        tables.append(table)
+
+        examples = list(map(_Example, count(1), labels, texts))
+        table = _table(f"{name}/{path}", examples, how)
+        tables.append(replace(table, split=split_in(path), warnings=text.warnings))
     return tables
+
+
+def _named_by_mapping(labels: list[str], mapping: Text) -> list[str]:
+    """Replace codes by the names that a file gives them, on lines such as `0 negative`."""
+    pairs = [line.split(maxsplit=1) for line in _lines(mapping)]
+    class_names = dict(pair for pair in pairs if len(pair) == 2)
+    return [class_names.get(label.strip(), label) for label in labels]

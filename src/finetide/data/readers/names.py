@@ -57,36 +57,37 @@ def is_id(column: str) -> bool:
 
 
 def may_be_id(column: str) -> bool:
-    """Such as `Ticket No.` or `Issue key`, if its values bear that out."""
+    """Whether a name such as `Ticket No.` may be that of ids, if the values bear that out."""
     words = "key|no|nr|number|ref|reference|uuid|guid|ticket|case|#"
     return is_id(column) or re.search(rf"({words})\.?$", name_key(column)) is not None
 
 
 def is_annotator(column: str) -> bool:
-    """Not a user or a reviewer, who as often wrote the text."""
-    who = (
-        "annotator|worker|rater|coder|label+er|judge|contributor|(label+ed|annotated|coded|rated)by"
-    )
+    """Whether a column says who labelled. A `user` or a `reviewer` as often wrote the text."""
+    people = "annotator|worker|rater|coder|label+er|judge|contributor"
+    done_by = "(label+ed|annotated|coded|rated)by"
     key = name_key(re.split("[.:]", column)[-1])
-    return re.fullmatch(f"({who})(id|name|email)?", key) is not None
+    return re.fullmatch(f"({people}|{done_by})(id|name|email)?", key) is not None
 
 
 def is_one_annotators(column: str) -> bool:
-    """A column of one person's answers, such as `rater 2`."""
+    """Whether a column holds one person's answers, such as `rater 2`."""
     return is_annotator(re.sub(r"\W*(\d+|[ _][A-Za-z])$", "", column))
 
 
 def split_word(cell: str) -> str | None:
+    """The split that a cell names, if it names one."""
     return (SPLIT_WORDS | {"validate": "validation"}).get(name_key(cell))
 
 
 def are_splits(cells: Iterable[str]) -> bool:
     """Whether a column gives the splits, whatever its name is."""
-    found = {split_word(cell) for cell in cells if cell.strip()}
-    return "train" in found and len(found) > 1 and None not in found
+    splits = {split_word(cell) for cell in cells if cell.strip()}
+    return "train" in splits and len(splits) > 1 and None not in splits
 
 
 def is_known(cell: str) -> bool:
+    """Whether a cell is one of the usual names of columns."""
     return name_key(cell) in _KNOWN
 
 

@@ -7,6 +7,7 @@ from finetide.data.readers.table import Table
 
 
 def values(table: Table, name: str) -> list[Any]:
+    """A column's values, which are all None if the table lacks it."""
     if name not in table.columns:
         return [None] * table.cells.num_rows
     return list(table.columns[name].to_pylist())
@@ -14,18 +15,28 @@ def values(table: Table, name: str) -> list[Any]:
 
 def lists_at(table: Table, path: str) -> list[list[Any]]:
     """Each row's list at a path, whether it is one cell or was spread over `path.0` and so on."""
-    spread: list[dict[str, Any]] = [{} for _ in range(table.cells.num_rows)]
+    lists = []
+    for cell, parts in zip(values(table, path), _spread_parts(table, path), strict=True):
+        if parts:
+            value = _with_lists(parts)
+        elif isinstance(cell, str):
+            value = literal(cell)
+        else:
+            value = cell
+        lists.append(list(value) if isinstance(value, list | tuple) else [])
+    return lists
+
+
+def _spread_parts(table: Table, path: str) -> list[dict[str, Any]]:
+    """Each row's cells below `path.0`, `path.1` and so on, as nested objects."""
+    rows: list[dict[str, Any]] = [{} for _ in range(table.cells.num_rows)]
     for name in table.columns:
         steps = name.removeprefix(f"{path}.").split(".")
         if name.startswith(f"{path}.") and steps[0].isdecimal():
-            for row, value in zip(spread, values(table, name), strict=True):
+            for row, value in zip(rows, values(table, name), strict=True):
                 if value is not None:
                     _put(row, steps, value)
-    found = []
-    for whole, parts in zip(values(table, path), spread, strict=True):
-        value = _nested(parts) if parts else literal(whole) if isinstance(whole, str) else whole
-        found.append(list(value) if isinstance(value, list | tuple) else [])
-    return found
+    return rows
 
 
 def _put(into: Any, steps: list[str], value: Any) -> None:
@@ -36,9 +47,10 @@ def _put(into: Any, steps: list[str], value: Any) -> None:
     into[steps[-1]] = value
 
 
-def _nested(value: Any) -> Any:
+def _with_lists(value: Any) -> Any:
+    """Turn each object whose keys are numbers back into a list."""
     if not isinstance(value, dict):
         return value
     if value and all(key.isdecimal() for key in value):
-        return [_nested(value[key]) for key in sorted(value, key=int)]
-    return {key: _nested(item) for key, item in value.items()}
+        return [_with_lists(value[key]) for key in sorted(value, key=int)]
+    return {key: _with_lists(item) for key, item in value.items()}

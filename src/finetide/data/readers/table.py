@@ -1,5 +1,6 @@
 """What every reader returns, and the limits that it keeps."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,8 +15,9 @@ MAX_FIELD_BYTES = 10_000_000
 MAX_COLUMNS = 5_000
 MAX_UNPACKED_BYTES = 4 * 2**30
 # Text packs to a third or a tenth. A file that grows far more is refused before it fills memory.
-MAX_GROWTH, GROWTH_IS_FREE_TO = 200, 256 * 2**20
-
+MAX_GROWTH = 200
+GROWTH_IS_FREE_TO = 256 * 2**20
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 Record = dict[str, Any]
 
@@ -26,7 +28,7 @@ class Numeral(str):
 
 @dataclass(frozen=True)
 class Formatted:
-    """A workbook's cell."""
+    """A workbook's cell, with the format that it is shown in."""
 
     value: Any
     number_format: str | int  # its code, or the number of one that is built in
@@ -38,6 +40,8 @@ class HeaderCell(NamedTuple):
 
 
 class Malformed(NamedTuple):
+    """A line that could not be read as a row."""
+
     line: int
     reason: str
     content: str
@@ -64,9 +68,11 @@ class Table:
     row_files: list[str] | None = None  # if each row is a file of its own
     has_own_text: bool = False  # its format says what the text is, as that of mail does
     doubt: str | None = None  # a second reading, which stops whoever would use the table
+
     # For an output that is to hold the rows as they were:
     header: dict[str, HeaderCell] = field(default_factory=dict)  # by column
     records: Callable[[], Iterator[Record]] | None = None  # where `cells` does not do
+
     # What a labelling tool's export tells:
     label: str | None = None
     answers: list[list[str]] | None = None  # each row's, from all who answered
@@ -80,29 +86,44 @@ class Table:
 
     @cached_property
     def columns(self) -> dict[str, pa.ChunkedArray]:
-        """By name, with the fields of nested columns under dotted paths."""
+        """The columns by name, with the fields of nested columns under dotted paths."""
         flat = self.cells
         while any(pa.types.is_struct(kind) for kind in flat.schema.types):
             flat = flat.flatten()
         return dict(zip(distinct_names(flat.schema.names), flat.columns, strict=True))
 
     def place_in(self, split: str) -> None:
-        """A file that is held out is so whole. In another, a sheet or a list may name its own."""
-        self.split = self.split or split if split == "train" else split
+        """Give the table its file's split, unless it names its own within a training file."""
+        if split != "train" or not self.split:
+            self.split = split
 
     def require_one_reading(self) -> None:
         if self.doubt:
             raise UserError(f"{self.name}: {self.doubt}")
 
     def place(self, line: int) -> str:
-        return self.row_files[line - 1] if self.row_files else f"{self.name}, {self.unit} {line}"
+        """Where a row stands, for a message."""
+        if self.row_files:
+            return self.row_files[line - 1]
+        return f"{self.name}, {self.unit} {line}"
+
+
+def row_numbers(count: int) -> pa.Array:
+    """The `lines` of a table whose rows follow one another."""
+    return pa.array(range(1, count + 1), pa.int32())
+
+
+def without_surrogates(text: str) -> str:
+    """Replace half an emoji, which JSON can hold and UTF-8 cannot, by U+FFFD."""
+    return _SURROGATE.sub("\ufffd", text)
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:
-    """A name that repeats becomes `name (2)`."""
+    """The names, where one that repeats becomes `name (2)`."""
     taken: dict[str, None] = {}
     for name in names:
-        candidate, count = name, 1
+        candidate = name
+        count = 1
         while candidate in taken:
             count += 1
             candidate = f"{name} ({count})"

@@ -27,6 +27,7 @@ _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})([0-9]+)"[^>]*(?
 
 
 def read_workbook(name: str, content: bytes, data: DataConfig, *, every_row: bool) -> list[Table]:
+    """A table for each visible sheet that is not empty, or for the one that `data.sheet` names."""
     try:
         if content.startswith(b"PK"):
             _check_size(name, content)
@@ -37,17 +38,20 @@ def read_workbook(name: str, content: bytes, data: DataConfig, *, every_row: boo
         }
     except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
         raise _unreadable(name, error) from error
+
     tables = []
     for sheet, values in sheets.items():
         grid = [list(map(as_text, row)) for row in values]
         layout = find_layout(grid[: SAMPLE_ROWS + (data.title_rows or 0)], data)
         table = build_table(name, enumerate(grid, 1), layout, data, every_row=every_row)
-        if every_row:
-            formats = cache(partial(_formats, name, content, sheet))
-            table.records = partial(_records, table, values, formats)
-        table.part, table.unit = sheet, "row"
+        table.part = sheet
+        table.unit = "row"
         table.split = SPLIT_WORDS.get(name_key(sheet))
         table.how.insert(0, "workbook")
+        if every_row:
+            # Formats are slow to read, and only an output asks for them.
+            read_formats = cache(partial(_read_formats, name, content, sheet))
+            table.records = partial(_records, table, values, read_formats)
         tables.append(table)
     return [table for table in tables if table.cells.num_columns] or tables[:1]
 
@@ -59,36 +63,37 @@ def _unreadable(name: str, error: Exception) -> UserError:
     )
 
 
-def _formats(name: str, content: bytes, sheet: str) -> CellFormats:
+def _read_formats(name: str, content: bytes, sheet: str) -> CellFormats:
     try:
         return read_cell_formats(content, sheet)
     except (ParseError, KeyError, ValueError) as error:
         raise _unreadable(name, error) from error
 
 
-def _records(table: Table, values: Values, formats: Callable[[], CellFormats]) -> Iterator[Record]:
+def _records(
+    table: Table, values: Values, read_formats: Callable[[], CellFormats]
+) -> Iterator[Record]:
     """The table's rows, with their cells' types and formats."""
-    found = formats()
+    cells = read_formats()
     rows = [line - 1 for line in table.lines.to_pylist()]
     columns = {name: cell.position for name, cell in table.header.items()}
-    with_times = {
-        column
+    has_times = {
+        column: any(isinstance(values[row][column], datetime.datetime) for row in rows)
         for column in columns.values()
-        if any(isinstance(values[row][column], datetime.datetime) for row in rows)
     }
+
     for row in rows:
         record: Record = {}
         for name, column in columns.items():
-            value = _typed(
-                found.errors.get((row, column), values[row][column]), column in with_times
-            )
-            number_format = found.formats.get((row, column), 0)
+            value = cells.errors.get((row, column), values[row][column])
+            value = _typed(value, has_times=has_times[column])
+            number_format = cells.formats.get((row, column), 0)
             record[name] = None if value == "" else Formatted(value, number_format)
         yield record
 
 
-def _typed(value: Any, has_times: bool) -> Any:
-    """calamine gives whole numbers as floats, and midnight as a date."""
+def _typed(value: Any, *, has_times: bool) -> Any:
+    """A cell in its own type. calamine gives whole numbers as floats, and midnight as a date."""
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         return int(value)
     if has_times and type(value) is datetime.date:
@@ -97,30 +102,38 @@ def _typed(value: Any, has_times: bool) -> Any:
 
 
 def _check_size(name: str, content: bytes) -> None:
-    """A sheet is loaded as a full rectangle, so one far-off cell can take all memory."""
+    """Refuse a sheet with a far-off cell: it is loaded as a rectangle, and takes all memory."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         check_unpacked_size(name, len(content), sum(item.file_size for item in archive.infolist()))
         for path in archive.namelist():
             if not re.fullmatch(r"xl/worksheets/[^/]+\.xml", path):
                 continue
-            letters, rows = b"A", 0
-            for cell in _FILLED_CELL.finditer(archive.read(path)):
-                letters = max(letters, cell[1], key=lambda column: (len(column), column))
-                rows = max(rows, int(cell[2]))
-            columns = column_number(letters.decode())
-            if rows * columns > MAX_CELLS:
+            last_column, last_row = _extent(archive.read(path))
+            if last_row * column_number(last_column) > MAX_CELLS:
                 raise UserError(
-                    f"{name} has a sheet that reaches to column {letters.decode()} and row {rows}, "
+                    f"{name} has a sheet that reaches to column {last_column} and row {last_row}, "
                     f"above the limit of {MAX_CELLS:,} cells. Delete stray cells, or save as CSV."
                 )
+
+
+def _extent(sheet_xml: bytes) -> tuple[str, int]:
+    """The letters of the last column that holds a value, and the number of the last such row."""
+    columns = {b"A"}
+    last_row = 0
+    for cell in _FILLED_CELL.finditer(sheet_xml):
+        columns.add(cell[1])
+        last_row = max(last_row, int(cell[2]))
+    return max(map(bytes.decode, columns), key=column_number), last_row
 
 
 def _sheets_to_read(name: str, workbook: CalamineWorkbook, wanted: str | None) -> list[str]:
     sheets = workbook.sheets_metadata
     if wanted is None:
         return [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-    if found := [sheet.name for sheet in sheets if name_key(sheet.name) == name_key(wanted)]:
-        return found[:1]
+
+    for sheet in sheets:
+        if name_key(sheet.name) == name_key(wanted):
+            return [sheet.name]
     raise UserError(
         f"{name} has no sheet {quoted(wanted)}. "
         f"Set data.sheet to one of {listed((quoted(sheet.name) for sheet in sheets), 30)}."
@@ -138,9 +151,13 @@ def _values(sheet: CalamineSheet) -> Values:
 
 
 def as_text(value: object) -> str:
+    """A cell's value as a spreadsheet writes it."""
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, float):
-        is_exact = value.is_integer() and 1e15 <= abs(value) < 2**53  # such as a long id
-        return f"{value:.{16 if is_exact else 15}g}"  # a spreadsheet keeps 15 digits, so 1.0 is 1
-    return value.isoformat(" ") if isinstance(value, datetime.datetime) else str(value)
+        # A spreadsheet keeps 15 digits, so 1.0 is 1. A float holds a long id's 16 exactly.
+        is_long_id = value.is_integer() and 1e15 <= abs(value) < 2**53
+        return f"{value:.16g}" if is_long_id else f"{value:.15g}"
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(" ")
+    return str(value)

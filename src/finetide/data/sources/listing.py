@@ -75,9 +75,17 @@ class File:
 
 @dataclass(frozen=True)
 class Listing:
+    """The files at a source: those to read, and those that are passed over."""
+
     files: list[File]
     ignored: dict[str, str]  # the reason, by name
     unread: list[File] = field(default_factory=list)  # those that may be data in another format
+
+    def instead_of_data(self) -> str:
+        """A sentence on what a source without data does hold, to follow another."""
+        if not self.ignored:
+            return ""
+        return f" It holds only {', '.join(list(self.ignored)[:5])}."
 
 
 def format_of(name: str) -> str | None:

@@ -28,11 +28,11 @@ from finetide.config import load_config
 from finetide.data.splits import ordered_hash
 from finetide.labelling.page import learning
 from finetide.labelling.page.app import create_app
-from finetide.labelling.page.learner import Learner
+from finetide.labelling.page.learner import ActiveLearner
+from finetide.labelling.page.pipeline_run import PipelineRun
 from finetide.labelling.page.pool import Pool
 from finetide.labelling.page.project import open_project
 from finetide.labelling.page.session import Session
-from finetide.labelling.page.training import Training
 from finetide.steps.context import Context
 from finetide.system import secret
 from finetide.system.processes import running
@@ -53,36 +53,39 @@ def tfidf(train: list, test: list) -> float:
     return f1_score(labels, model.fit(*zip(*train, strict=True)).predict(texts), average="macro")
 
 
-def sitting_on(source: Path, classes: set[str], model: str = "auto") -> Learner:
+def learner_for(source: Path, classes: set[str], model: str = "auto") -> ActiveLearner:
     config, context = load_config(source), Context()
     options = {
         "answers": source.with_suffix(".jsonl"),
         "classes": dict.fromkeys(sorted(classes), ""),
     }
     project = open_project(context, config, None, {"model.checkpoint": model}, **options)
-    return Learner(Session(context, project), ThreadPoolExecutor)
+    return ActiveLearner(Session(context, project), ThreadPoolExecutor)
 
 
 def with_secret() -> dict[str, str]:
     return {"Authorization": f"Bearer {secret.of_workspace()}"}
 
 
-def client_of(learner: Learner) -> TestClient:
-    app = create_app(learner, Training(learner.sitting.project.config_file), secret.of_workspace())
+def client_of(learner: ActiveLearner) -> TestClient:
+    app = create_app(
+        learner, PipelineRun(learner.session.project.config_file), secret.of_workspace()
+    )
     return TestClient(app, base_url="http://127.0.0.1/api/", headers=with_secret())
 
 
-def score(learner: Learner, test: Pool, truth: dict) -> float:
+def score(learner: ActiveLearner, test: Pool, truth: dict) -> float:
     """Of the page's own model, with the test rows in the place of those to choose from."""
-    lesson = learner.lesson()
-    known = len(lesson.truth)
-    lesson = replace(
-        lesson,
+    training_set = learner.training_set()
+    known = len(training_set.truth)
+    training_set = replace(
+        training_set,
         places=np.arange(known + len(test.rows)),
-        tokens=lesson.tokens[:known] + test.encoder.tokens(test.rows),
-        vectors=np.concatenate([lesson.vectors[:known], test.vectors]),
+        tokens=training_set.tokens[:known] + test.encoder.tokens(test.rows),
+        vectors=np.concatenate([training_set.vectors[:known], test.vectors]),
     )
-    answers = [lesson.spec.labels[at] for at in learning.fitted(lesson)[-1].argmax(1)]
+    best = learning.fit(training_set).logits.argmax(1)
+    answers = [training_set.spec.labels[label] for label in best]
     return f1_score([truth[text] for (text,) in test.rows], answers, average="macro")
 
 
@@ -91,8 +94,8 @@ def labels_needed(name: str, folder: Path) -> float:
     truth, test, pool = dict(rows), rows[:TEST], rows[TEST:]
     goal = statistics.mean(tfidf(sets.shuffled(pool, n)[:RIVAL], test) for n in range(3))
     source = sets.write_csv(folder / f"{name}.csv", [row[:1] for row in pool], ("text",))
-    learner = sitting_on(source, set(truth.values()))
-    project = learner.sitting.project
+    learner = learner_for(source, set(truth.values()))
+    project = learner.session.project
     client = client_of(learner)
     held_out = Pool(Context(), project.config.model, {ordered_hash(r[:1]): r[:1] for r in test})
     if not held_out.is_read.all():
@@ -180,14 +183,14 @@ def speed(options: argparse.Namespace, folder: Path) -> None:
         print(f"from an answer to the next row: {median:.0f} ms in the median,", end=" ")
         print(f"{most:.0f} for 95%, and {max(waits):.0f} at most", flush=True)
 
-    learner, times = sitting_on(source, set(truth.values()), options.model), []
+    learner, times = learner_for(source, set(truth.values()), options.model), []
     learner.read_some()
     for _ in range(4):
         started = time.perf_counter(), time.process_time()
         with threadpool_limits(1):  # as in the page's second process
-            found = learning.refit(lesson := learner.lesson())
+            found = learning.refit(training_set := learner.training_set())
         times.append((time.perf_counter() - started[0], time.process_time() - started[1]))
-    learner.sitting.findings, learner.has_fitted = found, True
+    learner.session.refit, learner.has_fitted = found, True
     client, started = client_of(learner), time.process_time()
     for _ in range(20):
         give([next_row()])
@@ -195,8 +198,8 @@ def speed(options: argparse.Namespace, folder: Path) -> None:
     print(f"an answer and the next row: {each:.0f} ms of processor time")
     wall, used = np.median(times[1:], 0)
     print(
-        f"a refit with {len(lesson.groups)} labels and {len(lesson.unlabelled)} rows to choose "
-        f"from: {wall:.1f} s, and {used:.1f} s of processor time"
+        f"a refit with {len(training_set.labelled)} labels and {len(training_set.unlabelled)} rows "
+        f"to choose from: {wall:.1f} s, and {used:.1f} s of processor time"
     )
 
 

@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -33,16 +33,24 @@ if TYPE_CHECKING:
     from finetide.config import Config
     from finetide.config.data import DataConfig
     from finetide.flows.review import Review
+    from finetide.labelling.drift import Drift
     from finetide.labelling.page.session import Session
     from finetide.labelling.review_file import Row
+    from finetide.spec import Spec
 
 Name = Annotated[str, typer.Argument(help="A registered model's name, or its .yaml config.")]
-_READING = tuple(
-    f"data.{key}="
-    for key in (
-        *("text", "join", "encoding", "separator", "quoting", "line_ends"),
-        *("header", "title_rows", "empty_rows", "sheet"),
-    )
+# The settings that say how to read a file of texts, as `--set` begins them.
+_READER_SETTINGS = (
+    "data.text=",
+    "data.join=",
+    "data.encoding=",
+    "data.separator=",
+    "data.quoting=",
+    "data.line_ends=",
+    "data.header=",
+    "data.title_rows=",
+    "data.empty_rows=",
+    "data.sheet=",
 )
 
 
@@ -76,42 +84,65 @@ def label(
     from finetide.system import secret
     from finetide.system.sockets import address_of, listening
 
-    def is_config(path: str | None) -> bool:
-        return str(path).lower().endswith((".yaml", ".yml"))
-
-    def ready(sitting: "Session") -> None:
-        address, project = address_of(host, port), sitting.project
-        # A token of the user's own is never printed. The page asks for it.
-        url = address if token else secret.printable_link(address, page_secret)
-        about = {"name": project.config.name, "url": url, "answers": str(project.answers_file)}
-        if as_json:
-            print_json(about | {"config": str(project.config_file)})
-        else:
-            out.print(f"Label {counted(len(sitting.pool.ids), 'text')} at {url}")
-            say(f"Each answer is saved in {project.answers_file}. Ctrl-C stops the page.")
-        sys.stdout.flush()
-        has_screen = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ}
-        if has_screen and out.is_terminal and not as_json:
-            secret.open_in_browser(address, page_secret)
-
     token = required_token(host, "read and label the texts")
     page_secret = token or secret.of_workspace()
-    own = load_config(str(name)) if is_config(name) else None
-    theirs = [one for one in settings or () if one.startswith(_READING)]
-    flags = {"name": own.name if own else name, "data.text": columns, "data.label": label_column}
-    given = load_config(source, overrides_from(theirs, flags))
-    ours = overrides_from([one for one in settings or () if one not in theirs], {})
-    parts = (re.split(r":\s|:$", one, maxsplit=1) for one in classes or ())
-    described = {one: " ".join(words).strip() for one, *words in parts}
+
+    own_config = None
+    if name and _is_config_file(name):
+        own_config = load_config(name)
+        name = own_config.name
+    reader_settings, other_settings = _split_settings(settings)
+    flags = {"name": name, "data.text": columns, "data.label": label_column}
+    texts_config = load_config(source, overrides_from(reader_settings, flags))
+    if _is_config_file(source):
+        own_config = texts_config
+
+    def on_ready(session: "Session") -> None:
+        address = address_of(host, port)
+        # A token of the user's own is never printed. The page asks for it.
+        link = address if token else secret.printable_link(address, page_secret)
+        _announce_page(session, link, as_json=as_json)
+        if _has_screen() and out.is_terminal and not as_json:
+            secret.open_in_browser(address, page_secret)
+
     with suppress(KeyboardInterrupt), listening(host, port, "the page") as listener:
         with status("Reading the texts"):
-            from finetide.labelling.page import server
             from finetide.labelling.page.project import open_project
+            from finetide.labelling.page.server import serve
             from finetide.steps.context import Context
 
-            context, own = Context(name=str(given.name)), given if is_config(source) else own
-            project = open_project(context, given, own, ours, answers, described, multilabel)
-        server.serve(context, project, listener, page_secret, bool(token), ready)
+            context = Context(name=str(texts_config.name))
+            project = open_project(
+                context,
+                texts_config,
+                own_config,
+                overrides_from(other_settings, {}),
+                answers=answers,
+                classes=dict(map(_name_and_description, classes or ())),
+                is_multilabel=multilabel,
+            )
+        serve(context, project, listener, page_secret, is_shared=bool(token), on_ready=on_ready)
+
+
+def _name_and_description(class_flag: str) -> tuple[str, str]:
+    """A colon with no space after it belongs to the name, as in `area:billing`."""
+    name, *description = re.split(r":\s|:$", class_flag, maxsplit=1)
+    return name, "".join(description).strip()
+
+
+def _announce_page(session: "Session", link: str, *, as_json: bool) -> None:
+    project = session.project
+    if as_json:
+        files = {"answers": str(project.answers_file), "config": str(project.config_file)}
+        print_json({"name": project.config.name, "url": link, **files})
+    else:
+        out.print(f"Label {counted(len(session.pool.ids), 'text')} at {link}")
+        say(f"Each answer is saved in {project.answers_file}. Ctrl-C stops the page.")
+    sys.stdout.flush()
+
+
+def _has_screen() -> bool:
+    return sys.platform == "darwin" or "DISPLAY" in os.environ or "WAYLAND_DISPLAY" in os.environ
 
 
 def review(
@@ -139,68 +170,91 @@ def review(
 ) -> None:
     """List the labels that look wrong and the rows to label next, for a person to fill in."""
     from finetide.config.loading import changed
-    from finetide.data.sources.finding import has_data
     from finetide.labelling import review_file
 
     review_file.check_writable(output)
     config, model = _config_and_model(name)
-    # The data has been read before, so settings on how to read a file are about the new one.
-    theirs = [one for one in settings or () if unlabelled and one.startswith(_READING)]
-    ours = [one for one in settings or () if one not in theirs]
-    config = changed(config, overrides_from(ours, {"effort": effort}))
-    pool, source = _reading(unlabelled, columns, theirs), str(config.data.source)
+    reader_settings: list[str] = []
+    if unlabelled:  # the data has been read before, so those settings are about the new texts
+        reader_settings, settings = _split_settings(settings)
+    config = changed(config, overrides_from(settings, {"effort": effort}))
+    pool = _texts_config(unlabelled, columns, reader_settings)
+    _check_data_is_there(config)
+
+    with before_a_flow():
+        from finetide.flows.review import review as review_flow
+
+        result = review_flow(config, model, pool, rows)
+
+    suspects = _with_context(result.suspects, config.data, result.spec)
+    to_label = _with_context(result.next, pool if pool.source else config.data, result.spec)
+    review_file.write(suspects + to_label, result.spec, result.model, output)
+    if as_json:
+        print_json(_review_as_json(result, output))
+    else:
+        _print_review(result, config, output)
+
+
+def _check_data_is_there(config: "Config") -> None:
+    from finetide.data.sources.finding import has_data
+
+    source = str(config.data.source)
     if Path(source).is_absolute() and not has_data(source):
         raise UserError(
             f"The data of '{config.name}' is no longer at {source}. "
             "Say where it is with --set data.source=PATH."
         )
-    with before_a_flow():
-        from finetide.flows.review import review as flow
-
-        found = flow(config, model, pool, rows)
-    listed = _with_context(found.suspects, config.data, found)
-    listed += _with_context(found.next, pool if pool.source else config.data, found)
-    review_file.write(listed, found.spec, found.model, output)
-    if not as_json:
-        return _summarise(found, config, output)
-    lists = {
-        key: [
-            {k: v for k, v in plain(row).items() if v not in (None, {})}
-            for row in getattr(found, key)
-        ]
-        for key in ("suspects", "next")
-    }
-    about = {"model": found.model, "output": str(output), "learning_curve": found.learning_curve}
-    return print_json(about | {"unlabelled_rows": found.unlabelled_rows} | lists)
 
 
-def _with_context(rows: list["Row"], data: "DataConfig", found: "Review") -> list["Row"]:
-    """From a source on this machine, if it is a plain table."""
+def _with_context(rows: list["Row"], data: "DataConfig", spec: "Spec") -> list["Row"]:
+    """The rows with their other columns, if their source is a plain table on this machine."""
     from finetide.data.batch.unlabelled import Source
     from finetide.data.sources.finding import local_files
 
     with suppress(UserError):
         if rows and local_files(str(data.source)):
-            source, label = Source.read(str(data.source), data, found.spec), found.spec.label
-            return [replace(r, context=source.context(int(r.id[1:], 16), label)) for r in rows]
-    return list(rows)
+            source = Source.read(str(data.source), data, spec)
+            return [
+                replace(row, context=source.context(int(row.id[1:], 16), spec.label))
+                for row in rows
+            ]
+    return rows
 
 
-def _summarise(found: "Review", config: "Config", output: Path) -> None:
-    curve = found.learning_curve
+def _review_as_json(result: "Review", output: Path) -> dict[str, Any]:
+    def filled_fields(row: "Row") -> dict[str, Any]:
+        return {name: value for name, value in plain(row).items() if value not in (None, {})}
+
+    return {
+        "model": result.model,
+        "output": str(output),
+        "learning_curve": result.learning_curve,
+        "unlabelled_rows": result.unlabelled_rows,
+        "suspects": [filled_fields(row) for row in result.suspects],
+        "next": [filled_fields(row) for row in result.next],
+    }
+
+
+def _print_review(result: "Review", config: "Config", output: Path) -> None:
+    curve = result.learning_curve
+    sizes = [f"{rows:,}" for rows in curve.rows]
     out.print()
-    print_table(["labelled rows", *(f"{n:,}" for n in curve.rows)], [[curve.metric, *curve.scores]])
+    print_table(["labelled rows", *sizes], [[curve.metric, *curve.scores]])
     say(f"\n{curve.in_words()}")
+
     say(
-        f"Wrote {output}: {counted(len(found.suspects), 'label')} to check, and "
-        f"{len(found.next):,} of {counted(found.unlabelled_rows, 'unlabelled row')} to label."
+        f"Wrote {output}: {counted(len(result.suspects), 'label')} to check, and "
+        f"{len(result.next):,} of {counted(result.unlabelled_rows, 'unlabelled row')} to label."
     )
-    if not found.unlabelled_rows:
+    if not result.unlabelled_rows:
         say("To have rows to label chosen too, give new texts as --unlabelled SOURCE.")
-    place = output.resolve()
-    if any(place.is_relative_to(one) or place.match(one) for one in config.data.corrections or ()):
+
+    corrections = config.data.corrections or []
+    folders = [place for place in corrections if not Path(place).suffix]
+    written = output.resolve()
+    if any(written.is_relative_to(place) or written.match(place) for place in corrections):
         say("Fill in 'your label'. The next run takes the answers, as data.corrections has it.")
-    elif folders := [one for one in config.data.corrections or () if not Path(one).suffix]:
+    elif folders:
         say(f"Fill in 'your label', and move the file to {folders[0]}. The next run takes it.")
     else:
         say("Fill in 'your label', name the file in the config's data.corrections, and run again.")
@@ -224,62 +278,88 @@ def monitor(
     from finetide.config.loading import changed
 
     config, model = _config_and_model(name)
-    ours = [one for one in settings or () if not one.startswith("data.")]
-    config = changed(config, overrides_from(ours, {}))
-    if not (source := input_file or config.monitored):
+    # The name's own data is not read, so every setting of `data` is about the recent texts.
+    other_settings = [setting for setting in settings or () if not setting.startswith("data.")]
+    config = changed(config, overrides_from(other_settings, {}))
+    source = input_file or config.monitored
+    if not source:
         raise UserError("Give the recent texts as --input SOURCE.")
-    recent = _reading(source, columns, settings)
+    recent = _texts_config(source, columns, settings)
+
     with before_a_flow():
         from finetide.flows import server
         from finetide.flows.monitor import check
 
         # A temporary server has no one to pass an event on to.
-        found = check(config, model, recent, announce=server.is_configured())
+        drift = check(config, model, recent, announce=server.is_configured())
+
     if as_json:
-        return print_json({"model": model} | plain(found))
-    if found.signals:
-        print_table(*found.table())
+        print_json({"model": model} | plain(drift))
+    else:
+        _print_drift(drift, name, source)
+
+
+def _print_drift(drift: "Drift", name: str, source: str) -> None:
+    if drift.signals:
+        print_table(*drift.table())
         out.print()
-    say(found.reason)
-    for group in found.groups:
-        say(f"\n{counted(group.rows, 'new text')} about: {', '.join(group.words)}")
-        for example in group.examples:
+    say(drift.reason)
+
+    for topic in drift.groups:
+        say(f"\n{counted(topic.rows, 'new text')} about: {', '.join(topic.words)}")
+        for example in topic.examples:
             out.print(printable(f"  {' '.join(example.split())}"))
-    if found.drifted:
+    if drift.drifted:
         command = ["review", name, "--unlabelled", without_secrets(source), "--output=review.xlsx"]
         out.print(printable(f"\nNext: finetide {shlex.join(command)}"))
-    return None
+
+
+def _is_config_file(argument: str) -> bool:
+    return argument.lower().endswith((".yaml", ".yml"))
+
+
+def _split_settings(settings: list[str] | None) -> tuple[list[str], list[str]]:
+    """The settings on how to read a file, and the others."""
+    reader = [setting for setting in settings or () if setting.startswith(_READER_SETTINGS)]
+    others = [setting for setting in settings or () if not setting.startswith(_READER_SETTINGS)]
+    return reader, others
 
 
 def _config_and_model(name: str) -> tuple["Config", str]:
     """The file's config or else the name's last, and the champion or else the last version."""
     from finetide.config import load_config
-    from finetide.config.legacy import stored_config
     from finetide.registry.versions import Registry
 
-    registry, config = Registry(), None
-    if name.lower().endswith((".yaml", ".yml")):
-        name = str((config := load_config(name)).name)
-    is_chosen = "@" in name or registry.champion(name)
-    version = registry.get(name if is_chosen else f"{name}@latest")
+    config = None
+    if _is_config_file(name):
+        config = load_config(name)
+        name = str(config.name)
+
+    registry = Registry()
+    names_a_version = "@" in name or registry.champion(name)
+    version = registry.get(name if names_a_version else f"{name}@latest")
     if registry.record(version).spec.task == "mlm":
         raise UserError(f"'{version.name}' is a language model. Give a classifier's name.")
-    trained = [one for one in registry.versions(version.name) if not one.is_imported]
-    if not config and not trained:
+    if config:
+        return config, str(version)
+
+    trained = [other for other in registry.versions(version.name) if not other.is_imported]
+    if not trained:
         raise UserError(
             f"'{version.name}' was imported, so it has no rows. Train it first: "
             f"`finetide run SOURCE --name {version.name}`."
         )
-    return config or stored_config(registry.record(trained[-1]).config), str(version)
+    return registry.record(trained[-1]).settings, str(version)
 
 
-def _reading(
+def _texts_config(
     source: str | None, columns: list[str] | None, settings: list[str] | None
 ) -> "DataConfig":
-    """Where texts are, and how to read them: the export's own settings are for other files."""
+    """Where new texts are, and how to read them. The name's own settings are for other files."""
     from finetide.config.data import DataConfig
     from finetide.config.loading import changed
 
     if not source:
         return DataConfig()
-    return changed({}, overrides_from(settings, {"data.source": source, "data.text": columns})).data
+    flags = {"data.source": source, "data.text": columns}
+    return changed({}, overrides_from(settings, flags)).data

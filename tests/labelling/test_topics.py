@@ -22,5 +22,9 @@ def test_a_topic_is_named_by_what_sets_it_apart():
     assert weights.telling_words(np.array([4])) == []
 
 
+def test_a_word_with_vowel_signs_stays_whole():
+    assert WordWeights.fit(["किताब।", "other"]).telling_words(np.array([0])) == ["किताब"]
+
+
 def test_texts_with_no_words_have_no_telling_ones():
     assert WordWeights.fit(["12", "the"]).telling_words(np.array([0])) == []

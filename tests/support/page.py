@@ -9,10 +9,10 @@ from finetide.config import load_config
 from finetide.data.corrections import reading as c
 from finetide.data.splits import ordered_hash
 from finetide.labelling.page.app import create_app
-from finetide.labelling.page.learner import Learner
+from finetide.labelling.page.learner import ActiveLearner
+from finetide.labelling.page.pipeline_run import PipelineRun
 from finetide.labelling.page.project import open_project
 from finetide.labelling.page.session import Session
-from finetide.labelling.page.training import Training
 from finetide.steps.context import Context
 from support.toys import TOPICS, messages
 
@@ -30,11 +30,11 @@ class Page:
         settings = {"model.checkpoint": str(toy)}
         self.project = open_project(context, given, own, settings, classes=classes, **options)
         self.project.change()
-        self.learner = Learner(Session(context, self.project), ThreadPoolExecutor)
-        app = create_app(self.learner, Training(self.project.config_file), SECRET)
+        self.learner = ActiveLearner(Session(context, self.project), ThreadPoolExecutor)
+        app = create_app(self.learner, PipelineRun(self.project.config_file), SECRET)
         self.client = TestClient(app, base_url="http://127.0.0.1")
         self.client.headers["authorization"] = f"Bearer {SECRET}"
-        self.read_before = int(self.learner.sitting.pool.is_read.sum())
+        self.read_before = int(self.learner.session.pool.is_read.sum())
 
     @property
     def path(self):

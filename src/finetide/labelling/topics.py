@@ -14,9 +14,11 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, TfidfVectorizer
 from finetide.evaluation.scores import Array
 
 TELLING_WORDS = 4  # for each topic
-# Two letters or more. Scripts without spaces go by the character.
-_WORD = re.compile(r"[^\W\d_\u0e00-\uffff]{2,}|(?=[\u0e00-\uffff])[^\W\d_]")
-_STOP_WORDS = ENGLISH_STOP_WORDS | {"ll", "ve"}  # which an apostrophe splits off
+# Three letters or more, since shorter words seldom tell a topic. The vowel signs of Indic scripts
+# count as letters, and scripts without spaces go by the character.
+_WORD = re.compile(
+    r"(?:[^\W\d_\u0e00-\uffff]|[\u0900-\u0963\u0970-\u0dff]){3,}|(?=[\u0e00-\uffff])[^\W\d_]"
+)
 # The one term of a text with no words, whose vector would otherwise lie near every centre.
 _NO_WORD = ""
 
@@ -57,5 +59,5 @@ class WordWeights:
 
 
 def _content_words(text: str) -> list[str]:
-    words = [word for word in _WORD.findall(text.lower()) if word not in _STOP_WORDS]
+    words = [word for word in _WORD.findall(text.lower()) if word not in ENGLISH_STOP_WORDS]
     return words or [_NO_WORD]

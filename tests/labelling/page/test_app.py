@@ -64,8 +64,8 @@ def test_long_texts_are_read_soon_after_they_are_labelled(tmp_path, toy):
     page.learner.learn()
     page.give(rows[:12])
     page.learner.read_some()
-    pool = page.learner.sitting.pool
-    assert pool.is_read[list(page.learner.sitting.labels)].all() and not pool.is_read.all()
+    pool = page.learner.session.pool
+    assert pool.is_read[list(page.learner.session.labels)].all() and not pool.is_read.all()
 
 
 def test_a_class_with_no_rows_is_sought_and_the_last_rows_come(texts, toy):
@@ -142,6 +142,7 @@ def test_search_by_words_and_by_meaning(texts, toy):
     assert page.post("search", query="prize cash")["total"] == len(wanted) - 1
     assert page.post("search", among="answers", who="first", label="spam")["total"] == 1
     assert page.post("search", among="answers", who="second")["total"] == 0
+    assert "not among these texts" in page.post("search", 422, by="row", query="no id")["detail"]
 
 
 def test_texts_of_no_class_are_offered_as_groups(texts, toy):

@@ -1,7 +1,6 @@
 """The labelling page's routes."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,205 +14,255 @@ from starlette.types import ASGIApp
 
 from finetide.data.corrections.reading import AT_RANDOM, FOUND, RARE, UNDECIDED, UNFAMILIAR, id_of
 from finetide.errors import UserError
-from finetide.labelling.page.learner import Learner
-from finetide.labelling.page.learning import Hint
-from finetide.labelling.page.session import Change, NeedsConsent
-from finetide.labelling.page.training import Training
+from finetide.evaluation.scores import Array
+from finetide.labelling.page.learner import ActiveLearner
+from finetide.labelling.page.learning import Proposal
+from finetide.labelling.page.pipeline_run import PipelineRun
+from finetide.labelling.page.session import LabelChange, NeedsConsent
 from finetide.system.files import plain
 from finetide.system.secret import protected
 from finetide.system.sockets import TOKEN_VARIABLE, guarded
 from finetide.system.text import shorten
 
-MAX_BYTES, LISTED_ROWS, NEIGHBOURS, SHOWN_CHARACTERS = 2**20, 40, 3, 50_000
-Words = Annotated[str, Field(max_length=2000)]
-Id = Annotated[str, Field(pattern=r"^r[0-9a-f]{16}$")]
+MAX_BYTES = 2**20  # of a request
+LISTED_ROWS = 40
+NEIGHBOURS = 3  # that are shown beside a label that looks wrong
+SHOWN_CHARACTERS = 50_000  # of a text
+ASKING_REASONS = (AT_RANDOM, RARE, UNDECIDED, UNFAMILIAR)  # any other row, a person has found
+
+ShortText = Annotated[str, Field(max_length=2000)]
+RowId = Annotated[str, Field(pattern=r"^r[0-9a-f]{16}$")]
+Json = dict[str, Any]
 
 
-class Tab(BaseModel):
-    tab: Words
-    skip: Id | None = None
-    back: Id | None = None
+class NextRowRequest(BaseModel):
+    tab: ShortText
+    skip: RowId | None = None
+    back: RowId | None = None
 
 
-class Skips(BaseModel):
-    ids: list[Id] | None = None  # by default, all
+class UnskipRequest(BaseModel):
+    ids: list[RowId] | None = None  # by default, all
 
 
-class Given(BaseModel):
-    id: Id
-    labels: tuple[Words, ...] | None
-    was: tuple[Words, ...] | None = None
-    reason: Words = FOUND
-    suggestion: tuple[Words, ...] | None = None
+class PostedAnswer(BaseModel):
+    id: RowId
+    labels: tuple[ShortText, ...] | None
+    was: tuple[ShortText, ...] | None = None
+    reason: ShortText = FOUND
+    suggestion: tuple[ShortText, ...] | None = None
 
 
-class Answers(BaseModel):
-    answers: list[Given]
-    by: Words = ""
+class AnswersRequest(BaseModel):
+    answers: list[PostedAnswer]
+    by: ShortText = ""
     insist: bool = False
 
 
-class Class(BaseModel):
-    name: Words
-    description: Words = ""
-    old: Words | None = None
+class ClassRequest(BaseModel):
+    name: ShortText
+    description: ShortText = ""
+    old: ShortText | None = None
     insist: bool = False
 
 
-class Query(BaseModel):
+class SearchRequest(BaseModel):
     by: Literal["words", "meaning", "row"] = "words"
-    query: Words = ""
+    query: ShortText = ""
     among: Literal["unlabelled", "answers", "labelled"] = "unlabelled"
-    label: Words | None = None
-    who: Words | None = None
+    label: ShortText | None = None
+    who: ShortText | None = None
     count: int = Field(LISTED_ROWS, ge=1, le=1000)
 
 
 def create_app(
-    learner: Learner, training: Training, secret: str, is_shared: bool = False
+    learner: ActiveLearner, pipeline_run: PipelineRun, secret: str, *, is_shared: bool = False
 ) -> ASGIApp:
-    """A page that `is_shared` answers under any name of this machine."""
-    sitting, api = learner.sitting, APIRouter(prefix="/api")
-    project, pool, user = sitting.project, sitting.pool, os.environ.get("USER") or "someone"
-
-    def place_of(row_id: str) -> int:
-        if (place := pool.places.get(int(row_id[1:], 16))) is None:
-            raise UserError("That row is not among these texts. Reload the page.")
-        return place
-
-    def still_known(names: list[str]) -> list[str]:
-        return [name for name in names if name in project.classes]
-
-    def shown(place: int, hint: Hint | None = None) -> dict[str, Any]:
-        answer = sitting.answers.get(place)
-        return {
-            "id": id_of(pool.ids[place]),
-            "texts": [shorten(text, SHOWN_CHARACTERS) for text in pool.rows[place]],
-            "context": sitting.context(place),
-            "labels": sitting.labels.get(place),
-            "by": answer and answer.by,
-            "reason": hint and hint.reason,
-            "suggested": still_known(hint.suggested if hint else []),
-            "likely": still_known(hint.likely if hint else []),
-        }
-
-    def doubted() -> list[Hint]:
-        return [one for one in sitting.findings.suspects if sitting.is_unchecked(one.place)]
-
-    @api.get("/state")
-    def state() -> Any:
-        sitting.take_edits()
-        sizes, curve = sitting.sizes(), learner.survey.curve
-        classes = project.classes.items()
-        return {
-            "name": project.config.name,
-            "multilabel": project.is_multilabel,
-            "classes": [{"name": n, "description": w, "rows": sizes[n]} for n, w in classes],
-            "renames": list(sitting.file.record.renames.items()),
-            "rows": len(pool.ids),
-            "read": int(pool.is_read.sum()),
-            "labelled": len(sitting.labels),
-            "measuring": sum(map(sitting.measures, sitting.labels)),
-            "suspects": len(doubted()),
-            "learning": learner.is_behind,
-            "estimate": plain(sitting.findings.estimate),
-            "curve": curve and plain(curve) | {"verdict": curve.verdict()},
-            "problems": list(learner.problems.values()),
-            "notice": sitting.file.problem or sitting.file.notice,
-            "answers": str(project.answers_file),
-            "config": str(project.config_file),
-            "user": user,
-            "run": training.status(),
-        }
-
-    @api.post("/next")
-    def next_row(asking: Tab) -> Any:
-        if asking.skip:
-            sitting.skip([place_of(asking.skip)])
-        if len(project.classes) > 1 and not (learner.has_fitted or learner.problems):
-            return {"row": None, "waiting": True}
-        hint = sitting.next_for(asking.tab, place_of(asking.back) if asking.back else None)
-        return {"row": hint and shown(hint.place, hint), "skipped": len(sitting.skipped)}
-
-    @api.post("/unskip")
-    def unskip(given: Skips) -> None:
-        places = sitting.skipped if given.ids is None else map(place_of, given.ids)
-        sitting.skip(list(places), is_skipped=False)
-
-    @api.post("/answers")
-    def answer(given: Answers) -> None:
-        reasons = {one: one for one in (AT_RANDOM, RARE, UNDECIDED, UNFAMILIAR)}
-        changes = [
-            Change(place_of(a.id), a.labels, a.was, reasons.get(a.reason, FOUND), a.suggestion)
-            for a in given.answers
-        ]
-        sitting.answer(changes, given.by.strip() or user, given.insist)
-
-    @api.post("/search")
-    def search(asked: Query) -> Any:
-        labels, answers = sitting.labels, sitting.answers
-        # From the end, which leaves the rows that are next to be drawn at random as they are.
-        places: Iterable[int] = (at for at in reversed(range(len(pool.ids))) if at not in labels)
-        if asked.among != "unlabelled":  # the newest first
-            places = reversed(answers if asked.among == "answers" else labels)
-            places = (at for at in places if not asked.label or asked.label in labels.get(at, ()))
-            places = (
-                at
-                for at in places
-                if not asked.who or (at in answers and answers[at].by == asked.who)
-            )
-        found = np.fromiter(places, int)
-        if asked.by == "words":
-            found = found[np.isin(found, pool.with_words(asked.query))]
-        elif asked.by == "meaning":
-            found = pool.nearest(asked.query, found)
-        else:
-            found = pool.nearest(place_of(asked.query), found)
-        return {"rows": list(map(shown, found[: asked.count].tolist())), "total": len(found)}
-
-    @api.get("/suspects")
-    def suspects() -> Any:
-        labelled, rows = np.array(list(sitting.labels), int), []
-        for hint in doubted()[:LISTED_ROWS]:
-            near = pool.nearest(hint.place, labelled[labelled != hint.place])[:NEIGHBOURS]
-            rows.append(shown(hint.place, hint) | {"neighbours": list(map(shown, near.tolist()))})
-        return rows
-
-    @api.get("/groups")
-    def groups() -> Any:
-        return [
-            {"words": group.words, "rows": list(map(shown, free[:LISTED_ROWS]))}
-            for group in learner.survey.groups
-            if (free := [at for at in group.places if at not in sitting.labels])
-        ]
-
-    @api.post("/classes")
-    def set_class(given: Class) -> Any:
-        return {"name": sitting.set_class(given.old, given.name, given.description, given.insist)}
-
-    @api.post("/classes/remove")
-    def remove_class(given: Class) -> None:
-        sitting.remove_class(given.name)
-
-    @api.post("/run")
-    def run() -> None:
-        if len(sitting.sizes()) < 2:
-            raise UserError("A model needs rows of two classes. Label some more first.")
-        training.start()
-
-    @api.get("/report")
-    def report() -> Any:
-        if not (path := training.status().get("result", {}).get("model", {}).get("report")):
-            raise HTTPException(404, "There is no report yet. Train a model first.")
-        return Path(path).read_text("utf-8")
+    """The page and its API. One that is shared answers under any name of this machine."""
+    routes = _PageRoutes(learner, pipeline_run)
+    api = APIRouter(prefix="/api")
+    api.get("/state")(routes.state)
+    api.post("/next")(routes.next_row)
+    api.post("/unskip")(routes.unskip)
+    api.post("/answers")(routes.answer)
+    api.post("/search")(routes.search)
+    api.get("/suspects")(routes.suspects)
+    api.get("/groups")(routes.topics)
+    api.post("/classes")(routes.set_class)
+    api.post("/classes/remove")(routes.remove_class)
+    api.post("/run")(routes.run)
+    api.get("/report")(routes.report)
 
     app = FastAPI(openapi_url=None)
     app.include_router(api)
     app.mount("/", StaticFiles(directory=Path(__file__).resolve().parent / "static", html=True))
-    for kind in (UserError, OSError):
-        app.add_exception_handler(kind, _refusal)
+    app.add_exception_handler(UserError, _refusal)
+    app.add_exception_handler(OSError, _refusal)
+
     private = protected(RequestBodyLimitMiddleware(app, MAX_BYTES), secret)
     return guarded(private, None if is_shared else TOKEN_VARIABLE)
+
+
+class _PageRoutes:
+    """What each route does. The page knows a row by its id, and the session by its place."""
+
+    def __init__(self, learner: ActiveLearner, pipeline_run: PipelineRun) -> None:
+        self._learner = learner
+        self._pipeline_run = pipeline_run
+        self._session = learner.session
+        self._project = learner.session.project
+        self._pool = learner.session.pool
+        self._default_user = os.environ.get("USER") or "someone"
+
+    def state(self) -> Json:
+        session = self._session
+        project = self._project
+        session.take_edits()
+
+        sizes = session.class_sizes()
+        classes = [
+            {"name": name, "description": description, "rows": sizes[name]}
+            for name, description in project.classes.items()
+        ]
+        curve = self._learner.analysis.curve
+        return {
+            "name": project.config.name,
+            "multilabel": project.is_multilabel,
+            "classes": classes,
+            "renames": list(session.file.record.renames.items()),
+            "rows": len(self._pool.ids),
+            "read": int(self._pool.is_read.sum()),
+            "labelled": len(session.labels),
+            "measuring": session.count_measuring(),
+            "suspects": len(session.unchecked_suspects()),
+            "learning": self._learner.is_behind,
+            "estimate": plain(session.refit.estimate),
+            "curve": plain(curve) | {"verdict": curve.verdict()} if curve else None,
+            "problems": list(self._learner.problems.values()),
+            "notice": session.file.problem or session.file.notice,
+            "answers": str(project.answers_file),
+            "config": str(project.config_file),
+            "user": self._default_user,
+            "run": self._pipeline_run.status(),
+        }
+
+    def next_row(self, request: NextRowRequest) -> Json:
+        if request.skip:
+            self._session.skip([self._place(request.skip)])
+        is_fit_pending = not self._learner.has_fitted and not self._learner.problems
+        if is_fit_pending and len(self._project.classes) > 1:
+            return {"row": None, "waiting": True}
+
+        back = self._place(request.back) if request.back else None
+        proposal = self._session.next_for(request.tab, back)
+        row = self._shown(proposal.place, proposal) if proposal else None
+        return {"row": row, "skipped": len(self._session.skipped)}
+
+    def unskip(self, request: UnskipRequest) -> None:
+        places = self._session.skipped if request.ids is None else map(self._place, request.ids)
+        self._session.skip(list(places), is_skipped=False)
+
+    def answer(self, request: AnswersRequest) -> None:
+        changes = [
+            LabelChange(
+                place=self._place(answer.id),
+                labels=answer.labels,
+                was=answer.was,
+                reason=answer.reason if answer.reason in ASKING_REASONS else FOUND,
+                suggestion=answer.suggestion,
+            )
+            for answer in request.answers
+        ]
+        who = request.by.strip() or self._default_user
+        self._session.answer(changes, who, insist=request.insist)
+
+    def search(self, request: SearchRequest) -> Json:
+        places = self._places_to_search(request)
+        if request.by == "words":
+            matches = places[np.isin(places, self._pool.with_words(request.query))]
+        elif request.by == "meaning":
+            matches = self._pool.nearest(request.query, places)
+        else:
+            matches = self._pool.nearest(self._place(request.query), places)
+        return {"rows": self._all_shown(matches[: request.count].tolist()), "total": len(matches)}
+
+    def _places_to_search(self, request: SearchRequest) -> Array:
+        labels = self._session.labels
+        answers = self._session.answers
+        if request.among == "unlabelled":
+            # From the end, which leaves the rows that are next to be drawn at random as they are.
+            return np.setdiff1d(np.arange(len(self._pool.ids)), list(labels))[::-1]
+
+        places = list(reversed(answers if request.among == "answers" else labels))  # newest first
+        if request.label:
+            places = [place for place in places if request.label in labels.get(place, ())]
+        if request.who:
+            own = {place for place, answer in answers.items() if answer.by == request.who}
+            places = [place for place in places if place in own]
+        return np.array(places, int)
+
+    def suspects(self) -> list[Json]:
+        labelled = np.array(list(self._session.labels), int)
+        rows = []
+        for suspect in self._session.unchecked_suspects()[:LISTED_ROWS]:
+            nearest = self._pool.nearest(suspect.place, labelled[labelled != suspect.place])
+            neighbours = self._all_shown(nearest[:NEIGHBOURS].tolist())
+            rows.append(self._shown(suspect.place, suspect) | {"neighbours": neighbours})
+        return rows
+
+    def topics(self) -> list[Json]:
+        topics = []
+        for topic in self._learner.analysis.topics:
+            places = [place for place in topic.places if place not in self._session.labels]
+            if places:
+                topics.append({"words": topic.words, "rows": self._all_shown(places[:LISTED_ROWS])})
+        return topics
+
+    def set_class(self, request: ClassRequest) -> Json:
+        name = self._session.set_class(
+            request.old, request.name, request.description, insist=request.insist
+        )
+        return {"name": name}
+
+    def remove_class(self, request: ClassRequest) -> None:
+        self._session.remove_class(request.name)
+
+    def run(self) -> None:
+        if len(self._session.class_sizes()) < 2:
+            raise UserError("A model needs rows of two classes. Label some more first.")
+        self._pipeline_run.start()
+
+    def report(self) -> str:
+        path = self._pipeline_run.report_file()
+        if not path:
+            raise HTTPException(404, "There is no report yet. Train a model first.")
+        return path.read_text("utf-8")
+
+    def _place(self, row_id: str) -> int:
+        try:
+            return self._pool.places[int(row_id[1:], 16)]
+        except (KeyError, ValueError):
+            raise UserError("That row is not among these texts. Reload the page.") from None
+
+    def _shown(self, place: int, proposal: Proposal | None = None) -> Json:
+        answer = self._session.answers.get(place)
+        return {
+            "id": id_of(self._pool.ids[place]),
+            "texts": [shorten(text, SHOWN_CHARACTERS) for text in self._pool.rows[place]],
+            "context": self._session.context(place),
+            "labels": self._session.labels.get(place),
+            "by": answer.by if answer else None,
+            "reason": proposal.reason if proposal else None,
+            "suggested": self._still_classes(proposal.suggested) if proposal else [],
+            "likely": self._still_classes(proposal.likely) if proposal else [],
+        }
+
+    def _all_shown(self, places: list[int]) -> list[Json]:
+        return [self._shown(place) for place in places]
+
+    def _still_classes(self, names: list[str]) -> list[str]:
+        """A class may have been renamed or removed since the last refit."""
+        return [name for name in names if name in self._project.classes]
 
 
 async def _refusal(request: Request, error: Exception) -> Response:

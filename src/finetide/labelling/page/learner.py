@@ -1,170 +1,261 @@
 """The work behind the page: reading the texts, and refitting as answers come."""
 
 import logging
+import math
 import multiprocessing
 import os
 import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
-from typing import Any
+from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from finetide.evaluation.scores import Array
 from finetide.labelling.page import learning
-from finetide.labelling.page.learning import Findings, Survey, TrainingSet
+from finetide.labelling.page.learning import Analysis, Refit, TrainingSet
 from finetide.labelling.page.session import Session
 from finetide.models.ridge.kernel import BASIS_ROWS
 from finetide.spec import Spec, Task
 from finetide.steps.embed import name_in_words
 
-CANDIDATES = 2000  # drawn afresh for each refit
-FIRST_CHUNK, CHUNK, CHUNK_CHARACTERS = 96, 512, 40_000
-IDLE_SECONDS, RETRY_SECONDS = 0.1, 10
+CANDIDATES = 2000  # unlabelled rows to choose from, drawn afresh for each refit
+MAX_RESERVED_ROWS = 1000  # at the pool's start, which the model may not choose
+FIRST_CHUNK_ROWS = 96  # few, so that the first suggestion comes soon
+CHUNK_ROWS = 512
+CHUNK_CHARACTERS = 40_000  # so that a chunk of long texts takes no longer
+READ_CHARACTERS = 1000  # about as much of a text as an encoder reads
+ANALYSIS_GROWTH = 1.25  # of the labels, after which the analysis is made again
+IDLE_SECONDS = 0.1
+RETRY_SECONDS = 10
+NICENESS = 5  # of this work, so that answering comes first
+
 log = logging.getLogger(__name__)
+Result = TypeVar("Result")
 
 
-class Learner:
-    def __init__(self, sitting: Session, executor: Callable[[], Executor]) -> None:
-        self.sitting, self.survey = sitting, Survey()
-        self.problems: dict[str, str] = {}
+@dataclass(frozen=True)
+class _RefitInputs:
+    """A refit is due whenever one of these has changed."""
+
+    revision: int
+    labelled_rows_read: int
+    doublings_of_rows_read: int | None  # None once all are read
+    settings: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class _AnalysisInputs:
+    """An analysis is due whenever one of these has changed."""
+
+    classes: dict[str, str]
+    growth_steps_of_labels: int
+    doublings_of_candidates: int
+
+
+class ActiveLearner:
+    """Keeps a session's model up with its answers. The fits run in an executor's process."""
+
+    def __init__(self, session: Session, start_executor: Callable[[], Executor]) -> None:
+        self.session = session
+        self.analysis = Analysis()
+        self.problems: dict[str, str] = {}  # by the job that has them
         self.has_fitted = False
-        self._start_executor, self._executor = executor, executor()
-        self._names: dict[str, Array] = {}
-        self._learned: Any = None
-        self._surveyed: Any = None
+        self._start_executor = start_executor
+        self._executor = start_executor()
+        self._class_vectors: dict[str, Array] = {}  # by name or description
+        self._last_refit: _RefitInputs | None = None
+        self._last_analysis: _AnalysisInputs | None = None
+
+    def start(self, stopping: threading.Event) -> None:
+        """Read and learn, each in a thread, until `stopping` is set."""
+        for job, work in (("Reading the texts", self.read_some), ("Learning", self.learn)):
+            threading.Thread(target=self._repeat, args=(job, work, stopping)).start()
+
+    def _repeat(self, job: str, work: Callable[[], bool], stopping: threading.Event) -> None:
+        os.nice(NICENESS)  # on Linux, that is for this thread alone
+        while not stopping.is_set():
+            try:
+                pause = 0 if work() else IDLE_SECONDS
+                self.problems.pop(job, None)
+            except Exception as error:  # labelling goes on, with rows taken at random
+                problem = f"{job} fails for now: {error}"
+                if problem != self.problems.get(job) and not stopping.is_set():
+                    log.warning("%s", problem)
+                self.problems[job] = problem
+                pause = RETRY_SECONDS
+            stopping.wait(pause)
+
+    def read_some(self) -> bool:
+        """Encode a chunk of the unread texts, and say whether there were any."""
+        pool = self.session.pool
+        unread = np.flatnonzero(~pool.is_read)[::-1]  # from the end, where the model may choose
+        if not len(unread):
+            return False
+        size = CHUNK_ROWS if self.has_fitted else FIRST_CHUNK_ROWS
+
+        is_labelled = np.isin(unread, list(self.session.labels))
+        unlabelled = unread[~is_labelled]
+        # The labelled rows go first, but for a few others, so that there are some to choose from.
+        ahead = self._first_chunk(unlabelled, size // 4)
+        queue = np.concatenate([ahead, unread[is_labelled], unlabelled[len(ahead) :]])
+        pool.read(self._first_chunk(queue, size))
+        return True
+
+    def _first_chunk(self, places: Array, size: int) -> Array:
+        """The first `size` rows, or fewer if they are long."""
+        places = places[:size]
+        rows = [self.session.pool.rows[place] for place in places]
+        lengths = [min(sum(map(len, row)), READ_CHARACTERS) for row in rows]
+        budget = CHUNK_CHARACTERS * size // CHUNK_ROWS
+        return places[: np.searchsorted(np.cumsum(lengths), budget) + 1]
 
     @property
     def is_behind(self) -> bool:
-        return bool(self._learned != self._news())
+        return self._last_refit != self._refit_inputs()
 
-    def _news(self) -> Any:
-        """More rows to choose from are news each time that their number has doubled."""
-        with self.sitting.lock:
-            is_read, labelled = self.sitting.pool.is_read, list(self.sitting.labels)
-            doublings = -1 if is_read.all() else int(is_read.sum()).bit_length()
-            return (
-                self.sitting.revision,
-                int(is_read[labelled].sum()),
-                doublings,
-                self.survey.settings,
+    def _refit_inputs(self) -> _RefitInputs:
+        with self.session.lock:
+            is_read = self.session.pool.is_read
+            return _RefitInputs(
+                revision=self.session.revision,
+                labelled_rows_read=int(is_read[list(self.session.labels)].sum()),
+                doublings_of_rows_read=None if is_read.all() else int(is_read.sum()).bit_length(),
+                settings=self.analysis.settings,
             )
 
-    def read_some(self) -> bool:
-        """Labelled rows first, and the others from the end, as random ones come from the start."""
-        pool = self.sitting.pool
-        unread = np.flatnonzero(~pool.is_read)[::-1]
-        if not len(unread):
-            return False
-        size = CHUNK if self.has_fitted else FIRST_CHUNK
-
-        def first(rows: Array, most: int) -> Array:
-            lengths = np.cumsum([min(sum(map(len, pool.rows[at])), 1000) for at in rows[:most]])
-            return rows[:most][: np.searchsorted(lengths, CHUNK_CHARACTERS * most // CHUNK) + 1]
-
-        is_labelled = np.isin(unread, list(self.sitting.labels))
-        ahead = first(others := unread[~is_labelled], size // 4)  # so that there are some to pick
-        pool.read(first(np.r_[ahead, unread[is_labelled], others[len(ahead) :]], size))
-        return True
-
     def learn(self) -> bool:
-        if not (self.is_behind and self.sitting.pool.is_read.any()):
+        """Refit if there is anything new to learn from, and say whether there was."""
+        if not self.is_behind or not self.session.pool.is_read.any():
             return False
-        news, lesson = self._news(), self.lesson()
-        can_fit = len(lesson.spec.labels) > 1
-        self.sitting.findings = self._run(learning.refit, lesson) if can_fit else Findings()
+        refit_inputs = self._refit_inputs()
+        training_set = self.training_set()
+
+        can_fit = len(training_set.spec.labels) > 1
+        self.session.refit = self._run(learning.refit, training_set) if can_fit else Refit()
         self.has_fitted = True
-        # Again when the classes change, or there are a quarter more labels.
-        sizes = (
-            int(np.log(len(lesson.groups) + 10) / np.log(1.25)),
-            len(lesson.unlabelled).bit_length(),
+
+        analysis_inputs = _AnalysisInputs(
+            classes=dict(self.session.project.classes),
+            # Ten are added, or each of the first labels would be a step.
+            growth_steps_of_labels=int(math.log(len(training_set.labelled) + 10, ANALYSIS_GROWTH)),
+            doublings_of_candidates=len(training_set.unlabelled).bit_length(),
         )
-        if (state := (dict(self.sitting.project.classes), sizes)) != self._surveyed:
-            self.survey, self._surveyed = self._run(learning.survey, lesson), state
-        self._learned = news
+        if analysis_inputs != self._last_analysis:
+            self.analysis = self._run(learning.analyse, training_set)
+            self._last_analysis = analysis_inputs
+        self._last_refit = refit_inputs
         return True
 
-    def _run(self, work: Callable[[TrainingSet], Any], lesson: TrainingSet) -> Any:
+    def _run(self, work: Callable[[TrainingSet], Result], training_set: TrainingSet) -> Result:
         try:
-            return self._executor.submit(work, lesson).result()
-        except BrokenExecutor:  # it was killed, perhaps for want of memory
+            return self._executor.submit(work, training_set).result()
+        except BrokenExecutor:  # its process was killed, perhaps for want of memory
             self._executor = self._start_executor()
             raise
 
-    def lesson(self) -> TrainingSet:
-        sitting, pool = self.sitting, self.sitting.pool
-        with sitting.lock:
-            config, labels, is_free = sitting.project.config, sitting.labels, pool.is_read.copy()
+    def training_set(self) -> TrainingSet:
+        """A copy of what there is to learn from just now."""
+        session = self.session
+        pool = session.pool
+        with session.lock:
+            config = session.project.config
             classes = config.data.classes
-            rows = [at for at in labels if is_free[at] and classes.keys() >= set(labels[at])]
-            rows.sort(key=lambda at: at not in sitting.answers)
-            rows = rows[: max(BASIS_ROWS, len(sitting.answers))]
-            measures = np.array([sitting.measures(at) for at in rows], bool)
-            groups = [
-                sitting.earlier[at].group if at in sitting.earlier else pool.ids[at] for at in rows
-            ]
-            is_free[[*labels, *sitting.skipped]] = False
-        # The first rows are kept for the random draws, which would else lack the hard ones.
-        is_free[: min(len(is_free) // 10, 1000)] = False
-        free = np.random.default_rng(len(labels)).permutation(np.flatnonzero(is_free))[:CANDIDATES]
-        named = [(n, text) for n in classes for text in (name_in_words(n), classes[n]) if text]
-        if new := [text for _, text in named if text not in self._names]:
-            self._names |= zip(new, pool.encoder.vectors([(text,) for text in new]), strict=True)
-        sides, is_multilabel = len(pool.rows[0]), sitting.project.is_multilabel
-        given = [labels[at] for at in rows] + [(name,) for name, _ in named]
-        marks = np.array([[name in one for name in classes] for one in given], np.float32)
-        task: Task = (
-            "multilabel" if is_multilabel else "multiclass" if len(classes) > 2 else "binary"
-        )
-        texts = [pool.rows[at] for at in rows] + [(text,) * sides for _, text in named]
-        texts += [pool.rows[at] for at in free]
-        vectors = [pool.vectors[rows], *(self._names[text][None] for _, text in named)]
+            labelled = self._labelled_places()
+            labels = [session.labels[place] for place in labelled]
+            groups = [session.group(place) for place in labelled]
+            measures = [session.measures(place) for place in labelled]
+            candidates = self._candidate_places()
+
+        # A class's name and its description each count as a row of that class.
+        sides = len(pool.rows[0])
+        texts = [pool.rows[place] for place in labelled]
+        class_vectors = []
+        for name, text in self._encoded_class_texts(classes):
+            labels.append((name,))
+            texts.append((text,) * sides)
+            class_vectors.append(self._class_vectors[text][None])
+        texts += [pool.rows[place] for place in candidates]
+        vectors = [pool.vectors[labelled], *class_vectors, pool.vectors[candidates]]
+
+        spec = Spec(self._task(len(classes)), ["text"] * sides, None, list(classes))
         return TrainingSet(
-            spec := Spec(task, ["text"] * sides, None, list(classes)),
-            config.metric if config.metric in spec.metrics else spec.metrics[0],
-            np.r_[rows, [-1] * len(named), free].astype(int),
-            texts,
-            pool.encoder.tokens(texts),
-            np.concatenate([*vectors, pool.vectors[free]], dtype=np.float16),
-            marks if is_multilabel or not classes else marks.argmax(1),
-            np.array(groups, np.uint64),
-            measures,
-            self.survey.settings,
+            spec=spec,
+            metric=config.metric if config.metric in spec.metrics else spec.metrics[0],
+            places=np.r_[labelled, np.full(len(class_vectors), -1), candidates].astype(int),
+            texts=texts,
+            tokens=pool.encoder.tokens(texts),
+            vectors=np.concatenate(vectors, dtype=np.float16),
+            truth=_truth(labels, spec),
+            groups=np.array(groups, np.uint64),
+            measures=np.array(measures, bool),
+            settings=self.analysis.settings,
         )
 
-    def start(self, stopping: threading.Event) -> None:
-        def keep_on(work: Callable[[], bool], what: str) -> None:
-            os.nice(5)  # on Linux, this thread alone, so that answering comes first
-            while not stopping.is_set():
-                try:
-                    pause = 0 if work() else IDLE_SECONDS
-                    self.problems.pop(what, None)
-                except Exception as error:  # labelling goes on, on rows taken at random
-                    problem, pause = f"{what} fails for now: {error}", RETRY_SECONDS
-                    if problem != self.problems.get(what) and not stopping.is_set():
-                        log.warning("%s", problem)
-                    self.problems[what] = problem
-                stopping.wait(pause)
+    def _labelled_places(self) -> list[int]:
+        """Every answer that is read, filled up to BASIS_ROWS with rows labelled elsewhere."""
+        session = self.session
+        classes = session.project.classes.keys()
+        places = [
+            place
+            for place, labels in session.labels.items()
+            if session.pool.is_read[place] and classes >= set(labels)
+        ]
+        places.sort(key=lambda place: place not in session.answers)
+        return places[: max(BASIS_ROWS, len(session.answers))]
 
-        for job in ((self.read_some, "Reading the texts"), (self.learn, "Learning")):
-            threading.Thread(target=keep_on, args=job).start()
+    def _candidate_places(self) -> Array:
+        """A sample of the rows that are read, and neither labelled nor skipped."""
+        session = self.session
+        is_candidate = session.pool.is_read.copy()
+        is_candidate[[*session.labels, *session.skipped]] = False
+        # The random draws come from the start, and would lack hard rows if the model took those.
+        is_candidate[: min(len(is_candidate) // 10, MAX_RESERVED_ROWS)] = False
+        rng = np.random.default_rng(len(session.labels))
+        return rng.permutation(np.flatnonzero(is_candidate))[:CANDIDATES]
+
+    def _encoded_class_texts(self, classes: dict[str, str]) -> list[tuple[str, str]]:
+        """Each class with its name in words, and with its description. New texts get vectors."""
+        class_texts = []
+        for name, description in classes.items():
+            class_texts += [(name, text) for text in (name_in_words(name), description) if text]
+
+        new_texts = [text for _, text in class_texts if text not in self._class_vectors]
+        if new_texts:
+            vectors = self.session.pool.encoder.vectors([(text,) for text in new_texts])
+            self._class_vectors.update(zip(new_texts, vectors, strict=True))
+        return class_texts
+
+    def _task(self, class_count: int) -> Task:
+        if self.session.project.is_multilabel:
+            return "multilabel"
+        return "multiclass" if class_count > 2 else "binary"
+
+
+def _truth(labels: list[tuple[str, ...]], spec: Spec) -> Array:
+    """Each row's class by its number, or a row of marks if it may have several labels."""
+    marks = np.zeros((len(labels), len(spec.labels)), np.float32)
+    for number, row_labels in enumerate(labels):
+        marks[number] = [name in row_labels for name in spec.labels]
+    return marks.argmax(axis=1) if spec.is_single_label and spec.labels else marks
 
 
 def in_another_process() -> Executor:
     """A fit holds Python's lock for tenths of a second, which an answer must not wait for."""
-    executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _follow_parent)
-    executor.submit(int)  # it loads its libraries meanwhile
+    executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare_process)
+    executor.submit(int)  # any task starts the process, which loads its libraries meanwhile
     return executor
 
 
-def _follow_parent() -> None:
-    def wait() -> None:
+def _prepare_process() -> None:
+    def exit_with_parent() -> None:
         multiprocessing.parent_process().join()  # type: ignore[union-attr]
         os._exit(0)
 
-    os.nice(5)
+    os.nice(NICENESS)
     threadpool_limits(1)  # at this size, more threads mostly wait for one another
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=wait, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()

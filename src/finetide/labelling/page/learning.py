@@ -1,15 +1,16 @@
-"""What the page's model makes of the answers so far. Plain data goes in and comes out."""
+"""What the page's model makes of the answers so far.
 
-import warnings
+Plain data goes in and comes out, since this runs in a process of its own. A row's place is its
+number in the page's pool of texts.
+"""
+
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
-from sklearn.cluster import KMeans
-from sklearn.feature_extraction.text import TfidfVectorizer
 
 from finetide.data.corrections.reading import AT_RANDOM, RARE
-from finetide.data.dataset import SIDES
+from finetide.data.dataset import SIDES, Texts
 from finetide.evaluation.estimate import estimate_of
 from finetide.evaluation.predictions import ENOUGH_ROWS, blocks_of
 from finetide.evaluation.record import Estimate
@@ -18,14 +19,25 @@ from finetide.evaluation.threshold import with_left_out_thresholds
 from finetide.labelling.next_rows import choose_next
 from finetide.labelling.scored import Known, Scored
 from finetide.labelling.suspects import DOUBTFUL, LearningCurve, ridge_curve, suspicion
+from finetide.labelling.topics import WordWeights, group_by_topic
 from finetide.models.ridge import kernel
 from finetide.models.ridge.kernel import Calibration, Examples
 from finetide.spec import Spec
 
-FIRST_SETTINGS, SURVEYED_ROWS = (0.35, 0.3), 40  # until there are so many labels to choose by
-CURVE_ROWS = 100  # with fewer, chance alone often makes the curve look flat
-PICKS, GROUPS, LEAST_GROUP = 20, 5, 4
-UNFITTED_SLOPE = 10
+FIRST_SETTINGS = (0.35, 0.3)  # the words' share and the penalty, until they can be chosen
+TUNING_ROWS = 40  # labels that it takes to choose them
+CURVE_ROWS = 100  # with fewer labels, chance alone often makes the curve look flat
+RARE_CLASS_PRIOR = 0.5  # at 1, every class would be as likely as any other
+UNCALIBRATED_SLOPE = 10
+
+PICKS = 20  # from one refit, and as many again for rare classes
+RARE_SHARE = 1 / 3  # of the mean class's rows, up to which a class is rare
+LIKELY_CLASSES = 9  # one for each digit key
+
+SHOWN_TOPICS = 5
+MAX_TOPICS = 60  # that the rows are grouped into, to find those
+LEAST_TOPIC_ROWS = 4
+POOR_FIT = 0.9  # of the mean fit, up to which a topic fits no class
 
 
 @dataclass(frozen=True)
@@ -34,152 +46,241 @@ class TrainingSet:
 
     spec: Spec
     metric: str
-    places: Array  # in the pool; -1 for a name
+    places: Array  # -1 for a name or a description
     texts: list[tuple[str, ...]]
     tokens: list[Array]
-    vectors: Array
-    truth: Array  # of the labelled rows and the names
-    groups: Array  # of the labelled rows, which are left out together
-    measures: Array  # whether each of those is a fair sample
+    vectors: Array  # [rows, encoders, width]
+    truth: Array  # of the labelled rows, the names and the descriptions
+    groups: Array  # of the labelled rows. Those of one group are left out together
+    measures: Array  # for each labelled row, whether it is a fair sample
     settings: tuple[float, float] = FIRST_SETTINGS
+
+    @property
+    def labelled(self) -> Array:
+        return np.arange(len(self.groups))
 
     @property
     def unlabelled(self) -> Array:
         return np.arange(len(self.truth), len(self.places))
 
     def examples(self) -> Examples:
-        count, vectors = len(self.groups), list(self.vectors.swapaxes(0, 1))
-        sides, blocks = list(map(list, zip(*self.texts[:count], strict=True))), np.arange(count)
-        blocks = blocks_of(sides, blocks, pa.chunked_array([self.groups])) if count else blocks
-        return Examples(self.spec, self.tokens, vectors, self.truth, blocks, 0.5)
+        rows = self.labelled
+        blocks = rows
+        if len(rows):
+            blocks = blocks_of(self._sides(rows), rows, pa.chunked_array([self.groups]))
+        by_encoder = list(self.vectors.swapaxes(0, 1))
+        return Examples(self.spec, self.tokens, by_encoder, self.truth, blocks, RARE_CLASS_PRIOR)
+
+    def features(self, rows: Array) -> Array:
+        """The last encoder's vectors, by which rows are compared with one another."""
+        return self.vectors[rows, -1].astype(np.float32)
 
     def scored(self, rows: Array, scores: Array) -> Scored:
-        sides = zip(*(self.texts[at] for at in rows), strict=True)
-        table = pa.table(dict(zip(SIDES, map(list, sides), strict=False)))
-        return Scored(table, scores, self.vectors[rows, -1].astype(np.float32))
+        table = pa.table(dict(zip(SIDES, self._sides(rows), strict=False)))
+        return Scored(table, scores, self.features(rows))
+
+    def _sides(self, rows: Array) -> Texts:
+        texts = [self.texts[row] for row in rows]
+        return [list(side) for side in zip(*texts, strict=True)]
 
 
 @dataclass(frozen=True)
-class Hint:
+class Proposal:
+    """A row to show to a person, why, and the labels that the model would give it."""
+
     place: int
     reason: str
-    suggested: list[str]
-    likely: list[str] = field(default_factory=list)  # the first few classes
+    suggested: list[str] = field(default_factory=list)
+    likely: list[str] = field(default_factory=list)  # the classes with the best scores
 
 
 @dataclass(frozen=True)
-class Findings:
-    picks: list[Hint] = field(default_factory=list)
-    suspects: list[Hint] = field(default_factory=list)
+class Refit:
+    """What the model finds after each answer."""
+
+    picks: list[Proposal] = field(default_factory=list)
+    suspects: list[Proposal] = field(default_factory=list)
     estimate: Estimate | None = None
 
 
 @dataclass(frozen=True)
-class Group:
+class UnclassedTopic:
+    """Unlabelled rows that belong together and fit no class well."""
+
     words: list[str]
     places: list[int]  # the most typical first
 
 
 @dataclass(frozen=True)
-class Survey:
-    """What takes longer to find, and changes slowly."""
+class Analysis:
+    """What takes longer to find than a refit, and changes slowly."""
 
     settings: tuple[float, float] = FIRST_SETTINGS
     curve: LearningCurve | None = None
-    groups: list[Group] = field(default_factory=list)
+    topics: list[UnclassedTopic] = field(default_factory=list)
 
 
-def fitted(lesson: TrainingSet) -> tuple[Examples, Calibration, Array, Array]:
-    """With the labelled rows' left-out outputs, and the logits of the rows to choose from."""
-    examples, labels = lesson.examples(), len(lesson.spec.labels)
-    ridge, rows = kernel.fit(examples, lesson.settings), np.arange(len(examples.blocks))
-    free = lesson.unlabelled
-    outputs = ridge.outputs(examples, free) if len(free) else np.zeros((0, labels))
-    if len(rows) < ENOUGH_ROWS:  # too few to calibrate by, so the best class is just suggested
-        link = Calibration(np.full(labels, UNFITTED_SLOPE), 0, np.full(labels, 1e-3), 0)
-        return examples, link, outputs[:0], link.logits(outputs - outputs.max(1, keepdims=True))
-    left_out = ridge.left_out(rows, examples.blocks)
-    link = Calibration.fit(examples, rows, left_out)
-    return examples, link, left_out, link.logits(outputs)
+@dataclass(frozen=True)
+class CalibratedOutputs:
+    """What a ridge on the answers gives."""
+
+    examples: Examples
+    calibration: Calibration
+    left_out: Array | None  # the labelled rows' outputs, if they are enough to calibrate by
+    logits: Array  # of the rows to choose from
 
 
-def refit(lesson: TrainingSet) -> Findings:
-    (examples, link, left_out, logits), spec = fitted(lesson), lesson.spec
-    suspects, estimate = [], None
-    if len(left_out):
-        truth, own = lesson.truth[: len(left_out)], scores_of(link.logits(left_out), spec)
-        # A lean towards rare classes would make the labels of common ones look wrong.
-        level = scores_of(left_out * link.scale, spec) if spec.is_single_label else own
-        found = suspicion(level, truth, spec)
-        suspects = [
-            Hint(int(lesson.places[at]), "", _names(found.suggested[at], spec))
-            for at in found.ranked()[: (found.scores > DOUBTFUL).sum()]
-        ]
-        spec = spec if spec.is_single_label else with_left_out_thresholds(truth, own, spec)
-        if (fair := lesson.measures).sum() >= ENOUGH_ROWS:
-            answers, blocks = answers_of(own[fair], spec), examples.blocks[fair]
-            estimate = estimate_of(lesson.metric, truth[fair], answers, spec, "left-out", blocks)
-    picks = _picks(replace(lesson, spec=spec), examples, logits) if len(logits) else []
-    return Findings(picks, suspects, estimate)
+def fit(training_set: TrainingSet) -> CalibratedOutputs:
+    examples = training_set.examples()
+    ridge = kernel.fit(examples, training_set.settings)
+    class_count = len(training_set.spec.labels)
+    outputs = np.zeros((0, class_count))
+    if len(training_set.unlabelled):
+        outputs = ridge.outputs(examples, training_set.unlabelled)
+
+    labelled = training_set.labelled
+    if len(labelled) < ENOUGH_ROWS:
+        # The best class gets a logit just above 0, so it alone is suggested, even among several.
+        scale = np.full(class_count, UNCALIBRATED_SLOPE)
+        calibration = Calibration(scale=scale, tuned=0, bias=np.full(class_count, 1e-3), loss=0)
+        logits = calibration.logits(outputs - outputs.max(axis=1, keepdims=True))
+        return CalibratedOutputs(examples, calibration, None, logits)
+
+    left_out = ridge.left_out(labelled, examples.blocks)
+    calibration = Calibration.fit(examples, labelled, left_out)
+    return CalibratedOutputs(examples, calibration, left_out, calibration.logits(outputs))
 
 
-def _picks(lesson: TrainingSet, examples: Examples, logits: Array) -> list[Hint]:
-    spec, scores = lesson.spec, scores_of(logits, lesson.spec)
-    marks, pool = examples.targets.toarray(), lesson.scored(lesson.unlabelled, scores)
-    taught = lesson.scored(np.arange(len(marks)), marks)
-    # No rows are held out, so the unfamiliar ones are the farthest of the pool itself.
-    chosen = choose_next(pool, Known.of(lesson.spec, taught, pool), taught.rows, PICKS)
-    reasons = {pick.index: pick.reason for pick in chosen if pick.reason != AT_RANDOM}
-    sizes, ranks = marks[: len(examples.blocks)].sum(0), np.argsort(-scores, axis=1)
-    shuffled = np.random.default_rng(len(marks)).permutation(len(sizes))
-    rarest = shuffled[np.argsort(sizes[shuffled], kind="stable")]
-    likeliest = [(label, int(scores[:, label].argmax())) for label in rarest]
-    sought = [at for n, at in likeliest if sizes[n] <= sizes.mean() / 3 and n in ranks[at, :2]]
-    rare = dict.fromkeys(sought[:PICKS], RARE)
-    answers = answers_of(scores, spec)
+def refit(training_set: TrainingSet) -> Refit:
+    """Fit the ridge, and find rows to label, labels to check, and how good it is."""
+    fitted = fit(training_set)
+    if fitted.left_out is None:
+        return Refit(_picks(training_set, fitted))
+
+    spec = training_set.spec
+    truth = training_set.truth[training_set.labelled]
+    scores = scores_of(fitted.calibration.logits(fitted.left_out), spec)
+    if spec.is_single_label:
+        # A prior that favours rare classes would make the labels of common ones look wrong.
+        without_prior = scores_of(fitted.left_out * fitted.calibration.scale, spec)
+        suspects = _suspects(training_set, without_prior)
+    else:
+        suspects = _suspects(training_set, scores)
+        training_set = replace(training_set, spec=with_left_out_thresholds(truth, scores, spec))
+
+    estimate = _estimate(training_set, scores, fitted.examples.blocks)
+    return Refit(_picks(training_set, fitted), suspects, estimate)
+
+
+def _suspects(training_set: TrainingSet, left_out_scores: Array) -> list[Proposal]:
+    spec = training_set.spec
+    doubt = suspicion(left_out_scores, training_set.truth[training_set.labelled], spec)
     return [
-        Hint(
-            int(lesson.places[lesson.unlabelled[at]]),
-            reason,
-            _names(answers[at], spec),
-            [spec.labels[label] for label in ranks[at, :9]],
-        )
-        for at, reason in (rare | reasons | rare).items()
+        Proposal(int(training_set.places[row]), "", _label_names(doubt.suggested[row], spec))
+        for row in doubt.ranked()
+        if doubt.scores[row] > DOUBTFUL
     ]
 
 
-def _names(answer: Array, spec: Spec) -> list[str]:
-    return words if isinstance(words := in_words(answer, spec), list) else [str(words)]
+def _estimate(training_set: TrainingSet, left_out_scores: Array, blocks: Array) -> Estimate | None:
+    rows = np.flatnonzero(training_set.measures)
+    if len(rows) < ENOUGH_ROWS:
+        return None
+    spec = training_set.spec
+    truth = training_set.truth[rows]
+    answers = answers_of(left_out_scores[rows], spec)
+    return estimate_of(training_set.metric, truth, answers, spec, "left-out", blocks[rows])
 
 
-def survey(lesson: TrainingSet) -> Survey:
-    fits, found = np.zeros(len(lesson.unlabelled)), Survey()
-    if len(lesson.spec.labels) > 1:
-        examples, count = lesson.examples(), len(lesson.groups)
-        ridge = kernel.fit(examples, None if count >= SURVEYED_ROWS else FIRST_SETTINGS)
-        fits = ridge.outputs(examples, lesson.unlabelled).max(1) if len(fits) else fits
-        curve = (
-            ridge_curve(examples, ridge.settings, lesson.metric) if count >= CURVE_ROWS else None
-        )
-        found = Survey(ridge.settings, curve)
-    return replace(found, groups=_groups(lesson, fits) if len(fits) > 4 * LEAST_GROUP else [])
+def _picks(training_set: TrainingSet, fitted: CalibratedOutputs) -> list[Proposal]:
+    """Likely rows of rare classes, then those that `review` would choose."""
+    if not len(fitted.logits):
+        return []
+    spec = training_set.spec
+    scores = scores_of(fitted.logits, spec)
+    ranked_classes = np.argsort(-scores, axis=1)
+    targets = fitted.examples.targets.toarray()
+
+    class_sizes = targets[training_set.labelled].sum(axis=0)
+    rare_rows = _rows_of_rare_classes(scores, ranked_classes, class_sizes, seed=len(targets))
+    reasons = dict.fromkeys(rare_rows[:PICKS], RARE)
+
+    pool = training_set.scored(training_set.unlabelled, scores)
+    trained = training_set.scored(np.arange(len(targets)), targets)
+    # No rows are held out, so the unfamiliar ones are the farthest of the pool itself.
+    known = Known.of(spec, trained, held_out=pool)
+    for pick in choose_next(pool, known, trained.rows, PICKS):
+        if pick.reason != AT_RANDOM:  # the session draws those, from all rows
+            reasons.setdefault(pick.index, pick.reason)
+
+    places = training_set.places[training_set.unlabelled]
+    answers = answers_of(scores, spec)
+    picks = []
+    for row, reason in reasons.items():
+        likely = [spec.labels[label] for label in ranked_classes[row, :LIKELY_CLASSES]]
+        picks.append(Proposal(int(places[row]), reason, _label_names(answers[row], spec), likely))
+    return picks
 
 
-def _groups(lesson: TrainingSet, fits: Array) -> list[Group]:
-    """The topics whose rows fit their best class least."""
-    rows, vectors = lesson.unlabelled, lesson.vectors[lesson.unlabelled, -1].astype(np.float32)
-    count = min(len(lesson.spec.labels) + 2 * GROUPS, len(rows) // (2 * LEAST_GROUP), 60)
-    vectorizer = TfidfVectorizer(token_pattern=r"[^\W\d_]{3,}", stop_words="english", binary=True)
-    words = vectorizer.fit_transform([*(" ".join(lesson.texts[at]) for at in rows), "text"])
-    with warnings.catch_warnings(action="ignore"):  # of fewer distinct rows than clusters
-        away = KMeans(count, n_init=2, random_state=0).fit_transform(vectors)
-    topics = [np.flatnonzero(away.argmin(1) == number) for number in range(count)]
-    topics = [
-        one[np.argsort(away[one, n])] for n, one in enumerate(topics) if len(one) >= LEAST_GROUP
+def _rows_of_rare_classes(
+    scores: Array, ranked_classes: Array, class_sizes: Array, seed: int
+) -> list[int]:
+    """The likeliest row of each rare class, the rarest first, if the class is among its top two."""
+    shuffled = np.random.default_rng(seed).permutation(len(class_sizes))  # so ties take turns
+    rarest_first = shuffled[np.argsort(class_sizes[shuffled], kind="stable")]
+
+    rows = []
+    for label in rarest_first:
+        row = int(scores[:, label].argmax())
+        is_rare = class_sizes[label] <= RARE_SHARE * class_sizes.mean()
+        if is_rare and label in ranked_classes[row, :2]:
+            rows.append(row)
+    return rows
+
+
+def _label_names(answer: Array, spec: Spec) -> list[str]:
+    names = in_words(answer, spec)
+    return names if isinstance(names, list) else [str(names)]
+
+
+def analyse(training_set: TrainingSet) -> Analysis:
+    """Choose the ridge's settings, draw its learning curve, and find topics that have no class."""
+    unlabelled = training_set.unlabelled
+    best_outputs = np.zeros(len(unlabelled))
+    if len(training_set.spec.labels) < 2:
+        return Analysis(topics=_unclassed_topics(training_set, best_outputs))
+
+    examples = training_set.examples()
+    label_count = len(training_set.labelled)
+    ridge = kernel.fit(examples, None if label_count >= TUNING_ROWS else FIRST_SETTINGS)
+    if len(unlabelled):
+        best_outputs = ridge.outputs(examples, unlabelled).max(axis=1)
+
+    curve = None
+    if label_count >= CURVE_ROWS:
+        curve = ridge_curve(examples, ridge.settings, training_set.metric)
+    return Analysis(ridge.settings, curve, _unclassed_topics(training_set, best_outputs))
+
+
+def _unclassed_topics(training_set: TrainingSet, best_outputs: Array) -> list[UnclassedTopic]:
+    """The topics whose rows fit their best class least, by each unlabelled row's best output."""
+    rows = training_set.unlabelled
+    if len(rows) <= 4 * LEAST_TOPIC_ROWS:  # too few for two topics of a usual size
+        return []
+    wanted = len(training_set.spec.labels) + 2 * SHOWN_TOPICS
+    count = min(wanted, len(rows) // (2 * LEAST_TOPIC_ROWS), MAX_TOPICS)
+
+    poorly_fitting = [
+        members
+        for members in group_by_topic(training_set.features(rows), count, restarts=2)
+        if len(members) >= LEAST_TOPIC_ROWS
+        and best_outputs[members].mean() <= POOR_FIT * best_outputs.mean()
     ]
-    topics = [one for one in topics if fits[one].mean() <= 0.9 * fits.mean()]
-    groups, names = [], vectorizer.get_feature_names_out()
-    for one in sorted(topics, key=lambda one: (fits[one].mean(), -len(one)))[:GROUPS]:
-        telling = np.asarray(words[one].mean(0) - words.mean(0))[0].argsort()[::-1][:4]
-        groups.append(Group(names[telling].tolist(), lesson.places[rows[one]].tolist()))
-    return groups
+    poorly_fitting.sort(key=lambda members: (best_outputs[members].mean(), -len(members)))
+
+    weights = WordWeights.fit([" ".join(training_set.texts[row]) for row in rows])
+    places = training_set.places[rows]
+    return [
+        UnclassedTopic(weights.telling_words(members), places[members].tolist())
+        for members in poorly_fitting[:SHOWN_TOPICS]
+    ]

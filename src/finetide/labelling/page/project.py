@@ -1,8 +1,9 @@
-"""What a sitting starts from, and the config with which a run takes its answers and classes."""
+"""What a session starts from, and the config with which a run takes its answers and classes."""
 
 import logging
 import re
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,6 @@ import yaml
 
 from finetide.config import Config, load_config
 from finetide.config.data import DataConfig
-from finetide.config.legacy import stored_config
 from finetide.config.loading import changed
 from finetide.config.sections import without_source_secrets
 from finetide.data.answers.answer_file import FORMATS, AnswerFile, is_answer_file, read_answers
@@ -32,11 +32,16 @@ from finetide.system import workspace
 from finetide.system.files import replacing
 from finetide.system.text import quoted
 
+ANSWERS_FILE = "answers.jsonl"
+CONFIG_FILE = "config.yaml"
+
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class Project:
+    """The texts to label, where the answers go, and the config that holds the classes."""
+
     config: Config
     answers_file: Path
     source: Source
@@ -49,11 +54,12 @@ class Project:
 
     @property
     def classes(self) -> dict[str, str]:
+        """Each class's name, with its description."""
         return self.config.data.classes
 
     @property
     def config_file(self) -> Path:
-        return _folder(self.config) / "config.yaml"
+        return _folder(self.config) / CONFIG_FILE
 
     def open_answers(self) -> AnswerFile:
         """Save what this start has changed. Only the one page that has the answers may."""
@@ -67,22 +73,29 @@ class Project:
         file.save(events)
         return file
 
-    def change(self, **data: Any) -> None:
-        config = self.config.model_copy(update={"data": self.config.data.model_copy(update=data)})
+    def change(self, **data_settings: Any) -> None:
+        """Save the config with these settings of its `data`, and only then take them."""
+        data = self.config.data.model_copy(update=data_settings)
+        config = self.config.model_copy(update={"data": data})
         values = without_source_secrets(config.model_dump(mode="json", exclude_defaults=True))
         with replacing(self.config_file) as draft:
             draft.write_text(yaml.safe_dump(values, allow_unicode=True, sort_keys=False), "utf-8")
         self.config = config
 
-    def named(self, typed: str, renamed: str | None = None) -> str:
-        """The class that a name means, or else the name as a new class will have it."""
-        name, data = " ".join(typed.split()), self.config.data
-        if known := class_named(name, self.classes):
-            return name if known == renamed else known
-        if (meant := renames_of(data).get(label_key(name), renamed)) != renamed:
-            return str(meant)
-        marks = r"^[\[{(#]|[;|,]" if self.is_multilabel else r"^[\[{(#]"
-        if not name or name == NO_LABEL or re.search(marks, name):
+    def class_name(self, typed: str, being_renamed: str | None = None) -> str:
+        """The class that a typed name means, or else the name as a new class will have it."""
+        name = " ".join(typed.split())
+        known = class_named(name, self.classes)
+        if known:
+            return name if known == being_renamed else known  # it may get another spelling
+
+        successor = renames_of(self.config.data).get(label_key(name))
+        if successor is not None and successor != being_renamed:
+            return str(successor)
+
+        looks_like_list = name.startswith(("[", "{", "(", "#"))
+        has_separator = self.is_multilabel and re.search(r"[;|,]", name)
+        if not name or name == NO_LABEL or looks_like_list or has_separator:
             raise UserError(
                 f"{quoted(typed)} cannot be a class, as a run would read it as a list of labels. "
                 "Begin with a letter or digit, and for several labels a row, use no , ; or |."
@@ -92,136 +105,230 @@ class Project:
 
 def open_project(
     context: Context,
-    given: Config,
-    own: Config | None,
+    texts_config: Config,
+    own_config: Config | None,
     settings: dict[str, Any],
+    *,
     answers: Path | None = None,
     classes: dict[str, str] | None = None,
     is_multilabel: bool = False,
 ) -> Project:
-    """`given` says how to read the texts. `own` is the user's config for the name, if given."""
-    stored, spec = _registered(context, str(given.name))
-    base = changed(own or stored or given, settings)
-    saved = _folder(base) / "config.yaml"
-    last = load_config(saved).data if saved.exists() else DataConfig()
-    path = (answers or _answers_in(last, base.data) or _folder(base) / "answers.jsonl").resolve()
-    _check_place(path, str(given.data.source), str(base.data.source))
-    new_flags = set(classes or ()) - AnswerRecord(record_of(path)).class_flags.keys()
-    record = read_answers(path, [*(last.classes or base.data.classes), *new_flags])
-    is_same = given.data.source == base.data.source
-    reading = base.data if is_same and not (given.data.text or given.data.join) else given.data
-    source = Source.read(str(given.data.source), reading, spec)
+    """Gather the texts, the name's labelled rows and what the page saved last time.
 
-    update: dict[str, Any] = {"label_map": base.data.label_map | last.label_map}
-    update |= {"unlabelled": "skip"} if is_same else {}
-    data, earlier = base.data.model_copy(update=update), None
-    is_labelled = _has_labels(source, data) if is_same and not stored else True
-    if not is_labelled:
-        data = DataConfig(source=str(path), label_map=data.label_map, classes=data.classes)
-    elif Path(str(data.source)).resolve() != path:
-        others = data.model_copy(update={"corrections": _files_beside(path, data)})
-        files = fetched_with_secrets(context, data) or download(context, others)
-        spec = (earlier := read(context, files, others, name=base.name if stored else None)).spec
-        if not _takes(path, data):
-            data.corrections = [*(data.corrections or ()), str(path)]
-    if not is_same and _has_labels(source, given.data):
+    `texts_config` says how to read the texts, and `own_config` is the user's config for the name.
+    Without one, the config of the name's last run stands in. Nothing is written.
+    """
+    class_flags = classes or {}
+    registered_config, spec = _registered(context, str(texts_config.name))
+    name_config = own_config or registered_config
+    base = changed(name_config or texts_config, settings)
+    saved = _saved_data(base)
+
+    answers_file = _answers_file(answers, saved, base)
+    _check_answers_file(answers_file, sources=(texts_config.data.source, base.data.source))
+    record = _read_record(answers_file, saved.classes or base.data.classes, class_flags)
+    source = _read_texts(texts_config.data, base.data, spec)
+
+    data = base.data.model_copy(update={"label_map": base.data.label_map | saved.label_map})
+    texts_are_the_data = texts_config.data.source == data.source
+    if texts_are_the_data:
+        data = data.model_copy(update={"unlabelled": "skip"})
+    elif _has_labels(source, texts_config.data):
         log.warning("The labels in these texts are not used, as '%s' has its own data.", base.name)
-    if spec and not spec.labels:
-        raise UserError(f"'{base.name}' has no classes. For values, use `finetide review`.")
+
+    earlier = None
+    if texts_are_the_data and not registered_config and not _has_labels(source, data):
+        # The answers are all the data that there is.
+        data = DataConfig(source=str(answers_file), label_map=data.label_map, classes=data.classes)
+    elif Path(str(data.source)).resolve() != answers_file:
+        # The answers are corrections to the data.
+        earlier = _read_earlier_rows(context, data, answers_file)
+        spec = earlier.spec
+        data = _with_corrections(data, answers_file)
+
     is_multilabel |= record.is_multilabel
-    if spec and spec.is_single_label and is_multilabel:
-        raise UserError(
-            f"'{base.name}' has one class a row. For several labels, give another --name, or "
-            "--set data.task=multilabel if it has no model yet."
-        )
-    if is_multilabel or "multilabel" in (spec and spec.task, last.task, base.data.task):
+    tasks = [saved.task, base.data.task]
+    if spec:
+        _check_task(str(base.name), spec, is_multilabel=is_multilabel)
+        tasks.append(spec.task)
+    if is_multilabel or "multilabel" in tasks:
         data.task = "multilabel"
-    if (own or stored) and not _takes(path, base.data):
-        log.warning("For runs with your own config, add %s to its data.corrections.", path)
+    if name_config and not _reads(base.data, answers_file):
+        log.warning("For runs with your own config, add %s to its data.corrections.", answers_file)
 
-    project = Project(base.model_copy(update={"data": data}), path, source, earlier, classes or {})
-    described = {name: words for name, words in data.classes.items() if words}
-    in_use = [label for one in record.answers.values() for label in one.labels]
-    in_use += spec.labels if spec and (earlier or not last.classes) else []
-    data.classes = last.classes or data.classes
-    data.classes |= {name: data.classes.get(name) or described.get(name, "") for name in in_use}
-    data.classes.pop("", None)  # release 0.3.0 made it of a cleared label
-    # What the page has made of a flag's class since then stands.
-    _add_classes(project, record.class_flags if last.classes else {}, record.renames)
+    config = base.model_copy(update={"data": data})
+    project = Project(config, answers_file, source, earlier, class_flags)
+    _gather_classes(project, saved.classes, record, spec)
     return project
-
-
-def _add_classes(project: Project, heeded: dict[str, str], renames: dict[str, str]) -> None:
-    """Those of the `--class` flags, but for the flags that an earlier start has heeded."""
-    for typed, words in project.class_flags.items():
-        if heeded.get(typed) == words:
-            continue
-        name = project.named(typed)
-        if name not in project.classes and (old := class_named(name, renames)):
-            name = renames[old]
-        is_its_own = label_key(name) == label_key(typed)
-        described = project.classes.get(name, "")
-        project.classes[name] = (words or described) if is_its_own else (described or words)
 
 
 def _folder(config: Config) -> Path:
     return workspace.home() / "labelling" / str(config.name)
 
 
+def _saved_data(config: Config) -> DataConfig:
+    """The `data` of the config that the page last saved for this name, or an empty one."""
+    path = _folder(config) / CONFIG_FILE
+    return load_config(path).data if path.exists() else DataConfig()
+
+
 def _registered(context: Context, name: str) -> tuple[Config | None, Spec | None]:
+    """The config and the spec of the name's last run. An imported model gives only a spec."""
     registry = context.registry
-    is_new = registry.uri == connection.workspace_uri() and not database.path().exists()
-    if is_new or not (versions := registry.versions(name)):  # making a registry takes seconds
-        return None, None
-    trained = [one for one in versions if not one.is_imported]
-    record = registry.record((trained or versions)[-1])
-    return stored_config(record.config) if trained else None, record.spec
+    if registry.uri == connection.workspace_uri() and not database.path().exists():
+        return None, None  # asking would make the registry, which takes seconds
+
+    versions = registry.versions(name)
+    trained = [version for version in versions if not version.is_imported]
+    if trained:
+        record = registry.record(trained[-1])
+        return record.settings, record.spec
+    if versions:
+        return None, registry.record(versions[-1]).spec
+    return None, None
+
+
+def _read_texts(texts: DataConfig, name_data: DataConfig, spec: Spec | None) -> Source:
+    """The name's own data is read as its runs read it, unless other columns are asked for."""
+    as_in_runs = texts.source == name_data.source and not (texts.text or texts.join)
+    return Source.read(str(texts.source), name_data if as_in_runs else texts, spec)
 
 
 def _has_labels(source: Source, data: DataConfig) -> bool:
-    """Only by a column's name: any other with few values may be mere context."""
-    names = [n for n in source.cells.column_names if n.casefold() in ("label", "labels")]
-    cells = (cell for name in names for cell in source.cells[name].to_pylist())
-    return bool(data.label) or any(cell not in (None, "", []) for cell in cells)
+    """Only a column's name counts, since any other with few values may be mere context."""
+    if data.label:
+        return True
+    names = [name for name in source.cells.column_names if name.casefold() in ("label", "labels")]
+    cells = chain.from_iterable(source.cells[name].to_pylist() for name in names)
+    return any(cell not in (None, "", []) for cell in cells)
 
 
-def _answers_in(*configs: DataConfig) -> Path | None:
-    """The file that is in use, or else a place from which the name's runs take corrections."""
-    for data in configs:
-        places = [one for one in (data.source, *(data.corrections or ())) if one]
-        files = [file for one in places for file in local_files(one)]
-        files += [Path(one) for one in places if Path(one).suffix in FORMATS]  # it may be deleted
-        # The file in use has a record, unlike a copy that someone has made of it.
-        found = sorted(filter(is_answer_file, files), key=lambda one: not record_of(one).exists())
-        if found:
-            return found[0]
-    for place in (
-        Path(one) for one in configs[-1].corrections or () if not re.search(r"://|\*", one)
-    ):
-        if place.is_dir() or not place.suffix:
-            return place / "answers.jsonl"
-        if place.suffix in FORMATS and not place.exists():
-            return place
+def _read_earlier_rows(context: Context, data: DataConfig, answers_file: Path) -> Dataset:
+    """The data without the page's answers, as it has to show again when one is taken back."""
+    corrections = []
+    for place in filter(has_data, data.corrections or ()):
+        corrections += [file.location for file in list_source(place).files]
+    others = [location for location in corrections if Path(location).resolve() != answers_file]
+
+    without_answers = data.model_copy(update={"corrections": others})
+    files = fetched_with_secrets(context, data) or download(context, without_answers)
+    return read(context, files, without_answers)
+
+
+def _check_task(name: str, spec: Spec, *, is_multilabel: bool) -> None:
+    if not spec.labels:
+        raise UserError(f"'{name}' has no classes. For values, use `finetide review`.")
+    if spec.is_single_label and is_multilabel:
+        raise UserError(
+            f"'{name}' has one class a row. For several labels, give another --name, or "
+            "--set data.task=multilabel if it has no model yet."
+        )
+
+
+# The classes
+
+
+def _gather_classes(
+    project: Project, saved: dict[str, str], record: AnswerRecord, spec: Spec | None
+) -> None:
+    """Start from the page's classes of last time, or else the config's, and add those in use."""
+    in_use = list(chain.from_iterable(answer.labels for answer in record.answers.values()))
+    # The page may have renamed or removed a model's classes, unless they have earlier rows.
+    if spec and (project.earlier or not saved):
+        in_use += spec.labels
+
+    configured = project.classes
+    classes = dict(saved or configured)
+    for name in in_use:
+        classes[name] = classes.get(name) or configured.get(name, "")
+    classes.pop("", None)  # a stored config may have made a class of a cleared label
+    project.config.data.classes = classes
+
+    _add_flagged_classes(project, record.class_flags if saved else {}, record.renames)
+
+
+def _add_flagged_classes(project: Project, heeded: dict[str, str], renames: dict[str, str]) -> None:
+    """Add the classes of the `--class` flags, but for those that an earlier start has heeded.
+
+    Whatever the page has made of such a class since then stands.
+    """
+    for typed, flagged_description in project.class_flags.items():
+        if heeded.get(typed) == flagged_description:
+            continue
+        name = project.class_name(typed)
+        if name not in project.classes:
+            former_name = class_named(name, renames)
+            name = renames[former_name] if former_name else name
+
+        description = project.classes.get(name, "")
+        if label_key(name) == label_key(typed):
+            project.classes[name] = flagged_description or description
+        else:  # the flag's class was renamed or merged into this one
+            project.classes[name] = description or flagged_description
+
+
+# The answers file
+
+
+def _answers_file(asked_for: Path | None, saved: DataConfig, config: Config) -> Path:
+    path = (
+        asked_for
+        or _answers_in_use(saved)
+        or _answers_in_use(config.data)
+        or _among_corrections(config.data)
+        or _folder(config) / ANSWERS_FILE
+    )
+    return path.resolve()
+
+
+def _answers_in_use(data: DataConfig) -> Path | None:
+    """A file of the page's that these settings read."""
+    places = [place for place in (data.source, *(data.corrections or ())) if place]
+    files = list(chain.from_iterable(local_files(place) for place in places))
+    # A file that is named may have been deleted, while its record remains.
+    files += [Path(place) for place in places if Path(place).suffix in FORMATS]
+    # The file in use has a record, unlike a copy that someone has made of it.
+    answer_files = filter(is_answer_file, files)
+    return max(answer_files, key=lambda file: record_of(file).exists(), default=None)
+
+
+def _among_corrections(data: DataConfig) -> Path | None:
+    """A path for a new file, from which the name's runs would take it as corrections."""
+    for place in data.corrections or ():
+        if "://" in place or "*" in place:
+            continue
+        path = Path(place)
+        if path.is_dir() or not path.suffix:
+            return path / ANSWERS_FILE
+        if path.suffix in FORMATS and not path.exists():
+            return path
     return None
 
 
-def _check_place(path: Path, texts: str, data: str) -> None:
+def _check_answers_file(path: Path, sources: tuple[str | None, ...]) -> None:
     check_output(path, FORMATS)
-    is_inside = any(Path(one).resolve() in path.parents for one in (texts, data))
+    is_among_data = any(Path(str(source)).resolve() in path.parents for source in sources)
     has_content = path.exists() and path.stat().st_size > 0
-    if is_inside or (has_content and not is_answer_file(path)):
+    if is_among_data or (has_content and not is_answer_file(path)):
         raise UserError(
             f"{path} is among the data, or is another file that the page did not write. "
             "Give a file that lies elsewhere as --answers."
         )
 
 
-def _takes(path: Path, data: DataConfig) -> bool:
+def _read_record(path: Path, classes: dict[str, str], class_flags: dict[str, str]) -> AnswerRecord:
+    """The answers so far. A class that a new flag makes may already be typed in the file."""
+    new_flags = class_flags.keys() - AnswerRecord(record_of(path)).class_flags.keys()
+    return read_answers(path, [*classes, *new_flags])
+
+
+def _with_corrections(data: DataConfig, path: Path) -> DataConfig:
+    if _reads(data, path):
+        return data
+    return data.model_copy(update={"corrections": [*(data.corrections or ()), str(path)]})
+
+
+def _reads(data: DataConfig, path: Path) -> bool:
+    """Whether a run with these settings reads this file."""
     places = [str(data.source), *(data.corrections or ())]
-    return any(path.is_relative_to(Path(one).resolve()) or path.match(one) for one in places)
-
-
-def _files_beside(path: Path, data: DataConfig) -> list[str]:
-    """The other corrections. What they say has to show again when an answer is taken back."""
-    files = (f for one in data.corrections or () if has_data(one) for f in list_source(one).files)
-    return [file.location for file in files if Path(file.location).resolve() != path]
+    return any(path.is_relative_to(Path(place).resolve()) or path.match(place) for place in places)

@@ -1,4 +1,7 @@
-"""Who has which row, what they have answered, and the classes. Every change is saved first."""
+"""Who has which row, what they have answered, and the classes. Every change is saved first.
+
+A row's key is the hash of its visible texts, and its place is its number in the pool.
+"""
 
 import threading
 import time
@@ -24,15 +27,16 @@ from finetide.data.labels.spelling import near_miss
 from finetide.data.markup import visible_text
 from finetide.data.splits import ordered_hash
 from finetide.errors import UserError
-from finetide.labelling.page.learning import Findings, Hint
-from finetide.labelling.page.pool import Pool, Row
+from finetide.labelling.page.learning import Proposal, Refit
+from finetide.labelling.page.pool import Pool
 from finetide.labelling.page.project import Project
 from finetide.spec import SPLITS
 from finetide.steps.context import Context
 from finetide.system.text import listed, quoted
 
-HELD_SECONDS = 600  # since a tab was last heard of
-# The kinds of row in turn. The first random one gives way once there are enough to measure by.
+HELD_SECONDS = 600  # for which a tab keeps its rows after it was last heard of
+ENOUGH_AT_RANDOM = 60  # to measure by. From then on, only the last turn draws a row at random
+# The kinds of row that are handed out, in turn.
 TURNS = (
     RARE,
     UNDECIDED,
@@ -45,7 +49,8 @@ TURNS = (
     UNDECIDED,
     AT_RANDOM,
 )
-ENOUGH_AT_RANDOM = 60
+
+RowTexts = tuple[str, ...]  # a text, or the two of a pair
 
 
 class NeedsConsent(UserError):
@@ -53,17 +58,18 @@ class NeedsConsent(UserError):
 
 
 @dataclass(frozen=True)
-class Earlier:
+class EarlierRow:
     """A row that was labelled elsewhere."""
 
+    texts: RowTexts
     labels: Labels
     group: int
     measures: bool
-    is_checked: bool
+    is_checked: bool  # in a review
 
 
 @dataclass(frozen=True)
-class Change:
+class LabelChange:
     place: int
     labels: Labels | None  # None takes the answer back
     was: Labels | None  # as the person saw it
@@ -71,237 +77,328 @@ class Change:
     suggestion: Labels | None = None
 
 
+@dataclass(frozen=True)
+class _Assignment:
+    tab: str
+    proposal: Proposal
+
+
 class Session:
+    """The state of one page, which several people's tabs may share."""
+
     def __init__(self, context: Context, project: Project) -> None:
-        self.project, self.lock, self.findings = project, threading.RLock(), Findings()
+        self.project = project
+        self.lock = threading.RLock()
+        self.refit = Refit()  # the learner's latest
         self.revision = 0  # rises with whatever the model should hear of
         self.file = project.open_answers()
         self.file.sync(project.classes)
+
         # By place. A row stays its tab's when it is answered or skipped, since Undo may free it.
-        self._handed: dict[int, tuple[str, Hint]] = {}
-        self._heard: dict[str, float] = {}  # by tab
+        self._assignments: dict[int, _Assignment] = {}
+        self._last_heard: dict[str, float] = {}  # by tab
         self._turn = 0
-        earlier = list(_earlier_rows(project.earlier)) if project.earlier else []
+
         # An answer keeps a text as the source has it. People and the model get its visible text.
-        self._in_source = _visible_rows(project.source.texts)
-        self._as_given = {key: one.texts for key, one in self.file.record.answers.items()}
-        self._as_given |= {key: project.source.texts[raw] for key, raw in self._in_source.items()}
-        texts = {key: as_shown(row) for key, row in self._as_given.items()}
-        labelled = {key_of(row): row for row, _ in earlier}
-        texts = labelled | texts
-        self._as_given = labelled | self._as_given
-        if len(sides := set(map(len, texts.values()))) != 1:
-            raise UserError(
-                "Some rows are pairs and some are not. Give --text as before, or another --name."
-                if sides
-                else "The source has no text that is not blank. Give another, or another --text."
-            )
-        self.pool = Pool(context, project.config.model, texts)
-        self.earlier = {self.pool.places[key_of(row)]: one for row, one in earlier}
-        self._relabel()
+        self._source_keys = _source_keys(project.source.texts)
+        written = {key: answer.texts for key, answer in self.file.record.answers.items()}
+        for key, source_key in self._source_keys.items():
+            written[key] = project.source.texts[source_key]
+        visible = {key: as_shown(texts) for key, texts in written.items()}
 
-    def _relabel(self) -> None:
-        places, record = self.pool.places, self.file.record
-        self.answers = {places[key]: one for key, one in record.answers.items() if key in places}
-        self.labels = {at: one.labels for at, one in (self.earlier | self.answers).items()}
-        self.skipped = {places[key] for key in record.skipped if key in places}
-        self.revision += 1
-
-    def take_edits(self) -> None:
-        """Those that a person has saved in the answers file. A name typed there is a class."""
-        with self.lock:
-            if not self.file.sync(self.project.classes):
-                return
-            self._relabel()
-            in_use = (name for one in self.file.record.answers.values() for name in one.labels)
-            if new := {name: "" for name in in_use if name not in self.project.classes}:
-                self.project.change(classes=self.project.classes | new)
-
-    def _save(self, happened: list[Event]) -> None:
-        self.file.save(happened)
-        self._relabel()
-        self.take_edits()
+        earlier = _earlier_rows(project.earlier) if project.earlier else {}
+        earlier_texts = {key: row.texts for key, row in earlier.items()}
+        self._written_texts = earlier_texts | written
+        self.pool = Pool(context, project.config.model, _checked(earlier_texts | visible))
+        self.earlier = {self.pool.places[key]: row for key, row in earlier.items()}
+        self._read_record()
 
     def close(self) -> None:
         with self.lock:
             self.take_edits()
             self.file.close()
 
+    def take_edits(self) -> None:
+        """Take in what a person has saved in the answers file. A name typed there is a class."""
+        with self.lock:
+            classes = self.project.classes
+            if not self.file.sync(classes):
+                return
+            self._read_record()
+            answers = self.file.record.answers.values()
+            in_use = chain.from_iterable(answer.labels for answer in answers)
+            new_classes = {name: "" for name in in_use if name not in classes}
+            if new_classes:
+                self.project.change(classes=classes | new_classes)
+
+    def _save(self, new_events: list[Event]) -> None:
+        self.file.save(new_events)
+        self._read_record()
+        self.take_edits()
+
+    def _read_record(self) -> None:
+        """Each of these is replaced whole, so that other threads may read it without the lock."""
+        places = self.pool.places
+        record = self.file.record
+        answers = {places[key]: answer for key, answer in record.answers.items() if key in places}
+        self.answers = answers
+        self.labels = {place: row.labels for place, row in (self.earlier | answers).items()}
+        self.skipped = {places[key] for key in record.skipped if key in places}
+        self.revision += 1
+
+    # What is known about the rows
+
     def context(self, place: int) -> dict[str, str]:
         """The row's other cells in the source."""
         key = self.pool.ids[place]
-        return self.project.source.context(
-            self._in_source.get(key, key), self.project.config.data.label
-        )
+        source_key = self._source_keys.get(key, key)
+        return self.project.source.context(source_key, self.project.config.data.label)
+
+    def group(self, place: int) -> int:
+        """The row's group in the data that it came from, or else one of its own."""
+        return self.earlier[place].group if place in self.earlier else self.pool.ids[place]
 
     def measures(self, place: int) -> bool:
-        """Not a row that a model or a search picked, nor one that took a model's suggestion."""
-        answer, earlier = self.answers.get(place), self.earlier.get(place)
+        """Whether a row is a fair sample: nothing picked it, and it took no model's suggestion."""
+        answer = self.answers.get(place)
+        earlier = self.earlier.get(place)
         if not answer:
-            return bool(earlier and earlier.measures)
-        is_fair = earlier.measures if earlier else answer.reason == AT_RANDOM
-        return is_fair and answer.suggestion != as_cell(list(answer.labels))
+            return earlier is not None and earlier.measures
+        is_unpicked = earlier.measures if earlier else answer.reason == AT_RANDOM
+        return is_unpicked and answer.suggestion != as_cell(list(answer.labels))
 
-    def is_unchecked(self, place: int) -> bool:
-        answer, earlier = self.answers.get(place), self.earlier.get(place)
-        return not answer.suggestion if answer else bool(earlier and not earlier.is_checked)
+    def count_measuring(self) -> int:
+        return sum(self.measures(place) for place in self.labels)
 
-    def sizes(self) -> Counter[str]:
+    def class_sizes(self) -> Counter[str]:
         return Counter(chain.from_iterable(self.labels.values()))
 
-    def skip(self, places: list[int], is_skipped: bool = True) -> None:
-        with self.lock:
-            self._save([events.skipped(self.pool.ids[place], is_skipped) for place in places])
+    def unchecked_suspects(self) -> list[Proposal]:
+        """The labels that look wrong, and that nobody has weighed against a suggestion yet."""
+        return [suspect for suspect in self.refit.suspects if self._is_unchecked(suspect.place)]
 
-    def next_for(self, tab: str, back: int | None = None) -> Hint | None:
+    def _is_unchecked(self, place: int) -> bool:
+        answer = self.answers.get(place)
+        if answer:
+            return not answer.suggestion
+        return place in self.earlier and not self.earlier[place].is_checked
+
+    # Handing out rows
+
+    def next_for(self, tab: str, back: int | None = None) -> Proposal | None:
         """The row that this tab has, until it is answered or skipped. No other tab gets it.
 
         `back` is a row that the tab has gone back to. Its other rows then wait for it.
         """
         with self.lock:
-            now = self._heard[tab] = time.monotonic()
-            own, taken = [], set()
-            for place, (holder, hint) in reversed(self._handed.items()):
-                if holder == tab:
-                    own.append(hint)
-                elif now - self._heard[holder] < HELD_SECONDS:
-                    taken.add(place)
-            if back is not None:
-                own.insert(0, self._handed.get(back, (tab, Hint(back, FOUND, [])))[1])
-            for hint in chain(own, self._in_turn()):
-                if not any(hint.place in one for one in (taken, self.labels, self.skipped)):
-                    self._handed.pop(hint.place, None)  # so that it is the tab's latest
-                    self._handed[hint.place] = tab, hint
-                    return hint
+            self._last_heard[tab] = time.monotonic()
+            held = self._held_by_others(tab)
+            for proposal in chain(self._own_rows(tab, back), self._new_rows()):
+                place = proposal.place
+                if place in held or place in self.labels or place in self.skipped:
+                    continue
+                self._assignments.pop(place, None)  # so that it becomes the latest
+                self._assignments[place] = _Assignment(tab, proposal)
+                return proposal
             return None
 
-    def _in_turn(self) -> Iterator[Hint]:
-        kind, self._turn = TURNS[self._turn], (self._turn + 1) % len(TURNS)
-        if (
-            kind == AT_RANDOM
-            and self._turn
-            and sum(map(self.measures, self.labels)) >= ENOUGH_AT_RANDOM
-        ):
-            kind = UNDECIDED
-        if kind != AT_RANDOM:
-            yield from sorted(
-                self.findings.picks, key=lambda one: (one.reason != kind, one.reason != UNDECIDED)
-            )
-        yield from (Hint(place, AT_RANDOM, []) for place in range(len(self.pool.ids)))
+    def _held_by_others(self, tab: str) -> set[int]:
+        since = time.monotonic() - HELD_SECONDS
+        return {
+            place
+            for place, assignment in self._assignments.items()
+            if assignment.tab != tab and self._last_heard[assignment.tab] > since
+        }
 
-    def answer(self, changes: list[Change], by: str, insist: bool = False) -> None:
+    def _own_rows(self, tab: str, back: int | None) -> list[Proposal]:
+        """The row that the tab has gone back to, then those that it was given, the latest first."""
+        latest_first = reversed(self._assignments.values())
+        own = [assignment.proposal for assignment in latest_first if assignment.tab == tab]
+        if back is None:
+            return own
+        if back in self._assignments:
+            return [self._assignments[back].proposal, *own]
+        return [Proposal(back, FOUND), *own]
+
+    def _new_rows(self) -> Iterator[Proposal]:
+        """Rows of the kind whose turn it is, then others. The turn passes once one is asked for."""
+        kind = self._take_turn()
+        if kind != AT_RANDOM:
+            picks = self.refit.picks
+            yield from (pick for pick in picks if pick.reason == kind)
+            yield from (pick for pick in picks if pick.reason == UNDECIDED)
+            yield from picks
+        # The pool's order is as good as shuffled.
+        yield from (Proposal(place, AT_RANDOM) for place in range(len(self.pool.ids)))
+
+    def _take_turn(self) -> str:
+        kind = TURNS[self._turn]
+        is_last_turn = self._turn == len(TURNS) - 1
+        self._turn = 0 if is_last_turn else self._turn + 1
+        if kind == AT_RANDOM and not is_last_turn and self.count_measuring() >= ENOUGH_AT_RANDOM:
+            return UNDECIDED
+        return kind
+
+    # Answers and skips
+
+    def skip(self, places: list[int], *, is_skipped: bool = True) -> None:
+        with self.lock:
+            self._save([events.skipped(self.pool.ids[place], is_skipped) for place in places])
+
+    def answer(self, changes: list[LabelChange], by: str, *, insist: bool = False) -> None:
+        """Save all of the changes, or none."""
         with self.lock:
             self.file.notice = ""
             self.take_edits()
             for change in changes:
-                self._check(change, insist)
-            self._save([self._event_of(change, by) for change in changes])
+                self._check_labels(change.labels)
+                if not insist:
+                    self._check_unchanged(change)
+            self._save([self._event(change, by) for change in changes])
 
-    def _event_of(self, change: Change, by: str) -> Event:
-        texts = self._as_given[self.pool.ids[change.place]]
+    def _check_labels(self, labels: Labels | None) -> None:
+        if labels is None:
+            return
+        unknown = set(labels) - self.project.classes.keys()
+        if unknown:
+            raise UserError(f"There is no class {listed(map(quoted, unknown))} now. Pick another.")
+        if len(labels) != 1 and not self.project.is_multilabel:
+            raise UserError("A row has one class here. Pick one.")
+
+    def _check_unchanged(self, change: LabelChange) -> None:
+        """Nobody replaces a label that they have not seen, unless it is with the same."""
+        current = self.labels.get(change.place)
+        expected = [set(labels) for labels in (change.was, change.labels) if labels is not None]
+        if current is None or set(current) in expected:
+            return
+        who = self.answers[change.place].by if change.place in self.answers else "Someone"
+        text = self.pool.rows[change.place][0]
+        raise NeedsConsent(
+            f"{who} has meanwhile labelled {quoted(text)} as {as_cell(list(current))}. "
+            "Replace that?"
+        )
+
+    def _event(self, change: LabelChange, by: str) -> Event:
+        texts = self._written_texts[self.pool.ids[change.place]]
         if change.labels is None:
             return events.withdrawn(texts)
-        old, earlier = self.answers.get(change.place), self.earlier.get(change.place)
-        answer = Answer(
-            texts,
-            tuple(sorted(set(change.labels))),
-            old.reason if old else SUSPECT if earlier else change.reason,
-            by,
-            datetime.now(UTC).isoformat(timespec="seconds"),
-            as_cell(list(earlier.labels)) if earlier else "",
-            "" if change.suggestion is None else as_cell(sorted(change.suggestion)),
-        )
-        return events.answered(answer)
 
-    def _check(self, change: Change, insist: bool) -> None:
-        labels, present = change.labels, self.labels.get(change.place)
-        if unknown := set(labels or ()) - self.project.classes.keys():
-            raise UserError(f"There is no class {listed(map(quoted, unknown))} now. Pick another.")
-        if labels is not None and len(labels) != 1 and not self.project.is_multilabel:
-            raise UserError("A row has one class here. Pick one.")
-        seen = [set(one) for one in (change.was, labels) if one is not None]
-        if present is not None and set(present) not in seen and not insist:
-            who = self.answers[change.place].by if change.place in self.answers else "Someone"
-            raise NeedsConsent(
-                f"{who} has meanwhile labelled {quoted(self.pool.rows[change.place][0])} as "
-                f"{as_cell(list(present))}. Replace that?"
-            )
+        earlier = self.earlier.get(change.place)
+        if change.place in self.answers:  # the first reason stays, as it decides the row's split
+            reason = self.answers[change.place].reason
+        else:
+            reason = SUSPECT if earlier else change.reason
+        labels = tuple(sorted(set(change.labels)))
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        earlier_labels = as_cell(list(earlier.labels)) if earlier else ""
+        suggestion = "" if change.suggestion is None else as_cell(sorted(change.suggestion))
+        return events.answered(Answer(texts, labels, reason, by, now, earlier_labels, suggestion))
 
-    def _rename(self, old: str, new: str) -> None:
-        """Or merge, if there is such a class already."""
+    # Classes
 
-        def renamed(labels: Labels) -> Labels:
-            return tuple(sorted({new if label == old else label for label in labels}))
-
-        project = self.project
-        label_map = project.config.data.label_map
-        label_map = {name: new if meant == old else meant for name, meant in label_map.items()}
-        if any(old in one.labels for one in self.earlier.values()):
-            label_map[old] = new
-        classes = {new if name == old else name: words for name, words in project.classes.items()}
-        # Both names stand until the answers are saved, so a crash leaves no answer without a class.
-        project.change(classes=project.classes | classes, label_map=label_map)
-        self.file.save([events.renamed(old, new)])
-        self.earlier = {
-            n: replace(one, labels=renamed(one.labels)) for n, one in self.earlier.items()
-        }
-        self._relabel()
-        project.change(classes=classes)
-        self.take_edits()
-
-    def set_class(self, old: str | None, typed: str, words: str, insist: bool) -> str:
-        """Add a class, or rename, merge or describe one. Gives its name."""
+    def set_class(self, old: str | None, typed: str, description: str, *, insist: bool) -> str:
+        """Add a class, or else rename, merge or describe the class `old`. Returns its name."""
         with self.lock:
             self.take_edits()
-            classes, name = self.project.classes, self.project.named(typed, old)
+            classes = self.project.classes
+            name = self.project.class_name(typed, old)
             if old is not None and old not in classes:
                 raise UserError(f"There is no class {quoted(old)} now. Reload the page.")
-            if not insist and old and name != old and name in classes:
-                raise NeedsConsent(
-                    f"Merge {quoted(old)} into {quoted(name)}? That cannot be undone."
-                )
-            if (
-                not insist
-                and name not in classes
-                and (alike := near_miss(name, classes.keys() - {old}))
-            ):
-                raise NeedsConsent(f"There is a class {quoted(alike)}. Is {quoted(name)} another?")
-            words = words if name == old else classes.get(name) or words
-            if old and name != old:
-                self._rename(old, name)
-            self.project.change(classes=self.project.classes | {name: " ".join(words.split())})
+
+            if name != old:
+                if not insist:
+                    self._check_new_name(name, old)
+                description = classes.get(name) or description
+                if old:
+                    self._rename(old, name)
+            description = " ".join(description.split())
+            self.project.change(classes=self.project.classes | {name: description})
             self.revision += 1
             return name
+
+    def _check_new_name(self, name: str, old: str | None) -> None:
+        """A merge, or a name that may be another's misspelt, is asked about first."""
+        classes = self.project.classes
+        if name not in classes:
+            similar = near_miss(name, classes.keys() - {old})
+            if similar:
+                question = f"There is a class {quoted(similar)}. Is {quoted(name)} another?"
+                raise NeedsConsent(question)
+        elif old:
+            raise NeedsConsent(f"Merge {quoted(old)} into {quoted(name)}? That cannot be undone.")
+
+    def _rename(self, old: str, new: str) -> None:
+        """Rename a class, or merge it if there is a class of the new name already."""
+
+        def renamed(name: str) -> str:
+            return new if name == old else name
+
+        def relabelled(row: EarlierRow) -> EarlierRow:
+            return replace(row, labels=tuple(sorted({renamed(label) for label in row.labels})))
+
+        data = self.project.config.data
+        classes = {renamed(name): description for name, description in data.classes.items()}
+        label_map = {written: renamed(meant) for written, meant in data.label_map.items()}
+        if any(old in row.labels for row in self.earlier.values()):
+            label_map[old] = new
+
+        # Both names stand until the answers are saved, so a crash leaves no answer without a class.
+        self.project.change(classes=data.classes | classes, label_map=label_map)
+        self.file.save([events.renamed(old, new)])
+        self.earlier = {place: relabelled(row) for place, row in self.earlier.items()}
+        self._read_record()
+        self.project.change(classes=classes)
+        self.take_edits()
 
     def remove_class(self, name: str) -> None:
         with self.lock:
             self.take_edits()
-            if self.sizes()[name]:
+            if self.class_sizes()[name]:
                 raise UserError(f"{quoted(name)} has rows. Merge it into another class instead.")
-            self.project.change(
-                classes={n: w for n, w in self.project.classes.items() if n != name}
-            )
+            classes = dict(self.project.classes)
+            classes.pop(name, None)
+            self.project.change(classes=classes)
             self.revision += 1
 
 
-def _visible_rows(rows: dict[int, Row]) -> dict[int, int]:
-    """The source's key of each row that shows some text, by the page's. The first of a kind."""
-    keys: dict[int, int] = {}
-    for key, row in rows.items():
-        if not any("<" in text for text in row):
-            keys.setdefault(key, key)
-        elif all(map(visible_text, row)):
-            keys.setdefault(key_of(row), key)
-    return keys
-
-
-def _earlier_rows(dataset: Dataset) -> Iterator[tuple[tuple[str, ...], Earlier]]:
-    facts, reviewed = dataset.context(*SPLITS).to_pylist(), set(dataset.reviewed().tolist())
-    for record, about in zip(dataset.records(), facts, strict=True):
-        row, label = tuple(record[n] for n in ("text", "text_pair") if n in record), record["label"]
-        labels, key = (
-            tuple(sorted(label)) if isinstance(label, list) else (label,),
-            ordered_hash(row),
+def _checked(rows: dict[int, RowTexts]) -> dict[int, RowTexts]:
+    if not rows:
+        raise UserError(
+            "The source has no text that is not blank. Give another, or another --text."
         )
-        is_fair = not (about["picked"] or about["followed"])
-        yield row, Earlier(labels, about["group"] or key, is_fair, key in reviewed)
+    if len({len(texts) for texts in rows.values()}) > 1:
+        raise UserError(
+            "Some rows are pairs and some are not. Give --text as before, or another --name."
+        )
+    return rows
+
+
+def _source_keys(rows: dict[int, RowTexts]) -> dict[int, int]:
+    """For the key of each visible text, the source's key of the first row that shows it."""
+    source_keys: dict[int, int] = {}
+    for source_key, texts in rows.items():
+        if not any("<" in text for text in texts):  # with no markup, the keys are the same
+            source_keys.setdefault(source_key, source_key)
+        elif all(visible_text(text) for text in texts):
+            source_keys.setdefault(key_of(texts), source_key)
+    return source_keys
+
+
+def _earlier_rows(dataset: Dataset) -> dict[int, EarlierRow]:
+    """A dataset's rows, by their keys."""
+    reviewed = set(dataset.reviewed().tolist())
+    contexts = dataset.context(*SPLITS).to_pylist()
+
+    rows = {}
+    for record, context in zip(dataset.records(), contexts, strict=True):
+        texts = tuple(record[side] for side in ("text", "text_pair") if side in record)
+        label = record["label"]
+        row_hash = ordered_hash(texts)
+        rows[key_of(texts)] = EarlierRow(
+            texts=texts,
+            labels=tuple(sorted(label)) if isinstance(label, list) else (label,),
+            group=context["group"] or row_hash,
+            measures=not (context["picked"] or context["followed"]),
+            is_checked=row_hash in reviewed,
+        )
+    return rows

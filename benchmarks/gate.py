@@ -11,6 +11,7 @@ import numpy as np
 
 from finetide.config.sections import GateConfig
 from finetide.evaluation import rules
+from finetide.evaluation.comparison import ScoredAnswers, compare
 from pools import Pool, options_for, pool_of
 
 SIZES = [round(300 * 1.1**week) for week in range(14)]
@@ -37,8 +38,12 @@ def replay(pool: Pool, seed: int) -> dict[str, list]:
     def wins(rule: str, challenger: np.ndarray, labels: np.ndarray, relabelled: float = 0) -> bool:
         learned, champion = champions[rule]
         rows = np.flatnonzero((np.arange(size) >= learned) | is_test[:size])
-        ours, theirs = (rules.Scored.of(spec, scores[rows]) for scores in (challenger, champion))
-        comparison = replace(rules.compare(labels[rows], ours, theirs, True), relabelled=relabelled)
+        ours, theirs = (
+            ScoredAnswers.from_scores(spec, scores[rows]) for scores in (challenger, champion)
+        )
+        comparison = replace(
+            compare(labels[rows], ours, theirs, is_update=True), relabelled=relabelled
+        )
         config = GateConfig(on_inconclusive=rule)
         return rules.against_champion(comparison, "macro_f1", config, 1, resamples=300).promote
 

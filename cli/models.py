@@ -18,10 +18,12 @@ from finetide.cli.common import (
 )
 from finetide.cli.summary import print_estimate
 from finetide.errors import UserError, if_a_write_fails
+from finetide.system.files import plain
 from finetide.system.progress import status
-from finetide.system.text import listed, printable, quoted
+from finetide.system.text import listed, printable, quoted, without_secrets
 
 if TYPE_CHECKING:
+    from finetide.evaluation.record import Record
     from finetide.registry.versions import Registry, Version
 
 app = typer.Typer(
@@ -29,13 +31,36 @@ app = typer.Typer(
 )
 Registered = Annotated[str, typer.Argument(help="NAME (its champion), NAME@3 or NAME@latest.")]
 Name = Annotated[str, typer.Argument(help="A registered model's name.")]
+
+# What `show` gives of a record, of the data and of the training. The rest is for the report.
 _SHOWN = (
-    *("flow_run_id", "base", "parents", "baseline", "yardstick", "out_of_fold", "candidates"),
-    *("automation", "libraries"),
+    "flow_run_id",
+    "base",
+    "parents",
+    "baseline",
+    "yardstick",
+    "out_of_fold",
+    "candidates",
+    "automation",
+    "libraries",
+    "estimate",
+    "classes",
+    "spec",
+    "data",
+    "training",
+    "config",
 )
+_SHOWN_OF_DATA = ("digest", "rows")
 _SHOWN_OF_TRAINING = (
-    *("learning_rate", "best_epoch", "seconds", "device", "precision", "processes", "forward"),
-    *("stepping", "temperature"),
+    "learning_rate",
+    "best_epoch",
+    "seconds",
+    "device",
+    "precision",
+    "processes",
+    "forward",
+    "stepping",
+    "temperature",
 )
 
 
@@ -45,27 +70,19 @@ def list_versions(
     as_json: Json = False,
 ) -> None:
     """List the registered versions."""
-    from finetide.registry.champion import decision_of
-
     registry = _registry()
     if name:
-        registry.get(f"{name}@latest")
-    versions = [v for one in ([name] if name else registry.names()) for v in registry.versions(one)]
+        registry.get(f"{name}@latest")  # explains a name that is not there
+    names = [name] if name else registry.names()
+    versions = [version for model in names for version in registry.versions(model)]
+
     if as_json:
-        return print_json([_listed(version) for version in versions])
-    if not versions:
-        return out.print("No model is registered yet. `finetide quickstart` makes one.")
-    rows = [
-        [
-            v,
-            "(pruned)" if v.is_pruned else ", ".join(v.aliases),
-            _headline(v),
-            d.in_brief() if (d := decision_of(v)) else "(imported)" * v.is_imported,
-            v.created[:16].replace("T", " "),
-        ]
-        for v in versions
-    ]
-    return print_table(["model", "aliases", "held-out", "gate", "created (UTC)"], rows)
+        print_json([_as_json(version) for version in versions])
+    elif versions:
+        header = ["model", "aliases", "held-out", "gate", "created (UTC)"]
+        print_table(header, [_as_table_row(version) for version in versions])
+    else:
+        out.print("No model is registered yet. `finetide quickstart` makes one.")
 
 
 @app.command()
@@ -73,44 +90,24 @@ def show(model: Registered, as_json: Json = False) -> None:
     """Show a version's metrics, the gate's decision, and where it came from."""
     import yaml
 
-    from finetide.system.files import plain
-    from finetide.system.text import without_secrets
-
     registry = _registry()
     version = registry.get(model)
-    record, report = registry.record(version), registry.report(version)
-    facts: dict[str, Any] = _listed(version) | {
-        "path": None if version.is_pruned else str(registry.model_folder(version)),
-        "report": str(report) if report else None,
-        "tracking_uri": without_secrets(registry.uri),
-        **{key: getattr(record, key) for key in _SHOWN},
-        "base": record.base.model_dump(exclude_none=True),
-        "estimate": record.estimate,
-        "classes": record.classes,
-        "spec": record.spec.as_json(),
-        "data": {key: record.data[key] for key in ("digest", "rows")},
-        "training": {
-            key: None if version.is_imported else record.training[key] for key in _SHOWN_OF_TRAINING
-        },
-        "config": record.config,
-    }
+    record = registry.record(version)
+    facts = _facts(registry, version, record)
     if as_json:
-        return print_json(facts)
-    print_estimate(facts.pop("estimate"), facts.pop("classes"))
+        print_json(facts)
+        return
+
+    print_estimate(record.estimate, record.classes)
     out.print()
-    facts |= {
-        key: _readable(facts[key])
-        for key in ("metrics", "baseline", "yardstick", "out_of_fold", "training")
-    }
+    del facts["estimate"], facts["classes"]
+    for key in ("metrics", "baseline", "yardstick", "out_of_fold", "training"):
+        facts[key] = _readable(facts[key])
     facts["config"]["data"] = _readable(facts["config"]["data"])
     text = yaml.safe_dump(
-        plain(facts),
-        sort_keys=False,
-        default_flow_style=None,
-        allow_unicode=True,
-        width=100,
+        plain(facts), sort_keys=False, default_flow_style=None, allow_unicode=True, width=100
     )
-    return out.print(printable(text.rstrip()))
+    out.print(printable(text.rstrip()))
 
 
 @app.command()
@@ -166,29 +163,35 @@ def export(
 
     if int8 and form != Format.ONNX:
         raise UserError("--int8 is for ONNX models. Add --format onnx.")
-    registry, figures = _registry(), None
+
+    registry = _registry()
     version = registry.get(model)
+    record = registry.record(version)
+
+    quantization = None
     if form == Format.ONNX:
         with status("Converting"):
             from finetide.inference.onnx_export import export_onnx
 
-            trust = registry.record(version).config["model"]["trust_remote_code"]
-            figures = export_onnx(registry, version, folder, int8, trust, force, with_texts)
+            trust = record.settings.model.trust_remote_code
+            quantization = export_onnx(registry, version, folder, int8, trust, force, with_texts)
     else:
         export_folder(registry, version, folder, with_texts)
     size = sum(file.stat().st_size for file in folder.iterdir())
+
     if as_json:
         about = {"name": version.name, "version": version.version, "path": str(folder.resolve())}
-        return print_json(about | {"format": form, "bytes": size, "quantization": figures})
-    if figures:
-        rows = [[name, value, figures["int8"][name]] for name, value in figures["fp32"].items()]
-        print_table([f"on {figures['rows']:,} test rows", "fp32", "int8"], rows)
+        print_json(about | {"format": form, "bytes": size, "quantization": quantization})
+        return
+
+    if quantization:
+        _print_quantization(quantization)
     out.print(f"Wrote {version} to {folder} ({decimal(size)}). Its README.md shows how to load it.")
-    if form == Format.TRANSFORMERS and (shortfall := stock_shortfall(registry.record(version))):
+    shortfall = stock_shortfall(record)
+    if shortfall and form == Format.TRANSFORMERS:
         out.print(f"transformers loads only its stock checkpoint. {shortfall}")
     if with_texts and registry.report(version):
         out.print("report.html quotes labelled rows, so look at it before you publish the folder.")
-    return None
 
 
 @app.command("import")
@@ -210,18 +213,24 @@ def import_version(
     with status("Importing"):
         from finetide.registry.importing import import_model
 
-        known = len((registry := _registry()).versions(name))
-        with if_a_write_fails(lambda: _left_by_import(registry, name, known)):
+        registry = _registry()
+        versions_before = len(registry.versions(name))
+        with if_a_write_fails(lambda: _left_by_import(registry, name, versions_before)):
             version = import_model(registry, source, config, classes or [])
+
     if as_json:
-        return print_json(_listed(version))
-    if labels := registry.record(version).spec.labels:
+        print_json(_as_json(version))
+        return
+
+    labels = registry.record(version).spec.labels
+    if labels:
         out.print(printable(f"Its classes are {listed(map(quoted, labels), 20)}."))
     if "champion" in version.aliases:
-        return out.print(f"{version} is the champion. `finetide run --name {name}` challenges it.")
-    return out.print(
-        f"{version} is registered. `finetide models promote {version}` makes it the champion."
-    )
+        out.print(f"{version} is the champion. `finetide run --name {name}` challenges it.")
+    else:
+        out.print(
+            f"{version} is registered. `finetide models promote {version}` makes it the champion."
+        )
 
 
 @app.command()
@@ -237,21 +246,15 @@ def prune(
 
     freed = prune_versions(_registry(), Store(), name, keep, dry_run)
     if as_json:
-        return print_json({"versions": list(freed), "bytes": sum(freed.values())})
-    if not freed:
-        return out.print(f"'{name}' has nothing to prune with --keep {keep}.")
-    return out.print(
-        f"{'Would free' if dry_run else 'Freed'} {decimal(sum(freed.values()))}: the weights of "
-        f"versions {', '.join(map(str, freed))}. Their records and reports stay."
-    )
-
-
-def _left_by_import(registry: "Registry", name: str, known: int) -> str:
-    try:
-        new = registry.versions(name)[known:]
-    except Exception:  # SQLite cannot be read until it has undone the broken write
-        return "The import is unfinished, and the champion has not changed."
-    return f"{new[-1]} is registered, but is not the champion." if new else "No version was added."
+        print_json({"versions": list(freed), "bytes": sum(freed.values())})
+    elif freed:
+        verb = "Would free" if dry_run else "Freed"
+        out.print(
+            f"{verb} {decimal(sum(freed.values()))}: the weights of "
+            f"versions {', '.join(map(str, freed))}. Their records and reports stay."
+        )
+    else:
+        out.print(f"'{name}' has nothing to prune with --keep {keep}.")
 
 
 def _registry() -> "Registry":
@@ -260,37 +263,83 @@ def _registry() -> "Registry":
     return Registry()
 
 
-def _listed(version: "Version") -> dict[str, Any]:
-    from finetide.registry.champion import decision_of
+def _as_json(version: "Version") -> dict[str, Any]:
+    from finetide.registry.decisions import decision_of
 
     decision = decision_of(version)
     return {
-        **{
-            key: getattr(version, key)
-            for key in ("name", "version", "aliases", "created", "metrics")
-        },
+        "name": version.name,
+        "version": version.version,
+        "aliases": version.aliases,
+        "created": version.created,
+        "metrics": version.metrics,
         "pruned": version.is_pruned,
         "gate": {"verdict": decision.verdict, "reason": decision.reason} if decision else None,
     }
 
 
+def _as_table_row(version: "Version") -> list[object]:
+    from finetide.registry.decisions import decision_of
+
+    decision = decision_of(version)
+    unjudged = "(imported)" if version.is_imported else ""
+    held_out = version.metrics.get("test") or version.metrics.get("validation", {})
+    first_two = list(held_out.items())[:2]
+    return [
+        version,
+        "(pruned)" if version.is_pruned else ", ".join(version.aliases),
+        ", ".join(f"{name} {value:.3f}" for name, value in first_two),
+        decision.in_brief() if decision else unjudged,
+        version.created[:16].replace("T", " "),
+    ]
+
+
+def _facts(registry: "Registry", version: "Version", record: "Record") -> dict[str, Any]:
+    """What `show --json` prints."""
+    report = registry.report(version)
+    places = {
+        "path": None if version.is_pruned else str(registry.model_folder(version)),
+        "report": str(report) if report else None,
+        "tracking_uri": without_secrets(registry.uri),
+    }
+
+    values = record.model_dump()
+    shown = {key: values[key] for key in _SHOWN}
+    shown["base"] = record.base.model_dump(exclude_none=True)
+    shown["data"] = {key: values["data"][key] for key in _SHOWN_OF_DATA}
+    training = {} if version.is_imported else values["training"]
+    shown["training"] = {key: training.get(key) for key in _SHOWN_OF_TRAINING}
+    return _as_json(version) | places | shown
+
+
 def _readable(value: Any) -> Any:
-    """Without what is not set, and with numbers of four digits."""
+    """A value without what is not set in it, and with numbers of four digits."""
     if isinstance(value, dict):
         return {key: _readable(item) for key, item in value.items() if item is not None}
     return float(f"{value:.4g}") if isinstance(value, float) else value
 
 
-def _headline(version: "Version") -> str:
-    values = version.metrics.get("test") or version.metrics.get("validation", {})
-    return ", ".join(f"{name} {value:.3f}" for name, value in list(values.items())[:2])
+def _print_quantization(figures: dict[str, Any]) -> None:
+    rows = [[name, value, figures["int8"][name]] for name, value in figures["fp32"].items()]
+    print_table([f"on {figures['rows']:,} test rows", "fp32", "int8"], rows)
+
+
+def _left_by_import(registry: "Registry", name: str, versions_before: int) -> str:
+    """What an import has done, after a write that failed."""
+    try:
+        new = registry.versions(name)[versions_before:]
+    except Exception:  # SQLite cannot be read until it has undone the broken write
+        return "The import is unfinished, and the champion has not changed."
+    return f"{new[-1]} is registered, but is not the champion." if new else "No version was added."
 
 
 def _announce(what: str, version: "Version", as_json: bool) -> None:
+    """Tell the user of a new champion, and any Prefect server too."""
     if as_json:
-        print_json(_listed(_registry().get(str(version))))
+        print_json(_as_json(_registry().get(str(version))))
     else:
         out.print(f"{version} is the champion.")
+
     quiet_prefect()
     from finetide.flows import server
     from finetide.tasks import events

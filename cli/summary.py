@@ -13,32 +13,18 @@ if TYPE_CHECKING:
 
 
 def summarise(result: "RunResult") -> None:
-    from finetide.evaluation.tables import metrics_table, trials_table
-
     print_estimate(result.estimate, result.classes)
-    for table in (
-        trials_table(result.candidates, result.metric),
-        metrics_table(result.metrics, result.baseline, result.yardstick, result.out_of_fold),
-    ):
-        out.print()
-        print_table(*table)
+    _print_tables(result)
     out.print()
-    for sentence in filter(None, [result.about_automation, *result.advice]):
+
+    if result.about_automation:
+        say(result.about_automation)
+    for sentence in result.advice:
         say(sentence)
-    if result.thresholds:
-        say("Each label has a threshold of its own; `finetide models show` lists them.")
-    elif result.threshold is not None:
-        say(f"Threshold: {result.threshold:.4f}.")
-    if result.positive_label is not None:
-        what = "F1, precision and recall"
-        if result.threshold is not None:
-            what = "F1, precision, recall and the threshold"
-        say(f"{what} are about {quoted(result.positive_label)} (data.positive_label).")
-    for state in ("ran", "cached"):
-        if steps := [step for step, was in result.steps.items() if was == state]:
-            say(f"{state.capitalize()}: {', '.join(steps)}.")
-    _verdict(result)
-    _next(result)
+    _print_threshold(result)
+    _print_steps(result)
+    _print_verdict(result)
+    _print_next_command(result)
 
 
 def print_estimate(estimate: "Estimate | None", classes: list["ClassFigures"]) -> None:
@@ -51,31 +37,70 @@ def print_estimate(estimate: "Estimate | None", classes: list["ClassFigures"]) -
         print_table(*classes_table(classes))
 
 
-def _verdict(result: "RunResult") -> None:
-    model, champion = result.model, result.gate.champion_version
+def _print_tables(result: "RunResult") -> None:
+    from finetide.evaluation.tables import metrics_table, trials_table
+
+    out.print()
+    print_table(*trials_table(result.candidates, result.metric))
+    out.print()
+    print_table(
+        *metrics_table(result.metrics, result.baseline, result.yardstick, result.out_of_fold)
+    )
+
+
+def _print_threshold(result: "RunResult") -> None:
+    if result.thresholds:
+        say("Each label has a threshold of its own; `finetide models show` lists them.")
+    elif result.threshold is not None:
+        say(f"Threshold: {result.threshold:.4f}.")
+
+    if result.positive_label is not None:
+        figures = "F1, precision and recall"
+        if result.threshold is not None:
+            figures = "F1, precision, recall and the threshold"
+        say(f"{figures} are about {quoted(result.positive_label)} (data.positive_label).")
+
+
+def _print_steps(result: "RunResult") -> None:
+    for state in ("ran", "cached"):
+        steps = [step for step in result.steps if result.steps[step] == state]
+        if steps:
+            say(f"{state.capitalize()}: {', '.join(steps)}.")
+
+
+def _print_verdict(result: "RunResult") -> None:
+    model = result.model
     version = f"{model.name}@{model.version}"
     if result.steps["register"] == "cached":
         say(f"No new version was made: these rows and settings gave {version}.")
     say(result.gate.reason)
-    standing = f"the champion is version {champion}" if champion else "there is no champion yet"
-    line = (
-        f"{version} is the champion." if model.champion else f"{version} is registered; {standing}."
-    )
-    out.print(line, style="bold")
+
+    if model.champion:
+        standing = "is the champion"
+    elif result.gate.champion_version:
+        standing = f"is registered; the champion is version {result.gate.champion_version}"
+    else:
+        standing = "is registered; there is no champion yet"
+    out.print(f"{version} {standing}.", style="bold")
+
     if result.gate.stale:
         say(result.gate.stale)
     if model.report:
         out.print(f"Report: {model.report}")
 
 
-def _next(result: "RunResult") -> None:
+def _print_next_command(result: "RunResult") -> None:
     model = result.model
     handle = model.name if model.champion else f"{model.name}@{model.version}"
     spec = Spec.load(Path(model.path))
-    texts = '"A sentence." "Another sentence."' if len(spec.text) == 2 else '"Some text."'
-    command = f"run SOURCE --model {handle}" if spec.task == "mlm" else f"predict {handle} {texts}"
+    if spec.task == "mlm":
+        command = f"run SOURCE --model {handle}"
+    elif len(spec.text) == 2:
+        command = f'predict {handle} "A sentence." "Another sentence."'
+    else:
+        command = f'predict {handle} "Some text."'
+
     out.print(f"Next:   finetide {command}")
     if not model.champion:
-        out.print(
-            f"        finetide models promote {model.name} {model.version}  # to use it anyway"
-        )
+        promote = f"models promote {model.name} {model.version}"
+        out.print(f"        finetide {promote}  # to use it anyway")

@@ -105,5 +105,4 @@ def test_each_label_gets_its_own_threshold_unless_it_has_too_few_rows():
 def test_a_class_with_no_rows_is_left_out_of_the_average():
     truth, answers = np.array([0, 0, 1, 1]), np.array([0, 0, 1, 2])
     assert m.metric_of("macro_f1", truth, answers, SPECS[2]) == pytest.approx((1 + 2 / 3) / 2)
-    assert m.metric_of("macro_f1", truth, answers, SPECS[2], True) == pytest.approx((1 + 2 / 3) / 3)
     assert m.metric_of("macro_f1", np.eye(4)[truth], np.eye(4)[truth], SPECS[3]) == 1

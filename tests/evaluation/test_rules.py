@@ -6,6 +6,7 @@ import pytest
 from finetide.config.sections import GateConfig
 from finetide.evaluation import rules
 from finetide.evaluation.bootstrap import Evidence
+from finetide.evaluation.comparison import ScoredAnswers, compare
 from finetide.spec import Spec
 
 BINARY = Spec("binary", ["text"], "label", ["a", "b"])
@@ -13,7 +14,9 @@ BINARY = Spec("binary", ["text"], "label", ["a", "b"])
 
 def scored(spec, answers, sure=0.9):
     others = (1 - sure) / (len(spec.labels) - 1)
-    return rules.Scored.of(spec, np.where(np.eye(len(spec.labels))[answers], sure, others))
+    return ScoredAnswers.from_scores(
+        spec, np.where(np.eye(len(spec.labels))[answers], sure, others)
+    )
 
 
 def contest(
@@ -25,7 +28,7 @@ def contest(
     champion[:only_challenger] ^= 1
     challenger[only_challenger : only_challenger + only_champion] ^= 1
     ours, theirs = scored(BINARY, challenger, sure), scored(BINARY, champion)
-    comparison = replace(rules.compare(truth, ours, theirs, is_update), relabelled=relabelled)
+    comparison = replace(compare(truth, ours, theirs, is_update=is_update), relabelled=relabelled)
     return rules.against_champion(comparison, "accuracy", GateConfig(**settings), 1, resamples=400)
 
 
@@ -101,16 +104,16 @@ def test_a_champion_is_scored_through_a_merge_and_gives_way_unless_the_other_is_
     for mistakes, promote in ((2, True), (40, False)):
         answers = np.where(np.arange(300) < mistakes, 1 - truth, truth)
         ours, theirs = scored(BINARY, answers), scored(old, said)
-        comparison = rules.compare(truth, ours, theirs, False, renames)
+        comparison = compare(truth, ours, theirs, renames=renames)
         assert (comparison.evidence.champion == truth).all()
-        assert theirs.in_terms_of(["a", "b"], renames)[0][1] == pytest.approx([0.05, 0.95])
+        assert theirs.in_terms_of(BINARY, renames).scores[1] == pytest.approx([0.05, 0.95])
         decision = rules.against_champion(comparison, "accuracy", config, 1)
         assert decision.promote == promote == ("are gone ('b1', 'b2')" in decision.reason)
 
 
 def test_a_new_class_with_no_test_rows_is_not_measured():
     spec, truth = replace(BINARY, task="multiclass", labels=["a", "b", "c"]), np.arange(40) % 2
-    comparison = rules.compare(truth, scored(spec, truth), scored(BINARY, truth))
+    comparison = compare(truth, scored(spec, truth), scored(BINARY, truth))
     assert "(c) not measured" in rules.against_champion(comparison, "f1", GateConfig(), 1).reason
 
 
@@ -124,7 +127,7 @@ def test_new_classes_are_set_apart_and_labels_matched_by_name(knows_new, mistake
     answers = truth.copy() if knows_new else truth % 2
     answers[: 3 * mistakes : 3] = 1
     reversed_spec = Spec("binary", ["text"], "label", ["b", "a"])
-    comparison = rules.compare(truth, scored(spec, answers), scored(reversed_spec, 1 - truth % 2))
+    comparison = compare(truth, scored(spec, answers), scored(reversed_spec, 1 - truth % 2))
     evidence, new = comparison.evidence, comparison.new
     assert evidence.champion.tolist() == evidence.truth.tolist() == [0, 1] * 100
     assert (new.names, new.rows, new.f1) == (["new"], 100, float(knows_new))
@@ -135,7 +138,7 @@ def test_new_classes_are_set_apart_and_labels_matched_by_name(knows_new, mistake
 def test_a_new_class_that_is_taken_for_an_old_one_may_be_its_new_name(is_learned):
     spec, truth = replace(BINARY, task="multiclass", labels=["a", "b", "c"]), np.arange(30) % 3
     ours, theirs = scored(spec, truth if is_learned else truth % 2), scored(BINARY, truth % 2)
-    assert rules.compare(truth, ours, theirs).renamed == (() if is_learned else (("a", "c"),))
+    assert compare(truth, ours, theirs).likely_renames == (() if is_learned else (("a", "c"),))
 
 
 def test_without_fresh_rows_nothing_can_be_said():
@@ -166,6 +169,6 @@ def test_models_that_agree_on_few_rows_are_not_shown_to_be_alike():
 def test_a_mistyped_class_that_goes_does_not_promote_a_worse_model(setting):
     truth, old = np.arange(100) % 2, replace(BINARY, task="multiclass", labels=["a", "b", "bb"])
     ours, theirs = np.r_[1 - truth[:3], truth[3:]], np.r_[truth[:-1], 2]
-    comparison = rules.compare(truth, scored(BINARY, ours), scored(old, theirs))
+    comparison = compare(truth, scored(BINARY, ours), scored(old, theirs))
     config = GateConfig(on_inconclusive=setting)
     assert not rules.against_champion(comparison, "accuracy", config, 1).promote

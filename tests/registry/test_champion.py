@@ -7,8 +7,9 @@ import pytest
 
 from finetide.config import Config
 from finetide.errors import UserError
+from finetide.evaluation.decision import Decision
 from finetide.evaluation.record import Record
-from finetide.registry.champion import Decision, promote, rollback, settle
+from finetide.registry.champion import promote, rollback, settle
 from finetide.registry.versions import RECORD_FILE, _every_page
 from finetide.spec import Spec
 

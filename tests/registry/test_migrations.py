@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from finetide.config import Config
-from finetide.registry.migrations import read_record, read_rows
+from finetide.evaluation.report import CurveSection
+from finetide.registry.champion import rollback
+from finetide.registry.migrations import page_without_quotes, read_record, read_rows, updated_page
 from finetide.registry.rows import SCHEMA
 
 ARCHIVES = sorted(Path(__file__).parents[1].glob("compatibility/*.tar.*"))
@@ -43,9 +45,7 @@ def test_every_stored_record_opens_with_its_figures_and_survives_saving(stored, 
         assert read_record(tmp_path / "record.json") == record
 
 
-def test_the_first_release_trained_the_classic_recipe_and_wrote_its_default_epochs(
-    stored, tmp_path
-):
+def test_the_first_release_means_the_classic_recipe_and_default_epochs(stored, tmp_path):
     path = artifacts(stored, "format-1*")[0] / "record.json"
     assert read_record(path).settings.train.recipe == "classic"
 
@@ -60,3 +60,38 @@ def test_the_first_release_trained_the_classic_recipe_and_wrote_its_default_epoc
 def test_stored_rows_have_todays_columns(stored):
     for folder in artifacts(stored):
         assert read_rows(folder / "rows.arrow").schema == SCHEMA
+
+
+def test_a_stored_page_keeps_its_content_and_tells_only_todays_standing_and_curve(stored):
+    for folder in artifacts(stored):
+        original = (folder / "report.html").read_text()
+        page = updated_page(original, CurveSection(answer="Older.", plot=""), is_champion=True)
+        assert page.count("This version is") == page.count("This version is in use.") == 1
+
+        page = updated_page(page, CurveSection(answer="A <b> helps.", plot=""), is_champion=False)
+        assert page.count("This version is") == page.count("This version is not in use.") == 1
+        assert page.count("Would more labels help?") == 1
+        assert "A &lt;b&gt; helps." in page and "Older." not in page
+
+        changed = [line for line in original.splitlines() if line not in page]
+        assert all("<h1>" in line or "labels help?" in line or "review" in line for line in changed)
+
+
+def test_a_stored_page_can_lose_its_quotes_and_nothing_else(stored):
+    pages = [(folder / "report.html").read_text() for folder in artifacts(stored)]
+    assert any('class="text"' in page for page in pages)
+    for page in pages:
+        unquoted = page_without_quotes(page)
+        assert 'class="text"' not in unquoted
+        assert unquoted.count("<h2>") == page.count("<h2>")
+
+
+def test_a_rollback_updates_the_reports_of_an_earlier_release(registry, tmp_path):
+    with tarfile.open(next(path for path in ARCHIVES if "0.3.0" in path.name)) as packed:
+        packed.extractall(tmp_path, filter="data")
+    first, second = (registry.report(registry.get(f"toy@{number}")) for number in (1, 2))
+    assert "is in use." in second.read_text()
+
+    rollback(registry, "toy")
+    assert "is in use." in first.read_text() and "not in use." not in first.read_text()
+    assert "not in use." in second.read_text() and "is in use." not in second.read_text()

@@ -35,5 +35,5 @@ def test_texts_stay_in_the_workspace_until_they_are_shared(run, cli, tmp_path, m
         assert status == 2 and "data.share_texts=true" in message
 
         run(path, train__recipe="ridge", data__share_texts=True)
-        assert files_that_quote(team) == {"sample.arrow", "report.html"}
+        assert files_that_quote(team) == {"sample.arrow", "report.html", "report.json"}
         assert as_a_colleague()[0] == 0

@@ -72,7 +72,7 @@ def test_a_decision_is_announced_once_however_the_gate_is_retried(run, prefect, 
 
 def test_a_version_promoted_before_it_was_judged_gets_its_report(run, cli, inbox, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(UserError):
-        patch.setattr(gate_step, "standing", Mock(side_effect=UserError("Stopped.")))
+        patch.setattr(gate_step, "standing_decision", Mock(side_effect=UserError("Stopped.")))
         run(inbox, train__learning_rate=1e-9)
     cli("models", "promote", "toy", 1)
     result = run(inbox, train__learning_rate=1e-9)

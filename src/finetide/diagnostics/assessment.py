@@ -3,7 +3,7 @@
 import json
 import logging
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,10 @@ from finetide.config.data import DataConfig
 from finetide.data.columns import NoColumn
 from finetide.data.dataset import Dataset
 from finetide.errors import UserError
+from finetide.evaluation.comparison import ScoredAnswers
 from finetide.evaluation.estimate import classes_of, estimate_of
 from finetide.evaluation.metrics import all_metrics, rows_by_class
-from finetide.evaluation.scores import Array, answers_of
+from finetide.evaluation.scores import Array
 from finetide.inference.predicting import checked, load_classifier
 from finetide.registry.exposure import exposure_of
 from finetide.registry.locate import locate
@@ -30,65 +31,114 @@ from finetide.system.text import listed, quoted
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class _Marked:
+    """A source's rows with their truth, and what the model made of them."""
+
+    hashes: Array
+    truth: Array
+    model: ScoredAnswers
+
+    def on(self, rows: Array) -> "_Marked":
+        return _Marked(self.hashes[rows], self.truth[rows], self.model.on(rows))
+
+    def each_text_once(self) -> "_Marked":
+        _, firsts = np.unique(self.hashes, return_index=True)
+        return self.on(np.sort(firsts))
+
+    def metrics(self) -> dict[str, float]:
+        return all_metrics(self.truth, self.model.scores, self.model.answers, self.model.spec)
+
+
 def assess_on(context: Context, model: str, config: Config) -> dict[str, Any]:
+    """What `finetide evaluate --json` prints."""
     registry = context.registry
-    place, data, metric = locate(registry, model), config.data, str(config.metric or "")
+    place = locate(registry, model)
+    data = config.data
+    metric: str | None = config.metric
     if isinstance(place, Version):
         model = str(place)
         record = registry.record(place)
-        own, metric = record.config["data"], metric or record.metric
-        data = data.model_copy(update={"label_map": data.label_map or own["label_map"]})
-        if not data.label:  # other label columns may be written in another way
-            data.label_separator = data.label_separator or own.get("label_separator")
+        data = _with_trained_labels(data, record.settings.data)
+        metric = metric or record.metric
+
     classifier = load_classifier(
         registry, place, config.train.device, config.model.trust_remote_code, config.model.revision
     )
     dataset = _read(context, data, classifier.spec)
     for warning in dataset.summary().warnings:
         log.warning("%s", warning)
+
     spec, truth = _in_the_models_terms(dataset, classifier.spec)
     scores = classifier.scores(checked(dataset.texts("test"), classifier.spec))
-    answers = answers_of(scores, classifier.spec)
-    if unknown := len(spec.labels) - len(classifier.spec.labels):
-        scores = np.pad(scores, ((0, 0), (0, unknown)))
-        answers = answers if spec.is_single_label else np.pad(answers, ((0, 0), (0, unknown)))
+    answered = _widened(ScoredAnswers.from_scores(classifier.spec, scores), spec)
+    rows = _Marked(dataset.hashes("test"), truth, answered)
 
     is_seen = None  # nothing says what a model from elsewhere was trained on
     if isinstance(place, Version) and not place.is_imported:
-        blocks = find_blocks(context, dataset)
-        is_seen = np.isin(blocks, blocks[exposure_of(registry, place, dataset).is_seen])
-    new = None if is_seen is None or is_seen.all() else ~is_seen
-    present = rows_by_class(truth, spec) if spec.labels else np.empty(0)
-    # The headline goes by each text once, and by the new ones if there are any.
-    hashes, metric = dataset.hashes("test"), metric if metric in spec.metrics else spec.metrics[0]
-    rows = np.sort(np.unique(hashes, return_index=True)[1])
-    rows = rows if new is None else rows[new[rows]]
-    method = "given" if is_seen is None else "trained-on" if new is None else "held-out"
+        is_seen = _is_seen(context, place, dataset)
+    if metric is None or metric not in spec.metrics:
+        metric = spec.metrics[0]
+    return {"model": model} | _figures(rows, is_seen, metric)
+
+
+def _figures(rows: _Marked, is_seen: Array | None, metric: str) -> dict[str, Any]:
+    """The headline goes by each text once, and by the new ones if there are any."""
+    new_rows = None
+    if is_seen is None:
+        method = "given"
+    elif is_seen.all():
+        method = "trained-on"
+    else:
+        method = "held-out"
+        new_rows = rows.on(~is_seen)
+
+    spec = rows.model.spec
+    headline = (new_rows or rows).each_text_once()
     return {
-        "model": model,
-        "estimate": estimate_of(metric, truth[rows], answers[rows], spec, method),
-        "classes": classes_of(truth[rows], answers[rows], spec),
+        "estimate": estimate_of(metric, headline.truth, headline.model.answers, spec, method),
+        "classes": classes_of(headline.truth, headline.model.answers, spec),
         "new_rows": None if is_seen is None else int((~is_seen).sum()),
-        "rows": len(truth),
-        "rows_trained_on": None if is_seen is None else len(np.unique(hashes[is_seen])),
-        "metrics": all_metrics(truth, scores, answers, spec),
-        "new_rows_metrics": (
-            None if new is None else all_metrics(truth[new], scores[new], answers[new], spec)
-        ),
-        "unmeasured_classes": [
-            name for name, has in zip(spec.labels, present, strict=True) if not has
-        ],
+        "rows": len(rows.truth),
+        "rows_trained_on": None if is_seen is None else len(np.unique(rows.hashes[is_seen])),
+        "metrics": rows.metrics(),
+        "new_rows_metrics": new_rows.metrics() if new_rows else None,
+        "unmeasured_classes": _absent_classes(rows.truth, spec),
     }
 
 
+def _absent_classes(truth: Array, spec: Spec) -> list[str]:
+    if not spec.labels:
+        return []
+    return [spec.labels[number] for number in np.flatnonzero(rows_by_class(truth, spec) == 0)]
+
+
+def _is_seen(context: Context, version: Version, dataset: Dataset) -> Array:
+    """Whether the version has learned from each row, or from another in its block."""
+    registry = context.registry
+    exposure = exposure_of(registry, version, registry.rows(version), dataset)
+    blocks = find_blocks(context, dataset)
+    return np.isin(blocks, blocks[exposure.is_seen])
+
+
+def _with_trained_labels(data: DataConfig, trained: DataConfig) -> DataConfig:
+    """Read labels as the version's own data was read, unless the user says otherwise."""
+    data = data.model_copy(update={"label_map": data.label_map or trained.label_map})
+    if not data.label:  # other label columns may be written in another way
+        data.label_separator = data.label_separator or trained.label_separator
+    return data
+
+
 def _read(context: Context, data: DataConfig, spec: Spec) -> Dataset:
-    """By the columns that the model was trained on, as far as the source has them."""
+    """Read all rows as test rows, by the model's own columns as far as the source has them."""
     task = "multiclass" if spec.is_single_label else spec.task
     unset = dict.fromkeys(("group", "time", "split", "limit"))
     data = data.model_copy(update={"task": task, **unset})
     files = download(context, data)
-    text: dict[str, Any] = {"join": spec.join} if spec.join else {"text": spec.text or None}
-    text = {} if data.text or data.join else text
+
+    text: dict[str, Any] = {}
+    if not (data.text or data.join):
+        text = {"join": spec.join} if spec.join else {"text": spec.text or None}
     label = {"label": data.label or spec.label}
     for columns in (text | label, text, label):
         with suppress(NoColumn):
@@ -98,33 +148,60 @@ def _read(context: Context, data: DataConfig, spec: Spec) -> Dataset:
 
 def _in_the_models_terms(dataset: Dataset, spec: Spec) -> tuple[Spec, Array]:
     """The model's spec with any classes that it does not know, and the labels numbered by that."""
-    truth, names = dataset.truth("test"), dataset.spec.labels
+    truth = dataset.truth("test")
     if not len(truth):
         raise UserError("The source has no labelled rows. Give --label, or another file.")
     if not spec.labels:
         return spec, truth
-    known = {name.casefold(): at for at, name in enumerate(spec.labels)}
-    known |= {name: at for at, name in enumerate(spec.labels)}
-    numbers = {name: known.get(name, known.get(name.casefold())) for name in names}
-    if set(numbers.values()) == {None}:
-        if not spec.is_numbered_by(names):
-            raise UserError(
-                f"The source's classes ({listed(map(quoted, names))}) are not the model's "
-                f"({listed(map(quoted, spec.labels))}). Say which is which with data.label_map, "
-                f"as in --set 'data.label_map={{{json.dumps(names[0])}: CLASS}}'."
-            )
-        numbers = {name: int(name) for name in names}
-    if unknown := [name for name, number in numbers.items() if number is None]:
+
+    names = dataset.spec.labels
+    numbers = _matched_classes(names, spec)
+    unknown = [name for name in names if name not in numbers]
+    if unknown:
         log.warning(
             "The model does not know the classes %s, so those rows count as mistakes.",
             listed(map(quoted, unknown)),
         )
-        numbers |= {name: len(spec.labels) + at for at, name in enumerate(unknown)}
+        numbers |= {name: number for number, name in enumerate(unknown, len(spec.labels))}
         task = "multiclass" if spec.is_single_label else spec.task
         spec = replace(spec, task=task, labels=spec.labels + unknown)
-    order = np.array(list(numbers.values()))
+
+    columns = np.array([numbers[name] for name in names])
     if spec.is_single_label:
-        return spec, order[truth]
-    wide = np.zeros((len(truth), len(spec.labels)), dtype=truth.dtype)
-    wide[:, order] = truth
-    return spec, wide
+        return spec, columns[truth]
+    marks = np.zeros((len(truth), len(spec.labels)), dtype=truth.dtype)
+    marks[:, columns] = truth
+    return spec, marks
+
+
+def _matched_classes(names: list[str], spec: Spec) -> dict[str, int]:
+    """The model's output for each of the source's classes that it knows, in any case of letters."""
+    exact = {label: number for number, label in enumerate(spec.labels)}
+    folded = {label.casefold(): number for number, label in enumerate(spec.labels)}
+    numbers = {}
+    for name in names:
+        if name in exact:
+            numbers[name] = exact[name]
+        elif name.casefold() in folded:
+            numbers[name] = folded[name.casefold()]
+    if numbers:
+        return numbers
+
+    if spec.is_numbered_by(names):
+        return {name: int(name) for name in names}
+    raise UserError(
+        f"The source's classes ({listed(map(quoted, names))}) are not the model's "
+        f"({listed(map(quoted, spec.labels))}). Say which is which with data.label_map, "
+        f"as in --set 'data.label_map={{{json.dumps(names[0])}: CLASS}}'."
+    )
+
+
+def _widened(model: ScoredAnswers, spec: Spec) -> ScoredAnswers:
+    """Add the classes that the model does not know, which it never answers."""
+    unknown = len(spec.labels) - len(model.spec.labels)
+    if not unknown:
+        return model
+
+    padding = ((0, 0), (0, unknown))
+    answers = model.answers if spec.is_single_label else np.pad(model.answers, padding)
+    return ScoredAnswers(spec, np.pad(model.scores, padding), answers)

@@ -14,67 +14,51 @@ RISK = 0.05  # that a certified target is missed
 LEFT_OUT_RISK = 0.02  # which comes to about that, since left-out scores depend on one another
 USUAL_TARGET = 0.95  # what a run speaks of when none is set
 NEVER = 1.0  # no confidence is above it
+MAX_TESTS = 100  # of thresholds; each is one more chance to fail by luck
+
+# Some rows' truth, scores, and distances from the training rows if the model has those.
+ScoredRows = tuple[Array, Array, Array | None]
 
 
 @dataclass(frozen=True)
 class Cutoff:
-    threshold: float  # an answer needs a confidence above it
+    """The confidence that an answer needs."""
+
+    threshold: float  # an answer must be above it
     certified: bool
     rows_needed: int | None = None  # to certify it, if more rows could
 
 
-def fit_cutoff(confidence: Array, is_right: Array, target: float, risk: float = RISK) -> Cutoff:
-    """The lowest threshold above which these held-out rows meet the target.
+@dataclass(frozen=True)
+class _Candidates:
+    """The thresholds that answer different sets of rows, from the highest to the lowest."""
 
-    Thresholds are tested from high to low, and the first failure ends it. In a fixed order like
-    this, many tests carry no more risk than one.
-    """
-    order = np.argsort(-confidence, kind="stable")
-    ranked, errors = confidence[order], np.cumsum(~is_right[order])
-    below = np.append(ranked[1:], 0)
-    below = np.where(below > 0, below, 0.999 * ranked)  # nothing is known of lower confidences
-    # The counts of rows that a threshold can leave answered: equal confidences stay together.
-    counts = np.flatnonzero(ranked > below) + 1
-    if not len(counts):
-        return Cutoff(NEVER, False)
-
-    def threshold_for(count: int) -> float:  # midway, so that rounding moves no row across it
-        return float((ranked[count - 1] + below[count - 1]) / 2)
-
-    first = _likeliest_to_pass(counts, ranked[ranked > 0], errors, target, risk)
-    later = counts[first :: len(counts) // 100 + 1]
-    passed = 0
-    for count in (*later, counts[-1]):
-        if special.bdtr(errors[count - 1], count, 1 - target) > risk:
-            break
-        passed = count
-    if passed:
-        return Cutoff(threshold_for(passed), True)
-
-    enough = counts[errors[counts - 1] <= (1 - target) * counts + 1e-9]
-    answered = _answers_needed(errors[later[0] - 1] / later[0], target, risk)
-    needed = answered and max(math.ceil(answered * len(ranked) / later[0]), len(ranked) + 1)
-    return Cutoff(threshold_for(enough[-1]) if len(enough) else NEVER, False, needed)
+    thresholds: Array
+    answered: Array  # rows, by threshold
+    errors: Array  # among those
+    expected_errors: Array  # if all errors lay where the confidences expect them
 
 
-def _likeliest_to_pass(
-    counts: Array, ranked: Array, errors: Array, target: float, risk: float
-) -> int:
-    """Where to begin. The very highest thresholds leave too few rows to prove anything.
+def automation(
+    spec: Spec, target: float | None, validation: ScoredRows, test: ScoredRows, risk: float = RISK
+) -> Abstention:
+    """How much the model can answer alone. Validation chooses the threshold, and test judges it."""
+    confidence, is_right = _confidence_and_outcome(validation, spec)
+    cutoff = fit_cutoff(confidence, is_right, target or USUAL_TARGET, risk)
+    if target and not cutoff.certified:  # answers go out unchecked, so an estimate will not do
+        cutoff = replace(cutoff, threshold=NEVER)
 
-    It may not go by which rows are wrong, so it goes by where the confidences expect the errors.
-    """
-    doubt = np.cumsum(1 - ranked + 1e-12)
-    expected = (doubt / doubt[-1] * errors[len(ranked) - 1])[counts - 1]
-    lead = ((1 - target) * counts - expected) / np.sqrt(counts)
-    fewest = min(math.log(risk) / math.log(target), counts[-1])
-    return int(np.where(counts >= fewest, lead, -np.inf).argmax())
-
-
-def _answers_needed(error_rate: float, target: float, risk: float) -> int | None:
-    sizes = np.unique(np.geomspace(1, 1e6, 3000).astype(int))
-    passes = special.bdtr(np.ceil(error_rate * sizes), sizes, 1 - target) <= risk
-    return int(sizes[passes.argmax()]) if passes.any() else None
+    test_confidence, test_is_right = _confidence_and_outcome(test, spec)
+    is_answered = test_confidence > cutoff.threshold
+    return Abstention(
+        cutoff.threshold,
+        coverage=float(is_answered.mean()),
+        accuracy=float(test_is_right[is_answered].mean()) if is_answered.any() else None,
+        certified=cutoff.certified,
+        target=target or USUAL_TARGET,
+        rows=len(confidence),
+        rows_needed=cutoff.rows_needed,
+    )
 
 
 def familiar_confidence(scores: Array, distances: Array | None, spec: Spec) -> Array:
@@ -85,28 +69,85 @@ def familiar_confidence(scores: Array, distances: Array | None, spec: Spec) -> A
     return np.where(distances <= spec.max_distance, confidence, 0)
 
 
-def automation(
-    spec: Spec,
-    target: float | None,
-    validation: tuple[Array, Array, Array | None],
-    test: tuple[Array, Array, Array | None],
-    risk: float = RISK,
-) -> Abstention:
-    """Each split is its truth, scores and distances. Validation chooses, and test judges."""
-    known, unknown = (
-        (familiar_confidence(scores, far, spec), are_right(truth, answers_of(scores, spec)))
-        for truth, scores, far in (validation, test)
+def fit_cutoff(confidence: Array, is_right: Array, target: float, risk: float = RISK) -> Cutoff:
+    """The lowest threshold above which these held-out rows meet the target.
+
+    A threshold with k errors among n answers passes the exact binomial test if
+
+        P(Binomial(n, 1 - target) <= k) <= risk.
+
+    Thresholds are tested from high to low, and the first failure ends it. In a fixed sequence like
+    this, many tests carry no more risk than one (Angelopoulos et al., "Learn then Test", 2021).
+    """
+    if not (confidence > 0).any():
+        return Cutoff(NEVER, certified=False)
+    candidates = _candidates(confidence, is_right)
+
+    first = _likeliest_to_pass(candidates, target, risk)
+    count = len(candidates.thresholds)
+    passed = None
+    for index in [*range(first, count, count // MAX_TESTS + 1), count - 1]:
+        if not _passes(candidates.errors[index], candidates.answered[index], target, risk):
+            break
+        passed = index
+    if passed is not None:
+        return Cutoff(float(candidates.thresholds[passed]), certified=True)
+
+    # Nothing is proved, so give the threshold that these rows suggest and what a proof would take.
+    meets_target = candidates.errors <= (1 - target) * candidates.answered + 1e-9
+    estimate = float(candidates.thresholds[meets_target][-1]) if meets_target.any() else NEVER
+    needed = _rows_needed(
+        candidates.errors[first], candidates.answered[first], len(confidence), target, risk
     )
-    cutoff = fit_cutoff(*known, target or USUAL_TARGET, risk)
-    if target and not cutoff.certified:  # answers go out unchecked, so an estimate will not do
-        cutoff = replace(cutoff, threshold=NEVER)
-    is_answered = unknown[0] > cutoff.threshold
-    return Abstention(
-        cutoff.threshold,
-        coverage=float(is_answered.mean()),
-        accuracy=float(unknown[1][is_answered].mean()) if is_answered.any() else None,
-        certified=cutoff.certified,
-        target=target or USUAL_TARGET,
-        rows=len(known[0]),
-        rows_needed=cutoff.rows_needed,
+    return Cutoff(estimate, certified=False, rows_needed=needed)
+
+
+def _confidence_and_outcome(rows: ScoredRows, spec: Spec) -> tuple[Array, Array]:
+    truth, scores, distances = rows
+    return familiar_confidence(scores, distances, spec), are_right(truth, answers_of(scores, spec))
+
+
+def _candidates(confidence: Array, is_right: Array) -> _Candidates:
+    # A row with no confidence is never answered.
+    surest_first = np.argsort(-confidence, kind="stable")[: (confidence > 0).sum()]
+    ranked = confidence[surest_first]
+    errors = np.cumsum(~is_right[surest_first])
+    doubt = np.cumsum(1 - ranked + 1e-12)
+
+    # Nothing is known of confidences below the lowest, so the last threshold stays close to it.
+    next_below = np.append(ranked[1:], 0.999 * ranked[-1])
+    last_answered = np.flatnonzero(ranked > next_below)  # equal confidences stay together
+    return _Candidates(
+        # Midway, so that rounding moves no row across one.
+        thresholds=((ranked + next_below) / 2)[last_answered],
+        answered=last_answered + 1,
+        errors=errors[last_answered],
+        expected_errors=(doubt / doubt[-1] * errors[-1])[last_answered],
     )
+
+
+def _likeliest_to_pass(candidates: _Candidates, target: float, risk: float) -> int:
+    """The candidate to begin with. The very highest leave too few rows to prove anything.
+
+    The choice may not go by which rows are wrong, so it goes by the expected errors: it takes the
+    greatest (allowed - expected) / √n, among those that could pass with no error at all.
+    """
+    answered = candidates.answered
+    slack = ((1 - target) * answered - candidates.expected_errors) / np.sqrt(answered)
+    fewest = min(math.log(risk) / math.log(target), answered[-1])  # target^n <= risk
+    return int(np.where(answered >= fewest, slack, -np.inf).argmax())
+
+
+def _passes(errors: Array, answered: Array, target: float, risk: float) -> Array:
+    return np.asarray(special.bdtr(errors, answered, 1 - target) <= risk)
+
+
+def _rows_needed(errors: int, answered: int, rows: int, target: float, risk: float) -> int | None:
+    """How many rows would pass the test, at the same shares of answers and of errors."""
+    sizes = np.unique(np.geomspace(1, 1e6, 3000).astype(int))
+    would_pass = _passes(np.ceil(errors / answered * sizes), sizes, target, risk)
+    if not would_pass.any():
+        return None
+
+    answers_needed = int(sizes[would_pass.argmax()])
+    return max(math.ceil(answers_needed * rows / answered), rows + 1)

@@ -1,4 +1,4 @@
-"""Calibrated logits: the weighted sum of raw outputs that has the least loss on left-out rows."""
+"""Calibration: turning a model's raw outputs into logits whose probabilities can be believed."""
 
 from collections.abc import Sequence
 
@@ -8,47 +8,41 @@ from scipy import optimize, special
 from finetide.evaluation.scores import Array, scores_of
 from finetide.spec import Spec
 
+LEAST_WEIGHT = 1e-3  # of an output: a negative one would turn the model's answers around
+
 
 def fit_calibration(
     outputs: Sequence[Array], priors: Sequence[Array], truth: Array, spec: Spec
 ) -> tuple[Array, float]:
-    """A weight for each of the outputs, never negative, then for each prior; and the loss.
+    """A weight for each of the outputs and then for each prior, and the mean loss with them.
 
-    An output has a value for each row and label, and a prior for each label.
+    An output has a value for each row and label, and a prior one for each label. The logits are
+
+        z = Σ w · output + Σ v · prior,  with every w positive,
+
+    and the weights minimise the cross-entropy of z, or a regression's squared error. The rows must
+    be ones that the model did not learn from. With one output, 1 / w is the temperature of Guo et
+    al. ("On Calibration of Modern Neural Networks", 2017).
     """
-    shape, rows = outputs[0].shape, len(truth)
-    # As in Platt scaling, a label is a little less than certain: else a few rows that are all
-    # right would make every score 1.
-    if spec.is_single_label:
-        targets = np.full(shape, 1 / (rows + 2) / shape[1])
-        targets[np.arange(rows), truth] += 1 - 1 / (rows + 2)
-    elif spec.labels:
-        yes = truth.sum()
-        targets = np.where(truth == 1, (yes + 1) / (yes + 2), 1 / (truth.size - yes + 2))
-    else:
-        targets = truth[:, None].astype(np.float64)
+    rows = len(truth)
+    targets = _targets(truth, outputs[0].shape, spec)
     parts = [*outputs, *priors]
+    # The optimiser works on parts of one size, so that one tolerance suits them all.
     sizes = np.array([np.sqrt(np.mean(np.square(part))) or 1 for part in parts], np.float64)
 
-    def loss(weights: Array) -> tuple[float, Array]:
-        logits = linked(weights / sizes, parts)
-        if spec.is_single_label:
-            logs = special.log_softmax(logits, 1)
-            total, errors = -(targets * logs).sum(), np.exp(logs) - targets
-        elif spec.labels:
-            total = (np.logaddexp(0, logits) - targets * logits).sum()
-            errors = special.expit(logits) - targets
-        else:
-            errors = logits - targets
-            total = np.square(errors).sum() / 2
-        return total / rows, np.array([(errors * part).sum() for part in parts]) / sizes / rows
+    def loss_and_gradient(weights: Array) -> tuple[float, Array]:
+        loss, residuals = _loss_and_residuals(linked(weights / sizes, parts), targets, spec)
+        gradient = np.array([(residuals * part).sum() for part in parts]) / sizes
+        return loss / rows, gradient / rows
 
-    bounds = [(1e-3, None)] * len(outputs) + [(None, None)] * len(priors)
-    best = optimize.minimize(loss, np.full(len(parts), 0.5), jac=True, bounds=bounds, tol=1e-7)
+    start = np.full(len(parts), 0.5)
+    bounds = [(LEAST_WEIGHT, None)] * len(outputs) + [(None, None)] * len(priors)
+    best = optimize.minimize(loss_and_gradient, start, jac=True, bounds=bounds, tol=1e-7)
     return best.x / sizes, float(best.fun)
 
 
 def linked(weights: Array, parts: Sequence[Array]) -> Array:
+    """The calibrated logits of some outputs and priors, in the order in which they were fitted."""
     return np.asarray(sum(weight * part for weight, part in zip(weights, parts, strict=True)))
 
 
@@ -56,4 +50,41 @@ def calibrated(scores: Array, truth: Array, spec: Spec) -> Array:
     """Probabilities at the temperature that suits these rows."""
     scores = scores.clip(1e-12, 1 - 1e-12)
     logits = np.log(scores) if spec.is_single_label else special.logit(scores)
-    return scores_of(logits * fit_calibration([logits], [], truth, spec)[0], spec)
+    weights, _ = fit_calibration([logits], [], truth, spec)
+    return scores_of(logits * weights, spec)
+
+
+def _targets(truth: Array, shape: tuple[int, ...], spec: Spec) -> Array:
+    """Labels that are a little less than certain, or a few right rows would make every score 1.
+
+    Among P positives and N negatives, they are (P + 1) / (P + 2) and 1 / (N + 2) (Platt,
+    "Probabilistic Outputs for Support Vector Machines", 1999). A single label among n rows
+    likewise shares 1 / (n + 2) out among all classes.
+    """
+    if not spec.labels:
+        return truth[:, None].astype(np.float64)
+
+    if spec.is_single_label:
+        rows, classes = shape
+        doubt = 1 / (rows + 2)
+        targets = np.full(shape, doubt / classes)
+        targets[np.arange(rows), truth] += 1 - doubt
+        return targets
+
+    positives = truth.sum()
+    negatives = truth.size - positives
+    return np.where(truth == 1, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+
+
+def _loss_and_residuals(logits: Array, targets: Array, spec: Spec) -> tuple[float, Array]:
+    """The summed loss, and its derivative by the logits, which is scores - targets in each case."""
+    if spec.is_single_label:
+        log_scores = special.log_softmax(logits, axis=1)
+        return -(targets * log_scores).sum(), np.exp(log_scores) - targets
+
+    if spec.labels:
+        loss = (np.logaddexp(0, logits) - targets * logits).sum()
+        return loss, special.expit(logits) - targets
+
+    residuals = logits - targets
+    return np.square(residuals).sum() / 2, residuals

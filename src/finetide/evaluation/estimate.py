@@ -25,47 +25,64 @@ class Measured:
     truth: Array
     scores: Array
     answers: Array
-    trivial: Array
+    trivial: Array  # the answers of a model that ignores the text
     tfidf: Evidence  # on those that TF-IDF has left-out scores for too
     all_blocks: Array  # of every train, validation and test row, measured or not
 
     def estimate(self, metric: str) -> Estimate:
         own = estimate_of(metric, self.truth, self.answers, self.spec, self.method, self.blocks)
-        theirs = metric_of(metric, self.tfidf.truth, self.tfidf.champion, self.spec)
-        return replace(own, tfidf=theirs, tfidf_rows=len(self.tfidf.truth))
+        tfidf = metric_of(metric, self.tfidf.truth, self.tfidf.champion, self.spec)
+        return replace(own, tfidf=tfidf, tfidf_rows=len(self.tfidf.truth))
+
+    def against_trivial(self) -> Evidence:
+        return Evidence(self.spec, self.truth, self.answers, self.trivial, self.blocks)
 
     def lost_to_tfidf(self, metric: str, confidence: float = 0.95) -> tuple[float, float] | None:
         """This model's figure and TF-IDF's, if that one leads by more than chance."""
-        ours, theirs = self.tfidf.figures(metric)
-        is_beaten = ours < theirs and difference_bounds(self.tfidf, metric, confidence)[1] < 0
-        return (ours, theirs) if is_beaten else None
+        own, tfidf = self.tfidf.figures(metric)
+        if own >= tfidf:
+            return None
 
-    def beside(self, other: Predictions, metric: str) -> dict[str, float]:
-        """Another model's figure and this one's, on the rows that both have scores for."""
-        _, ours, theirs = np.intersect1d(self.rows, other.rows, return_indices=True)
-        both = {"alone": answers_of(other.scores[theirs], self.spec), "whole": self.answers[ours]}
-        return {
-            n: metric_of(metric, self.truth[ours], a, self.spec) for n, a in both.items() if len(a)
-        }
+        _, upper = difference_bounds(self.tfidf, metric, confidence)
+        return (own, tfidf) if upper < 0 else None
+
+    def beside(self, part: Predictions, metric: str) -> dict[str, float]:
+        """The figures of a part of the model and of the whole, on any rows that both scored."""
+        shared, in_whole, in_part = np.intersect1d(self.rows, part.rows, return_indices=True)
+        if not len(shared):
+            return {}
+
+        part_answers = answers_of(part.scores[in_part], self.spec)
+        evidence = Evidence(self.spec, self.truth[in_whole], self.answers[in_whole], part_answers)
+        whole, alone = evidence.figures(metric)
+        return {"alone": alone, "whole": whole}
 
 
 def estimate_of(
     metric: str, truth: Array, answers: Array, spec: Spec, method: str, blocks: Array | None = None
 ) -> Estimate:
-    figures = value_and_range(metric, truth, answers, spec, blocks, method in LEFT_OUT)
-    return Estimate(metric, *figures, len(truth), method)
+    value, low, high = value_and_range(metric, truth, answers, spec, blocks, method in LEFT_OUT)
+    return Estimate(metric, value, low, high, len(truth), method)
 
 
 def classes_of(truth: Array, answers: Array, spec: Spec) -> list[ClassFigures]:
-    """The weakest first, and last those that have no row to measure them by."""
+    """Each class's figures: the weakest first, and last those with no row to measure them by."""
     if not spec.labels:
         return []
-    hits, true, said = (
-        one[0] for one in class_counts(truth, answers, spec, np.ones((1, len(truth))))
-    )
-    figures = np.stack([ratio(hits, said), ratio(hits, true), ratio(2 * hits, true + said)], 1)
-    classes = [
-        ClassFigures(label, int(rows), *(values if rows else [None] * 3))
-        for label, rows, values in zip(spec.labels, true, figures.tolist(), strict=True)
-    ]
-    return sorted(classes, key=lambda one: (not one.rows, one.f1 or 0))
+
+    counts = class_counts(truth, answers, spec, weights=np.ones((1, len(truth))))
+    [precision] = ratio(counts.hits, counts.answered).tolist()
+    [recall] = ratio(counts.hits, counts.true).tolist()
+    [f1] = ratio(2 * counts.hits, counts.true + counts.answered).tolist()
+
+    measured = []
+    unmeasured = []
+    for number, label in enumerate(spec.labels):
+        rows = int(counts.true[0, number])
+        if rows:
+            measured.append(
+                ClassFigures(label, rows, precision[number], recall[number], f1[number])
+            )
+        else:
+            unmeasured.append(ClassFigures(label, 0, None, None, None))
+    return sorted(measured, key=lambda figures: figures.f1 or 0) + unmeasured

@@ -3,6 +3,7 @@
 import math
 import warnings
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,35 +37,48 @@ def as_features(states: Array) -> Array:
 def fit_linear(
     features: Any, truth: Array, spec: Spec, c: float, balanced: bool, instead: Any = None
 ) -> Linear:
-    """`c` is the inverse of the penalty on large weights. `instead` fits another classifier."""
+    """Fit a logistic regression, or for values a ridge.
+
+    `c` is the inverse of the penalty on large weights. `instead` fits another linear classifier,
+    given the features and the classes.
+    """
     if spec.task == "regression":
         ridge = Ridge(1 / c).fit(features, truth)
         return Linear(ridge.coef_.reshape(1, -1), np.reshape(ridge.intercept_, 1))
 
-    def logistic(classes: Array) -> Any:
-        if instead:
-            return instead(features, classes)
-        weights = "balanced" if balanced else None
-        with warnings.catch_warnings(action="ignore"):  # of many classes, and slow convergence
-            model = LogisticRegression(C=c, class_weight=weights, solver="newton-cg", tol=3e-4)
-            return model.fit(features, classes)
-
-    weight = np.zeros((len(spec.labels), features.shape[1]), dtype=np.float32)
-    bias = np.full(len(spec.labels), NEVER, dtype=np.float32)
+    fit = instead or partial(_logistic_regression, c=c, balanced=balanced)
+    layer = Linear(
+        weight=np.zeros((len(spec.labels), features.shape[1]), dtype=np.float32),
+        bias=np.full(len(spec.labels), NEVER, dtype=np.float32),
+    )
     if spec.task == "multilabel":
-        for index, column in enumerate(truth.T):
-            if column.all():
-                bias[index] = -NEVER
-            elif column.any():
-                model = logistic(column)
-                weight[index], bias[index] = model.coef_[0], model.intercept_[0]
-    elif len(present := np.unique(truth)) > 1:
-        model = logistic(truth)
-        halves = np.array([-0.5, 0.5]) if len(present) == 2 else np.ones(len(present))
-        weight[present], bias[present] = halves[:, None] * model.coef_, halves * model.intercept_
-    else:
-        bias[present] = 0
-    return Linear(weight, bias)
+        for label, has_label in enumerate(truth.T):
+            if has_label.all():
+                layer.bias[label] = -NEVER
+            elif has_label.any():
+                model = fit(features, has_label)
+                layer.weight[label] = model.coef_[0]
+                layer.bias[label] = model.intercept_[0]
+        return layer
+
+    present = np.unique(truth)
+    if len(present) == 1:
+        layer.bias[present] = 0
+        return layer
+
+    # For two classes scikit-learn gives one logit z, and the softmax of (-z/2, z/2) is its sigmoid.
+    model = fit(features, truth)
+    factors = np.array([-0.5, 0.5]) if len(present) == 2 else np.ones(len(present))
+    layer.weight[present] = factors[:, None] * model.coef_
+    layer.bias[present] = factors * model.intercept_
+    return layer
+
+
+def _logistic_regression(features: Any, classes: Array, c: float, balanced: bool) -> Any:
+    class_weight = "balanced" if balanced else None
+    model = LogisticRegression(C=c, class_weight=class_weight, solver="newton-cg", tol=3e-4)
+    with warnings.catch_warnings(action="ignore"):  # of many classes, and slow convergence
+        return model.fit(features, classes)
 
 
 def best_penalty(

@@ -1,6 +1,11 @@
-"""Every metric, from weighted counts: on all rows alike, or on thousands of resamples at once."""
+"""Every metric, from weighted counts: on all rows alike, or on thousands of resamples at once.
+
+They agree with scikit-learn's and SciPy's, which take one weighting at a time and would make the
+bootstrap far too slow.
+"""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -8,92 +13,17 @@ from scipy import sparse
 from finetide.evaluation.scores import Array, answers_of, are_right, confidence_of, scores_of
 from finetide.spec import Spec
 
-
-def metric_of(name: str, truth: Array, answers: Array, spec: Spec) -> float:
-    return float(weighted(name, truth, answers, spec, np.ones((1, len(truth))))[0])
-
-
-def weighted(name: str, truth: Array, answers: Array, spec: Spec, weights: Array) -> Array:
-    """The metric for each line of row weights. A class number of -1 is an answer outside `spec`.
-
-    A class with no rows is not measured, so macro-F1 leaves it out.
-    """
-    rows = weights.sum(1)
-    if spec.task == "regression":
-        return _correlation(truth, answers, weights, ranks=name == "spearman")
-    if name == "accuracy" or (name == "micro_f1" and spec.is_single_label):
-        return ratio(weights @ are_right(truth, answers), rows)
-    hits, true, said = class_counts(truth, answers, spec, weights)
-    if name == "mcc":
-        return _mcc(hits, true, said, rows[:, None], spec)
-    whole = {"precision": said, "recall": true}.get(name, (true + said) / 2)
-    if name in ("f1", "precision", "recall") and spec.positive_index is not None:
-        return ratio(hits, whole)[:, spec.positive_index]
-    if not (spec.is_single_label or name == "macro_f1"):
-        return ratio(hits.sum(1), whole.sum(1))
-    counted = true > 0
-    return ratio(ratio(hits, whole).sum(1), counted.sum(1))
+CALIBRATION_BINS = 10
+LEAST_PROBABILITY = 1e-15  # keeps the loss of a sure mistake finite
 
 
-def class_counts(truth: Array, answers: Array, spec: Spec, weights: Array) -> list[Array]:
-    """Each class's right answers, its rows, and all its answers: [weightings, classes]."""
-    is_true, is_said = (_indicators(marks, spec) for marks in (truth, answers))
-    return [weights @ part for part in (is_true.multiply(is_said), is_true, is_said)]
+@dataclass(frozen=True)
+class ClassCounts:
+    """Weighted counts of rows, each as [weightings, classes]."""
 
-
-def ratio(above: Array, below: Array) -> Array:
-    return np.asarray(np.divide(above, below, out=np.zeros(above.shape), where=below > 0))
-
-
-def _indicators(labels: Array, spec: Spec) -> sparse.csr_array:
-    if not spec.is_single_label:
-        return sparse.csr_array(labels, dtype=np.float64)
-    known = np.flatnonzero(labels >= 0)
-    shape = (len(labels), len(spec.labels))
-    return sparse.csr_array((np.ones(len(known)), (known, labels[known])), shape=shape)
-
-
-def _mcc(hits: Array, true: Array, said: Array, rows: Array, spec: Spec) -> Array:
-    if not spec.is_single_label:  # every label of every row is one yes-or-no answer
-        rows = rows * len(spec.labels)
-        hits, true, said = (part.sum(1, keepdims=True) for part in (hits, true, said))
-        hits = np.hstack([hits, rows - true - said + hits])
-        true, said = np.hstack([true, rows - true]), np.hstack([said, rows - said])
-    rows = rows[:, 0]
-    covariance, outside = hits.sum(1) * rows - (true * said).sum(1), rows - said.sum(1)
-    spread = (rows**2 - (true**2).sum(1)) * (rows**2 - (said**2).sum(1) - outside**2)
-    return ratio(covariance, np.sqrt(spread * (spread > 1e-12 * rows**4)))
-
-
-def _correlation(first: Array, second: Array, weights: Array, ranks: bool) -> Array:
-    def centred(values: Array) -> Array:
-        values = values.astype(np.float64) - values[0]  # a constant becomes exactly 0
-        if ranks and values.any():
-            order = np.unique(values, return_inverse=True)[1]
-            ties = np.stack([np.bincount(order, line) for line in weights])
-            values = (ties.cumsum(1) - ties / 2)[:, order]
-        return np.asarray(values - ratio((weights * values).sum(1), weights.sum(1))[:, None])
-
-    first, second = centred(first), centred(second)
-    spreads = (weights * first**2).sum(1) * (weights * second**2).sum(1)
-    return ratio((weights * first * second).sum(1), np.sqrt(spreads))
-
-
-def calibration_error(confidence: Array, is_right: Array) -> float:
-    """How far confidence is from accuracy on average, among rows in the same tenth of its range."""
-    tenths = np.minimum(confidence * 10, 9).astype(int)
-    return float(np.abs(np.bincount(tenths, confidence - is_right)).sum() / len(tenths))
-
-
-def rows_by_class(truth: Array, spec: Spec) -> Array:
-    return np.bincount(truth, minlength=len(spec.labels)) if truth.ndim == 1 else truth.sum(0)
-
-
-def _average_precision(is_positive: Array, scores: Array) -> float:
-    """The precision at each positive's score. Only the positives need a rank."""
-    found = np.sort(scores[is_positive])
-    above = len(scores) - np.searchsorted(np.sort(scores), found)
-    return float(((len(found) - np.searchsorted(found, found)) / above).mean()) if len(found) else 0
+    hits: Array  # that have the class and were given it
+    true: Array  # that have it
+    answered: Array  # that were given it
 
 
 def all_metrics(truth: Array, scores: Array, answers: Array, spec: Spec) -> dict[str, float]:
@@ -101,8 +31,10 @@ def all_metrics(truth: Array, scores: Array, answers: Array, spec: Spec) -> dict
     if spec.task == "regression":
         values["mae"] = float(np.abs(scores - truth).mean())
     elif spec.task == "multilabel" or spec.positive_index is not None:
-        values |= {name: metric_of(name, truth, answers, spec) for name in ("precision", "recall")}
-        values["average_precision"] = float(_average_precision(*positives(truth, scores, spec)))
+        values["precision"] = metric_of("precision", truth, answers, spec)
+        values["recall"] = metric_of("recall", truth, answers, spec)
+        values["average_precision"] = _average_precision(*positives(truth, scores, spec))
+
     values["loss"] = loss_of(truth, scores, spec)
     if spec.task != "regression":
         confidence = confidence_of(scores, answers, spec)
@@ -110,25 +42,187 @@ def all_metrics(truth: Array, scores: Array, answers: Array, spec: Spec) -> dict
     return values
 
 
-def positives(truth: Array, scores: Array, spec: Spec) -> tuple[Array, Array]:
-    """Truth and scores as one yes-or-no question: the positive label's, or all labels' pooled."""
-    index = spec.positive_index
-    if index is None:
-        return truth.ravel() == 1, scores.ravel()
-    return (truth == index if spec.is_single_label else truth[:, index] == 1), scores[:, index]
+def metric_of(name: str, truth: Array, answers: Array, spec: Spec) -> float:
+    [value] = weighted(name, truth, answers, spec, weights=np.ones((1, len(truth))))
+    return float(value)
 
 
 def metric_of_logits(name: str, truth: Array, logits: Array, spec: Spec) -> float:
+    """The metric of a model's raw outputs, or NaN if its training has diverged."""
     if not np.isfinite(logits).all():
         return math.nan
     return metric_of(name, truth, answers_of(scores_of(logits, spec), spec), spec)
 
 
+def weighted(name: str, truth: Array, answers: Array, spec: Spec, weights: Array) -> Array:
+    """The metric for each line of `weights`, which is [weightings, rows].
+
+    A class number of -1 is an answer outside `spec`, and always wrong.
+    """
+    if spec.task == "regression":
+        return _correlation(truth, answers, weights, of_ranks=name == "spearman")
+
+    rows = weights.sum(1)
+    if name == "accuracy" or (name == "micro_f1" and spec.is_single_label):
+        return ratio(weights @ are_right(truth, answers), rows)
+
+    counts = class_counts(truth, answers, spec, weights)
+    if name != "mcc":
+        return _share_of_hits(name, counts, spec)
+    if spec.is_single_label:
+        return _mcc(counts, rows)
+    cells = rows * len(spec.labels)
+    return _mcc(_as_yes_and_no(counts, cells), cells)
+
+
+def class_counts(truth: Array, answers: Array, spec: Spec, weights: Array) -> ClassCounts:
+    is_true = _indicators(truth, spec)
+    is_answered = _indicators(answers, spec)
+    return ClassCounts(
+        hits=weights @ is_true.multiply(is_answered),
+        true=weights @ is_true,
+        answered=weights @ is_answered,
+    )
+
+
+def ratio(numerator: Array, denominator: Array) -> Array:
+    """The quotient, or 0 where there is nothing to divide by."""
+    zeros = np.zeros(numerator.shape)
+    return np.asarray(np.divide(numerator, denominator, out=zeros, where=denominator > 0))
+
+
+def _indicators(labels: Array, spec: Spec) -> sparse.csr_array:
+    """[rows, classes], with a 1 where the row has the class."""
+    if not spec.is_single_label:
+        return sparse.csr_array(labels, dtype=np.float64)
+
+    rows = np.flatnonzero(labels >= 0)
+    shape = (len(labels), len(spec.labels))
+    return sparse.csr_array((np.ones(len(rows)), (rows, labels[rows])), shape=shape)
+
+
+def _share_of_hits(name: str, counts: ClassCounts, spec: Spec) -> Array:
+    """Precision is hits / answered, recall hits / true, and F1 hits / the mean of those two counts.
+
+    They are about the positive class if there is one. If not, multi-label pools its counts (the
+    micro average), and a single label averages over the classes (the macro average).
+    """
+    if name == "precision":
+        totals = counts.answered
+    elif name == "recall":
+        totals = counts.true
+    else:
+        totals = (counts.true + counts.answered) / 2
+
+    if name in ("f1", "precision", "recall") and spec.positive_index is not None:
+        return ratio(counts.hits, totals)[:, spec.positive_index]
+    if not spec.is_single_label and name != "macro_f1":
+        return ratio(counts.hits.sum(1), totals.sum(1))
+
+    # A class with no rows is not measured, so the average leaves it out.
+    measured_classes = (counts.true > 0).sum(1)
+    return ratio(ratio(counts.hits, totals).sum(1), measured_classes)
+
+
+def _as_yes_and_no(counts: ClassCounts, cells: Array) -> ClassCounts:
+    """Multi-label counts as those of two classes, with each label of each row as one answer."""
+    hits = counts.hits.sum(1)
+    true = counts.true.sum(1)
+    answered = counts.answered.sum(1)
+    return ClassCounts(
+        hits=np.column_stack([hits, cells - true - answered + hits]),
+        true=np.column_stack([true, cells - true]),
+        answered=np.column_stack([answered, cells - answered]),
+    )
+
+
+def _mcc(counts: ClassCounts, rows: Array) -> Array:
+    """Matthews' correlation coefficient for any number of classes.
+
+    That is (c · n - Σ t · a) / √((n² - Σ t²) (n² - Σ a²)), where c of the n rows are right, and a
+    class has t rows and a answers (Gorodkin, "Comparing two K-category assignments by a K-category
+    correlation coefficient", 2004). Answers outside the spec count as one more class.
+    """
+    covariance = counts.hits.sum(1) * rows - (counts.true * counts.answered).sum(1)
+    outside = rows - counts.answered.sum(1)
+    truth_variance = rows**2 - (counts.true**2).sum(1)
+    answer_variance = rows**2 - (counts.answered**2).sum(1) - outside**2
+
+    product = truth_variance * answer_variance
+    is_rounding = product <= 1e-12 * rows**4
+    return ratio(covariance, np.sqrt(np.where(is_rounding, 0, product)))
+
+
+def _correlation(first: Array, second: Array, weights: Array, *, of_ranks: bool) -> Array:
+    """Pearson's r = Σ w·x·y / √(Σ w·x² · Σ w·y²) for centred x and y; of ranks, Spearman's."""
+
+    def centred(values: Array) -> Array:
+        values = values.astype(np.float64) - values[0]  # a constant becomes exactly 0
+        if of_ranks and values.any():
+            values = _weighted_ranks(values, weights)
+        means = ratio((weights * values).sum(1), weights.sum(1))
+        return np.asarray(values - means[:, None])
+
+    x = centred(first)
+    y = centred(second)
+    variances = (weights * x**2).sum(1) * (weights * y**2).sum(1)
+    return ratio((weights * x * y).sum(1), np.sqrt(variances))
+
+
+def _weighted_ranks(values: Array, weights: Array) -> Array:
+    """For each weighting, the weight of all lower values and half that of the equal ones."""
+    _, levels = np.unique(values, return_inverse=True)
+    level_weights = np.stack([np.bincount(levels, weighting) for weighting in weights])
+    return np.asarray((level_weights.cumsum(1) - level_weights / 2)[:, levels])
+
+
+def calibration_error(confidence: Array, is_right: Array) -> float:
+    """The expected calibration error: Σ (bin's share of the rows) · |confidence - accuracy|.
+
+    The bins are of equal width (Guo et al., "On Calibration of Modern Neural Networks", 2017).
+    """
+    bins = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(int)
+    gaps = np.bincount(bins, weights=confidence - is_right)
+    return float(np.abs(gaps).sum() / len(confidence))
+
+
+def _average_precision(is_positive: Array, scores: Array) -> float:
+    """The mean, over the positive rows, of the precision with that row's score as the threshold."""
+    thresholds = np.sort(scores[is_positive])
+    if not len(thresholds):
+        return 0.0
+
+    hits = len(thresholds) - np.searchsorted(thresholds, thresholds)
+    answered = len(scores) - np.searchsorted(np.sort(scores), thresholds)
+    return float((hits / answered).mean())
+
+
 def loss_of(truth: Array, scores: Array, spec: Spec) -> float:
+    """The cross-entropy, which is the mean of -log p(truth), or the mean squared error."""
     if spec.task == "regression":
         return float(((scores - truth) ** 2).mean())
+
+    # One copy is changed in place, as multi-label scores may fill much of the memory.
     if spec.is_single_label:
-        of_truth = scores[np.arange(len(truth)), truth]
+        likelihoods = scores[np.arange(len(truth)), truth]
     else:
-        np.copyto(of_truth := 1 - scores, scores, where=truth == 1)
-    return float(-np.log(of_truth.clip(1e-15, out=of_truth), out=of_truth).mean())
+        likelihoods = 1 - scores
+        np.copyto(likelihoods, scores, where=truth == 1)
+    likelihoods.clip(LEAST_PROBABILITY, out=likelihoods)
+    return float(-np.log(likelihoods, out=likelihoods).mean())
+
+
+def rows_by_class(truth: Array, spec: Spec) -> Array:
+    if truth.ndim == 1:
+        return np.bincount(truth, minlength=len(spec.labels))
+    return np.asarray(truth.sum(0))
+
+
+def positives(truth: Array, scores: Array, spec: Spec) -> tuple[Array, Array]:
+    """Truth and scores as one yes-or-no question: the positive label's, or all labels' pooled."""
+    positive = spec.positive_index
+    if positive is None:
+        return truth.ravel() == 1, scores.ravel()
+
+    is_positive = truth == positive if spec.is_single_label else truth[:, positive] == 1
+    return is_positive, scores[:, positive]

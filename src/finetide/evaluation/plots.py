@@ -2,50 +2,54 @@
 
 import base64
 import io
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from finetide.evaluation.record import Abstention
+from finetide.evaluation.record import Abstention, TrainingLog
 from finetide.evaluation.scores import Array
 
 BLUE = "#1f6feb"
+LOSS_POINTS = 80  # each is the mean of a stretch of steps
 
 
-def loss_curve(training: dict[str, Any], metric: str) -> str:
+def loss_curve(training: TrainingLog, metric: str) -> str:
+    """The training loss by step, beside the validation metric by epoch."""
     figure = Figure(figsize=(9, 2.8), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=(2, 1))
-    parts = np.array_split(np.array(training["losses"]), min(len(training["losses"]), 80))
-    left.plot(*np.array([part.mean(axis=0) for part in parts]).T, ".-", color=BLUE, markersize=3)
+
+    stretches = np.array_split(np.array(training.losses), min(len(training.losses), LOSS_POINTS))
+    steps, losses = np.array([stretch.mean(axis=0) for stretch in stretches]).T
+    left.plot(steps, losses, ".-", color=BLUE, markersize=3)
     left.set(xlabel="step", ylabel="training loss")
-    scores = np.array(training["scores"]) * (-1 if metric == "loss" else 1)
+
+    scores = np.array(training.scores)
+    if metric == "loss":  # it is stored negated, so that higher is better
+        scores = -scores
+    kept = training.best_epoch
     right.plot(range(1, len(scores) + 1), scores, "o-", color=BLUE)
-    right.plot(
-        kept := training["best_epoch"],
-        scores[kept - 1],
-        "o",
-        markersize=12,
-        fillstyle="none",
-        color=BLUE,
-    )
+    right.plot(kept, scores[kept - 1], "o", markersize=12, fillstyle="none", color=BLUE)
     right.set(xlabel="epoch (the ring was kept)", ylabel=f"validation {metric}")
     right.locator_params(axis="x", integer=True, min_n_ticks=1)
     right.margins(0.15)
     return _address(figure)
 
 
-def coverage(confidence: Array, is_right: Array, automation: Abstention | None) -> str:
-    is_right = is_right[np.argsort(-confidence, kind="stable")]
-    counts = np.arange(1, len(is_right) + 1)
-    shown = slice(len(counts) // 20, None)  # the first few rows would only show noise
+def coverage(confidence: Array, is_right: Array, abstention: Abstention | None) -> str:
+    """The accuracy of the surest answers, by their share of all."""
+    surest_first = np.argsort(-confidence, kind="stable")
+    answered = np.arange(1, len(is_right) + 1)
+    percent_answered = 100 * answered / len(answered)
+    percent_right = 100 * is_right[surest_first].cumsum() / answered
+    shown = slice(len(answered) // 20, None)  # the first few rows would only show noise
+
     figure = Figure(figsize=(6, 3), layout="constrained")
     axes = figure.subplots()
-    axes.plot(100 * counts[shown] / len(counts), 100 * (is_right.cumsum() / counts)[shown], BLUE)
-    if automation:
-        axes.axhline(100 * automation.target, color="grey", linestyle="--", linewidth=1)
-    if automation and automation.accuracy is not None:
-        axes.plot(100 * automation.coverage, 100 * automation.accuracy, "o", color=BLUE)
+    axes.plot(percent_answered[shown], percent_right[shown], BLUE)
+    if abstention:
+        axes.axhline(100 * abstention.target, color="grey", linestyle="--", linewidth=1)
+    if abstention and abstention.accuracy is not None:
+        axes.plot(100 * abstention.coverage, 100 * abstention.accuracy, "o", color=BLUE)
     axes.set(xlabel="% of rows answered, the surest first", ylabel="% of those right")
     axes.set_xlim(0, 102)
     return _address(figure)
@@ -65,13 +69,14 @@ def scatter(truth: Array, values: Array) -> str:
     figure = Figure(figsize=(4.5, 4), layout="constrained")
     axes = figure.subplots()
     axes.plot(truth, values, ".", color=BLUE, alpha=0.3)
-    axes.axline((float(truth.mean()),) * 2, slope=1, color="grey", linewidth=1)
+    mean = float(truth.mean())
+    axes.axline((mean, mean), slope=1, color="grey", linewidth=1)
     axes.set(xlabel="label", ylabel="predicted")
     return _address(figure)
 
 
 def _address(figure: Figure) -> str:
-    """As a `data:` address, which both the report and Prefect's artifacts can show."""
+    """The picture as a `data:` address, which both the report and Prefect's artifacts can show."""
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     picture = io.BytesIO()

@@ -12,39 +12,48 @@ def metrics_table(
     out_of_fold: dict[str, float] | None = None,
 ) -> Table:
     """A row for each metric: the model's figures, then its rivals'."""
+    columns = dict(metrics)
+    if out_of_fold:
+        columns["out of fold"] = out_of_fold
+    if yardstick:
+        columns["test TF-IDF"] = yardstick["test"]
     split = "test" if "test" in metrics else "validation"
-    columns = metrics | ({"out of fold": out_of_fold} if out_of_fold else {})
-    columns |= {"test TF-IDF": yardstick["test"]} if yardstick else {}
-    columns |= {f"{split} baseline": baseline[split]}
+    columns[f"{split} baseline"] = baseline[split]
+
     names = list(metrics["validation"])
     if "f1" in names and "precision" not in names:  # without a positive class it is macro-F1
         names.remove("f1")
-    return ["metric", *columns], [[name, *(c[name] for c in columns.values())] for name in names]
+
+    rows: list[list[object]] = []
+    for name in names:
+        rows.append([name, *(column[name] for column in columns.values())])
+    return ["metric", *columns], rows
 
 
 def trials_table(trials: list[Trial], metric: str) -> Table:
     header = ["", "model", "recipe", "rate", "seed", metric, "on", "time"]
-    return header, [
-        [
-            "*" * one.chosen,
-            one.checkpoint.rpartition("/")[2],
-            one.recipe,
-            f"{one.learning_rate:g}" if one.learning_rate else "",
-            "average" if one.seed is None else one.seed,
-            "failed" if one.error else one.score,
-            one.scored_on,
-            f"{one.seconds:,.0f} s",
-        ]
-        for one in trials
-    ]
+    return header, [_trial_row(trial) for trial in trials]
 
 
 def classes_table(classes: list[ClassFigures]) -> Table:
-    return ["class", "rows", "precision", "recall", "f1"], [
-        [
-            one.label,
-            one.rows,
-            *("" if n is None else n for n in (one.precision, one.recall, one.f1)),
-        ]
-        for one in classes
+    header = ["class", "rows", "precision", "recall", "f1"]
+    return header, [_class_row(figures) for figures in classes]
+
+
+def _trial_row(trial: Trial) -> list[object]:
+    return [
+        "*" if trial.chosen else "",
+        trial.checkpoint.rpartition("/")[2],
+        trial.recipe,
+        f"{trial.learning_rate:g}" if trial.learning_rate else "",
+        "average" if trial.seed is None else trial.seed,
+        "failed" if trial.error else trial.score,
+        trial.scored_on,
+        f"{trial.seconds:,.0f} s",
     ]
+
+
+def _class_row(figures: ClassFigures) -> list[object]:
+    if not figures.rows:
+        return [figures.label, 0, "", "", ""]
+    return [figures.label, figures.rows, figures.precision, figures.recall, figures.f1]

@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,89 +21,156 @@ from finetide.evaluation.threshold import metric_at_best
 from finetide.spec import Spec
 
 # These keep its cost small beside a training's, on data of any size.
-MAX_ROWS, MAX_CHARACTERS, MAX_WEIGHTS = 20_000, 10_000, 4_000_000
+MAX_ROWS = 20_000
+MAX_CHARACTERS = 10_000
+MAX_WEIGHTS = 4_000_000
 FEATURES = 20_000  # of words, and as many of characters
-FOLDS, FOLDED_ROWS = 5, 1500  # with more, the held-out rows are enough to go by
+
+FOLDS = 5
+FOLDED_ROWS = 1500  # with more, the validation rows are enough to go by
+MAX_MARGIN = 3  # an SVM's larger ones would sway its calibration
+
+Fit = Callable[[Any, Array], Linear]  # on features, which may be sparse, and their truth
+
+
+@dataclass(frozen=True)
+class _Features:
+    """The rows as vectors. Row numbers count through the train and validation rows."""
+
+    train_rows: Array
+    train: Any
+    held_out: dict[str, Any]  # by split
+    choosing_rows: Array  # those whose honest scores choose the model and calibrate it
+    choosing: Any
+    folds: Array | None = None  # of the choosing rows, if they include training rows
 
 
 def fit_tfidf(
     dataset: Dataset, blocks: Array | None, metric: str, balanced: bool
 ) -> tuple[dict[str, Array], Predictions]:
-    """The better of a logistic regression and a balanced SVM, by rows other than the test rows.
+    """Fit the better of a logistic regression and a balanced SVM, by rows other than test rows.
 
     Gives its scores for each held-out split, and for the rows that chose it. With `blocks` and
     few rows, those are the training and validation rows, over folds.
     """
-    spec, train = dataset.spec, numbers_of(dataset, "train")
-    train = train[np.linspace(0, len(train) - 1, min(len(train), MAX_ROWS)).astype(int)]
-    validation, truth = numbers_of(dataset, "validation"), dataset.truth("train", "validation")
-    texts = [[side[n] for n in train] for side in dataset.texts("train")]
-    vectorize, known = _vectorized(texts, len(spec.labels) or 1)
-    held_out = {one: vectorize(dataset.texts(one)) for one in ("validation", dataset.held_out)}
-    rows, folds = np.r_[train, validation] if dataset.held_out == "test" else train, None
-    if blocks is not None and len(rows) <= FOLDED_ROWS and len(np.unique(blocks[rows])) >= FOLDS:
-        # The rows span no more dimensions than there are of them, and fits there are far faster.
-        both = sparse.vstack([known, held_out["validation"]], "csr")[: len(rows)]
-        spreads, directions = np.linalg.eigh((both @ both.T).toarray().astype(np.float64))
-        basis = directions[:, spreads > 1e-4] / np.sqrt(spreads[spreads > 1e-4])
-        held_out = {split: (one @ both.T) @ basis for split, one in held_out.items()}
-        known, folds = (
-            (both @ both.T) @ basis,
-            np.unique(blocks[rows], return_inverse=True)[1] % FOLDS,
-        )
-    else:
-        rows = validation
-    c, found = 1 if spec.task == "regression" or len(texts) == 2 else 10, []
-    for svm in (False, True)[: 1 + bool(spec.labels)]:
+    spec = dataset.spec
+    truth = dataset.truth("train", "validation")
+    features = _features(dataset)
+    if blocks is not None:
+        features = _folded_if_few(features, blocks, has_test_rows=dataset.held_out == "test")
+    choosing_truth = truth[features.choosing_rows]
 
-        def fit(features: Any, truth: Array, svm: bool = svm) -> Linear:
-            return fit_linear(features, truth, spec, c, balanced, _svm if svm else None)
+    def candidate(fit: Fit, *, gives_margins: bool) -> tuple[dict[str, Array], Predictions]:
+        model = fit(features.train, truth[features.train_rows])
+        if features.folds is None:
+            logits = model.logits(features.choosing)
+        else:
+            logits = _out_of_fold(fit, features.choosing, choosing_truth, features.folds, spec)
 
-        model = fit(known[: len(train)], truth[train])
-        logits = model.logits(held_out["validation"])
-        if folds is not None:
-            logits = np.zeros((len(rows), logits.shape[1]))
-            for fold in (folds == number for number in range(FOLDS)):
-                logits[fold] = fit(known[~fold], truth[rows[~fold]]).logits(known[fold])
-        score = _calibration(logits, truth[rows], spec) if svm else lambda x: scores_of(x, spec)
-        scores = {split: score(model.logits(features)) for split, features in held_out.items()}
-        found.append((scores, Predictions(rows, score(logits))))
-    return max(found, key=lambda one: metric_at_best(metric, truth[rows], one[1].scores, spec))
+        score: Callable[[Array], Array] = partial(scores_of, spec=spec)
+        if gives_margins:
+            score = _calibration(logits, choosing_truth, spec)
+        scores = {split: score(model.logits(rows)) for split, rows in features.held_out.items()}
+        return scores, Predictions(features.choosing_rows, score(logits))
+
+    is_pair = len(spec.text) == 2
+    inverse_penalty = 1 if spec.task == "regression" or is_pair else 10
+    fit = partial(fit_linear, spec=spec, c=inverse_penalty, balanced=balanced)
+    candidates = [candidate(fit, gives_margins=False)]
+    if spec.labels:
+        candidates.append(candidate(partial(fit, instead=_svm), gives_margins=True))
+
+    figures = [metric_at_best(metric, choosing_truth, rows.scores, spec) for _, rows in candidates]
+    return candidates[int(np.argmax(figures))]
+
+
+def _features(dataset: Dataset) -> _Features:
+    train_rows = numbers_of(dataset, "train")
+    evenly_spread = np.linspace(0, len(train_rows) - 1, min(len(train_rows), MAX_ROWS))
+    train_rows = train_rows[evenly_spread.astype(int)]
+    texts = [[side[row] for row in train_rows] for side in dataset.texts("train")]
+
+    vectorizer = _vectorizer(outputs=len(dataset.spec.labels) or 1)
+    train = _vectors(texts, vectorizer.fit_transform)
+    splits = dict.fromkeys(["validation", dataset.held_out])
+    held_out = {split: _vectors(dataset.texts(split), vectorizer.transform) for split in splits}
+    validation_rows = numbers_of(dataset, "validation")
+    return _Features(train_rows, train, held_out, validation_rows, held_out["validation"])
+
+
+def _folded_if_few(features: _Features, blocks: Array, *, has_test_rows: bool) -> _Features:
+    """With few rows, let folds over all of them choose.
+
+    The rows X span no more dimensions than there are of them, and fits there are far faster. With
+    X Xᵀ = V Λ Vᵀ, a row x has the coordinates x Xᵀ V Λ^(-½), which keep its products with them.
+    """
+    rows = features.train_rows
+    vectors = features.train
+    if has_test_rows:  # without them, the validation rows must stay out to measure
+        rows = np.concatenate([rows, features.choosing_rows])
+        vectors = sparse.vstack([vectors, features.choosing], "csr")
+
+    distinct_blocks, block_numbers = np.unique(blocks[rows], return_inverse=True)
+    if len(rows) > FOLDED_ROWS or len(distinct_blocks) < FOLDS:
+        return features
+
+    gram = vectors @ vectors.T
+    eigenvalues, eigenvectors = np.linalg.eigh(gram.toarray().astype(np.float64))
+    is_spanned = eigenvalues > 1e-4
+    basis = eigenvectors[:, is_spanned] / np.sqrt(eigenvalues[is_spanned])
+    coordinates = gram @ basis
+    return _Features(
+        features.train_rows,
+        train=coordinates[: len(features.train_rows)],
+        held_out={split: (part @ vectors.T) @ basis for split, part in features.held_out.items()},
+        choosing_rows=rows,
+        choosing=coordinates,
+        folds=block_numbers % FOLDS,
+    )
+
+
+def _out_of_fold(fit: Fit, features: Array, truth: Array, folds: Array, spec: Spec) -> Array:
+    logits = np.zeros((len(truth), len(spec.labels) or 1))
+    for fold in range(FOLDS):
+        is_left_out = folds == fold
+        model = fit(features[~is_left_out], truth[~is_left_out])
+        logits[is_left_out] = model.logits(features[is_left_out])
+    return logits
 
 
 def _svm(features: Any, classes: Array) -> Any:
+    svm = LinearSVC(class_weight="balanced", dual=True, tol=0.01, random_state=0)
     with warnings.catch_warnings(action="ignore"):  # of many classes, and slow convergence
-        return LinearSVC(class_weight="balanced", dual=True, tol=0.01, random_state=0).fit(
-            features, classes
-        )
+        return svm.fit(features, classes)
 
 
 def _calibration(margins: Array, truth: Array, spec: Spec) -> Callable[[Array], Array]:
-    priors = [] if spec.is_single_label else [np.ones(1)]
-    weights, _ = fit_calibration([margins.clip(-3, 3)], priors, truth, spec)
-    return lambda values: scores_of(linked(weights, [values, *priors]), spec)
+    """The function that turns an SVM's margins into probabilities."""
+    intercepts = [] if spec.is_single_label else [np.ones(1)]
+    weights, _ = fit_calibration([margins.clip(-MAX_MARGIN, MAX_MARGIN)], intercepts, truth, spec)
+    return lambda values: scores_of(linked(weights, [values, *intercepts]), spec)
 
 
-def _vectorized(texts: Texts, outputs: int) -> tuple[Callable[[Texts], Any], Any]:
-    """The function that gives any rows' features, and those of these rows."""
+def _vectorizer(outputs: int) -> Any:
     options = {
         "max_features": min(FEATURES, MAX_WEIGHTS // 2 // outputs),
         "preprocessor": lambda text: text[:MAX_CHARACTERS].lower(),
         "sublinear_tf": True,
         "dtype": np.float32,
     }
-    vectorizer = make_union(
+    return make_union(
         TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|[^\w\s]", **options),
         TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), **options),
     )
 
-    def features(columns: Texts, transform: Any = vectorizer.transform) -> Any:
-        vectors = transform([text for column in columns for text in column])
-        if len(columns) == 1:
-            return vectors
-        # A pair is known by where its texts differ, what they share, and how alike they are.
-        first, second = vectors[: vectors.shape[0] // 2], vectors[vectors.shape[0] // 2 :]
-        shared = first.multiply(second)
-        return sparse.hstack([abs(first - second), shared, shared.sum(1)], "csr")
 
-    return features, features(texts, vectorizer.fit_transform)
+def _vectors(texts: Texts, transform: Callable[[list[str]], Any]) -> Any:
+    vectors = transform([text for side in texts for text in side])
+    if len(texts) == 1:
+        return vectors
+
+    # A pair is known by where its texts differ, what they share, and how alike they are.
+    first = vectors[: len(texts[0])]
+    second = vectors[len(texts[0]) :]
+    shared = first.multiply(second)
+    return sparse.hstack([abs(first - second), shared, shared.sum(1)], "csr")

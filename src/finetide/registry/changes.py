@@ -12,63 +12,154 @@ from finetide.registry.rows import labelled_hashes, used_as
 from finetide.spec import Spec
 from finetide.system.text import listed, quoted
 
-AGREEMENT = 0.8  # of a class's rows must have gone to one class, for that to be its new name
 MIN_ROWS = 3  # a class with fewer is a typo, and may go without a word
-ROWS_KEPT = 0.7
-RELABELLED = 0.25
-ONE_OFF_ROWS, ONE_OFF_SHARE = 5, 0.25  # of the new rows
+RENAMED_SHARE = 0.8  # of a class's rows must have gone to one class, for that to be its new name
 
-Labels = dict[int, set[str]]  # by the row's hash
+# Beyond any of these, an export is held for a person.
+MIN_SIZE = 0.7  # as a share of the champion's rows
+MAX_RELABELLED = 0.25  # of the old rows
+ONE_OFF_ROWS = 5  # new rows that each have a class of their own,
+ONE_OFF_SHARE = 0.25  # and their share of all new rows
+MIN_CORRELATION = 0.5  # of a regression's values with what they were,
+CORRELATED_ROWS = 20  # where so many rows can show it
+
+LabelsByRow = dict[int, set[str]]  # by the row's hash
 
 
 @dataclass(frozen=True)
 class DataChanges:
+    """How today's rows differ from those that the champion was made from."""
+
     renames: dict[str, str] = field(default_factory=dict)  # the champion's classes in today's terms
     gone: list[str] = field(default_factory=list)  # those that it may answer and today has not
     doubts: list[str] = field(default_factory=list)  # what a person should look at
     relabelled: float = 0.0  # the share of the rows that both know
 
+    def replaces_all(self, classes: list[str]) -> bool:
+        """Whether none of the champion's classes is left, under any name."""
+        return bool(classes) and self.gone == classes and not self.renames
+
+
+class _History:
+    """Each row's labels for the champion, and today."""
+
+    def __init__(self, then: pa.Table, now: pa.Table) -> None:
+        self.before = _labels_by_row(then)
+        self.after = _labels_by_row(now)
+        self.shared_rows = self.before.keys() & self.after.keys()
+        self.old_members: dict[str, list[int]] = defaultdict(list)
+        for row, labels in self.before.items():
+            for label in labels:
+                self.old_members[label].append(row)
+
+    def survivors(self, old_class: str) -> list[int]:
+        """The rows that had this class and are still there, under any label."""
+        return [row for row in self.old_members[old_class] if row in self.after]
+
 
 def changes_since(
     then: pa.Table, now: pa.Table, old: Spec, new: Spec, label_map: dict[str, str | None]
 ) -> DataChanges:
+    """Compare the rows and spec that a version stored with today's."""
     then = used_as(then, "train", "validation", "test", "unused")
-    before, after = _labels(then), _labels(now)
+    history = _History(then, now)
+
     doubts = _other_columns(old, new)
-    if len(now) < ROWS_KEPT * len(then):
+    if len(now) < MIN_SIZE * len(then):
         doubts.append(f"there are {len(now):,} rows, where the champion had {len(then):,}")
     if not new.labels:
-        return DataChanges({}, [], doubts + _moved_values(before, after), _share(before, after, {}))
+        doubts += _unrelated_values(history)
+        return DataChanges(doubts=doubts, relabelled=_relabelled_share(history, {}))
 
-    rows_of = defaultdict(list)
-    for row, labels in before.items():
-        for label in labels:
-            rows_of[label].append(row)
+    gone = [name for name in old.labels if name not in new.labels]
+    dropped = {name.casefold() for name, target in label_map.items() if target is None}
+    missing = [name for name in gone if name.casefold() not in dropped]
+    renames = _renames(history, missing, new, label_map)
+
+    doubts += _lost_classes(history, [name for name in missing if name not in renames], old)
+    doubts += _one_off_classes(history, set(old.labels))
+    doubts += _swapped_labels(history, set(old.labels) & set(new.labels), renames)
+    return DataChanges(renames, gone, doubts, _relabelled_share(history, renames))
+
+
+def of_imported(changes: DataChanges, old: Spec, new: Spec) -> DataChanges:
+    """The changes since an imported champion, which has only its classes' names to go by."""
+    renames = changes.renames
+    if changes.replaces_all(old.labels):
+        if not old.is_numbered_by(new.labels):
+            doubt = (
+                f"its classes ({listed(map(quoted, new.labels))}) are not those of the imported "
+                f"champion ({listed(map(quoted, old.labels))}), which `models import --class` names"
+            )
+            return replace(changes, doubts=[doubt])
+        renames = {name: str(number) for number, name in enumerate(old.labels)}
+
+    gone = [name for name in changes.gone if name not in renames]
+    return DataChanges(renames, gone, _other_columns(old, new))
+
+
+def is_update(challenger: Record, champion: Record) -> bool:
+    """Whether a version is the champion's own recipe on other data."""
+    has_other_data = challenger.data.digest != champion.data.digest
+    return has_other_data and _recipe(challenger) == _recipe(champion)
+
+
+def _recipe(record: Record) -> list[object]:
+    config = record.settings
+    # A model that is pretrained in the same run is another one each time the data grows.
+    base = config.pretrain or record.settings_digest
+    return [base, config.tokenize.keyed(), config.train.keyed(), config.evaluate.threshold]
+
+
+def _labels_by_row(rows: pa.Table) -> LabelsByRow:
+    labels: LabelsByRow = {}
+    for row, cell in labelled_hashes(rows):
+        labels.setdefault(row, set()).update(filter(None, cell.split("\n")))
+    return labels
+
+
+def _renames(
+    history: _History, missing: list[str], new: Spec, label_map: dict[str, str | None]
+) -> dict[str, str]:
+    """The missing classes' new names: by `label_map`, by their spelling, or by their rows."""
     spellings = {name.casefold(): name for name in new.labels}
-    mapped = {name.casefold(): to.casefold() for name, to in label_map.items() if to}
-    dropped = {name.casefold() for name, to in label_map.items() if to is None}
-    gone, renames, lost = [name for name in old.labels if name not in new.labels], {}, []
-    for name in (name for name in gone if name.casefold() not in dropped):
-        known = [row for row in rows_of[name] if row in after]
-        told = spellings.get(mapped.get(name.casefold(), name.casefold()))
-        if (successor := told or _successor(known, before, after)) is not None:
+    mapped = {name.casefold(): target.casefold() for name, target in label_map.items() if target}
+
+    renames = {}
+    for name in missing:
+        folded = mapped.get(name.casefold(), name.casefold())
+        successor = spellings.get(folded) or _successor(history, name)
+        if successor is not None:
             renames[name] = successor
-        # One whose rows are still there, under several other labels, has been split.
-        elif len(rows_of[name]) >= MIN_ROWS and 2 * len(known) < len(rows_of[name]):
-            lost.append(name)
-    if lost:
-        doubts.append(
-            f"{len(lost)} of the champion's {len(old.labels)} classes have gone with their rows "
-            f"({listed(map(quoted, lost))})"
-        )
-    doubts += _one_off_classes(before, after, set(old.labels))
-    doubts += _relabelled(rows_of, after, set(old.labels) & set(new.labels), renames)
-    return DataChanges(renames, gone, doubts, _share(before, after, renames))
+    return renames
+
+
+def _successor(history: _History, old_class: str) -> str | None:
+    """The label that nearly all of a class's rows have now, if there is one."""
+    rows = history.survivors(old_class)
+    gained: Counter[str] = Counter()
+    for row in rows:
+        gained.update(sorted(history.after[row] - history.before[row]))
+    if not gained:
+        return None
+
+    [(label, _)] = gained.most_common(1)
+    holders = sum(label in history.after[row] for row in rows)
+    return label if holders >= RENAMED_SHARE * len(rows) else None
+
+
+def _relabelled_share(history: _History, renames: dict[str, str]) -> float:
+    changed = 0
+    for row in history.shared_rows:
+        expected = {renames.get(name, name) for name in history.before[row]}
+        changed += expected != history.after[row]
+    return changed / max(len(history.shared_rows), 1)
 
 
 def _other_columns(old: Spec, new: Spec) -> list[str]:
     """Clients send the champion's columns, and another one may give the label away."""
-    before, after = old.join or old.text, new.join or new.text
+    before = old.join or old.text
+    after = new.join or new.text
     if not before or list(map(name_key, before)) == list(map(name_key, after)):
         return []
     return [
@@ -77,86 +168,65 @@ def _other_columns(old: Spec, new: Spec) -> list[str]:
     ]
 
 
-def of_imported(changes: DataChanges, old: Spec, new: Spec) -> DataChanges:
-    """With no rows to go by, classes that have no name in common cannot be matched."""
-    renames = changes.renames
-    if old.labels and not renames and changes.gone == old.labels:
-        if not old.is_numbered_by(new.labels):
-            doubt = (
-                f"its classes ({listed(map(quoted, new.labels))}) are not those of the imported "
-                f"champion ({listed(map(quoted, old.labels))}), which `models import --class` names"
-            )
-            return replace(changes, doubts=[doubt])
-        renames = {name: str(number) for number, name in enumerate(old.labels)}
-    gone = [name for name in changes.gone if name not in renames]
-    return DataChanges(renames, gone, _other_columns(old, new))
+def _lost_classes(history: _History, unexplained: list[str], old: Spec) -> list[str]:
+    """A class whose rows are still there, under several other labels, has only been split."""
+    lost = []
+    for name in unexplained:
+        rows = len(history.old_members[name])
+        if rows >= MIN_ROWS and len(history.survivors(name)) < rows / 2:
+            lost.append(name)
+
+    if not lost:
+        return []
+    return [
+        f"{len(lost)} of the champion's {len(old.labels)} classes have gone with their rows "
+        f"({listed(map(quoted, lost))})"
+    ]
 
 
-def is_update(ours: Record, theirs: Record) -> bool:
-    """Whether a version is the champion's own recipe on other data."""
-    recipes = []
-    for record in (ours, theirs):
-        config = record.settings
-        # A model that is pretrained in the same run is another one each time the data grows.
-        base = config.pretrain or record.settings_digest
-        rule = config.evaluate.threshold
-        recipes.append([base, config.tokenize.keyed(), config.train.keyed(), rule])
-    return recipes[0] == recipes[1] and ours.data.digest != theirs.data.digest
-
-
-def _labels(rows: pa.Table) -> Labels:
-    labels: Labels = {}
-    for row, cell in labelled_hashes(rows):
-        labels.setdefault(row, set()).update(filter(None, cell.split("\n")))
-    return labels
-
-
-def _share(before: Labels, after: Labels, renames: dict[str, str]) -> float:
-    rows = before.keys() & after.keys()
-    changed = sum({renames.get(name, name) for name in before[row]} != after[row] for row in rows)
-    return changed / max(len(rows), 1)
-
-
-def _successor(rows: list[int], before: Labels, after: Labels) -> str | None:
-    for label, _ in Counter(
-        n for row in rows for n in sorted(after[row] - before[row])
-    ).most_common(1):
-        if sum(label in after[row] for row in rows) >= AGREEMENT * len(rows):
-            return label
-    return None
-
-
-def _relabelled(
-    rows_of: dict[str, list[int]], after: Labels, kept: set[str], renames: dict[str, str]
-) -> list[str]:
+def _swapped_labels(history: _History, kept: set[str], renames: dict[str, str]) -> list[str]:
     """Rows that moved between old classes. Those that went to a new class tell of that class."""
-    old, moved, total, emptied = kept | set(renames.values()), 0, 0, []
+    old_classes = kept | set(renames.values())
+    all_moved = 0
+    all_rows = 0
+    emptied = []
     for name in sorted(kept):
-        now = [after[row] for row in rows_of.get(name, ()) if row in after]
-        count = sum(name not in labels and labels <= old for labels in now)
-        moved, total = moved + count, total + len(now)
-        emptied += [name] * (count >= MIN_ROWS and 2 * count > len(now))
+        labels_now = [history.after[row] for row in history.survivors(name)]
+        moved = sum(name not in labels and labels <= old_classes for labels in labels_now)
+        if moved >= MIN_ROWS and moved > len(labels_now) / 2:
+            emptied.append(name)
+        all_moved += moved
+        all_rows += len(labels_now)
+
     if emptied:
         return [f"most of the old rows of {listed(map(quoted, emptied))} now have another label"]
-    if moved >= MIN_ROWS and moved > RELABELLED * total:
-        return [f"{moved / total:.0%} of the old rows now have another label"]
+    if all_moved >= MIN_ROWS and all_moved > MAX_RELABELLED * all_rows:
+        return [f"{all_moved / all_rows:.0%} of the old rows now have another label"]
     return []
 
 
-def _one_off_classes(before: Labels, after: Labels, known: set[str]) -> list[str]:
-    """As when an export has another column where the labels were."""
-    added = [labels for row, labels in after.items() if row not in before]
-    sizes = Counter(name for labels in after.values() for name in labels - known)
-    odd = [min(labels) for labels in added if labels and all(sizes[n] == 1 for n in labels)]
-    if len(odd) < max(ONE_OFF_ROWS, ONE_OFF_SHARE * len(added)):
+def _one_off_classes(history: _History, old_classes: set[str]) -> list[str]:
+    """New rows with a class each, as when an export has another column where the labels were."""
+    added = [labels for row, labels in history.after.items() if row not in history.before]
+    sizes = Counter(name for labels in history.after.values() for name in labels - old_classes)
+    one_offs = [
+        min(labels) for labels in added if labels and all(sizes[name] == 1 for name in labels)
+    ]
+    if len(one_offs) < max(ONE_OFF_ROWS, ONE_OFF_SHARE * len(added)):
         return []
-    examples = listed((quoted(name, 30) for name in odd), 2)
-    return [f"{len(odd):,} of {len(added):,} new rows each have a class of their own ({examples})"]
+
+    examples = listed((quoted(name, 30) for name in one_offs), 2)
+    return [
+        f"{len(one_offs):,} of {len(added):,} new rows each have a class of their own ({examples})"
+    ]
 
 
-def _moved_values(before: Labels, after: Labels) -> list[str]:
-    shared = before.keys() & after.keys()
-    old, new = (np.array([float(min(rows[row])) for row in shared]) for rows in (before, after))
-    if len(shared) < 20 or not (old.std() and new.std()) or np.corrcoef(old, new)[0, 1] > 0.5:
-        return []
-    return ["the values of the old rows have little to do with what they were"]
+def _unrelated_values(history: _History) -> list[str]:
+    rows = history.shared_rows
+    old = np.array([float(min(history.before[row])) for row in rows])
+    new = np.array([float(min(history.after[row])) for row in rows])
+
+    can_tell = len(rows) >= CORRELATED_ROWS and old.std() and new.std()
+    if can_tell and np.corrcoef(old, new)[0, 1] <= MIN_CORRELATION:
+        return ["the values of the old rows have little to do with what they were"]
+    return []

@@ -13,7 +13,9 @@ from finetide.system import workspace
 from finetide.system.environment import NO_TELEMETRY, QUIET, set_defaults
 from finetide.system.text import without_secrets
 
-_LOCK_SECONDS = 120
+_LOCK_SECONDS = 120  # whoever holds a lock for longer was killed
+# These registries lack the aliases, tags or names that versions are kept by.
+_UNUSABLE = {"databricks": "Databricks", "azureml": "Azure ML"}
 
 
 def workspace_uri() -> str:
@@ -30,12 +32,14 @@ def is_server(uri: str) -> bool:
 
 @functools.cache
 def connect(uri: str) -> Any:
+    """An MLflow client that is known to work."""
     # MLflow's own retries take minutes to give up, and each step is retried anyway.
     set_defaults(NO_TELEMETRY | QUIET | {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2"})
     from mlflow import MlflowClient
 
     models_uri = os.environ.get("MLFLOW_REGISTRY_URI")
     _refuse_unusable(uri, models_uri)
+
     is_read_only = workspace.is_read_only()
     # Concurrent first opens of a SQLite file fail.
     with nullcontext() if is_read_only else workspace.lock("registry"):
@@ -65,34 +69,46 @@ def exclusively(uri: str, name: str) -> Iterator[None]:
         if uri == workspace_uri():
             yield
             database.back_up()
-            return
-        # Other machines share this registry. Creating a model is the one exclusive act it has.
-        client, lock = connect(uri), f"finetide-lock-{name}"
-        waiting_since, holder = time.monotonic(), None
-        while True:
-            try:
-                client.create_registered_model(lock, description="Held for a moment by finetide.")
-                break
-            except Exception as error:
-                if not has_code(error, "RESOURCE_ALREADY_EXISTS"):
-                    raise
-            time.sleep(0.5)
-            with suppress(Exception):  # it may be gone by now
-                created = client.get_registered_model(lock).creation_timestamp
-                if created != holder:
-                    waiting_since, holder = time.monotonic(), created
-                elif time.monotonic() - waiting_since > _LOCK_SECONDS:  # its holder was killed
-                    client.delete_registered_model(lock)
-        try:
-            yield
-        finally:
-            client.delete_registered_model(lock)
+        else:
+            with _locked_across_machines(connect(uri), name):
+                yield
+
+
+@contextmanager
+def _locked_across_machines(client: Any, name: str) -> Iterator[None]:
+    """Creating a model is the one exclusive act that MLflow has, so a model serves as the lock."""
+    lock = f"finetide-lock-{name}"
+    holder = None  # known by the time at which it took the lock
+    waiting_since = time.monotonic()
+    while not _take_lock(client, lock):
+        time.sleep(0.5)
+        with suppress(Exception):  # it may be gone by now
+            created = client.get_registered_model(lock).creation_timestamp
+            if created != holder:
+                holder = created
+                waiting_since = time.monotonic()
+            elif time.monotonic() - waiting_since > _LOCK_SECONDS:
+                client.delete_registered_model(lock)
+
+    try:
+        yield
+    finally:
+        client.delete_registered_model(lock)
+
+
+def _take_lock(client: Any, lock: str) -> bool:
+    try:
+        client.create_registered_model(lock, description="Held for a moment by finetide.")
+    except Exception as error:
+        if has_code(error, "RESOURCE_ALREADY_EXISTS"):
+            return False
+        raise
+    return True
 
 
 def _refuse_unusable(*uris: str | None) -> None:
-    """Their registries lack the aliases, tags or names that versions are kept by."""
     for uri in filter(None, uris):
-        for scheme, product in {"databricks": "Databricks", "azureml": "Azure ML"}.items():
+        for scheme, product in _UNUSABLE.items():
             if uri.startswith(scheme):
                 raise UserError(
                     f"finetide cannot keep its models in {product}'s registry. Unset "

@@ -1,4 +1,4 @@
-"""The workspace's own MLflow database: made whole, right after a move, and backed up."""
+"""The workspace's own MLflow database: making it, following a move, and backing it up."""
 
 import atexit
 import logging
@@ -33,24 +33,34 @@ def artifact_root() -> Path:
 def opened(as_copy: bool) -> Path:
     """The file for MLflow to open. Opening writes, so a read-only workspace needs a copy."""
     file = _copy() if as_copy else path()
+    if _check_and_repair(file):
+        if not as_copy and not _backup().exists():
+            back_up()
+        return file
+
+    if any(artifact_root().glob("*/artifacts")):
+        raise _lost(f"is missing or empty, though {artifact_root()} holds models")
+    _create(file)
+    return file
+
+
+def _check_and_repair(file: Path) -> bool:
+    """Refuse a damaged file, and follow a move. Gives whether the file holds a registry."""
     try:
         with closing(sqlite3.connect(file, timeout=60)) as connection, connection:
             if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 raise _lost("is damaged")
-            is_made = any(_has_rows(connection, t) for t in ("experiments", "registered_models"))
+
+            tables = ("experiments", "registered_models")
+            is_made = any(_has_rows(connection, table) for table in tables)
             if is_made:
                 _follow_move(connection, artifact_root().as_uri())
+            return is_made
     except sqlite3.DatabaseError as error:
-        if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            raise
-        raise _lost("is damaged") from error
-    if not is_made:
-        if any(artifact_root().glob("*/artifacts")):
-            raise _lost(f"is missing or empty, though {artifact_root()} holds models")
-        _create(file)
-    elif not as_copy and not _backup().exists():
-        back_up()
-    return file
+        primary_code = error.sqlite_errorcode & 0xFF
+        if primary_code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise _lost("is damaged") from error
+        raise
 
 
 def back_up() -> None:
@@ -94,7 +104,7 @@ def _has_rows(connection: sqlite3.Connection, table: str) -> bool:
 
 
 def _create(file: Path) -> None:
-    """MLflow takes seconds over it, and cannot open one whose making was interrupted."""
+    """Make it under another name, as MLflow cannot open one whose making was interrupted."""
     from mlflow import MlflowClient
 
     with replacing(file) as draft:
@@ -107,6 +117,7 @@ def _follow_move(connection: sqlite3.Connection, new: str) -> None:
     row = connection.execute(query, (EXPERIMENT,)).fetchone()
     if not row or row[0] == new:
         return
+
     for table, column in _PATH_COLUMNS:
         connection.execute(
             f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "

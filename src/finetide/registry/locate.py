@@ -11,12 +11,16 @@ from finetide.registry.versions import Registry, Version
 
 
 def locate(registry: Registry, model: str) -> Version | Path | str:
+    """The version, the folder, or the hub id."""
     if model.startswith("hf://"):
         return model.removeprefix("hf://")
+
     folder = Path(model).expanduser()
-    name, at, _ = model.partition("@")
-    if re.fullmatch(NAME_PATTERN, name) and (registry.model(name) or (at and not folder.is_dir())):
+    name = model.partition("@")[0]
+    asks_for_version = "@" in model and not folder.is_dir()
+    if re.fullmatch(NAME_PATTERN, name) and (asks_for_version or registry.model(name)):
         return registry.get(model)
+
     if folder.is_dir():
         return folder.resolve()
     if folder.exists() or model.startswith((".", "/", "~")):
@@ -30,16 +34,17 @@ def fetched(
     trust_remote_code: bool = False,
     revision: str | None = None,
 ) -> Path:
-    """`revision` is a hub model's. A version or a folder has only the one."""
+    """The model's folder on this machine. Only a model on the hub has a `revision` to choose."""
     if isinstance(place, Version):
         return registry.model_folder(place)
     if isinstance(place, str):
-        return hub.download(on_hub(registry, place, revision), code=trust_remote_code)[0].parent
+        files = hub.download(on_hub(registry, place, revision), code=trust_remote_code)
+        return files[0].parent
     return place
 
 
 def on_hub(registry: Registry, repo: str, revision: str | None = None) -> hub.Revision:
-    """A bare name that the hub does not know was more likely meant for a registered model."""
+    """Resolve a hub id. A bare name that the hub lacks was more likely meant for the registry."""
     try:
         return hub.resolve(repo, revision)
     except UserError as error:
@@ -48,6 +53,7 @@ def on_hub(registry: Registry, repo: str, revision: str | None = None) -> hub.Re
         names = registry.names()
         if not names:
             raise UserError(f"{error} None is registered yet; `finetide run` makes one.") from error
-        if nearest := difflib.get_close_matches(repo, names, n=1):
+        nearest = difflib.get_close_matches(repo, names, n=1)
+        if nearest:
             raise UserError(f"There is no model '{repo}'. Did you mean '{nearest[0]}'?") from error
         raise

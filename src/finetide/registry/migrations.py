@@ -5,7 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from finetide.evaluation.decision import Decision
 from finetide.evaluation.record import FORMAT, Record
+from finetide.evaluation.report import QUOTES_WITHHELD, CurveSection, standing_line
 from finetide.store.arrow import read_table
 from finetide.system.files import read_json
 
@@ -40,3 +42,43 @@ def read_rows(path: Path) -> pa.Table:
     if "id" in rows.column_names:
         return rows
     return rows.append_column("id", pa.nulls(len(rows), pa.uint64()))
+
+
+def decision_number(tag: str) -> int:
+    """The number in the tag finetide.gate.KEY.NUMBER. Release 0.1.0's tags end with the key."""
+    parts = tag.split(".")
+    return int(parts[3]) if len(parts) == 4 else 0
+
+
+def was_against(decision: Decision, champion: int | None) -> bool:
+    """Whether a decision was about this champion. Release 0.1.0 kept neither that nor a date."""
+    return not decision.date or decision.against == champion
+
+
+def updated_page(page: str, curve: CurveSection | None, *, is_champion: bool) -> str:
+    """A report of releases up to 0.3.0, with today's standing and any later learning curve.
+
+    They stored the page alone, and it cannot be rendered again without the rows. So these two
+    parts are exchanged, or added where it has none. Users' text in a page is escaped, and so
+    cannot be taken for one of the tags.
+    """
+    head, heading_end, body = page.partition("</h1>")
+    if body.startswith('<p id="standing"'):
+        body = body.partition("</p>")[2]
+    page = head + heading_end + standing_line(is_champion=is_champion) + body
+    if not curve:
+        return page
+
+    before, old_section, rest = page.partition('<section id="more-labels">')
+    if old_section:
+        return before + curve.as_html() + rest.partition("</section>")[2]
+    return page.replace("</html>", f"{curve.as_html()}</html>")
+
+
+def page_without_quotes(page: str) -> str:
+    """Such a report without the one section that quotes labelled rows."""
+    before, heading, rest = page.partition("<h2>The most confident mistakes</h2>")
+    if not heading:
+        return page
+    _, next_heading, after = rest.partition("<h2>")
+    return before + heading + QUOTES_WITHHELD + next_heading + after

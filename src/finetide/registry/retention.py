@@ -10,17 +10,24 @@ from finetide.store.store import Store
 def prune_versions(
     registry: Registry, store: Store, name: str, keep: int, dry_run: bool = False
 ) -> dict[int, int]:
-    """The bytes freed, by version. Any with an alias, and a rollback's next target, stay too."""
+    """Prune all but the newest versions, and give the bytes freed by version.
+
+    Any version with an alias stays too, as does the next target of a rollback.
+    """
+    registry.get(f"{name}@latest")  # explains a name that is not there
     freed = {}
-    registry.get(f"{name}@latest")
     with exclusively(registry.uri, name):
-        spared = earlier_champions(registry, name)[-1:]
+        rollback_target = earlier_champions(registry, name)[-1:]
         for version in registry.versions(name)[:-keep]:
-            if version.aliases or version in spared or not version.digest:
+            if version.aliases or version in rollback_target or not version.digest:
                 continue
-            if size := registry.model_bytes(version):  # not by its tag: a kill may have come next
-                freed[version.version] = size
-                if not dry_run:
-                    pruning.remove_twins(store, registry.local_weights(version))
-                    registry.prune(version)
+
+            # Not by `is_pruned`, as a kill may have come between the tag and the files.
+            size = registry.model_bytes(version)
+            if not size:
+                continue
+            freed[version.version] = size
+            if not dry_run:
+                pruning.remove_twins(store, registry.local_weights(version))
+                registry.prune(version)
     return freed

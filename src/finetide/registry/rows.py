@@ -10,19 +10,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from finetide.data.dataset import SIDES, Dataset
+from finetide.evaluation.scores import Array
 from finetide.spec import SPLITS
 
-# `use` is a split's name ("train" for all that were learned from), "unused"
-# beyond data.limit, or "ancestor" for a parent's training rows.
-# `id` is a hash of data.id. Releases up to 0.3.0 kept none.
 SCHEMA = pa.schema(
-    {"hash": pa.uint64(), "label": pa.string(), "use": pa.string(), "id": pa.uint64()}
+    {
+        "hash": pa.uint64(),
+        # By name, as a class's number changes when another is added. Several take a line each.
+        "label": pa.string(),
+        # A split's name ("train" for all that were learned from), "unused" beyond data.limit, or
+        # "ancestor" for a parent's training rows.
+        "use": pa.string(),
+        "id": pa.uint64(),  # a hash of data.id
+    }
 )
 SAMPLE_ROWS = 5000  # of each split
 
 
 @dataclass(frozen=True)
 class Changes:
+    """How many rows differ between two tables of them."""
+
     added: int
     relabelled: int
     removed: int
@@ -33,15 +41,20 @@ class Changes:
 
 
 def rows_of(dataset: Dataset, learned: Sequence[str] = ()) -> pa.Table:
-    """With labels by name, because a class's number changes when another class is added."""
-    whole, tables = replace(dataset, limit=None), []
+    """All rows in the form of SCHEMA, for a model that learned from these splits."""
+    whole = replace(dataset, limit=None)
+    tables = []
     for split in SPLITS:
-        hashes, used = whole.hashes(split), len(dataset.table(split))
-        labels = [""] * len(hashes) if dataset.spec.task == "mlm" else whole.labels(split)
-        names = ["\n".join(sorted(one)) if isinstance(one, list) else str(one) for one in labels]
-        uses = ["train" if split in learned else split] * used + ["unused"] * (len(hashes) - used)
+        hashes = whole.hashes(split)
+        if dataset.spec.task == "mlm":
+            labels = [""] * len(hashes)
+        else:
+            labels = [_as_cell(label) for label in whole.labels(split)]
+
+        used = len(dataset.table(split))
+        uses = [_use(split, learned)] * used + ["unused"] * (len(hashes) - used)
         ids = whole.context(split)["id"]
-        tables.append(pa.table({"hash": hashes, "label": names, "use": uses, "id": ids}, SCHEMA))
+        tables.append(pa.table({"hash": hashes, "label": labels, "use": uses, "id": ids}, SCHEMA))
     return pa.concat_tables(tables)
 
 
@@ -50,24 +63,30 @@ def sample_of(dataset: Dataset, learned: Sequence[str] = (), **more: tuple[Any, 
 
     `more` are further columns: some rows' numbers, and a vector for each. The others have null.
     """
-    tables, numbers, start = [], [], 0
+    tables = []
+    numbers = []  # among the train, validation and test rows
+    start = 0
     for split in SPLITS:
+        table = dataset.table(split)
         chosen = np.sort(dataset.hashes(split).argsort()[:SAMPLE_ROWS])
+        columns = [name for name in (*SIDES, "label") if name in table.column_names]
+        rows = table.select(columns).take(chosen)
+        tables.append(rows.append_column("use", pa.repeat(_use(split, learned), len(rows))))
         numbers += (start + chosen).tolist()
-        start += len(dataset.table(split))
-        rows = dataset.table(split).take(chosen)
-        rows = rows.select([name for name in (*SIDES, "label") if name in rows.column_names])
-        use = "train" if split in learned else split
-        tables.append(rows.append_column("use", pa.repeat(use, len(rows))))
+        start += len(table)
+
     sample = pa.concat_tables(tables)
-    for name, (known, vectors) in more.items():
+    for name, (vector_rows, vectors) in more.items():
         column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
-        sample = sample.append_column(name, column.take(pc.index_in(numbers, pa.array(known))))
+        places = pc.index_in(numbers, pa.array(vector_rows))
+        sample = sample.append_column(name, column.take(places))
     return sample
 
 
-def matrix_in(column: pa.ChunkedArray) -> Any:
-    return column.combine_chunks().flatten().to_numpy().reshape(-1, column.type.list_size)
+def matrix_in(column: pa.ChunkedArray) -> Array:
+    """A sample's column of vectors as [rows, values]."""
+    values = column.combine_chunks().flatten().to_numpy()
+    return np.asarray(values.reshape(-1, column.type.list_size))
 
 
 def used_as(rows: pa.Table, *uses: str) -> pa.Table:
@@ -75,10 +94,12 @@ def used_as(rows: pa.Table, *uses: str) -> pa.Table:
 
 
 def with_ancestors(rows: pa.Table, parent: pa.Table) -> pa.Table:
-    seen = used_as(parent, "train", "ancestor")
-    seen = seen.filter(~pc.field("hash").isin(used_as(rows, "train")["hash"].combine_chunks()))
-    uses = pa.repeat("ancestor", len(seen))
-    return pa.concat_tables([rows, seen.set_column(2, "use", uses)], promote_options="default")
+    """A version's rows, and those that only the model that it started from has learned from."""
+    own = used_as(rows, "train")["hash"].combine_chunks()
+    inherited = used_as(parent, "train", "ancestor").filter(~pc.field("hash").isin(own))
+    uses = pa.repeat("ancestor", len(inherited))
+    inherited = inherited.set_column(SCHEMA.get_field_index("use"), "use", uses)
+    return pa.concat_tables([rows, inherited])
 
 
 def labelled_hashes(rows: pa.Table) -> list[tuple[int, str]]:
@@ -86,8 +107,18 @@ def labelled_hashes(rows: pa.Table) -> list[tuple[int, str]]:
 
 
 def changes_between(before: pa.Table, after: pa.Table) -> Changes:
-    old, new = Counter(labelled_hashes(before)), Counter(labelled_hashes(after))
-    gone = Counter(text for text, _ in (old - new).elements())
-    come = Counter(text for text, _ in (new - old).elements())
-    relabelled = (gone & come).total()
-    return Changes(come.total() - relabelled, relabelled, gone.total() - relabelled)
+    """A text that went with one label and came with another counts as relabelled."""
+    old = Counter(labelled_hashes(before))
+    new = Counter(labelled_hashes(after))
+    went = Counter(text for text, _ in (old - new).elements())
+    came = Counter(text for text, _ in (new - old).elements())
+    relabelled = (went & came).total()
+    return Changes(came.total() - relabelled, relabelled, went.total() - relabelled)
+
+
+def _use(split: str, learned: Sequence[str]) -> str:
+    return "train" if split in learned else split
+
+
+def _as_cell(label: object) -> str:
+    return "\n".join(sorted(label)) if isinstance(label, list) else str(label)

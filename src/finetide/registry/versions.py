@@ -4,10 +4,11 @@ model/         the MLflow model, and in its own model/ the `save_pretrained` fol
 record.json    lineage, metrics and settings
 rows.arrow     each row's hash, label and use
 sample.arrow   some rows' texts and labels, and as far as known their left-out scores and features
-report.html    written by the gate
+report.json    what the gate found, and learning-curve.json what a review did
+report.html    rendered from those
 
-Texts go to a registry outside the workspace only with data.share_texts. Else the files that hold
-them stay in the workspace, and the registry gets a report that quotes no row.
+Texts go to a registry outside the workspace only with data.share_texts. Without it, the files that
+hold them stay in the workspace, and the registry gets a report that quotes no row.
 """
 
 import json
@@ -15,7 +16,8 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -36,23 +38,26 @@ from finetide.system import workspace
 from finetide.system.files import replacing
 
 CHAMPION = "champion"
-RECORD_FILE, ROWS_FILE, REPORT_FILE = "record.json", "rows.arrow", "report.html"
-SAMPLE_FILE, UNLABELLED_FILE = "sample.arrow", "unlabelled.arrow"
+RECORD_FILE = "record.json"
+ROWS_FILE = "rows.arrow"
+REPORT_FILE = "report.html"
+SAMPLE_FILE = "sample.arrow"
+UNLABELLED_FILE = "unlabelled.arrow"
+
+# Tags of a version.
 IMPORTED = "finetide.imported"
 _DIGEST = "finetide.digest"
 _PRUNED = "finetide.pruned"
+_METRICS = "finetide.metrics"
+
+_OURS = "finetide.format"  # on a registered model that finetide made
 _RUN_FOR = "finetide.name"  # on a run, by which one that never got its version is found
-_UPLOAD_SECONDS = 86400
-_QUOTED_ROWS = re.compile(r"(?s)(?<=<h2>The most confident mistakes</h2>).*?(?=<h2>)")
-_NOT_SHARED = (
-    "<p>They quote labelled rows, so only the report in the workspace that trained this version "
-    "has them. <code>data.share_texts: true</code> sends them here too.</p>"
-)
+_UPLOAD_SECONDS = 86400  # after so long, such a run is no longer being written
 
 
 @dataclass(frozen=True)
 class Version:
-    """As it was when it was read. Two readings of one version are equal."""
+    """A version as it was when it was read. Two readings of one version are equal."""
 
     name: str
     version: int
@@ -66,12 +71,12 @@ class Version:
 
     @property
     def digest(self) -> str:
-        """Of the model's files. It is empty for a version that finetide did not make."""
+        """The digest of the model's files, or nothing if finetide did not make the version."""
         return self.tags.get(_DIGEST, "")
 
     @property
     def metrics(self) -> Metrics:
-        return dict(json.loads(self.tags.get("finetide.metrics", "{}")))
+        return dict(json.loads(self.tags.get(_METRICS, "{}")))
 
     @property
     def is_pruned(self) -> bool:
@@ -79,7 +84,7 @@ class Version:
 
     @property
     def is_imported(self) -> bool:
-        """Then nothing is known of its rows or its training."""
+        """Whether it came from elsewhere, so that nothing is known of its rows or training."""
         return IMPORTED in self.tags
 
     def require_weights(self) -> None:
@@ -91,6 +96,8 @@ class Version:
 
 
 class Registry:
+    """The versions of every name, and the files that are kept with each."""
+
     def __init__(self) -> None:
         self.uri = connection.tracking_uri()
 
@@ -106,7 +113,7 @@ class Registry:
 
     def names(self) -> list[str]:
         models = _every_page(self.client.search_registered_models)
-        return sorted(model.name for model in models if "finetide.format" in model.tags)
+        return sorted(model.name for model in models if _OURS in model.tags)
 
     def model(self, name: str) -> Any:
         """MLflow's registered model, or None."""
@@ -118,37 +125,35 @@ class Registry:
             raise
 
     def versions(self, name: str) -> list[Version]:
-        """Oldest first."""
-        if not re.fullmatch(NAME_PATTERN, name) or not (model := self.model(name)):
+        """A name's versions, the oldest first."""
+        # The name goes into a query, so only one that finetide could have given will do.
+        model = self.model(name) if re.fullmatch(NAME_PATTERN, name) else None
+        if not model:
             return []
-        found = _every_page(self.client.search_model_versions, filter_string=f"name = '{name}'")
-        versions = [
-            Version(
-                name,
-                int(entry.version),
-                datetime.fromtimestamp(entry.creation_timestamp // 1000, UTC).isoformat(),
-                entry.run_id,
-                # Search results leave the aliases out.
-                sorted(a for a, n in model.aliases.items() if int(n) == int(entry.version)),
-                dict(entry.tags),
-            )
-            for entry in found
-        ]
+
+        entries = _every_page(self.client.search_model_versions, filter_string=f"name = '{name}'")
+        versions = [_version(entry, model.aliases) for entry in entries]
         return sorted(versions, key=lambda version: version.version)
 
     def champion(self, name: str) -> Version | None:
-        return next((v for v in self.versions(name) if CHAMPION in v.aliases), None)
+        return next(
+            (version for version in self.versions(name) if CHAMPION in version.aliases), None
+        )
 
     def get(self, model: str) -> Version:
         """The version that NAME, NAME@3, NAME@latest or NAME@ALIAS stands for."""
         name, _, which = model.partition("@")
-        if not (versions := self.versions(name)):
+        which = which or CHAMPION
+        versions = self.versions(name)
+        if not versions:
             known = ", ".join(self.names()) or "none yet; `finetide run` makes one"
             raise UserError(f"No model is registered as '{name}'. Registered: {known}.")
+
         for version in reversed(versions):
-            if (which or CHAMPION) in ("latest", str(version.version), *version.aliases):
+            if which in ("latest", str(version.version), *version.aliases):
                 return version
-        if which in ("", CHAMPION):
+
+        if which == CHAMPION:
             raise UserError(
                 f"'{name}' has no champion. Use {name}@latest, or make one with "
                 f"`finetide models promote {name} {versions[-1].version}`."
@@ -157,7 +162,7 @@ class Registry:
         raise UserError(f"'{name}' has no version '{which}'. Its versions are {numbers}.")
 
     def with_digest(self, name: str, digest: str) -> Version | None:
-        return next((v for v in self.versions(name) if v.digest == digest), None)
+        return next((version for version in self.versions(name) if version.digest == digest), None)
 
     def add(
         self, name: str, digest: str, artifacts: Path, tags: dict[str, str] | None = None
@@ -168,11 +173,37 @@ class Registry:
             return self.with_digest(name, digest) or self._add(name, digest, artifacts, tags or {})
 
     def _add(self, name: str, digest: str, artifacts: Path, tags: dict[str, str]) -> Version:
+        record = migrations.read_record(artifacts / RECORD_FILE)
+        run = self._upload(name, record, artifacts)
+        tags = tags | {
+            _DIGEST: digest,
+            _METRICS: json.dumps(record.metrics),
+            "finetide.data_digest": record.data.digest,
+            "finetide.flow_run_id": record.flow_run_id,
+        }
+
+        with connection.exclusively(self.uri, name):
+            twin = self.with_digest(name, digest)
+            if twin:  # from another machine, while this one was uploading
+                self._remove_run(run.run_id)
+                return twin
+
+            if not self.model(name):
+                self.client.create_registered_model(name)
+            self.client.set_registered_model_tag(name, _OURS, "1")
+            source = f"{run.artifact_uri}/model"
+            entry = self.client.create_model_version(name, source, run.run_id, tags)
+            self.client.update_run(run.run_id, name=f"{name}@{entry.version}")
+            self.client.delete_tag(run.run_id, _RUN_FOR)
+        return self.get(f"{name}@{entry.version}")
+
+    def _upload(self, name: str, record: Record, artifacts: Path) -> Any:
+        """Make a run with the files, and with the figures and settings that MLflow's UI shows."""
         from mlflow.entities import Metric, Param
 
-        record = migrations.read_record(artifacts / RECORD_FILE)
         run = self.client.create_run(self._experiment(), tags={_RUN_FOR: name}, run_name=name).info
         self.client.log_artifacts(run.run_id, str(artifacts))
+
         metrics = [
             Metric(f"{split}_{key}", value, run.start_time, 0)
             for split, values in record.metrics.items()
@@ -185,33 +216,16 @@ class Registry:
         ]
         self.client.log_batch(run.run_id, metrics, params)
         self.client.set_terminated(run.run_id)
-        tags = {
-            **tags,
-            _DIGEST: digest,
-            "finetide.metrics": json.dumps(record.metrics),
-            "finetide.data_digest": record.data.digest,
-            "finetide.flow_run_id": record.flow_run_id,
-        }
-        with connection.exclusively(self.uri, name):
-            if winner := self.with_digest(name, digest):
-                self._remove_run(run.run_id)
-                return winner
-            if not self.model(name):
-                self.client.create_registered_model(name)
-            self.client.set_registered_model_tag(name, "finetide.format", "1")
-            entry = self.client.create_model_version(
-                name, f"{run.artifact_uri}/model", run.run_id, tags
-            )
-            self.client.update_run(run.run_id, name=f"{name}@{entry.version}")
-            self.client.delete_tag(run.run_id, _RUN_FOR)
-        return self.get(f"{name}@{entry.version}")
+        return run
 
     def _remove_orphans(self, name: str) -> None:
-        """What killed registrations left. In a shared registry, a recent one may be under way."""
+        """Remove the runs that killed registrations left."""
+        # In a shared registry, a recent one may still be under way.
         wait = 0 if self.is_own else _UPLOAD_SECONDS
-        whole = {version.run_id for version in self.versions(name)}
+        registered = {version.run_id for version in self.versions(name)}
         for run in self.client.search_runs([self._experiment()], f"tags.`{_RUN_FOR}` = '{name}'"):
-            if run.info.run_id not in whole and run.info.start_time / 1000 <= time.time() - wait:
+            is_old = run.info.start_time / 1000 <= time.time() - wait
+            if is_old and run.info.run_id not in registered:
                 self._remove_run(run.info.run_id)
 
     def _remove_run(self, run_id: str) -> None:
@@ -236,8 +250,9 @@ class Registry:
         shutil.rmtree(self._copy_of(version, "model"), ignore_errors=True)
 
     def restore(self, version: Version, model: Path) -> Version:
+        """Give a pruned version its model back."""
         self.client.log_artifacts(version.run_id, str(model), "model")
-        self.client.delete_model_version_tag(version.name, str(version.version), _PRUNED)
+        self.untag(version, _PRUNED)
         return self.get(str(version))
 
     def model_bytes(self, version: Version) -> int:
@@ -252,18 +267,11 @@ class Registry:
     def tag(self, version: Version, key: str, value: str) -> None:
         self.client.set_model_version_tag(version.name, str(version.version), key, value)
 
+    def untag(self, version: Version, key: str) -> None:
+        self.client.delete_model_version_tag(version.name, str(version.version), key)
+
     def describe(self, version: Version, description: str) -> None:
         self.client.update_model_version(version.name, str(version.version), description)
-
-    def store_report(self, version: Version, page: str) -> None:
-        public = page if self._holds_texts(version) else _QUOTED_ROWS.sub(_NOT_SHARED, page)
-        if public == page:
-            self._private(version, REPORT_FILE).unlink(missing_ok=True)
-        else:
-            with replacing(self._private(version, REPORT_FILE)) as draft:
-                draft.write_text(page, "utf-8")
-        self.client.log_text(version.run_id, public, REPORT_FILE)
-        self._copy_of(version, REPORT_FILE).unlink(missing_ok=True)
 
     def record(self, version: Version) -> Record:
         return migrations.read_record(self.artifact(version, RECORD_FILE))
@@ -276,26 +284,50 @@ class Registry:
         return self.artifact(version, "model/model")
 
     def report(self, version: Version) -> Path | None:
-        return self._find(version, REPORT_FILE)
+        return self.find(version, REPORT_FILE)
 
     def store_texts(self, version: Version, name: str, rows: pa.Table, share: bool) -> None:
-        """`share` lets them go to a registry outside the workspace."""
-        private = self._private(version, name).parent
-        folder = self._local_folder(version) if share or self.is_own else private
+        """Keep rows with a version. `share` lets them go to a registry outside the workspace."""
+        if share or self.is_own:
+            destination = self._writing(version, name)
+        else:
+            destination = replacing(self._private(version, name))
+        with destination as draft:
+            write_table(rows, draft)
+
+    def store_document(self, version: Version, name: str, whole: str, unquoted: str) -> None:
+        """Keep a text with a version. A registry that holds no rows gets the unquoted form."""
+        shared = whole if self._holds_texts(version) else unquoted
+        if shared != whole:
+            with replacing(self._private(version, name)) as draft:
+                draft.write_text(whole, "utf-8")
+
+        with self._writing(version, name) as draft:
+            draft.write_text(shared, "utf-8")
+        if shared == whole:
+            self._private(version, name).unlink(missing_ok=True)
+
+    @contextmanager
+    def _writing(self, version: Version, name: str) -> Iterator[Path]:
+        """A draft, which becomes the registry's file of this name."""
+        folder = self._local_folder(version)
         if folder:  # where MLflow's own copying could leave half
             with replacing(folder / name) as draft:
-                write_table(rows, draft)
+                yield draft
             return
+
         with tempfile.TemporaryDirectory() as scratch:
-            write_table(rows, Path(scratch, name))
+            yield Path(scratch, name)
             self.client.log_artifacts(version.run_id, scratch)
+        self._copy_of(version, name).unlink(missing_ok=True)
 
     def has_sample(self, version: Version) -> bool:
         return self._private(version, SAMPLE_FILE).exists() or self.has(version, SAMPLE_FILE)
 
     def sample(self, version: Version) -> pa.Table:
         version.require_weights()
-        if path := self._find(version, SAMPLE_FILE):
+        path = self.find(version, SAMPLE_FILE)
+        if path:
             return read_table(path)
         why = self.why_no_sample(version)
         raise UserError(f"This needs some of the rows that {version} was made from. {why}")
@@ -308,22 +340,25 @@ class Registry:
                 "They stay in the workspace that trained it. Work there, or send them to the "
                 "registry: `finetide run` on the same data with data.share_texts=true."
             )
-        return "Earlier releases kept none. `finetide run` on the same data adds them."
+        return "It has none yet. `finetide run` on the same data adds them."
 
     def unlabelled(self, version: Version) -> list[pa.Table]:
         """Texts of its data that had no label yet, if there were any."""
-        path = self._find(version, UNLABELLED_FILE)
+        path = self.find(version, UNLABELLED_FILE)
         return [read_table(path)] if path else []
 
     def _holds_texts(self, version: Version) -> bool:
         return self.is_own or self.has(version, SAMPLE_FILE)
 
-    def _find(self, version: Version, name: str) -> Path | None:
-        if (private := self._private(version, name)).exists():
+    def find(self, version: Version, name: str) -> Path | None:
+        """A local path of a file that the version need not have, with its texts if possible."""
+        private = self._private(version, name)
+        if private.exists():
             return private
         return self.artifact(version, name) if self.has(version, name) else None
 
     def _private(self, version: Version, name: str) -> Path:
+        """Where the workspace keeps a file with texts that the registry does not get."""
         return workspace.home() / "model-texts" / version.run_id / name
 
     def has(self, version: Version, name: str) -> bool:
@@ -333,13 +368,17 @@ class Registry:
         """A local path: the registry's own file, or a copy that is fetched once."""
         if not version.digest:
             raise UserError(f"{version} was not registered by finetide. Use another name.")
-        if folder := self._local_folder(version):
-            if not (path := folder / name).exists():
+
+        folder = self._local_folder(version)
+        if folder:
+            path = folder / name
+            if not path.exists():
                 raise UserError(
                     f"{path}, a part of {version}, is missing. Restore it from a backup, "
                     "or delete the version in MLflow and run again."
                 )
             return path
+
         path = self._copy_of(version, name)
         if path.exists():
             return path
@@ -359,12 +398,26 @@ class Registry:
 
     def _experiment(self) -> str:
         with connection.exclusively(self.uri, EXPERIMENT):
-            if not (experiment := self.client.get_experiment_by_name(EXPERIMENT)):
+            experiment = self.client.get_experiment_by_name(EXPERIMENT)
+            if not experiment:
                 root = None if connection.is_server(self.uri) else database.artifact_root().as_uri()
                 return str(self.client.create_experiment(EXPERIMENT, root))
             if experiment.lifecycle_stage == "deleted":
                 self.client.restore_experiment(experiment.experiment_id)
             return str(experiment.experiment_id)
+
+
+def _version(entry: Any, aliases: dict[str, str]) -> Version:
+    """MLflow's search results leave the aliases out, so they come from the registered model."""
+    number = int(entry.version)
+    return Version(
+        name=entry.name,
+        version=number,
+        created=datetime.fromtimestamp(entry.creation_timestamp // 1000, UTC).isoformat(),
+        run_id=entry.run_id,
+        aliases=sorted(alias for alias, target in aliases.items() if int(target) == number),
+        tags=dict(entry.tags),
+    )
 
 
 def _every_page(search: Callable[..., Any], **query: str) -> list[Any]:

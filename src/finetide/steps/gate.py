@@ -6,9 +6,11 @@ from typing import Any
 
 from finetide.config import Config
 from finetide.data.dataset import Dataset
+from finetide.evaluation.decision import Decision
 from finetide.evaluation.estimate import Measured
 from finetide.evaluation.record import Record
-from finetide.registry.champion import Decision, announce_once, staleness, standing
+from finetide.registry.champion import staleness
+from finetide.registry.decisions import announce_once, standing_decision
 from finetide.registry.versions import Version
 from finetide.spec import SPLITS
 from finetide.steps.context import Context, step
@@ -55,7 +57,7 @@ def gate(
     broken_rules = _broken_rules(config, record)
     key = _decision_key(record, dataset, config, broken_rules)
 
-    decision = standing(registry.get(str(version)), registry.champion(version.name), key)
+    decision = standing_decision(registry.get(str(version)), registry.champion(version.name), key)
     context.cached = decision is not None
     if decision is None:
         # A cached run loads neither a model nor the plots.

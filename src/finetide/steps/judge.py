@@ -2,217 +2,300 @@
 
 import filecmp
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from finetide.config import Config
 from finetide.data.dataset import Texts
 from finetide.evaluation import rules
 from finetide.evaluation.bootstrap import Evidence
+from finetide.evaluation.comparison import Comparison, ScoredAnswers, compare
+from finetide.evaluation.decision import Decision
 from finetide.evaluation.estimate import Measured
 from finetide.evaluation.record import Record
-from finetide.evaluation.report import Findings, render_report
-from finetide.evaluation.rules import Scored
+from finetide.evaluation.report import ChampionThen
+from finetide.evaluation.report_content import report_content
 from finetide.evaluation.scores import Array
 from finetide.inference.words import weighty_words
 from finetide.models.finetuning.mlm import pretraining
 from finetide.models.model import Model, load
 from finetide.models.transformer.loading import if_present
-from finetide.registry.champion import (
-    Decision,
-    dated,
-    decisions_of,
-    settle,
-    unopposed,
-    with_standing,
-)
-from finetide.registry.changes import MIN_ROWS, changes_since, is_update, of_imported
+from finetide.registry.champion import settle
+from finetide.registry.changes import MIN_ROWS, DataChanges, changes_since, is_update, of_imported
+from finetide.registry.decisions import unopposed
 from finetide.registry.exposure import Exposure, exposure_of
+from finetide.registry.reports import store_content
 from finetide.registry.rows import rows_of, used_as
 from finetide.registry.versions import Registry, Version
 from finetide.spec import SPLITS
 from finetide.system.text import listed, quoted
 
 UNTRACED_SHARE = 0.1  # of the rows that are taken to be new to the champion
+REAL_CLASS_SHARE = 0.25  # of a usual class's rows; a mistyped class has far fewer
 
 
 @dataclass(frozen=True)
 class Challenger:
+    """A version, and all that the run has to judge it by."""
+
     version: Version
-    record: Record
-    measured: Measured | None
+    record: Record  # with this run's figures
+    measured: Measured | None  # a masked language model has `held_out_loss` instead
     config: Config
     broken_rules: list[str]
     held_out_loss: Callable[[Path], float] | None
 
 
-def _load(folder: Path, config: Config) -> Model:
-    return load(folder, if_present(config.train.device), config.model.trust_remote_code)
+@dataclass(frozen=True)
+class Champion:
+    """The version in use, and what the registry knows of it."""
+
+    version: Version
+    record: Record
+    rows: pa.Table
+
+    @property
+    def number(self) -> int:
+        return self.version.version
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """What the rules say, before a person's choice or another run has had its say."""
+
+    decision: Decision
+    evidence: Evidence | None = None  # from the rows that are new to both models
+    doubts: list[str] = field(default_factory=list)  # reasons to hold the version all the same
 
 
 def judge(registry: Registry, challenger: Challenger, key: str) -> Decision:
-    decision, config, version = None, challenger.config, challenger.version
-    record, rows, broken_rules = challenger.record, challenger.measured, challenger.broken_rules
-    earlier = decisions_of(registry.get(str(version)))
+    """Make, carry out and store the decision that `key` stands for."""
+    version = challenger.version
+    while True:
+        in_use = registry.champion(version.name)
+        champion = None
+        if in_use and in_use != version:
+            champion = Champion(in_use, registry.record(in_use), registry.rows(in_use))
 
-    def explain(texts: Texts, marks: Array) -> list[list[dict[str, Any]]]:
-        model = _load(registry.model_folder(version), config)
-        return weighty_words(model, texts, marks)
-
-    def report(made: Decision) -> None:
-        page = render_report(
-            replace(findings, explain=explain), list(map(asdict, [*earlier, made]))
-        )
-        registry.store_report(
-            version, with_standing(page, registry.champion(version.name) == version)
-        )
-
-    while not decision:  # again, if another run or a person changed the champion meanwhile
-        champion, findings = registry.champion(version.name), Findings(str(version), record, rows)
-        if champion and champion != version:
-            theirs = registry.record(champion)
-            findings = replace(findings, champion=str(champion), champion_record=theirs)
-        if champion == version:  # crowned before it was judged, so only the report is missing
-            proposal = unopposed(version)
-        elif rows:
-            proposal, evidence, doubts = _by_rows(registry, version, champion, challenger, rows)
-            if doubts := doubts + broken_rules:
-                proposal = rules.held(proposal, doubts, version.name, version.version)
-            findings = replace(findings, evidence=evidence)
-            if lost := rows.lost_to_tfidf(metric := record.metric, config.gate.confidence):
-                figures = f"{metric} {lost[0]:.3f} against {lost[1]:.3f}"
-                proposal = proposal.adding(f"It loses clearly to TF-IDF, with {figures}.")
+        if in_use == version:  # crowned before it was judged, so only the report is missing
+            judgement = Judgement(unopposed(version))
+        elif challenger.measured:
+            judgement = _by_rows(registry, challenger, challenger.measured, champion)
         else:
-            proposal = _by_loss(registry, champion, challenger)
-        report(proposal := dated(proposal, champion))  # first, so that no stored decision lacks one
-        decision = settle(registry, version, champion, key, proposal)
-    if decision != proposal:  # a person's choice stood in the way, or another run was faster
-        *earlier, latest = decisions_of(registry.get(str(version)))
-        report(latest)
-    return decision
+            judgement = Judgement(_by_loss(registry, challenger, champion))
+        _store_report_content(registry, challenger, champion, judgement)
+
+        decision = settle(registry, version, in_use, key, judgement.decision)
+        if decision:  # if not, another run or a person has changed the champion meanwhile
+            return decision
 
 
 def _by_rows(
-    registry: Registry,
-    version: Version,
-    champion: Version | None,
-    challenger: Challenger,
-    rows: Measured,
-) -> tuple[Decision, Evidence | None, list[str]]:
-    """What the rows say, the evidence for it, and any reasons to hold the version all the same."""
-    config, dataset = challenger.config, rows.dataset
-    spec, metric, evidence = rows.spec, challenger.record.metric, None
-    trivial = Evidence(spec, rows.truth, rows.answers, rows.trivial)
-    if not champion:
-        why = "there is no champion to compare with"
-        return rules.against_chance(trivial, metric, config.gate, why), None, []
-
-    record, then = registry.record(champion), registry.rows(champion)
-    changes = changes_since(then, rows_of(dataset), record.spec, spec, config.data.label_map)
-    if champion.is_imported:
-        changes = of_imported(changes, record.spec, spec)
-    doubts = list(changes.doubts)
-    if spec.labels and not changes.renames and changes.gone == record.spec.labels:
-        why = f"it has no class in common with version {champion.version}"
-        decision = rules.against_chance(trivial, metric, config.gate, why)
+    registry: Registry, challenger: Challenger, measured: Measured, champion: Champion | None
+) -> Judgement:
+    if champion:
+        judgement = _against_champion(registry, challenger, measured, champion)
     else:
-        exposure = exposure_of(registry, champion, dataset)
-        # The challenger's scores are honest for all of these rows, unless it inherited some.
-        inherited = used_as(registry.rows(version), "ancestor")["hash"]
-        is_seen = exposure.is_seen | np.isin(dataset.hashes(*SPLITS), inherited)
-        is_fresh = ~np.isin(rows.blocks, rows.all_blocks[is_seen])
-        folder, texts = registry.model_folder(champion), dataset.texts_at(rows.rows[is_fresh])
-        classifier = _load(folder, config)
-        scores = classifier.scores(texts if is_fresh.any() else [["none"]] * len(texts))
-        theirs = Scored.of(classifier.spec, scores[: is_fresh.sum()])
-        ours = Scored(spec, rows.scores, rows.answers).on(is_fresh)
-        update, truth = is_update(registry.record(version), record), rows.truth[is_fresh]
-        comparison = rules.compare(
-            truth, ours, theirs, update, changes.renames, rows.blocks[is_fresh]
+        why = "there is no champion to compare with"
+        judgement = Judgement(_against_chance(challenger, measured, why))
+
+    decision = judgement.decision
+    doubts = judgement.doubts + challenger.broken_rules
+    if doubts:
+        decision = rules.held(decision, doubts, challenger.version.name, challenger.version.version)
+
+    metric = challenger.record.metric
+    defeat = measured.lost_to_tfidf(metric, challenger.config.gate.confidence)
+    if defeat:
+        value, tfidf = defeat
+        figures = f"{metric} {value:.3f} against {tfidf:.3f}"
+        decision = decision.adding(f"It loses clearly to TF-IDF, with {figures}.")
+    return replace(judgement, decision=decision)
+
+
+def _against_chance(challenger: Challenger, measured: Measured, why: str) -> Decision:
+    evidence = measured.against_trivial()
+    return rules.against_chance(evidence, challenger.record.metric, challenger.config.gate, why)
+
+
+def _against_champion(
+    registry: Registry, challenger: Challenger, measured: Measured, champion: Champion
+) -> Judgement:
+    changes = _data_changes(challenger, measured, champion)
+    if changes.replaces_all(champion.record.spec.labels):
+        why = f"it has no class in common with version {champion.number}"
+        return Judgement(_against_chance(challenger, measured, why), doubts=changes.doubts)
+
+    exposure = exposure_of(registry, champion.version, champion.rows, measured.dataset)
+    comparison = _compare_on_fresh_rows(registry, challenger, measured, champion, changes, exposure)
+    evidence = comparison.evidence
+
+    agree = (evidence.challenger == evidence.champion).all()
+    if agree and _share_weights(registry, challenger.version, champion.version):
+        reason = f"Promoted: it has version {champion.number}'s own weights, and its answers."
+        decision = Decision("promoted", True, reason, "It is the same model with other settings.")
+    else:
+        metric = challenger.record.metric
+        decision = rules.against_champion(
+            comparison, metric, challenger.config.gate, champion.number
         )
-        comparison = replace(comparison, relabelled=changes.relabelled)
-        if champion.is_imported:  # its own names for the classes are no reason to replace it
-            comparison = replace(
-                comparison, gone=tuple(n for n in comparison.gone if n in changes.gone)
-            )
-        elif _were_real_classes(
-            gone := [n for n in record.spec.labels if n not in spec.labels], record
-        ):
-            comparison = replace(comparison, gone=tuple(gone))
-        decision = rules.against_champion(comparison, metric, config.gate, champion.version)
-        evidence = comparison.evidence
-        if (
-            _has_the_weights_of(folder, registry.model_folder(version))
-            and (evidence.challenger == evidence.champion).all()
-        ):
-            reason = f"Promoted: it has version {champion.version}'s own weights, and its answers."
-            decision = Decision(
-                "promoted", True, reason, "It is the same model with other settings."
-            )
-        if not decision.promote:
-            doubts += _may_flatter(record, exposure, evidence)
-        if comparison.renamed:
-            old, new = map(quoted, comparison.renamed[0])
-            hint = f"{new} is mostly taken for {old}. If they are one class, set data.label_map."
-            decision = decision.adding(hint)
-        if champion.is_imported:
-            caveat = f"Version {champion.version} was imported, and may have seen these rows."
-            decision = decision.adding(caveat)
-    if renames := [f"{quoted(old)} as {quoted(new)}" for old, new in changes.renames.items()]:
-        decision = decision.adding(f"The champion's answers were read with {listed(renames)}.")
-    return decision, evidence, doubts
+
+    doubts = list(changes.doubts)
+    if not decision.promote:
+        doubts += _why_rows_may_flatter(champion.record, exposure, evidence)
+    for caveat in _caveats(champion, changes, comparison):
+        decision = decision.adding(caveat)
+    return Judgement(decision, evidence, doubts)
 
 
-def _may_flatter(champion: Record, exposure: Exposure, evidence: Evidence) -> list[str]:
+def _data_changes(challenger: Challenger, measured: Measured, champion: Champion) -> DataChanges:
+    old_spec = champion.record.spec
+    label_map = challenger.config.data.label_map
+    today = rows_of(measured.dataset)
+    changes = changes_since(champion.rows, today, old_spec, measured.spec, label_map)
+    if champion.version.is_imported:
+        return of_imported(changes, old_spec, measured.spec)
+    return changes
+
+
+def _compare_on_fresh_rows(
+    registry: Registry,
+    challenger: Challenger,
+    measured: Measured,
+    champion: Champion,
+    changes: DataChanges,
+    exposure: Exposure,
+) -> Comparison:
+    """Compare the two on the measured rows whose blocks neither has learned from."""
+    # The challenger's scores are honest for all measured rows, unless it inherited some.
+    inherited = used_as(registry.rows(challenger.version), "ancestor")["hash"]
+    is_seen = exposure.is_seen | np.isin(measured.dataset.hashes(*SPLITS), inherited)
+    is_fresh = ~np.isin(measured.blocks, measured.all_blocks[is_seen])
+
+    model = _load(registry, champion.version, challenger.config)
+    if is_fresh.any():
+        champion_scores = model.scores(measured.dataset.texts_at(measured.rows[is_fresh]))
+    else:
+        champion_scores = np.empty((0, len(model.spec.labels)) if model.spec.labels else 0)
+
+    comparison = compare(
+        measured.truth[is_fresh],
+        ScoredAnswers(measured.spec, measured.scores, measured.answers).on(is_fresh),
+        ScoredAnswers.from_scores(model.spec, champion_scores),
+        is_update=is_update(registry.record(challenger.version), champion.record),
+        renames=changes.renames,
+        blocks=measured.blocks[is_fresh],
+    )
+    gone = _classes_worth_replacing(champion, measured, changes, comparison.gone)
+    return replace(comparison, gone=gone, relabelled=changes.relabelled)
+
+
+def _classes_worth_replacing(
+    champion: Champion, measured: Measured, changes: DataChanges, often_answered: tuple[str, ...]
+) -> tuple[str, ...]:
+    """The champion's classes whose going is a reason to replace it."""
+    if champion.version.is_imported:  # its own names for today's classes are no such reason
+        return tuple(name for name in often_answered if name in changes.gone)
+
+    # Among many classes a real one is seldom answered too, so its training rows count as well.
+    gone = tuple(name for name in champion.record.spec.labels if name not in measured.spec.labels)
+    data = champion.record.data
+    share = sum(data.label_shares.get(name, 0) for name in gone)
+    has_rows = round(share * data.rows["train"]) > MIN_ROWS
+    if has_rows and share >= REAL_CLASS_SHARE / len(data.label_shares):
+        return gone
+    return often_answered
+
+
+def _share_weights(registry: Registry, challenger: Version, champion: Version) -> bool:
+    """If they do, it is no accident of few rows that the two agree."""
+    folder = registry.model_folder(challenger)
+    names = [file.name for file in folder.iterdir() if file.suffix in (".safetensors", ".onnx")]
+    equal, _, _ = filecmp.cmpfiles(registry.model_folder(champion), folder, names)
+    return equal == names
+
+
+def _why_rows_may_flatter(champion: Record, exposure: Exposure, evidence: Evidence) -> list[str]:
     """Why rows that seem new to the champion may be its own, rewritten."""
-    rows, own = len(evidence.truth), champion.estimate
+    rows = len(evidence.truth)
     if exposure.untraced > UNTRACED_SHARE * rows:
         return [
             f"about {exposure.untraced:,.0f} of the champion's training texts are gone or "
             "changed and cannot be traced without data.id, so these rows may flatter it"
         ]
-    if not own or not rows or exposure.gone <= UNTRACED_SHARE * rows:
+
+    then = champion.estimate
+    if not then or not rows or exposure.gone <= UNTRACED_SHARE * rows:
         return []
-    if (figure := evidence.figures(own.metric)[1]) <= own.high:
+    _, today = evidence.figures(then.metric)
+    if today <= then.high:
         return []
     return [
-        f"{exposure.gone:,} of the champion's training texts are gone, and its {own.metric} has "
-        f"risen from {own.value:.3f} to {figure:.3f}, so these may be its own rows, rewritten"
+        f"{exposure.gone:,} of the champion's training texts are gone, and its {then.metric} has "
+        f"risen from {then.value:.3f} to {today:.3f}, so these may be its own rows, rewritten"
     ]
 
 
-def _were_real_classes(names: list[str], champion: Record) -> bool:
-    """Among many classes, a real one is seldom answered too. A typo has far fewer rows."""
-    shares = champion.data.label_shares
-    share = sum(shares.get(name, 0) for name in names)
-    rows = share * champion.data.rows["train"]
-    return bool(round(rows) > MIN_ROWS and share >= 1 / (4 * len(shares)))
+def _caveats(champion: Champion, changes: DataChanges, comparison: Comparison) -> list[str]:
+    """What a reader of the verdict should know of how the two were compared."""
+    caveats = []
+    if comparison.likely_renames:
+        old, new = map(quoted, comparison.likely_renames[0])
+        caveats.append(
+            f"{new} is mostly taken for {old}. If they are one class, set data.label_map."
+        )
+    if champion.version.is_imported:
+        caveats.append(f"Version {champion.number} was imported, and may have seen these rows.")
+    if changes.renames:
+        renames = listed(f"{quoted(old)} as {quoted(new)}" for old, new in changes.renames.items())
+        caveats.append(f"The champion's answers were read with {renames}.")
+    return caveats
 
 
-def _has_the_weights_of(champion: Path, challenger: Path) -> bool:
-    """Then it is no accident of few rows that the two agree."""
-    names = [file.name for file in challenger.iterdir() if file.suffix in (".safetensors", ".onnx")]
-    return filecmp.cmpfiles(champion, challenger, names)[0] == names
+def _by_loss(registry: Registry, challenger: Challenger, champion: Champion | None) -> Decision:
+    """Judge a masked language model, against its base and any champion."""
+    loss = challenger.record.metrics["validation"]["loss"]
+    rivals = {"its base": challenger.record.baseline["validation"]["loss"]}
+    if not champion:
+        return rules.against_losses(loss, rivals)
+
+    own_folder = registry.model_folder(challenger.version)
+    champion_folder = registry.model_folder(champion.version)
+    trust_remote_code = challenger.config.model.trust_remote_code
+    if not pretraining.share_vocabulary(champion_folder, own_folder, trust_remote_code):
+        reason = (
+            f"Not promoted: version {champion.number} has another vocabulary, so their "
+            "losses cannot be compared; `finetide models promote` decides by hand."
+        )
+        return Decision("inconclusive", False, reason)
+
+    assert challenger.held_out_loss, "a masked language model is judged by its held-out loss"
+    rivals[f"version {champion.number}"] = challenger.held_out_loss(champion_folder)
+    return rules.against_losses(loss, rivals)
 
 
-def _by_loss(registry: Registry, champion: Version | None, challenger: Challenger) -> Decision:
-    record = challenger.record
-    rivals = {"its base": record.baseline["validation"]["loss"]}
+def _store_report_content(
+    registry: Registry, challenger: Challenger, champion: Champion | None, judgement: Judgement
+) -> None:
+    def explain(texts: Texts, marks: Array) -> list[list[dict[str, Any]]]:
+        return weighty_words(_load(registry, challenger.version, challenger.config), texts, marks)
+
+    rival = None
     if champion:
-        assert challenger.held_out_loss
-        folder = registry.model_folder(champion)
-        if not pretraining.share_vocabulary(
-            folder,
-            registry.model_folder(challenger.version),
-            challenger.config.model.trust_remote_code,
-        ):
-            reason = (
-                f"Not promoted: version {champion.version} has another vocabulary, so their "
-                "losses cannot be compared; `finetide models promote` decides by hand."
-            )
-            return Decision("inconclusive", False, reason)
-        rivals[f"version {champion.version}"] = challenger.held_out_loss(folder)
-    return rules.against_losses(record.metrics["validation"]["loss"], rivals)
+        record = champion.record
+        rival = ChampionThen(
+            version=str(champion.version), labels=record.spec.labels, data=record.data
+        )
+    content = report_content(
+        challenger.record, challenger.measured, rival, judgement.evidence, explain
+    )
+    store_content(registry, challenger.version, content)
+
+
+def _load(registry: Registry, version: Version, config: Config) -> Model:
+    device = if_present(config.train.device)
+    return load(registry.model_folder(version), device, config.model.trust_remote_code)

@@ -1,0 +1,74 @@
+"""The gate's decisions, which are kept as tags of the version that they are about."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict, replace
+
+from finetide.evaluation.decision import Decision
+from finetide.registry import migrations
+from finetide.registry.versions import Registry, Version
+from finetide.system.text import markdown
+
+_LATEST = "finetide.gate"  # and below it every decision, as finetide.gate.KEY.NUMBER
+_UNANNOUNCED = "finetide.unannounced"
+
+
+def decision_of(version: Version) -> Decision | None:
+    """The gate's latest decision about a version."""
+    stored = version.tags.get(_LATEST)
+    return _parsed(stored) if stored else None
+
+
+def decisions_of(version: Version, key: str = "") -> list[Decision]:
+    """Those about the test rows and settings that `key` stands for, or all; the oldest first."""
+    tags = [tag for tag in version.tags if tag.startswith(f"{_LATEST}.{key}")]
+    tags.sort(key=migrations.decision_number)
+    return [_parsed(version.tags[tag]) for tag in tags]
+
+
+def store_decision(registry: Registry, version: Version, key: str, decision: Decision) -> None:
+    registry.describe(version, markdown(f"{decision.date[:10]}: {decision.reason}"))
+
+    # The numbered tag comes last, as it says that the decision is made.
+    numbered = f"{_LATEST}.{key}.{len(decisions_of(version)) + 1}"
+    for tag in (_UNANNOUNCED, _LATEST, numbered):
+        registry.tag(version, tag, json.dumps(asdict(decision)))
+
+
+def standing_decision(version: Version, champion: Version | None, key: str) -> Decision | None:
+    """What an earlier decision still says today, or None if the version is to be judged."""
+    decisions = decisions_of(version, key)
+    last = decisions[-1] if decisions else None
+
+    if version == champion and decision_of(version):
+        decision = unopposed(version)
+        return decision.adding(_recalled(last)) if last and last.promote else decision
+
+    # A version that was promoted, and is not the champion, has been replaced since.
+    if not last or last.promote:
+        return None
+    if not migrations.was_against(last, champion.version if champion else None):
+        return None
+    return replace(last, reason=f"Nothing has changed since it was judged. {_recalled(last)}")
+
+
+def unopposed(version: Version) -> Decision:
+    reason = f"Version {version.version} is the champion already."
+    return Decision("promoted", True, reason, "A person chose it before it was judged.")
+
+
+def announce_once(registry: Registry, version: Version, tell: Callable[[Decision], None]) -> None:
+    """Pass on a decision that has not been, even if the run that made it broke off."""
+    stored = registry.get(str(version)).tags.get(_UNANNOUNCED)
+    if stored:
+        tell(_parsed(stored))
+        registry.untag(version, _UNANNOUNCED)
+
+
+def _recalled(decision: Decision) -> str:
+    when = f"On {decision.date[:10]}" if decision.date else "Earlier"
+    return f"{when}: {decision.reason}"
+
+
+def _parsed(tag: str) -> Decision:
+    return Decision(**json.loads(tag))

@@ -31,11 +31,17 @@ def serve(
     from finetide.inference.serving import server
     from finetide.inference.serving.follower import Served
 
-    flags = {"data.source": "-", "serve.host": host, "serve.port": port, "serve.log": log}
-    config = changed({}, overrides_from(settings, flags | {"serve.quote_rows": quote_rows}))
+    flags = {
+        "data.source": "-",  # a config must have one, though nothing is read
+        "serve.host": host,
+        "serve.port": port,
+        "serve.log": log,
+        "serve.quote_rows": quote_rows,
+    }
+    config = changed({}, overrides_from(settings, flags))
     assert config.serve
 
-    def ready(served: Served, url: str) -> None:
+    def on_ready(served: Served, url: str) -> None:
         if as_json:
             print_json({"name": served.name, "version": served.version, "url": url})
         else:
@@ -46,4 +52,6 @@ def serve(
 
     console.print("Loading the model.", style="dim")
     with suppress(KeyboardInterrupt):
-        server.serve(model, config.serve, config.train.device, config.model, ready)
+        server.serve(
+            model, config.serve, config.model, device=config.train.device, on_ready=on_ready
+        )

@@ -1,201 +1,138 @@
-"""The server's routes, its limits, and who may use it."""
+"""The server's routes, its metrics, and who may use it."""
 
 import asyncio
+import hmac
 import time
 from importlib import metadata, resources
 from typing import Annotated, Any
 
-import prometheus_client as prometheus
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
+from pydantic import ValidationError
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from finetide.data.batch.request_log import RequestLog
-from finetide.data.columns import joined
 from finetide.data.dataset import Texts
 from finetide.errors import UserError
-from finetide.inference.predicting import Answer
-from finetide.inference.serving import access, docs, invocations
+from finetide.inference.predicting import Answer, _as_the_models_texts
+from finetide.inference.serving import formats
 from finetide.inference.serving.batcher import QUEUE_ROWS, Batcher, QueueFull
 from finetide.inference.serving.follower import Follower, Served
-from finetide.spec import Spec
+from finetide.inference.serving.formats import MAX_BYTES, MAX_ROWS, Question, Reply
 from finetide.system.sockets import TOKEN_VARIABLE, guarded
-from finetide.system.text import quoted
+from finetide.system.templates import render
 
-MAX_BYTES, MAX_ROWS = 2 * 2**20, 1000
-_ROUTES = ("/predict", "/invocations")
-# Any constraint makes pydantic refuse half a surrogate pair, which no tokenizer can take.
-Text = Annotated[str, Field(max_length=MAX_BYTES)]
-_CELL = TypeAdapter[str | None](Text | None)
-
-
-class Question(BaseModel):
-    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"texts": ["Hi"]}]})
-
-    texts: list[Text] | None = Field(None, max_length=MAX_ROWS, description="One for each row.")
-    pairs: list[Text] | None = Field(None, max_length=MAX_ROWS, description="Only for pairs.")
-    rows: list[dict[str, Any]] | None = Field(
-        None, max_length=MAX_ROWS, description="In place of texts: with the `fields` of /health."
-    )
-    explain: bool = Field(False, description="Adds `words` and `similar` to each prediction.")
-
-
-class Reply(BaseModel):
-    name: str = Field(description="The model's.")
-    version: int | None = Field(description="The one that answered; null outside the registry.")
-    predictions: list[dict[str, Any]] = Field(description="The rows of `finetide predict --json`.")
-
-
-class _Meters:
-    def __init__(self) -> None:
-        self.registry = ours = prometheus.CollectorRegistry()
-        prometheus.ProcessCollector(registry=ours)
-        shared: dict[str, Any] = {"namespace": "finetide", "registry": ours}
-        counter, histogram, gauge = prometheus.Counter, prometheus.Histogram, prometheus.Gauge
-        self.requests = counter("requests", "By route and status.", ["route", "status"], **shared)
-        self.seconds = histogram("request_seconds", "The time to answer.", **shared)
-        self.rows = counter("rows", "Rows answered.", **shared)
-        self.confident = counter("confident_rows", "Rows answered as confident.", **shared)
-        self.batches = counter("batches", "Passes of the model.", **shared)
-        self.waiting = gauge("waiting_rows", "Rows that are being answered.", **shared)
-        self.version = gauge("model_version", "The version that answers.", **shared)
-        self.behind = gauge("model_problem", "1 while the champion cannot be had.", **shared)
-
-    def watching(self, app: ASGIApp) -> ASGIApp:
-        async def answer(scope: Scope, receive: Receive, send: Send) -> None:
-            async def counted(message: Message) -> None:
-                if message["type"] == "http.response.start":
-                    self.requests.labels(scope["path"], message["status"]).inc()
-                    self.seconds.observe(time.perf_counter() - started)
-                await send(message)
-
-            started = time.perf_counter()
-            await app(scope, receive, counted if scope.get("path") in _ROUTES else send)
-
-        return answer
+MEASURED_ROUTES = ("/predict", "/invocations")
+NAMED_PROBLEMS = 10  # of one request
 
 
 def create_app(follower: Follower, token: str | None, request_log: RequestLog | None) -> ASGIApp:
-    meters = _Meters()
+    metrics = _Metrics()
 
-    def note(served: Served, texts: Texts, answers: list[Answer]) -> None:
-        meters.batches.inc()
-        meters.rows.inc(len(answers))
-        meters.confident.inc(sum(answer.get("confident", False) for answer in answers))
+    def on_batch(served: Served, columns: Texts, answers: list[Answer]) -> None:
+        metrics.count_batch(answers)
         if request_log:
-            if served.classifier.spec.join:  # kept as the one text that the model reads
-                texts = [list(map(joined, zip(*texts, strict=True)))]
+            texts = _as_the_models_texts(columns, served.classifier.spec)
             request_log.add(served.version, texts, answers)
 
-    batcher = Batcher(note)
-    meters.waiting.set_function(lambda: batcher.waiting_rows)
-    meters.version.set_function(lambda: follower.served.version or 0)
-    meters.behind.set_function(lambda: follower.problem is not None)
-
-    async def answered(request: Request, question: Question, served: Served) -> list[Answer]:
-        texts = _texts_for(served.classifier.spec, question)
-        work = asyncio.create_task(batcher.predict(served, texts, question.explain))
-        # Once the body is read, the only message left is that the client has gone.
-        gone = asyncio.ensure_future(request.receive())
-        try:
-            await asyncio.wait([work, gone], return_when=asyncio.FIRST_COMPLETED)
-            if not work.done():
-                raise ClientDisconnect
-            return work.result()
-        except QueueFull:
-            busy = f"{QUEUE_ROWS:,} rows can wait, and no more. Try again shortly."
-            raise HTTPException(503, busy, {"Retry-After": "1"}) from None
-        finally:
-            work.cancel()
-            gone.cancel()
+    batcher = Batcher(on_batch)
+    metrics.waiting_rows.set_function(lambda: batcher.waiting_rows)
+    metrics.version.set_function(lambda: follower.served.version or 0)
+    metrics.has_problem.set_function(lambda: follower.problem is not None)
 
     app = FastAPI(
         title="finetide", version=metadata.version("finetide"), docs_url=None, redoc_url=None
     )
-    for kind in (RequestValidationError, ValidationError, UserError):
-        app.add_exception_handler(kind, _refusal)
+    for refused in (RequestValidationError, ValidationError, UserError):
+        app.add_exception_handler(refused, _refusal)
     app.add_exception_handler(ClientDisconnect, _dropped)
-    private = access.private(token)
+    private = [_token_check(token)] if token else []
 
     @app.post("/predict", dependencies=private, response_model=Reply)
     async def predict(request: Request, question: Question) -> Response:
         """One prediction for each text, each text with its pair, or each row."""
         served = follower.served
-        return _reply(served, await answered(request, question, served))
+        return _reply(served, await _answer(request, question, served, batcher))
 
     @app.post("/invocations", dependencies=private, response_model=Reply)
     async def invoke(request: Request) -> Response:
         """The same, in the formats of `mlflow models serve`."""
-        body, served = await request.body(), follower.served
+        body = await request.body()
+        served = follower.served
         spec = served.classifier.spec
-        fields = invocations.as_request(body, request.headers.get("content-type", ""), spec)
-        answers = await answered(request, Question(**fields), served)
-        return _reply(served, [invocations.as_mlflow_answers(one, spec) for one in answers])
+        question = formats.mlflow_question(body, request.headers.get("content-type", ""), spec)
+        answers = await _answer(request, question, served, batcher)
+        return _reply(served, [formats.mlflow_answer(answer, spec) for answer in answers])
 
     @app.get("/health")
     @app.get("/ping", include_in_schema=False)
     async def health() -> dict[str, Any]:
         """`problem` says why the champion may not be what answers, or the log is not written."""
         served = follower.served
+        log_problem = request_log.problem if request_log else None
         return {
             "name": served.name,
             "version": served.version,
             "pairs": len(served.classifier.spec.text) == 2,
-            "fields": _fields_of(served.classifier.spec),
+            "fields": formats.row_fields(served.classifier.spec),
             "runtime": served.classifier.runtime,
-            "problem": follower.problem or (request_log and request_log.problem),
+            "problem": follower.problem or log_problem,
         }
 
-    @app.get("/metrics", dependencies=private, response_class=Response)
-    async def metrics() -> Response:
+    @app.get("/metrics", dependencies=private, response_class=Response, name="metrics")
+    async def prometheus_metrics() -> Response:
         """For Prometheus."""
-        text = prometheus.generate_latest(meters.registry)
-        return Response(text, media_type=prometheus.CONTENT_TYPE_LATEST)
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    page = resources.files(__package__).joinpath("page.html").read_text("utf-8")
-    app.get("/", include_in_schema=False)(lambda: HTMLResponse(page))
-    app.get("/docs", include_in_schema=False)(lambda: HTMLResponse(docs.page(app.openapi())))
+    trial_page = resources.files(__package__).joinpath("page.html").read_text("utf-8")
+
+    @app.get("/", include_in_schema=False)
+    def try_a_text() -> Response:
+        return HTMLResponse(trial_page)
+
+    @app.get("/docs", include_in_schema=False)
+    def docs() -> Response:
+        """FastAPI's own page would load its scripts from the internet."""
+        values = {"api": app.openapi()}
+        page = render(str(__package__), "docs.html.jinja", values, type_in_words=_type_in_words)
+        return HTMLResponse(page)
+
     limited = RequestBodyLimitMiddleware(app, MAX_BYTES)
-    return meters.watching(guarded(limited, None if token else TOKEN_VARIABLE))
+    return metrics.measuring(guarded(limited, None if token else TOKEN_VARIABLE))
 
 
-def _fields_of(spec: Spec) -> list[str]:
-    return spec.join or spec.text or ["text"]
-
-
-def _texts_in(rows: list[dict[str, Any]], spec: Spec) -> Texts:
-    """Every field must be there, so that a misspelt one is not taken for a blank."""
-    fields = _fields_of(spec)
-
-    def cell(at: int, name: str) -> str:
-        if name not in rows[at]:
-            wanted = ", ".join(map(quoted, fields))
-            raise UserError(f"rows[{at}] has no {quoted(name)}. Give each row {wanted}.")
-        try:
-            return _CELL.validate_python(rows[at][name]) or ""
-        except ValidationError:
-            place = f"rows[{at}][{quoted(name)}]"
-            raise UserError(f"{place} must be a string of valid Unicode, or null.") from None
-
-    return [[cell(at, name) for at in range(len(rows))] for name in fields]
-
-
-def _texts_for(spec: Spec, question: Question) -> Texts:
-    texts, pairs = question.texts, question.pairs
-    if question.rows is not None and texts is None and pairs is None:
-        return _texts_in(question.rows, spec)
-    if texts is None or question.rows is not None:
-        raise UserError("Give either `texts`, as a list of strings, or `rows`.")
-    if pairs is not None and len(pairs) != len(texts):
-        raise UserError(f"There are {len(texts)} texts but {len(pairs)} pairs. Give one for each.")
-    if texts and spec.text and (pairs is None) != (len(spec.text) == 1):
-        remedy = "Give the second texts as `pairs`" if pairs is None else "Leave `pairs` out"
-        raise UserError(f"The model was trained for {spec.purpose}. {remedy}.")
-    return [texts] if pairs is None else [texts, pairs]
+async def _answer(
+    request: Request, question: Question, served: Served, batcher: Batcher
+) -> list[Answer]:
+    """Wait for the question's answers, but give up as soon as its client has gone."""
+    texts = formats.question_texts(question, served.classifier.spec)
+    prediction = asyncio.create_task(batcher.predict(served, texts, explain=question.explain))
+    # Once the body is read, the only message left is that the client has gone.
+    disconnection = asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([prediction, disconnection], return_when=asyncio.FIRST_COMPLETED)
+        if not prediction.done():
+            raise ClientDisconnect
+        return prediction.result()
+    except QueueFull:
+        busy = f"{QUEUE_ROWS:,} rows can wait, and no more. Try again shortly."
+        raise HTTPException(503, busy, {"Retry-After": "1"}) from None
+    finally:
+        prediction.cancel()
+        disconnection.cancel()
 
 
 def _reply(served: Served, answers: list[Answer]) -> Response:
@@ -207,24 +144,70 @@ async def _dropped(request: Request, error: Exception) -> Response:
 
 
 async def _refusal(request: Request, error: Exception) -> Response:
-    """In a sentence that names the rows. The stock answer would repeat the whole request."""
+    """Say what is wrong in a sentence. The stock answer would repeat the whole request."""
     if not isinstance(error, RequestValidationError | ValidationError):
         return JSONResponse({"detail": str(error)}, 422)
     problems = error.errors()
     if any(problem["type"] == "too_long" for problem in problems):
         return JSONResponse({"detail": f"A request may have {MAX_ROWS:,} rows. Split it up."}, 413)
-    return JSONResponse({"detail": " ".join(map(_in_words, problems[:10]))}, 422)
+    sentences = [formats.problem_in_words(problem) for problem in problems[:NAMED_PROBLEMS]]
+    return JSONResponse({"detail": " ".join(sentences)}, 422)
 
 
-def _in_words(problem: Any) -> str:
-    place = list(problem["loc"][problem["loc"][:1] == ("body",) :])
-    if problem["type"] == "json_invalid" or not place:
-        return 'Send JSON such as {"texts": ["Some text."]}, with Content-Type: application/json.'
-    if problem["type"] == "extra_forbidden":
-        known = "`texts`, `pairs`, `rows` and `explain`"
-        return f"{ascii(quoted(place[0]))[1:-1]} is not a field: there are {known}."
-    if wanted := {"rows": "a list of objects", "explain": "true or false"}.get(place[0]):
-        return f"`{place[0]}` must be {wanted}."
-    if len(place) == 1:
-        return f"`{place[0]}` must be a list of strings."
-    return f"{place[0]}[{place[1]}] must be a string of valid Unicode."
+def _token_check(token: str) -> Any:
+    """The dependency of a route that only the token's holders may use."""
+
+    async def check(bearer: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]) -> None:
+        if not hmac.compare_digest(bearer.credentials.encode(), token.encode()):
+            raise HTTPException(401, "The token is wrong.", {"WWW-Authenticate": "Bearer"})
+
+    return Depends(check)
+
+
+def _type_in_words(schema: dict[str, Any]) -> str:
+    """A JSON schema's type, such as "a list of up to 1,000 strings or null"."""
+    if "anyOf" in schema:
+        return " or ".join(map(_type_in_words, schema["anyOf"]))
+    if schema["type"] == "array":
+        limit = f"up to {schema['maxItems']:,} " if "maxItems" in schema else ""
+        return f"a list of {limit}{_type_in_words(schema['items'])}s"
+    return str(schema["type"])
+
+
+class _Metrics:
+    """What /metrics shows. Each app has a registry of its own."""
+
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        common: dict[str, Any] = {"namespace": "finetide", "registry": self.registry}
+        self.requests = Counter("requests", "By route and status.", ["route", "status"], **common)
+        self.seconds = Histogram("request_seconds", "The time to answer.", **common)
+        self.rows = Counter("rows", "Rows answered.", **common)
+        self.confident_rows = Counter("confident_rows", "Rows answered as confident.", **common)
+        self.batches = Counter("batches", "Passes of the model.", **common)
+        self.waiting_rows = Gauge("waiting_rows", "Rows that are being answered.", **common)
+        self.version = Gauge("model_version", "The version that answers.", **common)
+        self.has_problem = Gauge("model_problem", "1 while the champion cannot be had.", **common)
+
+    def count_batch(self, answers: list[Answer]) -> None:
+        self.batches.inc()
+        self.rows.inc(len(answers))
+        self.confident_rows.inc(sum(answer.get("confident", False) for answer in answers))
+
+    def measuring(self, app: ASGIApp) -> ASGIApp:
+        """The app, with its requests for predictions counted and timed."""
+
+        async def measured_app(scope: Scope, receive: Receive, send: Send) -> None:
+            started = time.perf_counter()
+
+            async def measured_send(message: Message) -> None:
+                if message["type"] == "http.response.start":
+                    self.requests.labels(scope["path"], message["status"]).inc()
+                    self.seconds.observe(time.perf_counter() - started)
+                await send(message)
+
+            is_measured = scope.get("path") in MEASURED_ROUTES
+            await app(scope, receive, measured_send if is_measured else send)
+
+        return measured_app

@@ -5,91 +5,115 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain
 
 from finetide.data.dataset import Texts
 from finetide.inference.predicting import Answer, predict
 from finetide.inference.serving.follower import Served
 
-BATCH_ROWS, EXPLAINED_ROWS, QUEUE_ROWS = 64, 2, 2000
-Note = Callable[[Served, Texts, list[Answer]], None]
+BATCH_ROWS = 64  # in one pass
+EXPLAINED_ROWS = 2  # in one pass that explains, which scores each row many times
+QUEUE_ROWS = 2000  # that may wait, over all requests
 
 
 class QueueFull(Exception):
-    pass
+    """Too many rows are waiting already."""
 
 
 @dataclass(frozen=True)
-class _Request:
+class _RequestPart:
+    """As many of a request's rows as one pass may take."""
+
     served: Served
     texts: Texts
     explain: bool
-    answers: asyncio.Future[list[Answer]]
+    answers: asyncio.Future[list[Answer]]  # which is cancelled if the client goes
+
+    @property
+    def rows(self) -> int:
+        return len(self.texts[0])
+
+    def can_share_pass(self, other: "_RequestPart") -> bool:
+        is_alike = self.served is other.served and len(self.texts) == len(other.texts)
+        return is_alike and not self.explain and not other.explain
 
 
 class Batcher:
     """No request waits for company: a batch is whatever came in during the pass before it."""
 
-    def __init__(self, note: Note) -> None:
+    def __init__(self, on_batch: Callable[[Served, Texts, list[Answer]], None]) -> None:
         self.waiting_rows = 0
-        self._note = note  # is told of each batch, away from the event loop
-        self._queue: deque[_Request] = deque()
-        self._thread = ThreadPoolExecutor(1, "model")
+        self._on_batch = on_batch  # is called in the model's thread, away from the event loop
+        self._queue: deque[_RequestPart] = deque()
+        self._model_thread = ThreadPoolExecutor(1, "model")
         self._worker: asyncio.Task[None] | None = None
 
-    async def predict(self, served: Served, texts: Texts, explain: bool) -> list[Answer]:
-        if self.waiting_rows + len(texts[0]) > QUEUE_ROWS:
+    async def predict(self, served: Served, texts: Texts, *, explain: bool) -> list[Answer]:
+        rows = len(texts[0])
+        if self.waiting_rows + rows > QUEUE_ROWS:
             raise QueueFull
-        self.waiting_rows += len(texts[0])
+
+        size = EXPLAINED_ROWS if explain else BATCH_ROWS
         answers: list[Answer] = []
+        self.waiting_rows += rows
         try:
             # A large request queues again after each part, so that small ones get their turn.
-            size = EXPLAINED_ROWS if explain else BATCH_ROWS
-            for start in range(0, len(texts[0]), size):
-                part = [column[start : start + size] for column in texts]
-                self._queue.append(request := _Request(served, part, explain, asyncio.Future()))
-                if not self._worker or self._worker.done():
-                    self._worker = asyncio.create_task(self._work())
-                answers += await request.answers
+            for start in range(0, rows, size):
+                part_texts = [column[start : start + size] for column in texts]
+                part = _RequestPart(served, part_texts, explain, asyncio.Future())
+                self._enqueue(part)
+                answers += await part.answers
         finally:
-            self.waiting_rows -= len(texts[0])
+            self.waiting_rows -= rows
         return answers
+
+    def _enqueue(self, part: _RequestPart) -> None:
+        self._queue.append(part)
+        if not self._worker or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
 
     async def _work(self) -> None:
         while self._queue:
-            batch = [request for request in self._next_batch() if not request.answers.cancelled()]
-            if batch and not await self._answer(batch, is_last_try=len(batch) == 1):
-                for request in batch:  # one text that breaks the model must not fail the others
-                    await self._answer([request], is_last_try=True)
+            batch = [part for part in self._next_batch() if not part.answers.cancelled()]
+            if batch:
+                await self._answer(batch)
 
-    def _next_batch(self) -> list[_Request]:
-        batch = [first := self._queue.popleft()]
-        rows = len(first.texts[0])
-        while self._queue and rows + len((one := self._queue[0]).texts[0]) <= BATCH_ROWS:
-            is_alike = one.served is first.served and len(one.texts) == len(first.texts)
-            if not is_alike or first.explain or one.explain:
+    def _next_batch(self) -> list[_RequestPart]:
+        first = self._queue.popleft()
+        batch = [first]
+        rows = first.rows
+        while self._queue:
+            part = self._queue[0]
+            if rows + part.rows > BATCH_ROWS or not part.can_share_pass(first):
                 break
             batch.append(self._queue.popleft())
-            rows += len(one.texts[0])
+            rows += part.rows
         return batch
 
-    async def _answer(self, batch: list[_Request], is_last_try: bool) -> bool:
-        served, sides = batch[0].served, zip(*(request.texts for request in batch), strict=True)
-        texts = [[text for column in side for text in column] for side in sides]
-
-        def run() -> list[Answer]:
-            answers = predict(served.classifier, texts, batch[0].explain, served.labelled)
-            self._note(served, texts, answers)
-            return answers
-
+    async def _answer(self, batch: list[_RequestPart]) -> None:
+        loop = asyncio.get_running_loop()
         try:
-            answers = iter(await asyncio.get_running_loop().run_in_executor(self._thread, run))
+            answers = await loop.run_in_executor(self._model_thread, self._run_model, batch)
         except Exception as error:
-            if is_last_try and not batch[0].answers.done():
+            if len(batch) > 1:
+                for part in batch:  # one text that breaks the model must not fail the others
+                    await self._answer([part])
+            elif not batch[0].answers.cancelled():
                 batch[0].answers.set_exception(error)
-            return is_last_try
-        for request in batch:
-            its = list(islice(answers, len(request.texts[0])))
-            if not request.answers.done():  # else its caller has gone
-                request.answers.set_result(its)
-        return True
+            return
+
+        start = 0
+        for part in batch:
+            if not part.answers.cancelled():
+                part.answers.set_result(answers[start : start + part.rows])
+            start += part.rows
+
+    def _run_model(self, batch: list[_RequestPart]) -> list[Answer]:
+        served = batch[0].served
+        pieces_by_column = zip(*(part.texts for part in batch), strict=True)
+        texts = [list(chain.from_iterable(pieces)) for pieces in pieces_by_column]
+        answers = predict(
+            served.classifier, texts, explain=batch[0].explain, labelled=served.labelled
+        )
+        self._on_batch(served, texts, answers)
+        return answers

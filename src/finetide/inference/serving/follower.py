@@ -16,12 +16,16 @@ from finetide.models.transformer.memory import release_memory
 from finetide.registry.locate import locate
 from finetide.registry.versions import Registry, Version
 
-POLL_SECONDS, RETRY_SECONDS = 1.0, 30.0
+POLL_SECONDS = 1.0  # between looks at the registry
+RETRY_SECONDS = 30.0  # before a version that failed to load is tried again
+
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
 class Served:
+    """A loaded model, with the name and version under which it answers."""
+
     name: str
     version: int | None  # a folder or a hub model has none
     classifier: Model
@@ -29,26 +33,37 @@ class Served:
 
 
 class Follower:
-    """`served` is replaced whole, so a request that has read it sees one version throughout."""
+    """Keeps loaded whichever version a name stands for.
+
+    `served` is replaced whole, so a request that has read it sees one version throughout.
+    """
 
     def __init__(
         self,
         registry: Registry,
         model: str,
+        *,
         device: str = "auto",
         trust_remote_code: bool = False,
         quote_rows: bool = False,
         revision: str | None = None,
     ) -> None:
-        self._quotes, self._revision = quote_rows, revision
-        self._model, self._device, self._trust = model, device, trust_remote_code
-        self._registry, place = registry, locate(registry, model)
-        self._version = place if isinstance(place, Version) else None
+        self._registry = registry
+        self._model = model
+        self._device = device
+        self._trust_remote_code = trust_remote_code
+        self._quote_rows = quote_rows
+        self._revision = revision
+        self._failed_version: Version | None = None
+        self._retry_time = 0.0
+
+        location = locate(registry, model)
+        self._version = location if isinstance(location, Version) else None
+        self.served = self._load(location)
         self.problem: str | None = None  # why the version that should be served is not
-        self._failed: tuple[Version, float] | None = None
-        self.served = self._load(place)
 
     def follow(self, stopping: threading.Event) -> None:
+        """Look at the registry until `stopping` is set. A folder or a hub model never changes."""
         while self._version and not stopping.is_set():
             before = weakref.ref(self.served)
             self.look()
@@ -58,34 +73,49 @@ class Follower:
                 release_memory()
 
     def look(self) -> None:
-        """Whatever goes wrong, the model in use goes on answering."""
+        """Swap the model if it is due. Whatever goes wrong, the one in use goes on answering."""
         try:
             wanted = self._registry.get(self._model)
         except UserError as error:
-            return self._report(f"{self._model} cannot be had", error)
+            self._report(f"{self._model} cannot be had", error)
+            return
         except Exception as error:
-            return self._report("The registry does not answer", error)
-        if self._failed and self._failed[0] == wanted and time.monotonic() < self._failed[1]:
-            return None
-        try:
-            if wanted != self._version:
-                self._version, self.served = wanted, self._load(wanted)
-                log.info("Serving %s.", wanted)
-        except Exception as error:
-            self._failed = wanted, time.monotonic() + RETRY_SECONDS
-            return self._report(f"Version {wanted.version} cannot be loaded", error)
-        self.problem = None
-        return None
+            self._report("The registry does not answer", error)
+            return
 
-    def _load(self, place: Version | Path | str) -> Served:
+        if wanted == self._version:
+            self.problem = None
+        elif wanted != self._failed_version or time.monotonic() >= self._retry_time:
+            self._swap(wanted)
+
+    def _swap(self, version: Version) -> None:
+        try:
+            self.served = self._load(version)
+        except Exception as error:
+            self._failed_version = version
+            self._retry_time = time.monotonic() + RETRY_SECONDS
+            self._report(f"Version {version.version} cannot be loaded", error)
+            return
+        self._version = version
+        self.problem = None
+        log.info("Serving %s.", version)
+
+    def _load(self, location: Version | Path | str) -> Served:
         classifier = load_classifier(
-            self._registry, place, self._device, self._trust, self._revision
+            self._registry,
+            location,
+            device=self._device,
+            trust_remote_code=self._trust_remote_code,
+            revision=self._revision,
         )
-        predict(classifier, [["warm", "warm up"]] * (len(classifier.spec.text) or 1))
-        if not isinstance(place, Version):
-            return Served(Path(place).name, None, classifier)
-        labelled = Labelled.of(self._registry, place) if self._quotes else None
-        return Served(place.name, place.version, classifier, labelled)
+        # The first pass is slow, and no request should have to wait for it.
+        sides = len(classifier.spec.text) or 1
+        predict(classifier, [["warm", "warm up"]] * sides)
+
+        if not isinstance(location, Version):
+            return Served(Path(location).name, None, classifier)
+        labelled = Labelled.of(self._registry, location) if self._quote_rows else None
+        return Served(location.name, location.version, classifier, labelled)
 
     def _report(self, problem: str, error: Exception) -> None:
         if problem != self.problem:

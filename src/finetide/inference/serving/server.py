@@ -13,8 +13,12 @@ from finetide.system.sockets import TOKEN_VARIABLE, address_of, is_loopback, lis
 if TYPE_CHECKING:
     from finetide.inference.serving.follower import Served
 
+# Longer than a load balancer's, which would otherwise send on a connection that is being closed.
+KEEP_ALIVE_SECONDS = 75
+
 
 def required_token(host: str, risk: str = "use the model") -> str | None:
+    """The token of the environment, without which only loopback may be listened on."""
     token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
     if not token and not is_loopback(host):
         raise UserError(
@@ -27,13 +31,16 @@ def required_token(host: str, risk: str = "use the model") -> str | None:
 def serve(
     model: str,
     config: ServeConfig,
+    model_config: ModelConfig,
+    *,
     device: str,
-    loading: ModelConfig,
-    ready: Callable[["Served", str], None],
+    on_ready: Callable[["Served", str], None],
 ) -> None:
-    """Runs until it is interrupted, and answers the requests that it has taken before it ends."""
+    """Serve until the process is interrupted, and then answer the requests already taken."""
+    # A missing token or a port in use is told before the slow imports and the loading.
     token = required_token(config.host)
-    listening(config.host, config.port, "the model").close()  # before the slow part
+    listening(config.host, config.port, "the model").close()
+
     import uvicorn
 
     from finetide.data.batch.request_log import RequestLog
@@ -42,18 +49,26 @@ def serve(
     from finetide.registry.versions import Registry
 
     follower = Follower(
-        Registry(), model, device, loading.trust_remote_code, config.quote_rows, loading.revision
+        Registry(),
+        model,
+        device=device,
+        trust_remote_code=model_config.trust_remote_code,
+        quote_rows=config.quote_rows,
+        revision=model_config.revision,
     )
+    request_log = RequestLog(Path(config.log).expanduser()) if config.log else None
+    options = uvicorn.Config(
+        create_app(follower, token, request_log),
+        log_level="warning",
+        access_log=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+    )
+
     stopping = threading.Event()
-    app = create_app(
-        follower, token, RequestLog(Path(config.log).expanduser()) if config.log else None
-    )
-    # Longer than a load balancer's, which would else send on a connection that is being closed.
-    options = uvicorn.Config(app, log_level="warning", access_log=False, timeout_keep_alive=75)
     threading.Thread(target=follower.follow, args=[stopping], daemon=True).start()
     try:
         with listening(config.host, config.port, "the model") as listener:
-            ready(follower.served, address_of(config.host, config.port))
+            on_ready(follower.served, address_of(config.host, config.port))
             uvicorn.Server(options).run([listener])
     finally:
         stopping.set()

@@ -1,0 +1,182 @@
+"""What a request may hold and what its reply does: the server's own format, and MLflow's."""
+
+import csv
+import io
+import json
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from finetide.data.dataset import Texts
+from finetide.errors import UserError
+from finetide.inference.predicting import Answer
+from finetide.spec import Spec
+from finetide.system.text import quoted
+
+MAX_BYTES = 2 * 2**20  # of a request's body
+MAX_ROWS = 1000  # in a request
+MLFLOW_FORMS = ("dataframe_records", "dataframe_split", "instances", "inputs")
+
+# Any constraint makes pydantic refuse half a surrogate pair, which no tokenizer can take.
+Text = Annotated[str, Field(max_length=MAX_BYTES)]
+_CELL = TypeAdapter[str | None](Text | None)
+
+
+# These two have no docstring, as it would become a part of the API's description.
+class Question(BaseModel):
+    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"texts": ["Hi"]}]})
+
+    texts: list[Text] | None = Field(None, max_length=MAX_ROWS, description="One for each row.")
+    pairs: list[Text] | None = Field(None, max_length=MAX_ROWS, description="Only for pairs.")
+    rows: list[dict[str, Any]] | None = Field(
+        None, max_length=MAX_ROWS, description="In place of texts: with the `fields` of /health."
+    )
+    explain: bool = Field(False, description="Adds `words` and `similar` to each prediction.")
+
+
+class Reply(BaseModel):
+    name: str = Field(description="The model's.")
+    version: int | None = Field(description="The one that answered; null outside the registry.")
+    predictions: list[dict[str, Any]] = Field(description="The rows of `finetide predict --json`.")
+
+
+def row_fields(spec: Spec) -> list[str]:
+    """The fields that each of a question's `rows` must have."""
+    return spec.join or spec.text or ["text"]
+
+
+def question_texts(question: Question, spec: Spec) -> Texts:
+    """The question's columns of texts, if they are of the kind that the model takes."""
+    texts = question.texts
+    pairs = question.pairs
+    if question.rows is not None and texts is None and pairs is None:
+        return [_column(question.rows, field, spec) for field in row_fields(spec)]
+    if texts is None or question.rows is not None:
+        raise UserError("Give either `texts`, as a list of strings, or `rows`.")
+    if pairs is not None and len(pairs) != len(texts):
+        raise UserError(f"There are {len(texts)} texts but {len(pairs)} pairs. Give one for each.")
+
+    columns = [texts] if pairs is None else [texts, pairs]
+    if texts and spec.text and len(columns) != len(spec.text):
+        remedy = "Give the second texts as `pairs`" if pairs is None else "Leave `pairs` out"
+        raise UserError(f"The model was trained for {spec.purpose}. {remedy}.")
+    return columns
+
+
+def _column(rows: list[dict[str, Any]], field: str, spec: Spec) -> list[str]:
+    """Every row must have the field, so that a misspelt one is not taken for a blank."""
+    cells = []
+    for number, row in enumerate(rows):
+        if field not in row:
+            wanted = ", ".join(map(quoted, row_fields(spec)))
+            raise UserError(f"rows[{number}] has no {quoted(field)}. Give each row {wanted}.")
+        try:
+            cells.append(_CELL.validate_python(row[field]) or "")
+        except ValidationError:
+            cell = f"rows[{number}][{quoted(field)}]"
+            raise UserError(f"{cell} must be a string of valid Unicode, or null.") from None
+    return cells
+
+
+def problem_in_words(problem: Any) -> str:
+    """One of pydantic's errors in a question, as a sentence that does not repeat the request."""
+    location = problem["loc"]
+    if location[:1] == ("body",):  # FastAPI puts that before the field
+        location = location[1:]
+    if problem["type"] == "json_invalid" or not location:
+        return 'Send JSON such as {"texts": ["Some text."]}, with Content-Type: application/json.'
+
+    field = location[0]
+    if problem["type"] == "extra_forbidden":
+        escaped = ascii(quoted(field))[1:-1]  # it may hold half a surrogate pair
+        return f"{escaped} is not a field: there are `texts`, `pairs`, `rows` and `explain`."
+    if field == "rows":
+        return "`rows` must be a list of objects."
+    if field == "explain":
+        return "`explain` must be true or false."
+    if len(location) == 1:
+        return f"`{field}` must be a list of strings."
+    return f"{field}[{location[1]}] must be a string of valid Unicode."
+
+
+def mlflow_question(body: bytes, content_type: str, spec: Spec) -> Question:
+    """A request that was made for MLflow's scoring server, as a question of ours."""
+    rows = _mlflow_rows(body, content_type)
+    columns = {column for row in rows for column in row}
+    # One of the joined columns may itself be named text.
+    other_joined_columns = set(spec.join or ()) - {"text"}
+
+    fields: dict[str, Any]
+    if rows and ("text" not in columns or columns & other_joined_columns):
+        fields = {"rows": rows}  # they may have the model's own names
+    else:
+        fields = {"texts": [row.get("text") for row in rows]}
+        if "text_pair" in columns:
+            fields["pairs"] = [row.get("text_pair") for row in rows]
+    return Question(**fields)
+
+
+def _mlflow_rows(body: bytes, content_type: str) -> list[dict[str, Any]]:
+    try:
+        if content_type.startswith("text/csv"):
+            return _csv_rows(body.decode("utf-8-sig"))
+        rows = _json_rows(json.loads(body))
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise UserError(
+            f"Send JSON with exactly one of {', '.join(MLFLOW_FORMS)}, or text/csv in UTF-8. "
+            "The columns are text, and for pairs text_pair."
+        ) from None
+    return [row if isinstance(row, dict) else {"text": row} for row in rows]
+
+
+def _csv_rows(text: str) -> list[dict[str, str]]:
+    csv.field_size_limit(2**31 - 1)  # the body's own limit is the one that counts
+    reader = csv.reader(io.StringIO(text, newline=""), strict=True)
+    lines = (cells for cells in reader if cells)
+    try:
+        header = next(lines, [])
+        return [dict(zip(header, cells, strict=True)) for cells in lines]
+    except (csv.Error, ValueError) as error:
+        fault = "a stray quote" if isinstance(error, csv.Error) else "not one cell for each column"
+        raise UserError(
+            f"By line {reader.line_num}, the CSV has {fault}. Put quotes around a text that has "
+            "commas, quotes or line breaks, and double the quotes inside it."
+        ) from None
+
+
+def _json_rows(document: Any) -> list[Any]:
+    """Each row as an object or a bare text. A document of no known form makes it raise."""
+    [form] = [name for name in MLFLOW_FORMS if name in document]
+    content = document[form]
+    if form == "dataframe_split":
+        return [_split_row(cells, content.get("columns")) for cells in content["data"]]
+    if isinstance(content, list):
+        return content
+    if isinstance(content, dict) and all(isinstance(cells, list) for cells in content.values()):
+        rows = zip(*content.values(), strict=True)
+        return [dict(zip(content, cells, strict=True)) for cells in rows]
+    return [content]
+
+
+def _split_row(cells: Any, columns: list[str] | None) -> dict[str, Any]:
+    if columns:
+        return dict(zip(columns, cells, strict=True))
+    if isinstance(cells, list):
+        return dict(zip(("text", "text_pair"), cells, strict=False))
+    return {"text": cells}
+
+
+def mlflow_answer(answer: Answer, spec: Spec) -> Answer:
+    """An answer with the fields that MLflow gives for its task, beside our own."""
+    if spec.is_single_label:
+        return answer
+    if spec.task == "regression":
+        label = None if "empty" in answer else spec.label or "LABEL_0"
+        return {"label": label, "score": answer["value"]} | answer
+
+    # For several labels, MLflow has a field for each rank.
+    if "empty" in answer:
+        return {str(rank): None for rank in range(len(spec.labels))} | answer
+    scores = answer["scores"]
+    ranked = enumerate(sorted(scores, key=scores.get, reverse=True))
+    return {str(rank): {"label": name, "score": scores[name]} for rank, name in ranked} | answer

@@ -27,7 +27,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from finetide.data.batch.request_log import RequestLog
 from finetide.data.dataset import Texts
 from finetide.errors import UserError
-from finetide.inference.predicting import Answer, _as_the_models_texts
+from finetide.inference.predicting import Answer, as_model_texts
 from finetide.inference.serving import formats
 from finetide.inference.serving.batcher import QUEUE_ROWS, Batcher, QueueFull
 from finetide.inference.serving.follower import Follower, Served
@@ -45,7 +45,7 @@ def create_app(follower: Follower, token: str | None, request_log: RequestLog | 
     def on_batch(served: Served, columns: Texts, answers: list[Answer]) -> None:
         metrics.count_batch(answers)
         if request_log:
-            texts = _as_the_models_texts(columns, served.classifier.spec)
+            texts = as_model_texts(columns, served.classifier.spec)
             request_log.add(served.version, texts, answers)
 
     batcher = Batcher(on_batch)

@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import time
+from dataclasses import replace
 from importlib import metadata, resources
 from typing import Annotated, Any
 
@@ -27,7 +28,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from finetide.data.batch.request_log import RequestLog
 from finetide.data.dataset import Texts
 from finetide.errors import UserError
-from finetide.inference.predicting import Answer, as_model_texts
+from finetide.inference.predicting import Answer, checked
 from finetide.inference.serving import formats
 from finetide.inference.serving.batcher import QUEUE_ROWS, Batcher, QueueFull
 from finetide.inference.serving.follower import Follower, Served
@@ -45,7 +46,8 @@ def create_app(follower: Follower, token: str | None, request_log: RequestLog | 
     def on_batch(served: Served, columns: Texts, answers: list[Answer]) -> None:
         metrics.count_batch(answers)
         if request_log:
-            texts = as_model_texts(columns, served.classifier.spec)
+            # Joined as the model reads them. Any HTML stays, since the log's readers remove it.
+            texts = checked(columns, replace(served.classifier.spec, visible_text=False))
             request_log.add(served.version, texts, answers)
 
     batcher = Batcher(on_batch)

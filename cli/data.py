@@ -56,17 +56,12 @@ def validate(
         _write_rows(output, dataset)
     if as_json:
         print_json(summary)
-    else:
-        _show(summary)
-        if summary.rows["train"] and summary.rows["validation"]:
-            flags = {
-                "--text": text or [],
-                "--label": label or [],
-                "--set": settings or [],
-            }
-            words = [word for flag, values in flags.items() for v in values for word in (flag, v)]
-            command = shlex.join(["finetide", "run", without_secrets(source), *words])
-            out.print(printable(f"\nNext: {command}"))
+        return
+
+    _show(summary)
+    if summary.rows["train"] and summary.rows["validation"]:
+        command = _run_command(source, {"--text": text, "--label": label, "--set": settings})
+        out.print(printable(f"\nNext: {command}"))
 
 
 def init(
@@ -84,25 +79,40 @@ def init(
     path = Path(f"{config.name}.yaml")
     if path.exists():
         raise UserError(f"{path} exists already. Move it away, or give another --name.")
+
     summary = _validated(config).summary()
-    text = None if config.data.join else summary.text
-    inferred = {"text": text, "label": summary.label, "task": summary.task}
-    if summary.task == "binary":  # one class a row, of however many there will be
-        inferred["task"] = "multiclass"
-    content = render(config, inferred, Path.cwd())
+    inferred = {
+        "text": None if config.data.join else summary.text,
+        "label": summary.label,
+        # One class a row, of however many there will be.
+        "task": "multiclass" if summary.task == "binary" else summary.task,
+    }
+    has_secrets = config.shareable() != config.model_dump(mode="json")
+    _write_config(path, render(config, inferred, Path.cwd()), is_private=has_secrets)
+
+    _show(summary)
+    checkpoint = config.model.checkpoint
+    start = "a model chosen for the data" if checkpoint == "auto" else checkpoint
+    out.print(printable(f"\nWrote {path}, which starts from {start}."))
+    out.print(f"Next: finetide run {shlex.quote(str(path))}")
+
+
+def _run_command(source: str, flags: dict[str, list[str] | None]) -> str:
+    words = ["finetide", "run", without_secrets(source)]
+    for flag, values in flags.items():
+        for value in values or ():
+            words += [flag, value]
+    return shlex.join(words)
+
+
+def _write_config(path: Path, content: str, *, is_private: bool) -> None:
     try:
-        has_secrets = config.shareable() != config.model_dump(mode="json")
-        path.touch(0o600 if has_secrets else 0o666, exist_ok=False)
+        path.touch(0o600 if is_private else 0o666, exist_ok=False)
         path.write_text(content, encoding="utf-8")
     except OSError as error:
         raise UserError(
             f"{path} cannot be written: {error.strerror}. Try another folder."
         ) from error
-    _show(summary)
-    start = config.model.checkpoint
-    start = "a model chosen for the data" if start == "auto" else start
-    out.print(printable(f"\nWrote {path}, which starts from {start}."))
-    out.print(f"Next: finetide run {shlex.quote(str(path))}")
 
 
 def _validated(config: "Config") -> "Dataset":
@@ -113,7 +123,7 @@ def _validated(config: "Config") -> "Dataset":
     context = Context()
     with status("Reading"):
         files = download(context, config.data)
-        return replace(read(context, files, config.data, name=config.name), limit=None)
+        return replace(read(context, files, config.data), limit=None)
 
 
 def _show(summary: "Summary") -> None:
@@ -129,13 +139,11 @@ def _show(summary: "Summary") -> None:
         "Rows": f"{summary.rows_read:,} read: {splits}, {summary.set_aside:,} set aside",
         "Set aside": summary.set_aside_file,
     }
-    lines = [
-        *summary.brief_reading(),
-        "",
-        *(f"{name:<10} {value}" for name, value in facts.items() if value),
-        *([""] if summary.warnings else []),
-        *(f"Warning: {warning}" for warning in summary.warnings),
-    ]
+
+    lines = [*summary.brief_reading(), ""]
+    lines += [f"{name:<10} {value}" for name, value in facts.items() if value]
+    if summary.warnings:
+        lines += ["", *(f"Warning: {warning}" for warning in summary.warnings)]
     out.print("\n".join(map(printable, lines)))
 
 

@@ -1,7 +1,7 @@
 """The `data` section: where the rows are and how to read them."""
 
 import codecs
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -17,7 +17,7 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int) else value
 
 
-Columns = Annotated[list[str], BeforeValidator(_as_list)]
+Columns = Annotated[list[str], BeforeValidator(_as_list)]  # one alone needs no brackets
 
 
 class DataConfig(Section):
@@ -32,7 +32,6 @@ class DataConfig(Section):
         "classes",
         "share_texts",
     )
-    released: ClassVar[dict[str, Any]] = {"split": None}
 
     source: str | None = None
     """`mrpc`, `sample`, a file, a folder, a glob, a URL or `hf://OWNER/NAME[/CONFIG]`."""
@@ -127,9 +126,11 @@ class DataConfig(Section):
     @field_validator("label", mode="before")
     @classmethod
     def _join_columns(cls, label: Any) -> Any:
-        """Into the form that keys and models hold. The table tells which commas are in names."""
-        is_names = isinstance(label, list) and all(isinstance(one, str | int) for one in label)
-        return ",".join(map(str, label)) or None if is_names else label
+        """A list becomes `a,b,c`, as keys and models hold it."""
+        is_names = isinstance(label, list) and all(isinstance(name, str | int) for name in label)
+        if not is_names:
+            return label
+        return ",".join(map(str, label)) or None
 
     @field_validator("classes", mode="before")
     @classmethod

@@ -17,6 +17,10 @@ from finetide.system import environment, workspace
 from finetide.system.text import without_secrets
 
 SPLIT_NAMES = ("train", "validation", "valid", "dev", "test")
+
+_RASA_KEYS = {"nlu", "intents", "stories", "rules"}
+_OPTIONAL_SECTIONS = {"pretrain", "serve", "monitor"}
+
 log = logging.getLogger(__name__)
 
 
@@ -32,18 +36,20 @@ def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) 
 
 
 def _is_config(source: str) -> bool:
-    """Rasa's training data is YAML too."""
+    """Whether a source is a config. The ending does not tell, as Rasa's data is YAML too."""
     if not source.lower().endswith((".yaml", ".yml")) or "://" in source:
         return False
+    path = Path(source).expanduser()
     try:
-        with blaming_odd_spaces(path := Path(source).expanduser()):
+        with blaming_odd_spaces(path):
             values = parse_yaml(path.read_bytes(), str(path))
     except OSError:
-        return "*" not in source
-    return not (isinstance(values, dict) and values.keys() & {"nlu", "intents", "stories", "rules"})
+        return "*" not in source  # a glob is data, and a missing config gets its own error
+    return not (isinstance(values, dict) and values.keys() & _RASA_KEYS)
 
 
 def changed(config: Config | dict[str, Any], overrides: Mapping[str, Any]) -> Config:
+    """A complete config, with settings such as `train.epochs` changed."""
     values = config.model_dump() if isinstance(config, Config) else config
     for key, value in overrides.items():
         _set(values, key, value)
@@ -73,32 +79,38 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
 
 
 def _with_usable_schedule(config: Config) -> Config:
-    """Checked on loading only, so that whatever was stored with a version still opens."""
-    for key in ("retrain", "monitor"):
-        if (line := getattr(getattr(config, key), "schedule", None)) is not None:
-            _check_schedule(f"{key}.schedule", line)
+    """Schedules are checked on loading only, so that a version's stored config always opens."""
+    for name in ("retrain", "monitor"):
+        section = getattr(config, name)
+        if section is not None and section.schedule is not None:
+            _check_schedule(f"{name}.schedule", section.schedule)
     return config
 
 
 def _check_schedule(key: str, line: str) -> None:
+    # Prefect reads its settings when it is imported.
     workspace.home()
     environment.set_defaults(environment.NO_TELEMETRY | environment.prefect_defaults())
     from prefect.client.schemas.schedules import CronSchedule
 
-    problem, sixth = None, "".join(line.split()[5:6])
     try:
         CronSchedule(cron=line)
+        is_readable = True
     except ValidationError:
-        problem = "Prefect cannot read it"
-    if not problem and sixth.isdecimal():
+        is_readable = False
+    fields = line.split()
+    has_seconds = len(fields) > 5
+
+    if is_readable and not has_seconds:
+        return
+    if is_readable and fields[5].isdecimal():
         log.warning("Prefect takes the sixth field of '%s' for the seconds, not the first.", line)
-    elif sixth:
-        problem = "Prefect would take a sixth field for the seconds"
-    if problem:
-        raise UserError(
-            f"{key} cannot be {line!r}: {problem}; give a cron line of five fields, "
-            "such as '0 3 * * *', or @daily."
-        )
+        return
+    problem = "would take a sixth field for the seconds" if has_seconds else "cannot read it"
+    raise UserError(
+        f"{key} cannot be {line!r}: Prefect {problem}; give a cron line of five fields, "
+        "such as '0 3 * * *', or @daily."
+    )
 
 
 def _read_file(path: Path) -> dict[str, Any]:
@@ -111,11 +123,7 @@ def _read_file(path: Path) -> dict[str, Any]:
         ) from error
     if not isinstance(values, dict):
         raise UserError(f"{path} holds no settings. `finetide init SOURCE` writes a config.")
-    for section in values.keys() & {
-        "pretrain",
-        "serve",
-        "monitor",
-    }:  # a bare heading asks for the defaults
+    for section in values.keys() & _OPTIONAL_SECTIONS:  # a bare heading asks for the defaults
         values[section] = values[section] or {}
     return values
 
@@ -131,40 +139,57 @@ def _set(values: dict[str, Any], key: str, value: Any) -> None:
 
 
 def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
-    if isinstance(data := values.get("data"), dict) and (places := data.get("corrections")):
-        data["corrections"] = [
-            os.path.normpath(folder / Path(place).expanduser())
-            if isinstance(place, str) and place and "://" not in place
-            else place
-            for place in (places if isinstance(places, list) else [places])
+    """Make the relative paths among the settings absolute. The values are not checked yet."""
+    for name, key in (*SOURCE_KEYS, ("serve", "log")):
+        place = _setting(values, name, key)
+        if _is_local(place) and place not in BUILT_IN_SOURCES:
+            values[name][key] = _absolute(place, folder)
+
+    places = _setting(values, "data", "corrections")
+    if places:
+        places = places if isinstance(places, list) else [places]
+        values["data"]["corrections"] = [
+            _absolute(place, folder) if _is_local(place) else place for place in places
         ]
-    for name, key in (*SOURCE_KEYS, ("model", "checkpoint"), ("serve", "log")):
-        section = values.get(name)
-        if not isinstance(section, dict) or not isinstance(place := section.get(key), str):
-            continue
-        if not place or "://" in place or place in BUILT_IN_SOURCES:
-            continue
-        if (key, place) == ("checkpoint", AUTO):
-            continue
-        path = folder / Path(place).expanduser()
-        if key != "checkpoint" or place.startswith((".", "~")) or _is_model_folder(path, place):
-            section[key] = os.path.normpath(path)
+
+    checkpoint = _setting(values, "model", "checkpoint")
+    if _is_local(checkpoint) and _is_model_folder(checkpoint, folder):
+        values["model"]["checkpoint"] = _absolute(checkpoint, folder)
 
 
-def _is_model_folder(path: Path, name: str) -> bool:
+def _setting(values: dict[str, Any], name: str, key: str) -> Any:
+    section = values.get(name)
+    return section.get(key) if isinstance(section, dict) else None
+
+
+def _is_local(place: Any) -> bool:
+    return isinstance(place, str) and place != "" and "://" not in place
+
+
+def _absolute(place: str, folder: Path) -> str:
+    return os.path.normpath(folder / Path(place).expanduser())
+
+
+def _is_model_folder(checkpoint: str, folder: Path) -> bool:
+    if checkpoint in (AUTO, *BUILT_IN_SOURCES):
+        return False
+    if checkpoint.startswith((".", "~")):
+        return True
     # A bare name in the working folder stays as it is, so that a registered model can win.
-    return path.is_dir() and ("/" in name or path.parent != Path.cwd())
+    path = folder / checkpoint
+    return path.is_dir() and ("/" in checkpoint or path.parent != Path.cwd())
 
 
 def _default_name(source: str) -> str:
+    """The last part of a source's path that is neither a split's name nor a wildcard."""
     path = PurePosixPath(without_secrets(source).rpartition("://")[2])
     for part in reversed(path.parts):
-        stem = re.sub(
-            r"(\.[A-Za-z]\w{1,6})?(\.(gz|zip|zstd?))?$", "", re.sub(r"\[.*?\]|[*?]", "\0", part)
-        )
-        stem = re.sub(r"[^\w.-]+", "-", stem.partition("\0")[0]).strip("-_.")
-        if stem and stem.lower() not in SPLIT_NAMES:
-            return stem[:100]
+        stem, *after_wildcards = re.split(r"\[.*?\]|[*?]", part)
+        if not after_wildcards:
+            stem = re.sub(r"(\.[A-Za-z]\w{1,6})?(\.(gz|zip|zstd?))?$", "", stem)
+        name = re.sub(r"[^\w.-]+", "-", stem).strip("-_.")
+        if name and name.lower() not in SPLIT_NAMES:
+            return name[:100]
     return "model"
 
 
@@ -178,6 +203,7 @@ def _validate(values: dict[str, Any]) -> Config:
 
 
 def _key_of(problem: Mapping[str, Any]) -> str:
+    """The setting that a problem is about, without pydantic's names for the members of a union."""
     forms = re.compile(r"constrained-int|float|str|\w+\[.*")
     return ".".join(str(part) for part in problem["loc"] if not forms.fullmatch(str(part)))
 
@@ -189,7 +215,11 @@ def _describe(problem: Mapping[str, Any]) -> str:
         message = "this is a section, so set the keys inside it"
     if problem["type"] == "string_pattern_mismatch":
         message = "give auto, cpu, mps, cuda or cuda:N"
-    if (key, problem["type"]) == ("data.text", "too_long"):
+    if key == "data.text" and problem["type"] == "too_long":
         message = "a model reads one text or a pair; data.join makes one text of several columns"
-    given = "" if isinstance(problem["input"], dict) else f" cannot be {problem['input']!r}"
-    return f"{key}{given}: {message}{'' if message.endswith('?') else '.'}"
+    if not message.endswith("?"):
+        message += "."
+
+    if isinstance(problem["input"], dict):  # a whole section, which is too long to show
+        return f"{key}: {message}"
+    return f"{key} cannot be {problem['input']!r}: {message}"

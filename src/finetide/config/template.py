@@ -23,14 +23,15 @@ _OPTIONAL: dict[str, tuple[type[Section], str]] = {
 
 def render(config: Config, inferred: dict[str, Any], folder: Path) -> str:
     """A YAML file for `folder` that loads as `config`, with the inferred `data` settings fixed."""
-    places = {
-        key: _relative(place, folder)
-        for key in ("source", "validation", "test")
-        if (place := getattr(config.data, key))
-    }
-    if corrections := config.data.corrections:
-        inferred = inferred | {"corrections": [_relative(place, folder) for place in corrections]}
-    fixed = config.model_copy(update={"data": config.data.model_copy(update=inferred | places)})
+    settings = dict(inferred)
+    for key in ("source", "validation", "test"):
+        place = getattr(config.data, key)
+        if place:
+            settings[key] = _relative(place, folder)
+    if config.data.corrections:
+        settings["corrections"] = [_relative(place, folder) for place in config.data.corrections]
+    fixed = config.model_copy(update={"data": config.data.model_copy(update=settings)})
+
     lines = list(_lines(fixed, ""))
     for key, (kind, effect) in _OPTIONAL.items():
         if getattr(config, key) is None:
@@ -45,8 +46,8 @@ def _lines(section: Section, indent: str) -> Iterator[str]:
             yield f"\n{indent}{key}:"
             yield from _lines(value, indent + "  ")
         elif field.description:
-            off = "# " if value == field.default else ""
-            yield _explained(f"{indent}{off}{key}: {_scalar(value)}", field.description)
+            prefix = "# " if value == field.default else ""
+            yield _explained(f"{indent}{prefix}{key}: {_scalar(value)}", field.description)
 
 
 def _explained(setting: str, comment: str) -> str:
@@ -55,14 +56,11 @@ def _explained(setting: str, comment: str) -> str:
 
 def _scalar(value: Any) -> str:
     """JSON is YAML too, apart from characters that YAML takes only when they are escaped."""
-    if (
-        isinstance(value, str)
-        and re.fullmatch(r"[\w./][\w./-]*", value)
-        and value.lower() != "null"
-    ):
-        return value
+    is_plain_word = isinstance(value, str) and re.fullmatch(r"[\w./][\w./-]*", value)
+    if is_plain_word and value.lower() != "null":
+        return str(value)
     text = json.dumps(value, ensure_ascii=False)
-    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text)
+    return "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in text)
 
 
 def _relative(place: str, folder: Path) -> str:

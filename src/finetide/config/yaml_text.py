@@ -10,7 +10,9 @@ import yaml
 
 from finetide.errors import UserError
 
-MAX_DEPTH, MAX_VALUES = 20, 100_000
+MAX_DEPTH = 20
+MAX_VALUES = 100_000  # a few lines of aliases can stand for billions
+
 _ODD_SPACE = re.compile(r" *(?:\w+: *)?([\u00a0\u2000-\u200b\u202f\u3000])")
 
 
@@ -19,17 +21,21 @@ class _TextLoader(yaml.SafeLoader):
 
     def __init__(self, stream: str | bytes) -> None:
         super().__init__(stream)
-        self.depth, self.values = 0, 0
+        self.depth = 0
+        self.values = 0
         self.sizes: dict[Any, int] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         """Counts values as they will be once aliases are spelled out."""
-        before, is_alias = self.values, self.check_event(yaml.AliasEvent)
+        before = self.values
+        is_alias = self.check_event(yaml.AliasEvent)
+
         self.depth += 1
         if self.depth > MAX_DEPTH:
             raise OverflowError(f"is nested more than {MAX_DEPTH} levels deep")
         node = super().compose_node(parent, index)
         self.depth -= 1
+
         # An alias whose node has no size yet lies inside that node.
         self.values += self.sizes.get(node, MAX_VALUES + 1) if is_alias else 1
         self.sizes[node] = self.values - before
@@ -38,12 +44,13 @@ class _TextLoader(yaml.SafeLoader):
         return node
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        firsts: dict[str, int] = {}
-        for place, (key, _) in enumerate(node.value):
-            if firsts.setdefault(str(key.value), place) != place:
-                raise yaml.MarkedYAMLError(
-                    None, None, f"'{key.value}' is set twice", key.start_mark
-                )
+        """Refuses a key that is set twice, where YAML would let the later one win."""
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                problem = f"'{key.value}' is set twice"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(str(key.value))
         return super().construct_mapping(node, deep)
 
 
@@ -76,7 +83,8 @@ def blaming_odd_spaces(path: Path) -> Iterator[None]:
         with suppress(OSError):
             lines = path.read_text("utf-8-sig", "replace").splitlines()
         for number, line in enumerate(lines, 1):
-            if odd := _ODD_SPACE.match(line):
+            odd = _ODD_SPACE.match(line)
+            if odd:
                 raise UserError(
                     f"{error}\n{path}, line {number}, has a special space (U+{ord(odd[1]):04X}), "
                     "as text copied from a web page can. Type an ordinary one there."

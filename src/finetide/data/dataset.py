@@ -25,9 +25,9 @@ SET_ASIDE_FILE = "set-aside.csv"
 REVIEWED_FILE = "reviewed.json"  # only with corrections
 CORRECTIONS = "corrections"  # in a stored file's name, where others have their split
 NOT_YET_LABELLED = "has no label yet"
-SPLIT_COLUMN = ", splits from a column"  # ends the first line of `reading`
 FILES_SHOWN = 8
 SIDES = ("sentence1", "sentence2")
+
 Texts = list[list[str]]  # one column, or the two of a pair
 
 
@@ -41,12 +41,14 @@ class Agreement:
     texts: int  # that several people answered
 
     @classmethod
-    def of(cls, shares: list[float]) -> "Agreement":
+    def from_shares(cls, shares: list[float]) -> "Agreement":
+        """The mean of each text's share of agreeing pairs, with Wilson's score interval."""
         from scipy.stats import binomtest
 
-        value, texts = sum(shares) / len(shares), len(shares)
-        low, high = binomtest(round(value * texts), texts).proportion_ci(0.9, "wilson")
-        return cls(value, float(low), float(high), texts)
+        texts = len(shares)
+        mean = sum(shares) / texts
+        low, high = binomtest(round(mean * texts), texts).proportion_ci(0.9, "wilson")
+        return cls(mean, float(low), float(high), texts)
 
     def __str__(self) -> str:
         return (
@@ -57,6 +59,8 @@ class Agreement:
 
 @dataclass(frozen=True)
 class Summary:
+    """What validation found. `finetide validate --json` prints these fields."""
+
     rows_read: int  # always the sum of `rows` and `set_aside`
     rows: dict[str, int]  # by split
     set_aside: int
@@ -67,22 +71,36 @@ class Summary:
     train_labels: dict[str, int]  # the same, in the training split
     warnings: list[str]
     reading: list[str]  # one line a file: how it was read, or why it was not
+    ignored: list[str] = field(default_factory=list)  # those of the lines that say why not
     set_aside_file: str | None = None
     agreement: Agreement | None = None
 
     def brief_reading(self) -> list[str]:
         """The first few files that were read, the first few that were not, and the agreement."""
-        lines = []
-        for is_ignored, what in ((False, "read"), (True, "ignored")):
-            group = [line for line in self.reading if (": ignored, " in line) == is_ignored]
-            lines += group[:FILES_SHOWN]
-            if (more := len(group) - FILES_SHOWN) > 0:
-                lines.append(f"and {more:,} more {what}, which `finetide validate --json` lists")
-        return lines + ([str(self.agreement)] if self.agreement else [])
+        ignored = set(self.ignored)
+        read = [line for line in self.reading if line not in ignored]
+        lines = _first_few(read, "read") + _first_few(self.ignored, "ignored")
+        if self.agreement:
+            lines.append(str(self.agreement))
+        return lines
+
+
+def ignored_line(name: str, reason: str) -> str:
+    return f"{name}: ignored, {reason}"
+
+
+def _first_few(lines: list[str], verb: str) -> list[str]:
+    more = len(lines) - FILES_SHOWN
+    if more <= 0:
+        return list(lines)
+    rest = f"and {more:,} more {verb}, which `finetide validate --json` lists"
+    return [*lines[:FILES_SHOWN], rest]
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """The validate step's output in the store: an Arrow table for each split."""
+
     ref: Ref
     folder: Path
     spec: Spec
@@ -99,14 +117,14 @@ class Dataset:
         return texts_of(self.table(split))
 
     def texts_at(self, rows: NDArray[Any]) -> Texts:
-        """By their numbers among the train, validation and test rows."""
+        """The texts of rows that are numbered through train, validation and test."""
         return texts_of(pa.concat_tables(map(self.table, SPLITS)).take(rows))
 
     def truth(self, *splits: str) -> NDArray[Any]:
-        return np.concatenate([truth_of(self.table(one)["label"], self.spec) for one in splits])
+        return np.concatenate([truth_of(self.table(split)["label"], self.spec) for split in splits])
 
     def hashes(self, *splits: str) -> NDArray[np.uint64]:
-        return np.concatenate([np.asarray(self.table(one, "rows")["hash"]) for one in splits])
+        return np.concatenate([np.asarray(self.table(split, "rows")["hash"]) for split in splits])
 
     def context(self, *splits: str) -> pa.Table:
         """What an honest measure has to know of each row. No digest covers it.
@@ -114,27 +132,29 @@ class Dataset:
         `id` and `group` are hashes, and `moment` a number from data.time; each may be null.
         `picked`: a model chose the row for labelling. `followed`: its label became a model's.
         """
-        return pa.concat_tables(self.table(one, "context") for one in splits)
+        return pa.concat_tables(self.table(split, "context") for split in splits)
 
     def origins(self, split: str) -> list[tuple[str, int]]:
         """Each row's file and line."""
         rows = self.table(split, "rows").to_pylist()
-        names = {file: with_names(file, self.file_names) for file in {row["file"] for row in rows}}
+        stored_files = {row["file"] for row in rows}
+        names = {file: with_names(file, self.file_names) for file in stored_files}
         return [(names[row["file"]], row["line"]) for row in rows]
 
     def labels(self, split: str) -> list[Any]:
-        """As the user knows them: a class's name, a list of names, or a value."""
-        names, labels = self.spec.labels, self.table(split)["label"].to_pylist()
+        """The labels as the user knows them: a class's name, a list of names, or a value."""
+        names = self.spec.labels
+        labels = self.table(split)["label"].to_pylist()
         if self.spec.task == "multilabel":
             return [[names[index] for index in label] for label in labels]
         return [names[label] if names else label for label in labels]
 
     def records(self) -> Iterator[dict[str, Any]]:
+        """The rows in use, as `finetide validate --output` writes them."""
         for split in SPLITS:
             for *texts, label in zip(*self.texts(split), self.labels(split), strict=True):
-                label = as_written(label)
-                named = dict(zip(("text", "text_pair"), texts, strict=False))
-                yield {"split": split, **named, "label": label}
+                named_texts = dict(zip(("text", "text_pair"), texts, strict=False))
+                yield {"split": split, **named_texts, "label": as_written(label)}
 
     def reviewed(self) -> NDArray[np.uint64]:
         """The `hash` and the `ordered_hash` of each row that a person has answered in a review."""
@@ -149,17 +169,16 @@ class Dataset:
         path = self.folder / REVIEWED_FILE
         return dict(read_json(path)) if path.exists() else {}
 
-    def has_split_column(self) -> bool:
-        return bool(read_json(self.folder / SUMMARY_FILE)["reading"][0].endswith(SPLIT_COLUMN))
-
     def absent_classes(self, split: str) -> list[str]:
         if not self.spec.labels:
             return []
-        labels = self.table(split)["label"]
-        present = set(
-            (labels if self.spec.is_single_label else pc.list_flatten(labels)).to_pylist()
-        )
+        present = set(self._class_indexes(self.table(split)).tolist())
         return [name for index, name in enumerate(self.spec.labels) if index not in present]
+
+    def _class_indexes(self, rows: pa.Table) -> NDArray[Any]:
+        """Every label of every row, in one flat array."""
+        labels = rows["label"]
+        return np.asarray(labels if self.spec.is_single_label else pc.list_flatten(labels))
 
     @property
     def held_out(self) -> str:
@@ -171,31 +190,39 @@ class Dataset:
 
     def profile(self) -> dict[str, Any]:
         """The shape of the training rows, kept so that a later report can show how it moved."""
-        spec, rows = self.spec, read_table(self.folder / "train.arrow")
-        lengths = sum(pc.utf8_length(rows[s]).to_numpy() for s in SIDES if s in rows.column_names)
+        rows = read_table(self.folder / "train.arrow")
+        sides = [side for side in SIDES if side in rows.column_names]
+        lengths = sum(pc.utf8_length(rows[side]).to_numpy() for side in sides)
+
         profile = {"label_shares": {}, "characters": _percentiles(lengths), "values": {}}
-        if spec.labels:
-            labels = rows["label"] if spec.is_single_label else pc.list_flatten(rows["label"])
-            shares = np.bincount(labels.to_numpy(), minlength=len(spec.labels)) / len(rows)
-            profile["label_shares"] = dict(zip(spec.labels, shares.tolist(), strict=True))
-        elif spec.task == "regression":
+        classes = self.spec.labels
+        if classes:
+            shares = np.bincount(self._class_indexes(rows), minlength=len(classes)) / len(rows)
+            profile["label_shares"] = dict(zip(classes, shares.tolist(), strict=True))
+        elif self.spec.task == "regression":
             profile["values"] = _percentiles(rows["label"].to_numpy())
         return profile
 
     def summary(self) -> Summary:
+        """The stored summary, with the user's names for the files."""
         fields = read_json(self.folder / SUMMARY_FILE)
         agreement = fields.pop("agreement", None)
         stored = Summary(**fields, agreement=agreement and Agreement(**agreement))
-        ignored = [f"{name}: ignored, {reason}" for name, reason in self.ignored.items()]
+
+        not_downloaded = [ignored_line(name, reason) for name, reason in self.ignored.items()]
         return replace(
             stored,
-            warnings=[with_names(warning, self.file_names) for warning in stored.warnings],
-            reading=[with_names(line, self.file_names) for line in stored.reading] + ignored,
+            warnings=self._named(stored.warnings),
+            reading=self._named(stored.reading) + not_downloaded,
+            ignored=self._named(stored.ignored) + not_downloaded,
             set_aside_file=str(self._set_aside_copy()) if stored.set_aside else None,
         )
 
+    def _named(self, messages: list[str]) -> list[str]:
+        return [with_names(message, self.file_names) for message in messages]
+
     def _set_aside_copy(self) -> Path:
-        """For the user to open, since the store's own knows no file names."""
+        """A copy for the user to open, since the store's own knows no file names."""
         digest = digest_of_json([self.ref.files[SET_ASIDE_FILE], self.file_names])
         path = workspace.home() / "set-aside" / f"{digest[:12]}.csv"
         if not path.exists():
@@ -213,10 +240,9 @@ class Dataset:
 
 
 def with_names(message: str, file_names: dict[str, str]) -> str:
-    """Stored messages name files as the store does."""
-    return re.sub(
-        r"\d{6}-[a-z]+\.[a-z]+", lambda found: file_names.get(found[0], found[0]), message
-    )
+    """A message with the user's names for files in place of the store's."""
+    stored_name = re.compile(r"\d{6}-[a-z]+\.[a-z]+")
+    return stored_name.sub(lambda match: file_names.get(match[0], match[0]), message)
 
 
 def as_written(label: Any) -> Any:
@@ -244,16 +270,18 @@ def _percentiles(values: Any) -> dict[str, float]:
 
 def require_trainable(summary: Summary) -> None:
     """Stop if the data is sound but too little to train on."""
-    if empty := [split for split in ("train", "validation") if not summary.rows[split]]:
+    empty = [split for split in ("train", "validation") if not summary.rows[split]]
+    if empty:
         counts = ", ".join(f"{count:,} {split}" for split, count in summary.rows.items())
         raise UserError(
             f"There are too few rows to train on: the {empty[0]} split is empty ({counts}). Add "
             "rows (a few hundred is a good start), or give held-out rows as data.validation."
         )
+
     present = [name for name, count in summary.train_labels.items() if count]
     if summary.task not in ("regression", "mlm") and len(present) < 2:
-        found = f"only the class '{present[0]}'" if present else "no class"
+        classes = f"only the class '{present[0]}'" if present else "no class"
         raise UserError(
-            f"The training rows have {found}, and a classifier needs two. Add rows of another "
+            f"The training rows have {classes}, and a classifier needs two. Add rows of another "
             f"class, or give --label if '{summary.label}' is not the label column."
         )

@@ -1,7 +1,7 @@
 """Joins the tables that have the same columns into one frame of rows."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import polars as pl
@@ -11,7 +11,8 @@ from finetide.config.data import AUTO, DataConfig
 from finetide.data import columns, metadata
 from finetide.data.columns import Columns
 from finetide.data.corrections.reading import TEXTS, has_answers, is_from_page, is_review
-from finetide.data.dataset import SIDES, SPLIT_COLUMN
+from finetide.data.dataset import SIDES, Agreement, ignored_line
+from finetide.data.frames import IN_USE, looked_up, set_aside
 from finetide.data.labels import multilabel
 from finetide.data.labels.lists import FASTTEXT
 from finetide.data.labels.multilabel import Form
@@ -28,112 +29,192 @@ from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
 from finetide.data.sources.listing import IGNORED, split_in
 from finetide.data.sources.split_names import require_clear_splits
-from finetide.data.splits import looked_up, set_aside, with_hashes
-from finetide.data.tools.answers import with_submitted_labels
+from finetide.data.splits import with_hashes
+from finetide.data.tools.submitted import with_submitted_labels
 from finetide.errors import UserError
 from finetide.spec import SPLITS
 from finetide.system.text import as_typed, counted, listed, quoted
 
 WARNINGS_KEPT = 10
-WRITTEN = ("written1", "written2")
+WRITTEN = ("written1", "written2")  # the columns of the texts with their HTML
 
 
 @dataclass(frozen=True)
 class Loaded:
-    # The rows have `row` (their number), `table` (an index into `tables`), `line`, `idx`, `split`,
-    # `sentence1`, their hashes, `is_malformed` and `reason` (why one is set aside). Where they
-    # apply, also `sentence2`, `cell` (the label as it is written), `id`, `group`, `time`,
-    # `own_file`, `annotator`, `votes` (several people's cells), `filled` (whether each of the
-    # joined columns has text) and WRITTEN (the texts with their HTML).
+    """The rows of all tables, and what has been learned about them so far.
+
+    Every row has these columns:
+
+        row                     its number in the frame
+        table, position, line   an index into `tables`, its index there, and its line in the file
+        idx                     GLUE's number for it, or else `row`
+        split, sentence1        with the text's `hash` and `ordered`
+        is_malformed, reason    the reason is null unless the row is set aside
+
+    Where they apply, there are also:
+
+        sentence2, WRITTEN      the second text of a pair, and the texts with their HTML
+        cell, votes             the label as it is written, and several people's cells
+        id, group, time, annotator   the cells of the columns that those settings name
+        own_file                the row's file, if each row is one
+        filled                  whether each of the joined columns has text
+    """
+
     rows: pl.DataFrame
     tables: list[Table]
     columns: Columns
     declared: list[str]  # the classes, if the files name them
-    reading: list[str]
+    reading: list[str]  # a line for each table
+    ignored: list[str]  # those of the lines that are about tables not used
     warnings: list[str]
+    agreement: Agreement | None = None
+    reviewed: list[int] | None = None  # both hashes of each row that corrections answer
+
+    @property
+    def in_use(self) -> pl.DataFrame:
+        return self.rows.filter(IN_USE)
 
     @property
     def text_names(self) -> list[str]:
-        """One for each of the model's texts, of which joined columns make one."""
+        """A name for each of the model's texts, of which joined columns make one."""
         return self.columns.text if "sentence2" in self.rows else [" + ".join(self.columns.text)]
 
+    @property
+    def label_name(self) -> str:
+        return ",".join(self.columns.label)
+
+    def with_warnings(self, *warnings: str) -> "Loaded":
+        return replace(self, warnings=[*self.warnings, *warnings])
+
     def labels(self, counts: Counts, data: DataConfig) -> Labels:
-        if len(self.columns.label) > 1 and "[]" in counts and not data.task:
-            data = data.model_copy(update={"task": "multilabel"})  # all 0 is an answer, not a gap
-        if is_from_page(self.tables[0]) and not data.task:
-            task = "multilabel" if self.columns.label == ["labels"] else "multiclass"
-            data = data.model_copy(update={"task": task})
-        return parse_labels(counts, ",".join(self.columns.label), self.declared, data)
+        """What these label cells mean."""
+        task = data.task or self._evident_task(counts)
+        data = data.model_copy(update={"task": task})
+        return parse_labels(counts, self.label_name, self.declared, data)
+
+    def _evident_task(self, counts: Counts) -> str | None:
+        if len(self.columns.label) > 1 and "[]" in counts:
+            return "multilabel"  # a row with no mark is an answer, not a gap
+        if is_from_page(self.tables[0]):
+            return "multilabel" if self.columns.label == ["labels"] else "multiclass"
+        return None
+
+    def source_cells(self, rows: pl.DataFrame, column: str) -> pl.Series:
+        """What some of the rows hold in any column of their tables."""
+        cells = pl.concat(
+            pl.DataFrame({"cell": columns.series(table, column)})
+            .with_row_index("position")
+            .with_columns(table=pl.lit(index))
+            for index, table in enumerate(self.tables)
+        )
+        keys = ["table", "position"]
+        return rows.select(keys).join(cells, on=keys, how="left", maintain_order="left")["cell"]
 
     def place(self, row: dict[str, int]) -> str:
         return self.tables[row["table"]].place(row["line"])
 
+    def examples(self, rows: pl.DataFrame) -> str:
+        """The first two of some rows, for a message."""
+        shown = rows.head(2).iter_rows(named=True)
+        return " and ".join(f"{quoted(row['sentence1'], 40)} ({self.place(row)})" for row in shown)
+
+
+@dataclass
+class _Notes:
+    """What is said about the tables while they are joined."""
+
+    reading: list[str] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def use(self, table: Table, *, with_split: bool) -> None:
+        size = counted(len(table.cells) + len(table.malformed), "row")
+        role = f" for {table.split}" if with_split else ""
+        self.reading.append(f"{table.name}: {size}{role}; {', '.join(table.how)}")
+        self.warnings += [f"{table.name}: {warning}" for warning in table.warnings]
+
+    def ignore(self, table: Table, reason: str) -> None:
+        line = ignored_line(table.name, reason)
+        self.reading.append(line)
+        self.ignored.append(line)
+
+    def shorten_warnings(self) -> None:
+        more = len(self.warnings) - WARNINGS_KEPT
+        if more > 0:
+            self.warnings[WARNINGS_KEPT:] = [
+                f"There are {more:,} more warnings about single files."
+            ]
+
 
 def load_rows(paths: list[Path], data: DataConfig, *, labelled: bool) -> Loaded:
-    """Reads stored files, whose names are NUMBER-SPLIT.FORMAT."""
-    tables, passed_over = _read(paths, data, labelled)
-    reference, chosen = _choose_reference(tables, data, labelled)
+    """Read stored files, whose names are NUMBER-SPLIT.FORMAT."""
+    tables, passed_over = _read(paths, data, labelled=labelled)
+    reference, chosen = _choose_reference(tables, data, labelled=labelled)
     form = multilabel.form_of(reference, chosen.label) if len(chosen.label) > 1 else None
     has_splits = len({table.split for table in tables}) > 1
+
+    notes = _Notes()
     used: list[Table] = []
-    ignored, reading, frames, warnings = [], [], [], []
+    ignored: list[Table] = []
+    frames = []
     for table in tables:
-        if mismatch := _mismatch(table, reference, chosen):
-            if labelled and is_from_page(table) and table.cells.num_rows:
-                raise _answers_among_data(table)
-            require_other_things(table, own_name(table, tables), reference, chosen, mismatch, data)
-        if mismatch and not _lacks_only_labels(table, reference, chosen):
-            reading.append(f"{table.name}: ignored, {mismatch}")
-            if table.cells.num_rows and not _mismatch(table, reference, Columns(chosen.text, [])):
-                warnings.append(f"{table.name} has texts but no labels, so it is not learned from.")
+        reason = _reason_to_ignore(table, tables, reference, chosen, data)
+        if reason:
             ignored.append(table)
-            continue
-        _require_extras(table, data)
-        table.require_one_reading()
-        frames.append(_frame(table, chosen, form, data).with_columns(table=pl.lit(len(used))))
-        used.append(table)
-        size = counted(len(table.cells) + len(table.malformed), "row")
-        role = f" for {table.split}" if has_splits else ""
-        reading.append(f"{table.name}: {size}{role}; {', '.join(table.how)}")
-        warnings += [f"{table.name}: {warning}" for warning in table.warnings]
+            notes.ignore(table, reason)
+            if table.cells.num_rows and _has_texts(table, reference, chosen):
+                warning = f"{table.name} has texts but no labels, so it is not learned from."
+                notes.warnings.append(warning)
+        else:
+            _require_role_columns(table, data)
+            table.require_one_reading()
+            frames.append(_frame(table, chosen, form, data).with_columns(table=pl.lit(len(used))))
+            used.append(table)
+            notes.use(table, with_split=has_splits)
     _require_mostly_used(used, ignored)
-    reading += passed_over
-    if (more := len(warnings) - WARNINGS_KEPT) > 0:
-        warnings[WARNINGS_KEPT:] = [f"There are {more:,} more warnings about single files."]
+    notes.reading += passed_over
+    notes.ignored += passed_over
+    notes.shorten_warnings()
+
     rows = with_hashes(pl.concat(frames, how="diagonal").with_row_index("row"))
     rows = rows.with_columns(idx=pl.coalesce("idx", pl.col("row").cast(pl.Int32)))
-    if (first := min((str(table.split) for table in used), key=SPLITS.index)) != "train":
-        rows = rows.with_columns(pl.col("split").replace(first, "train"))
+    first_split = min((str(table.split) for table in used), key=SPLITS.index)
+    if first_split != "train":
+        rows = rows.with_columns(pl.col("split").replace(first_split, "train"))
         if len(tables) > 1:
-            warnings.append(f"No file is named train, so the {first} rows are trained on.")
-    rows = _with_own_splits(rows, data, reading, warnings) if "own_split" in rows else rows
-    if len(chosen.label) == 1 and not data.label and chosen.label[0] != reference.label:
-        _require_one_label_column(reference, chosen.label[0])
-    declared = multilabel.marked_names(reference, chosen.label) if form == "marks" else []
-    declared = declared or next((reference.class_names.get(name, []) for name in chosen.label), [])
-    return Loaded(rows, used, chosen, declared, reading, warnings)
+            warning = f"No file is named train, so the {first_split} rows are trained on."
+            notes.warnings.append(warning)
+    rows = _with_own_splits(rows, data, notes)
+
+    _require_one_label_column(reference, chosen, data)
+    declared = _declared_classes(reference, chosen, form)
+    return Loaded(rows, used, chosen, declared, notes.reading, notes.ignored, notes.warnings)
 
 
-def _read(paths: list[Path], data: DataConfig, labelled: bool) -> tuple[list[Table], list[str]]:
+def _read(paths: list[Path], data: DataConfig, *, labelled: bool) -> tuple[list[Table], list[str]]:
     """The tables, each with its split, and a line about each one that is passed over."""
-    tables, passed_over = [], []
+    tables = []
+    passed_over = []
     for path in paths:
-        own = []
+        tables_in_file = []
         for table in read_file(path, path.name, data, labelled=labelled):
             if is_left_out(table, data):
-                passed_over.append(f"{table.name}: ignored, {IGNORED}")
+                passed_over.append(ignored_line(table.name, IGNORED))
             elif not is_review(table):  # whose suggestions would else be taken for labels
                 rename_columns(table, data.column_map)
-                own.append(table)
+                tables_in_file.append(table)
             elif labelled and has_answers(table):
                 raise _answers_among_data(table)
             else:
-                passed_over.append(f"{table.name}: ignored, it is a review file")
-        _place(own, path, data)
-        tables += own
+                passed_over.append(ignored_line(table.name, "it is a review file"))
+        _assign_splits(tables_in_file, path, data)
+        tables += tables_in_file
+
     if not tables:
         raise UserError(f"There is no data to read. {listed(passed_over)}. Give the data itself.")
-    return with_submitted_labels(tables, data) if labelled else tables, passed_over
+    if labelled:
+        tables = with_submitted_labels(tables, data)
+    return tables, passed_over
 
 
 def _answers_among_data(table: Table) -> UserError:
@@ -143,8 +224,8 @@ def _answers_among_data(table: Table) -> UserError:
     )
 
 
-def _place(tables: list[Table], path: Path, data: DataConfig) -> None:
-    """Gives each table of one stored file its split."""
+def _assign_splits(tables: list[Table], path: Path, data: DataConfig) -> None:
+    """Give each table of one stored file its split."""
     split = path.stem.partition("-")[2]
     for table in tables:
         if data.split_by_name is False:
@@ -164,18 +245,22 @@ def _name_within(table: Table) -> str:
     return member if split_in(member) == table.split else table.part or member
 
 
-def _with_own_splits(
-    rows: pl.DataFrame, data: DataConfig, reading: list[str], warnings: list[str]
-) -> pl.DataFrame:
+def _with_own_splits(rows: pl.DataFrame, data: DataConfig, notes: _Notes) -> pl.DataFrame:
+    """Move the rows to the splits that a column gives them."""
+    if "own_split" not in rows:
+        return rows
     moved = rows.with_columns(split=pl.coalesce("own_split", "split"))
     if moved["split"].equals(rows["split"]):
         return rows
+
     if data.split == AUTO and (data.group or data.time):
         rival = "data.group" if data.group else "data.time"
-        warnings.append(f"A column gives splits, but {rival} decides. To use it, set data.split.")
+        warning = f"A column gives splits, but {rival} decides. To use it, set data.split."
+        notes.warnings.append(warning)
         return rows
     if "train" in moved["split"]:
-        reading[0] += SPLIT_COLUMN
+        first_read = next(line for line in notes.reading if line not in notes.ignored)
+        notes.reading[notes.reading.index(first_read)] += ", splits from a column"
         return moved
     if moved["split"].n_unique() > 1:
         raise UserError(
@@ -185,20 +270,31 @@ def _with_own_splits(
     return rows  # all are alike, as in a test file that is given on its own
 
 
-def _require_one_label_column(table: Table, label: str) -> None:
-    """tag1 beside tag2 may be the class, or the first of several labels."""
-    if second := columns.find(table, f"{label.removesuffix('1')}2"):
-        first_flag, second_flag = (f"--label {shlex.quote(name)}" for name in (label, second))
+def _require_one_label_column(table: Table, chosen: Columns, data: DataConfig) -> None:
+    """An inferred tag1 beside tag2 may be the class, or the first of several labels."""
+    if data.label or len(chosen.label) != 1 or chosen.label[0] == table.label:
+        return
+    first = chosen.label[0]
+    second = columns.find(table, f"{first.removesuffix('1')}2")
+    if second:
+        first_flag = f"--label {shlex.quote(first)}"
         raise UserError(
-            f"{table.name} has both {quoted(label)} and {quoted(second)}. The label may be:\n"
+            f"{table.name} has both {quoted(first)} and {quoted(second)}. The label may be:\n"
             f"  the first alone, with {first_flag}\n"
-            f"  all such columns together, with {first_flag} {second_flag}"
+            f"  all such columns together, with {first_flag} --label {shlex.quote(second)}"
         )
 
 
+def _declared_classes(table: Table, chosen: Columns, form: Form | None) -> list[str]:
+    if form == "marks":
+        return multilabel.marked_names(table, chosen.label)
+    return table.class_names.get(chosen.label[0], []) if chosen.label else []
+
+
 def _require_mostly_used(used: list[Table], ignored: list[Table]) -> None:
-    """Else a list of classes or of authors could pass for the data that it lies beside."""
-    rows, others = (sum(table.cells.num_rows for table in tables) for tables in (used, ignored))
+    """Stop where a list of classes or of authors could pass for the data that it lies beside."""
+    rows = sum(table.cells.num_rows for table in used)
+    others = sum(table.cells.num_rows for table in ignored)
     if rows < FEW_ROWS and others > 9 * rows:
         largest = max(ignored, key=lambda table: table.cells.num_rows)
         raise UserError(
@@ -210,32 +306,59 @@ def _require_mostly_used(used: list[Table], ignored: list[Table]) -> None:
 
 
 def _choose_reference(
-    tables: list[Table], data: DataConfig, labelled: bool
+    tables: list[Table], data: DataConfig, *, labelled: bool
 ) -> tuple[Table, Columns]:
     """The table that the others must be like: the largest whose columns are clear."""
+    candidates = [table for table in tables if table.cells.num_rows]
+    if not candidates:
+        raise _no_rows(tables)
+    candidates.sort(key=lambda table: (table.split != "train", -table.cells.nbytes))
+
     failures = []
-    for table in sorted(tables, key=lambda one: (one.split != "train", -one.cells.nbytes)):
-        if not table.cells.num_rows:
-            continue
-        if labelled and is_from_page(table):
-            label = "labels" if "labels" in table.columns else "label"
-            return table, Columns([name for name in TEXTS if name in table.columns], [label])
+    for table in candidates:
         try:
-            if labelled:
-                return table, columns.choose_columns(table, data)
-            return table, Columns(columns.choose_text(table, data), [])
+            return table, _choose_columns(table, data, labelled=labelled)
         except UserError as error:
             failures.append((table.is_plain_text, error))
-    if failures:
-        raise min(failures, key=lambda failure: failure[0])[1]
+    _, failure = min(failures, key=lambda pair: pair[0])  # a table's says more than plain text's
+    raise failure
+
+
+def _choose_columns(table: Table, data: DataConfig, *, labelled: bool) -> Columns:
+    if not labelled:
+        return Columns(columns.choose_text(table, data), [])
+    if is_from_page(table):
+        label = "labels" if "labels" in table.columns else "label"
+        return Columns([name for name in TEXTS if name in table.columns], [label])
+    return columns.choose_columns(table, data)
+
+
+def _no_rows(tables: list[Table]) -> UserError:
     for table in tables:
-        for line, reason, content in table.malformed:
-            raise UserError(
-                f"No row can be read ({', '.join(table.how)}). The first is {table.place(line)}: "
-                f"{reason}: {quoted(content)}. Mend the file, or set a reader option."
+        if table.malformed:
+            row = table.malformed[0]
+            return UserError(
+                f"No row can be read ({', '.join(table.how)}). The first is "
+                f"{table.place(row.line)}: {row.reason}: {quoted(row.content)}. "
+                "Mend the file, or set a reader option."
             )
     cause = f": {tables[0].advice}" if tables[0].advice else ""
-    raise UserError(f"{listed(table.name for table in tables)} holds no rows{cause}. Add some.")
+    return UserError(f"{listed(table.name for table in tables)} holds no rows{cause}. Add some.")
+
+
+def _reason_to_ignore(
+    table: Table, tables: list[Table], reference: Table, chosen: Columns, data: DataConfig
+) -> str | None:
+    """Why a table is no part of the data, if it is not. Stops if it may be, under other names."""
+    mismatch = _mismatch(table, reference, chosen)
+    if not mismatch:
+        return None
+    if chosen.label and is_from_page(table) and table.cells.num_rows:
+        raise _answers_among_data(table)
+    require_other_things(table, own_name(table, tables), reference, chosen, mismatch, data)
+
+    is_unlabelled_split = table.split != "train" and _has_texts(table, reference, chosen)
+    return None if is_unlabelled_split else mismatch
 
 
 def _mismatch(table: Table, reference: Table, chosen: Columns) -> str | None:
@@ -247,24 +370,26 @@ def _mismatch(table: Table, reference: Table, chosen: Columns) -> str | None:
         return "it is not a table" if table.is_plain_text else "it is not plain text"
     if not reference.has_header and len(table.columns) != len(reference.columns):
         return f"it has {counted(len(table.columns), 'column')}, not {len(reference.columns)}"
-    if missing := [name for name in chosen.text + chosen.label if not columns.find(table, name)]:
+    missing = [name for name in chosen.text + chosen.label if not columns.find(table, name)]
+    if missing:
         return f"it has no column {listed(map(quoted, missing))}"
     return None
 
 
-def _lacks_only_labels(table: Table, reference: Table, chosen: Columns) -> bool:
-    """A held-out file may come without them."""
-    return table.split != "train" and not _mismatch(table, reference, Columns(chosen.text, []))
+def _has_texts(table: Table, reference: Table, chosen: Columns) -> bool:
+    return not _mismatch(table, reference, Columns(chosen.text, []))
 
 
-def _require_extras(table: Table, data: DataConfig) -> None:
-    for setting, name in _extras(data).items():
-        if name and table.split == "train" and table.columns:
-            columns.require(table, name, f"data.{setting}", by_number=False)
+def _require_role_columns(table: Table, data: DataConfig) -> None:
+    if table.split == "train" and table.columns:
+        for role, name in _role_columns(data).items():
+            columns.require(table, name, f"data.{role}", by_number=False)
 
 
-def _extras(data: DataConfig) -> dict[str, str | None]:
-    return {"id": data.id, "group": data.group, "time": data.time, "annotator": data.annotator}
+def _role_columns(data: DataConfig) -> dict[str, str]:
+    """The columns beside text and label that settings name, by the setting."""
+    roles = {"id": data.id, "group": data.group, "time": data.time, "annotator": data.annotator}
+    return {role: name for role, name in roles.items() if name}
 
 
 def _has_tags(cells: pl.Series) -> bool:
@@ -276,48 +401,85 @@ def _visible(cells: pl.Series) -> pl.Series:
 
 
 def _texts(cells: list[pl.Series], data: DataConfig) -> list[pl.Series]:
+    """The model's texts: joined if the config says so, and without fastText's labels."""
     if data.join:
         cells = [pl.Series(map(columns.joined, zip(*cells, strict=True)), dtype=pl.String)]
     return [text.str.replace(rf"^({FASTTEXT}\S+\s+)+", "") for text in cells]
 
 
 def _frame(table: Table, chosen: Columns, form: Form | None, data: DataConfig) -> pl.DataFrame:
-    cells = [columns.series(table, name) for name in chosen.text]
+    """One table's rows, in the columns that `Loaded` describes."""
+    series = _text_series(table, chosen, data)
+    for role, name in _role_columns(data).items():
+        series[role] = columns.series(table, name)
+    series |= _label_series(table, chosen, form, data)
+    if table.row_files:
+        series["own_file"] = pl.Series(table.row_files)
+
+    # GLUE's `idx`, so that a row can be looked up in other people's results.
+    has_idx = "idx" in table.columns and table.columns["idx"].type == pa.int32()
+    rows = pl.DataFrame(series).with_row_index("position")
+    rows = rows.with_columns(line=pl.Series(table.lines), is_malformed=False)
+    rows = rows.with_columns(
+        idx=pl.Series(table.columns["idx"]) if has_idx else pl.lit(None, pl.Int32),
+        reason=looked_up("line", table.set_aside),
+    )
+    rows = _with_metadata(rows, table, chosen, data)
+
+    if table.malformed:
+        schema = {"line": pl.Int32, "reason": pl.String, "sentence1": pl.String}
+        cells = [(row.line, row.reason, row.content) for row in table.malformed]
+        malformed = pl.DataFrame(cells, schema, orient="row").with_columns(is_malformed=True)
+        rows = pl.concat([rows, malformed], how="diagonal").sort("line")
+    return rows.with_columns(split=pl.lit(table.split))
+
+
+def _text_series(table: Table, chosen: Columns, data: DataConfig) -> dict[str, pl.Series]:
+    written = [columns.series(table, name) for name in chosen.text]
     if is_from_page(table) and table.file.endswith(".csv"):
-        cells = [pl.Series(map(as_typed, one.fill_null("")), dtype=pl.String) for one in cells]
-    visible = [_visible(one) for one in cells]
-    texts = _texts(visible, data)
-    series: dict[str, pl.Series | None] = dict(zip(SIDES, texts, strict=False))
-    if data.corrections and any(map(_has_tags, cells)):
-        series |= dict(zip(WRITTEN, _texts(cells, data), strict=False))
+        written = [
+            pl.Series(map(as_typed, cells.fill_null("")), dtype=pl.String) for cells in written
+        ]
+    visible = [_visible(cells) for cells in written]
+
+    series = dict(zip(SIDES, _texts(visible, data), strict=False))
+    if data.corrections and any(map(_has_tags, written)):
+        series |= dict(zip(WRITTEN, _texts(written, data), strict=False))
     if data.join:
-        has_text = [one.fill_null("").str.strip_chars() != "" for one in visible]
+        has_text = [cells.fill_null("").str.strip_chars() != "" for cells in visible]
         series["filled"] = pl.select(pl.concat_list(has_text)).to_series()
-    series |= {role: columns.series(table, name) for role, name in _extras(data).items() if name}
-    taken = {*table.not_inferred, *(columns.find(table, n) for n in chosen.text + chosen.label)}
-    others = [name for name in table.columns if name not in taken]
+    return series
+
+
+def _label_series(
+    table: Table, chosen: Columns, form: Form | None, data: DataConfig
+) -> dict[str, pl.Series]:
+    series = {}
     if form:
-        series |= multilabel.combined(table, chosen.label, form, data)
+        series = multilabel.combined(table, chosen.label, form, data)
     elif chosen.label:
         series["cell"] = columns.series(table, chosen.label[0])
     if table.answers:
         series["votes"] = pl.Series(table.answers, dtype=pl.List(pl.String))
+    return series
+
+
+def _with_metadata(
+    rows: pl.DataFrame, table: Table, chosen: Columns, data: DataConfig
+) -> pl.DataFrame:
+    """Add the splits and annotators that other columns give, and set rejected work aside."""
+    taken = {columns.find(table, name) for name in chosen.text + chosen.label}
+    taken.update(table.not_inferred)
+    others = [name for name in table.columns if name not in taken]
+
     if table.split == "train" and table.columns:
-        series["own_split"] = metadata.splits(table, others, data)
-    if table.row_files:
-        series["own_file"] = pl.Series(table.row_files)
-    # GLUE's `idx`, so that a row can be looked up in other people's results.
-    has_idx = "idx" in table.columns and table.columns["idx"].type == pa.int32()
-    rows = pl.DataFrame({role: one for role, one in series.items() if one is not None})
-    rows = rows.with_columns(line=pl.Series(table.lines), is_malformed=False).with_columns(
-        idx=pl.Series(table.columns["idx"]) if has_idx else pl.lit(None, pl.Int32),
-        reason=looked_up("line", table.set_aside),
-    )
-    if chosen.label and (annotator := metadata.annotator(table, others, data)):
+        own_splits = metadata.splits(table, others, data)
+        if own_splits is not None:
+            rows = rows.with_columns(own_split=own_splits)
+
+    annotator = metadata.annotator(table, others, data)
+    if chosen.label and annotator:
         rows = rows.with_columns(annotator=columns.series(table, annotator))
-        rows = set_aside(rows, pl.lit(metadata.is_rejected(table, others)), metadata.REJECTED)
-    if table.malformed:
-        schema = {"line": pl.Int32, "reason": pl.String, "sentence1": pl.String}
-        broken = pl.DataFrame(table.malformed, schema, orient="row").with_columns(is_malformed=True)
-        rows = pl.concat([rows, broken], how="diagonal").sort("line")
-    return rows.with_columns(split=pl.lit(table.split))
+        is_rejected = metadata.is_rejected(table, others, data)
+        rows = set_aside(rows, pl.lit(is_rejected), metadata.REJECTED)
+    return rows

@@ -28,8 +28,11 @@ from finetide.system import workspace
 from finetide.system.files import digest_of_json, read_json, replacing, write_json
 from finetide.system.text import without_secrets
 
-NAME, VERSION = "download", 1
+NAME = "download"
+VERSION = 1
+
 _MRPC_FILES = {f"{number:06}-{split}.arrow": split for number, split in enumerate(SPLITS)}
+
 log = logging.getLogger(__name__)
 
 
@@ -44,56 +47,93 @@ class Download:
 
 @step
 def download(context: Context, data: DataConfig) -> Download:
-    # A deployed run is there to find new data, so it waits for a source that is away.
-    store, given, or_last_copy = context.store, sources_of(data), not context.is_deployed
-    if "train" not in given:
+    sources = sources_of(data)
+    if "train" not in sources:
         raise UserError("The config names no data. Set data.source to a file, a folder or a URL.")
-    if given == {"train": "mrpc"} and not data.corrections:
+    if sources == {"train": "mrpc"} and not data.corrections:
         names = {name: f"mrpc/{split}" for name, split in _MRPC_FILES.items()}
-        return Download(store.run(_mrpc_step()), names)
-    ignored: dict[str, str] = {}
+        return Download(context.store.run(_mrpc_step()), names)
+
     with tempfile.TemporaryDirectory(dir=workspace.home(), prefix=".download-") as scratch:
-        found = {}
-        for role, source in given.items():
-            found[role], others = _gather(store, source, data, Path(scratch), or_last_copy)
-            ignored |= others
-        corrections = _corrections(store, data, Path(scratch), or_last_copy)
-        theirs = {copy.file.location for copy in corrections}  # they may lie among the data
-        copies = _assigned(found, theirs, data, ignored)
-        copies += corrections
-        copies = [with_recorded_answers(copy, data.classes, Path(scratch)) for copy in copies]
-        stored = {f"{at:06}-{one.split}.{one.file.format}": one for at, one in enumerate(copies)}
-        ref = store.run(_copy_step(stored))
-    for source in filter(is_remote, [*given.values(), *(data.corrections or ())]):
-        remember(source, ref, {name: c.file for name, c in stored.items() if c.source == source})
+        copies, ignored = _gather(context, sources, data, Path(scratch))
+        stored = {
+            f"{number:06}-{copy.split}.{copy.file.format}": copy
+            for number, copy in enumerate(copies)
+        }
+        ref = context.store.run(_copy_step(stored))
+
+    for source in filter(is_remote, [*sources.values(), *(data.corrections or ())]):
+        files = {name: copy.file for name, copy in stored.items() if copy.source == source}
+        remember(source, ref, files)
     names = {name: copy.file.name for name, copy in stored.items()}
-    shown = {role: without_secrets(source) for role, source in given.items()}
-    _note(context, shown).unlink(missing_ok=True)
-    if shown != given:
-        with replacing(_note(context, shown)) as draft:
-            write_json(draft, {"key": ref.key, "names": names})
+    _remember_secret_sources(context, sources, ref, names)
     return Download(ref, names, ignored)
 
 
 def fetched_with_secrets(context: Context, data: DataConfig) -> Download | None:
-    """A record's addresses lack their secrets, so what the name last fetched has to do."""
-    if not (note := _note(context, sources_of(data))).exists():
+    """What a name last fetched, if its addresses had secrets, which a record does not keep."""
+    path = _last_fetch_file(context, sources_of(data))
+    if not path.exists():
         return None
-    last = read_json(note)
+
+    last_fetch = read_json(path)
+    ref = context.store.find(NAME, last_fetch["key"])
     problem = "The password or token in the data's address is not kept"
     remedy = "Give the config file, or --set data.source=URL, to fetch the data as it is now."
-    if not (ref := context.store.find(NAME, last["key"])):
+    if not ref:
         raise UserError(f"{problem}, and the last run's copy is gone. {remedy}")
     log.warning("%s, so the last run's copy is used. %s", problem, remedy)
-    return Download(ref, last["names"])
+    return Download(ref, last_fetch["names"])
 
 
-def _note(context: Context, sources: dict[str, str]) -> Path:
+def _remember_secret_sources(
+    context: Context, sources: dict[str, str], ref: Ref, names: dict[str, str]
+) -> None:
+    public = {role: without_secrets(source) for role, source in sources.items()}
+    path = _last_fetch_file(context, public)
+    path.unlink(missing_ok=True)
+    if public != sources:
+        with replacing(path) as draft:
+            write_json(draft, {"key": ref.key, "names": names})
+
+
+def _last_fetch_file(context: Context, sources: dict[str, str]) -> Path:
     return workspace.home() / "sources" / f"{digest_of_json([context.name, sources])}.json"
 
 
-def _corrections(store: Store, data: DataConfig, scratch: Path, or_last_copy: bool) -> list[Copy]:
-    """A config may name them before the first review, so having none is no error."""
+def _gather(
+    context: Context, sources: dict[str, str], data: DataConfig, scratch: Path
+) -> tuple[list[Copy], dict[str, str]]:
+    """Every file to store, in order, and the reason for each one that is ignored."""
+    by_role = {}
+    ignored: dict[str, str] = {}
+    for role, source in sources.items():
+        by_role[role], ignored_in_source = _fetch(context, source, data, scratch)
+        ignored |= ignored_in_source
+
+    corrections = _corrections(context, data, scratch)
+    copies = _assigned(by_role, corrections, data, ignored) + corrections
+    return [with_recorded_answers(copy, data.classes, scratch) for copy in copies], ignored
+
+
+def _fetch(
+    context: Context, source: str, data: DataConfig, scratch: Path
+) -> tuple[list[Copy], dict[str, str]]:
+    store = context.store
+    if source != "mrpc":
+        # A deployed run is there to find new data, so it waits for a source that is away.
+        return copies_of(store, source, data, scratch, or_last_copy=not context.is_deployed)
+
+    folder = store.folder(store.run(_mrpc_step()))
+    copies = []
+    for name, split in _MRPC_FILES.items():
+        file = File(str(folder / name), f"mrpc/{split}.arrow", split)
+        copies.append(Copy(source, file, folder / name, split))
+    return copies, {}
+
+
+def _corrections(context: Context, data: DataConfig, scratch: Path) -> list[Copy]:
+    """A config may name corrections before the first review, so having none is no error."""
     copies = []
     for source in data.corrections or ():
         for name in passed_over(source):
@@ -103,8 +143,8 @@ def _corrections(store: Store, data: DataConfig, scratch: Path, or_last_copy: bo
                     f"it as .xlsx or .csv. If not, use {ignore_setting(data.ignore, name)}"
                 )
         if has_data(source):
-            ignoring = DataConfig(ignore=data.ignore)
-            copies += copies_of(store, source, ignoring, scratch, or_last_copy)[0]
+            in_source, _ = _fetch(context, source, DataConfig(ignore=data.ignore), scratch)
+            copies += in_source
         elif not Path(source).is_dir():
             log.info("data.corrections names %s, but nothing is there yet.", source)
     return [replace(copy, split=CORRECTIONS) for copy in copies]
@@ -134,41 +174,53 @@ def _mrpc_step() -> Step:
 
 
 def _assigned(
-    found: dict[str, list[Copy]], corrections: set[str], data: DataConfig, ignored: dict[str, str]
+    by_role: dict[str, list[Copy]],
+    corrections: list[Copy],
+    data: DataConfig,
+    ignored: dict[str, str],
 ) -> list[Copy]:
     """Each file with its split. Those given for a held-out split take the place of any others."""
-    own = [copy for copy in found["train"] if copy.file.location not in corrections]
-    if not own:
+    # Corrections and held-out files may lie in the source's folder.
+    in_source = _without(by_role["train"], corrections)
+    if not in_source:
         raise UserError("data.corrections takes every file of data.source. Keep them apart.")
-    roles = [role for role in found if role != "train"]
-    given = [copy for role in roles for copy in _held_out(found, role, ignored)]
-    taken = {Path(copy.file.location) for copy in given}
-    own = [copy for copy in own if Path(copy.file.location) not in taken]
+    roles = [role for role in by_role if role != "train"]
+    held_out = [copy for role in roles for copy in _held_out(by_role, role, ignored)]
+    in_source = _without(in_source, held_out)
     if data.split_by_name is None and not str(data.source).startswith("hf://"):
-        require_clear_splits({copy.file.name: copy.split for copy in own})
-    ignored |= {c.file.name: f"data.{c.split} is given instead" for c in own if c.split in roles}
-    if not (own := [copy for copy in own if copy.split not in roles]):
+        require_clear_splits({copy.file.name: copy.split for copy in in_source})
+
+    kept = []
+    for copy in in_source:
+        if copy.split in roles:
+            ignored[copy.file.name] = f"data.{copy.split} is given instead"
+        else:
+            kept.append(copy)
+    if not kept:
         settings = " or ".join(f"data.{role}" for role in roles)
         raise UserError(f"{settings} takes every file of data.source. Give it files of its own.")
-    return sorted(own + given, key=lambda copy: SPLITS.index(copy.split))
+    return sorted(kept + held_out, key=lambda copy: SPLITS.index(copy.split))
 
 
-def _held_out(found: dict[str, list[Copy]], role: str, ignored: dict[str, str]) -> list[Copy]:
+def _without(copies: list[Copy], others: list[Copy]) -> list[Copy]:
+    taken = {Path(copy.file.location) for copy in others}
+    return [copy for copy in copies if Path(copy.file.location) not in taken]
+
+
+def _held_out(by_role: dict[str, list[Copy]], role: str, ignored: dict[str, str]) -> list[Copy]:
     """If some files are named for the split, those that belong to another are left to that."""
-    copies = found[role]
-    if any(copy.split == role for copy in copies):
-        elsewhere = {Path(copy.file.location) for copy in found["train"]}
-        copies = []
-        for copy in found[role]:
-            if copy.split == role:
-                copies.append(copy)
-            elif Path(copy.file.location) in elsewhere:
+    has_named_files = any(copy.split == role for copy in by_role[role])
+    in_source = {Path(copy.file.location) for copy in by_role["train"]}
+    copies = []
+    for copy in by_role[role]:
+        if has_named_files and copy.split != role:
+            if Path(copy.file.location) in in_source:
                 continue
-            elif split_in(copy.file.name) or copy.split != "train":
+            if split_in(copy.file.name) or copy.split != "train":
                 ignored[copy.file.name] = f"in data.{role}, but named for {copy.split}"
-            else:
-                copies.append(copy)
-    return [replace(copy, split=role) for copy in copies]
+                continue
+        copies.append(replace(copy, split=role))
+    return copies
 
 
 def _copy_step(stored: dict[str, Copy]) -> Step:
@@ -194,15 +246,3 @@ def _digest(copy: Copy) -> str:
     if not is_remote(copy.source):
         check_unchanged(copy.file)
     return digest
-
-
-def _gather(
-    store: Store, source: str, data: DataConfig, scratch: Path, or_last_copy: bool
-) -> tuple[list[Copy], dict[str, str]]:
-    if source != "mrpc":
-        return copies_of(store, source, data, scratch, or_last_copy)
-    folder = store.folder(store.run(_mrpc_step()))
-    return [
-        Copy(source, File(str(folder / name), f"mrpc/{split}.arrow", split), folder / name, split)
-        for name, split in _MRPC_FILES.items()
-    ], {}

@@ -1,120 +1,157 @@
-"""The row that a correction is about, as the texts that the model reads."""
+"""Finds the row that a correction is about, and gives it the texts that the model reads."""
 
 from collections import defaultdict
 from dataclasses import replace
 
 import polars as pl
 
-from finetide.data import columns, splits
-from finetide.data.corrections.reading import Correction
+from finetide.data.corrections.correction_files import IdCell, LabelCorrection, is_id_of
 from finetide.data.corrections.row_ids import is_damaged
+from finetide.data.frames import IN_USE, ROW_ID, text_columns
 from finetide.data.loading import WRITTEN, Loaded
 from finetide.data.markup import visible_text
-from finetide.data.splits import IN_USE, ROW_ID, hash_row, ordered_hash
+from finetide.data.splits import hash_row, ordered_hash
 from finetide.errors import UserError
 from finetide.system.text import listed, quoted
 
-Texts = tuple[str, ...]
+RowTexts = tuple[str, ...]
 
 
 def with_their_rows(
-    given: list[Correction], found: Loaded, warnings: list[str]
-) -> list[Correction]:
-    id_columns = {one.by_id[0] for one in given if one.by_id}
-    by_id = {name: _texts_by_id(found, name) for name in id_columns}
-    given = [_named_by_id(one, by_id[one.by_id[0]]) if one.by_id else one for one in given]
-    rows = found.rows.filter(IN_USE)
-    html = _html_rows(rows)
-    given = _as_sent(given, rows, list(html), warnings)
-    visible = {ordered_hash(written): texts for written, texts in html.items()}
-    exported = set(rows["ordered"])
+    corrections: list[LabelCorrection], loaded: Loaded, warnings: list[str]
+) -> list[LabelCorrection]:
+    """The corrections, each with the texts of its row as the data has them."""
+    rows = loaded.in_use
+    html_rows = _html_rows(rows)
+    corrections = _with_texts_for_ids(corrections, loaded)
+    corrections = _with_damage_undone(corrections, rows, list(html_rows), warnings)
 
-    def as_read(one: Correction) -> Correction:
-        # What is visible of HTML may look like HTML, so it is not read twice.
-        if (key := ordered_hash(one.texts)) in exported:
-            return one
-        return replace(one, texts=list(visible.get(key) or map(visible_text, one.texts)))
+    visible_by_hash = {ordered_hash(written): texts for written, texts in html_rows.items()}
+    data_hashes = set(rows["ordered"])
 
-    return list(map(as_read, given))
+    def without_html(correction: LabelCorrection) -> LabelCorrection:
+        row_hash = ordered_hash(correction.texts)
+        if row_hash in data_hashes:  # what is visible of HTML may look like HTML again
+            return correction
+        texts = visible_by_hash.get(row_hash) or map(visible_text, correction.texts)
+        return replace(correction, texts=list(texts))
+
+    return list(map(without_html, corrections))
 
 
-def _html_rows(rows: pl.DataFrame) -> dict[Texts, Texts]:
-    """The visible texts by the written ones, which release 0.3.0 sent out for review."""
+def _html_rows(rows: pl.DataFrame) -> dict[RowTexts, RowTexts]:
+    """The visible texts by the written ones, which stored review files may hold."""
     if WRITTEN[0] not in rows.columns:
         return {}
-    sides = splits.sides_of(rows)
-    both = rows.select(*WRITTEN[: len(sides)], *sides).drop_nulls().rows()
-    pairs = ((row[: len(sides)], row[len(sides) :]) for row in both)
-    return {written: texts for written, texts in pairs if written != texts}
+    sides = text_columns(rows)
+    written_sides = WRITTEN[: len(sides)]
+    rows = rows.drop_nulls([*written_sides, *sides])
+    pairs = zip(rows.select(written_sides).rows(), rows.select(sides).rows(), strict=True)
+    return {written: visible for written, visible in pairs if written != visible}
 
 
-def _texts_by_id(found: Loaded, column: str) -> dict[str, set[Texts]]:
-    """Of the rows with an id, those in use count, if there are any."""
-    ids = pl.concat(
-        pl.DataFrame({"line": table.lines, "id": columns.series(table, column)}).with_columns(
-            table=pl.lit(number)
-        )
-        for number, table in enumerate(found.tables)
-    )
-    sides = splits.sides_of(found.rows)
-    rows = found.rows.filter(~pl.col("is_malformed")).select("table", "line", "reason", *sides)
-    rows = rows.join(ids, on=["table", "line"]).with_columns(ROW_ID).filter(pl.col("id") != "")
+def _with_texts_for_ids(
+    corrections: list[LabelCorrection], loaded: Loaded
+) -> list[LabelCorrection]:
+    id_columns = {correction.by_id.column for correction in corrections if correction.by_id}
+    texts_by_column = {column: _texts_by_id(loaded, column) for column in id_columns}
+
+    completed = []
+    for correction in corrections:
+        cell = correction.by_id
+        if cell:
+            texts = _look_up(cell, texts_by_column[cell.column], correction.place)
+            correction = replace(correction, texts=list(texts))
+        completed.append(correction)
+    return completed
+
+
+def _texts_by_id(loaded: Loaded, column: str) -> dict[str, set[RowTexts]]:
+    """Of the rows with one id, those in use count, if there are any."""
+    rows = loaded.rows.with_columns(id=loaded.source_cells(loaded.rows, column))
+    rows = rows.with_columns(ROW_ID).filter(pl.col("id") != "")
     rows = rows.filter(IN_USE | ~IN_USE.any().over("id"))
+
     texts = defaultdict(set)
-    for row_id, *cells in rows.select("id", pl.col(sides).fill_null("")).iter_rows():
+    for row_id, *cells in rows.select("id", pl.col(text_columns(rows)).fill_null("")).iter_rows():
         texts[row_id].add(tuple(cells))
     return texts
 
 
-def _named_by_id(one: Correction, texts: dict[str, set[Texts]]) -> Correction:
-    column, cell = one.by_id or ("", "")
-    row_id = cell.strip()
-    named = texts.get(row_id) or texts.get(row_id.removesuffix(".0")) or set()
-    about = f"{quoted(cell)} under {quoted(column)}"
-    if not named:
+def _look_up(cell: IdCell, texts_by_id: dict[str, set[RowTexts]], place: str) -> RowTexts:
+    row_id = cell.value.strip()
+    matches = texts_by_id.get(row_id) or texts_by_id.get(row_id.removesuffix(".0"))
+    described = f"{quoted(cell.value)} under {quoted(cell.column)}"
+    if not matches:
         raise UserError(
-            f"{one.place}: no row of the data has {about}. Mend it, or delete the line."
+            f"{place}: no row of the data has {described}. Mend it, or delete the line."
         )
-    if len(set(map(ordered_hash, named))) > 1:
+    if len(set(map(ordered_hash, matches))) > 1:
         raise UserError(
-            f"{one.place}: several texts have {about}. Give the text beside the label, or set "
+            f"{place}: several texts have {described}. Give the text beside the label, or set "
             "data.id to a column that tells the rows apart."
         )
-    return replace(one, texts=list(min(named)))
+    return min(matches)
 
 
-def _as_sent(
-    given: list[Correction], rows: pl.DataFrame, html: list[Texts], warnings: list[str]
-) -> list[Correction]:
-    """With the texts that a spreadsheet has cut or changed put back. Other texts stand."""
-    ids = pl.Series([one.sent.hash for one in given if one.sent], dtype=pl.UInt64).implode()
-    named = rows.filter(pl.col("hash").is_in(ids) | pl.col("ordered").is_in(ids))
-    exported: dict[int, list[list[str]]] = {}
-    for texts in map(list, [*html, *named.select(splits.sides_of(rows)).fill_null("").rows()]):
-        exported[hash_row(texts)] = [texts, texts[::-1]]  # release 0.2.0's ids have no order
-        exported[ordered_hash(texts)] = [texts]
-    kept, rewritten = [], []
-    for one in given:
-        sent = one.sent
-        if not sent or sent.hash in (ordered_hash(one.texts), hash_row(one.texts)):
-            kept.append(one)
-            continue
-        originals = exported.get(sent.hash) or ([sent.texts] if sent.texts else [])
-        fitting = [texts for texts in originals if all(map(is_damaged, one.texts, texts))]
-        if fitting and not one.is_copy:
-            kept.append(replace(one, texts=fitting[0]))
-        elif not originals and not one.is_copy and any(map(is_damaged, one.texts)):
-            raise UserError(
-                f"{one.place}: a spreadsheet seems to have changed the text to "
-                f"{quoted(one.texts[0])}. Put the text back, or delete the row. If the text is "
-                "right as it is, clear its row id."
-            )
-        else:
-            kept.append(replace(one, sent=None, present="", suggestion="", reason=""))
-            rewritten.append(one.place)
-    if rewritten:
+def _with_damage_undone(
+    corrections: list[LabelCorrection],
+    rows: pl.DataFrame,
+    html_texts: list[RowTexts],
+    warnings: list[str],
+) -> list[LabelCorrection]:
+    """Put back the texts that a spreadsheet has cut or changed. Those that a person did stand."""
+    originals = _originals_by_hash(corrections, rows, html_texts)
+    restored = []
+    rewritten_places = []
+    for correction in corrections:
+        if correction.sent and not is_id_of(correction.sent, correction.texts):
+            original = _damaged_original(correction, originals.get(correction.sent.hash, []))
+            if original:
+                correction = replace(correction, texts=original)
+            else:
+                correction = replace(correction, sent=None, present="", suggestion="", reason="")
+                rewritten_places.append(correction.place)
+        restored.append(correction)
+
+    if rewritten_places:
         warnings.append(
             "Rows have another text than was sent out, and the answer is for that text: "
-            f"{listed(rewritten, 3)}."
+            f"{listed(rewritten_places, 3)}."
         )
-    return kept
+    return restored
+
+
+def _originals_by_hash(
+    corrections: list[LabelCorrection], rows: pl.DataFrame, html_texts: list[RowTexts]
+) -> dict[int, list[list[str]]]:
+    """The texts of the data that each id in the corrections may stand for."""
+    hashes = [correction.sent.hash for correction in corrections if correction.sent]
+    sent = pl.Series(hashes, dtype=pl.UInt64).implode()
+    sent_rows = rows.filter(pl.col("hash").is_in(sent) | pl.col("ordered").is_in(sent))
+    sent_texts = sent_rows.select(text_columns(rows)).fill_null("").rows()
+
+    originals = {}
+    for texts in map(list, [*html_texts, *sent_texts]):
+        originals[hash_row(texts)] = [texts, texts[::-1]]  # a stored id may have no order
+        originals[ordered_hash(texts)] = [texts]
+    return originals
+
+
+def _damaged_original(correction: LabelCorrection, originals: list[list[str]]) -> list[str] | None:
+    """The texts that a spreadsheet has made into the correction's, if it has."""
+    if correction.is_copy:
+        return None
+    if not originals and correction.sent and correction.sent.texts:
+        originals = [correction.sent.texts]
+
+    for texts in originals:
+        if all(map(is_damaged, correction.texts, texts)):
+            return texts
+    if not originals and any(map(is_damaged, correction.texts)):
+        raise UserError(
+            f"{correction.place}: a spreadsheet seems to have changed the text to "
+            f"{quoted(correction.texts[0])}. Put the text back, or delete the row. If the text is "
+            "right as it is, clear its row id."
+        )
+    return None

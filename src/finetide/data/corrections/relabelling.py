@@ -1,127 +1,205 @@
-"""Applying corrections to an export's rows: mending labels, adding rows, reporting conflicts."""
+"""Applies corrections to the rows: it mends labels, adds rows and reports conflicts."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
 from finetide.config.data import DataConfig
-from finetide.data import splits
-from finetide.data.corrections.corrected_labels import Reader
+from finetide.data.corrections.corrected_labels import AnswerReader
 from finetide.data.corrections.corrected_rows import with_their_rows
-from finetide.data.corrections.reading import (
-    AT_RANDOM,
-    SUSPECT,
-    Correction,
-    Export,
-    is_from_page,
+from finetide.data.corrections.correction_files import (
+    LabelCorrection,
+    ReviewedData,
     read_corrections,
 )
+from finetide.data.corrections.reading import AT_RANDOM, SUSPECT, is_from_page
 from finetide.data.dataset import CORRECTIONS
+from finetide.data.frames import looked_up, text_columns
 from finetide.data.labels.task import Labels
 from finetide.data.loading import Loaded
-from finetide.data.readers.table import Table
-from finetide.data.splits import IN_USE, looked_up
+from finetide.data.splits import hash_row, ordered_hash, with_hashes
 from finetide.system.text import counted, listed
 
-LEAST_AT_RANDOM = 10
+LEAST_AT_RANDOM = 10  # rows on either side, for those chosen at random to be the held-out ones
+
+Answers = dict[int, LabelCorrection]  # the one that counts, by the ordered hash of its row
 
 
 def relabel(
-    found: Loaded, labels: Labels, paths: list[Path], data: DataConfig
-) -> tuple[Loaded, Labels, list[int]]:
-    """Also gives both hashes of each row that a person has answered.
+    loaded: Loaded, labels: Labels, paths: list[Path], data: DataConfig
+) -> tuple[Loaded, Labels]:
+    """Apply the corrections in some files.
 
     Rows that a review chose get `placed`, their split. Those that a model chose get `picked`, and
     those that were changed to its suggestion get `followed`.
     """
-    in_use, reader = found.rows.filter(IN_USE), Reader(labels, data)
-    exported = dict(in_use.select("ordered", "cell").iter_rows())
-    answers: dict[int, Correction] = {}
-    disagreements, reading, notes = [], [], list[str]()
-    given: list[Correction] = []
-    export = Export(found.tables[0], found.columns, labels.names, data)
+    loaded, corrections = _read(loaded, labels, paths, data)
+    reader = AnswerReader(labels, data)
+    answers, disagreements = _latest_answers(corrections, reader)
+    loaded = replace(loaded, reviewed=_reviewed_hashes(answers))
+
+    data_cells = dict(loaded.in_use.select("ordered", "cell").iter_rows())
+    gone = []
+    for key, correction in list(answers.items()):
+        if key not in data_cells and _is_suspect(correction):  # its row was deleted since
+            gone.append(correction.place)
+            del answers[key]
+
+    loaded = _with_answers(loaded, answers, data_cells, reader, has_time=bool(data.time))
+    labels, warnings = reader.relabelled(Counter(loaded.in_use["cell"].to_list()), loaded.declared)
+
+    overruled = _overruled(answers, data_cells, reader)
+    conflicts = {
+        "Corrections disagree, and the later one counts": disagreements,
+        "The export has another label than at the review, and the correction counts": overruled,
+        "Corrections are for rows that the export no longer has": gone,
+    }
+    warnings += [f"{what}: {listed(places, 3)}." for what, places in conflicts.items() if places]
+    return loaded.with_warnings(*warnings), labels
+
+
+def _read(
+    loaded: Loaded, labels: Labels, paths: list[Path], data: DataConfig
+) -> tuple[Loaded, list[LabelCorrection]]:
+    """The corrections from earliest to latest, and `loaded` with what is to be said of them."""
+    reviewed = ReviewedData(loaded.tables[0], loaded.columns, labels.names, data)
+    reading = list(loaded.reading)
+    warnings = list(loaded.warnings)
+    corrections = []
     for path in paths:
-        own = list(read_corrections(path, export, notes))
+        in_file = read_corrections(path, reviewed, warnings)
         if path.stem.endswith(CORRECTIONS):
-            reading.append(f"{path.name}: {counted(len(own), 'answer')} for data.corrections")
-        given += own
+            reading.append(f"{path.name}: {counted(len(in_file), 'answer')} for data.corrections")
+        corrections += in_file
+
     # The page shows what the other files say, so its answers are the later ones.
-    given.sort(key=lambda one: is_from_page(one.table))
-    given = with_their_rows(given, found, notes)
+    corrections.sort(key=lambda correction: is_from_page(correction.table))
+    corrections = with_their_rows(corrections, loaded, warnings)
+    return replace(loaded, reading=reading, warnings=warnings), corrections
+
+
+def _latest_answers(
+    corrections: list[LabelCorrection], reader: AnswerReader
+) -> tuple[Answers, list[str]]:
+    """The last answer for each row, and the places of the answers that disagree."""
+    keyed = [(ordered_hash(correction.texts), correction) for correction in corrections]
     # An answer that a later one replaces may name a class that is long gone.
-    reader.admit_classes(list({splits.ordered_hash(one.texts): one for one in given}.values()))
-    for one in given:
-        key = splits.ordered_hash(one.texts)
-        if (earlier := answers.get(key)) and reader.answer(earlier) != reader.answer(one):
-            disagreements.append(f"{one.place} and {earlier.place}")
-        # A row that was added stays added, though it may come back as a suspect.
-        answers[key] = replace(one, reason=earlier.reason) if earlier and _mends(one) else one
+    reader.admit_classes(list(dict(keyed).values()))
 
-    gone = [one for key, one in answers.items() if key not in exported and _mends(one)]
-    ids = (one.sent.hash for one in answers.values() if one.sent)
-    reviewed = sorted({*answers, *ids, *(splits.hash_row(one.texts) for one in answers.values())})
-    answers = {key: one for key, one in answers.items() if key in exported or not _mends(one)}
-    cells, followed, overruled = {}, [], []
-    for key, one in answers.items():
-        answer, theirs = reader.answer(one), reader.exported(exported.get(key))
-        if theirs not in (None, answer, reader.meaning(one.present)) and one.reason:
-            overruled.append(one.place)
-        is_changed = theirs not in (None, answer) or one.reason == AT_RANDOM
-        if is_changed and answer == reader.meaning(one.suggestion):
-            followed.append(key)
+    answers: Answers = {}
+    disagreements = []
+    for key, correction in keyed:
+        earlier = answers.get(key)
+        if earlier and reader.answer(earlier) != reader.answer(correction):
+            disagreements.append(f"{correction.place} and {earlier.place}")
+        if earlier and _is_suspect(correction):  # a row that was added stays added
+            correction = replace(correction, reason=earlier.reason)
+        answers[key] = correction
+    return answers, disagreements
+
+
+def _reviewed_hashes(answers: Answers) -> list[int]:
+    hashes = set(answers)
+    for correction in answers.values():
+        hashes.add(hash_row(correction.texts))
+        if correction.sent:
+            hashes.add(correction.sent.hash)
+    return sorted(hashes)
+
+
+def _with_answers(
+    loaded: Loaded,
+    answers: Answers,
+    data_cells: dict[int, str],
+    reader: AnswerReader,
+    *,
+    has_time: bool,
+) -> Loaded:
+    cells = {}
+    followed = {}
+    picked = {}
+    for key, correction in answers.items():
+        answer = reader.answer(correction)
+        is_changed = reader.exported(data_cells.get(key)) not in (None, answer)
+        would_flatter = is_changed or correction.reason == AT_RANDOM
         cells[key] = reader.cell_for(answer)
+        followed[key] = would_flatter and answer == reader.meaning(correction.suggestion)
+        picked[key] = _is_picked(correction)
 
-    tables = found.tables + list({id(one.table): one.table for one in answers.values()}.values())
-    rows = _with_added(found.rows, [answers[key] for key in answers if key not in exported], tables)
-    # A pair and its reverse have their own labels, but one split.
-    placed = {splits.hash_row(c.texts): split for c in answers.values() if (split := _split_for(c))}
-    at_random = sum(split != "train" for split in placed.values())
-    fewer = min(at_random, len(answers) - at_random)
-    if exported.keys() <= answers.keys() and fewer < LEAST_AT_RANDOM:
-        placed = {}  # there would be nothing to hold out, or to learn from
-    is_undated = pl.lit(bool(data.time)) & (pl.col("row") >= len(found.rows))
-    rows = rows.with_columns(
+    placed = looked_up("hash", _splits_by_hash(answers, data_cells))
+    if has_time:  # an added row has no date to be split by
+        is_added = pl.col("row") >= len(loaded.rows)
+        placed = pl.coalesce(placed, pl.when(is_added).then(pl.lit("train")))
+
+    loaded = _with_added_rows(loaded, answers, data_cells)
+    rows = loaded.rows.with_columns(
         cell=pl.coalesce(looked_up("ordered", cells), "cell"),
-        placed=pl.coalesce(looked_up("hash", placed), pl.when(is_undated).then(pl.lit("train"))),
-        followed=looked_up("ordered", dict.fromkeys(followed, True), pl.Boolean),
-        picked=looked_up("ordered", {key: _is_picked(answers[key]) for key in answers}, pl.Boolean),
+        placed=placed,
+        followed=looked_up("ordered", followed, pl.Boolean),
+        picked=looked_up("ordered", picked, pl.Boolean),
     )
-    kept = rows.filter(IN_USE)["cell"]
-    labels, warnings = reader.relabelled(Counter(kept.to_list()), found.declared)
-    for what, places in (
-        ("Corrections disagree, and the later one counts", disagreements),
-        ("The export has another label than at the review, and the correction counts", overruled),
-        ("Corrections are for rows that the export no longer has", [one.place for one in gone]),
-    ):
-        warnings += [f"{what}: {listed(places, 3)}."] * bool(places)
-    reading, warnings = found.reading + reading, found.warnings + notes + warnings
-    found = replace(found, rows=rows, tables=tables, reading=reading, warnings=warnings)
-    return found, labels, reviewed
+    return replace(loaded, rows=rows)
 
 
-def _mends(correction: Correction) -> bool:
+def _with_added_rows(loaded: Loaded, answers: Answers, data_hashes: Collection[int]) -> Loaded:
+    """Add a training row for each answer whose text the data lacks."""
+    answer_tables = {id(correction.table): correction.table for correction in answers.values()}
+    tables = [*loaded.tables, *answer_tables.values()]
+    table_index = {id(table): index for index, table in enumerate(tables)}
+
+    sides = text_columns(loaded.rows)
+    added = [correction for key, correction in answers.items() if key not in data_hashes]
+    records = [
+        {
+            **dict(zip(sides, correction.texts, strict=True)),
+            "row": row,
+            "idx": row,
+            "table": table_index[id(correction.table)],
+            "line": correction.line,
+            "split": "train",
+            "is_malformed": False,
+        }
+        for row, correction in enumerate(added, len(loaded.rows))
+    ]
+    added_rows = with_hashes(pl.DataFrame(records, loaded.rows.schema))
+    return replace(loaded, rows=pl.concat([loaded.rows, added_rows]), tables=tables)
+
+
+def _splits_by_hash(answers: Answers, data_hashes: Collection[int]) -> dict[int, str]:
+    """The split of each row that a review chose. A pair and its reverse have the same one."""
+    splits = {}
+    for correction in answers.values():
+        row_hash = hash_row(correction.texts)
+        if correction.reason.casefold() == AT_RANDOM:
+            splits[row_hash] = "test" if row_hash // 100 % 2 else "validation"
+        elif _is_picked(correction):  # held out, hard rows would make any model look worse
+            splits[row_hash] = "train"
+
+    held_out = sum(split != "train" for split in splits.values())
+    has_only_answers = all(key in answers for key in data_hashes)
+    if has_only_answers and min(held_out, len(answers) - held_out) < LEAST_AT_RANDOM:
+        return {}  # there would be nothing to hold out, or to learn from
+    return splits
+
+
+def _overruled(answers: Answers, data_cells: dict[int, str], reader: AnswerReader) -> list[str]:
+    """The places of the answers whose row has got a third label since it was sent out."""
+    places = []
+    for key, correction in answers.items():
+        if correction.reason:
+            expected = (None, reader.answer(correction), reader.meaning(correction.present))
+            if reader.exported(data_cells.get(key)) not in expected:
+                places.append(correction.place)
+    return places
+
+
+def _is_suspect(correction: LabelCorrection) -> bool:
     return correction.reason.casefold() == SUSPECT
 
 
-def _is_picked(correction: Correction) -> bool:
+def _is_picked(correction: LabelCorrection) -> bool:
+    """Whether a model chose the row as one that it would learn from."""
     return correction.reason.casefold() not in ("", AT_RANDOM, SUSPECT)
-
-
-def _split_for(correction: Correction) -> str | None:
-    """Rows that were chosen for being hard would make any model look worse than it is."""
-    if correction.reason.casefold() == AT_RANDOM:
-        return ("validation", "test")[splits.hash_row(correction.texts) // 100 % 2]
-    return "train" if _is_picked(correction) else None
-
-
-def _with_added(rows: pl.DataFrame, added: list[Correction], tables: list[Table]) -> pl.DataFrame:
-    numbers = {id(table): number for number, table in enumerate(tables)}
-    records = [
-        dict(zip(splits.sides_of(rows), one.texts, strict=True))
-        | {"row": row, "idx": row, "line": one.line, "table": numbers[id(one.table)]}
-        | {"split": "train", "is_malformed": False}
-        for row, one in enumerate(added, len(rows))
-    ]
-    return pl.concat([rows, splits.with_hashes(pl.DataFrame(records, rows.schema))])

@@ -7,7 +7,7 @@ for whether it has one at all, `quantities` for whether it is a number, and `cla
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from finetide.config.data import DataConfig
 from finetide.data.labels import classes, gaps, lists, numbers, quantities, separators
@@ -30,6 +30,8 @@ Parts = dict[str, list[str]]  # the labels that each cell holds
 
 @dataclass
 class Labels:
+    """What each cell of a label column means."""
+
     task: Task
     names: list[str]
     values: dict[str, int] | dict[str, float] | dict[str, list[int]]  # by cell, if it is usable
@@ -37,6 +39,16 @@ class Labels:
     warnings: list[str] = field(default_factory=list)
     unwanted: set[str] = field(default_factory=set)  # the cells that `label_map` gives null
     advice: list[str] = field(default_factory=list)  # about the unusable ones
+
+    def with_classes(self, names: list[str], by_cell: Mapping[str, Collection[str]]) -> "Labels":
+        """These labels with other classes. `by_cell` has the names that each cell stands for."""
+        index = {name: position for position, name in enumerate(names)}
+        indexes = {cell: sorted({index[name] for name in by_cell[cell]}) for cell in by_cell}
+        if self.task == "multilabel":
+            return replace(self, names=names, values=indexes)
+        task: Task = "multiclass" if len(names) > 2 else "binary"
+        values = {cell: only for cell, [only] in indexes.items()}
+        return replace(self, task=task, names=names, values=values)
 
 
 @dataclass

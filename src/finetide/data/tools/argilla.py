@@ -10,7 +10,7 @@ from finetide.data.labels.lists import cell_of
 from finetide.data.labels.spelling import label_parts
 from finetide.data.readers.nested import lists_at, values
 from finetide.data.readers.table import Table
-from finetide.data.tools.export import Answer, Export
+from finetide.data.tools.export import Annotation, ToolExport
 
 _DRAFT = "the response was not submitted"
 _REFUSALS = {"submitted": None, "validated": None, "discarded": "the annotator discarded the text"}
@@ -25,7 +25,7 @@ _OWN = re.compile(
 Response = tuple[int, str, Any, Any]  # row, question, value, status
 
 
-def read(table: Table, _: DataConfig) -> Export | None:
+def read(table: Table, _: DataConfig) -> ToolExport | None:
     is_marked = "_server_id" in table.columns or any(
         re.search(
             r"\.responses\.(users|status)$|\.suggestion\.(score|agent)$|^responses\..+\.user_id$",
@@ -44,15 +44,15 @@ def read(table: Table, _: DataConfig) -> Export | None:
         is_pending = states is not None and states[row] == "pending"
         status = str(status or ("draft" if is_pending else "submitted")).lower()
         if refusal := _REFUSALS.get(status, _DRAFT):
-            answers.append(Answer(row, question, refusal=refusal))
+            answers.append(Annotation(row, question, refusal=refusal))
         elif value is not None:
             labels = value if isinstance(value, list) else [value]
-            answers.append(Answer(row, question, cell_of(labels)))
+            answers.append(Annotation(row, question, cell_of(labels)))
     questions = {one.question for one in answers if one.question}
     own = [n for n in table.columns if _OWN.match(n) or n.partition(".")[0] in questions]
     forms = ("{}.responses", "responses.{}.0.value", "{}.0.value")
     aliases = {form.format(question): {question} for question in questions for form in forms}
-    return Export("Argilla", table, answers, own, aliases)
+    return ToolExport("Argilla", table, answers, own, aliases)
 
 
 def _responses(table: Table) -> Iterator[Response]:

@@ -5,10 +5,10 @@ from finetide.data import columns
 from finetide.data.labels.lists import as_list, cell_of
 from finetide.data.readers.nested import lists_at, values
 from finetide.data.readers.table import Table
-from finetide.data.tools.export import Answer, Export
+from finetide.data.tools.export import Annotation, ToolExport
 
 
-def read(table: Table, _: DataConfig) -> Export | None:
+def read(table: Table, _: DataConfig) -> ToolExport | None:
     names = set(table.columns)
     own = [name for name in table.columns if name.startswith(("Comments", "annotation", "meta"))]
     if {"annotations.0.label", "annotations.0.user"} <= names:  # before version 1.3
@@ -25,8 +25,10 @@ def read(table: Table, _: DataConfig) -> Export | None:
                 "no one has labelled yet, export only the approved documents."
             )
         return None
-    answers = [Answer(row, "label", cell_of(labels)) for row, labels in enumerate(said) if labels]
-    return Export("doccano", table, answers, own, {"annotations.0.label": {"label"}})
+    answers = [
+        Annotation(row, "label", cell_of(labels)) for row, labels in enumerate(said) if labels
+    ]
+    return ToolExport("doccano", table, answers, own, {"annotations.0.label": {"label"}})
 
 
 def _labels(cell: str) -> list[str]:

@@ -10,7 +10,7 @@ JOINED = "another row stands for all annotations of its text"
 EMPTY = ""  # submitted with nothing chosen, which is an answer only where a text may have no label
 
 
-class Answer(NamedTuple):
+class Annotation(NamedTuple):
     row: int  # from 0
     question: str | None  # None if a refusal is of the whole row
     cell: str | None = None  # what a person submitted
@@ -18,10 +18,10 @@ class Answer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Export:
+class ToolExport:
     tool: str
     table: Table
-    answers: list[Answer]
+    annotations: list[Annotation]
     own: list[str]  # the tool's own columns, which hold neither text nor a label to infer
     # The questions that a column's name stands for, if it is given as --label.
     aliases: dict[str, set[str]] = field(default_factory=dict)
@@ -29,4 +29,4 @@ class Export:
 
     @property
     def questions(self) -> list[str]:
-        return list(dict.fromkeys(one.question for one in self.answers if one.question))
+        return list(dict.fromkeys(one.question for one in self.annotations if one.question))

@@ -15,7 +15,7 @@ from finetide.data.labels.lists import cell_of, literal
 from finetide.data.readers import names
 from finetide.data.readers.nested import lists_at, values
 from finetide.data.readers.table import Table
-from finetide.data.tools.export import EMPTY, JOINED, SKIPPED, Answer, Export
+from finetide.data.tools.export import EMPTY, JOINED, SKIPPED, Annotation, ToolExport
 from finetide.errors import UserError
 
 NAME = "Label Studio"
@@ -26,11 +26,11 @@ _IN_A_CELL = rf"""^\[?\{{["']({_KINDS})["']:"""
 _OWN = ["annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement"]
 
 
-def read(table: Table, data: DataConfig) -> Export | None:
+def read(table: Table, data: DataConfig) -> ToolExport | None:
     return read_tasks(table) or _read_annotations(table, data)
 
 
-def read_tasks(table: Table) -> Export | None:
+def read_tasks(table: Table) -> ToolExport | None:
     tops = {name.partition(".")[0] for name in table.columns}
     has_fields = any(name.startswith("data.") for name in table.columns)
     if not has_fields or not tops & {"annotations", "completions", "predictions"}:
@@ -41,16 +41,18 @@ def read_tasks(table: Table) -> Export | None:
         given = [one for one in annotations if isinstance(one, dict)]
         done = [one for one in given if not _says(one, "was_cancelled", "skipped")]
         if given and not done:
-            answers.append(Answer(row, None, refusal=SKIPPED))
+            answers.append(Annotation(row, None, refusal=SKIPPED))
         for annotation in [one for one in done if _says(one, "ground_truth")] or done:
             said: dict[str, list[str]] = defaultdict(list)
             for result in annotation.get("result") or ():
                 if isinstance(result, dict) and (labels := _labels(result.get("value"))):
                     said[str(result.get("from_name") or "label")] += labels
-            answers += [Answer(row, question, cell_of(said[question])) for question in said]
+            answers += [Annotation(row, question, cell_of(said[question])) for question in said]
             submitted.append((row, said))
     asked = dict.fromkeys(one.question for one in answers if one.question)
-    answers += [Answer(row, q, EMPTY) for row, said in submitted for q in asked if q not in said]
+    answers += [
+        Annotation(row, q, EMPTY) for row, said in submitted for q in asked if q not in said
+    ]
     aliases = {
         name: {
             str(question or "label")
@@ -63,7 +65,7 @@ def read_tasks(table: Table) -> Export | None:
         if (found := _BY_POSITION.fullmatch(name))
     }
     own = [name for name in table.columns if not name.startswith("data.")]
-    return Export(NAME, table, answers, own, aliases)
+    return ToolExport(NAME, table, answers, own, aliases)
 
 
 def _says(annotation: dict[str, Any], *keys: str) -> bool:
@@ -117,7 +119,7 @@ def _holds_values(column: pa.ChunkedArray) -> bool:
     return bool(pc.any(pc.match_substring_regex(column, _IN_A_CELL)).as_py())
 
 
-def _read_annotations(table: Table, data: DataConfig) -> Export | None:
+def _read_annotations(table: Table, data: DataConfig) -> ToolExport | None:
     """A single choice looks like a task's own field here, so it is found as in any table."""
     plain = with_plain_answers(table)
     if plain is table and not {"annotator", "annotation_id"} <= set(table.columns):
@@ -131,11 +133,13 @@ def _read_annotations(table: Table, data: DataConfig) -> Export | None:
     tasks = values(plain, "id") if "annotator" in own else [None] * plain.cells.num_rows
     last = {task: row for row, task in enumerate(tasks) if task not in (None, "")}
     homes = [last.get(task, row) for row, task in enumerate(tasks)]
-    answers = [Answer(row, None, refusal=JOINED) for row, home in enumerate(homes) if home != row]
+    answers = [
+        Annotation(row, None, refusal=JOINED) for row, home in enumerate(homes) if home != row
+    ]
     people = values(plain, "annotator")
     for question in questions:
         cells = columns.as_text(plain, question).to_pylist()
         for home, cell, person in zip(homes, cells, people, strict=True):
             if (said := cell and cell.strip()) or person not in (None, ""):
-                answers.append(Answer(home, question, said or EMPTY))
-    return Export(NAME, plain, answers, own)
+                answers.append(Annotation(home, question, said or EMPTY))
+    return ToolExport(NAME, plain, answers, own)

@@ -8,13 +8,13 @@ from finetide.config.data import DataConfig
 from finetide.data.labels.lists import cell_of
 from finetide.data.readers.nested import lists_at, values
 from finetide.data.readers.table import Table
-from finetide.data.tools.export import JOINED, SKIPPED, Answer, Export
+from finetide.data.tools.export import JOINED, SKIPPED, Annotation, ToolExport
 
 _REFUSALS = {"reject": "the annotator rejected the label", "ignore": SKIPPED}
 _UNKNOWN = "its answer is not accept, reject or ignore"
 
 
-def read(table: Table, _: DataConfig) -> Export | None:
+def read(table: Table, _: DataConfig) -> ToolExport | None:
     if "answer" not in table.columns or not {"label", "accept", "_input_hash"} & set(table.columns):
         return None
     verdicts = [str(verdict or "").strip().lower() for verdict in values(table, "answer")]
@@ -31,24 +31,26 @@ def read(table: Table, _: DataConfig) -> Export | None:
     answers, proposed = [], []
     for row, verdict in enumerate(verdicts):
         if is_yes_or_no and verdict in ("accept", "reject"):
-            answers.append(Answer(row, question, verdict))
+            answers.append(Annotation(row, question, verdict))
             continue
         if verdict and verdict != "accept":
-            answers.append(Answer(row, question, refusal=_REFUSALS.get(verdict, _UNKNOWN)))
+            answers.append(Annotation(row, question, refusal=_REFUSALS.get(verdict, _UNKNOWN)))
         elif verdict and has_options[row]:
-            answers.append(Answer(row, question, cell_of(options[row])))
+            answers.append(Annotation(row, question, cell_of(options[row])))
         if verdict in ("accept", "reject") and not has_options[row]:
             proposed += [(row, verdict == "accept")] * (proposals[row] not in (None, ""))
     answers += _accepted(table, proposed, values(table, annotator or ""))
     names = ["label", "accept", *(["answer"] if is_yes_or_no else [])]
     tops = ("_", "answer", "accept", "options.", "config.", "meta.", "spans", "tokens", "versions")
     own = [name for name in table.columns if name.startswith(tops)]
-    return Export("Prodigy", table, answers, own, {name: {question} for name in names}, annotator)
+    return ToolExport(
+        "Prodigy", table, answers, own, {name: {question} for name in names}, annotator
+    )
 
 
 def _accepted(
     table: Table, proposed: list[tuple[int, bool]], people: list[Any]
-) -> Iterator[Answer]:
+) -> Iterator[Annotation]:
     """A text is asked about once for each label, and what someone accepted is their answer."""
     labels = values(table, "label")
     texts = [text or (row,) for row, text in enumerate(values(table, "_input_hash"))]
@@ -61,5 +63,5 @@ def _accepted(
         if is_accepted or (are_people and texts[row] in liked):
             groups[texts[row], are_people and people[row]].append((row, is_accepted))
     for rows in groups.values():
-        yield from (Answer(row, "label", refusal=JOINED) for row, _ in rows[:-1])
-        yield Answer(rows[-1][0], "label", cell_of(labels[row] for row, yes in rows if yes))
+        yield from (Annotation(row, "label", refusal=JOINED) for row, _ in rows[:-1])
+        yield Annotation(rows[-1][0], "label", cell_of(labels[row] for row, yes in rows if yes))

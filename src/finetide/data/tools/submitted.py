@@ -14,7 +14,7 @@ from finetide.data.labels.spelling import label_parts
 from finetide.data.readers.names import name_key
 from finetide.data.readers.table import Table
 from finetide.data.tools import argilla, doccano, jira, label_studio, prodigy, spacy
-from finetide.data.tools.export import Export
+from finetide.data.tools.export import ToolExport
 from finetide.errors import UserError
 from finetide.system.text import listed, quoted
 
@@ -34,7 +34,7 @@ def with_submitted_labels(tables: list[Table], data: DataConfig) -> list[Table]:
     return [table if table.label else with_objects_joined(table, data) for table in tables]
 
 
-def _question(exports: list[Export], label: str | None) -> str | None:
+def _question(exports: list[ToolExport], label: str | None) -> str | None:
     """None if there is none, or if --label names some other column."""
     asked = list(dict.fromkeys(question for export in exports for question in export.questions))
     meant = asked
@@ -53,7 +53,9 @@ def _question(exports: list[Export], label: str | None) -> str | None:
         return next(iter(meant), None)
     lines = []
     for question in asked[:20]:
-        cells = (a.cell for e in exports for a in e.answers if a.question == question and a.cell)
+        cells = (
+            a.cell for e in exports for a in e.annotations if a.question == question and a.cell
+        )
         said = Counter(part for cell in cells for part in label_parts(cell))
         lines.append(f"  {question}: {listed((quoted(v, 30) for v, _ in said.most_common()), 3)}")
     first = next(export for export in exports if export.questions)
@@ -64,14 +66,14 @@ def _question(exports: list[Export], label: str | None) -> str | None:
     )
 
 
-def _labelled(export: Export, question: str | None, name: str | None) -> Table:
+def _labelled(export: ToolExport, question: str | None, name: str | None) -> Table:
     table = export.table
     table = replace(table, how=[f"{export.tool} export", *table.how], not_inferred=export.own)
     if question is None:
         return table
     answers: list[list[str]] = [[] for _ in range(table.cells.num_rows)]
     refusals = {}
-    for row, asked, cell, refusal in export.answers:
+    for row, asked, cell, refusal in export.annotations:
         if asked == question and cell is not None:
             answers[row].append(cell)
         elif asked in (question, None) and refusal:

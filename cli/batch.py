@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,12 +18,12 @@ if TYPE_CHECKING:
     from finetide.models.transformer.forward import Transformer
 
 Results = list[dict[str, Any]]
-Texts = list[list[str]]  # by column
+TextsByColumn = list[list[str]]
 log = logging.getLogger(__name__)
 
 
 def checked_settings(
-    given: list[list[str]],
+    typed: TextsByColumn,
     input_file: str | None,
     output: Path | None,
     columns: list[str] | None,
@@ -33,11 +34,12 @@ def checked_settings(
     from finetide.config.loading import changed
     from finetide.data.batch.outputs import FORMATS, check_apart, check_output
 
-    if bool(given) == bool(input_file):
+    if bool(typed) == bool(input_file):
         raise UserError("Give either the text itself or --input FILE.")
     if output:
         check_output(output, formats or FORMATS)
         check_apart(output, [input_file] if input_file else [])
+
     flags = {"data.source": input_file or "-", "data.text": columns}
     return changed({}, overrides_from(settings, flags))
 
@@ -48,24 +50,24 @@ def load_transformer(model: str, head: str, config: "Config") -> "Transformer":
         from finetide.registry.locate import fetched, locate
         from finetide.registry.versions import Registry
 
+        registry = Registry()
         trust = config.model.trust_remote_code
-        folder = fetched(
-            registry := Registry(), locate(registry, model), trust, config.model.revision
-        )
+        folder = fetched(registry, locate(registry, model), trust, config.model.revision)
         return load_transformer(folder, head, config.train.device, trust)
 
 
 def read_rows(
-    given: list[list[str]],
+    typed: TextsByColumn,
     file: str | None,
     config: "Config",
     spec: Spec | None,
     count: int | None,
 ) -> "Input":
+    """The rows of `--input`, or else the texts that were typed on the command line."""
     from finetide.data.batch.inputs import Input, read_input
 
     if not file:
-        return Input.of_texts(given)
+        return Input.from_texts(typed)
     rows = read_input(file, config.data, spec, count, every_row=True)
     if rows.chosen.is_inferred:
         names = " and ".join(quoted(name) for name in rows.chosen.names if name)
@@ -75,9 +77,10 @@ def read_rows(
 
 
 def in_chunks(
-    rows: "Input", spec: Spec | None, compute: Callable[[Texts], Any], size: int
+    rows: "Input", spec: Spec | None, compute: Callable[[TextsByColumn], Any], size: int
 ) -> Iterator[Any]:
-    """A model of joined columns gets them apart, so that it sees which a row lacks."""
+    """Compute the results a chunk at a time, under a progress bar."""
+    # A model of joined columns gets them apart, so that it sees which a row lacks.
     columns = rows.parts if spec and spec.join else rows.texts
     with progress_bar("Rows") as update:
         for start in range(0, len(rows), size):
@@ -89,7 +92,7 @@ def in_chunks(
 def deliver(
     rows: "Input",
     spec: Spec | None,
-    compute: Callable[[Texts], Any],
+    compute: Callable[[TextsByColumn], Any],
     as_table: Callable[[Any], Any],
     *,
     size: int,
@@ -98,32 +101,36 @@ def deliver(
 ) -> Results:
     """Write the file and print the JSON that were asked for. If neither was, return the results."""
     from finetide.data.batch import outputs
-    from finetide.data.batch.passed import Passed
+    from finetide.data.batch.input_cells import InputCells
 
     chunks = in_chunks(rows, spec, compute, size)
     results: Results = []
 
     def tables() -> Iterator[Any]:
         # The columns come first: there may be no rows, or no room for them in a workbook.
-        yield as_table(compute([["a"]] * len(rows.texts)))[:0]
+        any_row = [["a"] for _ in rows.texts]
+        yield as_table(compute(any_row))[:0]
         for chunk in chunks:
             if as_json:
                 results.extend(chunk)
             yield as_table(chunk)
 
     if output:
-        outputs.write(Passed(rows.tables), tables(), output)
+        outputs.write(InputCells(rows.tables), tables(), output)
         console.print(f"Wrote {counted(len(rows), 'row')} to {output}.")
     else:
-        results = [result for chunk in chunks for result in chunk]
+        results.extend(chain.from_iterable(chunks))
+
     if as_json:
         print_json(results)
-    elif not output and not results:
+        return []
+    if not output and not results:
         console.print("The input has no rows.")
-    return [] if as_json else results
+    return results
 
 
 def warn_of_texts(empty: int, cut: int, fate: str) -> None:
+    """Say how many rows were empty, with what became of them, and how many were cut."""
     if empty:
         log.warning("No text in %s: %s.", counted(empty, "row"), fate)
     if cut:
@@ -135,11 +142,16 @@ def warn_of_texts(empty: int, cut: int, fate: str) -> None:
 
 
 def show(rows: "Input", results: Results) -> None:
-    texts = [
-        " | ".join(row) for row in zip(*(column.to_pylist() for column in rows.texts), strict=True)
-    ]
-    lines = [
-        [*(f"{v:.5f}" if isinstance(v, float) else v for v in result.values()), shorten(text, 80)]
-        for text, result in zip(texts, results, strict=True)
-    ]
+    """Print a table of the results, each with the start of its text."""
+    lines = []
+    for text, result in zip(joined_texts(rows), results, strict=True):
+        cells = [f"{value:.5f}" if isinstance(value, float) else value for value in result.values()]
+        lines.append([*cells, shorten(text, 80)])
     print_table([*results[0], "text"], lines)
+
+
+def joined_texts(rows: "Input") -> list[str]:
+    """Each row's text to show, with a bar between the two of a pair."""
+    from finetide.data.batch.inputs import as_rows
+
+    return [" | ".join(row) for row in as_rows(rows.texts)]

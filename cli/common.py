@@ -60,10 +60,11 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 
 def overrides_from(settings: list[str] | None, flags: dict[str, Any]) -> dict[str, Any]:
+    """The config keys that the flags and `--set` change. `--set` wins."""
     from finetide.config.loading import parse_assignment
 
-    given = {key: value for key, value in flags.items() if value}
-    return given | dict(parse_assignment(setting) for setting in settings or ())
+    used = {key: value for key, value in flags.items() if value}
+    return used | dict(parse_assignment(setting) for setting in settings or ())
 
 
 def config_from(
@@ -81,7 +82,8 @@ def config_from(
 
 
 def say(sentence: str) -> None:
-    out.print(printable(sentence), soft_wrap=not out.is_terminal)  # break between words
+    """Print to stdout. In a terminal, lines break between words."""
+    out.print(printable(sentence), soft_wrap=not out.is_terminal)
 
 
 def print_json(value: Any) -> None:
@@ -117,6 +119,6 @@ def before_a_flow() -> Iterator[None]:
 
 
 def quiet_prefect() -> None:
-    """Call before importing a flow. Prefect's own log still goes to its UI."""
+    """Keep Prefect's log off the terminal, and in its UI. Call this before importing a flow."""
     if "PREFECT_LOGGING_LEVEL" not in os.environ:
         os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")

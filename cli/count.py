@@ -1,7 +1,7 @@
 """`finetide count`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,6 +10,10 @@ from finetide.cli.common import Json, Settings, Texts, print_json, print_table, 
 from finetide.errors import UserError
 from finetide.system.progress import console, status
 from finetide.system.text import listed, quoted, without_secrets
+
+if TYPE_CHECKING:
+    from finetide.inference.counting import Count, Counts
+    from finetide.models.model import Model
 
 FORMATS = (".csv", ".xlsx", ".html")
 
@@ -31,65 +35,69 @@ def count(
     with status("Loading the model"):
         import numpy as np
 
-        from finetide.data.batch.inputs import is_empty
         from finetide.data.groups import groups_in
         from finetide.inference import counting
-        from finetide.inference.predicting import checked, cut_tokens, load_classifier
+        from finetide.inference.predicting import load_classifier
         from finetide.registry.versions import Registry
 
-        version = (registry := Registry()).get(model)
-        sample, trust = registry.sample(version), config.model.trust_remote_code
-        classifier = load_classifier(registry, version, config.train.device, trust)
+        registry = Registry()
+        version = registry.get(model)
+        sample = registry.sample(version)
+        classifier = load_classifier(
+            registry, version, config.train.device, trust_remote_code=config.model.trust_remote_code
+        )
         correction = counting.correction_for(classifier, sample)
+
     spec = classifier.spec
+    source_name = without_secrets(source)
     rows = batch.read_rows([], source, config, spec, len(spec.text))
-    has_text: list[bool] = []
-    cut = 0
-
-    def scored(columns: batch.Texts) -> Any:
-        nonlocal cut
-        texts = list(zip(*checked(columns, spec), strict=True))
-        has_text.extend(not is_empty(row) for row in texts)
-        if not (texts := [row for row in texts if not is_empty(row)]):
-            return np.empty((0, len(spec.labels)))
-        cut += sum(cut_tokens(classifier, row) > 0 for row in texts)
-        return classifier.scores([list(side) for side in zip(*texts, strict=True)])
-
     if not len(rows):
-        raise UserError(f"{without_secrets(source)} has no rows, so there is nothing to count.")
-    everyones = groups_in(rows.table, by or [], without_secrets(source), config.data.date_format)
-    scores = np.concatenate(list(batch.in_chunks(rows, spec, scored, 2048)))
+        raise UserError(f"{source_name} has no rows, so there is nothing to count.")
+    groups = groups_in(rows.table, by or [], source_name, config.data.date_format)
+
+    scorer = _Scorer(classifier)
+    scores = np.concatenate(list(batch.in_chunks(rows, spec, scorer.score, 2048)))
     if not len(scores):
-        raise UserError(f"Every text in {without_secrets(source)} is empty. Check --text.")
-    groups = _among_scored(everyones, has_text)
-    empty = len(rows) - len(scores)
-    found = counting.count(str(version), correction, scores, groups, empty, cut)
+        raise UserError(f"Every text in {source_name} is empty. Check --text.")
+
+    empty_rows = len(rows) - len(scores)
+    groups = _among_scored(groups, scorer.has_text)
+    counts = counting.count(str(version), correction, scores, groups, empty_rows, scorer.cut_rows)
+
     if output:
-        counting.write(found, output)
+        counting.write(counts, output)
     if as_json:
-        print_json(found)
+        print_json(counts)
     else:
-        by_group = [] if output or not by else found.counts
-        for lines in filter(None, (found.overall, by_group)):
-            print_table(
-                [*lines[0].group, "label", "rows", "answered", "estimate", "90% range"],
-                (
-                    [*c.group.values(), c.label + " *" * (c.label in found.uncountable)]
-                    + [f"{number:,.0f}" for number in (c.rows, c.predicted, c.estimate)]
-                    + [f"{c.low:,} to {c.high:,}"]
-                    for c in lines
-                ),
-            )
-            say("")
-        say(f"The estimates correct for its mistakes on {found.measured_rows:,} labelled rows.")
-        if found.uncountable:
-            say(
-                f"* It cannot count {listed(map(quoted, found.uncountable))}. Such figures mostly "
-                "repeat the labelled rows' shares. Label more rows of these classes."
-            )
+        _show(counts, with_groups=bool(by) and not output)
     if output:
         console.print(f"Wrote {output}.")
-    batch.warn_of_texts(empty, cut, "not counted")
+    batch.warn_of_texts(empty_rows, scorer.cut_rows, "not counted")
+
+
+class _Scorer:
+    """Scores the rows that have text, chunk by chunk, and keeps track of which those were."""
+
+    def __init__(self, classifier: "Model") -> None:
+        self.has_text: list[bool] = []
+        self.cut_rows = 0
+        self._classifier = classifier
+
+    def score(self, columns: batch.TextsByColumn) -> Any:
+        import numpy as np
+
+        from finetide.data.batch.inputs import is_empty
+        from finetide.inference.predicting import checked, cut_tokens
+
+        spec = self._classifier.spec
+        rows = list(zip(*checked(columns, spec), strict=True))
+        self.has_text += [not is_empty(row) for row in rows]
+        rows = [row for row in rows if not is_empty(row)]
+        if not rows:
+            return np.empty((0, len(spec.labels)))
+
+        self.cut_rows += sum(cut_tokens(self._classifier, row) > 0 for row in rows)
+        return self._classifier.scores([list(side) for side in zip(*rows, strict=True)])
 
 
 def _among_scored(groups: list[tuple[Any, Any]], has_text: list[bool]) -> list[tuple[Any, Any]]:
@@ -98,5 +106,32 @@ def _among_scored(groups: list[tuple[Any, Any]], has_text: list[bool]) -> list[t
 
     is_scored = np.array(has_text)
     places = is_scored.cumsum() - 1
-    scored = [(group, places[rows[is_scored[rows]]]) for group, rows in groups]
-    return [(group, rows) for group, rows in scored if len(rows)]
+    scored_groups = []
+    for group, rows in groups:
+        scored_rows = rows[is_scored[rows]]
+        if len(scored_rows):
+            scored_groups.append((group, places[scored_rows]))
+    return scored_groups
+
+
+def _show(counts: "Counts", *, with_groups: bool) -> None:
+    _show_table(counts.overall, counts.uncountable)
+    if with_groups:
+        _show_table(counts.counts, counts.uncountable)
+
+    say(f"The estimates correct for its mistakes on {counts.measured_rows:,} labelled rows.")
+    if counts.uncountable:
+        say(
+            f"* It cannot count {listed(map(quoted, counts.uncountable))}. Such figures mostly "
+            "repeat the labelled rows' shares. Label more rows of these classes."
+        )
+
+
+def _show_table(lines: list["Count"], uncountable: list[str]) -> None:
+    table = []
+    for line in lines:
+        label = f"{line.label} *" if line.label in uncountable else line.label
+        figures = [f"{number:,.0f}" for number in (line.rows, line.predicted, line.estimate)]
+        table.append([*line.group.values(), label, *figures, f"{line.low:,} to {line.high:,}"])
+    print_table([*lines[0].group, "label", "rows", "answered", "estimate", "90% range"], table)
+    say("")

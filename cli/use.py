@@ -15,7 +15,9 @@ from finetide.spec import SPEC_FILE, Spec
 from finetide.system.progress import status
 from finetide.system.text import quoted
 
-_NOTED = {"empty", "cut_tokens"}
+_BRIEF_FIELDS = ("label", "score", "value", "confident")
+_NOTE_FIELDS = ("empty", "cut_tokens")
+
 InputFile = Annotated[
     str | None, typer.Option("--input", help="A file of texts, in any format that `run` reads.")
 ]
@@ -39,66 +41,88 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Classify a text, a pair, or every row of a file."""
-    given = [[one] for one in (text, text_pair) if one is not None]
-    config = batch.checked_settings(given, input_file, output, columns, settings)
+    typed = [[side] for side in (text, text_pair) if side is not None]
+    config = batch.checked_settings(typed, input_file, output, columns, settings)
     with status("Loading the model"):
         from finetide.inference import predicting
         from finetide.inference.similar import Labelled
         from finetide.registry.locate import locate
         from finetide.registry.versions import Registry
 
-        place, trust = locate(registry := Registry(), model), config.model.trust_remote_code
-        device, revision = config.train.device, config.model.revision
-        classifier = predicting.load_classifier(registry, place, device, trust, revision)
+        registry = Registry()
+        place = locate(registry, model)
+        classifier = predicting.load_classifier(
+            registry,
+            place,
+            config.train.device,
+            trust_remote_code=config.model.trust_remote_code,
+            revision=config.model.revision,
+        )
         labelled = Labelled.of(registry, place) if explain else None
-    spec, marked = classifier.spec, Counter[str]()
-    rows = batch.read_rows(given, input_file, config, spec, len(spec.text) or None)
 
-    def answered(texts: list[list[str]]) -> batch.Results:
-        part = predicting.predict(classifier, texts, explain, labelled)
-        marked.update(key for answer in part for key in answer)
-        return part
+    spec = classifier.spec
+    rows = batch.read_rows(typed, input_file, config, spec, len(spec.text) or None)
+    noted: Counter[str] = Counter()  # how many answers have each of the note's fields
+
+    def answer_chunk(texts: batch.TextsByColumn) -> batch.Results:
+        chunk = predicting.predict(classifier, texts, explain=explain, labelled=labelled)
+        for answer in chunk:
+            noted.update(field for field in _NOTE_FIELDS if field in answer)
+        return chunk
 
     as_table = partial(predicting.prediction_table, spec=spec)
     size = 128 if explain else 2048
     answers = batch.deliver(
-        rows, spec, answered, as_table, size=size, output=output, as_json=as_json
+        rows, spec, answer_chunk, as_table, size=size, output=output, as_json=as_json
     )
+
     if answers and explain:
-        for answer, *row in zip(answers, *(side.to_pylist() for side in rows.texts), strict=True):
-            _show_why(" | ".join(row), answer)
+        for row_text, answer in zip(batch.joined_texts(rows), answers, strict=True):
+            _show_explanation(row_text, answer)
     elif answers:
-        batch.show(rows, [_in_brief(answer, bool(_NOTED & set(marked))) for answer in answers])
-    batch.warn_of_texts(
-        marked["empty"], marked["cut_tokens"], "marked `empty`, and given no answer"
-    )
+        batch.show(rows, [_in_brief(answer, with_note=bool(noted)) for answer in answers])
+    batch.warn_of_texts(noted["empty"], noted["cut_tokens"], "marked `empty`, and given no answer")
 
 
-def _in_brief(answer: dict[str, Any], has_note: bool) -> dict[str, Any]:
-    brief = {k: v for k, v in answer.items() if k in ("label", "score", "value", "confident")}
-    if "labels" in answer and "empty" in answer:
-        brief = {"labels": None} | brief
-    elif "labels" in answer:
-        labels = [f"{name} ({answer['scores'][name]:.3f})" for name in answer["labels"]]
-        brief = {"labels": ", ".join(labels) or "(none)"} | brief
-    cut = f"{answer['cut_tokens']:,} tokens cut" if "cut_tokens" in answer else ""
-    return brief | ({"note": "empty" if "empty" in answer else cut} if has_note else {})
+def _in_brief(answer: dict[str, Any], *, with_note: bool) -> dict[str, Any]:
+    """The fields of an answer that fit on a line of a terminal."""
+    brief: dict[str, Any] = {}
+    if "labels" in answer:
+        brief["labels"] = None if "empty" in answer else _labels_with_scores(answer)
+    brief |= {field: value for field, value in answer.items() if field in _BRIEF_FIELDS}
+    if with_note:
+        brief["note"] = _note(answer)
+    return brief
 
 
-def _show_why(text: str, answer: dict[str, Any]) -> None:
+def _labels_with_scores(answer: dict[str, Any]) -> str:
+    labels = [f"{name} ({answer['scores'][name]:.3f})" for name in answer["labels"]]
+    return ", ".join(labels) or "(none)"
+
+
+def _note(answer: dict[str, Any]) -> str:
+    if "empty" in answer:
+        return "empty"
+    return f"{answer['cut_tokens']:,} tokens cut" if "cut_tokens" in answer else ""
+
+
+def _show_explanation(text: str, answer: dict[str, Any]) -> None:
     say(quoted(text, 300))
-    for key, value in _in_brief(answer, bool(_NOTED & set(answer))).items():
+    for field, value in _in_brief(answer, with_note=bool(_note(answer))).items():
         if value is not None:
-            say(f"  {key}: {value:.3f}" if isinstance(value, float) else f"  {key}: {value}")
-    by_label: dict[str, list[str]] = {}
+            say(f"  {field}: {value:.3f}" if isinstance(value, float) else f"  {field}: {value}")
+
+    by_heading: dict[str, list[str]] = {}
     for word in answer["words"]:
-        about = f"words for {word['label']}" if "label" in word else "words"
-        by_label.setdefault(about, []).append(f"{word['text']} ({word['weight']:+.2g})")
-    for about, words in by_label.items():
-        say(f"  {about}: {', '.join(words)}")
+        heading = f"words for {word['label']}" if "label" in word else "words"
+        by_heading.setdefault(heading, []).append(f"{word['text']} ({word['weight']:+.2g})")
+    for heading, words in by_heading.items():
+        say(f"  {heading}: {', '.join(words)}")
+
     for row in answer["similar"]:
         *texts, label = row.values()
-        label = (", ".join(label) or "(none)") if isinstance(label, list) else label
+        if isinstance(label, list):
+            label = ", ".join(label) or "(none)"
         say(f"  like {quoted(' | '.join(texts), 120)}, labelled {label}")
     say("")
 
@@ -116,16 +140,16 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Give each text's pseudo-log-likelihood under a masked language model."""
-    given = [texts] if texts else []
-    config = batch.checked_settings(given, input_file, output, columns, settings)
+    typed = [texts] if texts else []
+    config = batch.checked_settings(typed, input_file, output, columns, settings)
     if len(config.data.text or ()) > 1:
         raise UserError("score takes one column at a time. Give --text once.")
     encoder = batch.load_transformer(model, "masked language model", config)
     from finetide.models.finetuning.mlm.scoring import pseudo_log_likelihoods, score_table
 
-    rows = batch.read_rows(given, input_file, config, None, 1)
+    rows = batch.read_rows(typed, input_file, config, None, 1)
 
-    def scored(texts: batch.Texts) -> batch.Results:
+    def scored(texts: batch.TextsByColumn) -> batch.Results:
         return pseudo_log_likelihoods(encoder, texts[0], within_word)
 
     results = batch.deliver(
@@ -133,7 +157,8 @@ def score(
     )
     if results:
         for result in results:
-            result["tokens"] = "  ".join(f"{t['token']} {t['score']:.2f}" for t in result["tokens"])
+            tokens = (f"{token['token']} {token['score']:.2f}" for token in result["tokens"])
+            result["tokens"] = "  ".join(tokens)
         batch.show(rows, results)
 
 
@@ -180,12 +205,12 @@ def embed(
 
     folder = Path(encoder.model.name_or_path)
     spec = Spec.load(folder) if (folder / SPEC_FILE).exists() else None
-    chosen = pooling or embedding.declared_pooling(folder)
+    chosen_pooling = pooling or embedding.declared_pooling(folder)
     rows = batch.read_rows([], input_file, config, spec, None)
 
-    def embedded(texts: batch.Texts) -> Any:
+    def embedded(texts: batch.TextsByColumn) -> Any:
         # A classifier's encoder embeds single texts and pairs alike.
-        read = predicting.checked(texts, replace(spec, text=[])) if spec else texts
-        return embedding.embed(encoder, read, chosen)
+        checked = predicting.checked(texts, replace(spec, text=[])) if spec else texts
+        return embedding.embed(encoder, checked, chosen_pooling)
 
     batch.deliver(rows, spec, embedded, lambda table: table, size=512, output=output, as_json=False)

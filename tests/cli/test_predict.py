@@ -324,7 +324,7 @@ def quickly(model, monkeypatch, tmp_path):
     from finetide.models.model import load
 
     loaded = load(folder := model(), "cpu", False)
-    monkeypatch.setattr("finetide.inference.predicting.load_classifier", lambda *_: loaded)
+    monkeypatch.setattr("finetide.inference.predicting.load_classifier", lambda *_, **__: loaded)
 
     def predict_into(suffix, source):
         use.predict(str(folder), input_file=str(source), output=tmp_path / f"out.{suffix}")

@@ -74,3 +74,10 @@ def test_a_model_of_joined_columns_gets_them_joined_or_one_plain_text(write):
     assert texts(write("text\nall in one\n"), **model) == [["all in one"]]
     with pytest.raises(UserError, match="has no column 'subject'"):
         texts(write("id,body\n1,please call\n"), **model)
+
+
+def test_a_column_whose_type_differs_between_files_is_text(write):
+    write('{"text": "cash", "team": 7}\n{"text": "lunch", "team": 8}\n', "in/a.jsonl")
+    folder = write("text,team\nprize,north\n", "in/b.csv").parent
+    rows = read_input(str(folder), DataConfig(), None, 1, every_row=True)
+    assert rows.table["team"].to_pylist() == ["7", "8", "north"]

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from finetide.data.answers.answer_edits import Edits
-from finetide.data.answers.answer_paths import record_of
 from finetide.data.answers.answer_record import AnswerRecord, Event
-from finetide.data.answers.answer_rows import content_of, read_rows
+from finetide.data.answers.answer_rows import read_rows, render
 from finetide.data.corrections.reading import BY, TIME
+from finetide.data.sources.listing import record_of
 from finetide.errors import UserError
 from finetide.system.files import replacing
 
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def is_answer_file(path: Path) -> bool:
-    """Release 0.3.0 kept no record, so its files are known by their columns."""
+    """Whether the page wrote a file. One that has no record is known by its columns."""
     if record_of(path).is_file():
         return True
     if path.suffix not in FORMATS or not path.is_file():
@@ -40,13 +40,15 @@ def read_answers(path: Path, classes: Iterable[str] = ()) -> AnswerRecord:
         record = AnswerRecord(record_of(path))
         edits = Edits(saved, record, classes, _saved_at(file))
     record.apply(edits.events)
-    if notice := edits.notice():
+
+    notice = edits.notice()
+    if notice:
         log.warning("%s", notice)
     return record
 
 
 class AnswerFile:
-    """For the one page that writes to it."""
+    """Keeps the file and its record in step, for the one page that writes to them."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -56,15 +58,16 @@ class AnswerFile:
         self._content: bytes | None = None  # as it was last read or written
         self._is_behind = True
         # An editor that was in the middle of a save goes on writing to the file that was replaced.
-        self._replaced: tuple[BinaryIO, bytes] | None = None
+        self._replaced: BinaryIO | None = None
+        self._replaced_content = b""
 
     def save(self, events: list[Event]) -> None:
-        """Once this returns, they are on disk. If it raises, nothing has changed."""
+        """Save events. Once this returns, they are on disk. If it raises, nothing has changed."""
         self.record.append(events)
         self._is_behind = True
 
     def sync(self, classes: Iterable[str]) -> bool:
-        """Take in a person's edits, and write the file anew. Tells whether there were any."""
+        """Take in a person's edits, write the file anew, and tell whether there were any."""
         before = len(self.record.versions), len(self.record.answers)
         problem = ""
         try:
@@ -74,6 +77,7 @@ class AnswerFile:
             problem = str(error)
         except OSError as error:
             problem = f"{self.path} cannot be brought up to date: {error.strerror}."
+
         if problem and problem != self.problem:
             log.warning("%s New answers are safe in its record meanwhile.", problem)
         self.problem = problem
@@ -81,17 +85,18 @@ class AnswerFile:
 
     def close(self) -> None:
         if self._replaced:
-            self._replaced[0].close()
+            self._replaced.close()
             self._replaced = None
 
     def _take_late_edits(self, classes: Iterable[str]) -> None:
+        """Take in what an editor has written to the file after the page had replaced it."""
         if not self._replaced:
             return
-        file, known = self._replaced
-        file.seek(0)
-        if (content := file.read()) != known:
-            self._replaced = file, content
-            self._take(content, _saved_at(file), classes)
+        self._replaced.seek(0)
+        content = self._replaced.read()
+        if content != self._replaced_content:
+            self._replaced_content = content
+            self._take(content, _saved_at(self._replaced), classes)
 
     def _take_edits_and_write(self, classes: Iterable[str]) -> None:
         if not self.path.exists():
@@ -105,14 +110,15 @@ class AnswerFile:
                 self._content = content
                 if self._write():
                     self.close()
-                    self._replaced = file, content
-                    opened.pop_all()
+                    self._replaced = file
+                    self._replaced_content = content
+                    opened.pop_all()  # it stays open, for late edits
             elif self._is_behind:
                 self._write()
 
     def _write(self) -> bool:
-        """Tells whether the file was replaced. There is none before the first answer."""
-        view = content_of(self.record, self.path.suffix)
+        """Bring the file up to date, and tell whether that changed it. No answers make no file."""
+        view = render(self.record, self.path.suffix)
         differs = view != (self._content if self.path.exists() else b"")
         if differs:
             with replacing(self.path) as draft:

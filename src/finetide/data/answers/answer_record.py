@@ -22,19 +22,22 @@ Labels = tuple[str, ...]
 
 
 def as_shown(texts: tuple[str, ...]) -> tuple[str, ...]:
-    """HTML with nothing visible is shown as it is written."""
+    """The texts as the page shows them. HTML with nothing visible is shown as it is written."""
     return tuple(visible_text(text) or text for text in texts)
 
 
 def key_of(texts: tuple[str, ...]) -> int:
     """The row that an answer is about, which is the same for HTML and for its visible text."""
     visible = as_shown(texts)
-    # The visible text may quote HTML in its turn.
-    return key_of(visible) if sum(map(len, visible)) < sum(map(len, texts)) else ordered_hash(texts)
+    if sum(map(len, visible)) < sum(map(len, texts)):
+        return key_of(visible)  # which may quote HTML in its turn
+    return ordered_hash(texts)
 
 
 @dataclass(frozen=True)
 class Answer:
+    """One version of what a person said about a row."""
+
     texts: tuple[str, ...]
     labels: Labels
     reason: str
@@ -67,7 +70,7 @@ def withdrawn(texts: tuple[str, ...]) -> Event:
 
 
 def deleted(answer: Answer) -> Event:
-    """Unlike a withdrawn answer, it counts again if its row comes back to the file."""
+    """A deleted answer, unlike a withdrawn one, counts again if its row comes back to the file."""
     return {"event": "deleted", "texts": answer.texts, "id": answer.id}
 
 
@@ -76,11 +79,13 @@ def skipped(key: int, is_skipped: bool = True) -> Event:
 
 
 def renamed(old: str, new: str) -> Event:
-    """Or merged."""
+    """A class gets a new name, or is merged into the class that has it."""
     return {"event": "renamed", "old": old, "new": new}
 
 
 class AnswerRecord:
+    """The state that a record's events lead to."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.is_multilabel = False
@@ -89,6 +94,7 @@ class AnswerRecord:
         self.renames: dict[str, str] = {}
         self.class_flags: dict[str, str] = {}  # each `--class` so far, with its description
         self.own_columns: dict[int, dict[str, Any]] = {}  # what a person has added to a row
+
         # What follows tells an old row of the answers file from an edited one.
         self.versions: dict[str, Answer] = {}  # every answer that there has been, by its id
         self.history: dict[int, list[Answer]] = defaultdict(list)
@@ -115,13 +121,14 @@ class AnswerRecord:
                 ) from error
 
     def append(self, events: list[Event]) -> None:
-        """Once this returns, they are on disk. If it raises, nothing has changed."""
+        """Save events. Once this returns, they are on disk. If it raises, nothing has changed."""
         if not events:
             return
         line = json.dumps(events, ensure_ascii=False).encode() + b"\n"
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.touch(0o600)
         self.path.chmod(0o600)  # it holds texts that the answers file no longer has
+
         with self.path.open("a+b", buffering=0) as file:
             size = file.tell()
             if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
@@ -136,7 +143,7 @@ class AnswerRecord:
         self.apply(events)
 
     def apply(self, events: list[Event]) -> None:
-        """In memory only."""
+        """Take in events without saving them."""
         for event in events:
             match event["event"]:
                 case "answered":
@@ -160,18 +167,28 @@ class AnswerRecord:
                     self.is_multilabel = True
                 case unknown:
                     raise ValueError(unknown)
-            if edited := event.get("edit of"):
+
+            edited = event.get("edit of")
+            if edited:
                 labels = tuple(event["labels"]) if "labels" in event else None
                 self.last_edit[edited] = Edit(labels, event["copy"])
 
     def _add(self, event: Event) -> None:
-        notes = (event[name] for name in ("reason", "by", "time", "present", "suggestion"))
-        given = Answer(tuple(event["texts"]), tuple(event["labels"]), *notes)
-        answer = self._new_version(given, position=len(self.versions))
-        self.answers.pop(answer.key, None)
+        answer = Answer(
+            texts=tuple(event["texts"]),
+            labels=tuple(event["labels"]),
+            reason=event["reason"],
+            by=event["by"],
+            time=event["time"],
+            present=event["present"],
+            suggestion=event["suggestion"],
+        )
+        answer = self._new_version(answer, position=len(self.versions))
+
+        self.answers.pop(answer.key, None)  # so that it moves to the end
         self.answers[answer.key] = answer
         self.skipped.discard(answer.key)
-        self.deleted.difference_update(one.id for one in self.history[answer.key])
+        self.deleted.difference_update(version.id for version in self.history[answer.key])
 
     def _new_version(self, answer: Answer, position: int) -> Answer:
         # Each id depends on all before it, so a row from another record never passes for one here.
@@ -188,13 +205,16 @@ class AnswerRecord:
         def in_new_terms(names: list[str] | Labels) -> Labels:
             return tuple(sorted({new if name == old else name for name in names}))
 
-        renames = {name: new if now == old else now for name, now in self.renames.items()}
-        self.renames = {name: now for name, now in (renames | {old: new}).items() if name != new}
+        # Each former name leads straight to the present one.
+        self.renames = {name: new if now == old else now for name, now in self.renames.items()}
+        self.renames[old] = new
+        self.renames.pop(new, None)
+
         between = f"{BETWEEN} "
         for key, answer in self.answers.items():
-            suggested = answer.suggestion.split(between) if self.is_multilabel else []
-            suggested = suggested or [answer.suggestion]
-            if old in (*answer.labels, *suggested):
+            suggestion = answer.suggestion
+            suggested = suggestion.split(between) if self.is_multilabel else [suggestion]
+            if old in answer.labels or old in suggested:
                 labels = in_new_terms(answer.labels)
                 suggestion = between.join(in_new_terms(suggested))
                 changed = replace(answer, labels=labels, suggestion=suggestion)
@@ -202,5 +222,5 @@ class AnswerRecord:
 
 
 def _whole_lines(content: bytes) -> bytes:
-    """A crash may have left part of a line. Nobody was told that it was saved."""
+    """Drop the part of a line that a crash may have left. Nobody was told that it was saved."""
     return content[: content.rfind(b"\n") + 1]

@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from finetide.config.data import DataConfig
 from finetide.data import columns
-from finetide.data.batch.passed import Passed
-from finetide.data.batch.text_columns import TextColumns, choose_text_columns
+from finetide.data.batch.input_cells import InputCells
+from finetide.data.batch.text_columns import TextColumns, TextRequest, choose_text_columns
 from finetide.data.other_tables import (
     FEW_ROWS,
     is_left_out,
@@ -24,7 +24,7 @@ from finetide.data.other_tables import (
 from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
 from finetide.data.sources import finding
-from finetide.data.sources.listing import require_no_unread_data, without_ignored
+from finetide.data.sources.listing import File, require_no_unread_data, without_ignored
 from finetide.data.sources.transfer import fetch_url, is_remote, is_web
 from finetide.errors import UserError
 from finetide.spec import Spec
@@ -35,139 +35,160 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Input:
+    """The texts for a model, with the tables that they came from."""
+
     tables: list[Table]
     chosen: TextColumns
     parts: list[pa.ChunkedArray]  # one for each chosen column; an empty text is ""
 
     @classmethod
-    def of_texts(cls, given: list[list[str]]) -> "Input":
-        cells = pa.table(dict(zip(("text", "text_pair"), given, strict=False)))
-        return cls(Passed.of(cells).tables, TextColumns(cells.column_names), cells.columns)
+    def from_texts(cls, texts: list[list[str]]) -> "Input":
+        """The input for one column of texts, or for the two of pairs."""
+        cells = pa.table(dict(zip(("text", "text_pair"), texts, strict=False)))
+        tables = InputCells.from_arrow(cells).tables
+        return cls(tables, TextColumns(cells.column_names), cells.columns)
 
     def __len__(self) -> int:
         return len(self.parts[0])
 
     @cached_property
     def texts(self) -> list[pa.ChunkedArray]:
-        """One, or the two of a pair."""
+        """One column of texts, or the two of pairs."""
         if not self.chosen.are_joined:
             return self.parts
-        rows = zip(*(part.to_pylist() for part in self.parts), strict=True)
-        return [pa.chunked_array([map(columns.joined, rows)], pa.string())]
+        return [pa.chunked_array([map(columns.joined, as_rows(self.parts))], pa.string())]
 
     @cached_property
     def table(self) -> pa.Table:
-        """All columns of all files."""
-        cells = [table.cells for table in self.tables]
-        try:
-            return pa.concat_tables(cells, promote_options="permissive") if cells else pa.table({})
-        except pa.ArrowException as error:
-            raise UserError(
-                f"{listed(table.name for table in self.tables)} differ in a column's type "
-                f"({error}). Give them one at a time."
-            ) from error
+        """All columns of all files, under the names by which `--text` and `--by` know them."""
+        return InputCells([replace(table, records=None) for table in self.tables]).arrow()
+
+
+def as_rows(arrays: list[pa.ChunkedArray]) -> Iterator[tuple[str, ...]]:
+    return zip(*(array.to_pylist() for array in arrays), strict=True)
 
 
 def is_empty(row: Sequence[str]) -> bool:
+    """Whether a text, or either of a pair, is blank."""
     return not all(text.strip() for text in row)
 
 
 def read_input(
-    path: str, data: DataConfig, spec: Spec | None, count: int | None, every_row: bool = False
+    path: str, data: DataConfig, spec: Spec | None, count: int | None, *, every_row: bool = False
 ) -> Input:
-    """`spec` names the model's own columns, and `count` is how many texts it reads.
+    """Read a source's texts. `spec` names the model's columns, and `count` is how many it reads.
 
     `every_row` is for rows that are each to get an answer: none is passed over, and no other
     column is taken for the model's. Without it, a source is read as it would be for training.
     """
+    request = TextRequest(data, spec, count, every_row)
     try:
-        tables = _read_source(path, data, spec, every_row)
+        tables = _read_source(path, request)
         with_rows = [table for table in tables if len(table.lines) or table.malformed]
         if not with_rows:
-            if spec and spec.text and (headed := [table for table in tables if table.columns]):
-                choose_text_columns(headed, data, spec, count, strict=every_row)  # it may refuse
-            return _without_rows(tables, count, every_row)
-        found = _with_texts(with_rows, data, spec, count, every_row)
+            return _without_rows(tables, request)
+        rows = _with_texts(with_rows, request)
     except UserError as error:
         raise UserError(printable(str(error))) from None
-    for table in found.tables:
+
+    for table in rows.tables:
         for warning in table.warnings:
             log.warning("%s", printable(f"{table.name}: {warning}"))
-    return found
+    return rows
 
 
-def _with_texts(
-    tables: list[Table], data: DataConfig, spec: Spec | None, count: int | None, strict: bool
-) -> Input:
+def _with_texts(tables: list[Table], request: TextRequest) -> Input:
     if not any(table.columns for table in tables):
         _require_well_formed(tables)
+
     # The texts are found under `data.column_map`'s names, and the cells keep their own.
     renamed = [replace(table) for table in tables]
     for table in renamed:
-        rename_columns(table, data.column_map)
-    reference, chosen = choose_text_columns(renamed, data, spec, count, strict=strict)
-    belong = [_belongs(table, renamed, reference, chosen, data) for table in renamed]
-    tables, renamed = list(compress(tables, belong)), list(compress(renamed, belong))
+        rename_columns(table, request.data.column_map)
+    reference, chosen = choose_text_columns(renamed, request)
+
+    is_kept = [_belongs(table, renamed, reference, chosen, request.data) for table in renamed]
+    tables = list(compress(tables, is_kept))
+    renamed = list(compress(renamed, is_kept))
     _require_well_formed(tables)
     for table in tables:
         table.require_one_reading()
     return Input(tables, chosen, [_column(renamed, name) for name in chosen.names])
 
 
-def _read_source(source: str, data: DataConfig, spec: Spec | None, every_row: bool) -> list[Table]:
-    # The model's own columns show where the header is, but are no sign that a .txt is a table.
-    own = [name for name in (spec.join or spec.text if spec else ()) if not name.isdecimal()]
-    for_tables = data.model_copy(update={"text": data.text or data.join or own or None})
-    tables = []
+def _read_source(source: str, request: TextRequest) -> list[Table]:
+    data = request.data
     listing = without_ignored(finding.list_at_rest(source), data.ignore)
     require_no_unread_data(listing, data.ignore or ())
+
+    # The model's own columns show where the header is, but are no sign that a .txt is a table.
+    model_columns = [name for name in request.model_columns if not name.isdecimal()]
+    for_tables = data.model_copy(update={"text": data.text or data.join or model_columns or None})
+
+    tables = []
     with tempfile.TemporaryDirectory() as scratch:
         for file in listing.files:
-            path = Path(scratch, "copy") if is_remote(source) else Path(file.location)
-            if is_web(source):
-                fetch_url(source, path)
-            elif is_remote(source):
-                finding.fetch(file, path)
+            path = _local_path(source, file, Path(scratch))
             settings = data if file.format == "txt" else for_tables
             try:
-                tables += read_file(path, file.name, settings, every_row=every_row)
+                tables += read_file(path, file.name, settings, every_row=request.every_row)
             except PermissionError as error:
                 raise UserError(f"{path} cannot be read. Check its permissions.") from error
             finding.check_unchanged(file)
     return [table for table in tables if not is_left_out(table, data)]
 
 
-def _without_rows(tables: list[Table], count: int | None, every_row: bool) -> Input:
-    if not every_row:
+def _local_path(source: str, file: File, scratch: Path) -> Path:
+    """Where a file's bytes lie, once a remote one is fetched."""
+    if not is_remote(source):
+        return Path(file.location)
+    path = scratch / "copy"
+    if is_web(source):
+        fetch_url(source, path)
+    else:
+        finding.fetch(file, path)
+    return path
+
+
+def _without_rows(tables: list[Table], request: TextRequest) -> Input:
+    with_columns = [table for table in tables if table.columns]
+    if request.spec and request.spec.text and with_columns:
+        choose_text_columns(with_columns, request)  # it refuses the wrong columns, rows or none
+    if not request.every_row:
         names = listed(table.name for table in tables)
         raise UserError(f"{names} holds no rows. Give a file with texts in it.")
+
     nothing = pa.chunked_array([], pa.string())
-    return Input(tables, TextColumns([]), [nothing] * (count or 1))
+    return Input(tables, TextColumns([]), [nothing] * (request.count or 1))
 
 
 def _belongs(
     table: Table, tables: list[Table], reference: Table, chosen: TextColumns, data: DataConfig
 ) -> bool:
-    """A table that lacks the columns is left out only if it cannot hold more of the texts."""
-    lacking = [name for name in chosen.names if name and not columns.find(table, name)]
+    """Whether a table is read. One that lacks the columns, but may hold more texts, is an error."""
     if not table.columns and table.malformed:
         return True  # a broken file is reported as that
-    if not lacking and table.is_plain_text == reference.is_plain_text:
-        return True
-    mismatch = f"it has no column {listed(map(quoted, lacking))}"
-    if not lacking:
+
+    names = list(filter(None, chosen.names))
+    missing = [name for name in names if not columns.find(table, name)]
+    if missing:
+        mismatch = f"it has no column {listed(map(quoted, missing))}"
+    elif table.is_plain_text != reference.is_plain_text:
         mismatch = "it is not a table" if table.is_plain_text else "it is not plain text"
-    wanted = columns.Columns(list(filter(None, chosen.names)), [])
+    else:
+        return True
+
     if not _is_a_sheet_of_notes(table, reference):
+        wanted = columns.Columns(names, [])
         require_other_things(table, own_name(table, tables), reference, wanted, mismatch, data)
     log.warning("%s", printable(f"{table.name} is ignored: {mismatch}."))
     return False
 
 
 def _is_a_sheet_of_notes(table: Table, reference: Table) -> bool:
-    """A few lines in one column, in the workbook of a table that has several."""
-    is_slight = len(table.columns) == 1 < len(reference.columns) and len(table.lines) < FEW_ROWS
-    return is_slight and table.file == reference.file and table.unit == "row"
+    """Whether it is a few lines in one column, in the workbook of a table that has several."""
+    is_small = len(table.columns) == 1 < len(reference.columns) and len(table.lines) < FEW_ROWS
+    return is_small and table.file == reference.file and table.unit == "row"
 
 
 def _column(tables: list[Table], name: str | None) -> pa.ChunkedArray:
@@ -181,16 +202,15 @@ def _column(tables: list[Table], name: str | None) -> pa.ChunkedArray:
 
 
 def _require_well_formed(tables: list[Table]) -> None:
-    faults = [
-        f"{table.place(line)}: {reason}: {quoted(content)}"
-        for table in tables
-        for line, reason, content in table.malformed
-    ]
-    if faults:
-        remedy = "Mend them."
-        if not any(table.records for table in tables if table.malformed):
-            remedy += " A text that holds the separator or a line break must be in quotes."
-        raise UserError(
-            "\n  ".join([f"Found {counted(len(faults), 'malformed row')}:", *faults[:20]])
-            + f"\n{remedy}"
-        )
+    faults = []
+    for table in tables:
+        for line, reason, content in table.malformed:
+            faults.append(f"{table.place(line)}: {reason}: {quoted(content)}")
+    if not faults:
+        return
+
+    remedy = "Mend them."
+    if not any(table.records for table in tables if table.malformed):
+        remedy += " A text that holds the separator or a line break must be in quotes."
+    heading = f"Found {counted(len(faults), 'malformed row')}:"
+    raise UserError("\n  ".join([heading, *faults[:20]]) + f"\n{remedy}")

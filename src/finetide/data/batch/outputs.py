@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from finetide.data.batch.passed import Passed, json_of, keys_in_schema, leaves, text_of, whole
-from finetide.data.readers.table import Record
+from finetide.data.batch.input_cells import InputCells, grid_row, keys_in_schema, to_json, to_text
+from finetide.data.readers.table import Record, without_surrogates
 from finetide.data.sources.finding import local_files
 from finetide.errors import UserError, if_a_write_fails
 from finetide.system.files import replacing
@@ -28,7 +28,7 @@ def check_output(path: Path, formats: tuple[str, ...] = FORMATS) -> None:
 
 
 def check_apart(path: Path, sources: Iterable[str]) -> None:
-    """A file that is passed over as input is still the user's."""
+    """Refuse to overwrite any file at the sources, even one that is passed over as input."""
     for source in sources:
         if path.exists() and any(map(path.samefile, local_files(source))):
             raise UserError(
@@ -37,43 +37,48 @@ def check_apart(path: Path, sources: Iterable[str]) -> None:
             )
 
 
-def write(own: Passed | pa.Table, results: Iterable[pa.Table], path: Path) -> None:
-    """The file appears only when it is whole, so a failure loses no earlier one.
+def write(inputs: InputCells | pa.Table, results: Chunks, path: Path) -> None:
+    """Write each input row with its result. The file appears only when it is whole.
 
     The first of `results` gives their columns. If it has no rows, and the rest are computed
     lazily, then whatever cannot be written is refused before that work.
     """
-    passed = own if isinstance(own, Passed) else Passed.of(own)
+    input_cells = inputs if isinstance(inputs, InputCells) else InputCells.from_arrow(inputs)
     chunks = iter(results)
     first = next(chunks)
-    names = _names_beside(passed, first.schema)
+    names = _names_beside(input_cells, first.schema)
     renamed = (chunk.rename_columns(names) for chunk in itertools.chain([first], chunks))
     schema = first.rename_columns(names).schema
+
     writer = _WRITERS[path.suffix.lower()]
     outcome = f"{path} is as it was." if path.exists() else f"{path} was not written."
     with if_a_write_fails(lambda: outcome), replacing(path) as draft:
-        writer(passed, schema, renamed, draft)
+        writer(input_cells, schema, renamed, draft)
 
 
-def _names_beside(passed: Passed, results: pa.Schema) -> list[str]:
-    """Numbered where the input has the name already, as an earlier output does."""
-    taken = {keys[0].partition(".")[0] for keys in passed.columns}
+def _names_beside(input_cells: InputCells, results: pa.Schema) -> list[str]:
+    """The results' names, numbered where the input has one already, as an earlier output does."""
+    taken = {keys[0].partition(".")[0] for keys in input_cells.columns}
     names = []
     for name in results.names:
-        numbered = (name if number == 1 else f"{name}_{number}" for number in itertools.count(1))
-        names.append(next(one for one in numbered if one not in taken))
+        candidate = name
+        number = 1
+        while candidate in taken:
+            number += 1
+            candidate = f"{name}_{number}"
+        names.append(candidate)
     return names
 
 
-def _titles(passed: Passed, schema: pa.Schema) -> list[str]:
-    return [*map(whole, passed.columns.values()), *map(".".join, keys_in_schema(schema))]
+def _titles(input_cells: InputCells, schema: pa.Schema) -> list[str]:
+    input_titles = map(without_surrogates, input_cells.columns.values())
+    result_titles = map(".".join, keys_in_schema(schema))
+    return [*input_titles, *result_titles]
 
 
 def _result_rows(schema: pa.Schema, chunks: Chunks) -> Iterator[list[Any]]:
     columns = list(keys_in_schema(schema))
-    for result in _result_records(chunks):
-        cells = dict(leaves(result))
-        yield [cells.get(keys) for keys in columns]
+    return (grid_row(result, columns) for result in _result_records(chunks))
 
 
 def _result_records(chunks: Chunks) -> Iterator[Record]:
@@ -81,38 +86,39 @@ def _result_records(chunks: Chunks) -> Iterator[Record]:
         yield from chunk.to_pylist()
 
 
-def _write_csv(passed: Passed, schema: pa.Schema, chunks: Chunks, path: Path) -> None:
+def _write_csv(input_cells: InputCells, schema: pa.Schema, chunks: Chunks, path: Path) -> None:
     # Without the byte-order mark, Excel would garble everything but ASCII.
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(map(inert, _titles(passed, schema)))
-        for own, result in zip(passed.rows(), _result_rows(schema, chunks), strict=True):
-            writer.writerow(inert(text_of(cell)) for cell in own + result)
+        writer.writerow(map(inert, _titles(input_cells, schema)))
+        for cells, result in zip(input_cells.rows(), _result_rows(schema, chunks), strict=True):
+            writer.writerow(inert(to_text(cell)) for cell in cells + result)
 
 
-def _write_xlsx(passed: Passed, schema: pa.Schema, chunks: Chunks, path: Path) -> None:
+def _write_xlsx(input_cells: InputCells, schema: pa.Schema, chunks: Chunks, path: Path) -> None:
     from finetide.data.batch import sheets
 
-    sheets.require_room(passed, len(list(keys_in_schema(schema))))
-    pairs = zip(passed.rows(), _result_rows(schema, chunks), strict=True)
-    rows = (own + list(map(sheets.readable, result)) for own, result in pairs)
-    sheets.write_workbook(_titles(passed, schema), rows, path)
+    titles = _titles(input_cells, schema)
+    sheets.check_width(len(titles))
+    pairs = zip(sheets.checked_rows(input_cells), _result_rows(schema, chunks), strict=True)
+    rows = (cells + list(map(sheets.readable, result)) for cells, result in pairs)
+    sheets.write_workbook(titles, rows, path)
 
 
-def _write_jsonl(passed: Passed, _: pa.Schema, chunks: Chunks, path: Path) -> None:
+def _write_jsonl(input_cells: InputCells, _: pa.Schema, chunks: Chunks, path: Path) -> None:
     # Half an emoji goes out as the escape that it came as.
     with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
-        for own, result in zip(passed.records(), _result_records(chunks), strict=True):
-            file.write(json_of(own | result) + "\n")
+        for cells, result in zip(input_cells.records(), _result_records(chunks), strict=True):
+            file.write(to_json(cells | result) + "\n")
 
 
-def _write_parquet(passed: Passed, schema: pa.Schema, chunks: Chunks, path: Path) -> None:
-    own = passed.arrow()
-    both = pa.schema([*own.schema, *schema], own.schema.metadata)
+def _write_parquet(input_cells: InputCells, schema: pa.Schema, chunks: Chunks, path: Path) -> None:
+    inputs = input_cells.arrow()
+    both = pa.schema([*inputs.schema, *schema], inputs.schema.metadata)
     start = 0
     with pq.ParquetWriter(path, both) as writer:
         for chunk in filter(len, chunks):
-            beside = own[start : start + len(chunk)]
+            beside = inputs[start : start + len(chunk)]
             writer.write_table(pa.Table.from_arrays(beside.columns + chunk.columns, schema=both))
             start += len(chunk)
 

@@ -11,13 +11,38 @@ from typing import Any
 
 import xlsxwriter
 
-from finetide.data.batch.passed import Passed, as_float, text_of
+from finetide.data.batch.input_cells import InputCells, as_float, to_text
 from finetide.data.readers.cell_formats import NumberFormat
 from finetide.data.readers.table import Formatted, Numeral
 from finetide.errors import UserError
 from finetide.system.text import quoted, shorten
 
-MAX_ROWS, MAX_COLUMNS, MAX_CELL = 1_048_575, 16_384, 32_767  # below the header; in UTF-16 units
+MAX_ROWS = 1_048_575  # below the header
+MAX_COLUMNS = 16_384
+MAX_CELL = 32_767  # in UTF-16 units
+_SAMPLE_ROWS = 50  # by which the columns get their widths
+
+
+def check_width(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise UserError(
+            f"There are {columns:,} columns, and a sheet holds {MAX_COLUMNS:,}. {_REMEDY}"
+        )
+
+
+def checked_rows(input_cells: InputCells) -> list[list[Any]]:
+    """All the input's rows at once, so that a cell that is too long is refused before any work."""
+    rows = list(input_cells.rows())
+    for number, row in enumerate(rows):
+        for title, cell in zip(input_cells.columns.values(), row, strict=True):
+            if _is_too_long(to_text(cell)):
+                raise UserError(
+                    f"{input_cells.place(number)}: {quoted(title)} has more than the {MAX_CELL:,} "
+                    f"characters that a workbook's cell holds. {_REMEDY}"
+                )
+    return rows
+
+
 MAX_WHOLE_NUMBER = 10**15  # Excel keeps 15 digits
 _TIME_FORMATS = {
     datetime.datetime: "yyyy-mm-dd hh:mm:ss",  # before date, of which it is a kind
@@ -29,36 +54,27 @@ _REMEDY = "Write a .csv, .jsonl or .parquet."
 log = logging.getLogger(__name__)
 
 
-def require_room(passed: Passed, further_columns: int) -> None:
-    """Refuses what a workbook cannot hold."""
-    if (width := len(passed.columns) + further_columns) > MAX_COLUMNS:
-        raise UserError(
-            f"There are {width:,} columns, and a sheet holds {MAX_COLUMNS:,}. {_REMEDY}"
-        )
-    for number, row in enumerate(passed.rows()):
-        for title, cell in zip(passed.columns.values(), row, strict=True):
-            if _is_too_long(text_of(cell)):
-                raise UserError(
-                    f"{passed.place(number)}: {quoted(title)} has more than the {MAX_CELL:,} "
-                    f"characters that a workbook's cell holds. {_REMEDY}"
-                )
-
-
 def _is_too_long(text: str) -> bool:
+    # A character is one unit or two, so most texts need not be encoded.
     return 2 * len(text) > MAX_CELL and len(text.encode("utf-16-le")) > 2 * MAX_CELL
 
 
 def readable(result: Any) -> Any:
     """A list of labels or words for a person to read, where a CSV has JSON."""
     if isinstance(result, list):
-        return shorten(" | ".join(text_of(readable(item)) for item in result), MAX_CELL // 2)
+        return shorten(" | ".join(map(_readable_item, result)), MAX_CELL // 2)
     if isinstance(result, dict):
-        parts = (
-            f"{one:.3g}" if isinstance(one, float) else readable(one) for one in result.values()
-        )
-        first, *rest = map(text_of, parts)
-        return f"{first} ({', '.join(rest)})" if rest else first
+        first, *details = map(_readable_field, result.values())
+        return f"{first} ({', '.join(details)})" if details else first
     return result
+
+
+def _readable_item(item: Any) -> str:
+    return to_text(readable(item))
+
+
+def _readable_field(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else _readable_item(value)
 
 
 class _Styles:
@@ -78,9 +94,9 @@ class _Styles:
 
 
 def write_workbook(titles: list[str], rows: Iterable[list[Any]], path: Path) -> None:
-    """Rows that one sheet cannot hold go on in the next."""
+    """Write a workbook, in which rows that one sheet cannot hold go on in the next."""
     rows = iter(rows)
-    first_rows = list(islice(rows, 50))
+    first_rows = list(islice(rows, _SAMPLE_ROWS))
     options = {"constant_memory": True, "use_zip64": True}
     with path.open("wb") as file, xlsxwriter.Workbook(file, options) as book:
         styles = _Styles(book)
@@ -93,7 +109,7 @@ def write_workbook(titles: list[str], rows: Iterable[list[Any]], path: Path) -> 
                 line = 0
             line += 1
             for column, cell in enumerate(row):
-                _write(sheet, line, column, cell, styles)
+                _write_cell(sheet, line, column, cell, styles)
         sheet.autofilter(0, 0, line, len(titles) - 1)
 
 
@@ -101,8 +117,7 @@ def _new_sheet(book: Any, titles: list[str], sample: list[list[Any]]) -> Any:
     sheet = book.add_worksheet()
     heading = book.add_format({"bold": True, "bg_color": "#DDE4EE", "quote_prefix": True})
     for column, title in enumerate(titles):
-        widths = (len(text_of(row[column])) for row in sample if not isinstance(row[column], float))
-        sheet.set_column(column, column, min(max([len(title) + 2, 8, *widths]) + 2, 60))
+        sheet.set_column(column, column, _column_width(title, [row[column] for row in sample]))
         sheet.write_string(0, column, title, heading)
     sheet.freeze_panes(1, 0)
     sheet.autofilter(0, 0, MAX_ROWS, len(titles) - 1)
@@ -110,22 +125,38 @@ def _new_sheet(book: Any, titles: list[str], sample: list[list[Any]]) -> Any:
     return sheet
 
 
-def _write(sheet: Any, row: int, column: int, cell: Any, styles: _Styles) -> None:
+def _column_width(title: str, cells: list[Any]) -> int:
+    # A title needs room for its filter's button, and a float is shown rounded.
+    lengths = [len(to_text(cell)) for cell in cells if not isinstance(cell, float)]
+    longest = max(len(title) + 2, 8, *lengths)
+    return min(longest + 2, 60)
+
+
+def _write_cell(sheet: Any, row: int, column: int, cell: Any, styles: _Styles) -> None:
     value = cell.value if isinstance(cell, Formatted) else cell
     own_format = cell.number_format if isinstance(cell, Formatted) else 0
     if isinstance(value, bool):
         sheet.write_boolean(row, column, value, styles.get(own_format))
-    elif (number := _number(value)) is not None:
+        return
+
+    number = _number(value)
+    if number is not None:
         if not math.isnan(number):
             sheet.write_number(row, column, number, styles.get(own_format))
-    elif time_format := _time_format(value):
+        return
+
+    time_format = _time_format(value)
+    if time_format:
         sheet.write_datetime(row, column, value, styles.get(own_format or time_format))
-    elif text := text_of(value):
+        return
+
+    text = to_text(value)
+    if text:
         sheet.write_string(row, column, text, styles.get(own_format, is_text=True))
 
 
 def _number(value: Any) -> float | None:
-    """None for what is no number, or has more digits than Excel keeps."""
+    """The value as a number, or None if it is none or has more digits than Excel keeps."""
     if isinstance(value, float):
         return None if math.isinf(value) else value
     if isinstance(value, Numeral | Decimal):
@@ -136,7 +167,7 @@ def _number(value: Any) -> float | None:
 
 
 def _time_format(value: Any) -> str | None:
-    """Excel knows no time zones, and its calendar is wrong up to 1900."""
+    """The format for a date or time that Excel can hold: with no zone, and after 1900."""
     if getattr(value, "tzinfo", None) or (isinstance(value, datetime.date) and value.year <= 1900):
         return None
     return next((code for kind, code in _TIME_FORMATS.items() if isinstance(value, kind)), None)

@@ -379,9 +379,10 @@ def _without_cut_row(reading: _Reading) -> _Reading:
 def _quote_warnings(reading: _Reading) -> list[str]:
     evidence = reading.evidence
     if evidence.unclosed:
+        lines = counted(len(evidence.unclosed), "line")
         other = "double" if reading.dialect.quoting == "none" else "none"
         return [
-            f"Quotes that open a field are kept as text on {counted(len(evidence.unclosed), 'line')} "
+            f"Quotes that open a field are kept as text on {lines} "
             f"(the first is line {evidence.unclosed[0]}), as they do not all close within their "
             f"field. To read them the other way, set data.quoting={other}."
         ]

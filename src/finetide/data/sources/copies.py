@@ -39,29 +39,35 @@ class Copy:
 def copies_of(
     store: Store, source: str, data: DataConfig, scratch: Path, or_last_copy: bool
 ) -> tuple[list[Copy], dict[str, str]]:
-    """A source's files on this machine, and the names that were passed over."""
+    """A source's files on this machine, and the reason for each name that was passed over.
+
+    `or_last_copy` lets the files last fetched stand in for a source that cannot be reached.
+    """
     if not is_remote(source):
         listing = _select(source, data)
         copies = [Copy(source, file, Path(file.location), file.split) for file in listing.files]
         return _keeping_names(copies, scratch), listing.ignored
-    last = _recall(store, source)
+
+    last_copies = _recall(store, source)
+    by_name = {copy.file.name: copy for copy in last_copies}
     try:
         listing = _select(source, data)
-        by_name = {copy.file.name: copy for copy in last}
         copies = [_fetch(source, file, by_name.get(file.name), scratch) for file in listing.files]
     except Unreachable as error:
-        if not (last and or_last_copy):
+        if not (last_copies and or_last_copy):
             raise
         log.warning("%s The last copy is used meanwhile.", error)
-        return last, {}
+        return last_copies, {}
     return _keeping_names(copies, scratch), listing.ignored
 
 
 def _keeping_names(copies: list[Copy], scratch: Path) -> list[Copy]:
-    """The store forgets files' names, so those whose names hold labels go in as one archive."""
+    """Pack files whose names hold labels into one archive, since the store forgets names."""
     if not have_labels_in_names([copy.file.name for copy in copies]):
         return copies
-    source, path = copies[0].source, scratch / uuid.uuid4().hex
+
+    source = copies[0].source
+    path = scratch / uuid.uuid4().hex
     with zipfile.ZipFile(path, "w") as archive:
         for copy in copies:
             try:
@@ -72,6 +78,7 @@ def _keeping_names(copies: list[Copy], scratch: Path) -> list[Copy]:
             except PermissionError as error:
                 raise UserError(f"{copy.path} cannot be read. Check its permissions.") from error
             finding.check_unchanged(copy.file)
+
     name = Path(public(source)).name or "."
     return [Copy(source, File(str(path), name), path, "train")]
 
@@ -85,38 +92,44 @@ def _select(source: str, data: DataConfig) -> Listing:
 
 
 def _fetch(source: str, file: File, last: Copy | None, scratch: Path) -> Copy:
-    """A remote file, which is transferred only if its stamp has changed."""
-    known = last.file.stamp if last else None
+    """Transfer a remote file, unless its stamp is that of the last copy."""
+    last_stamp = last.file.stamp if last else None
     path = scratch / uuid.uuid4().hex
     if is_web(source):
-        etag = fetch_url(source, path, {"If-None-Match": known} if known else None)
-        file = replace(file, stamp=etag if path.exists() else known)
-    elif known is None or known != file.stamp:
+        etag = fetch_url(source, path, {"If-None-Match": last_stamp} if last_stamp else None)
+        file = replace(file, stamp=etag if path.exists() else last_stamp)
+    elif last_stamp is None or last_stamp != file.stamp:
         finding.fetch(file, path)
-    return Copy(source, file, last.path if last and not path.exists() else path, file.split)
+
+    if last and not path.exists():
+        path = last.path
+    return Copy(source, file, path, file.split)
 
 
-def _record(source: str) -> Path:
+def _record_path(source: str) -> Path:
     return workspace.home() / "sources" / f"{digest_of_json(source)}.json"
 
 
 def remember(source: str, ref: Ref, files: dict[str, File]) -> None:
+    """Note where the store has a remote source's files, by their names there."""
     # Without the locations, which may hold a password.
     facts = {stored: [file.name, file.split, file.stamp] for stored, file in files.items()}
-    with replacing(_record(source)) as draft:
+    with replacing(_record_path(source)) as draft:
         write_json(draft, {"key": ref.key, "files": facts})
 
 
 def _recall(store: Store, source: str) -> list[Copy]:
     """The files last fetched from a remote source, if the store still has them."""
     try:
-        record: dict[str, Any] = read_json(_record(source))
+        record: dict[str, Any] = read_json(_record_path(source))
     except (FileNotFoundError, ValueError):
         return []
-    if not (ref := store.find("download", record["key"])):
+    ref = store.find("download", record["key"])
+    if not ref:
         return []
-    paths = {stored: store.folder(ref) / stored for stored in record["files"]}
-    return [
-        Copy(source, File(str(paths[stored]), name, split, stamp), paths[stored], split)
-        for stored, (name, split, stamp) in record["files"].items()
-    ]
+
+    copies = []
+    for stored, (name, split, stamp) in record["files"].items():
+        path = store.folder(ref) / stored
+        copies.append(Copy(source, File(str(path), name, split, stamp), path, split))
+    return copies

@@ -7,6 +7,7 @@ import re
 import time
 import zipfile
 from contextlib import ExitStack
+from dataclasses import dataclass
 from importlib.resources import files as resources
 from pathlib import Path
 
@@ -24,13 +25,25 @@ from finetide.data.sources.listing import (
 from finetide.data.sources.transfer import bucket, fetch_object, is_remote, is_web, public
 from finetide.errors import Unavailable, UserError
 
-REST_SECONDS, REST_TRIES = 2.0, 15
+REST_SECONDS = 2.0  # for which a file must not have changed, before it is read
+REST_TRIES = 15
+
+
+@dataclass(frozen=True)
+class _Scan:
+    """Every file at a source, whether it is data or not, named relative to the source."""
+
+    files: list[File]
+    is_one_file: bool = False  # the source is itself a file, which is read whatever its name
+
+    def listing(self) -> Listing:
+        return Listing(self.files, {}) if self.is_one_file else sort_out(self.files)
 
 
 def sources_of(data: DataConfig) -> dict[str, str]:
     """Each configured source, by the split that it is for."""
-    given = {"train": data.source, "validation": data.validation, "test": data.test}
-    return {split: source for split, source in given.items() if source}
+    sources = {"train": data.source, "validation": data.validation, "test": data.test}
+    return {split: source for split, source in sources.items() if source}
 
 
 def list_source(source: str) -> Listing:
@@ -41,15 +54,15 @@ def list_source(source: str) -> Listing:
         return Listing([File(source, public(source))], {})
     if source.startswith("hf://"):
         return hub_datasets.list_dataset(source)
-    found, is_one_file = _scan(source)
-    if is_one_file:
-        return Listing(found, {})
-    listing = without_spare_archives(sort_out(found), _members)
+
+    scan = _scan(source)
+    if scan.is_one_file:
+        return scan.listing()
+    listing = without_spare_archives(scan.listing(), _members)
     if not listing.files:
-        seen = f" It holds only {', '.join(list(listing.ignored)[:5])}." if found else ""
         raise UserError(
-            f"There is no data at {public(source)}.{seen} Give mrpc, sample, a URL, "
-            f"hf://OWNER/NAME, or the path of {FORMAT_NAMES} files."
+            f"There is no data at {public(source)}.{listing.instead_of_data()} Give mrpc, sample, "
+            f"a URL, hf://OWNER/NAME, or the path of {FORMAT_NAMES} files."
         )
     require_mostly_data(listing, public(source))
     return listing
@@ -68,10 +81,12 @@ def list_at_rest(source: str) -> Listing:
 
 
 def check_unchanged(file: File) -> None:
-    """After reading a file that was listed at rest."""
+    """Raise if a local file has changed since it was listed."""
+    if not file.stamp or is_remote(file.location):
+        return
     path = Path(file.location)
-    is_local = file.stamp and not is_remote(file.location)
-    if is_local and [now.stamp for now in _stamped([path], path.parent)] != [file.stamp]:
+    now = _stamped([path], path.parent)
+    if not now or now[0].stamp != file.stamp:
         raise changed_meanwhile(file)
 
 
@@ -81,23 +96,21 @@ def changed_meanwhile(file: File) -> Unavailable:
 
 def local_files(source: str) -> list[Path]:
     """Every file at a source on this machine, whether it is data or not."""
-    return [] if is_remote(source) else [Path(file.location) for file in _scan(source)[0]]
+    return [] if is_remote(source) else [Path(file.location) for file in _scan(source).files]
 
 
 def has_data(source: str) -> bool:
-    """For a local or s3:// source."""
-    found, is_one_file = _scan(source)
-    return is_one_file or bool(sort_out(found).files)
+    """Whether a local or s3:// source has any data file."""
+    return bool(_scan(source).listing().files)
 
 
 def passed_over(source: str) -> list[str]:
     """The names of the files at a local or s3:// source that may be data, but are not read."""
-    found, is_one_file = _scan(source)
-    return [] if is_one_file else [file.name for file in sort_out(found).unread]
+    return [file.name for file in _scan(source).listing().unread]
 
 
 def watched_sources(data: DataConfig) -> list[str]:
-    """Those on this machine or in a bucket."""
+    """The sources whose changes can be seen: those on this machine or in a bucket."""
     return [
         source
         for source in (*sources_of(data).values(), *(data.corrections or ()))
@@ -107,12 +120,14 @@ def watched_sources(data: DataConfig) -> list[str]:
 
 def snapshot(data: DataConfig) -> dict[str, str] | None:
     """A change stamp for each data file, or None if no source can be watched."""
-    watched, stamps = watched_sources(data), {}
-    for source in watched:
-        found, is_one_file = _scan(source)
-        for file in found if is_one_file else sort_out(found).files:
+    sources = watched_sources(data)
+    if not sources:
+        return None
+    stamps = {}
+    for source in sources:
+        for file in _scan(source).listing().files:
             stamps[file.location] = str(file.stamp)
-    return stamps if watched else None
+    return stamps
 
 
 def fetch(file: File, path: Path) -> None:
@@ -124,7 +139,7 @@ def fetch(file: File, path: Path) -> None:
 
 
 def _members(archive: File) -> list[File]:
-    """Only the archive's index is read. If that is damaged, the reader will say so."""
+    """The files in an archive, by its index alone. If that is damaged, the reader will say so."""
     try:
         with ExitStack() as stack:
             file = archive.location
@@ -138,28 +153,36 @@ def _members(archive: File) -> list[File]:
 
 
 def _age(file: File) -> float:
-    """Seconds since a local file changed, by its stamp. The bundled sample has none."""
-    return time.time() - int(file.stamp.rpartition("-")[2]) / 1e9 if file.stamp else math.inf
+    """Seconds since a local file changed. The bundled sample has no stamp, and never does."""
+    if not file.stamp:
+        return math.inf
+    changed_ns = int(file.stamp.rpartition("-")[2])
+    return time.time() - changed_ns / 1e9
 
 
-def _scan(source: str) -> tuple[list[File], bool]:
-    """Every file at a source, named relative to it, and whether the source is itself a file."""
+def _scan(source: str) -> _Scan:
     if is_remote(source):
         return _scan_objects(source)
+
     path = Path(source.removeprefix("file://")).expanduser()
     try:
         if path.is_file():
-            return _stamped([path], path.parent), True
+            return _Scan(_stamped([path], path.parent), is_one_file=True)
         if path.is_dir():
-            return _stamped(_walk(path), path), False
-        root = Path(_fixed_part(str(path)))
-        matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
-        below = {file for match in matches if match.is_dir() for file in _walk(match)}
-        return _stamped(list(below.union(matches)), root), False
+            return _Scan(_stamped(_walk(path), path))
+        return _Scan(_stamped(_glob(str(path)), Path(_fixed_part(str(path)))))
     except OSError as error:
         raise UserError(
             f"{error.filename} cannot be read: {error.strerror}. Check its path and permissions."
         ) from error
+
+
+def _glob(pattern: str) -> list[Path]:
+    """What a pattern matches, with everything below the folders among it."""
+    paths = set(map(Path, glob.glob(pattern, recursive=True)))  # noqa: PTH207
+    for folder in list(filter(Path.is_dir, paths)):
+        paths.update(_walk(folder))
+    return list(paths)
 
 
 def _walk(folder: Path) -> list[Path]:
@@ -175,7 +198,8 @@ def _walk(folder: Path) -> list[Path]:
 
 
 def _stamped(paths: list[Path], root: Path) -> list[File]:
-    found = []
+    """The files among these paths, named relative to `root`, each with its change stamp."""
+    files = []
     for path in filter(Path.is_file, paths):
         try:
             stat = path.stat()
@@ -183,31 +207,32 @@ def _stamped(paths: list[Path], root: Path) -> list[File]:
             continue
         stamp = f"{stat.st_size}-{stat.st_mtime_ns}-{stat.st_ctime_ns}"
         name = path.relative_to(root).as_posix()
-        found.append(File(str(path), name, stamp=stamp, size=stat.st_size))
-    return found
+        files.append(File(str(path), name, stamp=stamp, size=stat.st_size))
+    return files
 
 
 def _fixed_part(pattern: str) -> str:
     """The folder in which a glob starts."""
-    return re.split(r"[*?\[]", pattern)[0].rpartition("/")[0] + "/" if "/" in pattern else ""
+    if "/" not in pattern:
+        return ""
+    before_wildcards = re.split(r"[*?\[]", pattern)[0]
+    return before_wildcards.rpartition("/")[0] + "/"
 
 
-def _scan_objects(source: str) -> tuple[list[File], bool]:
+def _scan_objects(source: str) -> _Scan:
     with bucket(source) as (fs, key):
         key = key.rstrip("/")
         try:
-            found = fs.find(key, detail=True) or fs.glob(key, detail=True)
+            objects = fs.find(key, detail=True) or fs.glob(key, detail=True)
         except FileNotFoundError:
-            found = {}
-    root = f"{key}/" if all(path.startswith(f"{key}/") for path in found) else _fixed_part(key)
-    files = [
-        File(
-            fs.unstrip_protocol(path),
-            path.removeprefix(root),
-            stamp=info.get("ETag"),
-            size=info["size"],
-        )
-        for path, info in found.items()
-        if info["type"] == "file" and not path.endswith("/")
-    ]
-    return files, list(found) == [key]
+            objects = {}
+
+    is_folder = all(path.startswith(f"{key}/") for path in objects)
+    root = f"{key}/" if is_folder else _fixed_part(key)
+    files = []
+    for path, info in objects.items():
+        if info["type"] == "file" and not path.endswith("/"):
+            location = fs.unstrip_protocol(path)
+            name = path.removeprefix(root)
+            files.append(File(location, name, stamp=info.get("ETag"), size=info["size"]))
+    return _Scan(files, is_one_file=list(objects) == [key])

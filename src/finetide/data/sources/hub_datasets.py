@@ -1,55 +1,67 @@
 """The files of a data set on the Hugging Face hub."""
 
 import re
-import tempfile
 import uuid
 from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import unquote
 
 import huggingface_hub as hub
+from huggingface_hub import errors
 
 from finetide.data.sources.listing import File, Listing, sort_out, split_in
-from finetide.data.sources.transfer import Refused, fetch_url, public
+from finetide.data.sources.transfer import (
+    CONNECT_SECONDS,
+    SILENCE_SECONDS,
+    fetch_url,
+    is_temporary,
+    public,
+)
 from finetide.errors import Unavailable, Unreachable, UserError
-from finetide.system.files import read_json
 
-
-def file_url(repo: str, commit: str, path: str) -> str:
-    return f"{hub.constants.ENDPOINT}/datasets/{repo}/resolve/{commit}/{quote(path)}"
+_SOURCE = re.compile(
+    r"hf://(?:datasets/)?(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?(?:/(?P<part>.+?))?/?"
+)
+DatasetConfig = dict[str, Any]  # an entry of `configs` in a data set's card
 
 
 def fetch(url: str, path: Path) -> None:
-    # The hub's own client retries for minutes, and takes a slow network for none.
+    """Save one of the hub's files. Its own download retries for minutes, and keeps a copy."""
+    _require_online()
+    fetch_url(url, path, hub.utils.build_hf_headers())  # type: ignore[attr-defined]
+
+
+def _require_online() -> None:
     if hub.constants.HF_HUB_OFFLINE:
         raise Unreachable("The hub is not asked while HF_HUB_OFFLINE is set. Unset it.")
-    fetch_url(url, path, hub.utils.build_hf_headers())  # type: ignore[attr-defined]
 
 
 def list_dataset(source: str) -> Listing:
     """The files of `hf://OWNER/NAME[@REVISION][/CONFIG or /PATH]`."""
-    form = r"hf://(?:datasets/)?([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/(.+?))?/?"
-    if not (match := re.fullmatch(form, source)):
+    match = _SOURCE.fullmatch(source)
+    if not match:
         raise UserError(
             f"{public(source)} names no data set. Write it as hf://OWNER/NAME[/CONFIG]."
         )
     repo, revision, part = match.groups()
-    info = _describe(repo, revision)
-    paths = [sibling["rfilename"] for sibling in info["siblings"]]
-    found = [File(file_url(repo, info["sha"], path), path, stamp=info["sha"]) for path in paths]
-    configs = (info.get("cardData") or {}).get("configs") or []
-    if part not in [str(config["config_name"]) for config in configs]:
-        if part in paths:
-            return Listing([found[paths.index(part)]], {})
-        if part and (matches := [file for file in found if _matches(file.name, part)]):
+    info = _dataset_info(repo, revision)
+    files = _files(repo, info)
+    configs = _configs(info)
+
+    if part and part not in configs:
+        if part in files:
+            return Listing([files[part]], {})
+        matches = [file for file in files.values() if _matches(file.name, part)]
+        if matches:
             return sort_out(matches)
-    known = sort_out(found)
-    config = _choose(configs, part, repo) if configs else {"data_dir": part}
-    listing = _by_split(known.files, config)
-    listing.ignored.update({file.name: "not a data file" for file in known.unread})
+
+    whole = sort_out(list(files.values()))
+    config = _choose_config(configs, part, repo) if configs else {"data_dir": part}
+    listing = _by_split(whole.files, config)
+    listing.ignored.update({file.name: "not a data file" for file in whole.unread})
     if not listing.files:
         raise UserError(
             f"{source} holds no data files for training. Check the config's name. A data set that "
@@ -58,58 +70,102 @@ def list_dataset(source: str) -> Listing:
     return listing
 
 
+def _dataset_info(repo: str, revision: str | None) -> "hub.DatasetInfo":
+    _require_online()
+    revision = unquote(revision) if revision else None  # as in refs%2Fconvert%2Fparquet
+    httpx = hub.utils.httpx  # type: ignore[attr-defined]
+    timeout = httpx.Timeout(SILENCE_SECONDS, connect=CONNECT_SECONDS)
+    try:
+        return hub.HfApi().dataset_info(repo, revision=revision, timeout=timeout)
+    except errors.HfHubHTTPError as error:
+        status = error.response.status_code
+        if is_temporary(status):
+            raise Unavailable(f"The hub answered HTTP {status}. Try again later.") from error
+        raise UserError(
+            f"The hub does not give the data set {repo} (HTTP {status}). Check its name; "
+            "if it is private or gated, set HF_TOKEN."
+        ) from error
+    except errors.HFValidationError as error:
+        raise UserError(f"{repo} is no name of a data set on the hub. Check it.") from error
+    except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+        raise Unreachable(f"The hub cannot be reached ({error}). Check the network.") from error
+    except (httpx.HTTPError, ValueError, KeyError, TypeError) as error:
+        raise Unavailable(
+            f"The hub's answer about {repo} broke off or was garbled. Try again."
+        ) from error
+
+
+def _files(repo: str, info: "hub.DatasetInfo") -> dict[str, File]:
+    """The files at the data set's present commit, by their paths."""
+    files = {}
+    for sibling in info.siblings or ():
+        path = sibling.rfilename
+        url = hub.hf_hub_url(repo, path, repo_type="dataset", revision=info.sha)
+        files[path] = File(url, path, stamp=info.sha)
+    return files
+
+
+def _configs(info: "hub.DatasetInfo") -> dict[str, DatasetConfig]:
+    configs = info.card_data.get("configs") if info.card_data else None
+    return {str(config["config_name"]): config for config in configs or ()}
+
+
+def _choose_config(configs: dict[str, DatasetConfig], name: str | None, repo: str) -> DatasetConfig:
+    if not name and len(configs) == 1:
+        [name] = configs
+    elif not name:
+        name = next((key for key, config in configs.items() if config.get("default")), "default")
+
+    if name not in configs:
+        raise UserError(
+            f"{repo} has the configs {', '.join(configs)}. Give one, as hf://{repo}/CONFIG."
+        )
+    return configs[name]
+
+
 def _matches(name: str, pattern: str) -> bool:
     return name.count("/") == pattern.count("/") and fnmatchcase(name, pattern)
 
 
-def _describe(repo: str, revision: str | None) -> dict[str, Any]:
-    at = f"/revision/{quote(revision, safe='%')}" if revision else ""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "info.json")
-        try:
-            fetch(f"{hub.constants.ENDPOINT}/api/datasets/{repo}{at}", path)
-            info: dict[str, Any] = read_json(path)
-        except Refused as error:
-            raise UserError(
-                f"The hub does not give the data set {repo} (HTTP {error.status}). Check its name; "
-                "if it is private or gated, set HF_TOKEN."
-            ) from error
-        except ValueError as error:
-            raise Unavailable(f"The hub's answer about {repo} was garbled. Try again.") from error
-    return info
+def _by_split(files: list[File], config: DatasetConfig) -> Listing:
+    """The files of a config, each with its split."""
+    hub_splits = _hub_splits([file.name for file in files], config)
+    # The files that a named config leaves out are those of other configs.
+    is_whole_repo = not config.get("config_name", config.get("data_dir"))
+
+    listing = Listing([], {})
+    for file in files:
+        hub_split = hub_splits.get(file.name, "")
+        split = split_in(hub_split)
+        if split:
+            listing.files.append(replace(file, split=split))
+        elif hub_split:
+            listing.ignored[file.name] = f"of the split '{hub_split}'"
+        elif is_whole_repo:
+            listing.ignored[file.name] = "of no split"
+    return listing
 
 
-def _choose(configs: list[dict[str, Any]], name: str | None, repo: str) -> dict[str, Any]:
-    by_name = {str(config["config_name"]): config for config in configs}
-    defaults = [key for key, config in by_name.items() if config.get("default")]
-    name = name or next(iter(defaults or (by_name if len(by_name) == 1 else ["default"])))
-    if name not in by_name:
-        raise UserError(
-            f"{repo} has the configs {', '.join(by_name)}. Give one, as hf://{repo}/CONFIG."
-        )
-    return by_name[name]
-
-
-def _by_split(files: list[File], config: dict[str, Any]) -> Listing:
-    """The splits that `datasets` makes, shown the files' names alone so that it asks no server."""
+def _hub_splits(paths: list[str], config: DatasetConfig) -> dict[str, str]:
+    """The split that `datasets` gives each path. It sees empty files, so it asks no server."""
     import fsspec
     from datasets import data_files
 
-    memory, root = fsspec.filesystem("memory"), f"/{uuid.uuid4().hex}"
-    base, splits = f"memory://{root}/{config.get('data_dir') or ''}".rstrip("/"), {}
-    memory.pipe({f"{root}/{name}": b"" for name in ("README.md", *(file.name for file in files))})
+    memory = fsspec.filesystem("memory")
+    root = f"/{uuid.uuid4().hex}"
+    memory.pipe({f"{root}/{path}": b"" for path in ("README.md", *paths)})
+    base = f"memory://{root}/{config.get('data_dir') or ''}".rstrip("/")
+
+    patterns = {}
     with suppress(FileNotFoundError):  # no file at all, which the caller explains
-        declared = config.get("data_files")
-        patterns = data_files.sanitize_patterns(declared or data_files.get_data_patterns(base))
-        for split, pattern in ((name, one) for name in patterns for one in patterns[name]):
+        declared = config.get("data_files") or data_files.get_data_patterns(base)
+        patterns = data_files.sanitize_patterns(declared)
+
+    splits = {}
+    for split in patterns:
+        for pattern in patterns[split]:
             with suppress(FileNotFoundError):
-                for path in data_files.resolve_pattern(pattern.removeprefix("./"), base):
-                    splits[path.partition(f"{root}/")[2]] = split
+                for url in data_files.resolve_pattern(pattern.removeprefix("./"), base):
+                    splits[url.partition(f"{root}/")[2]] = split
     memory.rm(root, recursive=True)
-    listing = Listing([], {})
-    for file in files:
-        if ours := split_in(split := splits.get(file.name, "")):
-            listing.files.append(replace(file, split=ours))
-        elif split or not config.get("config_name", config.get("data_dir")):
-            listing.ignored[file.name] = f"of the split '{split}'" if split else "of no split"
-    return listing
+    return splits

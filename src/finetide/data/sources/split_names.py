@@ -12,7 +12,10 @@ _FILLERS = {"data", "set", "split", "part", "of"}
 
 
 def require_clear_splits(splits: dict[str, str], where: str = "") -> None:
-    """`splits` has the split that each name of a file, folder or sheet seems to give."""
+    """Stop at a name that may or may not mean the split that it seems to give.
+
+    `splits` has that split for each name of a file, folder or sheet.
+    """
     if len(set(splits.values())) < 2:
         return  # all are alike, so the word decides nothing
     for name, split in splits.items():
@@ -26,24 +29,34 @@ def require_clear_splits(splits: dict[str, str], where: str = "") -> None:
 
 
 def _is_clear(name: str, splits: dict[str, str]) -> bool:
-    word, rest = _split_word(name), _other_words(name)
+    word = _split_word(name)
     if not word or _ONLY_SPLITS.search(word):
         return True
-    others = [other for other in splits if splits[other] == "train"]
-    if others and all(_split_word(other) not in ("", "training") for other in others):
-        return True  # every name gives a split
-    partners = [other for other in others if _split_word(other)]
-    if word in _EVERYDAY and partners != others:  # Dev, Sales and Training are departments
-        partners = [other for other in partners if _split_word(other) != "training"]
-    if any(_other_words(partner) <= rest for partner in partners):
-        return True  # train.csv and dev_matched.csv, but not staff_training.csv
-    if not others:  # tickets_dev.csv and tickets_test.csv
+
+    rest = _other_words(name)
+    train_names = [other for other in splits if splits[other] == "train"]
+    if not train_names:  # tickets_dev.csv and tickets_test.csv
         return all(_other_words(other) == rest for other in splits)
-    bare = {_split_word(other) for other in splits if not _other_words(other)}
-    if not rest and "test" in bare:  # dev.csv and test.csv, beside a list of the classes
+    if _has_train_partner(name, train_names):
         return True
-    # test.csv, or tickets_test.csv beside tickets.csv
-    return word not in _EVERYDAY and (not rest or rest in map(_other_words, others))
+
+    if not rest:  # test.csv, or dev.csv and test.csv beside a list of the classes
+        bare_words = {_split_word(other) for other in splits if not _other_words(other)}
+        return word not in _EVERYDAY or "test" in bare_words
+    # tickets_test.csv beside tickets.csv
+    return word not in _EVERYDAY and rest in map(_other_words, train_names)
+
+
+def _has_train_partner(name: str, train_names: list[str]) -> bool:
+    if all(_split_word(other) not in ("", "training") for other in train_names):
+        return True  # every name gives a split
+
+    partners = list(filter(_split_word, train_names))
+    # Dev, Sales and Training are departments.
+    if _split_word(name) in _EVERYDAY and partners != train_names:
+        partners = [other for other in partners if _split_word(other) != "training"]
+    # train.csv is a partner of dev_matched.csv, and staff_training.csv is none.
+    return any(_other_words(partner) <= _other_words(name) for partner in partners)
 
 
 def _split_word(name: str) -> str:
@@ -51,7 +64,7 @@ def _split_word(name: str) -> str:
 
 
 def _other_words(name: str) -> set[str]:
-    """Of the folder or file whose name has the split's word, or else of the file."""
+    """The words beside the split's in its folder's or file's name, or else those of the file."""
     parts = re.sub(COMPRESSED, "", name).split("/")
-    part = next((one for one in reversed(parts) if split_in(one)), parts[-1])
+    part = next(filter(split_in, reversed(parts)), parts[-1])
     return set(words_in(part)) - SPLIT_WORDS.keys() - FORMATS.keys() - _FILLERS

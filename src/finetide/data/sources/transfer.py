@@ -38,6 +38,11 @@ def public(url: str) -> str:
     return shown.partition("#")[0] if is_web(url) else shown
 
 
+def is_temporary(status: int) -> bool:
+    """Whether a request that got this HTTP status is worth sending again."""
+    return status >= 500 or status in (408, 429)
+
+
 def fetch_url(url: str, path: Path, headers: dict[str, str] | None = None) -> str | None:
     """Save a URL as a file, and return its ETag. A "not modified" answer writes no file."""
     import httpx
@@ -51,10 +56,11 @@ def fetch_url(url: str, path: Path, headers: dict[str, str] | None = None) -> st
             "GET", url, headers=headers, timeout=timeout, follow_redirects=True, verify=trusted
         ) as response:
             status = response.status_code
-            if status >= 500 or status in (408, 429):
+            if is_temporary(status):
                 raise Unavailable(f"{public(url)} answered HTTP {status}. Try again later.")
             if status not in (200, 304):
                 raise Refused(url, status)
+
             if status == 200:
                 with path.open("wb") as file:
                     file.writelines(response.iter_bytes())
@@ -91,6 +97,7 @@ def bucket(location: str) -> Iterator[tuple[Any, str]]:
             f"{public(location)} cannot be used: {error}. "
             "Give a path, or an https://, s3:// or hf:// one."
         ) from error
+
     try:
         yield fs, key
     except (PermissionError, boto.NoCredentialsError, boto.ParamValidationError) as error:
@@ -101,7 +108,8 @@ def bucket(location: str) -> Iterator[tuple[Any, str]]:
         if is_disk_full(error):
             raise
         is_offline = any(isinstance(cause, boto.ConnectionError) for cause in causes(error))
-        raise (Unreachable if is_offline else Unavailable)(
+        failure = Unreachable if is_offline else Unavailable
+        raise failure(
             f"{public(location)} did not answer ({error}). Check the network, and try again."
         ) from error
 

@@ -4,7 +4,7 @@ import base64
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -13,29 +13,36 @@ from typing import Any
 
 import pyarrow as pa
 
-from finetide.data.readers.table import BATCH_ROWS, Formatted, Numeral, Record, Table
+from finetide.data.readers.table import (
+    BATCH_ROWS,
+    Formatted,
+    Numeral,
+    Record,
+    Table,
+    row_numbers,
+    without_surrogates,
+)
 from finetide.data.readers.workbook import as_text
 
-Keys = tuple[str, ...]  # the way to a nested value
-_SURROGATE = re.compile("[\ud800-\udfff]")
+Keys = tuple[str, ...]  # the path to a nested value
 
 
 @dataclass(frozen=True)
-class Passed:
+class InputCells:
+    """The rows of all of an input's tables, one after another and as they were written."""
+
     tables: list[Table]
 
     @classmethod
-    def of(cls, cells: pa.Table) -> "Passed":
-        return cls([Table("the table", cells, pa.array(range(1, len(cells) + 1), pa.int32()))])
-
-    def __len__(self) -> int:
-        return sum(len(table.lines) for table in self.tables)
+    def from_arrow(cls, cells: pa.Table) -> "InputCells":
+        return cls([Table("the table", cells, row_numbers(len(cells)))])
 
     def records(self) -> Iterator[Record]:
         for table in self.tables:
             yield from _records(table)
 
     def place(self, row: int) -> str:
+        """Where a row stands in its file, for a message."""
         for table in self.tables:
             if row < len(table.lines):
                 return table.place(table.lines[row].as_py())
@@ -44,7 +51,7 @@ class Passed:
 
     @cached_property
     def columns(self) -> dict[Keys, str]:
-        """A grid's columns, each with its title."""
+        """The columns of a grid that holds these rows, each with its title."""
         titles: dict[Keys, str] = {}
         for table in self.tables:
             if table.header:
@@ -56,19 +63,21 @@ class Passed:
         return titles
 
     def rows(self) -> Iterator[list[Any]]:
-        """Those of the grid."""
-        for record in self.records():
-            cells = dict(leaves(record))
-            yield [cells.get(keys) for keys in self.columns]
+        """The rows of that grid."""
+        return (grid_row(record, self.columns) for record in self.records())
 
     def arrow(self) -> pa.Table:
+        """One table of all rows. A column whose cells differ in type becomes text."""
         if self.tables and not any(table.records for table in self.tables):
             with suppress(pa.ArrowException):  # the files differ in a column's type
                 cells = [table.cells for table in self.tables]
                 return pa.concat_tables(cells, promote_options="permissive")
+
         records = list(self.records())
-        names = dict.fromkeys(keys[0] for keys in self.columns)
-        return pa.table({whole(n): _array([record.get(n) for record in records]) for n in names})
+        arrays = {}
+        for name in dict.fromkeys(keys[0] for keys in self.columns):
+            arrays[without_surrogates(name)] = _to_array([record.get(name) for record in records])
+        return pa.table(arrays)
 
 
 def _records(table: Table) -> Iterator[Record]:
@@ -77,14 +86,20 @@ def _records(table: Table) -> Iterator[Record]:
         return
     for start in range(0, len(table.lines), BATCH_ROWS):
         size = min(BATCH_ROWS, len(table.lines) - start)
+        # An Arrow table without columns has no rows either.
         yield from table.cells[start : start + size].to_pylist() or [{}] * size
 
 
-def leaves(record: Record, above: Keys = ()) -> Iterator[tuple[Keys, Any]]:
-    """In a grid, each field of an object has a column. A list stays in one cell."""
+def grid_row(record: Record, columns: Iterable[Keys]) -> list[Any]:
+    cells = dict(_leaves(record))
+    return [cells.get(keys) for keys in columns]
+
+
+def _leaves(record: Record, above: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+    """A record's cells in a grid, where each field of an object has one, and a list is one."""
     for key, value in record.items():
         if isinstance(value, dict) and value:
-            yield from leaves(value, (*above, key))
+            yield from _leaves(value, (*above, key))
         else:
             yield (*above, key), value
 
@@ -98,46 +113,53 @@ def keys_in_schema(fields: Any, above: Keys = ()) -> Iterator[Keys]:
 
 
 def _keys_in_records(records: Iterator[Record]) -> list[Keys]:
-    """A null in place of an object needs no column beside those of the object's fields."""
+    """The columns that records need. A null in place of an object needs none of its own."""
     is_filled: dict[Keys, bool] = {}
     for record in records:
-        for keys, value in leaves(record):
+        for keys, value in _leaves(record):
             is_filled[keys] = is_filled.get(keys) or value is not None
-    objects = {keys[:depth] for keys in is_filled for depth in range(1, len(keys))}
+
+    objects: set[Keys] = set()
+    for keys in is_filled:
+        objects.update(keys[:depth] for depth in range(1, len(keys)))
     return [keys for keys in is_filled if is_filled[keys] or keys not in objects]
 
 
-def whole(text: str) -> str:
-    """Half an emoji, which only JSON can hold, becomes U+FFFD."""
-    return _SURROGATE.sub("\ufffd", text)
-
-
 def unformatted(value: Any) -> Any:
-    """Outside a workbook, only text can keep the leading zeros of a code such as 02035."""
+    """A cell's value outside a workbook, where only text keeps the zeros of a code like 02035."""
     if not isinstance(value, Formatted):
         return value
-    is_code = type(value.value) is int and re.fullmatch("00+", str(value.number_format))
-    return str(value.value).zfill(len(str(value.number_format))) if is_code else value.value
+    number_format = str(value.number_format)
+    if type(value.value) is int and re.fullmatch("00+", number_format):
+        return str(value.value).zfill(len(number_format))
+    return value.value
 
 
-def text_of(value: Any) -> str:
+def to_text(value: Any) -> str:
+    """A cell as a CSV file holds it."""
     if isinstance(value, Formatted):
         return as_text(unformatted(value))
     if isinstance(value, list | tuple | dict):
-        return whole(json_of(value))
+        return without_surrogates(to_json(value))
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
-    return "" if value is None else whole(str(value))
+    return "" if value is None else without_surrogates(str(value))
 
 
-def json_of(value: Any) -> str:
-    """Unlike `json.dumps`, it writes a number that came from JSON as it was written there."""
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=to_text)
+
+
+def to_json(value: Any) -> str:
+    """A value as JSON, in which a number that came from JSON is spelled as it was there.
+
+    Neither `json` nor pydantic can be told to write 1.50, so this walks the containers itself.
+    """
     value = unformatted(value)
     if isinstance(value, dict):
-        pairs = (f"{json_of(key)}: {json_of(item)}" for key, item in value.items())
+        pairs = (f"{to_json(key)}: {to_json(item)}" for key, item in value.items())
         return "{" + ", ".join(pairs) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(json_of, value)) + "]"
+        return "[" + ", ".join(map(to_json, value)) + "]"
     if isinstance(value, Numeral):
         return str(value)
     if isinstance(value, float) and not math.isfinite(value):
@@ -145,24 +167,32 @@ def json_of(value: Any) -> str:
     return _ENCODER.encode(value)
 
 
-_ENCODER = json.JSONEncoder(ensure_ascii=False, default=text_of)
-
-
 def as_float(number: Numeral | Decimal) -> float | None:
-    """None if a float would lose digits of it."""
+    """The number as a float, or None if that would lose digits of it."""
     rounded = float(number)
-    return rounded if math.isnan(rounded) or Decimal(repr(rounded)) == Decimal(number) else None
+    is_exact = math.isnan(rounded) or Decimal(repr(rounded)) == Decimal(number)
+    return rounded if is_exact else None
 
 
-def _array(cells: list[Any]) -> pa.Array:
-    """With a type if one holds every cell as it is, and else as text."""
+def _to_array(cells: list[Any]) -> pa.Array:
+    """A column in a type that holds every cell as it is, or else as text."""
     values = list(map(_typed, cells))
     with suppress(pa.ArrowException, OverflowError, TypeError, UnicodeError):
         array = pa.array(values)
-        # Parquet has no type for an object without fields.
-        if "struct<>" not in str(array.type) and _said(array.to_pylist()) == _said(values):
+        has_empty_object = "struct<>" in str(array.type)  # for which Parquet has no type
+        if not has_empty_object and _comparable(array.to_pylist()) == _comparable(values):
             return array
-    return pa.array([None if cell is None else text_of(cell) for cell in cells], pa.string())
+    return pa.array([None if cell is None else to_text(cell) for cell in cells], pa.string())
+
+
+def _comparable(value: Any) -> Any:
+    """A form in which a missing field is a null one, true is not 1, and NaN equals itself."""
+    if isinstance(value, dict):
+        return {key: _comparable(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return list(map(_comparable, value))
+    is_nan = isinstance(value, float) and math.isnan(value)
+    return repr(value) if isinstance(value, bool) or is_nan else value
 
 
 def _typed(value: Any) -> Any:
@@ -174,13 +204,3 @@ def _typed(value: Any) -> Any:
         number = as_float(value)
         return str(value) if number is None else number
     return unformatted(value)
-
-
-def _said(value: Any) -> Any:
-    """For comparing. A missing field is a null one, true is not 1, and NaN equals itself."""
-    if isinstance(value, dict):
-        return {key: _said(item) for key, item in value.items() if item is not None}
-    if isinstance(value, list):
-        return list(map(_said, value))
-    is_nan = isinstance(value, float) and math.isnan(value)
-    return repr(value) if isinstance(value, bool) or is_nan else value

@@ -1,8 +1,10 @@
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 from scipy.special import softmax
 
-from finetide.inference.prevalence import Correction
+from finetide.inference.prevalence import Quantifier
 from finetide.spec import Spec
 
 SPEC = Spec("multiclass", ["text"], "label", list("abcdef"))
@@ -18,26 +20,35 @@ def drawn(rng, rows, shares):
 
 
 def test_ranges_hold_and_the_error_falls_when_the_shares_shift():
-    rng, held, errors, widths = np.random.default_rng(0), [], [], []
+    rng = np.random.default_rng(0)
+    held = []
+    widths = []
+    errors = []
+    plain_errors = []
     for _ in range(40):
-        correction = Correction.fit(*drawn(rng, 400, [0.196] * 5 + [0.02]), SPEC)
+        quantifier = Quantifier.fit(*drawn(rng, 400, [0.196] * 5 + [0.02]), SPEC)
         truth, scores = drawn(rng, 1500, [*0.98 * rng.dirichlet([6] * 5), 0.02])
-        true, plain = (np.bincount(one, minlength=6) for one in (truth, scores.argmax(1)))
-        estimate, low, high = correction.counts(scores)
-        assert estimate.sum() == pytest.approx(1500, abs=0.5)
-        held.append((low <= true) & (true <= high))
-        widths.append(high - low)
-        errors.append([np.abs(estimate - true).mean(), np.abs(plain - true).mean()])
-    ours, theirs = np.mean(errors, 0)
-    assert np.mean(held) >= 0.85 and ours < theirs / 2 and np.mean(widths) < 7 * ours
-    assert correction.is_countable.tolist() == [True] * 5 + [False]
+        true_counts = np.bincount(truth, minlength=6)
+        plain_counts = np.bincount(scores.argmax(1), minlength=6)
+        counts = quantifier.counts(scores)
+        assert counts.estimate.sum() == pytest.approx(1500, abs=0.5)
+        held.append((counts.low <= true_counts) & (true_counts <= counts.high))
+        widths.append(counts.high - counts.low)
+        errors.append(np.abs(counts.estimate - true_counts))
+        plain_errors.append(np.abs(plain_counts - true_counts))
+
+    assert np.mean(held) >= 0.85
+    assert np.mean(errors) < np.mean(plain_errors) / 2
+    assert np.mean(widths) < 7 * np.mean(errors)
+    assert quantifier.is_countable.tolist() == [True] * 5 + [False]
 
 
 @pytest.mark.parametrize("task", ["multiclass", "multilabel"])
 @pytest.mark.parametrize("rows", [1, 500])
 def test_saturated_scores_and_a_class_with_no_row_give_a_range(task, rows):
-    spec, marks = Spec(task, ["text"], "label", list("abc")), np.eye(3)[[0, 1] * 10]
-    correction = Correction.fit(marks.argmax(1) if spec.is_single_label else marks, marks, spec)
-    estimate, low, high = correction.counts(np.eye(3)[[0] * rows])
+    spec = Spec(task, ["text"], "label", list("abc"))
+    marks = np.eye(3)[[0, 1] * 10]
+    quantifier = Quantifier.fit(marks.argmax(1) if spec.is_single_label else marks, marks, spec)
+    estimate, low, high = astuple(quantifier.counts(np.eye(3)[[0] * rows]))
     assert ((low >= 0) & (low <= estimate) & (estimate <= high) & (high <= rows)).all()
-    assert estimate[0] > 0.9 * rows and correction.is_countable.tolist() == [True, True, False]
+    assert estimate[0] > 0.9 * rows and quantifier.is_countable.tolist() == [True, True, False]

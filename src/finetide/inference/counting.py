@@ -12,7 +12,7 @@ from finetide.data.dataset import texts_of, truth_of
 from finetide.data.groups import Group
 from finetide.errors import UserError
 from finetide.evaluation.scores import Array, answers_of, marks_of
-from finetide.inference.prevalence import Correction
+from finetide.inference.prevalence import Quantifier
 from finetide.models.model import Model
 from finetide.registry.rows import matrix_in, used_as
 from finetide.system.files import replacing
@@ -21,70 +21,113 @@ from finetide.system.templates import render
 
 @dataclass(frozen=True)
 class Count:
+    """How many rows of one group have one class."""
+
     group: Group
     label: str
     rows: int  # of the group
-    predicted: int
-    estimate: float
+    predicted: int  # by the model's plain answers
+    estimate: float  # corrected for its mistakes
     low: int
     high: int
 
 
 @dataclass(frozen=True)
 class Counts:
+    """All that `finetide count` reports."""
+
     model: str
     counts: list[Count]  # by group; with no columns to go by, the same as `overall`
     overall: list[Count]  # the commonest class first
-    uncountable: list[str]
-    measured_rows: int
+    uncountable: list[str]  # the classes that the model cannot tell from the others
+    measured_rows: int  # the labelled rows on which its mistakes were measured
     empty_rows: int
     cut_rows: int
 
 
-def correction_for(classifier: Model, sample: pa.Table) -> Correction:
-    if not (spec := classifier.spec).labels:
+def correction_for(classifier: Model, sample: pa.Table) -> Quantifier:
+    """A quantifier fitted on those of a version's labelled rows that it had not learned from."""
+    spec = classifier.spec
+    if not spec.labels:
         raise UserError("The model gives values, so it has no classes to count. Use `predict`.")
-    if "scores" in sample.column_names and (rows := sample.filter(pc.field("scores").is_valid())):
-        return Correction.fit(truth_of(rows["label"], spec), matrix_in(rows["scores"]), spec)
-    rows = used_as(sample, "validation", "test")  # earlier releases kept no scores
-    return Correction.fit(truth_of(rows["label"], spec), classifier.scores(texts_of(rows)), spec)
+
+    if "scores" in sample.column_names:
+        rows = sample.filter(pc.field("scores").is_valid())
+        if len(rows):
+            return Quantifier.fit(truth_of(rows["label"], spec), matrix_in(rows["scores"]), spec)
+
+    rows = used_as(sample, "validation", "test")  # not every stored version has its scores
+    return Quantifier.fit(truth_of(rows["label"], spec), classifier.scores(texts_of(rows)), spec)
 
 
 def count(
     model: str,
-    correction: Correction,
+    quantifier: Quantifier,
     scores: Array,
     groups: list[tuple[Group, Array]],
     empty_rows: int,
     cut_rows: int,
 ) -> Counts:
-    spec = correction.spec
+    """Count each class in all rows, and in each group, which comes with its rows' indexes."""
+    overall = _count_group({}, scores, quantifier)
+    commonest_first = np.argsort([-count.estimate for count in overall], kind="stable")
 
-    def counted(group: Group, its: Array) -> list[Count]:
-        plain = marks_of(answers_of(its, spec), spec).sum(0)
-        figures = zip(spec.labels, plain, *correction.counts(its), strict=True)
-        return [
-            Count(group, label, len(its), int(said), float(estimate), int(low), int(high))
-            for label, said, estimate, low, high in figures
-        ]
+    by_group = []
+    for group, rows in groups:
+        by_class = _count_group(group, scores[rows], quantifier)
+        by_group += [by_class[index] for index in commonest_first]
 
-    whole, each = counted({}, scores), [counted(group, scores[rows]) for group, rows in groups]
-    order = np.argsort([-one.estimate for one in whole], kind="stable")
-    counts, overall = [its[at] for its in each for at in order], [whole[at] for at in order]
-    weak = [spec.labels[at] for at in order if not correction.is_countable[at]]
-    return Counts(model, counts, overall, weak, correction.rows, empty_rows, cut_rows)
+    labels = quantifier.spec.labels
+    uncountable = [labels[index] for index in commonest_first if not quantifier.is_countable[index]]
+    return Counts(
+        model=model,
+        counts=by_group,
+        overall=[overall[index] for index in commonest_first],
+        uncountable=uncountable,
+        measured_rows=quantifier.rows,
+        empty_rows=empty_rows,
+        cut_rows=cut_rows,
+    )
 
 
-def write(found: Counts, path: Path) -> None:
+def _count_group(group: Group, scores: Array, quantifier: Quantifier) -> list[Count]:
+    """A count for each class, in the model's order."""
+    spec = quantifier.spec
+    predicted = marks_of(answers_of(scores, spec), spec).sum(0)
+    corrected = quantifier.counts(scores)
+    return [
+        Count(
+            group=group,
+            label=label,
+            rows=len(scores),
+            predicted=int(predicted[index]),
+            estimate=float(corrected.estimate[index]),
+            low=int(corrected.low[index]),
+            high=int(corrected.high[index]),
+        )
+        for index, label in enumerate(spec.labels)
+    ]
+
+
+def write(counts: Counts, path: Path) -> None:
+    """Write a page of charts or a table, as the path's ending says."""
     if path.suffix.lower() == ".html":
         with replacing(path) as draft:
-            draft.write_text(render(__package__, "counts.html.jinja", vars(found)), "utf-8")
-        return
-    by = list(found.counts[0].group)
-    lines = found.overall + (found.counts if by else [])
-    groups = {name: [one.group.get(name, "(all)") for one in lines] for name in by}
-    figures = pa.Table.from_pylist(
-        [vars(one) | {"countable": one.label not in found.uncountable} for one in lines]
-    )
-    front = pa.table(groups) if by else figures.select([])
-    outputs.write(front, [figures.drop_columns("group")], path)
+            draft.write_text(render(__package__, "counts.html.jinja", vars(counts)), "utf-8")
+    else:
+        _write_table(counts, path)
+
+
+def _write_table(counts: Counts, path: Path) -> None:
+    """The overall counts, then each group's. The columns that make the groups come first."""
+    group_names = list(counts.counts[0].group)
+    lines = counts.overall + counts.counts if group_names else counts.overall
+
+    records = [vars(line) | {"countable": line.label not in counts.uncountable} for line in lines]
+    figures = pa.Table.from_pylist(records).drop_columns("group")
+
+    groups = figures.select([])  # no column yet, but as many rows
+    for name in group_names:
+        values = [line.group.get(name, "(all)") for line in lines]
+        groups = groups.append_column(name, pa.array(values))
+    outputs.write(groups, [figures], path)

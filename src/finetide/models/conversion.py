@@ -18,167 +18,232 @@ from torch import Tensor
 from finetide.data.dataset import Texts
 from finetide.errors import UserError
 from finetide.models import onnx_model
+from finetide.models.model import Outputs
 from finetide.models.onnx_model import ONNX_FILE, ROW_BY_ROW, OnnxModel
 from finetide.models.sessions import TOKENIZER_FILE
+from finetide.models.transformer.forward import Transformer
 from finetide.models.transformer.heads import inputs_to, output_layer
 from finetide.models.transformer.torch_model import TorchModel, features_in
 from finetide.system.environment import NO_TELEMETRY, set_defaults
 
-TOLERANCE = 1e-4
+# How far a converted model may be from its source.
+SCORE_TOLERANCE = 1e-4
+DISTANCE_TOLERANCE = 0.01  # as a share of the distance
 
 
-class _Graph(torch.nn.Module):
-    """The stock model, and the distance from the training rows beside its logits."""
+class _Exported(torch.nn.Module):
+    """The stock model with all outputs of the exported graph.
+
+    Those are the logits, the distance from the training rows if the model has an outlier score,
+    and the features. The distance is the least of |features @ whitening - centre| over centres.
+    """
 
     def __init__(self, source: TorchModel) -> None:
         super().__init__()
-        self.model, known = source.encoder.model, source.familiarity
+        self.model = source.encoder.model
         self.is_packed = source.encoder.is_packed
-        self.whitening = torch.tensor(known.whitening) if known else None
-        self.centres = torch.tensor(known.centres) if known else None
+        outlier_score = source.familiarity
+        self.whitening = torch.tensor(outlier_score.whitening) if outlier_score else None
+        self.centres = torch.tensor(outlier_score.centres) if outlier_score else None
+
+    @property
+    def output_names(self) -> list[str]:
+        if self.centres is None:
+            return ["logits", "features"]
+        return ["logits", "distance", "features"]
 
     def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, ...]:
         with ExitStack() as hooks:
-            seen = hooks.enter_context(inputs_to(output_layer(self.model)))
+            head_inputs = hooks.enter_context(inputs_to(output_layer(self.model)))
             if self.is_packed:  # after the last attention, only the first token is needed
-                last = self.model.base_model.encoder.layer[-1].attention.output
-                hooks.enter_context(
-                    last.register_forward_pre_hook(lambda _, given: tuple(x[:, :1] for x in given))
-                )
+                after_attention = self.model.base_model.encoder.layer[-1].attention.output
+                hooks.enter_context(after_attention.register_forward_pre_hook(_keep_first_token))
             logits = self.model(**inputs).logits
-        features = features_in(seen[0])
+
+        features = features_in(head_inputs[0])
         if self.whitening is None or self.centres is None:
             return logits, features
         offsets = (features @ self.whitening)[:, None] - self.centres
-        return logits, offsets.square().sum(2).amin(1).sqrt(), features
+        distances = offsets.square().sum(2).amin(1).sqrt()
+        return logits, distances, features
+
+
+def _keep_first_token(module: torch.nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple(states[:, :1] for states in inputs)
 
 
 def convert(source: TorchModel, folder: Path) -> OnnxModel:
-    """Write the model, its tokenizer and its spec."""
-    encoder, spec = source.encoder, source.spec
-    if not encoder.tokenizer.is_fast:
+    """Write the model in ONNX form with its tokenizer and spec, and check it against the source."""
+    if not source.encoder.tokenizer.is_fast:
         raise UserError("The model has no tokenizer.json, so it cannot run without Python.")
-    example = encoder.rows(*probes(source, [3, 6])).batch(np.arange(2))
-    shape = dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)
+    _write_graph(source, folder / ONNX_FILE)
+    _write_tokenizer(source.encoder, folder / TOKENIZER_FILE)
+    replace(source.spec.spelled_out(), kind="onnx").save(folder)
+
+    converted = onnx_model.load(folder)
+    _require_same(source, converted)
+    return converted
+
+
+def _write_graph(source: TorchModel, path: Path) -> None:
+    transformer = source.encoder
+    module = _Exported(source).eval()
+    example = transformer.rows(*probes(source, [3, 6])).batch(np.arange(2))
+    any_rows_and_length = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
     try:
         with quietly():
             program: Any = torch.onnx.export(
-                _Graph(source).eval(),
+                module,
                 kwargs={"inputs": example},
                 input_names=list(example),
-                output_names=["logits", *["distance"] * bool(source.familiarity), "features"],
-                dynamic_shapes={"inputs": dict.fromkeys(example, shape)},
+                output_names=module.output_names,
+                dynamic_shapes={"inputs": dict.fromkeys(example, any_rows_and_length)},
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
         raise UserError(
-            f"torch cannot convert this {encoder.model.config.model_type} model to ONNX "
+            f"torch cannot convert this {transformer.model.config.model_type} model to ONNX "
             f"({type(error.__cause__ or error).__name__}). Export it with --format transformers."
         ) from error
+
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # they quote this machine's paths
-    program.save(folder / ONNX_FILE, external_data=False)
+    program.save(path, external_data=False)
 
-    tokenizer, backend = encoder.tokenizer, encoder.tokenizer.backend_tokenizer
-    backend.enable_truncation(source.encoder.max_length, direction=tokenizer.truncation_side)
+
+def _write_tokenizer(transformer: Transformer, path: Path) -> None:
+    """The file says how to cut and to pad, so that a reader needs no other."""
+    tokenizer = transformer.tokenizer
+    backend = tokenizer.backend_tokenizer
+    backend.enable_truncation(transformer.max_length, direction=tokenizer.truncation_side)
     backend.enable_padding(
         direction=tokenizer.padding_side,
         pad_id=tokenizer.pad_token_id,
         pad_type_id=tokenizer.pad_token_type_id,
         pad_token=tokenizer.pad_token,
     )
-    backend.save(str(folder / TOKENIZER_FILE))
-    replace(spec.spelled_out(), kind="onnx").save(folder)
-    converted = onnx_model.load(folder)
-    _require_same(source, converted)
-    return converted
+    backend.save(str(path))
 
 
 def _require_same(source: TorchModel, converted: OnnxModel) -> None:
-    """On other sizes than it was traced with: one row, padded rows, and one that is cut."""
+    """Compare on other sizes than were traced: one row, padded rows, and a row that is cut."""
     for lengths in ([1], [2, 9, 11, 12, 12], [source.encoder.max_length + 5]):
         texts = probes(source, lengths)
-        one, other = source.outputs(texts), converted.outputs(texts)
-        ours, theirs, distances, others = one.scores, other.scores, one.distances, other.distances
-        if distances is not None and (others is None or not np.allclose(distances, others, 0.01)):
+        expected = source.outputs(texts)
+        actual = converted.outputs(texts)
+
+        if not _have_same_distances(expected, actual):
             raise UserError(
                 "In ONNX form this model would be confident of other texts. "
                 "Export it with --format transformers."
             )
-        if not np.allclose(ours, theirs, rtol=TOLERANCE / 10, atol=TOLERANCE):
+        if not np.allclose(
+            expected.scores, actual.scores, rtol=SCORE_TOLERANCE / 10, atol=SCORE_TOLERANCE
+        ):
+            difference = np.abs(expected.scores - actual.scores).max()
             raise UserError(
-                f"In ONNX form this model's scores differ by {np.abs(ours - theirs).max():.2g}. "
+                f"In ONNX form this model's scores differ by {difference:.2g}. "
                 "Export it with --format transformers."
             )
+
+
+def _have_same_distances(expected: Outputs, actual: Outputs) -> bool:
+    if expected.distances is None:
+        return True
+    if actual.distances is None:
+        return False
+    return np.allclose(expected.distances, actual.distances, rtol=DISTANCE_TOLERANCE)
+
+
+def probes(source: TorchModel, lengths: list[int]) -> Texts:
+    """Rows of about so many tokens, drawn from the model's own, and the same each time."""
+    rng = random.Random(0)
+    tokenizer = source.encoder.tokenizer
+    ordinary_ids = sorted(set(range(len(tokenizer))) - set(tokenizer.all_special_ids))
+
+    def column() -> list[str]:
+        return [tokenizer.decode(rng.choices(ordinary_ids, k=length)) for length in lengths]
+
+    columns = len(source.spec.text) or 1  # a model from elsewhere names none
+    return [column() for _ in range(columns)]
 
 
 def quantize(folder: Path) -> OnnxModel:
     """Replace the folder's model by one with int8 weights and products."""
     from onnxruntime.quantization import quantize_dynamic
 
-    model = onnx.load(folder / ONNX_FILE)
+    path = folder / ONNX_FILE
+    model = onnx.load(path)
     del model.graph.value_info[:]  # the quantizer works the shapes out anew
     with quietly():
         quantize_dynamic(
             model,
-            folder / ONNX_FILE,
+            path,
             op_types_to_quantize=["MatMul", "Gather"],
-            nodes_to_exclude=_head_of(model.graph),
+            nodes_to_exclude=_head_nodes(model.graph),
             per_channel=True,
             reduce_range=True,  # seven bits, or sums overflow on processors without VNNI
         )
-    onnx.save(_row_by_row(onnx.load(folder / ONNX_FILE)), folder / ONNX_FILE)
+    onnx.save(_row_by_row(onnx.load(path)), path)
     return onnx_model.load(folder)
 
 
-def _head_of(graph: Any) -> list[str]:
-    """The products after the last norm. They are small, and errors in them count in full."""
-    kinds = [node.op_type for node in graph.node]
-    last = max((at for at, kind in enumerate(kinds) if "Normalization" in kind), default=len(kinds))
-    names = [node.name for node in graph.node[last:]]
+def _head_nodes(graph: Any) -> list[str]:
+    """The names of the nodes from the last norm on. They are small, and their errors count most."""
+    norms = [index for index, node in enumerate(graph.node) if "Normalization" in node.op_type]
+    if not norms:
+        return []
+    names = [node.name for node in graph.node[norms[-1] :]]
     return names + [f"{name}_MatMul" for name in names]  # as the quantizer renames a Gemm
 
 
 def _row_by_row(model: Any) -> Any:
-    """Give the graph one row at a time, without its padding.
+    """The same model inside a loop that gives it one row at a time, without its padding.
 
     Int8 takes its scale from all values in a batch, which would make a row's answer depend on
     its neighbours.
     """
-    graph, node, value = model.graph, helper.make_node, helper.make_tensor_value_info
-    inputs, outputs = [one.name for one in graph.input], [one.name for one in graph.output]
+    graph = model.graph
+    inputs = [value.name for value in graph.input]
+    outputs = [value.name for value in graph.output]
     outer = helper.make_graph([], ROW_BY_ROW, graph.input, graph.output)
-    body = onnx.compose.add_prefix_graph(graph, "row/")
-    steps = [node("Cast", ["padded/attention_mask"], ["is_real"], to=TensorProto.BOOL)]
-    for name in inputs:
-        steps.append(node("Compress", [f"padded/{name}", "is_real"], [f"real/{name}"], axis=0))
-        steps.append(node("Unsqueeze", [f"real/{name}", "first_axis"], [f"row/{name}"]))
-    steps += body.node
-    steps += [node("Squeeze", [f"row/{name}", "first_axis"], [f"one/{name}"]) for name in outputs]
-    scanned = helper.make_graph(
-        steps,
-        "row",
-        [value(f"padded/{name}", TensorProto.INT64, [None]) for name in inputs],
-        [value(f"one/{name}", TensorProto.FLOAT, None) for name in outputs],
-        [*body.initializer, numpy_helper.from_array(np.array([0]), "first_axis")],
+
+    body = _one_row_graph(graph, inputs, outputs)
+    outer.node.append(
+        helper.make_node("Scan", inputs, outputs, body=body, num_scan_inputs=len(inputs))
     )
-    outer.node.append(node("Scan", inputs, outputs, body=scanned, num_scan_inputs=len(inputs)))
     return helper.make_model(outer, opset_imports=model.opset_import, ir_version=model.ir_version)
 
 
-def probes(source: TorchModel, lengths: list[int]) -> Texts:
-    """Texts of about so many tokens, made of the model's own."""
-    rng, tokenizer = random.Random(0), source.encoder.tokenizer
-    ids = sorted(set(range(len(tokenizer))) - set(tokenizer.all_special_ids))
-    return [
-        [tokenizer.decode(rng.choices(ids, k=length)) for length in lengths]
-        for _ in source.spec.text or ["one"]
-    ]
+def _one_row_graph(graph: Any, inputs: list[str], outputs: list[str]) -> Any:
+    """The loop's body. A value's prefix says how far it has come:
+
+    padded/ (a row) -> real/ (its real tokens) -> row/ (a batch of one) -> one/ (a row's output)
+    """
+    node = helper.make_node
+    value_info = helper.make_tensor_value_info
+    inner = onnx.compose.add_prefix_graph(graph, "row/")
+
+    nodes = [node("Cast", ["padded/attention_mask"], ["is_real"], to=TensorProto.BOOL)]
+    for name in inputs:
+        nodes.append(node("Compress", [f"padded/{name}", "is_real"], [f"real/{name}"], axis=0))
+        nodes.append(node("Unsqueeze", [f"real/{name}", "first_axis"], [f"row/{name}"]))
+    nodes += inner.node
+    for name in outputs:
+        nodes.append(node("Squeeze", [f"row/{name}", "first_axis"], [f"one/{name}"]))
+
+    return helper.make_graph(
+        nodes,
+        name="row",
+        inputs=[value_info(f"padded/{name}", TensorProto.INT64, [None]) for name in inputs],
+        outputs=[value_info(f"one/{name}", TensorProto.FLOAT, None) for name in outputs],
+        initializer=[*inner.initializer, numpy_helper.from_array(np.array([0]), "first_axis")],
+    )
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """The exporter and the quantizer warn of things that do not concern this model."""
+    """Silence the exporter and the quantizer, which warn of things that concern no user."""
     set_defaults(NO_TELEMETRY)
     logging.disable(logging.WARNING)
     try:

@@ -21,34 +21,49 @@ from finetide.spec import SPEC_FILE, STATES, Spec
 
 ONNX_FILE = "model.onnx"
 ROW_BY_ROW = "row by row"  # the name of an int8 model's graph
-_PADDING = ("direction", "pad_id", "pad_type_id")
-_FIELDS = {"input_ids": "ids", "token_type_ids": "type_ids", "attention_mask": "attention_mask"}
+# The settings of a tokenizer's padding that `Encoding.pad` takes.
+_PADDING_SETTINGS = ("direction", "pad_id", "pad_type_id")
+# For each input of a graph, the attribute of an `Encoding` that has its values.
+_ENCODING_FIELDS = {
+    "input_ids": "ids",
+    "token_type_ids": "type_ids",
+    "attention_mask": "attention_mask",
+}
 
 
 @dataclass
 class OnnxModel(Model):
+    """A graph from token ids to logits, with the tokenizer that feeds it."""
+
     files: list[Path]  # all but the spec
     session: Any
     spec: Spec
     tokenizer: Any  # cuts, and does not pad
-    padding: dict[str, Any]
-    side_by_side: int  # batches
+    padding: dict[str, Any]  # how each batch is padded
+    side_by_side: int  # how many batches run at once
     familiarity: OutlierScore | None = None  # unless the graph gives the distances
     runtime: str = "onnx"
 
     def outputs(self, texts: Texts) -> Outputs:
-        names = [one.name for one in self.session.get_outputs() if one.name != STATES]
-        chunks, run = sessions.encoded(self.tokenizer, texts), partial(self._outputs, names)
-        results = [sessions.in_batches(run, rows, self.side_by_side) for rows in chunks]
-        found = dict(zip(names, map(np.concatenate, zip(*results, strict=True)), strict=True))
-        features = found["features" if "features" in found else "logits"]  # 0.2.0 exported none
-        distances = (
-            self.familiarity.distances(features) if self.familiarity else found.get("distance")
-        )
-        return Outputs(scores_of(found["logits"], self.spec), features, distances)
+        names = [output.name for output in self.session.get_outputs() if output.name != STATES]
+        run = partial(self._outputs, names)
+        by_chunk = [
+            sessions.in_batches(run, encodings, self.side_by_side)
+            for encodings in sessions.encoded(self.tokenizer, texts)
+        ]
+        arrays = [np.concatenate(parts) for parts in zip(*by_chunk, strict=True)]
+        outputs = dict(zip(names, arrays, strict=True))
+
+        logits = outputs["logits"]
+        features = outputs.get("features", logits)  # some stored exports have none
+        distances = outputs.get("distance")
+        if self.familiarity:
+            distances = self.familiarity.distances(features)
+        return Outputs(scores_of(logits, self.spec), features, distances)
 
     def tokens(self, row: Sequence[str]) -> tuple[int, int]:
-        return len(self._uncut.encode(*row)), self.tokenizer.truncation["max_length"]
+        count = len(self._uncut_tokenizer.encode(*row))
+        return count, self.tokenizer.truncation["max_length"]
 
     def save(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
@@ -57,36 +72,50 @@ class OnnxModel(Model):
         self.spec.save(folder)
 
     @cached_property
-    def _uncut(self) -> Any:
+    def _uncut_tokenizer(self) -> Any:
         tokenizer = Tokenizer.from_str(self.tokenizer.to_str())
         tokenizer.no_truncation()
         return tokenizer
 
     def _outputs(self, names: list[str], batch: list[Any]) -> list[Array]:
-        for row in batch:
-            row.pad(len(batch[0]), **self.padding)
-        inputs = {
-            one.name: np.array([getattr(row, _FIELDS[one.name]) for row in batch], np.int64)
-            for one in self.session.get_inputs()
-        }
+        """The graph's outputs of these names, for encodings of which the first is the longest."""
+        for encoding in batch:
+            encoding.pad(len(batch[0]), **self.padding)
+
+        inputs = {}
+        for graph_input in self.session.get_inputs():
+            field = _ENCODING_FIELDS[graph_input.name]
+            values = [getattr(encoding, field) for encoding in batch]
+            inputs[graph_input.name] = np.array(values, np.int64)
         return list(self.session.run(names, inputs))
 
 
 def load(folder: Path, *_: object) -> OnnxModel:
+    """An exported model. It runs on the CPU and has no code, so it takes no other argument."""
     require_files(folder, TOKENIZER_FILE, SPEC_FILE)
+    graph_file = folder / ONNX_FILE
+    tokenizer_file = folder / TOKENIZER_FILE
+
     threads = sessions.thread_count()
-    session, side_by_side = sessions.session(folder / ONNX_FILE, threads), 1
+    session = sessions.session(graph_file, threads)
+    side_by_side = 1
     if session.get_modelmeta().graph_name == ROW_BY_ROW:  # one row is too little to share out
-        session, side_by_side = sessions.session(folder / ONNX_FILE, 1), threads
-    tokenizer = Tokenizer.from_file(str(folder / TOKENIZER_FILE))
-    padding = {k: v for k, v in (tokenizer.padding or {}).items() if k in _PADDING}
+        session = sessions.session(graph_file, threads=1)
+        side_by_side = threads
+
+    tokenizer = Tokenizer.from_file(str(tokenizer_file))
+    settings = tokenizer.padding or {}
+    padding = {name: settings[name] for name in _PADDING_SETTINGS if name in settings}
     tokenizer.no_padding()
-    files = [folder / ONNX_FILE, folder / TOKENIZER_FILE]
+
+    files = [graph_file, tokenizer_file]
     return OnnxModel(files, session, Spec.load(folder), tokenizer, padding, side_by_side)
 
 
 def require_files(folder: Path, *names: str) -> None:
-    if lacking := [name for name in names if not (folder / name).exists()]:
-        raise UserError(
-            f"{folder} has no {lacking[0]}. Give a folder that `finetide models export` wrote."
-        )
+    """Refuse a folder that lacks one of an export's files."""
+    for name in names:
+        if not (folder / name).exists():
+            raise UserError(
+                f"{folder} has no {name}. Give a folder that `finetide models export` wrote."
+            )

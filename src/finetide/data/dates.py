@@ -12,9 +12,8 @@ from finetide.errors import UserError
 from finetide.system.text import quoted
 
 _NUMBER = re.compile(r"\s*[0-9]+(\.[0-9]+)?\s*")
-_YEAR_LAST = re.compile(
-    r"[0-3][0-9][0-3][0-9](19|20)[0-9]{2}"
-)  # as numbers, those are not in order
+# Such as 31012024, which as a number is not in the order of time.
+_YEAR_LAST = re.compile(r"[0-3][0-9][0-3][0-9](19|20)[0-9]{2}")
 _HAS_YEAR = re.compile(r"[0-9]{4}|[0-9]{1,2}[/. -]+\w+[/. -]+[0-9]{2}")
 # Three numbers that do not begin with a full year, perhaps after a weekday or a time of day.
 _THREE_NUMBERS = re.compile(
@@ -30,7 +29,7 @@ _NAMED_ZONE = re.compile(r"(?P<time>:\d\d(\.\d+)?( ?[AaPp][Mm])?) (?P<zone>[A-Z]
 
 
 @dataclass(frozen=True)
-class _Written:
+class _NumericDate:
     """A cell whose day, month and year are numbers, in an order that it does not tell."""
 
     cell: str
@@ -54,30 +53,37 @@ def moments(
         )
     if 2 * len(numbers) > len(cells):  # Unix times, a spreadsheet's days, or numbers of weeks
         return numbers
-    spelled = {cell: cell for cell in cells if not _THREE_NUMBERS.fullmatch(cell)}
-    written = [_written(found) for found in map(_THREE_NUMBERS.fullmatch, cells) if found]
-    return _parsed(spelled | _with_year_first([one for one in written if one.days], column))
+
+    unambiguous = {cell: cell for cell in cells if not _THREE_NUMBERS.fullmatch(cell)}
+    numeric = [_numeric_date(match) for match in map(_THREE_NUMBERS.fullmatch, cells) if match]
+    unambiguous |= _with_year_first([date for date in numeric if date.days], column)
+    return _parsed(unambiguous)
 
 
 def _in_format(cells: Collection[str], column: str, date_format: str) -> dict[str, float]:
     """The format may leave out the time of day. Dates that can mean only one thing need none."""
-    fitting, others = {}, {}
+    unambiguous = {}
     for cell in cells:
+        whole = _strptime(cell.strip(), date_format)
         numbers = _THREE_NUMBERS.fullmatch(cell)
-        if whole := _strptime(cell.strip(), date_format):
-            fitting[cell] = whole.isoformat()
-        elif numbers and (day := _strptime(numbers["day"], date_format)):
-            fitting[cell] = f"{day.date()} {_written(numbers).time}"
-        elif not numbers and not _NUMBER.fullmatch(cell):
-            others[cell] = cell
-    found = _parsed(fitting | others)
-    if not found and (example := next(filter(str.strip, cells), None)):
+        if whole:
+            unambiguous[cell] = whole.isoformat()
+        elif numbers:
+            day = _strptime(numbers["day"], date_format)
+            if day:
+                unambiguous[cell] = f"{day.date()} {_numeric_date(numbers).time}"
+        elif not _NUMBER.fullmatch(cell):
+            unambiguous[cell] = cell
+
+    parsed = _parsed(unambiguous)
+    example = next(filter(str.strip, cells), None)
+    if example and not parsed:
         raise UserError(
             f"No date in {quoted(column)} fits data.date_format, {quoted(date_format)}. One is "
             f"{quoted(example)}. Write %d for the day, %m for the month, and %Y or %y for a year "
             "of four or two digits."
         )
-    return found
+    return parsed
 
 
 def _strptime(text: str, date_format: str) -> datetime | None:
@@ -87,26 +93,28 @@ def _strptime(text: str, date_format: str) -> datetime | None:
         return None
 
 
-def _written(numbers: re.Match[str]) -> _Written:
+def _numeric_date(numbers: re.Match[str]) -> _NumericDate:
     year = "%Y" if len(numbers["last"]) == 4 else "%y"
     orders = {"dmy": ("%d", "%m", year), "mdy": ("%m", "%d", year), "ymd": ("%y", "%m", "%d")}
     formats = {order: numbers["mark"].join(parts) for order, parts in orders.items()}
     days = {order: _strptime(numbers["day"], formats[order]) for order in orders}
+    valid_days = {order: day for order, day in days.items() if day}
+
     before = numbers["before"] if ":" in numbers["before"] else ""  # a weekday says nothing new
     time = (before + numbers["after"]).strip(" ,.T")
-    return _Written(numbers.string, time, formats, {o: day for o, day in days.items() if day})
+    return _NumericDate(numbers.string, time, formats, valid_days)
 
 
-def _with_year_first(dates: list[_Written], column: str) -> dict[str, str]:
+def _with_year_first(dates: list[_NumericDate], column: str) -> dict[str, str]:
     """A column is in an order that all of its dates fit. If there is none, each is on its own."""
-    shared = [order for order in ("dmy", "mdy", "ymd") if all(order in one.days for one in dates)]
+    shared = [order for order in ("dmy", "mdy", "ymd") if all(order in date.days for date in dates)]
     rewritten = {}
-    for one in dates:
-        readings = {one.days[order]: one.formats[order] for order in shared or one.days}
+    for date in dates:
+        readings = {date.days[order]: date.formats[order] for order in shared or date.days}
         if len(readings) > 1:
-            raise _two_orders(one.cell, readings, column, is_mixed=not shared)
+            raise _two_orders(date.cell, readings, column, is_mixed=not shared)
         [day] = readings
-        rewritten[one.cell] = f"{day.date()} {one.time}"
+        rewritten[date.cell] = f"{day.date()} {date.time}"
     return rewritten
 
 
@@ -127,18 +135,21 @@ def _parsed(dates: dict[str, str]) -> dict[str, float]:
     """The moment for each cell, from its date in a form that has only one reading."""
     import pandas as pd
 
-    found, others = {}, {}
+    timestamps = {}
+    for_pandas = {}
     for cell, date in dates.items():
-        if _MAIL_DATE.fullmatch(date) and (sent := _mail_date(date)):
-            found[cell] = sent.timestamp()
+        sent = _mail_date(date) if _MAIL_DATE.fullmatch(date) else None
+        if sent:
+            timestamps[cell] = sent.timestamp()
         elif _HAS_YEAR.search(date):  # else today's year would be taken
-            others[cell] = _NAMED_ZONE.sub(_with_offset, date)
+            for_pandas[cell] = _NAMED_ZONE.sub(_with_offset, date)
+
     with warnings.catch_warnings(action="ignore"):
-        parsed = pd.to_datetime(list(others.values()), "coerce", utc=True, format="mixed")
-    for cell, moment in zip(others, parsed, strict=True):
+        parsed = pd.to_datetime(list(for_pandas.values()), "coerce", utc=True, format="mixed")
+    for cell, moment in zip(for_pandas, parsed, strict=True):
         if moment is not pd.NaT:
-            found[cell] = moment.timestamp()
-    return found
+            timestamps[cell] = moment.timestamp()
+    return timestamps
 
 
 def _mail_date(date: str) -> datetime | None:
@@ -151,6 +162,6 @@ def _mail_date(date: str) -> datetime | None:
 
 
 def _with_offset(named: re.Match[str]) -> str:
-    """-0500 for EST, which pandas does not know."""
+    """The time with an offset such as -0500 in place of EST, which pandas does not know."""
     in_zone = _mail_date(f"1 Jan 2000 00:00 {named['zone']}")
     return f"{named['time']} {in_zone:%z}"

@@ -26,32 +26,38 @@ _TIME_OF_DAY = re.compile(r"[ ,T]*%[HI].*")
 def groups_in(
     cells: pa.Table, by: list[str], source: str, date_format: str | None = None
 ) -> list[tuple[Group, NDArray[np.int64]]]:
-    """Each with the numbers of its rows. With no columns, there is one of them all."""
+    """Each group with the indexes of its rows. If `by` is empty, all rows are one group."""
     table = Table(source, cells, pa.array([], pa.int32()))
     values = [_values(table, columns.require(table, name, "--by"), date_format) for name in by]
-    found: dict[tuple[str, ...], list[int]] = {}
-    for row, *key in zip(range(len(cells)), *values, strict=True):
-        found.setdefault(tuple(key), []).append(row)
-    if len(found) > MAX_GROUPS:
+    rows_by_key: dict[tuple[str, ...], list[int]] = {}
+    for row, *row_values in zip(range(len(cells)), *values, strict=True):
+        rows_by_key.setdefault(tuple(row_values), []).append(row)
+    if len(rows_by_key) > MAX_GROUPS:
         raise UserError(
-            f"--by makes {len(found):,} groups, and {MAX_GROUPS:,} is the limit. "
+            f"--by makes {len(rows_by_key):,} groups, and {MAX_GROUPS:,} is the limit. "
             "Give fewer columns, or ones with fewer values."
         )
-    return [
-        ({name: value or None for name, value in zip(by, key, strict=True)}, np.array(found[key]))
-        for key in sorted(found, key=lambda key: [_in_natural_order(value) for value in key])
-    ]
+
+    groups = []
+    for key in sorted(rows_by_key, key=lambda key: list(map(_in_natural_order, key))):
+        group: Group = {name: value or None for name, value in zip(by, key, strict=True)}
+        groups.append((group, np.array(rows_by_key[key])))
+    return groups
 
 
 def _values(table: Table, name: str, date_format: str | None) -> list[str]:
+    """A column's cells, with months in place of dates if most of them are dates."""
     cells = [(cell or "").strip() for cell in columns.as_text(table, name).to_pylist()]
-    days = {cell: found["day"] for cell in set(cells) if (found := _DAY.match(cell))}
-    if 2 * sum(cell in days for cell in cells) <= sum(map(bool, cells)):
+    days = {match.string: match["day"] for match in map(_DAY.match, set(cells)) if match}
+    dated = sum(cell in days for cell in cells)
+    filled = sum(map(bool, cells))
+    if 2 * dated <= filled:
         return cells
-    start = datetime.fromtimestamp(0, UTC)
+
+    epoch = datetime.fromtimestamp(0, UTC)
     day_format = date_format and _TIME_OF_DAY.sub("", date_format)
     seconds = moments(sorted(set(days.values())), name, day_format)
-    months = {day: f"{start + timedelta(seconds=since):%Y-%m}" for day, since in seconds.items()}
+    months = {day: f"{epoch + timedelta(seconds=seconds[day]):%Y-%m}" for day in seconds}
     return [months.get(days.get(cell, ""), cell) for cell in cells]
 
 

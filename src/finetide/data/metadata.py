@@ -6,6 +6,7 @@ import polars as pl
 
 from finetide.config.data import AUTO, DataConfig
 from finetide.data import columns
+from finetide.data.column_guesses import NO
 from finetide.data.readers import names
 from finetide.data.readers.names import name_key
 from finetide.data.readers.table import Table
@@ -93,7 +94,7 @@ def is_rejected(table: Table, others: list[str], data: DataConfig) -> pl.Series:
         cells = cells.str.replace_all(r"[\s_-]", "")
         refused = cells.is_in(_REFUSED)
         if re.search("tainted|reject", key):  # a mark, or the reason
-            rejected |= ~cells.is_in(columns.NO)
+            rejected |= ~cells.is_in(NO)
         elif re.search("assignment|annotation", key):
             rejected |= refused
         elif refused.any() and set(cells) <= _REFUSED | _PASSED:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from finetide.config.data import DataConfig
 from finetide.data import columns
+from finetide.data.column_guesses import MARKS
 from finetide.data.corrections.reading import (
     ANSWER,
     BETWEEN,
@@ -295,7 +296,7 @@ def _check_other_cells(table: Table, answers: list[str], classes: list[str]) -> 
 def _misplaced_labels(typed: dict[str, str], classes: list[str], *, is_answered: bool) -> list[str]:
     """The columns that hold a word in place of a tick, or a label in place of an answer."""
     ticks = [name for name in typed if name.startswith(TICK)]
-    misplaced = [name for name in ticks if typed[name].casefold() not in columns.MARKS]
+    misplaced = [name for name in ticks if typed[name].casefold() not in MARKS]
     if not is_answered:
         misplaced += [
             name for name in typed if name not in ticks and _is_label(typed[name], classes)

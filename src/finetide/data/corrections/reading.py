@@ -1,6 +1,7 @@
 """The format of review files and of the labelling page's file, and the answers that they hold."""
 
 from finetide.data import columns
+from finetide.data.column_guesses import YES
 from finetide.data.corrections.row_ids import RowId
 from finetide.data.labels.lists import cell_of
 from finetide.data.readers.table import Table
@@ -134,7 +135,7 @@ def _with_ticks(typed: list[str], table: Table) -> list[str]:
     }
     answers = []
     for row, cell in enumerate(typed):
-        ticked = [label for label, marks in ticks.items() if marks[row].casefold() in columns.YES]
+        ticked = [label for label, marks in ticks.items() if marks[row].casefold() in YES]
         answers.append(cell_of([*ticked, cell]) if ticked else cell)
     return answers
 

@@ -23,7 +23,7 @@ MAX_CLASSES = 10_000
 @dataclass(frozen=True)
 class Classes:
     names: list[str]
-    index: dict[str, int]  # into the names, by each spelling
+    by_spelling: dict[str, str]  # the name of each label's class
     merged: list[list[str]]  # the spellings that are one class
 
 
@@ -39,14 +39,16 @@ def find(counts: Mapping[str, int], declared: list[str], column: str, data: Data
             f"{quoted(column)} has more than {MAX_CLASSES:,} classes, which is the limit. "
             "If it is an id or a text, give the right column as --label."
         )
-    given = {key_of(name): name for name in (*declared, *renames_of(data).values())}
+
     order = list(dict.fromkeys(map(key_of, declared)))
     order += _sorted(spellings.keys() - set(order))
-    names = [given.get(key) or (key if are_whole else _commonest(spellings[key])) for key in order]
-    position = {key: at for at, key in enumerate(order)}
-    index = {label: position[key_of(label)] for label in counts}
-    merged = [sorted(spellings[key]) for key in order if len(spellings[key]) > 1]
-    return Classes(names, index, merged)
+    names = {key: key if are_whole else _commonest(spellings[key]) for key in spellings}
+    names |= {key_of(name): name for name in (*declared, *renames_of(data).values())}
+    return Classes(
+        names=[names[key] for key in order],
+        by_spelling={label: names[key_of(label)] for label in counts},
+        merged=[sorted(spellings[key]) for key in order if len(spellings[key]) > 1],
+    )
 
 
 def require_distinct(
@@ -66,6 +68,7 @@ def require_distinct(
     for group in groups:
         best = max(group, key=preference)
         merges |= {name: best for name in group if name != best}
+
     lines = [f"  {listed(map(quoted, group), 8)}" for group in groups[:20]]
     apart = {name: name for group in groups for name in group}
     raise UserError(

@@ -24,17 +24,18 @@ def find(labels: Collection[str]) -> set[str]:
     gaps = {label for label in labels if label in _PRINTED_BY_PROGRAMS}
     others = [label for label in labels if label not in gaps]
     no_numbers = {label for label in others if label_key(label) in _NO_NUMBER}
-    rest = [label for label in others if label not in no_numbers]
-    if len(rest) > 1 and all(map(numbers.is_number, rest)):
+    real_labels = [label for label in others if label not in no_numbers]
+
+    if len(real_labels) > 1 and all(map(numbers.is_number, real_labels)):
         return gaps | no_numbers
-    has_words = any(character.isalpha() for label in rest for character in label)
-    if has_words and "+" not in rest:  # beside a plus, a dash is a minus
+    has_words = any(character.isalpha() for label in real_labels for character in label)
+    if has_words and "+" not in real_labels:  # beside a plus, a dash is a minus
         return gaps | _DASHES.intersection(others)
     return gaps
 
 
 def minus_ones(labels: Collection[str]) -> set[str]:
-    """Beside the classes 0, 1 and 2, a -1 is no label. -1, 0, 1 and -2 to 2 are scales."""
+    """The spellings of a -1 that means no label, as beside 0, 1 and 2. -1, 0, 1 is a scale."""
     if not all(map(is_whole, labels)):
         return set()
     codes = {label: float(whole_number(label) or label) for label in labels}
@@ -44,4 +45,5 @@ def minus_ones(labels: Collection[str]) -> set[str]:
 
 
 def may_be_gap(name: str) -> bool:
+    """Whether a class is named like a missing label, which is worth a warning."""
     return name == "None" or label_key(name) in _WORDS_FOR_NOTHING - {"none"}

@@ -3,7 +3,6 @@
 import json
 import re
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any, Literal
 
 import polars as pl
@@ -11,41 +10,44 @@ import pyarrow as pa
 
 from finetide.config.data import DataConfig
 from finetide.data import columns
+from finetide.data.column_guesses import MARKS, YES
 from finetide.data.labels.lists import cell_of
-from finetide.data.labels.spelling import number_key
+from finetide.data.labels.spelling import mark_key
 from finetide.data.readers import names
 from finetide.data.readers.nested import lists_at, values
 from finetide.data.readers.table import Table
 from finetide.system.text import quoted
 
-# A column for each label, with a mark or the label's own name; any words; or one for each person.
+# How several columns hold a row's labels:
+#   marks    a column for each label, with 1 or 0
+#   options  a column for each label, with its name or a blank
+#   words    any label in any column
+#   votes    a column for each person
 Form = Literal["marks", "options", "words", "votes"]
 
 
-@lru_cache(1024)  # a few marks fill most cells
-def _key(cell: str) -> str:
-    return number_key(cell.removesuffix(".000"))
-
-
 def form_of(table: Table, label: list[str]) -> Form:
-    rows = [list(map(_key, row)) for row in _rows(table, label)]
-    cells = [cell for row in rows for cell in row if cell]
     if all(map(names.is_one_annotators, label)):
         return "votes"
+
+    rows = [list(map(mark_key, row)) for row in _rows(table, label)]
+    cells = [cell for row in rows for cell in row if cell]
     # Scores count as marks, so that they are refused and do not become classes.
-    marks = sum(cell in columns.MARKS or bool(re.fullmatch(r"\d[.,]\d+", cell)) for cell in cells)
+    marks = sum(cell in MARKS or bool(re.fullmatch(r"\d[.,]\d+", cell)) for cell in cells)
     if 2 * marks >= len(cells):
         return "marks"
     if _are_votes(rows):
         return "votes"
-    is_own = all(len(set(column) - {""}) < 2 for column in zip(*rows, strict=True))
-    return "options" if is_own else "words"
+    has_one_word_each = all(len(set(column) - {""}) < 2 for column in zip(*rows, strict=True))
+    return "options" if has_one_word_each else "words"
 
 
 def _are_votes(rows: list[list[str]]) -> bool:
-    """No one gives a text the same label twice."""
-    several = [said for row in rows if len(said := list(filter(None, row))) > 1]
-    return 3 * sum(len(set(said)) < len(said) for said in several) > len(several)
+    """Whether many rows have a word twice. One person would not give a label twice."""
+    filled = (list(filter(None, row)) for row in rows)
+    with_several = [words for words in filled if len(words) > 1]
+    with_repeats = [words for words in with_several if len(set(words)) < len(words)]
+    return 3 * len(with_repeats) > len(with_several)
 
 
 def marked_names(table: Table, label: list[str]) -> list[str]:
@@ -56,23 +58,32 @@ def marked_names(table: Table, label: list[str]) -> list[str]:
 
 def combined(table: Table, label: list[str], form: Form, data: DataConfig) -> dict[str, pl.Series]:
     """The rows' `cell`, which is null if they do not say, and perhaps their `votes`."""
-    rows, own = _rows(table, label), marked_names(table, label)
-
-    def cell(row: list[str]) -> str | None:
-        if form != "marks":
-            is_told = data.task == "multilabel" and data.unlabelled != "skip"
-            is_answer = any(row) or form == "options" or is_told
-            return cell_of(filter(None, row)) if is_answer else None
-        if not columns.MARKS.issuperset(marks := list(map(_key, row))):
-            return None
-        return json.dumps([name for name, m in zip(own, marks, strict=True) if m in columns.YES])
-
+    rows = _rows(table, label)
     if form == "votes":
         votes = pl.Series([list(filter(None, row)) for row in rows], dtype=pl.List(pl.String))
         return {"cell": votes.list.first(), "votes": votes}
+
+    if form == "marks":
+        classes = marked_names(table, label)
+        cells = [_marked_cell(row, classes) for row in rows]
+    else:
+        blank_is_answer = form == "options" or (
+            data.task == "multilabel" and data.unlabelled != "skip"
+        )
+        cells = [
+            cell_of(filter(None, row)) if any(row) or blank_is_answer else None for row in rows
+        ]
+
     nulls = pl.DataFrame({name: columns.series(table, name).is_null() for name in label})
-    said = zip(rows, nulls.select(pl.all_horizontal(pl.all())).to_series(), strict=True)
-    return {"cell": pl.Series([None if no else cell(row) for row, no in said], dtype=pl.String)}
+    all_null = nulls.select(pl.all_horizontal(pl.all())).to_series()
+    return {"cell": pl.Series(cells, dtype=pl.String).set(all_null, None)}
+
+
+def _marked_cell(row: list[str], classes: list[str]) -> str | None:
+    marks = list(map(mark_key, row))
+    if not MARKS.issuperset(marks):
+        return None
+    return json.dumps([name for name, mark in zip(classes, marks, strict=True) if mark in YES])
 
 
 def _rows(table: Table, label: list[str]) -> list[list[str]]:
@@ -81,16 +92,18 @@ def _rows(table: Table, label: list[str]) -> list[list[str]]:
 
 
 def with_repeats_joined(table: Table, data: DataConfig) -> Table:
-    """Jira and surveys repeat a column's name. pandas, on saving that, numbers the later ones."""
-    if not data.label or not (name := columns.find(table, data.label)) or not table.has_header:
+    """Make one list of the columns that repeat the label's name, as Jira's and surveys' do."""
+    name = columns.find(table, data.label) if data.label else None
+    if not name or not table.has_header:
         return table
-    again = re.compile(rf"{re.escape(name)}( \(\d+\)|\.[1-9]\d*)")
-    repeats = list(filter(again.fullmatch, table.columns))
+    repeated_name = re.compile(rf"{re.escape(name)}( \(\d+\)|\.[1-9]\d*)")  # pandas writes name.1
+    repeats = list(filter(repeated_name.fullmatch, table.columns))
     if f"{name}.0" in table.columns or not repeats:
         return table
+
     label = [name, *repeats]
     form = form_of(table, label) if table.subtitles else "words"
-    cells = {one: column for one, column in table.columns.items() if one not in repeats}
+    cells = {other: column for other, column in table.columns.items() if other not in repeats}
     cells[name] = combined(table, label, form, DataConfig())["cell"].to_arrow().cast(pa.string())
     how = f"{len(label)} columns {quoted(name)} as one list"
     return replace(table, cells=pa.table(cells), how=[*table.how, how])
@@ -103,20 +116,23 @@ def with_objects_joined(table: Table, data: DataConfig) -> Table:
     name = columns.find(table, data.label) or data.label
     steps = name.replace(".0.", ".").split(".")
     for depth in range(1, len(steps)):
-        path = ".".join(steps[:depth])
-        rows = [_field(objects, steps[depth:]) for objects in lists_at(table, path)]
+        list_path = ".".join(steps[:depth])
+        rows = [_field(objects, steps[depth:]) for objects in lists_at(table, list_path)]
         if any(rows):
-            break
-    else:
-        return table
+            return _with_label_lists(table, data.label, rows, list_path)
+    return table
+
+
+def _with_label_lists(table: Table, name: str, rows: list[list[str]], list_path: str) -> Table:
     are_votes = _are_votes(rows)
     cells = []
-    for labels, whole in zip(rows, values(table, path), strict=True):
+    for labels, whole_list in zip(rows, values(table, list_path), strict=True):
         if are_votes:
             cells.append(labels[0] if labels else None)
         else:
-            cells.append(cell_of(labels) if labels or whole in ([], "[]") else None)
-    joined = table.columns | {data.label: pa.array(cells, pa.string())}
+            is_answer = labels or whole_list in ([], "[]")
+            cells.append(cell_of(labels) if is_answer else None)
+    joined = table.columns | {name: pa.array(cells, pa.string())}
     return replace(table, cells=pa.table(joined), answers=rows if are_votes else None)
 
 

@@ -4,17 +4,21 @@ import re
 import unicodedata
 from collections.abc import Collection
 from contextlib import suppress
+from itertools import chain
 
 from finetide.data.readers import names
 from finetide.errors import UserError
 from finetide.system.text import quoted
 
 FLOAT32_MAX = 3.4e38
+
+_MARKS = {"point": ".", "comma": ","}
+_OTHER_MARK = {".": ",", ",": "."}
 _NUMBER = re.compile(r"[+-]?(?=[.,]?[0-9])[0-9.,']+([eE][+-]?[0-9]+)?%?")
 
 
 def _tidy(label: str) -> str:
-    """In ASCII, and without the spaces that group digits or stand before a percent sign."""
+    """A number in ASCII, without the spaces that group digits or stand before a percent sign."""
     narrow = unicodedata.normalize("NFKC", label).strip().replace("−", "-")
     return re.sub(r"(?<=[0-9]) (?=[0-9]{3}|%)", "", narrow)
 
@@ -24,7 +28,7 @@ def is_number(label: str) -> bool:
 
 
 def is_named_score(column: str) -> bool:
-    """By the last word of its name, as in `Score`, `mean_rating` or `toxicityScore`."""
+    """Whether a name ends in a word for a score, as `Score`, `mean_rating` or `toxicityScore`."""
     words = re.findall("[A-Z]?[a-z]+|[A-Z]+", column)
     return bool(words) and words[-1].lower() in names.SCORES
 
@@ -33,8 +37,7 @@ def are_lists(labels: Collection[str], column: str) -> bool:
     """Whether a label like 4,27 is the classes 4 and 27, rather than a number."""
     with_comma = [label for label in labels if "," in label]
     lists = [label.split(",") for label in with_comma]
-    parts = {part for items in lists for part in items}
-    if not all(re.fullmatch("0|[1-9][0-9]*", part) for part in parts):
+    if not all(re.fullmatch("0|[1-9][0-9]*", part) for part in chain.from_iterable(lists)):
         return False  # a sign, a point or a leading zero
     if any(len(items) > 2 for items in lists):
         return not all(_is_grouped(label, ",") for label in with_comma)
@@ -42,34 +45,39 @@ def are_lists(labels: Collection[str], column: str) -> bool:
         return False
     if names.leaf(column) in names.SEVERAL_LABELS:
         return True
-    # A class also stands alone or first. What follows a decimal comma has no reason to.
-    seconds = {second for _, second in lists}
-    leading = {label.partition(",")[0] for label in labels}
-    shared = len(seconds & leading) / len(seconds)
-    ascends = all(int(first) < int(second) for first, second in lists)
+    return _pairs_are_classes(lists, labels, column)
+
+
+def _pairs_are_classes(pairs: list[list[str]], labels: Collection[str], column: str) -> bool:
+    """A class also stands alone or first. What follows a decimal comma has no reason to."""
+    seconds = {second for _, second in pairs}
+    firsts = {label.partition(",")[0] for label in labels}
+    also_first = len(seconds & firsts) / len(seconds)
+    ascend = all(int(first) < int(second) for first, second in pairs)
     are_fractions = seconds <= {"0", "5", "25", "75"}
-    if shared == 1 and ascends and not are_fractions:
+
+    if also_first == 1 and ascend and not are_fractions:
         return True
-    if (are_fractions and len(lists) > 2) or shared < (0.5 if ascends else 0.8):
+    if (are_fractions and len(pairs) > 2) or also_first < (0.5 if ascend else 0.8):
         return False
     raise UserError(
-        f"In {quoted(column)}, {quoted(with_comma[0])} may be a number or two labels. "
+        f"In {quoted(column)}, {quoted(','.join(pairs[0]))} may be a number or two labels. "
         "Choose with --set data.decimal=comma or --set data.task=multilabel."
     )
 
 
 def parse_all(labels: Collection[str], column: str, decimal: str | None) -> dict[str, float]:
-    """The value of each label that is a number."""
-    tidy = {label: _tidy(label) for label in labels if is_number(label)}
-    mark = (
-        {"point": ".", "comma": ","}[decimal] if decimal else _decimal_mark(tidy.values(), column)
-    )
+    """The value of each label that is a number. `decimal` is the setting of that name."""
+    numbers = {label: _tidy(label) for label in labels if is_number(label)}
+    decimal_mark = _MARKS[decimal] if decimal else _decimal_mark(numbers.values(), column)
+    thousands_mark = _OTHER_MARK[decimal_mark]
+
     values = {}
-    for label, number in tidy.items():
-        other = "," if mark == "." else "."
-        if _is_grouped(number.partition(mark)[0].rstrip("%"), other):
-            number = number.replace(other, "")
-        elif decimal and other in number:
+    for label, number in numbers.items():
+        whole_part = number.partition(decimal_mark)[0].rstrip("%")
+        if _is_grouped(whole_part, thousands_mark):
+            number = number.replace(thousands_mark, "")
+        elif decimal and thousands_mark in number:
             continue
         with suppress(ValueError):
             value = float(number.replace("'", "").replace(",", ".").rstrip("%"))
@@ -79,21 +87,26 @@ def parse_all(labels: Collection[str], column: str, decimal: str | None) -> dict
 
 
 def _is_grouped(number: str, mark: str) -> bool:
+    """Whether the mark may group thousands, as in 12,345,678."""
     return re.fullmatch(rf"[+-]?[1-9][0-9]{{0,2}}([{mark}][0-9]{{3}})+", number) is not None
 
 
 def _decimal_mark(numbers: Collection[str], column: str) -> str:
-    """By the numbers in which a mark cannot be one that groups thousands."""
+    """The decimal mark, as the numbers show it in which a mark cannot group thousands."""
     proven: set[str] = set()
     doubtful: dict[str, str] = {}  # an example, by mark
     for number in numbers:
-        if marks := re.findall("[.,]", number):
-            if not _is_grouped(number.rstrip("%"), marks[-1]):
-                proven.add(marks[-1])
-            elif len(marks) > 1:
-                proven.add("," if marks[-1] == "." else ".")
-            else:
-                doubtful[marks[-1]] = number
+        marks = re.findall("[.,]", number)
+        if not marks:
+            continue
+        last = marks[-1]
+        if not _is_grouped(number.rstrip("%"), last):
+            proven.add(last)
+        elif len(marks) > 1:
+            proven.add(_OTHER_MARK[last])
+        else:
+            doubtful[last] = number
+
     if len(proven) == 1:
         return proven.pop()
     if "," in doubtful or (proven and doubtful):

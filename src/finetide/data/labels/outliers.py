@@ -3,12 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-LEAST_ROWS = 20
-FEW_ROWS, FEW_SHARE = 3, 0.02
-VARIANCE_SHARE = 0.9
-LEAST_JUMP = 10
-TAIL_VALUES = 30
-CHANCE = 0.0005
+LEAST_ROWS = 20  # among fewer, no value stands out
+FEW_ROWS = 3  # there are at most so many outliers,
+FEW_SHARE = 0.02  # or this share of the rows
+VARIANCE_SHARE = 0.9  # that they must hold
+LEAST_JUMP = 10  # how many times farther from the median they lie than the next value
+TAIL_VALUES = 30  # from which the shape of the tail is estimated
+CHANCE = 0.0005  # of a false alarm, for each count that is tried
 
 
 def find(values: NDArray[np.float64]) -> NDArray[np.intp]:
@@ -19,11 +20,13 @@ def find(values: NDArray[np.float64]) -> NDArray[np.intp]:
     """
     if len(values) < LEAST_ROWS:
         return np.array([], dtype=np.intp)
+
     distances = np.abs(values - np.median(values))
     farthest = np.argsort(-distances, kind="stable")[: np.count_nonzero(distances)]
     ranked = distances[farthest]
-    few = min(max(FEW_ROWS, int(FEW_SHARE * len(values))), len(ranked) - 1)
-    for count in range(few, 0, -1):
+    most = min(max(FEW_ROWS, int(FEW_SHARE * len(values))), len(ranked) - 1)
+
+    for count in range(most, 0, -1):
         if ranked[count - 1] < LEAST_JUMP * ranked[count]:
             continue
         others = np.delete(values, farthest[:count])

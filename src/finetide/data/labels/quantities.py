@@ -12,10 +12,11 @@ from finetide.data.labels.spelling import is_whole, label_key, number_key
 from finetide.errors import UserError
 from finetide.system.text import quoted
 
-FEW_VALUES = 20
-MANY_TIMES = 5
+FEW_VALUES = 20  # so many different numbers may well be classes,
+MANY_TIMES = 5  # if each has about so many rows
 RATING_STEPS = 11  # a scale from 0 to 10
-STRAY_SHARE = 0.05
+STRAY_SHARE = 0.05  # of the rows may be slips
+
 _DECIMAL = re.compile(r"[+-]?[0-9]*[.,]?[0-9]+")
 _CODE = re.compile(r"0[0-9].*|[0-9]+e[0-9]+|[0-9]{1,2}\.[0-9]{1,2}\.[0-9.]+|[a-z]+[0-9][0-9.]*")
 _COMPUTED = re.compile(r"-?[0-9]+[.,]([0-9]{5,}[1-9]|333+|66+7)")  # such as a mean
@@ -54,14 +55,19 @@ def are_quantities(counts: Mapping[str, int], column: str, data: DataConfig) -> 
             raise _two_readings(numeric, column)
         return False
 
-    if numbers.is_named_score(column) or data.decimal:
-        return True
-    if any(map(_COMPUTED.fullmatch, numeric)):
+    if numbers.is_named_score(column) or data.decimal or any(map(_COMPUTED.fullmatch, numeric)):
         return True
     if values <= FEW_VALUES and rows >= MANY_TIMES * values:
         return False
-    are_measured = any(_MEASURED.fullmatch(label_key(label)) for label in numeric)
+    return _decimals_are_amounts(numeric, counts, column, seldom_repeat=seldom_repeat)
+
+
+def _decimals_are_amounts(
+    numeric: Mapping[str, int], counts: Mapping[str, int], column: str, *, seldom_repeat: bool
+) -> bool:
+    """Weigh the signs of a measurement against those of a code."""
     are_codes = _are_written_as_codes(counts)
+    are_measured = any(_MEASURED.fullmatch(label_key(label)) for label in numeric)
     if are_measured or _fill_a_scale(numeric):
         if are_codes and not seldom_repeat:
             raise _two_readings(numeric, column)
@@ -83,13 +89,15 @@ def _fill_a_scale(labels: Collection[str]) -> bool:
     if len(steps) < FEW_VALUES:
         return False
     step = min(steps) * Decimal("1.1")  # sevenths are rounded, too
-    around = zip(values[1:], pairwise(steps), strict=False)
-    runs_on = any(value == int(value) and max(gaps) <= step for value, gaps in around)
-    return runs_on and median_low(steps) <= step < 1
+    with_steps_around = zip(values[1:], pairwise(steps), strict=False)
+    runs_through_a_whole_number = any(
+        value == int(value) and max(around) <= step for value, around in with_steps_around
+    )
+    return runs_through_a_whole_number and median_low(steps) <= step < 1
 
 
 def _are_written_as_codes(counts: Mapping[str, int]) -> bool:
-    """Such as 008.45, 1E1, 1.2.3 or E11.9, or 1.10 beside 1.1."""
+    """Whether there are labels like 008.45, 1E1, 1.2.3 or E11.9, or 1.10 beside 1.1."""
     coded_rows = sum(rows for label, rows in counts.items() if _CODE.fullmatch(label_key(label)))
     fractions = _decimals([label for label in counts if not is_whole(label)])
     return coded_rows > STRAY_SHARE * sum(counts.values()) or len(set(fractions)) < len(fractions)

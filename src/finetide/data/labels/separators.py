@@ -19,7 +19,7 @@ COMMAS = (",", "，", "、", "،")
 LIST_MARKS = (*COMMAS, ";", "；", "|")
 WORD_MARKS = ("_", "-", ":", " ")  # these mostly stand within a name
 
-Reading = Literal["one", "several", "either"]
+Reading = Literal["one", "several", "either"]  # labels in a cell; the file may allow either
 Mix = tuple[str, ...]  # the keys of a cell's parts
 
 
@@ -29,9 +29,11 @@ def find(counts: Mapping[str, int], column: str, data: DataConfig) -> str | None
         return None
     if data.label_separator:
         return data.label_separator
+
     uses = {mark: sum(mark in cell for cell in counts) for mark in LIST_MARKS}
     if data.task and any(uses.values()):
         return max(uses, key=uses.__getitem__)
+
     # A point belongs to a number or a path.
     signs = set(re.findall(r"[^\w.\r]", "".join(counts))) - {*LIST_MARKS, *WORD_MARKS}
     marks = (*LIST_MARKS, *sorted(signs), " and ", *WORD_MARKS)
@@ -54,7 +56,7 @@ def cut(counts: Mapping[str, int], mark: str, data: DataConfig) -> dict[str, lis
 
 
 def require_one_separator(labels: set[str], mark: str, column: str) -> None:
-    """Else `a,b` would be a label of its own beside `a;b`."""
+    """Stop where `a,b` would be a label of its own beside `a;b`."""
     known = set(map(label_key, labels))
     for label in sorted(labels):
         parts = tidied(re.split("[,;|]", label_key(label)))
@@ -67,6 +69,7 @@ def require_one_separator(labels: set[str], mark: str, column: str) -> None:
 
 
 def _reading(counts: Mapping[str, int], mark: str, column: str, data: DataConfig) -> Reading:
+    """Whether the cells that have a mark hold one label or several."""
     marked = [cell for cell in counts if mark in cell]
     if not marked:
         return "one"
@@ -76,30 +79,43 @@ def _reading(counts: Mapping[str, int], mark: str, column: str, data: DataConfig
     mixes = {tuple(map(label_key, parts)) for parts in cut(counts, mark, data).values() if parts}
     if all(len(mix) == 1 for mix in mixes):
         return "one"
+
     if all(map(numbers.is_number, marked)):
-        if mark == "," and not data.decimal and numbers.are_lists(counts, column):
-            return "several"
-        # 101,205 may be two codes if those also stand alone. 4,5 is half a star.
-        are_codes = any(len(mix[-1]) > 2 for mix in _combinations(mixes))
-        return "either" if are_codes and not data.decimal and _are_mixed(mixes) else "one"
+        return "one" if data.decimal else _reading_in_numbers(mixes, mark, counts, column)
     if mark not in (*LIST_MARKS, "#"):
-        return _of_other_mark(mixes, mark, column)
-    is_plural = names.leaf(column) in names.SEVERAL_LABELS and mark != "#"
-    reading = _of_list_mark(mixes, mark, is_plural)
+        return _reading_at_other_mark(mixes, mark, column)
+    reading = _reading_at_list_mark(mixes, mark, column)
     return "several" if data.task and reading == "either" else reading
 
 
-def _of_list_mark(mixes: set[Mix], mark: str, is_plural: bool) -> Reading:
+def _reading_in_numbers(
+    mixes: set[Mix], mark: str, counts: Mapping[str, int], column: str
+) -> Reading:
+    if mark == "," and numbers.are_lists(counts, column):
+        return "several"
+    # 101,205 may be two codes if those also stand alone. 4,5 is half a star.
+    are_codes = any(len(mix[-1]) > 2 for mix in _combinations(mixes))
+    return "either" if are_codes and _are_mixed(mixes) else "one"
+
+
+def _reading_at_list_mark(mixes: set[Mix], mark: str, column: str) -> Reading:
     """Labels come alone and in many mixes. The parts of a name keep their places."""
+    is_plural = names.leaf(column) in names.SEVERAL_LABELS and mark != "#"
     firsts = {mix[0] for mix in mixes}
     parts_move = any(not firsts.isdisjoint(mix[1:]) for mix in mixes)
     if len(set(map(len, mixes))) == 1:
         return "either" if parts_move or is_plural else "one"  # one: FOOD#PRICES, FOOD#QUALITY
+
     shared = _share_in_other_cells(mixes)
     if parts_move and (shared > 0.5 or is_plural):
         return "several"
     if is_plural:  # names have commas, too
         return "either" if mark in COMMAS or (shared and _is_tree(mixes)) else "several"
+    return _reading_of_fixed_parts(mixes, mark, shared)
+
+
+def _reading_of_fixed_parts(mixes: set[Mix], mark: str, shared: float) -> Reading:
+    """For parts that keep their places, or of which only a small share comes in other cells."""
     if shared <= 0.5:
         return "either" if _combinations(mixes) else "one"
     alone = {mix[0] for mix in mixes if len(mix) == 1}
@@ -110,7 +126,7 @@ def _of_list_mark(mixes: set[Mix], mark: str, is_plural: bool) -> Reading:
     return "one" if are_qualified else "either"
 
 
-def _of_other_mark(mixes: set[Mix], mark: str, column: str) -> Reading:
+def _reading_at_other_mark(mixes: set[Mix], mark: str, column: str) -> Reading:
     """No format lists labels with such a mark, so the file can only raise the question."""
     least = 2 if mark in WORD_MARKS else 1  # Science Fiction may stand beside Science and Fiction
     if len(_combinations(mixes)) >= least and _are_mixed(mixes):
@@ -133,6 +149,7 @@ def _combinations(mixes: set[Mix]) -> list[Mix]:
 
 
 def _are_mixed(mixes: set[Mix]) -> bool:
+    """Whether at least half of the cells of several parts are such combinations."""
     return 2 * len(_combinations(mixes)) >= sum(len(mix) > 1 for mix in mixes)
 
 
@@ -161,31 +178,39 @@ def _with_options_whole(
     cells: dict[str, list[str]], mark: str, counts: Mapping[str, int]
 ) -> dict[str, list[str]]:
     """Forms join the chosen options with ", " though an option may be "Bills, refunds"."""
-    before: dict[str, set[str]] = defaultdict(set)
-    after: dict[str, set[str]] = defaultdict(set)
-    cells_with: dict[str, set[str]] = defaultdict(set)
-    for cell, parts in cells.items():
-        for first, second in pairwise(["", *map(label_key, parts), ""]):
-            after[first].add(second)
-            before[second].add(first)
-            cells_with[second].add(cell)
-
-    def goes_on(first: str, second: str) -> bool:
-        left, right = label_key(first), label_key(second)
-        if before[right] != {left} or not second.startswith(" "):
-            return False
-        if not any(map(str.isalpha, right)):
-            return False
-        holders = cells_with[right]
-        is_seen_often = len(holders) > 1 or sum(counts[cell] for cell in holders) >= 5
-        is_mid_phrase = second.split()[0].islower() and all(one[:1].isupper() for one in holders)
-        return is_mid_phrase or (after[left] == {right} and is_seen_often)
-
-    whole = {cell: parts[:1] for cell, parts in cells.items()}
+    neighbours = _Neighbours(cells, counts)
+    options = {cell: parts[:1] for cell, parts in cells.items()}
     for cell, parts in cells.items():
         for first, second in pairwise(parts):
-            if goes_on(first, second):
-                whole[cell][-1] += mark + second
+            if neighbours.are_one_option(first, second):
+                options[cell][-1] += mark + second
             else:
-                whole[cell].append(second)
-    return whole
+                options[cell].append(second)
+    return options
+
+
+class _Neighbours:
+    """Which parts stand before and after each part, in all the cells of a column."""
+
+    def __init__(self, cells: dict[str, list[str]], counts: Mapping[str, int]) -> None:
+        self._counts = counts
+        self._before: dict[str, set[str]] = defaultdict(set)
+        self._after: dict[str, set[str]] = defaultdict(set)
+        self._cells_with: dict[str, set[str]] = defaultdict(set)
+        for cell, parts in cells.items():
+            for first, second in pairwise(["", *map(label_key, parts), ""]):
+                self._after[first].add(second)
+                self._before[second].add(first)
+                self._cells_with[second].add(cell)
+
+    def are_one_option(self, first: str, second: str) -> bool:
+        left = label_key(first)
+        right = label_key(second)
+        is_words = second.startswith(" ") and any(map(str.isalpha, right))
+        if self._before[right] != {left} or not is_words:
+            return False
+
+        cells = self._cells_with[right]
+        is_seen_often = len(cells) > 1 or sum(self._counts[cell] for cell in cells) >= 5
+        is_mid_phrase = second.split()[0].islower() and all(cell[:1].isupper() for cell in cells)
+        return is_mid_phrase or (self._after[left] == {right} and is_seen_often)

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from decimal import Decimal
 from difflib import SequenceMatcher
+from functools import lru_cache
 
 from finetide.config.data import DataConfig
 from finetide.data.labels.lists import FASTTEXT, as_list
@@ -22,7 +23,7 @@ _YES_OR_NO |= {"0": "no", "false": "no", "no": "no", "n": "no"}
 
 
 def tidied(labels: Iterable[str]) -> list[str]:
-    """Without stray spaces, invisible marks and fastText's prefix. Blank ones are left out."""
+    """The labels that are not blank, without stray spaces, invisible marks or fastText's prefix."""
     spaced = (" ".join(label.translate(_INVISIBLE).split()) for label in labels)
     bare = (label.removeprefix(FASTTEXT) for label in spaced)
     return [label for label in bare if label]
@@ -35,7 +36,7 @@ def label_parts(cell: str) -> list[str]:
 
 
 def label_key(label: str) -> str:
-    """The same for spellings that differ only in case, spacing or Unicode form."""
+    """A key that is the same for spellings that differ only in case, spacing or Unicode form."""
     plain = unicodedata.normalize("NFKC", label).translate(_INVISIBLE).replace("−", "-")
     return " ".join(plain.casefold().split()).removeprefix(FASTTEXT)
 
@@ -47,13 +48,19 @@ def whole_number(label: str) -> str | None:
         return None
     if _PRINTED_EXPONENT.fullmatch(key):
         key = f"{Decimal(key).normalize():f}"
-    found = _WHOLE.fullmatch(key)
-    return found[1] if found else None
+    match = _WHOLE.fullmatch(key)
+    return match[1] if match else None
 
 
 def number_key(label: str) -> str:
     """As `label_key`, for labels among which 1.0 is 1."""
     return whole_number(label) or label_key(label)
+
+
+@lru_cache(1024)  # a few marks fill most cells
+def mark_key(cell: str) -> str:
+    """As `number_key`, for cells that mark a label with 0 or 1. There, 1.000 is no thousand."""
+    return number_key(cell.removesuffix(".000"))
 
 
 def is_whole(label: str) -> bool:
@@ -101,12 +108,14 @@ def lookalikes(classes: Collection[str]) -> list[list[str]]:
 
 
 def _undecorated(name: str) -> str:
+    """A class's key without markup, and without the punctuation that means nothing."""
     key = label_key(html.unescape(name))
     if _GRADE.fullmatch(key) or not any(map(str.isalnum, key)):  # such as +/- or :)
         return key
     text = re.sub(r"<(\w+)(?: [^<>]*)?>(.*)</\1>|<br ?/?>", r"\2", key)
     text = re.sub(r"^<(.*)>$|^> (?=\D)", r"\1", text)
     text = re.sub(r"(?<=[0-9]),(?=[0-9]{3}\b)", "", text)
+
     kept = []
     for position, character in enumerate(text):
         before = text[:position][-1:]

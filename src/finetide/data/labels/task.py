@@ -6,7 +6,7 @@ for whether it has one at all, `quantities` for whether it is a number, and `cla
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from finetide.config.data import DataConfig
@@ -16,6 +16,7 @@ from finetide.data.labels.spelling import (
     label_key,
     label_parts,
     map_setting,
+    mark_key,
     number_key,
     tidied,
     whole_number,
@@ -72,45 +73,49 @@ class _Column:
         return rows
 
     def drop_cells_with(self, labels: set[str]) -> None:
-        self.parts = {cell: own for cell, own in self.parts.items() if labels.isdisjoint(own)}
+        self.parts = {cell: parts for cell, parts in self.parts.items() if labels.isdisjoint(parts)}
+
+    def as_labels(self, task: Task) -> Labels:
+        """What is known of the unusable cells. The others have no values yet."""
+        return Labels(task, [], {}, self.missing, self.warnings, self.unwanted, self.advice)
 
 
 def parse_labels(counts: Counts, name: str, declared: list[str], data: DataConfig) -> Labels:
-    """`declared` is the classes in order, if the file names them."""
+    """What the cells of the column `name` mean. `declared` is the classes that the file names."""
     column = _Column(name, counts)
     is_listed = _read_lists(column, data)
     if is_listed:
         _require_no_objects(column)
     elif not declared:
         _cut_at_separator(column, data)
+
     written = set(column.rows_by_label)
     mapped = _mapped({*written, *declared}, data)
-    as_read = written - mapped.keys() - {*declared, *data.classes}  # no one has vouched for them
-    _drop_gaps(column, gaps.find(written) & as_read, data)
-    column.drop_cells_with({label for label in as_read if _is_damaged(label)})
+    # A label that the file or the config names is never taken for a gap.
+    unvouched = written - {*mapped, *declared, *data.classes}
+    _drop_gaps(column, gaps.find(written) & unvouched, data)
+    column.drop_cells_with(set(filter(_is_damaged, unvouched)))
+
     kept = {label for label in column.rows_by_label if mapped.get(label, label)}
     _apply_map(column, mapped)
     _note_unused_entries(column, mapped, data)
 
     if _is_regression(column, declared, data):
         return _as_numbers(column, data)
-    _drop_gaps(column, (gaps.minus_ones(kept) & as_read) - set(mapped.values()), data)
-    declared = [new for old in declared if (new := mapped.get(old, old))]
-    return _as_classes(column, declared, data)
+    _drop_gaps(column, (gaps.minus_ones(kept) & unvouched) - set(mapped.values()), data)
+    return _as_classes(column, _renamed(declared, mapped), data)
 
 
 def _read_lists(column: _Column, data: DataConfig) -> bool:
-    """Fills in the parts. Says whether the cells are written as lists."""
+    """Fill in the column's parts, and say whether its cells are written as lists."""
     parts = {cell: label_parts(cell) for cell in column.counts}
     listed_cells = {cell for cell in parts if lists.as_list(cell) is not None}
     if data.task in (None, "multilabel"):
-        no_labels = gaps.find(parts)
-        filled = [cell for cell in parts if cell.strip() and cell not in no_labels]
-        bare = lists.tag_lists(filled) or lists.bare_lists(filled)
-        parts |= {cell: tidied(items) for cell, items in bare.items()}
-        listed_cells |= bare.keys()
-    if listed_cells:
-        parts |= _from_multi_hot({cell: parts[cell] for cell in listed_cells}, column.name)
+        unquoted = _unquoted_lists(parts)
+        parts |= unquoted
+        listed_cells |= unquoted.keys()
+    parts |= _from_multi_hot({cell: parts[cell] for cell in listed_cells}, column.name)
+
     has_long_lists = any(len(labels) > 1 for labels in parts.values())
     column.has_several = data.task == "multilabel" or (has_long_lists and not data.task)
     column.missing = {cell for cell, labels in parts.items() if not labels}
@@ -120,9 +125,18 @@ def _read_lists(column: _Column, data: DataConfig) -> bool:
     return bool(listed_cells)
 
 
+def _unquoted_lists(cells: Collection[str]) -> Parts:
+    """Lists like <a><b> or {a,b}, which only a whole column tells from the names of classes."""
+    no_labels = gaps.find(cells)
+    filled = [cell for cell in cells if cell.strip() and cell not in no_labels]
+    items = lists.tag_lists(filled) or lists.bare_lists(filled)
+    return {cell: tidied(items[cell]) for cell in items}
+
+
 def _require_no_objects(column: _Column) -> None:
     for label in column.rows_by_label:
-        if isinstance(item := lists.literal(label), dict) and item:
+        item = lists.literal(label)
+        if isinstance(item, dict) and item:
             paths = listed(quoted(f"{column.name}.{field}") for field in item)
             raise UserError(
                 f"{quoted(column.name)} holds lists of objects. "
@@ -131,26 +145,25 @@ def _require_no_objects(column: _Column) -> None:
 
 
 def _from_multi_hot(cells: Parts, name: str) -> Parts:
-    """Lists like [0, 1, 1] mark their labels by position."""
-    vectors = {
-        cell: [number_key(part.removesuffix(".000")) for part in parts]
-        for cell, parts in cells.items()
-    }
+    """Lists like [0, 1, 1] mark their labels by position. Other lists stay as they are."""
+    vectors = {cell: list(map(mark_key, parts)) for cell, parts in cells.items()}
     lengths = {len(vector) for vector in vectors.values() if vector}
-    marks = {mark for vector in vectors.values() for mark in vector}
     if len(lengths) != 1 or lengths == {1}:
         return cells
+
+    marks = set().union(*vectors.values())
     if marks <= {"0", "1"} or marks <= {"false", "true"}:
-        return {
-            cell: [str(at) for at, mark in enumerate(vector) if mark in ("1", "true")]
-            for cell, vector in vectors.items()
-        }
+        return {cell: _marked_positions(vector) for cell, vector in vectors.items()}
     if all(re.fullmatch(r"0|1|0?\.[0-9]+", mark) for mark in marks):
         raise UserError(
             f"{quoted(name)} holds lists of scores, such as {quoted(max(cells, key=len))}, not "
             "labels. Give another column as --label, or round the scores to 0 and 1."
         )
     return cells
+
+
+def _marked_positions(vector: list[str]) -> list[str]:
+    return [str(position) for position, mark in enumerate(vector) if mark in ("1", "true")]
 
 
 def _cut_at_separator(column: _Column, data: DataConfig) -> None:
@@ -161,8 +174,10 @@ def _cut_at_separator(column: _Column, data: DataConfig) -> None:
     counts = {
         cell: column.counts[cell] for cell, [label] in column.parts.items() if label not in not_cut
     }
-    if not (mark := separators.find(counts, column.name, data)):
+    mark = separators.find(counts, column.name, data)
+    if not mark:
         return
+
     cut = separators.cut(counts, mark, data)
     column.parts |= cut
     column.has_several = True
@@ -185,39 +200,50 @@ def _mapped(labels: Collection[str], data: DataConfig) -> dict[str, str | None]:
     # Among codes, an entry for 250 is not for 250.0, if there is a 250.
     exact = set(map(label_key, labels)) if has_codes(labels) else set()
     by_number = {whole_number(key): new for key, new in entries.items() if key not in exact}
+
     mapped = {}
     for label in labels:
-        if (key := label_key(label)) in entries:
+        key = label_key(label)
+        number = whole_number(label)
+        if key in entries:
             mapped[label] = entries[key] or None
-        elif (number := whole_number(label)) and number in by_number:
+        elif number and number in by_number:
             mapped[label] = by_number[number] or None
     return mapped
 
 
 def _apply_map(column: _Column, mapped: Mapping[str, str | None]) -> None:
     for cell, labels in list(column.parts.items()):
-        column.parts[cell] = [new for old in labels if (new := mapped.get(old, old))]
+        column.parts[cell] = _renamed(labels, mapped)
         if labels and not column.parts[cell]:
             column.unwanted.add(cell)
             del column.parts[cell]
 
 
+def _renamed(labels: list[str], mapped: Mapping[str, str | None]) -> list[str]:
+    """The labels under their new names, without those that are mapped to null."""
+    return list(filter(None, (mapped.get(label, label) for label in labels)))
+
+
 def _note_unused_entries(column: _Column, mapped: Collection[str], data: DataConfig) -> None:
     used = set(map(number_key, mapped))
     renamed = (old for old, new in data.label_map.items() if new is not None)
-    if unused := sorted(old for old in renamed if number_key(old) not in used):
+    unused = sorted(old for old in renamed if number_key(old) not in used)
+    if unused:
         column.warnings.append(
             f"data.label_map names labels that no row has: {listed(map(quoted, unused))}."
         )
 
 
-def _drop_gaps(column: _Column, found: set[str], data: DataConfig) -> None:
+def _drop_gaps(column: _Column, gap_labels: set[str], data: DataConfig) -> None:
     """A cell that has labels beside a gap is not missing, so `unlabelled: skip` loses none."""
-    if not found:
+    if not gap_labels:
         return
-    column.missing |= {cell for cell, own in column.parts.items() if own and found >= set(own)}
-    column.drop_cells_with(found)
-    words = sorted(found)
+    column.missing |= {
+        cell for cell, parts in column.parts.items() if parts and gap_labels >= set(parts)
+    }
+    column.drop_cells_with(gap_labels)
+    words = sorted(gap_labels)
     column.advice.append(
         f"A label like {listed(map(quoted, words))} is read as missing. To leave it out, use "
         f"{map_setting(data, dict.fromkeys(words))}. If it is a class, use "
@@ -228,7 +254,9 @@ def _drop_gaps(column: _Column, found: set[str], data: DataConfig) -> None:
 def _is_regression(column: _Column, declared: list[str], data: DataConfig) -> bool:
     if data.task or column.has_several or declared:
         return data.task == "regression"
-    if strays := quantities.stray_decimals(column.rows_by_label, column.name):
+
+    strays = quantities.stray_decimals(column.rows_by_label, column.name)
+    if strays:
         column.drop_cells_with(strays)
         column.advice.append(
             "Nearly all labels are whole numbers, so one with decimals may be a slip. If they are "
@@ -241,36 +269,29 @@ def _is_regression(column: _Column, declared: list[str], data: DataConfig) -> bo
 def _as_numbers(column: _Column, data: DataConfig) -> Labels:
     single = {cell: labels[0] for cell, labels in column.parts.items() if len(labels) == 1}
     nulls = {whole_number(old) for old, new in data.label_map.items() if new is None} - {None}
-    unwanted = {cell for cell, label in single.items() if whole_number(label) in nulls}
+    column.unwanted |= {cell for cell, label in single.items() if whole_number(label) in nulls}
+
     scores = numbers.parse_all(set(single.values()), column.name, data.decimal)
     values = {cell: scores[label] for cell, label in single.items() if label in scores}
-    unwanted |= column.unwanted
-    return Labels(
-        "regression", [], values, column.missing, column.warnings, unwanted, column.advice
-    )
+    return replace(column.as_labels("regression"), values=values)
 
 
 def _as_classes(column: _Column, declared: list[str], data: DataConfig) -> Labels:
     if not column.has_several:
         column.parts = {cell: labels for cell, labels in column.parts.items() if len(labels) == 1}
     rows = column.rows_by_label
-    found = classes.find(rows, declared, column.name, data)
-    if not column.has_several and len(found.names) > max(20, 0.9 * sum(column.counts.values())):
-        _doubt_the_column(column, is_given=bool(data.label or declared))
-    classes.require_distinct(found.names, rows, declared, column.name, data)
-    warnings = column.warnings + _notes(found, column.name, data)
+    column_classes = classes.find(rows, declared, column.name, data)
+    names = column_classes.names
 
-    indexes = {
-        cell: sorted({found.index[label] for label in labels})
-        for cell, labels in column.parts.items()
-    }
-    labels = Labels(
-        "multilabel", found.names, indexes, column.missing, warnings, column.unwanted, column.advice
-    )
-    if not column.has_several:
-        labels.task = "multiclass" if len(found.names) > 2 else "binary"
-        labels.values = {cell: index for cell, [index] in indexes.items()}
-    return labels
+    if not column.has_several and len(names) > max(20, 0.9 * sum(column.counts.values())):
+        _doubt_the_column(column, is_given=bool(data.label or declared))
+    classes.require_distinct(names, rows, declared, column.name, data)
+    column.warnings += _notes(column_classes, column.name, data)
+
+    name_of = column_classes.by_spelling.__getitem__
+    by_cell = {cell: list(map(name_of, labels)) for cell, labels in column.parts.items()}
+    labels = column.as_labels("multilabel" if column.has_several else "multiclass")
+    return labels.with_classes(names, by_cell)
 
 
 def _doubt_the_column(column: _Column, *, is_given: bool) -> None:
@@ -283,27 +304,30 @@ def _doubt_the_column(column: _Column, *, is_given: bool) -> None:
     column.warnings.append(f"{finding}. Check --label, and that --text is not swapped with it.")
 
 
-def _notes(found: classes.Classes, name: str, data: DataConfig) -> list[str]:
-    notes = []
-    if found.merged:
-        merged = (" = ".join(map(quoted, spellings)) for spellings in found.merged)
-        notes.append(f"Spellings of a label were merged: {listed(merged)}.")
-    if data.task == "binary" and len(found.names) > 2:
-        notes.append(
-            f"data.task is binary, but {quoted(name)} has {len(found.names):,} classes, and all "
-            f"are used: {listed(map(quoted, found.names))}. data.label_map can merge them."
+def _notes(column_classes: classes.Classes, column: str, data: DataConfig) -> Iterator[str]:
+    """Warnings about classes that may not be what the user meant."""
+    names = column_classes.names
+    if column_classes.merged:
+        merged = (" = ".join(map(quoted, spellings)) for spellings in column_classes.merged)
+        yield f"Spellings of a label were merged: {listed(merged)}."
+
+    if data.task == "binary" and len(names) > 2:
+        yield (
+            f"data.task is binary, but {quoted(column)} has {len(names):,} classes, and all "
+            f"are used: {listed(map(quoted, names))}. data.label_map can merge them."
         )
+
     vouched = {*data.label_map, *data.classes}
-    doubtful = [one for one in found.names if gaps.may_be_gap(one) and one not in vouched]
+    doubtful = [name for name in names if gaps.may_be_gap(name) and name not in vouched]
     if doubtful:
-        notes.append(
+        yield (
             f"Read as a class, as it is written: {listed(map(quoted, doubtful))}. "
             f"To set those rows aside, use {map_setting(data, dict.fromkeys(doubtful))}."
         )
-    is_scale = len(found.names) > 2 and all(map(numbers.is_number, found.names))
-    if is_scale and not data.task and numbers.is_named_score(name):
-        notes.append(
-            f"The whole numbers in {quoted(name)} are read as classes. "
+
+    is_scale = len(names) > 2 and all(map(numbers.is_number, names))
+    if is_scale and not data.task and numbers.is_named_score(column):
+        yield (
+            f"The whole numbers in {quoted(column)} are read as classes. "
             "To predict a number on their scale, set data.task=regression."
         )
-    return notes

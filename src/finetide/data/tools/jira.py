@@ -14,8 +14,10 @@ def read(table: Table, data: DataConfig) -> ToolExport | None:
     """Any field may be the label, so the user has to name it. A blank one was not filled in."""
     if not {"Summary", "Issue key"} <= set(table.columns):
         return None
-    answers = []
-    if question := columns.find(table, data.label or ""):
+
+    annotations = []
+    question = columns.find(table, data.label or "")
+    if question:
         cells = columns.as_text(table, question).to_pylist()
-        answers = [Annotation(row, question, cell) for row, cell in enumerate(cells) if cell]
-    return ToolExport("Jira", table, answers, list(filter(_OWN.fullmatch, table.columns)))
+        annotations = [Annotation(row, question, cell) for row, cell in enumerate(cells) if cell]
+    return ToolExport("Jira", table, annotations, list(filter(_OWN.fullmatch, table.columns)))

@@ -10,16 +10,24 @@ _MARKS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false
 
 
 def read(table: Table, _: DataConfig) -> ToolExport | None:
-    if not (own := [name for name in table.columns if name.startswith("cats.")]):
+    own_columns = [name for name in table.columns if name.startswith("cats.")]
+    if not own_columns:
         return None
-    labels, answers = [name.removeprefix("cats.") for name in own], []
-    for row, cells in enumerate(zip(*(values(table, name) for name in own), strict=True)):
-        given = zip(labels, cells, strict=True)
-        marks = {name: _MARKS.get(str(cell).lower()) for name, cell in given if cell is not None}
+
+    labels = [name.removeprefix("cats.") for name in own_columns]
+    rows = zip(*(values(table, name) for name in own_columns), strict=True)
+    annotations = []
+    for row, cells in enumerate(rows):
+        marks = {
+            label: _MARKS.get(str(cell).lower())
+            for label, cell in zip(labels, cells, strict=True)
+            if cell is not None
+        }
+        marked = [label for label in marks if marks[label]]
         if None in marks.values():
-            answers.append(Annotation(row, "cats", refusal="its cats are scores, not 0 or 1"))
-        elif marks and len(labels) == 1:
-            answers.append(Annotation(row, "cats", str(int(marks[labels[0]] is True))))
+            annotations.append(Annotation(row, "cats", refusal="its cats are scores, not 0 or 1"))
+        elif marks and len(labels) == 1:  # a question of yes or no
+            annotations.append(Annotation(row, "cats", "1" if marked else "0"))
         elif marks:
-            answers.append(Annotation(row, "cats", cell_of(name for name in marks if marks[name])))
-    return ToolExport("spaCy", table, answers, own)
+            annotations.append(Annotation(row, "cats", cell_of(marked)))
+    return ToolExport("spaCy", table, annotations, own_columns)

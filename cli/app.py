@@ -71,10 +71,14 @@ def _finetide(
 
 
 class _Notices(logging.Handler):
+    """Shows finetide's log on stderr."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        is_warning = record.levelno >= logging.WARNING
-        text = printable("Warning: " * is_warning + record.getMessage())
-        console.print(text, style="yellow" if is_warning else None)
+        text = printable(record.getMessage())
+        if record.levelno >= logging.WARNING:
+            console.print(f"Warning: {text}", style="yellow")
+        else:
+            console.print(text)
 
 
 def main() -> None:
@@ -82,20 +86,26 @@ def main() -> None:
     environment.set_defaults(environment.NO_TELEMETRY | environment.QUIET)
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    _set_up_logging()
+
+    try:
+        _without_types_on_flags(typer.main.get_command(app))(prog_name="finetide")
+    except Exception as error:
+        explanation = _explanation(error)
+        if not explanation:
+            raise
+        message = " ".join([explanation, *getattr(error, "__notes__", [])])
+        console.print(printable(f"Error: {message}"), style="red")
+        sys.exit(2 if isinstance(error, UserError) else 1)
+
+
+def _set_up_logging() -> None:
     log = logging.getLogger("finetide")
     log.addHandler(_Notices())
     log.setLevel(logging.INFO)
     log.propagate = False
     # It prints a traceback for each error that it then raises.
     logging.getLogger("mlflow.store.db.utils").addFilter(lambda _: False)
-    try:
-        _without_types_on_flags(typer.main.get_command(app))(prog_name="finetide")
-    except Exception as error:
-        if not (message := _explanation(error)):
-            raise
-        message = " ".join([message, *getattr(error, "__notes__", [])])
-        console.print(printable(f"Error: {message}"), style="red")
-        sys.exit(2 if isinstance(error, UserError) else 1)
 
 
 def _without_types_on_flags(command: Any) -> Any:
@@ -109,6 +119,7 @@ def _without_types_on_flags(command: Any) -> Any:
 
 
 def _explanation(error: Exception) -> str | None:
+    """The cause and the remedy, or None for an error that deserves its traceback."""
     from finetide.system import workspace
 
     # A server that a full disk stops does not pass on the cause.
@@ -119,10 +130,13 @@ def _explanation(error: Exception) -> str | None:
         )
     if isinstance(error, UserError | Unavailable):
         return str(error)
-    if reason := failed_write(error):
+
+    reason = failed_write(error)
+    if reason:
         return f"A write failed: {reason}. Check the disk and `ulimit -f`, then run again."
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}. Check the path and its permissions."
+
     for cause in causes(error):
         if type(cause).__module__.partition(".")[0] in _CLIENT_LIBRARIES:
             return (

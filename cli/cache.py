@@ -15,19 +15,24 @@ app = typer.Typer(no_args_is_help=True, help="Show and free the space that cache
 @app.command("list")
 def list_steps(as_json: Json = False) -> None:
     """Show the size of each step's outputs."""
-    from finetide.store.pruning import entries
+    from finetide.store import pruning
     from finetide.store.store import Store
 
-    store, steps = Store(), list[dict[str, Any]]()
-    for step, group in groupby(found := entries(store), lambda entry: entry.step):
-        sizes, times = zip(*((entry.bytes, entry.used) for entry in group), strict=True)
-        used = datetime.fromtimestamp(round(max(times)), UTC).isoformat()
-        steps.append({"step": step, "outputs": len(sizes), "bytes": sum(sizes), "used": used})
+    store = Store()
+    steps: list[dict[str, Any]] = []
+    for step, group in groupby(pruning.outputs(store), lambda output: output.step):
+        outputs = list(group)
+        size = sum(output.bytes for output in outputs)
+        last_use = max(output.used for output in outputs)
+        used = datetime.fromtimestamp(round(last_use), UTC).isoformat()
+        steps.append({"step": step, "outputs": len(outputs), "bytes": size, "used": used})
+
     if as_json:
-        return print_json(steps)
-    rows = [(one | {"bytes": decimal(one["bytes"])}).values() for one in steps]
-    print_table(["step", "outputs", "size", "last used"], map(list, rows))
-    return out.print(f"{decimal(sum(entry.bytes for entry in found))} in {store.root}")
+        print_json(steps)
+        return
+    rows = [[row["step"], row["outputs"], decimal(row["bytes"]), row["used"]] for row in steps]
+    print_table(["step", "outputs", "size", "last used"], rows)
+    out.print(f"{decimal(sum(row['bytes'] for row in steps))} in {store.root}")
 
 
 @app.command()
@@ -45,8 +50,8 @@ def prune(
     from finetide.store import pruning
     from finetide.store.store import Store
 
-    stale = pruning.prune(Store(), days, dry_run)
-    size = sum(entry.bytes for entry in stale)
+    stale = pruning.prune(Store(), days, dry_run=dry_run)
+    size = sum(output.bytes for output in stale)
     if as_json:
         print_json({"outputs": len(stale), "bytes": size})
     else:

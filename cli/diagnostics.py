@@ -1,6 +1,6 @@
 """The commands that look: at a machine, at a source's tokens, and at a model on a file."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -26,23 +26,30 @@ if TYPE_CHECKING:
     from finetide.diagnostics.doctor import Finding
 
 _STYLES = {"ok": None, "warning": "yellow", "fault": "red"}
+BAR_WIDTH = 40  # of the longest bar of a histogram
 
 
 def doctor(as_json: Json = False) -> None:
     """Check the GPU, disk, hub, store, registry, Prefect and workers. Exits with 1 on a fault."""
-    from finetide.diagnostics.doctor import examined, findings
+    from finetide.diagnostics import doctor as checks
 
     quiet_prefect()
     with status("Checking"):
-        found = [*findings(), examined("prefect", _prefect, "Check PREFECT_API_URL.")]
-        if found[-1].status == "ok":
-            found.append(examined("workers", _workers, "Check PREFECT_API_URL."))
+        findings = checks.findings()
+        prefect = checks.examined("prefect", _prefect, "Check PREFECT_API_URL.")
+        findings.append(prefect)
+        if prefect.status == "ok":
+            findings.append(checks.examined("workers", _workers, "Check PREFECT_API_URL."))
+
     if as_json:
-        print_json(found)
-    for one in () if as_json else found:
-        line = f"{one.check:<9} {one.status:<8} {one.found} {one.remedy or ''}"
-        out.print(printable(line.rstrip()), style=_STYLES[one.status])
-    raise typer.Exit(int(any(one.status == "fault" for one in found)))
+        print_json(findings)
+    else:
+        for finding in findings:
+            line = f"{finding.check:<9} {finding.status:<8} {finding.found} {finding.remedy or ''}"
+            out.print(printable(line.rstrip()), style=_STYLES[finding.status])
+
+    has_fault = any(finding.status == "fault" for finding in findings)
+    raise typer.Exit(1 if has_fault else 0)
 
 
 def _prefect() -> "Finding":
@@ -63,8 +70,9 @@ def _workers() -> "Finding":
     if not server.is_configured():
         return Finding("workers", "ok", "None is needed without a server.")
     with server.connected():
-        if advice := deployments.missing_workers():
-            return Finding("workers", "warning", "Deployed runs would wait.", " ".join(advice))
+        advice = deployments.missing_workers()
+    if advice:
+        return Finding("workers", "warning", "Deployed runs would wait.", " ".join(advice))
     return Finding("workers", "ok", "Both pools have one.")
 
 
@@ -82,23 +90,37 @@ def evaluate(
         from finetide.diagnostics.assessment import assess_on
         from finetide.steps.context import Context
 
-        found = assess_on(Context(), model, config)
+        assessment = assess_on(Context(), model, config)
+
     if as_json:
-        return print_json(found)
-    print_estimate(found["estimate"], found["classes"])
+        print_json(assessment)
+    else:
+        _print_assessment(assessment)
+
+
+def _print_assessment(assessment: dict[str, Any]) -> None:
+    print_estimate(assessment["estimate"], assessment["classes"])
     out.print()
-    rows, seen, columns = found["rows"], found["rows_trained_on"], {}
-    columns[f"all {rows:,} rows"] = found["metrics"]
-    if seen and found["new_rows_metrics"]:
-        columns[f"the {found['new_rows']:,} new to it"] = found["new_rows_metrics"]
-    lines = [[name, *(values[name] for values in columns.values())] for name in found["metrics"]]
-    print_table(["metric", *columns], lines)
-    if absent := found["unmeasured_classes"]:
-        out.print(printable(f"\nNot measured, for lack of rows: {listed(map(quoted, absent))}."))
-    if seen is None:
-        return out.print("\nfinetide did not train it, so what it was trained on is unknown.")
-    flattery = ", which flatters it" if seen else ""
-    return out.print(f"\n{found['model']} was trained on {seen:,} of these texts{flattery}.")
+
+    trained_on = assessment["rows_trained_on"]
+    columns = {f"all {assessment['rows']:,} rows": assessment["metrics"]}
+    if trained_on and assessment["new_rows_metrics"]:
+        columns[f"the {assessment['new_rows']:,} new to it"] = assessment["new_rows_metrics"]
+    rows = []
+    for metric in assessment["metrics"]:
+        rows.append([metric, *(values[metric] for values in columns.values())])
+    print_table(["metric", *columns], rows)
+
+    unmeasured = listed(map(quoted, assessment["unmeasured_classes"]))
+    if unmeasured:
+        out.print(printable(f"\nNot measured, for lack of rows: {unmeasured}."))
+
+    if trained_on is None:
+        out.print("\nfinetide did not train it, so what it was trained on is unknown.")
+    else:
+        model = assessment["model"]
+        flattery = ", which flatters it" if trained_on else ""
+        out.print(f"\n{model} was trained on {trained_on:,} of these texts{flattery}.")
 
 
 def inspect(
@@ -115,35 +137,45 @@ def inspect(
     from finetide.diagnostics import inspection
     from finetide.steps.context import Context
 
-    found = inspection.inspect(Context(), config, examples)
+    report = inspection.inspect(Context(), config, examples)
     if as_json:
-        return print_json(found)
-    out.print("Rows: " + ", ".join(f"{count:,} {split}" for split, count in found["rows"].items()))
-    for stage, features in found["features"].items():
+        print_json(report)
+    else:
+        _print_rows(report)
+        _print_lengths(report)
+        _print_padding(report)
+
+
+def _print_rows(report: dict[str, Any]) -> None:
+    sizes = ", ".join(f"{count:,} {split}" for split, count in report["rows"].items())
+    out.print(f"Rows: {sizes}")
+
+    for stage, features in report["features"].items():
         out.print(f"\nFeatures, {stage}", style="bold")
         for name, kind in features.items():
             out.print(printable(f"  {name}: {shorten(kind, 120)}"))
-    for number, example in enumerate(found["examples"], 1):
+
+    for number, example in enumerate(report["examples"], 1):
         out.print(f"\nExample {number}", style="bold")
         for name, value in example.items():
             out.print(printable(f"  {name}: {' '.join(value) if name == 'tokens' else value}"))
 
-    out.print(
-        f"\nTokens a row; {found['truncated_share']:.1%} were over {found['max_length']}",
-        style="bold",
-    )
-    most = max(bar["rows"] for bar in found["lengths"])
-    for bar in found["lengths"]:
-        blocks = "█" * round(40 * bar["rows"] / most)
+
+def _print_lengths(report: dict[str, Any]) -> None:
+    truncated = f"{report['truncated_share']:.1%} were over {report['max_length']}"
+    out.print(f"\nTokens a row; {truncated}", style="bold")
+
+    most_rows = max(bar["rows"] for bar in report["lengths"])
+    for bar in report["lengths"]:
+        blocks = "█" * round(BAR_WIDTH * bar["rows"] / most_rows)
         out.print(f"  {bar['from']:>4}-{bar['to']:<4} {bar['rows']:>9,} {blocks}")
-    out.print(f"\nOne epoch has {found['real_tokens']:,} real tokens", style="bold")
-    rows = [
-        [
-            name,
-            f"{facts['tokens']:,}",
-            f"{facts['wasted_share']:.0%}",
-            " ".join(map(str, facts["first_batches"])),
-        ]
-        for name, facts in found["padding"].items()
-    ]
-    return print_table(["padding", "tokens", "wasted", "first batches"], rows)
+
+
+def _print_padding(report: dict[str, Any]) -> None:
+    out.print(f"\nOne epoch has {report['real_tokens']:,} real tokens", style="bold")
+
+    rows = []
+    for name, padding in report["padding"].items():
+        batches = " ".join(map(str, padding["first_batches"]))
+        rows.append([name, f"{padding['tokens']:,}", f"{padding['wasted_share']:.0%}", batches])
+    print_table(["padding", "tokens", "wasted", "first batches"], rows)

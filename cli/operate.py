@@ -50,8 +50,9 @@ def up(
         out.print(f"The gpu pool: {_about_gpu()}")
         out.print("Ready. Ctrl-C stops everything.")
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number == signal.SIGINT or signal.getsignal(number) is not signal.SIG_IGN:  # nohup
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         supervisor.up(configs or [], loaded, host, port, ready)
@@ -77,12 +78,19 @@ def worker(pool: Annotated[Literal["cpu", "gpu"], typer.Argument(help="cpu or gp
     with server.connected():
         deployments.prepare_server()
         os.environ.update(server.client_environment())
-    environment.anchor_paths()  # each run starts in a temporary folder
+        runs_processes = deployments.pool_type(pool) == "process"
+    environment.anchor_paths()  # runs start in another folder
     os.environ.setdefault("PREFECT_WORKER_QUERY_SECONDS", "3")
-    # One training at a time, as a second would compete for the GPU's memory.
-    limit = ["--limit", "1"] if pool == "gpu" else []
-    command = ["-m", "prefect", "--no-prompt", "worker", "start", "--pool", pool, *limit]
-    os.execv(sys.executable, [sys.executable, *command])
+
+    prefects_own = ["-m", "prefect", "--no-prompt", "worker", "start", "--pool", pool]
+    if pool == "cpu":
+        arguments = prefects_own
+    elif runs_processes:
+        arguments = ["-P", "-m", "finetide.flows.services.gpu_worker"]
+    else:
+        arguments = [*prefects_own, "--limit", "1"]
+    # In place of this process, which has loaded much that a worker does not need.
+    os.execv(sys.executable, [sys.executable, *arguments])
 
 
 def watch(
@@ -110,11 +118,13 @@ def _load(sources: list[str]) -> list["Config"]:
     for name, count in Counter(config.name for config in configs).items():
         if count > 1:
             raise UserError(f"{count} configs have the name '{name}'. Give each its own `name`.")
+
     for config in configs:
         # A bare name can mean a folder here, which a worker would not find.
-        checkpoint = config.model.checkpoint
-        if Path(checkpoint).is_dir() and isinstance(folder := locate(Registry(), checkpoint), Path):
-            config.model.checkpoint = str(folder)
+        if Path(config.model.checkpoint).is_dir():
+            location = locate(Registry(), config.model.checkpoint)
+            if isinstance(location, Path):
+                config.model.checkpoint = str(location)
     return configs
 
 
@@ -123,10 +133,14 @@ def _describe(configs: list["Config"]) -> None:
 
     for config in configs:
         retrain = config.retrain
-        causes = ["on new data"] * bool(watched_sources(config.data))
-        causes += [f"at '{retrain.schedule}' ({retrain.timezone})"] * bool(retrain.schedule)
+        causes = []
+        if watched_sources(config.data):
+            causes.append("on new data")
+        if retrain.schedule:
+            causes.append(f"at '{retrain.schedule}' ({retrain.timezone})")
         when = " and ".join(causes) or "only when asked, as it has no retrain.schedule"
         out.print(f"Deployed finetide-retrain/{config.name}: it runs {when}.")
+
         if config.monitor:
             when = config.monitor.schedule
             out.print(f"Deployed finetide-monitor/{config.name}: it looks for drift at '{when}'.")
@@ -134,6 +148,10 @@ def _describe(configs: list["Config"]) -> None:
 
 def _about_gpu() -> str:
     # In a process of its own, or this one would hold torch's memory for as long as it runs.
-    code = "import finetide.diagnostics.doctor as d; x = d.gpu(); print(x.found, x.remedy or '')"
+    code = (
+        "from finetide.diagnostics import doctor\n"
+        "finding = doctor.gpu()\n"
+        "print(finding.found, finding.remedy or '')"
+    )
     ended = subprocess.run([sys.executable, "-Pc", code], capture_output=True, check=False)
     return ended.stdout.decode().strip() or "`finetide doctor` can say why torch does not load."

@@ -64,7 +64,11 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Validate, train, evaluate and register, redoing only what changed."""
-    flags = [f"effort={effort}"] * bool(effort) + ["model.search=true"] * search
+    flags = []
+    if effort:
+        flags.append(f"effort={effort}")
+    if search:
+        flags.append("model.search=true")
     settings = [*flags, *(settings or ())]
     _run(config_from(source, text, label, settings, name, model), as_json)
 
@@ -87,22 +91,33 @@ def pretrain(
         config.data.source = None
     elif text and config.pretrain.source:
         config.pretrain.text = text
-    settings = [f"pretrain.{s}" if s.startswith("train.") else s for s in settings or ()]
+
+    settings = [
+        f"pretrain.{setting}" if setting.startswith("train.") else setting
+        for setting in settings or ()
+    ]
     _run(changed(config, overrides_from(settings, {})), as_json, pretraining=True)
 
 
 def _run(config: "Config", as_json: bool, pretraining: bool = False) -> None:
-    if (rank := torchrun_rank()) is not None:
+    rank = torchrun_rank()
+    if rank is not None:
         from finetide.models.finetuning import distributed
         from finetide.steps.train import take_part
 
-        if rank > 0:
+        if rank > 0:  # only the first process runs the flow, and the others join its trainings
             for order in distributed.announced():
                 take_part(order)
-            return None
-        atexit.register(distributed.announce, b"")
+            return
+        atexit.register(distributed.announce, b"")  # which lets them go
+
     with before_a_flow():
         from finetide.flows import pretrain_pipeline, train_pipeline
 
-        result = (pretrain_pipeline if pretraining else train_pipeline)(config)
-    return print_json(result) if as_json else summarise(result)
+        pipeline = pretrain_pipeline if pretraining else train_pipeline
+        result = pipeline(config)
+
+    if as_json:
+        print_json(result)
+    else:
+        summarise(result)

@@ -13,7 +13,7 @@ __all__ = ["RunResult", "pretrain_pipeline", "train_pipeline"]
 
 
 def __getattr__(name: str) -> Any:
-    """Only now, so that `server` can start one before Prefect is loaded."""
+    """Load the flows only when asked, so that a server can be started before Prefect is loaded."""
     if name not in __all__:
         raise AttributeError(name)
     return getattr(import_module("finetide.flows.pipeline"), name)

@@ -13,9 +13,46 @@ from finetide.config.sections import without_source_secrets
 from finetide.errors import UserError
 from finetide.flows.server import connected, is_private
 from finetide.tasks import events, withholding
+from finetide.tasks.stopping import failed_by
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+def connected_flow(name: str) -> Callable[[Callable[P, R]], Flow[P, R]]:
+    """Like `prefect.flow`, for a function whose first parameter is `config`."""
+
+    def decorate(function: Callable[P, R]) -> Flow[P, R]:
+        @wraps(function)
+        def discreetly(*args: P.args, **kwargs: P.kwargs) -> Any:
+            config: Any = args[0] if args else kwargs["config"]
+            may_send_texts = config.data.share_texts or is_private()
+            with withholding.applied(is_on=not may_send_texts):
+                try:
+                    return function(*args, **kwargs)
+                except UserError as mistake:
+                    return failed_by(mistake)
+
+        return _ConnectedFlow(
+            discreetly,
+            name,
+            flow_run_name=lambda: _run_name(name),
+            persist_result=False,
+            on_failure=[announce_failure],
+        )
+
+    return decorate
+
+
+def model_name(parameters: dict[str, Any]) -> str:
+    try:
+        return str(complete(parameters.get("config") or {}).name)
+    except UserError:  # the flow itself will say what is wrong
+        return "unnamed"
+
+
+def announce_failure(flow: Any, run: Any, state: Any) -> None:
+    events.notify(events.RUN_FAILED, model_name(run.parameters), reason=state.message)
 
 
 class _ConnectedFlow(Flow[P, R]):
@@ -31,46 +68,15 @@ class _ConnectedFlow(Flow[P, R]):
 
 
 def _without_secrets(settings: dict[str, Any]) -> dict[str, Any]:
-    """Of a config, or of a `data` section by itself."""
+    """The settings may be a whole config, or its `data` section by itself."""
     section: dict[str, Any] = without_source_secrets({"data": settings})["data"]
     return without_source_secrets(section)
 
 
-def connected_flow(name: str) -> Callable[[Callable[P, R]], Flow[P, R]]:
-    """Like `prefect.flow`, for flows of a config, which find a server when they are called."""
-
-    def run_name() -> str:
-        run: Any = FlowRunContext.get().flow_run  # type: ignore[union-attr]
-        is_automatic = run.auto_scheduled or (
-            run.created_by and run.created_by.type == "AUTOMATION"
-        )
-        if run.deployment_id and not is_automatic:  # a person may have typed it
-            return str(run.name)
-        return f"{name.removeprefix('finetide-')} {model_name(flow_run.parameters)}"
-
-    def announce_failure(flow: Any, run: Any, state: Any) -> None:
-        events.notify("finetide.run.failed", model_name(run.parameters), reason=state.message)
-
-    def decorate(function: Callable[P, R]) -> Flow[P, R]:
-        @wraps(function)
-        def discreetly(*args: P.args, **kwargs: P.kwargs) -> R:
-            config: Any = args[0] if args else kwargs["config"]
-            with withholding.applied(not (config.data.share_texts or is_private())):
-                return function(*args, **kwargs)
-
-        return _ConnectedFlow(
-            discreetly,
-            name,
-            flow_run_name=run_name,
-            persist_result=False,
-            on_failure=[announce_failure],
-        )
-
-    return decorate
-
-
-def model_name(parameters: dict[str, Any]) -> str:
-    try:
-        return str(complete(parameters.get("config") or {}).name)
-    except UserError:  # the flow itself will say what is wrong
-        return "unnamed"
+def _run_name(flow_name: str) -> str:
+    context: Any = FlowRunContext.get()
+    run = context.flow_run
+    is_triggered = run.created_by and run.created_by.type == "AUTOMATION"
+    if run.deployment_id and not run.auto_scheduled and not is_triggered:
+        return str(run.name)  # a person may have typed it
+    return f"{flow_name.removeprefix('finetide-')} {model_name(flow_run.parameters)}"

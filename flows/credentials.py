@@ -13,34 +13,41 @@ from finetide.config.sections import SOURCE_KEYS
 from finetide.system.files import digest_of_json
 from finetide.system.text import without_secrets
 
-_SYNC: dict[str, Any] = {"_sync": True}
+_SYNC: dict[str, Any] = {"_sync": True}  # Prefect's block methods could also be coroutines
 
 
 def stow(config: Config) -> None:
-    for section, key, address in _addresses(config):
+    """Keep each URL that has a secret in a block, and delete the block of one that has none."""
+    for (section, key), url in _urls(config).items():
         name = _block_name(config, f"{section}.{key}")
-        if (shown := without_secrets(address)) != address:
-            value: Any = {"shown": shown, "whole": address}
+        shown = without_secrets(url)
+        if shown != url:
+            value: Any = {"shown": shown, "whole": url}
             Secret(value=value).save(name, overwrite=True, **_SYNC)
         else:
-            with suppress(ValueError):  # there is none
+            with suppress(ValueError):  # there is no such block
                 Secret.delete(name, **_SYNC)
 
 
 def restored(config: Config) -> Config:
-    """With the secrets that were deployed. Another address, typed for one run, gets none."""
+    """The config with the secrets that were deployed. Another URL, typed for one run, gets none."""
     config = config.model_copy(deep=True)
-    for section, key, address in _addresses(config):
-        with suppress(ValueError):
+    for (section, key), url in _urls(config).items():
+        with suppress(ValueError):  # there is no such block
             block: Any = Secret.load(_block_name(config, f"{section}.{key}"), **_SYNC)
-            if block.get()["shown"] == address:
+            if block.get()["shown"] == url:
                 setattr(getattr(config, section), key, block.get()["whole"])
     return config
 
 
-def _addresses(config: Config) -> list[tuple[str, str, str]]:
-    places = [(s, key, getattr(getattr(config, s), key, None) or "") for s, key in SOURCE_KEYS]
-    return [place for place in places if "://" in place[2]]
+def _urls(config: Config) -> dict[tuple[str, str], str]:
+    """The sources that are URLs, by section and key."""
+    urls = {}
+    for section, key in SOURCE_KEYS:
+        source = getattr(getattr(config, section), key, None)
+        if source and "://" in source:
+            urls[section, key] = source
+    return urls
 
 
 def _block_name(config: Config, key: str) -> str:

@@ -18,39 +18,38 @@ from finetide.errors import UserError
 from finetide.flows import credentials
 from finetide.flows.connected import connected_flow
 from finetide.flows.pipeline import run
+from finetide.flows.result import RunResult
 from finetide.models.plan import TrainingRequest
 from finetide.steps.download import download
 from finetide.steps.train import train as train_step
 from finetide.steps.validate import validate
 from finetide.steps.waiting import too_small_a_change
 from finetide.tasks.context import Tasks
-from finetide.tasks.remote import TRAIN_FLOW, GpuPool
-from finetide.tasks.stopping import cancellable
+from finetide.tasks.pools import RETRAIN_FLOW, TRAIN_FLOW
+from finetide.tasks.remote import BAD_INPUT, GpuPool
+from finetide.tasks.stopping import cancellable, failed_by
 
-MAX_CRASHES = 3
+MAX_CRASHES = 3  # in a row, after which no more runs start by themselves
 
 
-@connected_flow("finetide-retrain")
+@connected_flow(RETRAIN_FLOW)
 @cancellable()
 def retrain(config: Config) -> Any:
     """Bring a model up to date with its data. Training runs on the gpu pool."""
     config = credentials.restored(complete(config))
     _stop_a_crash_loop()
-    context = Tasks(name=str(config.name), pool=(pool := GpuPool()))
+
+    pool = GpuPool()
+    context = Tasks(name=str(config.name), pool=pool)
     if config.retrain.min_new_rows and config.data.source:
         dataset = validate(context, download(context, config.data), config)
-        if reason := too_small_a_change(context.registry, config, dataset):
+        reason = too_small_a_change(context.registry, config, dataset)
+        if reason:
             return Completed(name="Skipped", message=reason)
+
     with closing(pool):
         result = run(context, config)
-    number, is_new = result.model.version, result.steps["register"] == "ran"
-    gate, champion = result.gate, result.gate.champion_version
-    standing = f"The champion is version {champion}." if champion else "There is no champion."
-    news = f"Version {number} is {'new' if is_new else 'unchanged'}."
-    # A schedule mostly finds nothing new, and need not repeat how the champion once won.
-    reason = gate.reason if is_new or not result.model.champion else None
-    message = " ".join(filter(None, [news, reason, standing, gate.stale]))
-    return Completed(message=message, data=result)
+    return Completed(message=_outcome(result), data=result)
 
 
 @connected_flow("finetide-monitor")
@@ -61,30 +60,59 @@ def monitor(config: Config) -> Any:
 
     config = credentials.restored(complete(config))
     context = Tasks(name=str(config.name))
-    if not (champion := context.registry.champion(context.name)) or champion.is_imported:
+
+    champion = context.registry.champion(context.name)
+    if not champion or champion.is_imported:
         return Completed(name="Skipped", message="There is no trained champion to compare with.")
-    if not (source := config.monitored):
+
+    source = config.monitored
+    if not source:
         raise UserError("Set monitor.source to the recent texts.")
     if not is_remote(source) and not has_data(source):
         return Completed(name="Skipped", message=f"There are no texts at {source} yet.")
-    found = look(
-        context, champion, DataConfig(source=source), announce=True, device=config.train.device
-    )
-    return Completed(name="Drifted" if found.drifted else "Completed", message=found.reason)
+
+    texts = DataConfig(source=source)
+    drift = look(context, champion, texts, announce=True, device=config.train.device)
+    return Completed(name="Drifted" if drift.drifted else "Completed", message=drift.reason)
 
 
 @flow(name=TRAIN_FLOW, persist_result=False)
 @cancellable()
-def train(request: TrainingRequest, name: str) -> None:
+def train(request: TrainingRequest, name: str) -> Any:
     """Train one model for a retraining run. The result goes to the store."""
     # It reads tokens and no texts, so its logs and errors go whole to any server.
-    train_step(Tasks(name=name), request)
+    try:
+        train_step(Tasks(name=name), request)
+    except UserError as mistake:
+        return failed_by(mistake, BAD_INPUT)
+    return None
+
+
+def _outcome(result: RunResult) -> str:
+    """A retraining's result, for the message of its state."""
+    gate = result.gate
+    is_new = result.steps["register"] == "ran"
+    sentences = [f"Version {result.model.version} is {'new' if is_new else 'unchanged'}."]
+
+    # A schedule mostly finds nothing new, and need not repeat how the champion once won.
+    if is_new or not result.model.champion:
+        sentences.append(gate.reason)
+
+    if gate.champion_version:
+        sentences.append(f"The champion is version {gate.champion_version}.")
+    else:
+        sentences.append("There is no champion.")
+
+    if gate.stale:
+        sentences.append(gate.stale)
+    return " ".join(sentences)
 
 
 def _stop_a_crash_loop() -> None:
     """A crash starts another run and a failure does not, so a hopeless case must fail."""
     if not deployment.id:
         return
+
     ended = {
         "deployment_id": {"any_": [deployment.id]},
         "state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED"]}},
@@ -95,6 +123,7 @@ def _stop_a_crash_loop() -> None:
             sort=FlowRunSort.EXPECTED_START_TIME_DESC,
             limit=MAX_CRASHES,
         )
+
     if [run.state_name for run in latest] == ["Crashed"] * MAX_CRASHES:
         raise UserError(
             f"The last {MAX_CRASHES} runs crashed, so no more are started by themselves. "

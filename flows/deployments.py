@@ -4,6 +4,7 @@ Deployments are defined in the terms of prefect.yaml, and a test holds that file
 """
 
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from prefect import get_client
@@ -21,13 +22,12 @@ from finetide.config import Config
 from finetide.config.sections import without_source_secrets
 from finetide.flows import credentials, deployed
 from finetide.tasks.events import DATA_CHANGED
-from finetide.tasks.remote import CPU_POOL, GPU_POOL, missing_worker
+from finetide.tasks.pools import CPU_POOL, GPU_POOL, RUN_ENVIRONMENT, missing_worker
 
 TAG = "finetide"
-BURST_SECONDS = 10
+BURST_SECONDS = 10  # events that come within this time start one run
 SILENCE_SECONDS = 90  # three missed heartbeats
-# Said here, as a worker that finetide did not start would leave it at 180 s.
-JOB_VARIABLES = {"env": {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "30"}}
+JOB_VARIABLES = {"env": RUN_ENVIRONMENT}
 TRAINING = {
     "name": GPU_POOL,
     "entrypoint": "finetide.flows.deployed.train",
@@ -37,7 +37,9 @@ TRAINING = {
 
 
 def retraining(config: Config) -> dict[str, Any]:
-    name, retrain = config.name, config.retrain
+    """The deployment that keeps a config's model current."""
+    name = config.name
+    retrain = config.retrain
     schedule = {"slug": TAG, "cron": retrain.schedule, "timezone": retrain.timezone}
     settings = config.model_dump(mode="json", exclude_defaults=True)
     return {
@@ -76,6 +78,7 @@ def retraining(config: Config) -> dict[str, Any]:
 
 
 def monitoring(config: Config) -> dict[str, Any]:
+    """The deployment that looks for drift."""
     assert config.monitor
     schedule = {"slug": TAG, "cron": config.monitor.schedule, "timezone": config.retrain.timezone}
     return retraining(config) | {
@@ -95,20 +98,24 @@ def deploy(configs: list[Config]) -> list[str]:
         _apply(deployed.retrain, retraining(config))
         if config.monitor:
             _apply(deployed.monitor, monitoring(config))
-            continue
-        with get_client(sync_client=True) as client, suppress(ObjectNotFound):
-            old = client.read_deployment_by_name(f"{deployed.monitor.name}/{config.name}")
-            client.delete_deployment(old.id)
+        else:
+            _delete(f"{deployed.monitor.name}/{config.name}")
     return missing_workers()
 
 
 def missing_workers() -> list[str]:
     with get_client(sync_client=True) as client:
-        return [advice for pool in (CPU_POOL, GPU_POOL) if (advice := missing_worker(client, pool))]
+        advice = [missing_worker(client, pool) for pool in (CPU_POOL, GPU_POOL)]
+    return [sentence for sentence in advice if sentence]
+
+
+def pool_type(pool: str) -> str:
+    with get_client(sync_client=True) as client:
+        return client.read_work_pool(pool).type
 
 
 def prepare_server() -> None:
-    """What a prefect.yaml cannot declare. Pools that exist, of any type, stay as they are."""
+    """Create what a prefect.yaml cannot declare. Pools that exist stay as they are."""
     template = ProcessWorker.get_default_base_job_template()
     automation = AutomationCore.model_validate(
         {
@@ -141,44 +148,69 @@ def prepare_server() -> None:
             client.create_automation(automation)
 
 
+@dataclass
+class _OperatorChanges:
+    """What a person may have changed in Prefect, and deploying again keeps."""
+
+    job_variables: dict[str, Any] = field(default_factory=dict)
+    tags: list[str] = field(default_factory=list)
+    is_paused: bool = False
+    switched_off: set[str] = field(default_factory=set)  # triggers' names and schedules' slugs
+
+
+def _operator_changes(deployment_name: str) -> _OperatorChanges:
+    with get_client(sync_client=True) as client:
+        try:
+            stored = client.read_deployment_by_name(deployment_name)
+        except ObjectNotFound:
+            return _OperatorChanges()
+        triggers = client.read_resource_related_automations(f"prefect.deployment.{stored.id}")
+
+    switched_off = {trigger.name for trigger in triggers if not trigger.enabled}
+    switched_off |= {str(schedule.slug) for schedule in stored.schedules if not schedule.active}
+    return _OperatorChanges(stored.job_variables or {}, stored.tags, stored.paused, switched_off)
+
+
 def _apply(flow: Any, definition: dict[str, Any]) -> None:
     """Create a deployment, or update it and keep what an operator has changed."""
-    limit, pool = definition.get("concurrency_limit"), definition["work_pool"]
-    variables, tags, is_paused, off = pool["job_variables"], definition["tags"], False, set()
-    with get_client(sync_client=True) as client, suppress(ObjectNotFound):
-        old = client.read_deployment_by_name(f"{flow.name}/{definition['name']}")
-        theirs, is_paused = old.job_variables or {}, old.paused
-        variables = theirs | {"env": variables["env"] | (theirs.get("env") or {})}
-        tags = sorted({*tags, *old.tags})
-        automations = client.read_resource_related_automations(f"prefect.deployment.{old.id}")
-        off = {automation.name for automation in automations if not automation.enabled}
-        off |= {str(schedule.slug) for schedule in old.schedules if not schedule.active}
+    changes = _operator_changes(f"{flow.name}/{definition['name']}")
+    pool = definition["work_pool"]
+    env = pool["job_variables"]["env"] | (changes.job_variables.get("env") or {})
+    limit = definition.get("concurrency_limit")
+    schedules = [
+        DeploymentScheduleCreate(
+            slug=schedule["slug"],
+            active=schedule["slug"] not in changes.switched_off,
+            schedule=CronSchedule(cron=schedule["cron"], timezone=schedule["timezone"]),
+        )
+        for schedule in definition.get("schedules", [])
+    ]
+
     deployment = RunnerDeployment.from_flow(
         flow,
         name=definition["name"],
         entrypoint_type=EntrypointType.MODULE_PATH,
         work_pool_name=pool["name"],
-        job_variables=variables,
-        tags=tags,
-        paused=is_paused,
+        job_variables=changes.job_variables | {"env": env},
+        tags=sorted({*definition["tags"], *changes.tags}),
+        paused=changes.is_paused,
         parameters=definition.get("parameters"),
         concurrency_limit=ConcurrencyLimitConfig(**limit) if limit else None,
-        schedules=[
-            DeploymentScheduleCreate(
-                slug=entry["slug"],
-                active=entry["slug"] not in off,
-                schedule=CronSchedule(cron=entry["cron"], timezone=entry["timezone"]),
-            )
-            for entry in definition.get("schedules", [])
-        ],
+        schedules=[*schedules],
         triggers=[
-            DeploymentEventTrigger(**trigger, enabled=trigger["name"] not in off)
+            DeploymentEventTrigger(**trigger, enabled=trigger["name"] not in changes.switched_off)
             for trigger in definition.get("triggers", [])
         ],
     )
-    identity: Any = deployment.apply()
-    if not definition.get("schedules"):  # an update with no schedules leaves the old ones
+    deployment_id: Any = deployment.apply()
+
+    if not schedules:  # an update with no schedules leaves the old ones
         with get_client(sync_client=True) as client:
-            for schedule in client.read_deployment_schedules(identity):
+            for schedule in client.read_deployment_schedules(deployment_id):
                 if schedule.slug == TAG:
-                    client.delete_deployment_schedule(identity, schedule.id)
+                    client.delete_deployment_schedule(deployment_id, schedule.id)
+
+
+def _delete(deployment_name: str) -> None:
+    with get_client(sync_client=True) as client, suppress(ObjectNotFound):
+        client.delete_deployment(client.read_deployment_by_name(deployment_name).id)

@@ -8,8 +8,9 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -17,28 +18,43 @@ from urllib.parse import urlsplit
 
 from finetide.errors import Unavailable, UserError
 from finetide.system import environment, workspace
-from finetide.system.processes import running, wait_until_healthy
+from finetide.system.processes import Child, running, wait_until_healthy
 from finetide.system.progress import status
 from finetide.system.text import without_secrets
 
 COMMAND = ["-P", "-m", "finetide.flows.services.prefect_server"]
 # Registering every kind of block takes seconds. A block that is saved registers its own.
-_NO_BLOCKS = (
-    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START",
-    "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION",
-)
+_NO_BLOCKS = {
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
+}
 
-_ahead: list[tuple[Callable[[], str], ExitStack]] = []
-_temporary: list[str] = []  # the API's address, while this process has a server of its own
+
+@dataclass
+class _TemporaryServer:
+    """A server that has been started, and may not answer yet."""
+
+    child: Child
+    address: str
+    log_file: Path
+    start_lock: ExitStack  # holds the workspace's lock on starting a server
+
+    def wait_until_healthy(self) -> None:
+        with self.start_lock:
+            wait_until_healthy(self.child, f"{self.address}/api/health", self.log_file)
+
+
+_started_ahead: list[_TemporaryServer] = []  # until a flow takes it
+_temporary_urls: list[str] = []  # of the API, while this process has a server of its own
 
 
 @contextmanager
 def ahead() -> Iterator[None]:
-    """Start one for the flow that follows."""
+    """Start a temporary server for the flow that follows, if it is likely to need one."""
     with ExitStack() as stack:
         if not (os.environ.get("PREFECT_API_URL") or workspace.servers()):
-            _ahead.append(stack.enter_context(_started()))
-            stack.callback(_ahead.clear)
+            _started_ahead.append(stack.enter_context(_start_temporary()))
+            stack.callback(_started_ahead.clear)
         yield
 
 
@@ -52,14 +68,15 @@ def is_private() -> bool:
     """Whether the server in use is the workspace's, and keeps what it is told there."""
     from prefect.settings import PREFECT_API_URL
 
-    if (url := PREFECT_API_URL.value()) in _temporary:
+    url = PREFECT_API_URL.value()
+    if url in _temporary_urls:
         return is_database_in_workspace()
     servers = _servers_at(url)
     return bool(servers and servers.is_private)
 
 
 def is_database_in_workspace() -> bool:
-    """Of a server that starts now. PREFECT_HOME, for one, can put it elsewhere."""
+    """Whether a server that starts now has its database there. PREFECT_HOME can move it."""
     from prefect.settings import PREFECT_API_DATABASE_CONNECTION_URL
 
     scheme, _, path = PREFECT_API_DATABASE_CONNECTION_URL.value().partition(":///")
@@ -77,26 +94,24 @@ def credentials() -> str:
 
 @contextmanager
 def connected(or_temporary: bool = False, check: bool = True) -> Iterator[None]:
+    """Use the configured server, or that of `finetide up`, or else perhaps a temporary one."""
     from prefect.runtime import flow_run
     from prefect.settings import PREFECT_API_URL
 
-    if is_configured() and _ahead:  # by a profile, and then the one that was started ends by itself
-        _ahead.pop()[1].close()
+    if _started_ahead and is_configured():  # by a profile, and then that server ends by itself
+        _started_ahead.pop().start_lock.close()
+
+    url = PREFECT_API_URL.value()
+    servers = _servers_at(url)
     with ExitStack() as stack:
-        url = PREFECT_API_URL.value()
-        if servers := _servers_at(url):
+        if servers:
             stack.enter_context(using(servers.prefect, servers.auth))
         elif url:
             # A run that is under way has reached its server, and can wait for it.
             if check and not flow_run.id:
                 _check(url)
         elif or_temporary:
-            with status("Starting a temporary Prefect server"):
-                address = (_ahead.pop() if _ahead else stack.enter_context(_started()))[0]()
-            stack.enter_context(using(address, credentials()))
-            _temporary.append(f"{address}/api")
-            stack.callback(_temporary.pop)
-            stack.callback(_flush, datetime.now(UTC))
+            stack.enter_context(_using_temporary())
         else:
             raise UserError(
                 "There is no Prefect server. Set PREFECT_API_URL, or use `finetide up`."
@@ -111,7 +126,9 @@ def using(address: str, auth: str | None = None) -> Iterator[None]:
 
     environment.bypass_proxy(str(urlsplit(address).hostname))
     settings: dict[Any, str] = {PREFECT_API_URL: f"{address}/api"}
-    with temporary_settings(settings | ({PREFECT_API_AUTH_STRING: auth} if auth else {})):
+    if auth:
+        settings[PREFECT_API_AUTH_STRING] = auth
+    with temporary_settings(settings):
         yield
 
 
@@ -124,12 +141,13 @@ def client_environment() -> dict[str, str]:
 
 
 def _servers_at(url: str | None) -> workspace.Addresses | None:
-    """Those of `finetide up`, unless the URL names another server, which gets no secret."""
+    """The servers of `finetide up`, unless the URL names another, which must get no secret."""
     if url and workspace.is_read_only():
         return None
     servers = workspace.servers()
     if not servers or not url:
         return servers
+
     address = url.rstrip("/").replace("//localhost:", "//127.0.0.1:")
     own = f"{servers.prefect}/api".replace("//localhost:", "//127.0.0.1:")
     return servers if address == own else None
@@ -151,18 +169,34 @@ def _check(url: str) -> None:
 
 
 @contextmanager
-def _started() -> Iterator[tuple[Callable[[], str], ExitStack]]:
-    """Gives a function that waits for its address, and the lock that it holds until then."""
+def _using_temporary() -> Iterator[None]:
+    with ExitStack() as stack:
+        with status("Starting a temporary Prefect server"):
+            if _started_ahead:
+                server = _started_ahead.pop()
+            else:
+                server = stack.enter_context(_start_temporary())
+            server.wait_until_healthy()
+
+        stack.enter_context(using(server.address, credentials()))
+        _temporary_urls.append(f"{server.address}/api")
+        stack.callback(_temporary_urls.pop)
+        stack.callback(_flush, datetime.now(UTC))
+        yield
+
+
+@contextmanager
+def _start_temporary() -> Iterator[_TemporaryServer]:
     log_file = workspace.log_file("temporary-server")
-    with ExitStack() as lock:
+    with ExitStack() as start_lock:
         # The first start creates the database, which two at once would break.
-        lock.enter_context(workspace.lock("prefect"))
+        start_lock.enter_context(workspace.lock("prefect"))
         with (
             socket.create_server(("127.0.0.1", 0)) as listener,
             log_file.open("wb") as log,
             running(
                 [sys.executable, *COMMAND, "127.0.0.1", "0", str(listener.fileno())],
-                env=dict.fromkeys(_NO_BLOCKS, "false") | dict(os.environ),
+                env=_NO_BLOCKS | dict(os.environ),
                 pass_fds=[listener.fileno()],
                 stdout=log,
                 stderr=log,
@@ -170,17 +204,11 @@ def _started() -> Iterator[tuple[Callable[[], str], ExitStack]]:
         ):
             address = f"http://127.0.0.1:{listener.getsockname()[1]}"
             listener.close()
-
-            def wait() -> str:
-                with lock:
-                    wait_until_healthy(child, f"{address}/api/health", log_file)
-                return address
-
-            yield wait, lock
+            yield _TemporaryServer(child, address, log_file, start_lock)
 
 
 def _flush(since: datetime) -> None:
-    """Task states and logs travel in the background, and would be lost with the server."""
+    """Wait for task states and logs, which travel in the background and would be lost."""
     import httpx
     from prefect import get_client
     from prefect.client.schemas.filters import TaskRunFilter
@@ -189,6 +217,7 @@ def _flush(since: datetime) -> None:
 
     APILogHandler().flush()
     EventsWorker.drain_all(timeout=10)
+
     unfinished = TaskRunFilter.model_validate(
         {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}, "start_time": {"after_": since}}
     )

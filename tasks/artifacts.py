@@ -16,10 +16,9 @@ from prefect.artifacts import (
     create_progress_artifact,
     update_progress_artifact,
 )
-from prefect.context import FlowRunContext
 
 from finetide.data.dataset import Summary
-from finetide.evaluation.record import Record, Trial
+from finetide.evaluation.record import Record
 from finetide.evaluation.tables import classes_table, metrics_table, trials_table
 from finetide.registry.champion import Decision
 from finetide.registry.connection import tracking_uri
@@ -28,35 +27,19 @@ from finetide.steps.context import Context
 from finetide.system import workspace
 from finetide.system.text import markdown, without_secrets
 from finetide.tasks import withholding
+from finetide.tasks.logs import without_flags
 
 if TYPE_CHECKING:  # they load scikit-learn, which a cached run does without
     from finetide.labelling.drift import Drift
     from finetide.labelling.suspects import LearningCurve
 
-PROGRESS_SECONDS, LOG_SECONDS = 3, 20
-_KEYS = {
-    "--set ": "the config's ",
-    "--text COL --text COL": "two columns as data.text",
-    "--text twice": "data.text two columns",
-    "--text": "data.text",
-    "--label": "data.label",
-    "--model": "model.checkpoint",
-    "--search": "model.search=true",
-    "--effort": "effort",
-    "--name": "name",
-}
-
-
-def for_its_reader(advice: str) -> str:
-    """A deployed run has no command line, so its advice names config keys in place of flags."""
-    run = getattr(FlowRunContext.get(), "flow_run", None)
-    for flag, key in _KEYS.items() if run and run.deployment_id else ():
-        advice = advice.replace(f" {flag}", f" {key}")
-    return advice
+PROGRESS_SECONDS = 3  # between updates of the progress artifact
+LOG_SECONDS = 20  # between lines of progress in the log
+MOST_LABELS = 100  # in the table of a validation
 
 
 def show(context: Context, step: str, value: Any, *arguments: Any) -> None:
-    """What a step has given, if it is worth a look."""
+    """Publish what a step has returned, if it is worth a look."""
     if step == "validate":
         _validation(context.name, value.summary())
     elif step == "evaluate":
@@ -76,7 +59,9 @@ def _validation(name: str, summary: Summary) -> None:
         _table(list(rows), [[f"{count:,}" for count in rows.values()]]),
         "\n".join(f"- {markdown(line)}" for line in reading),
         "\n".join(f"- **Warning:** {markdown(warning)}" for warning in warnings),
-        _table(["label", "rows"], list(summary.labels.items())[:100]) if summary.labels else "",
+        _table(["label", "rows"], list(summary.labels.items())[:MOST_LABELS])
+        if summary.labels
+        else "",
     ]
     gist = f"{summary.rows_read:,} rows read, {len(summary.warnings)} warnings"
     _publish(name, "validation", "\n\n".join(parts), gist)
@@ -85,15 +70,18 @@ def _validation(name: str, summary: Summary) -> None:
 def _evaluation(name: str, record: Record, with_plots: bool) -> None:
     for sentence in record.advice:  # a terminal shows these in the summary
         get_run_logger().warning("%s", sentence)
+
     table = metrics_table(record.metrics, record.baseline, record.yardstick, record.out_of_fold)
     sentences = filter(None, [record.about_automation, *record.advice])
     gist = markdown(record.estimate.in_words()) if record.estimate else "Held-out metrics"
     classes = _table(*classes_table(record.classes)) if record.classes else ""
     text = "\n\n".join([f"**{gist}**", classes, _table(*table), *map(markdown, sentences)])
     _publish(name, "metrics", text, gist)
-    table = trials_table([Trial(**one) for one in record.candidates], record.metric)
+
+    table = trials_table(record.candidates, record.metric)
     _publish(name, "candidates", _table(*table), "What was tried; a star marks the one chosen")
-    if with_plots and record.training["losses"]:
+
+    if with_plots and record.training.losses:
         from finetide.evaluation.plots import loss_curve
 
         title = "Loss and validation metric"
@@ -103,7 +91,9 @@ def _evaluation(name: str, record: Record, with_plots: bool) -> None:
 def _verdict(registry: Registry, version: Version, decision: Decision, stale: str | None) -> None:
     if stale:
         get_run_logger().warning("%s", stale)
-    if ui := _mlflow_ui():
+
+    ui = _mlflow_ui()
+    if ui:
         experiment = registry.client.get_run(version.run_id).info.experiment_id
         address = f"{ui}/#/experiments/{experiment}/runs/{version.run_id}/artifacts/{REPORT_FILE}"
         report = f"[Read the report]({address})"
@@ -111,6 +101,7 @@ def _verdict(registry: Registry, version: Version, decision: Decision, stale: st
         address = str(registry.report(version))
         report = f"The report is {markdown(address)}"
     get_run_logger().info("%s The report: %s", decision.reason, address)
+
     outcome = "promoted" if decision.promote else decision.verdict
     parts = [
         f"**{markdown(str(version))}: {outcome}**",
@@ -126,23 +117,25 @@ def review(name: str, suspects: int, chosen: int, curve: "LearningCurve") -> Non
     _publish(name, "review", "\n\n".join([f"{gist}.", markdown(curve.in_words()), table]), gist)
 
 
-def drift(name: str, found: "Drift") -> None:
-    parts = [f"**{markdown(found.reason)}**", _table(*found.table()) if found.signals else ""]
-    if found.groups and withholding.is_on():
+def drift(name: str, check: "Drift") -> None:
+    parts = [f"**{markdown(check.reason)}**", _table(*check.table()) if check.signals else ""]
+    if check.groups and withholding.is_on():
         parts.append(
             f"The new texts and their words are left out. `finetide monitor {name}` shows them. "
             f"{withholding.HOW_TO_SHARE}"
         )
     else:
-        for group in found.groups:
+        for group in check.groups:
             parts.append(f"{group.rows:,} new texts about: {markdown(', '.join(group.words))}")
             parts.append("\n".join(f"- {markdown(example)}" for example in group.examples))
-    _publish(name, "drift", "\n\n".join(parts), markdown(found.reason))
+    _publish(name, "drift", "\n\n".join(parts), markdown(check.reason))
 
 
 def _model_link(version: Version) -> None:
-    title, text = markdown(str(version)), f"`finetide models show {version}`"
-    if ui := _mlflow_ui():
+    title = markdown(str(version))
+    text = f"`finetide models show {version}`"
+    ui = _mlflow_ui()
+    if ui:
         link = f"{ui}/#/models/{quote(version.name)}/versions/{version.version}"
         text = f"[{title} in MLflow]({link})"
     _publish(version.name, "model", text, title)
@@ -150,43 +143,58 @@ def _model_link(version: Version) -> None:
 
 @contextmanager
 def live_progress(name: str, what: str) -> Iterator[Callable[[float, str], None]]:
-    """Gives a function to call with a percentage and a note.
-
-    They are sent from a thread of its own, so that a slow or absent server never holds up
-    training. They go to the run's log too, which the UI keeps up to date without a reload.
-    """
-    latest: list[tuple[float, str]] = []
-    finished = threading.Event()
-
-    def report(percent: float, note: str) -> None:
-        latest[:] = [(round(percent, 1), note)]
-
-    def send() -> None:
-        artifact: Any = None
-        is_last, logged = False, 0.0
-        while not is_last:
-            is_last = finished.wait(PROGRESS_SECONDS)
-            for percent, note in latest[:]:
-                with suppress(Exception):
-                    if is_last or time.monotonic() - logged > LOG_SECONDS:
-                        get_run_logger().info("%s is at %.0f%%. %s", what, percent, note)
-                        logged = time.monotonic()
-                    if artifact:
-                        update_progress_artifact(artifact, percent, note)
-                    else:
-                        artifact = create_progress_artifact(percent, _key(name, "progress"), note)
-
-    sender = threading.Thread(target=contextvars.copy_context().run, args=[send], daemon=True)
-    sender.start()
+    """Show progress in the UI. It yields a function to call with a percentage and a note."""
+    sender = _ProgressSender(name, what)
+    thread = threading.Thread(target=contextvars.copy_context().run, args=[sender.run], daemon=True)
+    thread.start()
     try:
-        yield report
+        yield sender.report
     finally:
-        finished.set()
-        sender.join(5)
+        sender.finished.set()
+        thread.join(5)
+
+
+class _ProgressSender:
+    """Sends progress from a thread, so that a slow or absent server never holds up training.
+
+    It goes to the run's log too, which the UI keeps up to date without a reload.
+    """
+
+    def __init__(self, name: str, what: str) -> None:
+        self.finished = threading.Event()
+        self._key = _key(name, "progress")
+        self._what = what
+        self._latest: tuple[float, str] | None = None
+        self._artifact: Any = None
+        self._next_log = 0.0
+
+    def report(self, percent: float, note: str) -> None:
+        self._latest = (round(percent, 1), note)
+
+    def run(self) -> None:
+        while not self.finished.wait(PROGRESS_SECONDS):
+            self._send()
+        self._next_log = 0.0  # the last note is always logged
+        self._send()
+
+    def _send(self) -> None:
+        if not self._latest:
+            return
+
+        percent, note = self._latest
+        with suppress(Exception):
+            if time.monotonic() > self._next_log:
+                get_run_logger().info("%s is at %.0f%%. %s", self._what, percent, note)
+                self._next_log = time.monotonic() + LOG_SECONDS
+            if self._artifact:
+                update_progress_artifact(self._artifact, percent, note)
+            else:
+                self._artifact = create_progress_artifact(percent, self._key, note)
 
 
 def _mlflow_ui() -> str | None:
-    if (uri := tracking_uri()).startswith("http"):
+    uri = tracking_uri()
+    if uri.startswith("http"):
         return without_secrets(uri).rstrip("/")
     servers = workspace.servers()
     return servers.mlflow if servers else None
@@ -194,7 +202,7 @@ def _mlflow_ui() -> str | None:
 
 def _publish(name: str, what: str, text: str, description: str) -> None:
     with suppress(httpx.HTTPError):  # a step has not failed just because it cannot be shown
-        create_markdown_artifact(for_its_reader(text), _key(name, what), description)
+        create_markdown_artifact(without_flags(text), _key(name, what), description)
 
 
 def _key(name: str, what: str) -> str:

@@ -2,31 +2,40 @@
 
 import logging
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
 import httpx
 from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import ArtifactFilter
+from prefect.client.schemas.objects import State
 from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run, task_run
 from prefect.states import Cancelled, Cancelling, Crashed
 
-from finetide.errors import GaveUp, TrainingCancelled, Unavailable, UserError, mistake_in
+from finetide.errors import GaveUp, TrainingCancelled, Unavailable, UserError
 from finetide.models.plan import TrainingRequest
-from finetide.steps.context import Context
+from finetide.steps.context import Context, Show
 from finetide.steps.train import REQUEST, training
 from finetide.store.store import Ref
+from finetide.tasks import events
+from finetide.tasks.pools import GPU_POOL, TRAIN_FLOW, missing_worker
 from finetide.tasks.stopping import NO_PAUSE
 
-CPU_POOL, GPU_POOL = "cpu", "gpu"
-TRAIN_FLOW = "finetide-train"
-POLL_SECONDS = 2
-REMINDER_SECONDS = 600
+# The name of the failed state in which a training ends if the data or the settings are at fault.
+BAD_INPUT = "BadInput"
+
+# A short training is asked about often, so that its end is seen at once, and a long one less so.
+SHORTEST_POLL_SECONDS = 0.2
+LONGEST_POLL_SECONDS = 1
+POLL_SHARE = 0.02  # of the time waited so far
+PROGRESS_SECONDS = 3
+REMINDER_SECONDS = 600  # between warnings that the pool has no worker
 START_SECONDS = 900  # a worker killed before the first heartbeat leaves its run Pending for good
+
 log = logging.getLogger(__name__)
 
 
@@ -36,118 +45,162 @@ class GpuPool:
     def __init__(self) -> None:
         self._queued: dict[str, UUID] = {}  # flow runs, by the training's key
 
-    def queue(self, context: Context, candidates: list[TrainingRequest]) -> None:
-        """Start several at once, so that every worker of the pool has one."""
-        for candidate in candidates:
-            step = training(context.store, candidate)
-            if step.key not in self._queued and not context.store.find(step.name, step.key):
-                with suppress(httpx.HTTPError):  # its own task will try again
-                    self._queued[step.key] = self._start(
-                        context.name, candidate, f"{flow_run.id}-{step.key}"
-                    )
+    def queue(self, context: Context, requests: list[TrainingRequest]) -> None:
+        """Start several trainings at once, so that every worker of the pool has one."""
+        for request in requests:
+            step = training(context.store, request)
+            if step.key in self._queued or context.store.find(step.name, step.key):
+                continue
+            with suppress(httpx.HTTPError):  # its own task will try again
+                self._queued[step.key] = _submit(context.name, request, f"{flow_run.id}-{step.key}")
 
-    def train(self, context: Context, candidate: TrainingRequest) -> Ref:
-        step = training(context.store, candidate)
+    def train(self, context: Context, request: TrainingRequest) -> Ref:
+        """The training's output, once a worker has put it in the store."""
+        step = training(context.store, request)
         if step.key not in self._queued:
-            if ref := context.store.find(step.name, step.key):
-                return ref
+            cached = context.store.find(step.name, step.key)
+            if cached:
+                return cached
             # Without the attempt's number, a retry would be given the same failed run again.
-            self._queued[step.key] = self._start(
-                context.name, candidate, f"{task_run.id}-{task_run.run_count}"
-            )
+            attempt = f"{task_run.id}-{task_run.run_count}"
+            self._queued[step.key] = _submit(context.name, request, attempt)
+
         context.cached = False
         with context.progress("Training") as show:
             state = _wait_for(self._queued[step.key], show)
             if state.is_completed():
                 show(100, "Done.")
         del self._queued[step.key]
+
         if state.is_cancelled():
-            raise TrainingCancelled(
-                NO_PAUSE if state.message == NO_PAUSE else "The training was cancelled."
-            )
-        if ref := context.store.find(step.name, step.key):
-            return ref
-        if state.is_completed():
-            raise UserError(
-                "The training finished, but its model is not in this worker's store. "
-                "Give all workers the same FINETIDE_STORE."
-            )
-        if message := mistake_in(state.message or ""):
-            raise UserError(message)
-        kind = GaveUp if state.is_failed() else Unavailable  # a crash has had no retry yet
-        raise kind(f"The training run ended as {state.name}: {state.message}")
+            raise TrainingCancelled(state.message)
+        output = context.store.find(step.name, step.key)
+        if not output:
+            raise _error_for(state)
+        return output
 
     def close(self) -> None:
         for run_id in self._queued.values():
             with suppress(Exception), get_client(sync_client=True) as client:
-                state: Any = client.read_flow_run(run_id).state
-                if not state.is_final():
-                    ending: Any = Cancelled() if state.is_scheduled() else Cancelling()
-                    client.set_flow_run_state(run_id, ending)
-
-    def _start(self, name: str, candidate: TrainingRequest, idempotency_key: str) -> UUID:
-        with get_client(sync_client=True) as client:
-            try:
-                deployment = client.read_deployment_by_name(f"{TRAIN_FLOW}/{GPU_POOL}")
-            except ObjectNotFound as error:
-                raise UserError(
-                    "The training deployment is missing. Run `finetide deploy CONFIG`."
-                ) from error
-            # An earlier release's schema would refuse newer settings. The flow checks them itself.
-            if deployment.enforce_parameter_schema:
-                lenient = {"enforce_parameter_schema": False}
-                client.request(
-                    "PATCH", "/deployments/{id}", path_params={"id": deployment.id}, json=lenient
-                )
-        child: Any = run_deployment(
-            deployment.id,
-            parameters={
-                "request": REQUEST.dump_python(candidate, mode="json"),
-                "name": name,
-            },
-            flow_run_name=f"train {name}",
-            idempotency_key=idempotency_key,
-            timeout=0,
-        )
-        return UUID(str(child.id))
+                state = _read_state(client, run_id)
+                if state.is_scheduled():
+                    client.set_flow_run_state(run_id, Cancelled())
+                elif not state.is_final():
+                    client.set_flow_run_state(run_id, Cancelling())
 
 
-def missing_worker(client: Any, pool: str) -> str | None:
-    """What to do if a pool has no worker."""
-    try:
-        workers = client.read_workers_for_work_pool(pool)
-    except httpx.HTTPStatusError as error:
-        if error.response.status_code != 404:
-            raise
-        workers = []  # the first worker makes the pool
-    if any(worker.status.value == "ONLINE" for worker in workers):
-        return None
-    return f"The work pool '{pool}' has no worker. Start one with `finetide worker {pool}`."
-
-
-def _wait_for(run_id: UUID, show: Callable[[float, str], None]) -> Any:
-    """The run's final state. Prefect's own waiting gives up when the server restarts."""
-    next_reminder, last_not_pending = 0.0, time.monotonic()
-    its_progress = ArtifactFilter.model_validate(
-        {"flow_run_id": {"any_": [run_id]}, "type": {"any_": ["progress"]}}
+def _submit(name: str, request: TrainingRequest, idempotency_key: str) -> UUID:
+    """Create the training's flow run, and tell the workers, which then need not wait to poll."""
+    run: Any = run_deployment(
+        _training_deployment(),
+        parameters={"request": REQUEST.dump_python(request, mode="json"), "name": name},
+        flow_run_name=f"train {name}",
+        idempotency_key=idempotency_key,
+        timeout=0,
     )
+    events.notify(events.TRAINING_QUEUED, name)
+    return UUID(str(run.id))
+
+
+def _training_deployment() -> UUID:
     with get_client(sync_client=True) as client:
+        try:
+            deployment = client.read_deployment_by_name(f"{TRAIN_FLOW}/{GPU_POOL}")
+        except ObjectNotFound as error:
+            raise UserError(
+                "The training deployment is missing. Run `finetide deploy CONFIG`."
+            ) from error
+
+        # The schema that was stored with it may refuse today's settings. The flow checks them.
+        if deployment.enforce_parameter_schema:
+            client.request(
+                "PATCH",
+                "/deployments/{id}",
+                path_params={"id": deployment.id},
+                json={"enforce_parameter_schema": False},
+            )
+    return deployment.id
+
+
+def _error_for(state: State[Any]) -> Exception:
+    """Why a training that ended in this state has left nothing in the store."""
+    if state.is_completed():
+        return UserError(
+            "The training finished, but its model is not in this worker's store. "
+            "Give all workers the same FINETIDE_STORE."
+        )
+    if state.name == BAD_INPUT:
+        return UserError(state.message)
+
+    message = f"The training run ended as {state.name}: {state.message}"
+    if state.is_failed():
+        return GaveUp(message)
+    return Unavailable(message)  # a crash has had no retry yet
+
+
+def _wait_for(run_id: UUID, show: Show) -> State[Any]:
+    """The run's final state. Prefect's own waiting gives up when the server restarts."""
+    started = time.monotonic()
+    with get_client(sync_client=True) as client:
+        follower = _Follower(client, run_id, show)
         while True:
             with suppress(httpx.HTTPError):
-                state: Any = client.read_flow_run(run_id).state
-                if state.is_running():
-                    for progress in client.read_artifacts(artifact_filter=its_progress, limit=1):
-                        show(float(str(progress.data)), progress.description or "")
-                # Stopped just outside its flow's code, a cancelled run can pass through Crashed.
+                state = _read_state(client, run_id)
                 if state.is_final():
-                    history = client.read_flow_run_states(run_id)
-                    return Cancelled() if any(one.is_cancelling() for one in history) else state
-                if not state.is_pending():
-                    last_not_pending = time.monotonic()
-                elif time.monotonic() - last_not_pending > START_SECONDS:
-                    client.set_flow_run_state(run_id, Crashed(message="It never started."))
-                is_due = state.is_scheduled() and time.monotonic() > next_reminder
-                if is_due and (advice := missing_worker(client, GPU_POOL)):
-                    log.warning("%s", advice)
-                    next_reminder = time.monotonic() + REMINDER_SECONDS
-            time.sleep(POLL_SECONDS)
+                    return _true_ending(client, run_id, state)
+                follower.attend_to(state)
+
+            pause = POLL_SHARE * (time.monotonic() - started)
+            time.sleep(min(max(pause, SHORTEST_POLL_SECONDS), LONGEST_POLL_SECONDS))
+
+
+def _true_ending(client: SyncPrefectClient, run_id: UUID, state: State[Any]) -> State[Any]:
+    """A run that is stopped just outside its flow's code can pass through Crashed."""
+    history = client.read_flow_run_states(run_id)
+    if any(earlier.is_paused() for earlier in history) and state.is_cancelled():
+        return Cancelled(message=NO_PAUSE)
+    if any(earlier.is_cancelling() for earlier in history) or state.is_cancelled():
+        return Cancelled(message="The training was cancelled.")
+    return state
+
+
+def _read_state(client: SyncPrefectClient, run_id: UUID) -> State[Any]:
+    state = client.read_flow_run(run_id).state
+    assert state is not None
+    return state
+
+
+class _Follower:
+    """Passes on an unfinished training's progress, and notices if it never begins."""
+
+    def __init__(self, client: SyncPrefectClient, run_id: UUID, show: Show) -> None:
+        self._client = client
+        self._run_id = run_id
+        self._show = show
+        self._next_progress = 0.0
+        self._next_reminder = 0.0
+        self._last_not_pending = time.monotonic()
+
+    def attend_to(self, state: State[Any]) -> None:
+        now = time.monotonic()
+        if not state.is_pending():
+            self._last_not_pending = now
+        elif now - self._last_not_pending > START_SECONDS:
+            self._client.set_flow_run_state(self._run_id, Crashed(message="It never started."))
+
+        if state.is_running() and now > self._next_progress:
+            self._next_progress = now + PROGRESS_SECONDS
+            self._show_progress()
+
+        if state.is_scheduled() and now > self._next_reminder:
+            advice = missing_worker(self._client, GPU_POOL)
+            if advice:
+                log.warning("%s", advice)
+                self._next_reminder = now + REMINDER_SECONDS
+
+    def _show_progress(self) -> None:
+        progress_filter = ArtifactFilter.model_validate(
+            {"flow_run_id": {"any_": [self._run_id]}, "type": {"any_": ["progress"]}}
+        )
+        for artifact in self._client.read_artifacts(artifact_filter=progress_filter, limit=1):
+            self._show(float(str(artifact.data)), artifact.description or "")

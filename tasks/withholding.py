@@ -40,7 +40,7 @@ class Withheld(Exception):
 
 @contextmanager
 def applied(is_on: bool) -> Iterator[None]:
-    """Around a flow's work."""
+    """Withhold texts, or not, during a flow's work."""
     token = _is_on.set(is_on)
     try:
         with errors_replaced():
@@ -53,18 +53,27 @@ def is_on() -> bool:
     return _is_on.get()
 
 
-def message(what: str | Exception) -> str:
-    """As the server may have it."""
+def message(content: str | Exception) -> str:
+    """A message or an error, as the server may have it."""
     if not is_on():
-        return str(what)
-    if isinstance(what, Exception) and not isinstance(what, _READABLE):
-        return f"{LEFT_OUT} {_keep(''.join(traceback.format_exception(what)))}"
-    shown = whole = str(what)
-    for cause in causes(what) if isinstance(what, Exception) else ():
-        if not isinstance(cause, _READABLE) and str(cause):  # ours may repeat a library's
-            shown = shown.replace(printable(str(cause)), LEFT_OUT).replace(str(cause), LEFT_OUT)
-    shown = _LISTED.sub(f"\n  {LEFT_OUT}", _QUOTED.sub(LEFT_OUT, shown))
+        return str(content)
+    if isinstance(content, Exception) and not isinstance(content, _READABLE):
+        return f"{LEFT_OUT} {_keep(''.join(traceback.format_exception(content)))}"
+
+    whole = str(content)
+    shown = _without_causes(content) if isinstance(content, Exception) else whole
+    shown = _QUOTED.sub(LEFT_OUT, shown)
+    shown = _LISTED.sub(f"\n  {LEFT_OUT}", shown)
     return whole if shown == whole else f"{shown} {_keep(whole)}"
+
+
+def _without_causes(error: Exception) -> str:
+    """finetide's own message may repeat that of a library's error."""
+    text = str(error)
+    for cause in causes(error):
+        if not isinstance(cause, _READABLE) and str(cause):
+            text = text.replace(printable(str(cause)), LEFT_OUT).replace(str(cause), LEFT_OUT)
+    return text
 
 
 def log_line(record: logging.LogRecord) -> str:
@@ -77,17 +86,13 @@ def log_line(record: logging.LogRecord) -> str:
 
 @contextmanager
 def errors_replaced() -> Iterator[None]:
-    """Around what Prefect runs, since it sends an error's message and traceback."""
+    """Replace the errors of what Prefect runs, since it sends their messages and tracebacks."""
     try:
         yield
     except Exception as error:
         if not is_on():
             raise
-        stand_in: Exception
-        if isinstance(error, UserError):
-            stand_in = UserError(message(error))
-        else:
-            stand_in = Withheld(f"{type(error).__name__}: {message(error)}")
+        stand_in = Withheld(f"{type(error).__name__}: {message(error)}")
         vars(stand_in)["original"] = error
         raise stand_in from None
 
@@ -97,12 +102,14 @@ def with_errors_restored(call: Callable[..., T], /, *args: Any, **kwargs: Any) -
     try:
         return call(*args, **kwargs)
     except Exception as error:
-        if (whole := original(error)) is error:
+        whole = original(error)
+        if whole is error:
             raise
     raise whole  # out here, so that it keeps its own causes
 
 
 def original(error: BaseException) -> BaseException:
+    """The error that a stand-in has replaced. Any other error is its own original."""
     whole: BaseException = getattr(error, "original", error)
     return whole
 

@@ -14,14 +14,21 @@ from finetide.models.finetuning.mlm.pretraining import pretraining_config
 from finetide.registry.retention import prune_versions
 from finetide.registry.versions import Registry
 from finetide.store import pruning
+from finetide.store.pruning import DAY_SECONDS
 from finetide.store.store import Store
 from finetide.system import workspace
 
-DAY_SECONDS = 86400
 FLOWS = [
-    f"finetide-{name}"
-    for name in ("run", "pretrain", "retrain", "train", "review", "check", "monitor")
+    "finetide-run",
+    "finetide-pretrain",
+    "finetide-retrain",
+    "finetide-train",
+    "finetide-review",
+    "finetide-check",
+    "finetide-monitor",
 ]
+ROTATED_BYTES = 2**20  # a smaller log stays as it is
+
 log = logging.getLogger(__name__)
 
 
@@ -32,26 +39,25 @@ def days_kept(configs: list[Config]) -> int | None:
 
 
 def tidy(configs: list[Config]) -> None:
-    registry, store = Registry(), Store()
+    """Prune old versions, the store and the logs."""
+    registry = Registry()
+    store = Store()
     for config in configs:
-        keep = config.retention.versions
-        for name in {str(config.name), str(pretraining_config(config).name)}:
-            if (
-                keep
-                and registry.versions(name)
-                and (freed := prune_versions(registry, store, name, keep))
-            ):
-                log.info("Pruned versions %s of '%s'.", ", ".join(map(str, freed)), name)
-    if days := days_kept(configs):
+        _prune_old_versions(registry, store, config)
+
+    days = days_kept(configs)
+    if days:
         pruning.prune(store, days)
         _rotate_logs(days)
 
 
 def delete_old_runs(configs: list[Config]) -> None:
-    """Prefect's own vacuum would take those of the user's other flows too."""
-    if not (days := days_kept(configs)):
+    """Delete finetide's old runs. Prefect's own vacuum would take the user's other flows' too."""
+    days = days_kept(configs)
+    if not days:
         return
-    ours = FlowFilter.model_validate({"name": {"any_": FLOWS}})
+
+    flows = FlowFilter.model_validate({"name": {"any_": FLOWS}})
     old = FlowRunFilter.model_validate(
         {
             "end_time": {"before_": datetime.now(UTC) - timedelta(days=days)},
@@ -61,23 +67,37 @@ def delete_old_runs(configs: list[Config]) -> None:
         }
     )
     with get_client(sync_client=True) as client:
-        while runs := client.read_flow_runs(flow_filter=ours, flow_run_filter=old):
+        while runs := client.read_flow_runs(flow_filter=flows, flow_run_filter=old):
             for run in runs:
-                its = ArtifactFilter.model_validate({"flow_run_id": {"any_": [run.id]}})
-                for artifact in client.read_artifacts(artifact_filter=its):
+                artifacts = ArtifactFilter.model_validate({"flow_run_id": {"any_": [run.id]}})
+                for artifact in client.read_artifacts(artifact_filter=artifacts):
                     client.delete_artifact(artifact.id)
                 client.delete_flow_run(run.id)  # with its tasks and logs
+
+
+def _prune_old_versions(registry: Registry, store: Store, config: Config) -> None:
+    keep = config.retention.versions
+    if not keep:
+        return
+
+    for name in {str(config.name), str(pretraining_config(config).name)}:
+        if not registry.versions(name):
+            continue
+        pruned = prune_versions(registry, store, name, keep)
+        if pruned:
+            log.info("Pruned versions %s of '%s'.", ", ".join(map(str, pruned)), name)
 
 
 def _rotate_logs(days: int) -> None:
     folder = workspace.home() / "logs"
     for file in folder.glob("*.log"):
         # Copied and emptied, not renamed: its writer has it open.
-        if file.stat().st_size > 2**20:
+        if file.stat().st_size > ROTATED_BYTES:
             dated = file.with_suffix(f".log.{date.today()}")
             with file.open("r+b") as current, dated.open("ab") as old:
                 shutil.copyfileobj(current, old)
                 current.truncate(0)
+
     for file in folder.glob("*.log.????-??-??"):
         if file.stat().st_mtime < time.time() - days * DAY_SECONDS:
             file.unlink()

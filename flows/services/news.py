@@ -9,18 +9,10 @@ import httpx
 from prefect.client.schemas.objects import FlowRun
 from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL
 
-from finetide.errors import mistake_in
 from finetide.flows import deployed
 from finetide.flows.connected import model_name
 
 _WORTH_TELLING = ["RUNNING", "COMPLETED", "FAILED", "CRASHED", "CANCELLED"]
-
-
-@functools.cache
-def _client(url: str, secret: str | None) -> httpx.Client:
-    """Not Prefect's, which would wait for a dead server while the caller should restart it."""
-    user, _, password = (secret or "").partition(":")
-    return httpx.Client(base_url=url, auth=(user, password) if secret else None, trust_env=False)
 
 
 @dataclass
@@ -30,26 +22,40 @@ class News:
 
     def fresh(self) -> list[str]:
         """A line for each run that has started or ended since the last call."""
-        since, state = self.since.isoformat(), {"type": {"any_": _WORTH_TELLING}}
+        try:
+            runs = self._latest_runs()
+        except httpx.HTTPError:
+            return []
+
+        changed = [run for run in reversed(runs) if self.told.get(run.id) != run.state_name]
+        self.told = {run.id: run.state_name for run in runs}
+        return [_line(run) for run in changed]
+
+    def _latest_runs(self) -> list[FlowRun]:
         query = {
             "flows": {"name": {"any_": [deployed.retrain.name, deployed.monitor.name]}},
-            "flow_runs": {"start_time": {"after_": since}, "state": state},
+            "flow_runs": {
+                "start_time": {"after_": self.since.isoformat()},
+                "state": {"type": {"any_": _WORTH_TELLING}},
+            },
             "sort": "START_TIME_DESC",
             "limit": 50,
         }
         client = _client(PREFECT_API_URL.value(), PREFECT_API_AUTH_STRING.value())
-        try:
-            found = client.post("flow_runs/filter", json=query).raise_for_status().json()
-        except httpx.HTTPError:
-            return []
-        lines, runs = [], list(map(FlowRun.model_validate, found))
-        for run in reversed(runs):
-            if run.state and self.told.get(run.id) != run.state.name:
-                report = run.state.message or ""
-                message = mistake_in(report) or report
-                when = f"{run.state.timestamp.astimezone():%Y-%m-%d %H:%M:%S}"
-                lines.append(
-                    f"{when} {model_name(run.parameters)}: {run.state.name}. {message}".rstrip()
-                )
-        self.told = {run.id: run.state_name for run in runs}
-        return lines
+        response = client.post("flow_runs/filter", json=query).raise_for_status()
+        return [FlowRun.model_validate(run) for run in response.json()]
+
+
+def _line(run: FlowRun) -> str:
+    state = run.state
+    assert state is not None
+    when = f"{state.timestamp.astimezone():%Y-%m-%d %H:%M:%S}"
+    return f"{when} {model_name(run.parameters)}: {state.name}. {state.message or ''}".rstrip()
+
+
+@functools.cache
+def _client(url: str, credentials: str | None) -> httpx.Client:
+    """Prefect's client would wait for a dead server, while the caller should restart it."""
+    user, _, password = (credentials or "").partition(":")
+    auth = (user, password) if credentials else None
+    return httpx.Client(base_url=url, auth=auth, trust_env=False)

@@ -16,20 +16,24 @@ _HEALTH_CHECKS = ("/api/health", "/api/ready")
 
 
 def serve(host: str, port: int, descriptor: int | None = None) -> None:
+    """Serve on a host and port. A temporary server is given an open socket's descriptor."""
     environment.collect_seldom()
     from prefect.settings import get_current_settings
 
-    settings, is_temporary = get_current_settings(), descriptor is not None
+    settings = get_current_settings()
+    is_temporary = descriptor is not None
     if is_temporary and settings.api.url:  # started ahead, and not needed after all
         return
     from prefect.server.api.server import create_app
 
     api = settings.server.api
     app = retrying_when_busy(create_app(ephemeral=is_temporary, final=True))
-    unset = None
-    if not api.auth_string:  # else Prefect asks for the user's own password
-        app, unset = _behind_the_secret(app), "PREFECT_SERVER_API_AUTH_STRING"
-    app = guarded(app, unset, api.cors_allowed_origins.split(","))
+    origins = api.cors_allowed_origins.split(",")
+    if api.auth_string:  # Prefect asks for the user's own password
+        app = guarded(app, None, origins)
+    else:
+        app = guarded(_behind_the_secret(app), "PREFECT_SERVER_API_AUTH_STRING", origins)
+
     level = "error" if is_temporary else "warning"
     server = uvicorn.Server(uvicorn.Config(app, host, port, log_level=level, lifespan="on"))
     server.run([socket.socket(fileno=descriptor)] if is_temporary else None)

@@ -22,15 +22,16 @@ log = logging.getLogger(__name__)
 class Watch:
     config: Config
     settle_seconds: float
-    announced: str | None = None
-    seen: str | None = None
+    announced: str | None = None  # the digest of the files and settings that last led to an event
+    seen: str | None = None  # their digest at the last look
     seen_since: float = 0.0
-    trouble: str | None = None
+    trouble: str | None = None  # the last look's error, which is logged only once
 
     def recall(self) -> None:
         """Start from what was last announced, so that changes made while down get their run."""
         has_model = bool(Registry().versions(str(self.config.name)))
-        self.announced = self._memory.read_text() if has_model and self._memory.exists() else None
+        if has_model and self._memory.exists():
+            self.announced = self._memory.read_text()
 
     def look(self, now: float) -> bool:
         """Look once, and say whether that led to an event."""
@@ -38,23 +39,35 @@ class Watch:
         sources = [config.data] if config.data.source else []
         if config.pretrain and config.pretrain.source:
             sources.append(DataConfig(source=config.pretrain.source))
+
         snapshots = [snapshot(source) for source in sources]
         settings = config.model_dump(mode="json", exclude=OPERATIONAL)
         state = digest_of_json([snapshots, settings])
         if state != self.seen:
-            self.seen, self.seen_since = state, now
+            self.seen = state
+            self.seen_since = now
+
         is_waiting_for_files = self.announced is None and {} in snapshots
-        if (
-            state == self.announced
-            or is_waiting_for_files
-            or now - self.seen_since < self.settle_seconds
-        ):
+        has_settled = now - self.seen_since >= self.settle_seconds
+        if state == self.announced or is_waiting_for_files or not has_settled:
             return False
+
         events.emit(events.DATA_CHANGED, str(config.name))
         with replacing(self._memory) as draft:
             draft.write_text(state)
         self.announced = state
         return True
+
+    def poll(self) -> None:
+        """Look, and log what came of it."""
+        try:
+            if self.look(time.monotonic()):
+                log.info("Asked for a run of '%s'.", self.config.name)
+            self.trouble = None
+        except Exception as error:  # a source or the server is down; the next look tries again
+            if repr(error) != self.trouble:
+                log.warning("Watching for '%s' fails for now: %s", self.config.name, error)
+            self.trouble = repr(error)
 
     @property
     def _memory(self) -> Path:
@@ -63,17 +76,11 @@ class Watch:
 
 def watch(configs: list[Config], settle_seconds: float) -> None:
     watches = [Watch(config, settle_seconds) for config in configs]
-    for one in watches:
-        one.recall()
-        log.info("Watching for '%s'.", one.config.name)
+    for watched in watches:
+        watched.recall()
+        log.info("Watching for '%s'.", watched.config.name)
+
     while True:
-        for one in watches:
-            try:
-                if one.look(time.monotonic()):
-                    log.info("Asked for a run of '%s'.", one.config.name)
-                one.trouble = None
-            except Exception as error:  # a source or the server is down; the next look tries again
-                if repr(error) != one.trouble:
-                    log.warning("Watching for '%s' fails for now: %s", one.config.name, error)
-                one.trouble = repr(error)
+        for watched in watches:
+            watched.poll()
         time.sleep(POLL_SECONDS)

@@ -1,6 +1,8 @@
 """Errors whose message is all that a user needs to see."""
 
 import errno
+import os
+import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -21,17 +23,11 @@ class Unavailable(Exception):
 
 
 class GaveUp(Unavailable):
-    """It has had its retries in another run, and they must not be multiplied."""
+    """The work has had its retries in another run, and they must not be multiplied."""
 
 
 class Unreachable(Unavailable):
     """No connection could be made at all, as opposed to a slow or broken transfer."""
-
-
-def mistake_in(report: str) -> str | None:
-    """A UserError's own message, from another process's report of what was raised."""
-    _, is_mistake, message = report.partition(f"{UserError.__name__}: ")
-    return message if is_mistake else None
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:
@@ -45,24 +41,40 @@ def causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def is_disk_full(error: BaseException) -> bool:
-    # Arrow, safetensors, polars and SQLite pass on the system's words but not its error number.
-    phrases = ("No space left on device", "Disk quota exceeded", "database or disk is full")
     return any(
-        getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-        or (not isinstance(cause, UserError) and any(phrase in str(cause) for phrase in phrases))
+        _sqlite_code(cause) == sqlite3.SQLITE_FULL
+        or _is_system_error(cause, errno.ENOSPC)
+        or _is_system_error(cause, errno.EDQUOT)
         for cause in causes(error)
     )
 
 
 def failed_write(error: BaseException) -> str | None:
-    """The system's words, if a write was cut short: by a limit on files' size, or the device."""
-    phrases = ("File too large", "disk I/O error", "Input/output error")
-    return next((one for cause in causes(error) for one in phrases if one in str(cause)), None)
+    """The system's words, if a limit on files' size or the device has cut a write short."""
+    for cause in causes(error):
+        if _sqlite_code(cause) == sqlite3.SQLITE_IOERR:
+            return str(cause)
+        for number in (errno.EFBIG, errno.EIO):
+            if _is_system_error(cause, number):
+                return os.strerror(number)
+    return None
+
+
+def _sqlite_code(error: BaseException) -> int:
+    """SQLite's primary result code, which is the low byte of the extended one."""
+    return getattr(error, "sqlite_errorcode", sqlite3.SQLITE_OK) & 0xFF
+
+
+def _is_system_error(error: BaseException, number: int) -> bool:
+    if isinstance(error, OSError) and error.errno is not None:
+        return error.errno == number
+    # safetensors, polars and MLflow pass on the system's words, but not its error number.
+    return not isinstance(error, UserError) and os.strerror(number) in str(error)
 
 
 @contextmanager
 def if_a_write_fails(outcome: Callable[[], str]) -> Iterator[None]:
-    """Have the error say what was and was not done."""
+    """Have the error of a failed write say what was and was not done."""
     try:
         yield
     except Exception as error:

@@ -76,7 +76,7 @@ def test_each_change_of_a_run_is_told_once_and_a_dead_server_is_no_error(prefect
     with server.using(f"http://127.0.0.1:{free_port()}"):
         assert news.fresh() == []
     assert news.fresh() == []
-    prefect.set_flow_run_state(run.id, Failed(message="It raised UserError: Mend line 3."))
+    prefect.set_flow_run_state(run.id, Failed(message="Mend line 3."))
     assert news.fresh()[0].endswith("unnamed: Failed. Mend line 3.")
 
 

@@ -35,7 +35,7 @@ def selected(toy, monkeypatch):
 
 
 def stored_bytes():
-    return sum(entry.bytes for entry in pruning.entries(Store()) if entry.step != "base")
+    return sum(entry.bytes for entry in pruning.outputs(Store()) if entry.step != "base")
 
 
 def test_appended_rows_share_the_earlier_pieces(selected, home, tmp_path, monkeypatch):

@@ -76,7 +76,7 @@ def test_another_machine_reads_the_output_through_the_bucket(s3, tmp_path, monke
     ref = Store(s3).run(writing("shared"))
     monkeypatch.setenv("FINETIDE_HOME", str(tmp_path / "elsewhere"))
     assert content(Store(s3), ref) == "shared"
-    assert [entry.step for entry in pruning.entries(Store(s3))] == ["demo"]
+    assert [entry.step for entry in pruning.outputs(Store(s3))] == ["demo"]
 
 
 def test_a_newer_format_is_refused_and_left_alone():

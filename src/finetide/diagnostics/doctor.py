@@ -26,7 +26,7 @@ class Finding:
 
 
 def examined(check: str, look: Callable[[], Finding], remedy: str) -> Finding:
-    """Whatever goes wrong is a finding, and the other checks go on."""
+    """A check's finding. Whatever goes wrong in it is one too, so that the other checks go on."""
     try:
         return look()
     except (UserError, Unavailable) as error:  # these say what to do themselves
@@ -51,8 +51,10 @@ def gpu() -> Finding:
 
     from finetide.models.transformer.hardware import choose_device, unusable_gpu
 
-    if problem := unusable_gpu():
+    problem = unusable_gpu()
+    if problem:
         return Finding("gpu", "fault", *problem)
+
     kind = choose_device().type
     names = {"cpu": "No GPU, so training uses the CPU", "mps": "Apple's GPU"}
     name = names.get(kind) or torch.cuda.get_device_name()
@@ -60,7 +62,8 @@ def gpu() -> Finding:
 
 
 def machine() -> Finding:
-    cores, memory = counted(resources.usable_cores(), "core"), decimal(resources.usable_memory())
+    cores = counted(resources.usable_cores(), "core")
+    memory = decimal(resources.usable_memory())
     return Finding("machine", "ok", f"{cores} and {memory} of memory may be used.")
 
 
@@ -68,6 +71,7 @@ def disk() -> Finding:
     home = workspace.home()
     if workspace.is_read_only():
         return Finding("disk", "warning", f"{home} is read-only.", "Train as its owner.")
+
     free = shutil.disk_usage(home).free
     found = f"{decimal(free)} free for {home}."
     if free < LOW_DISK_BYTES:
@@ -93,8 +97,10 @@ def store() -> Finding:
     from finetide.store.store import Store
 
     opened = Store()
-    opened.fs.pipe_file(probe := f"{opened.root}/.doctor-{uuid.uuid4().hex}", b"")
+    probe = f"{opened.root}/.doctor-{uuid.uuid4().hex}"
+    opened.fs.pipe_file(probe, b"")
     opened.fs.rm_file(probe)
+
     place = without_secrets(os.environ.get("FINETIDE_STORE") or opened.root)
     return Finding("store", "ok", f"{place} can be written to.")
 

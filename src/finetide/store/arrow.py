@@ -8,7 +8,8 @@ import pyarrow as pa
 def read_table(path: Path) -> pa.Table:
     """A stream file, or a folder of them, memory-mapped."""
     files = sorted(path.glob("*.arrow")) if path.is_dir() else [path]
-    return pa.concat_tables(pa.ipc.open_stream(pa.memory_map(str(f))).read_all() for f in files)
+    streams = [pa.ipc.open_stream(pa.memory_map(str(file))) for file in files]
+    return pa.concat_tables(stream.read_all() for stream in streams)
 
 
 def write_table(table: pa.Table, path: Path) -> None:

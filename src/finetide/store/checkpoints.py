@@ -39,7 +39,8 @@ class StoredCheckpoints:
 
     def latest(self) -> Path | None:
         for key in reversed(self._keys()):
-            if ref := self.store.find(NAME, key):
+            ref = self.store.find(NAME, key)
+            if ref:
                 self._newest = key
                 return self.store.folder(ref)
         return None

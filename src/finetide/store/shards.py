@@ -6,24 +6,36 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PREFIX = "piece-"
-ROWS, BYTES = 10_000, 2**21  # of the first pieces. Up to twice as much stays in one
+# The size of the first pieces. Up to twice as much stays in one piece.
+ROWS = 10_000
+BYTES = 2**21
+GROWTH_PERIOD = 16  # pieces grow by the first size each time that this many such sizes lie behind
 
 
 def spans(total: int, smallest: int) -> list[range]:
-    """Where the cuts fall does not depend on the total. Later pieces are larger, to stay few."""
+    """The range of each piece.
+
+    Where the cuts fall does not depend on the total. Later pieces are larger, to stay few.
+    """
     if total <= 2 * smallest:
         return [range(total)]
-    cuts = [0]
-    while cuts[-1] < total:
-        cuts.append(min(cuts[-1] + smallest * (cuts[-1] // (16 * smallest) + 1), total))
-    return list(map(range, cuts, cuts[1:]))
+
+    pieces = []
+    start = 0
+    while start < total:
+        size = smallest * (start // (GROWTH_PERIOD * smallest) + 1)
+        pieces.append(range(start, min(start + size, total)))
+        start += size
+    return pieces
 
 
 def laid_out(path: Path, total: int, smallest: int) -> Iterator[tuple[Path, range]]:
     """The file to write for each span: `path` itself, or its pieces."""
-    if len(parts := spans(total, smallest)) == 1:
+    parts = spans(total, smallest)
+    if len(parts) == 1:
         yield path, parts[0]
         return
+
     path.mkdir()
     for number, span in enumerate(parts):
         yield path / name_of(number, path.suffix), span

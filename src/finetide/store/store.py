@@ -33,7 +33,7 @@ from finetide.system.files import (
     replacing,
 )
 
-FORMAT = 1
+FORMAT = 1  # of the manifest
 MANIFEST = "manifest.json"
 log = logging.getLogger(__name__)
 
@@ -93,6 +93,7 @@ class Store:
             raise UserError(
                 f"FINETIDE_STORE={location} cannot be used: {error}. Give a folder or s3://BUCKET."
             ) from error
+
         self.builds = 0  # by which a step tells whether it was cached
         self.local_root = workspace.home() / "store-copy" if self.is_remote else Path(self.root)
         if chosen and not self.is_remote:
@@ -115,6 +116,7 @@ class Store:
             with suppress(OSError):  # pruning goes by the time of last use
                 os.utime(self.local_root / ref.path)
             return ref
+
         log.warning("The cached output of '%s' is damaged or missing, and is not used.", name)
         with suppress(FileNotFoundError):
             if self.fs.cat_file(manifest) == content:  # else another run has mended it meanwhile
@@ -126,6 +128,7 @@ class Store:
         attempt = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}"
         folder = self.local_root / step.name / step.key / attempt
         folder.mkdir(parents=True)
+
         try:
             step.build(folder)
             ref = Ref(step.name, step.key, attempt, digests_in(folder))
@@ -138,6 +141,7 @@ class Store:
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
+
         self.builds += 1
         if winner != ref:
             self.remove(ref.path)
@@ -146,12 +150,11 @@ class Store:
     def folder(self, ref: Ref) -> Path:
         """The output as a local folder, which is fetched first from a remote store."""
         folder = self.local_root / ref.path
+        if not self.is_remote:
+            return folder
+
         for name, digest in ref.files.items():
-            if (
-                self.is_remote
-                and not (folder / name).exists()
-                and not self._fetch(ref, name, digest)
-            ):
+            if not (folder / name).exists() and not self._fetch(ref, name, digest):
                 raise Unavailable(
                     f"The output of '{ref.step}' is damaged or missing in {self.root}. Check that "
                     "every worker has the same FINETIDE_STORE, then run again to rebuild it."
@@ -164,7 +167,8 @@ class Store:
     def children(self, path: str) -> list[str]:
         """The names directly below a path in the store."""
         with suppress(FileNotFoundError, NotADirectoryError):
-            return sorted(Path(one).name for one in self.fs.ls(f"{self.root}/{path}", detail=False))
+            children = self.fs.ls(f"{self.root}/{path}", detail=False)
+            return sorted(Path(child).name for child in children)
         return []
 
     def remove(self, path: str) -> None:
@@ -174,25 +178,30 @@ class Store:
 
     def _share_pieces(self, ref: Ref) -> None:
         """Replace the pieces that another output of the step has too by links to those."""
-        ours = {digest: name for name, digest in ref.files.items() if f"/{PREFIX}" in name}
-        for manifest in (self.local_root / ref.step).glob(f"*/{MANIFEST}") if ours else ():
+        pieces = {digest: name for name, digest in ref.files.items() if f"/{PREFIX}" in name}
+        if not pieces:
+            return
+
+        for manifest in (self.local_root / ref.step).glob(f"*/{MANIFEST}"):
             with suppress(OSError):  # it was pruned meanwhile, or there are no hard links here
                 other = _parse_manifest(manifest.read_bytes(), ref.step, manifest.parent.name)
                 if not other:
                     continue
                 for name, digest in other.files.items():
                     twin = self.local_root / other.path / name
-                    if digest in ours and digest_of_file(twin) == digest:
-                        link_instead(self.local_root / ref.path / ours.pop(digest), twin)
+                    if digest in pieces and digest_of_file(twin) == digest:
+                        link_instead(self.local_root / ref.path / pieces.pop(digest), twin)
 
     def _commit(self, ref: Ref) -> Ref:
+        """Create the manifest, and return the attempt that it names: this one, or an earlier."""
         path = f"{self.root}/{ref.step}/{ref.key}/{MANIFEST}"
         manifest = {"format": FORMAT, "attempt": ref.attempt, "files": ref.files}
         while True:
             try:
                 self._create(path, json.dumps(manifest, indent=2).encode())
             except FileExistsError:
-                if winner := self.find(ref.step, ref.key):
+                winner = self.find(ref.step, ref.key)  # which removes a damaged one's manifest
+                if winner:
                     return winner
             else:
                 return ref
@@ -207,6 +216,7 @@ class Store:
                     raise FileExistsError(path) from error
                 raise
             return
+
         draft = Path(f"{path}.{uuid.uuid4().hex[:8]}")
         try:
             draft.write_bytes(content)
@@ -218,21 +228,26 @@ class Store:
             draft.unlink(missing_ok=True)
 
     def _is_whole(self, ref: Ref) -> bool:
-        folder = self.local_root / ref.path
-        remote = self.fs.find(f"{self.root}/{ref.path}", detail=True) if self.is_remote else {}
+        """Whether every file is as the manifest says. A remote store's are fetched for that."""
+        if not self.is_remote:
+            return all(self._has_locally(ref, name) for name in ref.files)
+
+        listing = self.fs.find(f"{self.root}/{ref.path}", detail=True)
         for name, digest in ref.files.items():
-            path = folder / name
-            is_here = path.is_file() and digest_of_file(path) == digest
-            if not self.is_remote:
-                if not is_here:
-                    return False
-            elif not (is_here or self._fetch(ref, name, digest)) or (
-                remote.get(f"{self.root}/{ref.path}/{name}", {}).get("size") != path.stat().st_size
-            ):
+            if not self._has_locally(ref, name) and not self._fetch(ref, name, digest):
+                return False
+            # The copy here may be whole while the one that other workers read is not.
+            remote_size = listing.get(f"{self.root}/{ref.path}/{name}", {}).get("size")
+            if remote_size != (self.local_root / ref.path / name).stat().st_size:
                 return False
         return True
 
+    def _has_locally(self, ref: Ref, name: str) -> bool:
+        path = self.local_root / ref.path / name
+        return path.is_file() and digest_of_file(path) == ref.files[name]
+
     def _fetch(self, ref: Ref, name: str, digest: str) -> bool:
+        """Copy a file from the remote store. False if it is missing or damaged there."""
         try:
             with replacing(self.local_root / ref.path / name) as draft:
                 self.fs.get_file(f"{self.root}/{ref.path}/{name}", str(draft))
@@ -244,15 +259,16 @@ class Store:
 
 
 def _make_private(folder: Path) -> None:
-    """It holds the user's texts, and the workspace's mode does not cover it."""
+    """Close a store outside the workspace to other accounts, as it holds the user's texts."""
     with suppress(OSError):  # the first write says what is wrong
         folder.mkdir(0o700, parents=True, exist_ok=True)
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         return
-    found = folder.stat()
-    if not found.st_mode & 0o077:
+
+    status = folder.stat()
+    if not status.st_mode & 0o077:
         return
-    if found.st_uid != os.geteuid() or found.st_mode & stat.S_ISVTX:  # such as /tmp
+    if status.st_uid != os.geteuid() or status.st_mode & stat.S_ISVTX:  # such as /tmp
         raise UserError(
             f"Other accounts can open FINETIDE_STORE={folder}, and it is not yours alone to close. "
             f"It will hold your texts, so name a new folder in it, such as {folder / 'finetide'}."

@@ -1,1 +1,1 @@
-"""This machine: its environment, files, processes and ports, and the workspace on it."""
+"""This machine: its environment, files, processes, ports and terminal, and the workspace on it."""

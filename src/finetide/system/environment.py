@@ -22,6 +22,15 @@ QUIET = {
     "TRANSFORMERS_VERBOSITY": "error",
 }
 
+# Variables that may hold a relative path, and what stands before the path in them.
+_PATH_PREFIXES = {
+    "FINETIDE_HOME": "",
+    "FINETIDE_STORE": "",
+    "FINETIDE_MRPC_MIRROR": "",
+    "MLFLOW_TRACKING_URI": "sqlite:///",
+    "MLFLOW_REGISTRY_URI": "sqlite:///",
+}
+
 
 def set_defaults(settings: dict[str, str]) -> None:
     for name, value in settings.items():
@@ -29,9 +38,9 @@ def set_defaults(settings: dict[str, str]) -> None:
 
 
 def collect_seldom() -> None:
-    """Imports make millions of objects that stay, which the collector would go through often."""
+    """Collect garbage less often, as imports make millions of objects that stay."""
     gc.set_threshold(50_000, 10, 20)
-    atexit.register(gc.freeze)  # and once more at the end
+    atexit.register(gc.freeze)  # or it would go through them all at the end
 
 
 def home_path() -> Path:
@@ -49,9 +58,7 @@ def prefect_defaults() -> dict[str, str]:
 
 def anchor_paths() -> None:
     """Make relative paths in the environment mean the same from any working folder."""
-    prefixes = dict.fromkeys(("FINETIDE_HOME", "FINETIDE_STORE", "FINETIDE_MRPC_MIRROR"), "")
-    prefixes |= dict.fromkeys(("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"), "sqlite:///")
-    for name, prefix in prefixes.items():
+    for name, prefix in _PATH_PREFIXES.items():
         value = os.environ.get(name, "")
         path = value.removeprefix(prefix)
         if path and value.startswith(prefix) and "://" not in path:
@@ -60,11 +67,12 @@ def anchor_paths() -> None:
 
 def bypass_proxy(host: str) -> None:
     """A proxy cannot reach a server on this machine, and HTTP clients make no exception for one."""
-    hosts = (os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or "").split(",")
-    if not {host, "*"} & set(hosts):
-        os.environ.update(
-            dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, [*hosts, host])))
-        )
+    exceptions = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
+    hosts = [name for name in exceptions.split(",") if name]
+    if host in hosts or "*" in hosts:
+        return
+    for variable in ("no_proxy", "NO_PROXY"):
+        os.environ[variable] = ",".join([*hosts, host])
 
 
 def torchrun_rank() -> int | None:

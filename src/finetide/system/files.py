@@ -20,7 +20,9 @@ def plain(value: Any) -> Any:
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value
 
 
 def read_json(path: Path) -> Any:
@@ -48,7 +50,7 @@ def digests_in(folder: Path) -> dict[str, str]:
 
 
 def link_instead(path: Path, twin: Path) -> None:
-    """Make two names of one file of them, where both lie on one file system that allows it."""
+    """Replace a file by a hard link to its twin, if the file system allows that."""
     with suppress(OSError):
         if not twin.samefile(path):
             with replacing(path) as draft:

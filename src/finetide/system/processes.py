@@ -16,8 +16,9 @@ import psutil
 
 from finetide.errors import Unavailable
 
-START_SECONDS = 300
-# The pipe closes however the parent dies, `kill -9` included. The group is the child's own.
+START_SECONDS = 300  # for a server, which may first have to create its database
+# A shell that waits on a pipe from the parent, and ends the child's process group if the pipe
+# closes. It does so however the parent dies, `kill -9` included.
 _TETHER = 'read _ || { kill -TERM "-$0"; sleep 30; kill -KILL "-$0"; } 2>/dev/null'
 
 
@@ -55,6 +56,7 @@ class Child:
             self.process.wait(patience)
         while time.monotonic() < deadline and any(map(_is_alive, descendants)):
             time.sleep(0.1)
+
         self._signal_group(signal.SIGKILL)
         for descendant in descendants:  # some may have left the group
             with suppress(psutil.NoSuchProcess):
@@ -75,7 +77,9 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 def wait_until_healthy(child: Child, url: str, log_file: Path) -> None:
-    deadline, parts = time.monotonic() + START_SECONDS, urlsplit(url)
+    """Wait until a server answers at this URL, or raise with the last line of its log."""
+    deadline = time.monotonic() + START_SECONDS
+    parts = urlsplit(url)
     while child.is_running and time.monotonic() < deadline:
         http = HTTPConnection(parts.netloc, timeout=1)  # which no proxy setting reaches
         with suppress(OSError, HTTPException), closing(http):
@@ -83,7 +87,8 @@ def wait_until_healthy(child: Child, url: str, log_file: Path) -> None:
             if http.getresponse().status == 200:
                 return
         time.sleep(0.1)
-    last_line = "".join(log_file.read_text(errors="replace").strip().splitlines()[-1:])
+
+    last_line = log_file.read_text(errors="replace").strip().rpartition("\n")[2]
     raise Unavailable(f"A server did not start: {last_line} Its log is {log_file}.")
 
 

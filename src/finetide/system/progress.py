@@ -8,7 +8,8 @@ from typing import Any
 
 from rich.console import Console
 
-LOG_SECONDS = 30
+LOG_SECONDS = 30  # between lines of progress, where there is no terminal
+
 log = logging.getLogger(__name__)
 # Notices go through it too, so that they appear above a bar. Users' text is shown as it is.
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
@@ -37,7 +38,7 @@ def status(text: str) -> Iterator[None]:
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int, str], None]]:
-    """Gives a function to call with how much is done, the total, and a note."""
+    """Show a bar. It yields a function to call with how much is done, the total and a note."""
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
     note_column = TextColumn("{task.description}")

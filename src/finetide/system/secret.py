@@ -21,6 +21,7 @@ from urllib.parse import quote, urlencode
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
+from starlette.status import WS_1008_POLICY_VIOLATION
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from finetide.system import workspace
@@ -50,7 +51,7 @@ def path() -> Path:
 
 
 def of_workspace() -> str:
-    """It is made when it is first needed, and again if its file is deleted."""
+    """The secret. It is made when it is first needed, and again if its file is deleted."""
     with workspace.lock("secret"):
         if not path().exists() or not path().read_text().strip():
             _write_privately(path(), secrets.token_hex(24) + "\n")
@@ -82,7 +83,7 @@ def printable_link(address: str, secret: str) -> str:
 
 
 def open_in_browser(address: str, secret: str) -> None:
-    """By way of a private file, as every account can read a browser's command line."""
+    """Open the link through a private file, as every account can read a browser's command line."""
     page = workspace.home() / f"open-{hashlib.sha256(address.encode()).hexdigest()[:8]}.html"
     target = html.escape(link(address, secret))
     _write_privately(page, f'<meta http-equiv="refresh" content="0; url={target}">\n')
@@ -96,16 +97,18 @@ def protected(
 
     A browser sends its cookie whichever page asks, so put `sockets.guarded` around this.
     """
-    cookie = f"{'='.join(_cookie(secret))}; Max-Age={COOKIE_SECONDS}; Path=/; HttpOnly"
+    name, value = _cookie(secret)
+    cookie = f"{name}={value}; Max-Age={COOKIE_SECONDS}; Path=/; HttpOnly; SameSite=Lax"
 
     async def answer(scope: Scope, receive: Receive, send: Send) -> None:
         async def with_cookie(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).append("Set-Cookie", f"{cookie}; SameSite=Lax")
+                MutableHeaders(scope=message).append("Set-Cookie", cookie)
             await send(message)
 
         if scope["type"] == "lifespan":
             return await app(scope, receive, send)
+
         request = HTTPConnection(scope)
         if is_same(request.query_params.get("token", ""), secret):
             # A browser is sent on, so that the secret does not stay in its address bar.
@@ -114,7 +117,7 @@ def protected(
         if is_given(scope, secret) or is_open(scope):
             return await app(scope, receive, send)
         if scope["type"] == "websocket":
-            return await send({"type": "websocket.close", "code": 1008})
+            return await send({"type": "websocket.close", "code": WS_1008_POLICY_VIOLATION})
         return await _refusal(request)(scope, receive, send)
 
     return answer
@@ -127,15 +130,16 @@ def is_given(scope: Scope, secret: str) -> bool:
     return is_same(request.cookies.get(name, ""), value) or is_same(_in_header(request), secret)
 
 
-def is_same(given: str, secret: str) -> bool:
-    """In a time that does not tell how much of it was right."""
-    return hmac.compare_digest(given.encode(errors="replace"), secret.encode())
+def is_same(offered: str, secret: str) -> bool:
+    """Compare in a time that does not tell how much of it was right."""
+    return hmac.compare_digest(offered.encode(errors="replace"), secret.encode())
 
 
 def _cookie(secret: str) -> tuple[str, str]:
-    """It goes to every port of its host, so one link opens all of a workspace's servers.
+    """The name and value of the cookie that stands for the secret.
 
-    Its name is the secret's own, so that those of two workspaces do not displace each other.
+    It goes to every port of its host, so one link opens all of a workspace's servers. Its name
+    comes from the secret, so that the cookies of two workspaces do not displace each other.
     """
     return f"finetide-{_derived(secret, 'name')[:8]}", _derived(secret, "key")
 
@@ -146,11 +150,11 @@ def _derived(secret: str, purpose: str) -> str:
 
 def _in_header(request: HTTPConnection) -> str:
     """A bearer token, or the password of basic authentication under any user's name."""
-    scheme, _, given = request.headers.get("authorization", "").partition(" ")
+    scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "basic":
-        return given.strip()
+        return credentials.strip()
     with suppress(ValueError):
-        return base64.b64decode(given).decode().partition(":")[2]
+        return base64.b64decode(credentials).decode().partition(":")[2]
     return ""
 
 

@@ -9,15 +9,17 @@ from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import PlainTextResponse
+from starlette.status import WS_1008_POLICY_VIOLATION
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from finetide.errors import UserError
 
 TOKEN_VARIABLE = "FINETIDE_SERVE_TOKEN"
-PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)
+PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)  # seconds before each repeat of a request
 
 
 def listening(host: str, port: int, purpose: str, setting: str = "--port") -> socket.socket:
+    """An open port, or an error that says what it is for and which setting chooses another."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=2048)
@@ -33,8 +35,8 @@ def listening(host: str, port: int, purpose: str, setting: str = "--port") -> so
 
 def address_of(host: str, port: int) -> str:
     """Where this machine reaches a server of its own."""
-    local = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
-    return f"http://{local}:{port}"
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def is_loopback(host: str) -> bool:
@@ -45,13 +47,18 @@ def is_loopback(host: str) -> bool:
 
 
 def guarded(app: ASGIApp, unset_secret: str | None, origins: Sequence[str] = ()) -> ASGIApp:
-    """`unset_secret` names the variable that would give the server a password, if it has none."""
+    """Refuse requests from other sites' pages, but for those of `origins`.
+
+    `unset_secret` names the variable that would give the server a password, if it has none.
+    """
 
     def refusal(headers: Headers) -> str | None:
-        host, origin = headers.get("host", ""), headers.get("origin")
+        host = headers.get("host", "")
         # A site can point its own name at this machine, and is then of the same origin.
         if unset_secret and not is_loopback(urlsplit(f"//{host}").hostname or ""):
             return f"Use 127.0.0.1 or localhost. Other names need {unset_secret}."
+
+        origin = headers.get("origin")
         is_own = origin is None or origin in origins or origin.partition("://")[2] == host
         if is_own or headers.get("sec-fetch-site") == "same-origin":  # a proxy may change the host
             return None
@@ -63,10 +70,11 @@ def guarded(app: ASGIApp, unset_secret: str | None, origins: Sequence[str] = ())
                 MutableHeaders(scope=message)["X-Frame-Options"] = "SAMEORIGIN"
             await send(message)
 
-        if scope["type"] == "lifespan" or not (reason := refusal(Headers(scope=scope))):
+        reason = None if scope["type"] == "lifespan" else refusal(Headers(scope=scope))
+        if not reason:
             await app(scope, receive, unframed)
         elif scope["type"] == "websocket":
-            await send({"type": "websocket.close", "code": 1008})
+            await send({"type": "websocket.close", "code": WS_1008_POLICY_VIOLATION})
         else:
             await PlainTextResponse(reason, 403)(scope, receive, send)
 
@@ -79,34 +87,43 @@ def retrying_when_busy(app: ASGIApp) -> ASGIApp:
     async def answer(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await app(scope, receive, send)
-        heard: list[Message] = []
 
-        async def is_answered(is_last: bool) -> bool:
-            again, is_busy = list(heard), False
-
-            async def replay() -> Message:
-                if again:
-                    return again.pop(0)
-                heard.append(await receive())
-                return heard[-1]
-
-            async def forward(message: Message) -> None:
-                nonlocal is_busy
-                is_busy = is_busy or (message.get("status") == 503 and not is_last)
-                if not is_busy:
-                    await send(message)
-
-            try:
-                await app(dict(scope), replay, forward)
-            except Exception:  # Starlette raises again what it has answered with a 503
-                if not is_busy:
-                    raise
-            return not is_busy
-
-        for pause in (*PAUSES, None):
-            if await is_answered(is_last=pause is None):
-                break
-            await asyncio.sleep(pause or 0)
-        return None
+        received: list[Message] = []
+        for pause in PAUSES:
+            if await _answer_unless_busy(app, scope, _replaying(received, receive), send):
+                return None
+            await asyncio.sleep(pause)
+        return await app(scope, _replaying(received, receive), send)
 
     return answer
+
+
+async def _answer_unless_busy(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> bool:
+    """Whether the request was answered. A 503 is kept from the client."""
+    is_busy = False
+
+    async def forward(message: Message) -> None:
+        nonlocal is_busy
+        is_busy = is_busy or message.get("status") == 503
+        if not is_busy:
+            await send(message)
+
+    try:
+        await app(dict(scope), receive, forward)
+    except Exception:  # Starlette raises again what it has answered with a 503
+        if not is_busy:
+            raise
+    return not is_busy
+
+
+def _replaying(received: list[Message], receive: Receive) -> Receive:
+    """Give the parts of a request that were received already, then the rest, which is recorded."""
+    backlog = list(received)
+
+    async def replay() -> Message:
+        if backlog:
+            return backlog.pop(0)
+        received.append(await receive())
+        return received[-1]
+
+    return replay

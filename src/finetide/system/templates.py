@@ -9,7 +9,7 @@ from finetide.system.text import markdown, printable, shorten
 
 
 def render(package: str, name: str, values: dict[str, Any], **filters: Callable[..., str]) -> str:
-    """In an HTML template, every value is escaped."""
+    """Fill in a package's template. In an HTML one, every value is escaped."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(package, "."),
         autoescape=jinja2.select_autoescape(["html.jinja"]),

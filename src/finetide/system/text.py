@@ -33,8 +33,9 @@ def inert(cell: str) -> str:
 
 
 def as_typed(cell: str) -> str:
-    """Without the apostrophe that `inert` would have put there."""
-    return cell[1:] if inert(cell[1:]) == cell != "" else cell
+    """A cell without the apostrophe that `inert` would have put there."""
+    rest = cell[1:]
+    return rest if inert(rest) == cell else cell
 
 
 def shorten(text: str, width: int) -> str:
@@ -52,7 +53,9 @@ def without_secrets(address: str) -> str:
     scheme, is_url, rest = address.partition("://")
     if not is_url:
         return address
-    if login := _LOGIN.match(rest):
+
+    login = _LOGIN.match(rest)
+    if login:
         rest = rest[login.end() :]
     if scheme.lower() in _GLOB_SCHEMES:
         return f"{scheme}://{_QUERY.split(rest)[0]}"
@@ -75,7 +78,9 @@ def counted(count: int, noun: str) -> str:
 
 
 def duration(seconds: float) -> str:
-    """Roughly, as an estimate deserves."""
+    """A time in words, as roughly as an estimate deserves."""
     if seconds < 90:
         return f"{max(round(seconds, -1), 10):.0f} seconds"
-    return f"{seconds / 60:.0f} minutes" if seconds < 5400 else f"{seconds / 3600:.1f} hours"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} minutes"
+    return f"{seconds / 3600:.1f} hours"

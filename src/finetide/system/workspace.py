@@ -14,6 +14,8 @@ from finetide.errors import UserError, is_disk_full
 from finetide.system.environment import home_path
 from finetide.system.files import read_json, replacing, write_json
 
+LEAST_FREE_BYTES = 5 * 2**20
+
 
 def home() -> Path:
     path = home_path()
@@ -52,7 +54,7 @@ def log_file(name: str) -> Path:
 
 def is_full() -> bool:
     """Whether its disk has too little room for a database to grow or a log to say so."""
-    return home_path().is_dir() and shutil.disk_usage(home_path()).free < 5 * 2**20
+    return home_path().is_dir() and shutil.disk_usage(home_path()).free < LEAST_FREE_BYTES
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class Addresses:
 
 
 def servers() -> Addresses | None:
+    """The addresses of the `finetide up` that runs for this workspace, if one does."""
     try:
         with lock("up").acquire(timeout=0):
             return None  # any file is left from a killed process

@@ -1,0 +1,222 @@
+"""Run as a module, this is the worker of the `gpu` pool: Prefect's, but quick to start a training.
+
+It listens to Prefect's events. When a retraining begins, it starts a standby process, which loads
+its libraries while the retraining reads its data. When the training is queued, it asks for the run
+at once and hands it to that process. If an event is lost, the usual poll finds the run.
+"""
+
+import asyncio
+import json
+import os
+import shlex
+import signal
+import sys
+from asyncio.subprocess import PIPE, Process
+from contextlib import suppress
+from typing import Any
+
+import httpx
+from prefect.client.schemas.objects import FlowRun
+from prefect.events import Event
+from prefect.events.clients import get_events_subscriber
+from prefect.events.filters import EventFilter, EventNameFilter
+from prefect.exceptions import ObjectNotFound
+from prefect.settings import get_current_settings
+from prefect.states import Cancelled
+from prefect.workers.process import ProcessJobConfiguration, ProcessWorker, ProcessWorkerResult
+
+from finetide.system import workspace
+from finetide.tasks.events import TRAINING_QUEUED
+from finetide.tasks.pools import GPU_POOL, RETRAIN_FLOW, RUN_ENVIRONMENT, TRAIN_FLOW
+
+RUN_BEGINS = "prefect.flow-run.Pending"
+STANDBY_SECONDS = 300  # a retraining that finds nothing new has no training to give it
+CANCEL_POLL_SECONDS = 2
+GRACE_SECONDS = 30  # for a training that is stopped to save its checkpoint
+RECONNECT_SECONDS = 5
+
+
+class Standby:
+    """At most one process that waits for a training. An idle worker has none."""
+
+    def __init__(self) -> None:
+        self._process: Process | None = None
+        self._expiry: asyncio.TimerHandle | None = None
+        self._lock = asyncio.Lock()
+
+    async def warm_up(self) -> None:
+        async with self._lock:
+            self._process = self._waiting() or await _start_standby()
+            if self._expiry:
+                self._expiry.cancel()
+            self._expiry = asyncio.get_running_loop().call_later(STANDBY_SECONDS, self.dismiss)
+
+    async def take(self) -> Process:
+        """The waiting process, or else a new one."""
+        async with self._lock:
+            process = self._waiting() or await _start_standby()
+            self._process = None
+        return process
+
+    def dismiss(self) -> None:
+        process = self._waiting()
+        self._process = None
+        if process:
+            process.kill()
+
+    def _waiting(self) -> Process | None:
+        is_alive = self._process and self._process.returncode is None
+        return self._process if is_alive else None
+
+
+class GpuWorker(ProcessWorker):
+    def __init__(self) -> None:
+        # One training at a time, as a second would compete for the GPU's memory.
+        super().__init__(GPU_POOL, limit=1)
+        self._standby = Standby()
+        self._may_have_work = asyncio.Event()
+
+    @classmethod
+    def __dispatch_key__(cls) -> str:
+        """Prefect's own class stays the one that is registered for pools of this type."""
+        return "finetide-gpu"
+
+    async def serve(self) -> None:
+        helpers = [asyncio.create_task(self._listen()), asyncio.create_task(self._poll_on_demand())]
+        try:
+            await self.start()
+        finally:
+            for helper in helpers:
+                helper.cancel()
+            self._standby.dismiss()
+
+    async def run(
+        self, flow_run: FlowRun, configuration: ProcessJobConfiguration, task_status: Any = None
+    ) -> ProcessWorkerResult:
+        try:
+            if is_plain_training(configuration):
+                return await self._run_in_standby(flow_run, configuration, task_status)
+            return await super().run(flow_run, configuration, task_status)
+        finally:
+            self._may_have_work.set()  # the next training may be queued already
+
+    async def _run_in_standby(
+        self, flow_run: FlowRun, configuration: ProcessJobConfiguration, task_status: Any
+    ) -> ProcessWorkerResult:
+        process = await self._standby.take()
+        assert process.stdin is not None
+        process.stdin.write(json.dumps(_own_variables(configuration)).encode())
+        process.stdin.close()
+        task_status.started(process.pid)
+
+        try:
+            while not await _exits_within(process, CANCEL_POLL_SECONDS):
+                if await self._is_unwanted(flow_run):
+                    break
+        finally:  # also when the worker itself is stopped
+            await _stop(process)
+
+        # Prefect marks the run as crashed unless the status is 0.
+        status = 0 if await self._has_ended(flow_run) else process.returncode or 1
+        return ProcessWorkerResult(status_code=status, identifier=str(process.pid))
+
+    async def _is_unwanted(self, flow_run: FlowRun) -> bool:
+        try:
+            state: Any = (await self.client.read_flow_run(flow_run.id)).state
+        except ObjectNotFound:  # a person has deleted it
+            return True
+        except httpx.HTTPError:  # training goes on while the server is away
+            return False
+        return bool(state.is_cancelling() or state.is_cancelled())
+
+    async def _has_ended(self, flow_run: FlowRun) -> bool:
+        """Whether a run whose process is gone has a final state. A cancelled one is given it."""
+        with suppress(ObjectNotFound, httpx.HTTPError):
+            state: Any = (await self.client.read_flow_run(flow_run.id)).state
+            if state.is_cancelling():
+                await self.client.set_flow_run_state(flow_run.id, Cancelled())
+                return True
+            return bool(state.is_final())
+        return False
+
+    async def _listen(self) -> None:
+        while True:
+            wanted = EventFilter(event=EventNameFilter(name=[RUN_BEGINS, TRAINING_QUEUED]))
+            with suppress(Exception):  # the server is away, or a proxy lets no websocket through
+                async with get_events_subscriber(wanted, reconnection_attempts=0) as subscriber:
+                    async for event in subscriber:
+                        await self._heed(event)
+            await asyncio.sleep(RECONNECT_SECONDS)
+
+    async def _heed(self, event: Event) -> None:
+        flow = event.resource_in_role.get("flow")
+        if event.event == TRAINING_QUEUED:
+            self._may_have_work.set()
+        elif flow and flow.name == RETRAIN_FLOW:
+            await self._standby.warm_up()
+
+    async def _poll_on_demand(self) -> None:
+        while await self._may_have_work.wait():
+            self._may_have_work.clear()
+            with suppress(Exception):  # the usual poll meets the same fault, and reports it
+                await self.get_and_submit_flow_runs()
+
+
+def is_plain_training(configuration: ProcessJobConfiguration) -> bool:
+    """Whether a standby process can serve as the one that a run asks for.
+
+    It cannot if an operator has set job variables. Libraries read their settings as they load.
+    """
+    return (
+        configuration.env.get("PREFECT__FLOW_NAME") == TRAIN_FLOW
+        and shlex.split(configuration.command or "") == [sys.executable, "-m", "prefect.engine"]
+        and configuration.working_dir is None
+        and configuration.stream_output
+        and all(name.startswith("PREFECT__") for name in _own_variables(configuration))
+    )
+
+
+def _own_variables(configuration: ProcessJobConfiguration) -> dict[str, str]:
+    """The part of a run's environment that a standby process lacks."""
+    shared = _standby_environment()
+    return {
+        name: value or "" for name, value in configuration.env.items() if shared.get(name) != value
+    }
+
+
+def _standby_environment() -> dict[str, str]:
+    settings = get_current_settings().to_environment_variables(exclude_unset=True)
+    return os.environ | settings | RUN_ENVIRONMENT
+
+
+async def _start_standby() -> Process:
+    command = [sys.executable, "-P", "-m", "finetide.flows.services.standby"]
+    return await asyncio.create_subprocess_exec(
+        *command, stdin=PIPE, env=_standby_environment(), cwd=workspace.home()
+    )
+
+
+async def _exits_within(process: Process, seconds: float) -> bool:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(process.wait(), seconds)
+    return process.returncode is not None
+
+
+async def _stop(process: Process) -> None:
+    with suppress(ProcessLookupError):  # it has ended by itself
+        process.terminate()
+        if not await _exits_within(process, GRACE_SECONDS):
+            process.kill()
+    await process.wait()
+
+
+async def main() -> None:
+    serving = asyncio.create_task(GpuWorker().serve())
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+    with suppress(asyncio.CancelledError):
+        await serving
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

@@ -63,7 +63,7 @@ def run_datasets(path: Path) -> float:
 
 def appending(rows: int) -> None:
     """How much the store grows when 1% more rows are appended."""
-    from finetide.store.pruning import entries
+    from finetide.store.pruning import outputs
     from finetide.store.store import Store
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -71,7 +71,8 @@ def appending(rows: int) -> None:
         for count in (rows, rows + rows // 100):
             write_pairs(path := Path(scratch, "pairs.csv"), count)
             run_finetide(path, f"{scratch}/home")
-            sizes.append(sum(one.bytes for one in entries(Store()) if one.step != "base") / 2**20)
+            stored = [output for output in outputs(Store()) if output.step != "base"]
+            sizes.append(sum(output.bytes for output in stored) / 2**20)
     print(f"{rows:,} pairs take {sizes[0]:.0f} MB, and 1% more add {sizes[1] - sizes[0]:.0f} MB")
 
 

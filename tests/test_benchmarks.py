@@ -1,4 +1,9 @@
-"""Every benchmark runs to its last line, on toy models and generated files in the sets' formats."""
+"""Every benchmark starts, on toy models and generated files in the sets' formats.
+
+One that measures quality must get a figure that fits the toy data, whose classes a few words tell
+apart. One that measures time must give its contenders the same work. One that times whole
+processes is stopped at the first, whose command line must be valid.
+"""
 
 import asyncio
 import importlib.util
@@ -6,93 +11,140 @@ import json
 import os
 import re
 import shutil
+import subprocess
 import sys
+import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import typer
 
+from finetide.cli.app import app
+from finetide.config import Config
+from finetide.flows import pipeline, server
+from finetide.inference import Predictor
 from finetide.models import catalog
-from support.servers import free_port
+from finetide.steps.context import Context
+from finetide.store.pruning import outputs
+from finetide.store.store import Store
 from support.toys import TOPICS, messages, write_csv
 
 pytestmark = pytest.mark.slow
 FOLDER = Path(__file__).parents[1] / "benchmarks"
-ONE_EPOCH = "--set=train.epochs=1"
-# Each command, the constants that make it small, and what it ends by printing.
-CASES = {
-    "abstaining clinc150": ({}, r"out of scope: [\d.]+% confident"),
-    "answers banking77 --seeds 1": ({"LABELS": 100}, r"countable cells: .* mean error [\d.]+"),
-    "blimp blimp.jsonl": ({"MODEL": "./base"}, r"within_word=True: [\d.]+"),
-    "data_steps --rows 200": ({}, r"time grew 1\.0 times"),
-    "data_steps --rows 200 --append": ({}, r"200 pairs take 0 MB"),
-    "few_labels banking77": ({"SEEDS": 1}, r"pretrained: accuracy [\d.]+"),
-    "drift intents --draws 1": ({"RECENT": 60, "EARLIER": (80,)}, r"fine-tuned model, 80 earlier"),
-    "estimates sentiments --draws 1": ({"FEWEST": 60, "MOST": 80}, r"all, picked: off by"),
-    "gate sentiments --draws 1": ({"SIZES": [30, 40, 50]}, r"keep: lag"),
-    "real_text clinc150 --draws 1 --efforts quick": (
-        {"SIZES": {"clinc150": (30, 50)}},
-        r"quick, mean",
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A number that a benchmark prints, where `pattern` has NUMBER, and the range it must be in."""
+
+    pattern: str
+    low: float
+    high: float
+    constants: dict = field(default_factory=dict)  # that make the benchmark small
+
+
+FIGURES = {
+    "abstaining clinc150 --workspace=home": Figure('"macro_f1": NUMBER', 0.8, 1),
+    "answers banking77 --seeds=1 --workspace=home": Figure(
+        "falls by NUMBER without the top three", 0.2, 1, {"LABELS": 100}
     ),
-    "labelling suspects --seeds 0": ({"ROWS": 200, "FLIPS": 10}, r"seed 0: \d+ of 100"),
-    "labelling folds --seeds 0": ({"ROWS": 60, "FLIPS": 3}, r"thorough: \d of 100"),
-    "labelling choosing --seeds 0": ({}, r"at random, which takes"),
-    "labelling scale": ({"POOLS": [100]}, r"100 rows: \d+ s, peak"),
-    "labelling_page worth --sets banking77": ({"POOL": 60, "TEST": 30, "RIVAL": 40}, r"median: "),
-    "labelling_page speed --model ./base": (
-        {"LARGE_POOL": 200, "LABELS": 50, "ANSWERS": 5},
-        r"a refit with \d+ labels",
+    "blimp blimp.jsonl": Figure("within_word=True: NUMBER", 1, 1, {"MODEL": "./base"}),
+    "drift intents --draws=1": Figure(
+        "a ridge, 80 earlier texts: NUMBER false alarms", 0, 0, {"RECENT": 60, "EARLIER": (80,)}
     ),
-    "prediction toy": ({"ROWS": 16}, r"sorted by length: [\d,.]+ rows/s"),
-    "quality banking77 --ways default": (
-        {"WAYS": {"default": ["--model=./base", ONE_EPOCH]}},
-        r"TF-IDF accuracy: [\d.]+",
+    "estimates sentiments --draws=1": Figure(
+        "all, plain: off by NUMBER points", 0, 15, {"FEWEST": 60, "MOST": 80}
     ),
-    "serving toy --requests 20": ({"SECONDS": 0.1, "ROUNDS": 1, "SWAPS": 1}, r"requests, 0 failed"),
-    "shared_cores ./base --rounds 1": (
-        {"LOOK_SECONDS": 0},
-        r"busy process, training, finetide: [\d.]+ s",
+    "few_labels banking77": Figure("pretrained: accuracy NUMBER", 0.5, 1, {"SEEDS": 1}),
+    "gate sentiments --draws=1": Figure("auto: lag NUMBER", -20, 20, {"SIZES": [30, 40, 50]}),
+    "labelling suspects --seeds=0 --workspace=home": Figure(
+        "seed 0: NUMBER of 100", 7, 10, {"ROWS": 200, "FLIPS": 10}
     ),
-    "shared_words sentiments --draws 1": ({"SIZES": [60]}, r"60 rows: [\d.]+, and [\d.]+ with"),
-    "training ./base --batches 2 --rounds 1": ({}, r"grouped by length: [\d,.]+ rows/s"),
-    "training ./base --batches 2 --rounds 1 --objective mlm": ({}, r"padding: [\d,.]+ rows/s"),
-    "warm few.csv --model small": ({}, r"warm takes [\d.]+ of"),
+    "labelling choosing --seeds=0 --workspace=home": Figure("seed 0: NUMBER against", 50, 100),
+    "labelling_page worth --sets=banking77 --workspace=home": Figure(
+        "labels give NUMBER", 50, 100, {"POOL": 60, "TEST": 30, "RIVAL": 40}
+    ),
+    "real_text clinc150 --draws=1 --efforts=quick --workspace=home": Figure(
+        r"quick, mean: \[ *NUMBER", 70, 100, {"SIZES": {"clinc150": (30, 50)}}
+    ),
+    "shared_words sentiments --draws=1": Figure("60 rows: NUMBER", 70, 100, {"SIZES": [60]}),
+    "warm few.csv --model=small": Figure("fresh, after, full: accuracy NUMBER", 0.7, 1),
+}
+# How many steps the optimizers take in all.
+STEPS = {
+    "training ./base --batches=2 --rounds=1": 3 * 2,  # contenders times batches
+    "training ./base --batches=2 --rounds=1 --objective=mlm": 2 * 2,
+    "shared_cores ./base --rounds=1": 2 * 2 * 2,  # alone and not, in two ways, twice
+}
+# The command of finetide that each starts first as a process, and its constants.
+PROCESSES = {
+    "labelling scale --workspace=home": ("review", {"POOLS": [100]}),
+    "labelling_page speed --model=./base --workspace=home": ("label", {"LARGE_POOL": 200}),
+    "quality banking77": ("run", {}),
+    "serving toy": ("serve", {}),
 }
 
 
 def write_sets(folder):
     rows = messages(1000, list(TOPICS))
-    for split, part in (("train", rows), ("test", messages(60, list(TOPICS), seed=1))):
-        write_csv(folder / f"banking77/{split}.csv", part)
+    write_csv(folder / "banking77/train.csv", rows)
+    write_csv(folder / "banking77/test.csv", messages(60, list(TOPICS), seed=1))
     write_csv(folder / "few.csv", rows[:100])
-    parts = {"train": messages(750), "val": messages(50, seed=1), "test": messages(50, seed=2)}
-    pairs = (f"{n % 2}\t\t\t{rows[n][0]}\t{rows[n + 1][0]}" for n in range(900))
+
+    clinc = {
+        "train": messages(750),
+        "val": messages(50, seed=1),
+        "test": messages(50, seed=2),
+        "oos_test": messages(80, ["news"]),
+    }
     emotions = {"ham": 0, "spam": 2, "news": 27}
-    feelings = (f"{text}\t{emotions[topic]}\tid" for text, topic in rows)
-    for name, lines in {
-        "clinc150/data_full.json": [json.dumps(parts | {"oos_test": messages(80, ["news"])})],
-        "goemotions/dev.tsv": feelings,
-        "msr_paraphrase_train.txt": pairs,
-        "blimp.jsonl": [json.dumps({"sentence_good": "ba be", "sentence_bad": "be ba"})],
-    }.items():
+    # Each further token lowers a score, so even an untrained model prefers the shorter sentence.
+    blimp = {"sentence_good": "ba", "sentence_bad": "ba be bi bo bu"}
+    files = {
+        "clinc150/data_full.json": [json.dumps(clinc)],
+        "goemotions/dev.tsv": [f"{text}\t{emotions[topic]}\tid" for text, topic in rows],
+        "msr_paraphrase_train.txt": [
+            f"{number % 2}\t\t\t{rows[number][0]}\t{rows[number + 1][0]}" for number in range(900)
+        ],
+        "blimp.jsonl": [json.dumps(blimp)],
+    }
+    for name, lines in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text("\n".join(lines))
 
 
+def without_prefect(config):
+    return pipeline.run(Context(flow_run_id=uuid.uuid4().hex), config)
+
+
+def pretrain_without_prefect(config):
+    pretrain = {"source": config.data.source, "train": {"epochs": 1}}
+    return without_prefect(Config(name=config.name, model=config.model, pretrain=pretrain))
+
+
 @pytest.fixture
-def load(cli, prefect, toy, tmp_path, monkeypatch):
-    """Loads a benchmark. Its contenders and commands share this process, to import torch once."""
+def load(cli, registry, toy, tmp_path, monkeypatch):
+    """Imports the benchmark of a command line, and sets its arguments and constants.
+
+    Its contenders and commands share this process, so that torch is imported once.
+    """
     write_sets(tmp_path)
     base = str(shutil.copytree(toy, tmp_path / "base"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(FOLDER)
-    for variable in ("FINETIDE_TEST_DATA", "FINETIDE_MRPC_MIRROR"):
-        monkeypatch.setenv(variable, str(tmp_path))
+    monkeypatch.setenv("FINETIDE_TEST_DATA", str(tmp_path))
+    monkeypatch.setenv("FINETIDE_MRPC_MIRROR", str(tmp_path))
     for name in ("E5", "MINILM", "MULTILINGUAL"):
         monkeypatch.setattr(catalog, name, catalog.Entry(base, None))
+    monkeypatch.setattr(pipeline, "train_pipeline", without_prefect)
+    monkeypatch.setattr(pipeline, "pretrain_pipeline", pretrain_without_prefect)
 
     def finetide(*arguments):
-        status, output, notices = cli(*arguments, *[ONE_EPOCH] * (arguments[0] == "run"), "--json")
+        status, output, notices = cli(*arguments, "--json")
         assert status == 0, notices
         return json.loads(output)
 
@@ -101,35 +153,118 @@ def load(cli, prefect, toy, tmp_path, monkeypatch):
     monkeypatch.setattr(harness, "finetide", finetide)
     monkeypatch.setattr(harness, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor())
 
-    def load(name):
+    def load(command, **constants):
+        arguments = command.replace("=home", f"={os.environ['FINETIDE_HOME']}").split()
+        monkeypatch.setattr(sys, "argv", arguments)
+        name = arguments[0]
         spec = importlib.util.spec_from_file_location(f"benchmark_{name}", FOLDER / f"{name}.py")
-        monkeypatch.setitem(sys.modules, spec.name, module := importlib.util.module_from_spec(spec))
-        spec.loader.exec_module(module)
-        return module
+        benchmark = importlib.util.module_from_spec(spec)
+        monkeypatch.setitem(sys.modules, spec.name, benchmark)
+        spec.loader.exec_module(benchmark)
+        for constant, value in constants.items():
+            monkeypatch.setattr(benchmark, constant, value)
+        return benchmark
 
     return load
 
 
-@pytest.mark.parametrize("command", CASES)
-def test_it_runs_at_a_toy_size(command, load, run, home, monkeypatch, capsys):
-    (name, *arguments), (constants, last_words) = command.split(), CASES[command]
-    benchmark = load(name)
-    for constant, value in constants.items():
-        monkeypatch.setattr(benchmark, constant, value)
-    for seed in range({"prediction": 1, "serving": 2}.get(name, 0)):
-        run("few.csv", train__seed=seed, train__epochs=10)
-    if name in ("abstaining", "answers", "labelling", "labelling_page"):
-        arguments.append(f"--workspace={home}")
-    if name == "serving":
-        monkeypatch.setattr(benchmark, "PORT", free_port((0, 1, 2)))
-        monkeypatch.setattr(os, "cpu_count", lambda: 1)
-    monkeypatch.setattr(sys, "argv", [name, *arguments])
-    if asyncio.iscoroutine(started := benchmark.main()):
-        asyncio.run(started)
-    assert re.search(last_words, capsys.readouterr().out)
+def parsed_command(arguments):
+    """The name of the command. It raises for an unknown flag, or a missing or stray argument."""
+    words = [str(argument) for argument in arguments]
+    command = typer.main.get_command(app)
+    while hasattr(command, "commands"):
+        command = command.commands[words.pop(0)]
+    command.make_context(command.name, words)
+    return command.name
+
+
+@pytest.mark.parametrize("command", FIGURES)
+def test_its_figure_fits_the_toy_data(command, load, tmp_path, monkeypatch, capsys):
+    figure = FIGURES[command]
+    benchmark = load(command, **figure.constants)
+    if command.startswith(("few_labels", "warm")):
+        # They would start a Prefect server, and create a registry in a scratch folder's home/.
+        monkeypatch.setattr(server, "connected", lambda **_: nullcontext())
+        benchmark.tempfile = SimpleNamespace(TemporaryDirectory=lambda: nullcontext(tmp_path))
+    benchmark.main()
+
+    output = capsys.readouterr().out
+    match = re.search(figure.pattern.replace("NUMBER", r"(-?\d+\.?\d*)"), output)
+    assert match, output
+    assert figure.low <= float(match[1]) <= figure.high, output
+
+
+@pytest.mark.parametrize("command", STEPS)
+def test_every_contender_takes_its_steps(command, load):
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    constants = {"LOOK_SECONDS": 0} if command.startswith("shared_cores") else {}
+    steps = []
+    with register_optimizer_step_post_hook(lambda optimizer, *_: steps.append(optimizer)):
+        load(command, **constants).main()
+    assert len(steps) == STEPS[command]
+
+
+class Started(Exception):
+    """Raised instead of starting finetide, with the arguments that it would have got."""
+
+
+@pytest.mark.parametrize("command", PROCESSES)
+def test_the_process_that_it_times_gets_a_valid_command(command, load, monkeypatch):
+    expected, constants = PROCESSES[command]
+    benchmark = load(command, **constants)
+    start_process = subprocess.Popen.__init__
+
+    def unless_finetide(process, arguments, *others, **options):
+        if isinstance(arguments, list) and "finetide" in arguments:
+            raise Started(*arguments[arguments.index("finetide") + 1 :])
+        start_process(process, arguments, *others, **options)
+
+    monkeypatch.setattr(subprocess.Popen, "__init__", unless_finetide)
+    if hasattr(benchmark, "finetide"):  # only the process would use what these commands train
+        monkeypatch.setattr(benchmark, "finetide", lambda *arguments: parsed_command(arguments))
+    with pytest.raises(Started) as started:
+        if command.startswith("serving"):
+            asyncio.run(benchmark.main())
+        else:
+            benchmark.main()
+    assert parsed_command(started.value.args) == expected
+
+
+@pytest.mark.parametrize("flag", ["", "--append"])
+def test_data_steps_runs_all_four_steps(flag, load, home):
+    benchmark = load(f"data_steps --rows=200 {flag}")
+    run_finetide = benchmark.run_finetide
+    benchmark.run_finetide = lambda path, *_: run_finetide(path, kept_home=str(home))
+    benchmark.main()
+    steps = {output.step for output in outputs(Store())}
+    assert steps >= {"download", "validate", "tokenize", "select"}
+
+
+def test_prediction_gives_every_contender_the_same_rows(load, run, monkeypatch):
+    benchmark = load("prediction toy", ROWS=8)
+    run("few.csv")
+    finetide = benchmark.finetide
+    predict = Predictor.predict
+    answered = []
+
+    def without_converting(*arguments):
+        """A conversion takes long, and has tests of its own. Its flags must still be valid."""
+        parsed_command(arguments)
+        return finetide(*(word for word in arguments if word not in ("--format=onnx", "--int8")))
+
+    def counting(predictor, texts):
+        answered.append(len(predict(predictor, texts)))
+
+    monkeypatch.setattr(benchmark, "finetide", without_converting)
+    monkeypatch.setattr(Predictor, "predict", counting)
+    benchmark.main()
+    assert answered == [8] * 6  # three forms of the model, in two rounds
 
 
 def test_none_is_left_out():
     programs = {path.stem for path in FOLDER.glob("*.py") if "__main__" in path.read_text()}
-    # That one waits for minutes at any size, and `test_up` takes the same path.
-    assert programs - {"under_up"} == {command.split()[0] for command in CASES}
+    tested = {command.split()[0] for command in [*FIGURES, *STEPS, *PROCESSES]}
+    tested |= {"data_steps", "prediction"}
+    # `under_up` waits for minutes at any size, and `test_up` takes the same path.
+    assert programs - {"under_up"} == tested

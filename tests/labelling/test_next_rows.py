@@ -10,7 +10,8 @@ from finetide.labelling.scored import Known, Scored
 from finetide.spec import Spec
 from support.toys import FILLER
 
-rng, words = np.random.default_rng(0), random.Random(0)
+rng = np.random.default_rng(0)
+words = random.Random(0)
 
 
 def scored(count, centre, score, texts=None):

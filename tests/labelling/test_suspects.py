@@ -14,10 +14,15 @@ def test_the_odds_against_a_label_rank_it():
 
 
 def test_a_rare_label_is_not_doubted_for_being_rare():
-    spec, truth = Spec("multilabel", ["text"], "label", ["a", "b", "c"]), np.zeros((1000, 3))
-    truth[:500, 0], truth[:12, 1], truth[12:14, 2] = 1, 1, 1
+    spec = Spec("multilabel", ["text"], "label", ["a", "b", "c"])
+    truth = np.zeros((1000, 3))
+    truth[:500, 0] = 1
+    truth[:12, 1] = 1
+    truth[12:14, 2] = 1
     scores = truth * [0.9, 0.05, 0] + 0.001
-    scores[0, 1], scores[20, 0], scores[999, 0] = 0.0001, 0.05, 0.9
+    scores[0, 1] = 0.0001
+    scores[20, 0] = 0.05
+    scores[999, 0] = 0.9
     found = suspicion(scores, truth, spec)
     assert np.flatnonzero(found.scores > 0.8).tolist() == [0, 20, 999]
     assert found.suggested[[0, 20, 999]].tolist() == [[1, 0, 0], [0, 0, 0], [1, 0, 0]]
@@ -31,7 +36,8 @@ def test_values():
 
 
 def test_ten_rows_that_leave_the_first_fold_empty_are_scored():
-    spec, truth = Spec("binary", ["text"], "label", ["a", "b"]), np.arange(10) % 2
+    spec = Spec("binary", ["text"], "label", ["a", "b"])
+    truth = np.arange(10) % 2
     folds = folds_of(np.array([100, 100, 200, 200, 300, 300, 400, 400, 600, 600], np.uint64), 5)
     assert folds.tolist() == [1, 1, 2, 2, 3, 3, 4, 4, 1, 1]
     given = np.eye(2, dtype=np.float32)[truth], truth, folds, spec

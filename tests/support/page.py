@@ -26,7 +26,8 @@ class Page:
     """The real parts, with the work behind the page done when the test says."""
 
     def __init__(self, source, toy, own=None, classes=DESCRIBED, **options):
-        context, given = Context(), load_config(source, {"name": "inbox"})
+        context = Context()
+        given = load_config(source, {"name": "inbox"})
         settings = {"model.checkpoint": str(toy)}
         self.project = open_project(context, given, own, settings, classes=classes, **options)
         self.project.change()
@@ -69,7 +70,7 @@ class Page:
         return self.post("answers", status, answers=answers, by="first", insist=insist)
 
     def sizes(self):
-        return {one["name"]: one["rows"] for one in self.get("state")["classes"]}
+        return {entry["name"]: entry["rows"] for entry in self.get("state")["classes"]}
 
     def as_run_reads_it(self, validated):
         data = load_config(self.project.config_file).data

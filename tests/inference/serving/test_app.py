@@ -113,7 +113,7 @@ def test_rows_come_by_the_models_own_fields_and_the_log_keeps_no_explanation(fol
     for route, field in (("/predict", "rows"), ("/invocations", "dataframe_records")):
         assert client.post(route, json={field: rows}).json() == plain
     reply = client.post("/predict", json={"rows": rows * 3, "explain": True}).json()
-    assert len(reply["predictions"]) == 6 and any(one["words"] for one in reply["predictions"])
+    assert len(reply["predictions"]) == 6 and any(row["words"] for row in reply["predictions"])
     assert "words" not in (tmp_path / "requests.jsonl").read_text()
 
 
@@ -134,7 +134,8 @@ def test_a_blank_row_has_no_label_in_any_route_or_in_the_log(follower, tmp_path,
 
 
 def test_a_row_without_a_usual_column_is_not_confident(follower, tmp_path):
-    model, columns = follower.served.classifier, ["company", "text"]
+    model = follower.served.classifier
+    columns = ["company", "text"]
     model.spec = replace(model.spec, text=["text"], join=columns, min_confidence=-1.0)
     vars(model.spec)["usual_columns"] = columns
     client = TestClient(app.create_app(follower, None, request_log.RequestLog(tmp_path)), URL)
@@ -170,7 +171,8 @@ def test_a_token_and_foreign_pages(follower, client, monkeypatch, cli, folder):
 
 def test_waiting_requests_share_a_pass_and_a_full_queue_refuses(follower, folder, monkeypatch):
     monkeypatch.setattr(batcher, "QUEUE_ROWS", 6)
-    go, sizes = threading.Event(), []
+    go = threading.Event()
+    sizes = []
 
     def held_up(judge):
         def slow(texts):
@@ -220,7 +222,8 @@ def test_the_log_rotates(follower, tmp_path, monkeypatch):
 
 
 def test_the_log_outlives_its_folder_and_says_when_it_cannot(follower, tmp_path, capsys, caplog):
-    log = request_log.RequestLog(folder := tmp_path / "log")
+    folder = tmp_path / "log"
+    log = request_log.RequestLog(folder)
     client = TestClient(app.create_app(follower, None, log), URL)
 
     def problem_after(text):
@@ -229,7 +232,8 @@ def test_the_log_outlives_its_folder_and_says_when_it_cannot(follower, tmp_path,
 
     shutil.rmtree(folder)
     assert problem_after("cash") is None and request_log.read_texts(folder) == [["cash"]]
-    (file := folder / "requests.jsonl").unlink()
+    file = folder / "requests.jsonl"
+    file.unlink()
     file.mkdir()
     assert problem_after("private").startswith("Requests are not logged: Is a directory.")
     assert "not logged" in caplog.text and "private" not in caplog.text + capsys.readouterr().err
@@ -255,12 +259,15 @@ def test_csv_is_read_whole_or_refused(client, body, status, words):
 
 
 def test_a_request_whose_client_has_gone_is_dropped(follower):
-    go, seen, model = threading.Event(), [], follower.served.classifier
+    go = threading.Event()
+    seen = []
+    model = follower.served.classifier
     outputs = model.outputs
     model.outputs = lambda texts: (seen.extend(texts[0]), go.wait(60), outputs(texts))[-1]
     server = uvicorn.Server(uvicorn.Config(app.create_app(follower, None, None), log_config=None))
     listener = socket.create_server(("127.0.0.1", 0))
-    (thread := threading.Thread(target=server.run, args=[[listener]], daemon=True)).start()
+    thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+    thread.start()
     address = listener.getsockname()
     http = httpx.Client(base_url=f"{URL}:{address[1]}", timeout=60)
 

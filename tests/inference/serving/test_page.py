@@ -16,13 +16,17 @@ from support.servers import browser_page, until
 def test_the_page_waits_explains_and_says_what_to_do(tmp_path, monkeypatch):
     from playwright.sync_api import expect
 
-    follower, go = Follower(Registry(), str(ridge_folder(tmp_path))), threading.Event()
+    follower = Follower(Registry(), str(ridge_folder(tmp_path)))
+    go = threading.Event()
     model = follower.served.classifier
-    model.spec, outputs = replace(model.spec, join=["subject", "body"]), model.outputs
+    model.spec = replace(model.spec, join=["subject", "body"])
+    outputs = model.outputs
     model.outputs = lambda texts: (go.wait(60), outputs(texts))[1]
     config = uvicorn.Config(app.create_app(follower, "secret", None), log_config=None)
-    server, listener = uvicorn.Server(config), socket.create_server(("127.0.0.1", 0))
-    (thread := threading.Thread(target=server.run, args=[[listener]], daemon=True)).start()
+    server = uvicorn.Server(config)
+    listener = socket.create_server(("127.0.0.1", 0))
+    thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+    thread.start()
 
     def ask(text, words):
         page.get_by_label("body").evaluate("(box, text) => box.value = text", text)

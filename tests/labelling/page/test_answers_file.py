@@ -197,7 +197,8 @@ def test_a_text_that_a_person_has_shortened_is_a_new_row(start, path):
     page = start()
     page.give(ROWS[:1])
     [row] = rows_in(path)
-    save(path, [row | {"text": (shorter := row["text"].rpartition(" ")[0])}])
+    shorter = row["text"].rpartition(" ")[0]
+    save(path, [row | {"text": shorter}])
     page.get("state")
     assert labels_in(path)[shorter] == row["label"]
 
@@ -213,7 +214,8 @@ def test_a_cell_that_is_put_back_is_spoken_of(start, path):
 def test_a_correction_typed_as_the_last_line_counts_without_a_line_end(start, path):
     page = start()
     page.give(ROWS[:2])
-    text, label = ROWS[0][0], other_than(ROWS[0][1])
+    text = ROWS[0][0]
+    label = other_than(ROWS[0][1])
     path.write_bytes(path.read_bytes() + f"{text},{label}".encode())
     page.get("state")
     assert labels_in(path)[text] == label
@@ -223,7 +225,8 @@ def test_a_line_that_makes_no_sense_is_left_and_answers_go_on(start, path):
     page = start()
     page.give(ROWS[:2])
     before = path.read_bytes()
-    path.write_bytes(broken := before + b"a,b,c,d,e,f,g,h,i,j\n")
+    broken = before + b"a,b,c,d,e,f,g,h,i,j\n"
+    path.write_bytes(broken)
     page.give(ROWS[2:3])
     assert path.read_bytes() == broken and "Mend that line" in page.get("state")["notice"]
     path.write_bytes(before)

@@ -17,16 +17,22 @@ NAMES = ["apple", "berry", "citrus", "date", "elder", "fig", "grape", "hazel"]
 
 class Walk:
     def __init__(self, path, seed):
-        self.path, self.rng, self.file = path, random.Random(seed), AnswerFile(path)
-        self.classes, self.renames, self.meant = NAMES[:3], {}, {}
-        self.copy, self.saved = [], {}  # the editor's rows, and their labels at its last save
+        self.path = path
+        self.rng = random.Random(seed)
+        self.file = AnswerFile(path)
+        self.classes = NAMES[:3]
+        self.renames = {}
+        self.meant = {}
+        self.copy = []
+        self.saved = {}  # the editor's rows, and their labels at its last save
         self.steps = 0
 
     def today(self, label):
         return self.today(self.renames[label]) if label in self.renames else label
 
     def answer(self):
-        text, label = self.rng.choice(TEXTS), self.rng.choice(self.classes)
+        text = self.rng.choice(TEXTS)
+        label = self.rng.choice(self.classes)
         time = f"2026-01-01T00:{self.steps // 60:02}:{self.steps % 60:02}+00:00"
         self.file.save([events.answered(Answer((text,), (label,), "found", "someone", time))])
         self.meant[text] = label
@@ -37,8 +43,10 @@ class Walk:
         self.meant.pop(text, None)
 
     def rename(self):
-        if unused := [name for name in NAMES if name not in (*self.classes, *self.renames)]:
-            old, new = self.rng.choice(self.classes), unused[0]
+        unused = [name for name in NAMES if name not in (*self.classes, *self.renames)]
+        if unused:
+            old = self.rng.choice(self.classes)
+            new = unused[0]
             self.file.save([events.renamed(old, new)])
             self.renames[old] = new
             self.classes = list(map(self.today, self.classes))

@@ -22,13 +22,16 @@ def texts(tmp_path):
 
 
 def test_from_no_labels_to_rows_that_a_run_takes(texts, toy, validated):
-    before, page, seen = texts.read_bytes(), Page(texts, toy), []
+    before = texts.read_bytes()
+    page = Page(texts, toy)
+    seen = []
     assert page.post("next", tab="one")["waiting"]
     first = page.catch_up().next()
     assert first["suggested"] == [TRUTH[first["texts"][0]]]
     assert first["context"] == {"channel": "web"} and page.next() == first
     for number in range(60):
-        seen.append(row := page.next())
+        row = page.next()
+        seen.append(row)
         page.give([(row["texts"][0], TRUTH[row["texts"][0]])], row["reason"])
         if number % 15 == 14:
             page.catch_up()
@@ -53,7 +56,8 @@ def test_from_no_labels_to_rows_that_a_run_takes(texts, toy, validated):
 
 
 def test_answers_that_all_came_at_random_can_be_trained_on(texts, toy, validated):
-    (page := Page(texts, toy)).give(ROWS[:100], insist=True)
+    page = Page(texts, toy)
+    page.give(ROWS[:100], insist=True)
     assert Counter(validated(page.path).splits.values())["train"] > 60
 
 
@@ -113,7 +117,8 @@ def test_any_text_and_several_labels_reach_a_run(suffix, toy, validated, tmp_pat
     rows = [(text, [label]) for text, label in ROWS[:20]]
     rows += zip(awkward, (["ham"], [], ["=news"], ["spam"]), strict=True)
     source = write_csv(tmp_path / "texts.csv", [row[:1] for row in rows], ["text"])
-    path, classes = tmp_path / f"answers{suffix}", DESCRIBED | {"=news": ""}
+    path = tmp_path / f"answers{suffix}"
+    classes = DESCRIBED | {"=news": ""}
     page = Page(source, toy, answers=path, is_multilabel=True, classes=classes)
     page.give(rows, c.FOUND)
     found = validated(path)
@@ -186,7 +191,8 @@ def test_answers_go_where_the_watcher_looks(texts, toy, tmp_path):
 
     export = write_csv(tmp_path / "export.csv", messages(30, seed=1))
     own = load_config(export, {"name": "inbox", "data.corrections": str(tmp_path / "reviews")})
-    before, page = snapshot(own.data), Page(texts, toy, own)
+    before = snapshot(own.data)
+    page = Page(texts, toy, own)
     page.give(ROWS[:1])
     assert snapshot(own.data).keys() - before.keys() == {str(tmp_path / "reviews/answers.jsonl")}
     again = Page(texts, toy, own)
@@ -204,7 +210,7 @@ def test_pairs(toy, validated, tmp_path):
     assert tuple(page.catch_up().next()["texts"]) in rows
     assert page.post("search", by="meaning", query="cash")["total"] == 28
     records = validated(page.path).records
-    assert len({(one["sentence1"], one["sentence2"]) for one in records} & set(rows)) == 12
+    assert len({(row["sentence1"], row["sentence2"]) for row in records} & set(rows)) == 12
 
 
 def test_who_gets_in(texts, toy):
@@ -221,7 +227,8 @@ def test_who_gets_in(texts, toy):
 def test_no_other_file_is_taken_for_the_answers(texts, toy, tmp_path, cli):
     with pytest.raises(UserError, match="did not write"):
         Page(texts, toy, answers=texts)
-    (page := Page(texts, toy, answers=tmp_path / "mine.jsonl")).give(ROWS[:1])
+    page = Page(texts, toy, answers=tmp_path / "mine.jsonl")
+    page.give(ROWS[:1])
     page.path.write_text(page.path.read_text().replace("{", "{{"))
     with pytest.raises(UserError, match="is left alone"):
         Page(texts, toy)
@@ -230,7 +237,8 @@ def test_no_other_file_is_taken_for_the_answers(texts, toy, tmp_path, cli):
 
 
 def test_an_empty_csv_among_the_texts_is_not_the_answers_file(toy, tmp_path):
-    (folder := tmp_path / "inbox").mkdir()
+    folder = tmp_path / "inbox"
+    folder.mkdir()
     write_csv(folder / "monday.csv", [row[:1] for row in ROWS], ["text"])
     (folder / "sunday.csv").touch()
     page = Page(folder, toy)
@@ -247,7 +255,7 @@ def test_the_same_flags_bring_no_class_back(texts, toy):
     page.post("classes", old="later", name="later", description="next week")
     page.post("classes/remove", name="other")
     classes = page.get("state")["classes"]
-    assert [one["name"] for one in classes] == ["ham", "junk", "later"]
+    assert [entry["name"] for entry in classes] == ["ham", "junk", "later"]
     assert Page(texts, toy, classes=flags).get("state")["classes"] == classes
 
     changed = Page(texts, toy, classes=flags | {"Spam": "", "news": "daily", "urgent": "now"})
@@ -258,7 +266,8 @@ def test_the_same_flags_bring_no_class_back(texts, toy):
 def test_skips_outlast_a_restart(toy, tmp_path):
     source = write_csv(tmp_path / "texts.csv", [row[:1] for row in ROWS[:3]], ["text"])
     page = Page(source, toy).catch_up()
-    page.next(skip=(skipped := page.next()["id"]))
+    skipped = page.next()["id"]
+    page.next(skip=skipped)
     again = Page(source, toy).catch_up()
     rows = [again.next(tab) for tab in "abc"]
     assert rows[2] is None and skipped not in {rows[0]["id"], rows[1]["id"]}
@@ -268,9 +277,11 @@ def test_skips_outlast_a_restart(toy, tmp_path):
 
 def test_rows_that_a_tab_goes_back_over_stay_its_own(toy, tmp_path):
     source = write_csv(tmp_path / "texts.csv", [row[:1] for row in ROWS[:3]], ["text"])
-    page, answered = Page(source, toy).catch_up(), []
+    page = Page(source, toy).catch_up()
+    answered = []
     for _ in range(2):
-        answered.append(row := page.next())
+        row = page.next()
+        answered.append(row)
         page.give([(row["texts"][0], "ham")])
     last = page.next()
     for row in reversed(answered):

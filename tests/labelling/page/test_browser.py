@@ -30,7 +30,8 @@ def page():
 def start(toy, tmp_path, page):
     """Starts the command, on the same port each time, and gives its process."""
     source = write_csv(tmp_path / "inbox.csv", [[text] for text in TRUTH], ["text"])
-    port, errors = free_port(), []
+    port = free_port()
+    errors = []
     command = [*FINETIDE, "label", source, f"--port={port}", f"--answers={tmp_path}/answers.jsonl"]
     command += [f"--set=model.checkpoint={toy}", "--set=effort=quick", "--json"]
     page.on("pageerror", lambda error: errors.append(error))
@@ -100,7 +101,8 @@ def test_from_no_labels_to_a_champion(start, page, registry, prefect, tmp_path):
 
     server.kill()
     server.wait()
-    page.keyboard.press(keys[TRUTH[unsaved := seen(page)]])
+    unsaved = seen(page)
+    page.keyboard.press(keys[TRUTH[unsaved]])
     expect(page.get_by_role("alert")).to_contain_text("Not saved")
     start()
     press(page, "Enter")  # on "Try again"
@@ -154,18 +156,19 @@ def test_many_labels_on_a_phone_behind_a_token(start, page, tmp_path, monkeypatc
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
     expect(page.locator(".rows .name")).to_have_count(11)
 
-
-def test_the_printed_link_opens_the_page_and_the_bare_address_does_not(start, page):
-    start(*CLASSES)
-    assert seen(page) in TRUTH and "token" not in page.url
-    stranger = page.context.browser.new_page()
-    assert stranger.goto(page.url).status == 401
-    assert stranger.request.post(f"{page.url}api/search", data={}).status == 401
+    page.click("nav >> text=Check")
+    page.locator(".rows li", has_text=none).get_by_text("Change").click()
+    page.keyboard.type("ham")  # in the dialog that changes a label
+    assert page.input_value("dialog.wide .filter") == "ham"
+    page.keyboard.type("\n\n")
+    expect(page.locator(".bar")).to_contain_text("Saved")
+    assert saved(tmp_path)[none] == ["ham"]
 
 
 def test_ticks_stay_as_the_person_left_them(start, page, tmp_path):
     start("--multilabel", *CLASSES)
-    text, suggested = seen(page), ticked(page)
+    text = seen(page)
+    suggested = ticked(page)
     assert suggested
     for name in TOPICS:
         page.click(f".choice .name >> text={name}")
@@ -222,7 +225,8 @@ def test_a_double_press_answers_one_row(start, page, tmp_path):
     answered = []
     for key in ("1", None, "ArrowRight"):  # None is a tap
         text = seen(page)
-        answered += [text] * (key != "ArrowRight")
+        if key != "ArrowRight":
+            answered.append(text)
         page.evaluate(AGAIN, [".row", ".choice", key])
         if key:
             page.keyboard.press(key)
@@ -263,8 +267,13 @@ def test_a_double_press_settles_one_doubtful_label(start, page, tmp_path):
     assert len(saved(tmp_path)) == 1
 
 
-def test_undo_reaches_the_server_and_the_row_stays_in_its_tab(start, page, tmp_path):
+def test_only_the_link_opens_the_page_and_undo_keeps_a_row_in_its_tab(start, page, tmp_path):
     start(*CLASSES)
+    assert seen(page) in TRUTH and "token" not in page.url
+    stranger = page.context.browser.new_page()
+    assert stranger.goto(page.url).status == 401
+    assert stranger.request.post(f"{page.url}api/search", data={}).status == 401
+
     first = press(page, "1")
     second = press(page, "ArrowRight")
     third = press(page, "ArrowLeft")

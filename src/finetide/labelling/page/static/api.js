@@ -1,7 +1,8 @@
 // Talking to the server. Nothing moves on until it says that an answer is on disk.
 
-import { $, ask, button, field, fill, h } from "./dom.js";
+import { $, ask, button, field, fill, h, hint, option } from "./dom.js";
 
+// `state` is what the server last said. `history` has this tab's answers and skips, for Undo.
 export const shared = { state: null, history: [] };
 export const changes = new EventTarget();
 export const who = () => localStorage.who || shared.state.user;
@@ -9,7 +10,9 @@ export const who = () => localStorage.who || shared.state.user;
 // A reload keeps the tab's name, and so its row. A duplicated tab finds none, and gets its own.
 export const tab = sessionStorage.tab || Math.random().toString(36).slice(2);
 delete sessionStorage.tab;
-addEventListener("pagehide", () => (sessionStorage.tab = tab));
+addEventListener("pagehide", () => {
+  sessionStorage.tab = tab;
+});
 
 /** These classes by the names that they have now. One that was removed is left out. */
 export function named(labels) {
@@ -19,17 +22,22 @@ export function named(labels) {
   return [...new Set(names)].filter((name) => known.has(name));
 }
 
+/** Gets a route's reply, or posts `body` to it. An error's message is meant for the person. */
 export async function call(path, body) {
   const headers = { "Content-Type": "application/json" };
   const request = { method: body ? "POST" : "GET", body: JSON.stringify(body), headers };
   const response = await fetch(`api/${path}`, request).catch(() => {
     throw new Error("finetide does not answer. If it has stopped, start it again.");
   });
-  const found = await response.json().catch(() => null);
-  if (response.ok) return found;
-  const detail = typeof found?.detail === "string" && found.detail;
-  const message = detail || `The server refused it (${response.status}).`;
-  throw Object.assign(new Error(message), { isQuestion: response.status === 409 });
+  const reply = await response.json().catch(() => null);
+  if (response.ok) return reply;
+
+  const isExplained = typeof reply?.detail === "string" && reply.detail;
+  const error = new Error(
+    isExplained ? reply.detail : `The server refused it (${response.status}).`,
+  );
+  error.isQuestion = response.status === 409;
+  throw error;
 }
 
 export async function refresh() {
@@ -37,7 +45,7 @@ export async function refresh() {
   changes.dispatchEvent(new Event("state"));
 }
 
-let giveUp = () => {};
+let giveUp = () => {}; // closes the banner about a change that was not saved
 
 /** Resolves to the server's reply, or to null if the change was not made. */
 export async function change(path, body) {
@@ -48,13 +56,15 @@ export async function change(path, body) {
     return reply ?? true;
   } catch (error) {
     if (error.isQuestion) {
-      return (await ask(error.message, { no: "No" })) && change(path, { ...body, insist: true });
+      const insists = await ask(error.message, { no: "No" });
+      return insists ? change(path, { ...body, insist: true }) : null;
     }
-    return (await tryAgain(error.message)) ? change(path, body) : null;
+    const retries = await offerRetry(error.message);
+    return retries ? change(path, body) : null;
   }
 }
 
-function tryAgain(cause) {
+function offerRetry(cause) {
   const banner = $("#trouble");
   return new Promise((resolve) => {
     const end = (again) => {
@@ -63,7 +73,8 @@ function tryAgain(cause) {
     };
     giveUp = () => end(false);
     const retry = button("Try again", () => end(true), "primary");
-    fill(banner, h("p", {}, h("strong", {}, "Not saved. "), cause), retry, button("Close", giveUp));
+    const message = h("p", {}, h("strong", {}, "Not saved. "), cause);
+    fill(banner, message, retry, button("Close", giveUp));
     banner.hidden = false;
     retry.focus();
   });
@@ -71,8 +82,13 @@ function tryAgain(cause) {
 
 /** Gives these rows their labels. `suggestion` says that the model's doubt has been looked at. */
 export async function answer(rows, labels, suggestion = null) {
-  const answers = rows.map(({ id, reason, labels: was }) =>
-    ({ id, labels, was: was && named(was), suggestion, reason: reason ?? "" }));
+  const answers = rows.map((row) => ({
+    id: row.id,
+    labels,
+    was: row.labels && named(row.labels),
+    suggestion,
+    reason: row.reason ?? "",
+  }));
   const isSaved = await change("answers", { answers, by: who() });
   if (isSaved) shared.history.push({ rows, labels });
   return isSaved;
@@ -82,26 +98,42 @@ export async function answer(rows, labels, suggestion = null) {
 export async function undo() {
   const last = shared.history.at(-1);
   if (!last) return null;
-  const isUndone = last.labels
-    ? await change("answers", { by: who(), answers: last.rows.map(({ id, by, labels }) =>
-      ({ id, labels: by ? named(labels) : null, was: named(last.labels) })) })
-    : await change("unskip", { ids: last.rows.map(({ id }) => id) });
-  return isUndone && shared.history.pop();
+  const isSkip = !last.labels;
+  const isUndone = await (isSkip ? undoSkip(last) : undoAnswer(last));
+  return isUndone ? shared.history.pop() : null;
+}
+
+function undoSkip({ rows }) {
+  return change("unskip", { ids: rows.map((row) => row.id) });
+}
+
+function undoAnswer({ rows, labels }) {
+  // A row that someone had answered gets that answer again. Any other has its answer withdrawn.
+  const answers = rows.map((row) => ({
+    id: row.id,
+    labels: row.by ? named(row.labels) : null,
+    was: named(labels),
+  }));
+  return change("answers", { answers, by: who() });
 }
 
 /** Asks for a class's name and description, and gives the name that it then has. */
 export async function editClass(old = null, { name = "", description = "" } = {}) {
-  const names = shared.state.classes.map((one) => h("option", { value: one.name }));
+  const nameInput = { name: "name", value: name, required: true, autocomplete: "off" };
+  if (old) nameInput.list = "names";
+  const descriptionInput = { name: "description", value: description, autocomplete: "off" };
+  const names = shared.state.classes.map((known) => option(known.name));
   const fields = [
-    field("Name", { name: "name", value: name, required: true, autocomplete: "off",
-      ...(old && { list: "names" }) }),
-    field("Description or typical words", { name: "description", value: description,
-      autocomplete: "off" }),
+    field("Name", nameInput),
+    field("Description or typical words", descriptionInput),
     h("datalist", { id: "names" }, names),
-    old && h("p.hint", {}, "To merge it into another class, give it that one's name."),
+    old && hint("To merge it into another class, give it that one's name."),
   ];
-  const given = await ask(old ? `Change “${old}”` : "A new class", { yes: "Save", fields });
-  const reply = given && (await change("classes", { ...given, old }));
-  if (reply) await refresh();
-  return reply?.name;
+
+  const values = await ask(old ? `Change “${old}”` : "A new class", { yes: "Save", fields });
+  if (!values) return null;
+  const reply = await change("classes", { ...values, old });
+  if (!reply) return null;
+  await refresh();
+  return reply.name;
 }

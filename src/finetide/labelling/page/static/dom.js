@@ -2,12 +2,14 @@
 
 export const $ = (selector, within = document) => within.querySelector(selector);
 
+/** Makes an element from its tag and classes, such as "p.hint". Falsy children are left out. */
 export function h(description, properties = {}, ...children) {
   const [tag, ...classes] = description.split(".");
   const element = document.createElement(tag);
   element.classList.add(...classes);
   for (const [name, value] of Object.entries(properties)) {
-    if (name.includes("-") || ["list", "sandbox"].includes(name)) element.setAttribute(name, value);
+    const isAttribute = name.includes("-") || ["list", "sandbox"].includes(name);
+    if (isAttribute) element.setAttribute(name, value);
     else element[name] = value;
   }
   return fill(element, ...children);
@@ -24,18 +26,22 @@ export const button = (text, onclick, kind = "plain") =>
 export const number = (count) => count.toLocaleString("en");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const inWords = (labels) => labels.join(", ") || "none";
+export const hint = (...words) => h("p.hint", {}, ...words);
+export const kbd = (key) => h("kbd", {}, key);
 export const empty = (...words) => h("p.empty", {}, ...words);
 
 export const field = (title, properties) => h("label.field", {}, title, h("input", properties));
 
-const UNSEEN_MS = 350;  // longer than a double press, and shorter than it takes to read and decide
-let unseen = null;
+const UNSEEN_MS = 350; // longer than a double press, and shorter than it takes to read and decide
+let unseenTimer = null;
 
 /** Says that something new has just taken the place of what was answered. */
 export function justChanged() {
-  clearTimeout(unseen);
+  clearTimeout(unseenTimer);
   $("main").ariaBusy = "true";
-  unseen = setTimeout(() => ($("main").ariaBusy = null), UNSEEN_MS);
+  unseenTimer = setTimeout(() => {
+    $("main").ariaBusy = null;
+  }, UNSEEN_MS);
 }
 
 /** Whether a press comes too soon to be meant for what shows now. */
@@ -47,23 +53,33 @@ let lastDialog = Promise.resolve();
 export function ask(question, { yes = "Yes", no = "Cancel", fields = [] } = {}) {
   const dialog = $("dialog");
   const show = (resolve) => {
-    const form = h("form", { method: "dialog" }, h("p.question", {}, question), fields,
-      h("div.actions", {},
-        button(no, () => dialog.close()),
-        h("button.primary", { value: "yes" }, yes)));
+    const cancel = button(no, () => dialog.close());
+    const confirm = h("button.primary", { value: "yes" }, yes);
+    const actions = h("div.actions", {}, cancel, confirm);
+    const form = h("form", { method: "dialog" }, h("p.question", {}, question), fields, actions);
+
     dialog.returnValue = "";
-    dialog.onclose = () =>
+    dialog.onclose = () => {
       resolve(dialog.returnValue ? Object.fromEntries(new FormData(form)) : null);
+    };
     fill(dialog, form).showModal();
   };
-  return (lastDialog = lastDialog.then(() => new Promise(show)));
+  lastDialog = lastDialog.then(() => new Promise(show));
+  return lastDialog;
 }
 
 export const texts = (row) => row.texts.map((text) => h("p.text", { dir: "auto" }, text));
 
-export const context = (row) =>
-  h("dl.context", {}, Object.entries(row.context).map(([name, value]) =>
-    h("div", {}, h("dt", {}, name), h("dd", { dir: "auto" }, value))));
+/** A row's texts on one line, as a list shows them. */
+export const oneLine = (row) => h("span", { dir: "auto" }, row.texts.join(" | "));
+
+/** A row's other columns. */
+export function context(row) {
+  const cell = ([name, value]) => h("div", {}, h("dt", {}, name), h("dd", { dir: "auto" }, value));
+  return h("dl.context", {}, Object.entries(row.context).map(cell));
+}
 
 export const tags = (labels) =>
   (labels.length ? labels : ["none"]).map((name) => h("span.tag", {}, name));
+
+export const option = (value, text) => h("option", { value }, text);

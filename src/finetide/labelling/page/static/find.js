@@ -1,120 +1,205 @@
 // Search by words or by meaning, then tick and label many at once.
 
 import { answer, call, shared, undo } from "./api.js";
-import { button, context, counted, empty, fill, h, inWords, isUnseen, justChanged, number, tags, texts } from "./dom.js";
+import {
+  button,
+  context,
+  counted,
+  empty,
+  fill,
+  h,
+  inWords,
+  isUnseen,
+  justChanged,
+  number,
+  option,
+  tags,
+  texts,
+} from "./dom.js";
 import { pickLabels } from "./picker.js";
 
-const PAGE = 40;
+const PAGE_ROWS = 40;
+const MAX_ROWS = 1000; // that the server gives for one search
+const TITLE_CHARACTERS = 120;
+
+// What another view wants this one to open with: a title, and a function that gets the rows.
 let opening = null;
 
+/** Gives a function that gets the first so many rows of this search. */
+export const searching = (search) => (count) => call("search", { ...search, count });
+
 export function likeThis(row) {
-  opening = { asked: { by: "row", query: row.id }, title: `Like “${row.texts[0].slice(0, 120)}”` };
+  const title = `Like “${row.texts[0].slice(0, TITLE_CHARACTERS)}”`;
+  opening = { title, getRows: searching({ by: "row", query: row.id }) };
   if (location.hash === "#find") dispatchEvent(new Event("hashchange"));
   else location.hash = "#find";
 }
 
 export function showGroup({ words, rows }) {
-  opening = { rows, title: `About ${words.join(", ")}` };
+  const isAnswered = (row) => shared.history.some((step) => step.labels && step.rows.includes(row));
+  const getRows = async () => ({ rows: rows.filter((row) => !isAnswered(row)), total: 0 });
+  opening = { title: `About ${words.join(", ")}`, getRows };
   location.hash = "#find";
 }
 
 /** Rows to tick, and what to do with them. */
 export function tickList() {
-  const [list, bar] = [h("ul.rows"), h("div.bar")];
-  const element = h("div", {}, bar, list);
+  const list = h("ul.rows");
+  const bar = h("div.bar");
   const ticked = new Set();
-  let [rows, total, title, note, source] = [[], 0, "", "", null];
+  let rows = [];
+  let total = 0;
+  let title = "";
+  let savedNote = "";
+  let source = null;
 
-  async function load(get, heading = "", count = PAGE) {
-    source = { get, count };
-    const found = await get(count).catch((error) => ({ rows: [], total: 0, error }));
-    if (source.get !== get) return;  // a later search has overtaken it
-    ({ rows, total } = found);
-    [title, note] = [heading, ""];
-    for (const id of ticked) if (!rows.some((row) => row.id === id)) ticked.delete(id);
-    fill(list, rows.map(item), !rows.length && empty(found.error?.message ?? "No such texts."),
-      total > rows.length && count < 1000 &&
-        h("li.more", {}, button("Show more", () => load(get, heading, count + PAGE))));
+  async function load(getRows, heading = "", count = PAGE_ROWS) {
+    source = { getRows, count };
+    const reply = await getRows(count).catch((error) => ({ rows: [], total: 0, error }));
+    if (source.getRows !== getRows) return; // a later search has overtaken it
+
+    rows = reply.rows;
+    total = reply.total;
+    title = heading;
+    savedNote = "";
+    for (const id of ticked) {
+      if (!rows.some((row) => row.id === id)) ticked.delete(id);
+    }
+
+    const hasMore = total > rows.length && count < MAX_ROWS;
+    const showMore = () => load(getRows, heading, count + PAGE_ROWS);
+    fill(
+      list,
+      rows.length ? rows.map(item) : empty(reply.error?.message ?? "No such texts."),
+      hasMore && h("li.more", {}, button("Show more", showMore)),
+    );
+    drawBar();
+  }
+
+  const reload = () => load(source.getRows, title, source.count);
+
+  function toggle(id) {
+    if (ticked.has(id)) ticked.delete(id);
+    else ticked.add(id);
     drawBar();
   }
 
   function item(row) {
-    const box = h("input", { type: "checkbox", checked: ticked.has(row.id), onchange: () => {
-      if (!ticked.delete(row.id)) ticked.add(row.id);
-      drawBar();
-    } });
-    return h("li", {}, h("label", {}, box, h("div", {}, texts(row), context(row))),
-      h("div.side", {}, row.labels && h("span.tags", { title: row.by ?? "" }, tags(row.labels)),
-        row.labels ? button("Change", () => give([row]), "quiet")
-          : button("More like this", () => likeThis(row), "quiet")));
+    const box = h("input", {
+      type: "checkbox",
+      checked: ticked.has(row.id),
+      onchange: () => toggle(row.id),
+    });
+    const side = h("div.side");
+    if (row.labels) {
+      const labels = h("span.tags", { title: row.by ?? "" }, tags(row.labels));
+      fill(
+        side,
+        labels,
+        button("Change", () => labelRows([row]), "quiet"),
+      );
+    } else {
+      fill(
+        side,
+        button("More like this", () => likeThis(row), "quiet"),
+      );
+    }
+    return h("li", {}, h("label", {}, box, h("div", {}, texts(row), context(row))), side);
   }
 
-  async function give(some) {
-    const present = (some.length === 1 && some[0].labels) || [];
-    const labels = await pickLabels(`Label ${counted(some.length, "text")} as`, present);
-    if (!labels || !(await answer(some, labels))) return;
+  async function labelRows(chosen) {
+    const present = chosen.length === 1 ? chosen[0].labels : null;
+    const labels = await pickLabels(`Label ${counted(chosen.length, "text")} as`, present ?? []);
+    if (!labels) return;
+    const isSaved = await answer(chosen, labels);
+    if (!isSaved) return;
+
     ticked.clear();
-    await load(source.get, title, source.count);
-    note = `Saved ${number(some.length)} as ${inWords(labels)}`;
+    await reload();
+    savedNote = `Saved ${number(chosen.length)} as ${inWords(labels)}`;
     drawBar();
     bar.querySelector("button").focus();
     justChanged();
   }
 
-  function tickAll() {
-    const isAll = ticked.size === rows.length;
-    for (const row of rows) ticked[isAll ? "delete" : "add"](row.id);
-    for (const box of list.querySelectorAll("input")) box.checked = !isAll;
+  function labelTicked() {
+    if (ticked.size) labelRows(rows.filter((row) => ticked.has(row.id)));
+  }
+
+  function tickAllOrNone() {
+    const ticksAll = ticked.size !== rows.length;
+    ticked.clear();
+    if (ticksAll) rows.forEach((row) => ticked.add(row.id));
+    for (const box of list.querySelectorAll("input")) box.checked = ticksAll;
     drawBar();
     bar.lastChild.focus();
   }
 
-  const labelTicked = () => ticked.size && give(rows.filter((row) => ticked.has(row.id)));
-  const back = async () => !isUnseen() && (await undo()) && load(source.get, title, source.count);
+  async function undoLast() {
+    if (isUnseen()) return;
+    if (await undo()) await reload();
+  }
 
   function drawBar() {
-    fill(bar, h("span.hint", { role: "status" }, note || title || counted(total, "text")),
-      note && button("Undo", back, "quiet"),
-      button(ticked.size && ticked.size === rows.length ? "Tick none" : "Tick all", tickAll),
-      h("button.primary", { disabled: !ticked.size, onclick: labelTicked },
-        `Label ${ticked.size || "the"} ticked`));
+    const areAllTicked = ticked.size > 0 && ticked.size === rows.length;
+    fill(
+      bar,
+      h("span.hint", { role: "status" }, savedNote || title || counted(total, "text")),
+      savedNote && button("Undo", undoLast, "quiet"),
+      button(areAllTicked ? "Tick none" : "Tick all", tickAllOrNone),
+      h(
+        "button.primary",
+        { disabled: !ticked.size, onclick: labelTicked },
+        `Label ${ticked.size || "the"} ticked`,
+      ),
+    );
   }
 
   list.onkeydown = (event) => {
     const boxes = [...list.querySelectorAll("input")];
-    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    if (!boxes.includes(event.target) || !(step || event.key === "Enter")) return;
+    const index = boxes.indexOf(event.target);
+    const command = {
+      ArrowDown: () => boxes[index + 1]?.focus(),
+      ArrowUp: () => boxes[index - 1]?.focus(),
+      Enter: labelTicked,
+    }[event.key];
+    if (index < 0 || !command) return;
     event.preventDefault();
-    if (step) boxes[boxes.indexOf(event.target) + step]?.focus();
-    else labelTicked();
+    command();
   };
-  return { element, load };
+  return { element: h("div", {}, bar, list), load };
 }
-
-export const searching = (asked) => (count) => call("search", { ...asked, count });
 
 export function findView() {
   const list = tickList();
-  const query = h("input", { type: "search", "aria-label": "Search", placeholder: "Search the unlabelled texts" });
-  const by = h("select", { "aria-label": "Search by", onchange: () => search() },
-    h("option", { value: "words" }, "with these words"),
-    h("option", { value: "meaning" }, "with this meaning"));
+  const query = h("input", {
+    type: "search",
+    "aria-label": "Search",
+    placeholder: "Search the unlabelled texts",
+  });
+  const by = h(
+    "select",
+    { "aria-label": "Search by", onchange: () => search() },
+    option("words", "with these words"),
+    option("meaning", "with this meaning"),
+  );
 
   function search(event) {
     event?.preventDefault();
-    const isNear = by.value === "meaning" && query.value.trim();
-    const { read, rows } = shared.state;
-    const title = `The nearest first${read < rows ? `, of the ${number(read)} read so far` : ""}`;
-    list.load(searching({ by: isNear ? "meaning" : "words", query: query.value }), isNear ? title : "");
+    if (by.value === "meaning" && query.value.trim()) {
+      const { read, rows } = shared.state;
+      const limit = read < rows ? `, of the ${number(read)} read so far` : "";
+      list.load(searching({ by: "meaning", query: query.value }), `The nearest first${limit}`);
+    } else {
+      list.load(searching({ by: "words", query: query.value }));
+    }
   }
 
-  const { asked, rows, title } = opening ?? {};
-  opening = null;
-  if (rows) {
-    const isAnswered = (row) => shared.history.some((one) => one.labels && one.rows.includes(row));
-    list.load(async () => ({ rows: rows.filter((row) => !isAnswered(row)), total: 0 }), title);
-  } else if (asked) list.load(searching(asked), title);
+  const focus = opening ? null : query;
+  if (opening) list.load(opening.getRows, opening.title);
   else search();
+  opening = null;
+
   const form = h("form.search", { onsubmit: search }, query, by, h("button.plain", {}, "Search"));
-  return { element: h("div", {}, form, list.element), focus: !title && query };
+  return { element: h("div", {}, form, list.element), focus };
 }

@@ -1,7 +1,21 @@
 // One text at a time.
 
 import { answer, call, change, editClass, shared, tab, undo } from "./api.js";
-import { $, button, context, counted, empty, fill, h, inWords, isUnseen, justChanged, number, texts } from "./dom.js";
+import {
+  $,
+  button,
+  context,
+  counted,
+  empty,
+  fill,
+  h,
+  inWords,
+  isUnseen,
+  justChanged,
+  kbd,
+  number,
+  texts,
+} from "./dom.js";
 import { likeThis } from "./find.js";
 import { picker } from "./picker.js";
 import { figure } from "./progress.js";
@@ -12,13 +26,25 @@ const REASONS = {
   "unlike anything known": "Unlike anything labelled so far.",
   "may be of a rare class": "It may be of a class that has few rows.",
 };
-const RENEW_MS = 60_000;
+const RENEW_MS = 60_000; // how often the server is told that this tab still has its row
 
 // A row's ticks start as the suggestion. From then on only the person changes them.
-const ticks = new Map(JSON.parse(sessionStorage.ticks ?? "[]").map(([id, names]) => [id, new Set(names)]));
+const storedTicks = JSON.parse(sessionStorage.ticks ?? "[]");
+const ticks = new Map(storedTicks.map(([id, names]) => [id, new Set(names)]));
 addEventListener("pagehide", () => {
   sessionStorage.ticks = JSON.stringify([...ticks].map(([id, names]) => [id, [...names]]));
 });
+
+function rowCard(row) {
+  return [h("p.reason", {}, REASONS[row.reason]), h("div.texts", {}, texts(row)), context(row)];
+}
+
+function noRowCard({ waiting, skipped }) {
+  if (waiting) return empty("Getting the next text ready…");
+  const apart = skipped ? `, apart from ${number(skipped)} skipped` : "";
+  const train = h("a", { href: "#progress" }, "Train a model");
+  return empty(`No text is left for you${apart}. `, train, ".");
+}
 
 export function labelView() {
   const card = h("section.card.row", {}, empty("Getting the first text ready…"));
@@ -26,36 +52,44 @@ export function labelView() {
   const tools = h("div.tools");
   const saved = h("span.saved", { role: "status" });
   const tally = h("span");
-  const firstClasses = empty("Make a class for this text, or see which ",
-    h("a", { href: "#classes" }, "topics"), " there are. Suggestions start with the second class.");
+  const firstClasses = empty(
+    "Make a class for this text, or see which ",
+    h("a", { href: "#classes" }, "topics"),
+    " there are. Suggestions start with the second class.",
+  );
   let row = null;
   let chooser = null;
-  let names = "";
+  let drawnClasses = "";
   let isBusy = false;
   let askedAt = 0;
 
-  const alone = (work) => async (...given) => {
-    if (isBusy) return;
-    isBusy = true;
-    try {
-      await work(...given);
-    } finally {
-      isBusy = false;
-    }
-  };
+  // An action is ignored while another is waiting for the server.
+  const oneAtATime =
+    (work) =>
+    async (...parameters) => {
+      if (isBusy) return;
+      isBusy = true;
+      try {
+        await work(...parameters);
+      } finally {
+        isBusy = false;
+      }
+    };
 
   // A press that comes before the next text could be read must not answer it.
-  const onceSeen = (work) => alone(async (...given) => {
-    if (!row || isUnseen()) return;
-    await work(...given);
-    justChanged();
-  });
+  const onceSeen = (work) =>
+    oneAtATime(async (...parameters) => {
+      if (!row || isUnseen()) return;
+      await work(...parameters);
+      justChanged();
+    });
 
   async function next(earlier = null) {
     askedAt = Date.now();
     const reply = await call("next", { tab, back: earlier?.id }).catch(() => ({ waiting: true }));
     // After a restart, only this tab knows why the earlier row was asked.
-    row = earlier && reply.row?.id === earlier.id ? earlier : reply.row;
+    const isBack = earlier && reply.row?.id === earlier.id;
+    row = isBack ? earlier : reply.row;
     draw(reply);
   }
 
@@ -74,34 +108,40 @@ export function labelView() {
     draw(reply);
   });
 
-  const back = alone(async () => {
+  const back = oneAtATime(async () => {
     const last = await undo();
     if (!last) return;
     saved.textContent = `Took back ${counted(last.rows.length, last.labels ? "answer" : "skip")}`;
+
+    // Only a single row that has no label again can be asked about here.
     const [earlier] = last.rows;
     if (last.rows.length > 1 || earlier.labels) return;
     if (last.labels) ticks.set(earlier.id, new Set(last.labels));
     await next(earlier);
   });
 
-  const unskip = alone(async () => (await change("unskip", {})) && next());
+  const unskip = oneAtATime(async () => {
+    if (await change("unskip", {})) await next();
+  });
 
-  function draw({ waiting, skipped }) {
-    if (row && !ticks.has(row.id)) ticks.set(row.id, new Set(row.suggested));
-    chooser = row && picker(row, shared.state.multilabel ? ticks.get(row.id) : new Set(), choose);
-    const key = (text) => h("kbd", {}, text);
-    const done = `No text is left for you${skipped ? `, apart from ${number(skipped)} skipped` : ""}. `;
-    fill(card, row
-      ? [h("p.reason", {}, REASONS[row.reason]), h("div.texts", {}, texts(row)), context(row)]
-      : waiting ? empty("Getting the next text ready…")
-      : empty(done, h("a", { href: "#progress" }, "Train a model"), "."));
+  function newPicker() {
+    if (!ticks.has(row.id)) ticks.set(row.id, new Set(row.suggested));
+    const ticked = shared.state.multilabel ? ticks.get(row.id) : new Set();
+    return picker(row, ticked, choose);
+  }
+
+  function draw(reply) {
+    chooser = row ? newPicker() : null;
+    fill(card, row ? rowCard(row) : noRowCard(reply));
     fill(choices, chooser?.element, row && firstClasses);
-    fill(tools,
-      button([key("←"), "Undo"], back, "quiet"),
-      row && button([key("→"), "Skip"], skip, "quiet"),
-      !row && skipped && button("Ask the skipped ones again", unskip, "quiet"),
-      row && button([key("="), "More like this"], () => likeThis(row), "quiet"),
-      button([key("+"), "New class"], () => editClass(), "quiet"));
+    fill(
+      tools,
+      button([kbd("←"), "Undo"], back, "quiet"),
+      row && button([kbd("→"), "Skip"], skip, "quiet"),
+      !row && reply.skipped && button("Ask the skipped ones again", unskip, "quiet"),
+      row && button([kbd("="), "More like this"], () => likeThis(row), "quiet"),
+      button([kbd("+"), "New class"], () => editClass(), "quiet"),
+    );
     $("main").focus({ preventScroll: true });
     scrollTo(0, 0);
   }
@@ -109,22 +149,35 @@ export function labelView() {
   function onState() {
     const { classes, labelled, estimate } = shared.state;
     fill(tally, `${number(labelled)} labelled`, estimate && ` · ${figure(estimate)}`);
-    const now = JSON.stringify(classes.map(({ name, description }) => [name, description]));
     firstClasses.hidden = classes.length > 1;
-    if (now !== names) chooser?.draw();
-    names = now;
-    if (!row) alone(next)();
-    else if (Date.now() - askedAt > RENEW_MS && !isBusy) {
+
+    const currentClasses = JSON.stringify(
+      classes.map(({ name, description }) => [name, description]),
+    );
+    if (currentClasses !== drawnClasses) chooser?.draw();
+    drawnClasses = currentClasses;
+
+    if (!row) {
+      oneAtATime(next)();
+    } else if (Date.now() - askedAt > RENEW_MS && !isBusy) {
       askedAt = Date.now();
       call("next", { tab, back: row.id }).catch(() => {});
     }
   }
 
+  /** Whether the key was one of its own. */
   function onKey(event) {
-    const command = { ArrowLeft: back, ArrowRight: skip, "+": editClass,
-      "=": () => row && likeThis(row) }[event.key];
-    if (event.repeat && !event.key.match(/Up|Down/) && !chooser?.isTyping()) return true;
-    if (!command || chooser?.isTyping()) return chooser?.onKey(event);
+    if (chooser?.isTyping()) return chooser.onKey(event);
+    // A key that is held down must not answer row after row.
+    if (event.repeat && !event.key.match(/Up|Down/)) return true;
+
+    const command = {
+      ArrowLeft: back,
+      ArrowRight: skip,
+      "+": editClass,
+      "=": () => row && likeThis(row),
+    }[event.key];
+    if (!command) return chooser?.onKey(event);
     command();
     return true;
   }

@@ -8,12 +8,22 @@ import { findView } from "./find.js";
 import { labelView } from "./label.js";
 import { progressView } from "./progress.js";
 
-const VIEWS = { label: labelView, find: findView, check: checkView, classes: classesView, progress: progressView };
+const VIEWS = {
+  label: labelView,
+  find: findView,
+  check: checkView,
+  classes: classesView,
+  progress: progressView,
+};
 const POLL_MS = 1000;
+const LOOPBACK = ["127.0.0.1", "localhost", "[::1]"];
+
+// A view has its `element`, and may have `focus`, `onState` and `onKey`.
 let view = null;
 
 function route() {
-  const name = Object.hasOwn(VIEWS, location.hash.slice(1)) ? location.hash.slice(1) : "label";
+  const wanted = location.hash.slice(1);
+  const name = Object.hasOwn(VIEWS, wanted) ? wanted : "label";
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
   }
@@ -28,8 +38,7 @@ function notify(words) {
   $("#notice").hidden = !words;
 }
 
-changes.addEventListener("state", () => {
-  const { name, read, rows, suspects, problems, notice } = shared.state;
+function drawFrame({ name, read, rows, suspects, problems, notice }) {
   document.title = `${name} · finetide`;
   $("#name").textContent = name;
   $("#who").textContent = who();
@@ -38,21 +47,32 @@ changes.addEventListener("state", () => {
   Object.assign($("#reading progress"), { max: rows, value: read });
   $("#reading span").textContent = `Read ${number(read)} of ${number(rows)} texts`;
   notify([...problems, notice].join(" ").trim());
-  if (view) return view.onState?.();
+}
+
+changes.addEventListener("state", () => {
+  drawFrame(shared.state);
+  if (view) {
+    view.onState?.();
+    return;
+  }
   // From another machine, the server's own user is probably not who is labelling.
-  if (!localStorage.who && !["127.0.0.1", "localhost", "[::1]"].includes(location.hostname)) askName();
-  return route();
+  if (!localStorage.who && !LOOPBACK.includes(location.hostname)) askName();
+  route();
 });
 
 addEventListener("hashchange", () => shared.state && route());
 
 // The second click of a double click would land on whatever the first has put there.
-addEventListener("click", (event) => {
-  if (event.detail > 1 && event.target.closest("button")) {
-    event.stopPropagation();
-    event.preventDefault();
-  }
-}, { capture: true });
+addEventListener(
+  "click",
+  (event) => {
+    if (event.detail > 1 && event.target.closest("button")) {
+      event.stopPropagation();
+      event.preventDefault();
+    }
+  },
+  { capture: true },
+);
 
 addEventListener("keydown", (event) => {
   if (event.repeat && event.key === "Enter") event.preventDefault();
@@ -63,8 +83,10 @@ addEventListener("keydown", (event) => {
 
 async function askName() {
   const fields = [field("Name", { name: "name", value: who(), required: true })];
-  const given = await ask("Your name is saved with each answer.", { yes: "Save", fields });
-  if (given) $("#who").textContent = localStorage.who = given.name.trim();
+  const values = await ask("Your name is saved with each answer.", { yes: "Save", fields });
+  if (!values) return;
+  localStorage.who = values.name.trim();
+  $("#who").textContent = localStorage.who;
 }
 $("#who").onclick = askName;
 

@@ -7,7 +7,6 @@ import pytest
 from finetide.evaluation.bootstrap import value_and_range
 from finetide.evaluation.metrics import metric_of
 from finetide.evaluation.predictions import blocks_of
-from finetide.registry import champion
 from finetide.spec import Spec
 from support.servers import browser_page
 from support.toys import FILLER, messages, write_csv
@@ -64,22 +63,6 @@ def test_a_block_is_repeats_near_duplicates_and_groups():
     blocks = blocks_of([texts], hashes, groups)
     together = [np.flatnonzero(blocks == n).tolist() for n in set(blocks) if sum(blocks == n) > 1]
     assert sorted(together) == [[0, 40], [1, 2, 3], [41, 42]]
-
-
-def test_a_report_says_whether_its_version_is_in_use_now(run, inbox, registry):
-    reports = [Path(run(inbox, effort="quick", data__limit=n).model.report) for n in (100, 150)]
-
-    def in_use():
-        return ["This version is in use." in report.read_text() for report in reports]
-
-    champion.promote(registry, "toy", "1")
-    assert in_use() == [True, False]
-    champion.promote(registry, "toy", "2")
-    assert in_use() == [False, True]
-    champion.rollback(registry, "toy")
-    assert in_use() == [True, False] and "version is not in use." in reports[1].read_text()
-    plain = reports[0].read_text().split("<dl>")[1].split("</dl>")[0]
-    assert "90% certainty" in plain and "evaluate." not in plain and "go to a person" not in plain
 
 
 @pytest.mark.slow

@@ -209,6 +209,11 @@ def test_going_back_to_earlier_data_is_judged_anew_and_both_judgements_stay(run,
     page = html.unescape(Path(back.model.report).read_text())
     assert "Promoted" not in back.gate.reason and page.count(" UTC.</b>") == 2
     assert page.index(back.gate.reason) < page.index(first.gate.reason)
+    assert "This version is not in use." in page
+
+    opening = page.split("<dl>")[1].split("</dl>")[0]
+    assert "90% certainty" in opening
+    assert "evaluate." not in opening and "go to a person" not in opening
 
 
 def test_a_champion_that_has_seen_under_half_of_the_rows_is_called_stale(run, inbox):

@@ -30,7 +30,7 @@ class Cutoff:
 
 
 @dataclass(frozen=True)
-class _Candidates:
+class _ThresholdCandidates:
     """The thresholds that answer different sets of rows, from the highest to the lowest."""
 
     thresholds: Array
@@ -107,7 +107,7 @@ def _confidence_and_outcome(rows: ScoredRows, spec: Spec) -> tuple[Array, Array]
     return familiar_confidence(scores, distances, spec), are_right(truth, answers_of(scores, spec))
 
 
-def _candidates(confidence: Array, is_right: Array) -> _Candidates:
+def _candidates(confidence: Array, is_right: Array) -> _ThresholdCandidates:
     # A row with no confidence is never answered.
     surest_first = np.argsort(-confidence, kind="stable")[: (confidence > 0).sum()]
     ranked = confidence[surest_first]
@@ -117,7 +117,7 @@ def _candidates(confidence: Array, is_right: Array) -> _Candidates:
     # Nothing is known of confidences below the lowest, so the last threshold stays close to it.
     next_below = np.append(ranked[1:], 0.999 * ranked[-1])
     last_answered = np.flatnonzero(ranked > next_below)  # equal confidences stay together
-    return _Candidates(
+    return _ThresholdCandidates(
         # Midway, so that rounding moves no row across one.
         thresholds=((ranked + next_below) / 2)[last_answered],
         answered=last_answered + 1,
@@ -126,7 +126,7 @@ def _candidates(confidence: Array, is_right: Array) -> _Candidates:
     )
 
 
-def _likeliest_to_pass(candidates: _Candidates, target: float, risk: float) -> int:
+def _likeliest_to_pass(candidates: _ThresholdCandidates, target: float, risk: float) -> int:
     """The candidate to begin with. The very highest leave too few rows to prove anything.
 
     The choice may not go by which rows are wrong, so it goes by the expected errors: it takes the

@@ -62,7 +62,7 @@ def _targets(truth: Array, shape: tuple[int, ...], spec: Spec) -> Array:
     likewise shares 1 / (n + 2) out among all classes.
     """
     if not spec.labels:
-        return truth[:, None].astype(np.float64)
+        return np.asarray(truth[:, None], np.float64)
 
     if spec.is_single_label:
         rows, classes = shape

@@ -130,7 +130,7 @@ class Abstention:
 
 
 @dataclass(frozen=True)
-class Trial(_ByKey):
+class Trial:
     """A line in the table of candidates."""
 
     checkpoint: str
@@ -148,7 +148,7 @@ class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class DataProfile(_ByKey, _Frozen):
+class DataProfile(_Frozen):
     """The rows that a version was made from. An imported version has an empty one."""
 
     digest: str = ""

@@ -101,7 +101,7 @@ class Source:
         label_columns = [*(label or "").split(","), "label", "labels"]
         hidden = set(map(name_key, label_columns + self.text_columns))
 
-        shown = {}
+        shown: dict[str, str] = {}
         for name, cell in row.items():
             if cell in (None, "") or name_key(name) in hidden:
                 continue

@@ -51,7 +51,7 @@ def _check_parquet_size(name: str, content: bytes, metadata: pq.FileMetaData) ->
 
     Its own sizes count a repeated value once, so it is also read with the repeats left as codes.
     """
-    chunks = []
+    chunks: list[pq.ColumnChunkMetaData] = []
     for index in range(metadata.num_row_groups):
         group = metadata.row_group(index)
         chunks += map(group.column, range(group.num_columns))

@@ -251,7 +251,7 @@ def _has_unseen_word(words: sparse.csr_array, is_recent: Array) -> Array:
     earlier_uses = np.asarray(has_word[~is_recent].sum(axis=0)).ravel()
     unseen = has_word @ (earlier_uses == 0)
     seen_once = has_word @ (earlier_uses == 1)
-    return np.where(is_recent, unseen, seen_once) > 0
+    return np.asarray(np.where(is_recent, unseen, seen_once) > 0)
 
 
 def _most_grown_answer(recent: Scored, earlier: Scored, spec: Spec) -> tuple[Array, str]:

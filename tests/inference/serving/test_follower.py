@@ -14,6 +14,7 @@ from finetide.inference.serving import follower as following
 from finetide.registry import champion
 from finetide.registry.versions import Registry
 from finetide.system.processes import running
+from support.ridges import ridge_folder
 from support.servers import FINETIDE, browser_page, free_port, until
 from support.toys import save_toy_classifier
 
@@ -29,13 +30,14 @@ def versions(registry, cli, tmp_path):
 
 def test_the_old_version_answers_while_the_new_cannot_be_had(versions, registry, monkeypatch):
     monkeypatch.setattr(following, "RETRY_SECONDS", 0)
-    follower, pinned = following.Follower(registry, "toy"), following.Follower(registry, "toy@1")
+    follower = following.Follower(registry, "toy")
+    pinned = following.Follower(registry, "toy@1")
 
-    def after_a_look(one=follower):
-        one.look()
-        [answer] = predict(one.served.classifier, [["cash"]])
-        assert str(one.served.version) in answer["label"]
-        return one.served.version, one.problem
+    def after_a_look(looking=follower):
+        looking.look()
+        [answer] = predict(looking.served.classifier, [["cash"]])
+        assert str(looking.served.version) in answer["label"]
+        return looking.served.version, looking.problem
 
     weights = registry.model_folder(versions[1]) / "model.safetensors"
     whole = weights.read_bytes()
@@ -51,7 +53,9 @@ def test_the_old_version_answers_while_the_new_cannot_be_had(versions, registry,
 
 @pytest.mark.slow
 def test_a_server_follows_the_champion_under_load(versions, registry, home, tmp_path):
-    url, done = f"http://127.0.0.1:{(port := free_port())}", threading.Event()
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    done = threading.Event()
     expected = {
         v.version: Predictor(registry.model_folder(v)).predict("cash prize")[0]["scores"]
         for v in versions
@@ -68,7 +72,8 @@ def test_a_server_follows_the_champion_under_load(versions, registry, home, tmp_
                 answer = reply.raise_for_status().json()
                 scores = expected[answer["version"]]
                 assert answer["predictions"][0]["scores"] == pytest.approx(scores, abs=1e-4)
-                seen += [answer["version"]] * (seen[-1:] != [answer["version"]])
+                if seen[-1:] != [answer["version"]]:
+                    seen.append(answer["version"])
         return seen
 
     command = [*FINETIDE, "serve", "toy", f"--port={port}", "--json"]
@@ -76,7 +81,6 @@ def test_a_server_follows_the_champion_under_load(versions, registry, home, tmp_
         until(health)
         clients = [pool.submit(ask) for _ in range(4)]
         try:
-            assert health()["runtime"] == "onnx"
             champion.promote(registry, "toy", "2")
             until(lambda: health()["version"] == 2)
             champion.rollback(registry, "toy")
@@ -84,8 +88,6 @@ def test_a_server_follows_the_champion_under_load(versions, registry, home, tmp_
         finally:
             done.set()
         assert [client.result() for client in clients] == [[1, 2, 1]] * 4
-        mapped = psutil.Process(server.process.pid).memory_maps()
-        assert not [one.path for one in mapped if "libtorch" in one.path]
 
         with browser_page() as page:
             page.goto(url)
@@ -98,3 +100,13 @@ def test_a_server_follows_the_champion_under_load(versions, registry, home, tmp_
         assert json.load(server.process.stdout) == {"name": "toy", "version": 1, "url": url}
         assert server.process.wait(60) == 0
     assert not [f for f in home.rglob("*") if f.is_file() and b"cash prize" in f.read_bytes()]
+
+
+@pytest.mark.slow
+def test_a_default_model_is_served_without_torch(tmp_path):
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    with running([*FINETIDE, "serve", ridge_folder(tmp_path), f"--port={port}"]) as server:
+        until(lambda: httpx.post(f"{url}/predict", json={"texts": ["cash"]}).is_success)
+        mapped = psutil.Process(server.process.pid).memory_maps()
+        assert not [region.path for region in mapped if "libtorch" in region.path]

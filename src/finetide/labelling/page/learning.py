@@ -73,7 +73,7 @@ class TrainingSet:
 
     def features(self, rows: Array) -> Array:
         """The last encoder's vectors, by which rows are compared with one another."""
-        return self.vectors[rows, -1].astype(np.float32)
+        return np.asarray(self.vectors[rows, -1], np.float32)
 
     def scored(self, rows: Array, scores: Array) -> Scored:
         table = pa.table(dict(zip(SIDES, self._sides(rows), strict=False)))

@@ -147,7 +147,7 @@ def open_project(
         data = _with_corrections(data, answers_file)
 
     is_multilabel |= record.is_multilabel
-    tasks = [saved.task, base.data.task]
+    tasks: list[str | None] = [saved.task, base.data.task]
     if spec:
         _check_task(str(base.name), spec, is_multilabel=is_multilabel)
         tasks.append(spec.task)

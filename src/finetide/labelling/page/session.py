@@ -338,7 +338,9 @@ class Session:
 
         data = self.project.config.data
         classes = {renamed(name): description for name, description in data.classes.items()}
-        label_map = {written: renamed(meant) for written, meant in data.label_map.items()}
+        label_map = data.label_map | {
+            written: new for written, meant in data.label_map.items() if meant == old
+        }
         if any(old in row.labels for row in self.earlier.values()):
             label_map[old] = new
 

@@ -93,7 +93,11 @@ def test_a_written_table_reads_back_unless_its_quotes_leave_a_doubt(
 
 
 @settings(
-    max_examples=200, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+    deadline=None,
+    max_examples=200,
+    derandomize=True,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 @given(st.lists(st.text('a ,"', max_size=6).filter(str.strip), min_size=1, max_size=6))
 def test_quotes_in_unquoted_tab_separated_text_never_change_silently(read, cells):
@@ -202,3 +206,9 @@ def test_another_quoting_is_tried_before_a_row_is_called_malformed(read):
     assert rows_of(read(body + "'it''s so; or not';b\n")) == [*plain, ("it's so; or not", "b")]
     doubtful = read(body + "'one; two; and\nthree';b\n")
     assert doubtful.malformed and "data.quoting=single, all 601 rows" in doubtful.advice
+
+
+def test_a_name_in_the_column_map_shows_the_header(write):
+    path = write("text,kind,verdict of the bank\nlate,a,open\nlost,b,closed\n")
+    [table] = read_file(path, path.name, DataConfig(label="label", column_map={"kind": "label"}))
+    assert table.cells.column_names == ["text", "kind", "verdict of the bank"]

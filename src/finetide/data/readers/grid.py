@@ -335,7 +335,8 @@ def _configured_columns(data: DataConfig) -> list[str]:
 
 def _is_named(row: Cells, below: list[Cells], data: DataConfig) -> bool:
     """Whether a row holds a column's name that the user gave, or names that are well known."""
-    configured = {name_key(name) for name in _configured_columns(data) if not name.isdecimal()}
+    mentioned = [*_configured_columns(data), *data.column_map]
+    configured = {name_key(name) for name in mentioned if not name.isdecimal()}
     known = sum(map(names.is_known, row))
     if known > 1 or not configured.isdisjoint(map(name_key, row)):
         return True

@@ -210,3 +210,24 @@ def test_long_ids_stay_apart_or_are_refused(validated, write):
     for ids in ([1234567890123450] * 2, [123456789012345678, 123456789012345679]):
         with pytest.raises(UserError, match=r"row 2: other texts have the id .* 15 digits"):
             validated(book(ids), id="id")
+
+
+def test_the_brief_reading_lists_few_files_of_each_kind_whatever_their_names(validated, write):
+    write(tickets(range(9)), "a: ignored, or not.csv")
+    for number in range(10):
+        path = write("", f"empty{number}.csv")
+
+    lines = validated(path.parent).summary.brief_reading()
+    assert lines[0].startswith("a: ignored, or not.csv: 9 rows")
+    assert lines[-1].startswith("and 2 more ignored")
+    assert len(lines) == 10
+
+
+@pytest.mark.parametrize(
+    ("content", "is_offered"),
+    [("text,label\nfine,a\nx,y,z\n", True), ("text,label\nfine,a\n ,b\n", False)],
+)
+def test_quotes_are_the_remedy_only_for_malformed_rows(validated, write, content, is_offered):
+    with pytest.raises(UserError) as error:
+        validated(write(content))
+    assert ("must be in quotes" in str(error.value)) == is_offered

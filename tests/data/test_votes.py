@@ -6,6 +6,7 @@ import pytest
 
 from finetide.cli.data import validate
 from finetide.errors import UserError
+from support.remedies import offered
 
 CROWD = [
     ("first text", "w1", "a", False),
@@ -126,3 +127,15 @@ def test_validate_says_how_often_people_agree(write, capsys):
     validate(str(path), as_json=True)
     found = json.loads(capsys.readouterr().out)["agreement"]
     assert found["low"] < found["value"] < found["high"] and found["texts"] == 2
+
+
+@pytest.mark.parametrize("status", ["status", "verdict of the bank"])
+def test_the_offered_renamings_of_a_status_keep_the_other_renamings(validated, write, status):
+    rows = [("one", "w1", "a", "approved"), ("two", "w1", "b", "rejected")]
+    path = write(table(f"text,annotator,kind,{status}", rows))
+    with pytest.raises(UserError, match="something was rejected") as error:
+        validated(path, header=True, column_map={"kind": "label", status: "status"})
+
+    about_work, about_text = offered(error)
+    assert validated(path, header=True, **about_work).labels == ["a"]
+    assert validated(path, header=True, **about_text).labels == ["a", "b"]

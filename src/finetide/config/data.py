@@ -51,7 +51,7 @@ class DataConfig(Section):
     """Inferred from the labels when that is clear."""
     limit: int | None = Field(default=None, gt=0)
     """Train on the first N training rows only."""
-    max_bad_rows: float = Field(default=0, ge=0, le=1)
+    max_bad_rows: float = Field(default=0.0, ge=0, le=1)
     """The fraction of rows that may be set aside as bad before the run stops."""
     files: Literal["all", "latest"] = "all"
     """`latest` reads only each split's newest file by name."""

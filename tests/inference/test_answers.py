@@ -73,8 +73,9 @@ def test_a_ridge_from_file_to_workbook_and_counts(run, cli, registry, tmp_path):
     assert openpyxl.load_workbook(tmp_path / "counts.xlsx").active.max_row == 4
     assert "Did you mean 'ward'?" in cli(*count, "--by=wards")[2]
 
-    sample = registry.sample(version := registry.get("toy"))  # as earlier releases left it
-    plain = sample.drop_columns(["scores", "features"])
+    version = registry.get("toy")
+    sample = registry.sample(version)
+    plain = sample.drop_columns(["scores", "features"])  # as some stored versions have it
     registry.store_texts(version, "sample.arrow", plain, share=False)
     held_out = sum(use != "train" for use in sample["use"].to_pylist())
     assert json.loads(cli(*count, "--json")[1])["measured_rows"] == held_out
@@ -107,9 +108,10 @@ def test_a_tuned_model_reads_on_unless_its_name_is_older(run, inbox, monkeypatch
 
 def test_blank_lines_keep_their_place_and_cut_texts_are_counted(cli, tmp_path):
     model = save_toy_classifier(tmp_path / "model")
-    (path := tmp_path / "new.txt").write_text(f"cash\n\n \n{'ba ' * 200}\n{'ba ' * 100_000}\n")
+    path = tmp_path / "new.txt"
+    path.write_text(f"cash\n\n \n{'ba ' * 200}\n{'ba ' * 100_000}\n")
     _, output, notices = cli("predict", model, "--input", path, "--json")
-    marks = [(one.get("empty"), one.get("cut_tokens")) for one in json.loads(output)]
+    marks = [(answer.get("empty"), answer.get("cut_tokens")) for answer in json.loads(output)]
     assert marks[:4] == [(None, None), (True, None), (True, None), (None, 202 - 130)]
     assert marks[4][1] == pytest.approx(100_002 - 130, rel=1e-3)
     assert "No text in 2 rows" in notices and "cut: 2 texts" in notices

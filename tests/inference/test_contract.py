@@ -45,23 +45,26 @@ MAKERS = [
 
 
 def test_every_kind_is_tried():
-    assert {getattr(one, "values", one)[0] for one in MAKERS} == set(KINDS)
+    assert {getattr(maker, "values", maker)[0] for maker in MAKERS} == set(KINDS)
 
 
 @pytest.mark.parametrize(("kind", "make"), MAKERS)
 def test_a_rows_outputs_are_its_own_and_survive_saving(kind, make, tmp_path):
     model = load(make(tmp_path), "cpu")
     assert (model.spec.kind or "transformer") == kind
-    scores, features = model.scores([TEXTS]), model.features([TEXTS])
+    scores = model.scores([TEXTS])
+    features = model.features([TEXTS])
     assert scores.shape == (len(TEXTS), len(model.spec.labels)) and len(features) == len(TEXTS)
     assert not model.spec.labels or scores.sum(1) == pytest.approx(1)
     assert len(np.unique(features.round(4), axis=0)) == len(TEXTS)
 
-    (short, limit), (long, _) = model.tokens(["cash prize"]), model.tokens([TEXTS[-1]])
+    short, limit = model.tokens(["cash prize"])
+    long, _ = model.tokens([TEXTS[-1]])
     assert (short, long) == (4, 802) and limit in (130, MAX_TOKENS)
     if model.spec.labels:
         start = "be " * 130 * (kind == "ridge")  # which is exact only beyond what its encoders read
-        whole, less = f"{start}cash lunch ba Cash", f"{start}lunch ba"
+        whole = f"{start}cash lunch ba Cash"
+        less = f"{start}lunch ba"
         erase = list(model.erasers([["ba", whole]]))[1]
         assert erase([set(), {"cash"}]) == pytest.approx(model.scores([[whole, less]]), rel=1e-3)
 

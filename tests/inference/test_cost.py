@@ -38,7 +38,8 @@ def test_an_explanation_takes_memory_in_line_with_the_text(registry, tmp_path):
 @pytest.fixture(params=["onnx", "torch"])
 def pieces_held(request, tmp_path, monkeypatch):
     """The most pieces of cut pairs that one call of a tokenizer gives back."""
-    folder, calls = save_toy_classifier(tmp_path / "model"), []
+    folder = save_toy_classifier(tmp_path / "model")
+    calls = []
     if request.param == "onnx":
         tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         tokenizer.enable_truncation(130)
@@ -46,17 +47,18 @@ def pieces_held(request, tmp_path, monkeypatch):
         def encode(texts):
             calls.extend(sessions.encoded(tokenizer, [texts, texts]))
     else:
-        encoder = load_transformer(folder, "classifier", "cpu")
-        tokenize = type(encoder.tokenizer).__call__
+        transformer = load_transformer(folder, "classifier", "cpu")
+        tokenize = type(transformer.tokenizer).__call__
 
         def noted(*arguments, **options):
-            calls.append((found := tokenize(*arguments, **options)).encodings)
-            return found
+            encoded = tokenize(*arguments, **options)
+            calls.append(encoded.encodings)
+            return encoded
 
         def encode(texts):
-            encoder.rows(texts, texts)
+            transformer.rows(texts, texts)
 
-        monkeypatch.setattr(type(encoder.tokenizer), "__call__", noted)
+        monkeypatch.setattr(type(transformer.tokenizer), "__call__", noted)
 
     def pieces_held(texts):
         calls.clear()

@@ -63,7 +63,8 @@ def test_stock_tools_give_the_same_scores(pair_model, cli, registry, tmp_path, m
 def test_mlflow_serves_the_same_scores(pair_model, registry, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", registry.uri)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
-    url = f"http://127.0.0.1:{(port := free_port())}"
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
     with running(
         [
             "mlflow",

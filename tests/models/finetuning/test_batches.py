@@ -27,7 +27,8 @@ def rows(**settings):
 def test_each_epoch_has_every_row_once_in_a_new_order():
     batches = rows()
     assert list(map(len, batches)) == [8, 2, 8, 2]
-    first, second = batches[0] + batches[1], batches[2] + batches[3]
+    first = batches[0] + batches[1]
+    second = batches[2] + batches[3]
     assert sorted(first) == sorted(second) == list(range(10))
     assert first != second and first != sorted(first)
 

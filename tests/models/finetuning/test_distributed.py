@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from finetide.errors import UserError
+from finetide.models.finetuning.distributed import launch
 from support.toys import toy_job
 
 SCRIPT = str(Path(__file__).with_name("two_processes.py"))
@@ -39,6 +40,6 @@ def test_two_processes_have_one_processs_gradient_and_count_every_row_once(
 
 
 @pytest.mark.parametrize("device", ["mps", "cuda:0"])
-def test_several_processes_cannot_share_one_device(run, inbox, device):
+def test_several_processes_cannot_share_one_device(tmp_path, device):
     with pytest.raises(UserError, match="needs a device for each"):
-        run(inbox, train__processes=2, train__device=device)
+        launch(__name__, b"a request", 2, device, tmp_path, report=print)

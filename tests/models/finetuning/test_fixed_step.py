@@ -33,7 +33,8 @@ def job_for(folder, task="binary", family="bert", dropout=False, **settings):
     for split in ("train", "validation"):
         table = pa.table(read_table(folder / split).to_pydict())
         labels = np.array(table["labels"])
-        marks, values = list(np.eye(2, dtype=np.float32)[labels]), labels * 2.5
+        marks = list(np.eye(2, dtype=np.float32)[labels])
+        values = labels * 2.5
         labels = {"multilabel": marks, "regression": values}.get(task, labels)
         write_table(table.set_column(3, "labels", pa.array(labels)), folder / split / "data.arrow")
     return replace(
@@ -79,9 +80,11 @@ def kernel(monkeypatch):
 def test_loss_and_gradients_are_the_stock_models(tmp_path, kernel, task, family, attention, micro):
     learner, batches = learner_for(job_for(tmp_path, task, family, micro_batch_size=micro))
     learner.model.get_input_embeddings().sparse = False
-    step, objective = FixedStep(learner, 8, attention), learner.objective
+    step = FixedStep(learner, 8, attention)
+    objective = learner.objective
     for batch in (batches[0], batches[5]):
-        loss, labels = step.backward(step.pack(batch)), batch["labels"]
+        loss = step.backward(step.pack(batch))
+        labels = batch["labels"]
         if task == "regression":
             labels = (labels - objective.mean) / objective.spread
         expected = learner.model(**batch | {"labels": labels}).loss
@@ -109,7 +112,8 @@ class Calls(TorchDispatchMode):
 def test_a_step_makes_the_same_calls_whatever_its_batch_and_rate(tmp_path, task):
     settings = {"recipe": "adaptive", "class_weights": "balanced"} if task != "mlm" else {}
     learner, batches = learner_for(job_for(tmp_path, task, dropout=True, **settings))
-    step, runs = FixedStep(learner, 8, fixed.padded_attention), []
+    step = FixedStep(learner, 8, fixed.padded_attention)
+    runs = []
     step.take_over_optimizer()
     learner.model.train()
     for number, rate in ((0, 1e-3), (5, 2e-3)):
@@ -165,14 +169,13 @@ def test_a_training_is_the_same_either_way(recorded, tmp_path, settings):
 @pytest.mark.parametrize("fault", ["wrong", "cannot record", "out of memory later"])
 def test_after_a_fault_it_goes_on_eagerly_unharmed(recorded, tmp_path, monkeypatch, caplog, fault):
     job = job_for(tmp_path, epochs=2, recipe="adaptive")
-    expected, backward, calls = (
-        losses_of(job, tmp_path, cuda_graphs=False)[1],
-        FixedStep.backward,
-        [],
-    )
+    expected = losses_of(job, tmp_path, cuda_graphs=False)[1]
+    backward = FixedStep.backward
+    calls = []
 
     def faulty(self, inputs):
-        calls.append(loss := backward(self, inputs))
+        loss = backward(self, inputs)
+        calls.append(loss)
         if fault == "wrong":  # in the encoder, which a zero output layer would hide
             self.learner.model.bert.encoder.layer[0].output.dense.weight.grad.mul_(3)
         elif fault == "cannot record" or len(calls) > 6:
@@ -197,7 +200,8 @@ def test_a_step_without_query_and_key_gradients_is_caught(request, tmp_path, mon
     def cut(*parts):
         return (part.detach() for part in parts)
 
-    learner, batches = learner_for(job := job_for(tmp_path, device=device, precision="bf16"))
+    job = job_for(tmp_path, device=device, precision="bf16")
+    learner, batches = learner_for(job)
     assert graphs.Stepper(learner, job.settings, batches[0]).how.startswith("graphs")
     monkeypatch.setattr(fixed, "encode", broken)
     how = graphs.Stepper(learner_for(job)[0], job.settings, batches[0]).how
@@ -208,8 +212,10 @@ def test_a_step_without_query_and_key_gradients_is_caught(request, tmp_path, mon
 @pytest.mark.parametrize("fault", [lambda big: big.sum().item(), lambda big: 1 / 0])
 @pytest.mark.parametrize("after", [1, 2])  # in the check's recording, and in a step's
 def test_a_failed_capture_gives_its_memory_back(tmp_path, monkeypatch, fault, after):
-    learner, batches = learner_for(job := job_for(tmp_path, dropout=True, device="cuda"))
-    backward, captures = FixedStep.backward, []
+    job = job_for(tmp_path, dropout=True, device="cuda")
+    learner, batches = learner_for(job)
+    backward = FixedStep.backward
+    captures = []
 
     def faulty(self, inputs):
         if torch.cuda.is_current_stream_capturing():
@@ -228,7 +234,8 @@ def test_a_failed_capture_gives_its_memory_back(tmp_path, monkeypatch, fault, af
 
 
 def test_a_fault_after_unscaling_does_not_stop_the_eager_step(recorded, tmp_path, monkeypatch):
-    clip, faults = torch.nn.utils.clip_grad_norm_, [RuntimeError("cannot record")]
+    clip = torch.nn.utils.clip_grad_norm_
+    faults = [RuntimeError("cannot record")]
 
     def fails_once(*arguments):
         if faults:
@@ -244,7 +251,8 @@ class Kept:
     """One checkpoint, that of a given step."""
 
     def __init__(self, folder, step):
-        self.folder, self.step = folder, step
+        self.folder = folder
+        self.step = step
 
     def save(self, step, write):
         if step == self.step:
@@ -260,7 +268,8 @@ def test_a_resumed_training_takes_the_same_steps(request, tmp_path, device):
     if device == "cpu":
         request.getfixturevalue("recorded")
     job = job_for(tmp_path, dropout=True, recipe="adaptive", device=device, checkpoint_seconds=0)
-    checkpoints, summaries = Kept(tmp_path / "checkpoint", 6), []
+    checkpoints = Kept(tmp_path / "checkpoint", 6)
+    summaries = []
     for _ in range(2):
         train(job, tmp_path, start_of(job), checkpoints)
         summaries.append(json.loads((tmp_path / "training.json").read_text()))
@@ -270,7 +279,8 @@ def test_a_resumed_training_takes_the_same_steps(request, tmp_path, device):
 
 
 def test_a_first_batch_that_does_not_fit_still_gets_graphs(recorded, tmp_path, monkeypatch):
-    learner, batches = learner_for(job := job_for(tmp_path))
+    job = job_for(tmp_path)
+    learner, batches = learner_for(job)
     losses = learner.objective.losses
 
     def within_memory(_, outputs, labels):
@@ -310,7 +320,8 @@ def test_graphs_learn_as_the_eager_step_does(tmp_path, task, precision, micro):
 def test_a_replays_dropout_follows_the_seed(tmp_path):
     job = job_for(tmp_path, dropout=True, device="cuda")
     learner, batches = learner_for(job)
-    stepper, losses = graphs.Stepper(learner, job.settings, batches[0]), []
+    stepper = graphs.Stepper(learner, job.settings, batches[0])
+    losses = []
     learner.model.train()
     for seed in (1, 2, 1):
         torch.manual_seed(seed)

@@ -65,7 +65,8 @@ def test_ctrl_c_saves_and_resuming_gives_identical_weights(toy, tmp_path, stop, 
 
 
 def test_the_best_epoch_is_kept_even_across_a_resume(toy, tmp_path):
-    job, seen = toy_job(tmp_path, toy, device="cpu", checkpoint_seconds=0), []
+    job = toy_job(tmp_path, toy, device="cpu", checkpoint_seconds=0)
+    seen = []
 
     def first_is_best(logits, labels):
         seen.append(likelihood(logits, labels))
@@ -107,7 +108,9 @@ def test_the_kept_gradient_of_the_words_holds_only_the_last_batch(toy, tmp_path,
 
 
 def test_running_out_of_memory_halves_the_micro_batch(toy, tmp_path, monkeypatch):
-    job, logits, room = toy_job(tmp_path, toy), Transformer.logits, 2
+    job = toy_job(tmp_path, toy)
+    logits = Transformer.logits
+    room = 2
     _, expected = gradient(job)
 
     def scarce(self, batch):
@@ -125,7 +128,8 @@ def test_running_out_of_memory_halves_the_micro_batch(toy, tmp_path, monkeypatch
 
 
 def test_scoring_halves_a_batch_that_does_not_fit(toy, tmp_path, monkeypatch):
-    job, logits = toy_job(tmp_path, toy), Transformer.logits
+    job = toy_job(tmp_path, toy)
+    logits = Transformer.logits
     learner, batches = assemble(job, toy_tokenizer(), start_of(job), choose_hardware("cpu"))
     rows = batches.rows
     expected = learner.transformer.all_logits(rows, rows.by_length(32))
@@ -173,7 +177,9 @@ def test_the_rate_rises_and_then_falls():
 
 
 def test_long_batches_are_split_by_tokens_for_the_same_gradient(toy, tmp_path, monkeypatch):
-    job, sizes, logits = toy_job(tmp_path, toy, recipe="adaptive"), [], Transformer.logits
+    job = toy_job(tmp_path, toy, recipe="adaptive")
+    sizes = []
+    logits = Transformer.logits
     _, whole = gradient(job)
     monkeypatch.setattr("finetide.models.finetuning.learner.TOKENS_AT_ONCE", 30)
     monkeypatch.setattr(
@@ -203,9 +209,9 @@ def test_the_classic_recipe_ends_where_trainer_does(tmp_path):
     still = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
     base = save_toy_classifier(tmp_path / "base", **still)
     job = toy_job(tmp_path, base, device="cpu", shuffle=False, warmup=0, keep="last")
-    ours, _ = trained(job, tmp_path / "ours")
+    actual, _ = trained(job, tmp_path / "actual")
     arguments = hf.TrainingArguments(
-        tmp_path / "theirs",
+        tmp_path / "expected",
         per_device_train_batch_size=8,
         learning_rate=5e-3,
         weight_decay=0.01,
@@ -218,5 +224,7 @@ def test_the_classic_recipe_ends_where_trainer_does(tmp_path):
     rows = read_table(tmp_path / "train").to_pylist()
     hf.Trainer(model, arguments, hf.DataCollatorWithPadding(toy_tokenizer()), rows).train()
     # A key's bias has no true gradient, so Adam moves it by rounding errors alone.
-    theirs = {name: w for name, w in model.state_dict().items() if not name.endswith("key.bias")}
-    torch.testing.assert_close({name: ours[name] for name in theirs}, theirs, atol=1e-3, rtol=0)
+    expected = {name: w for name, w in model.state_dict().items() if not name.endswith("key.bias")}
+    torch.testing.assert_close(
+        {name: actual[name] for name in expected}, expected, atol=1e-3, rtol=0
+    )

@@ -13,7 +13,9 @@ from finetide.models.finetuning.mlm.masking import Masker
 from finetide.models.transformer.rows import pad
 from support.toys import VOCABULARY, toy_tokenizer
 
-TOKENIZER, MASK, FIRST_ORDINARY = toy_tokenizer(), 4, 5
+TOKENIZER = toy_tokenizer()
+MASK = 4
+FIRST_ORDINARY = 5
 token_ids = st.integers(0, len(VOCABULARY) - 1)
 
 
@@ -24,12 +26,14 @@ token_ids = st.integers(0, len(VOCABULARY) - 1)
 )
 def test_the_rules_hold_for_any_batch(sequences, percent):
     ids = pad(sequences, 9)  # an ordinary id: only the lengths say what is padding
-    lengths, before = torch.tensor(list(map(len, sequences))), ids.clone()
+    lengths = torch.tensor(list(map(len, sequences)))
+    before = ids.clone()
     batch = Masker.for_tokenizer(TOKENIZER, None, Masking(percent / 100))(
         ids, lengths, np.random.default_rng(0)
     )
     real = pad([[1] * len(sequence) for sequence in sequences], 0)
-    candidates, drawn = real.bool() & (ids >= FIRST_ORDINARY), batch["labels"] != -100
+    candidates = real.bool() & (ids >= FIRST_ORDINARY)
+    drawn = batch["labels"] != -100
     assert ids.equal(before) and batch["attention_mask"].equal(real)
     assert drawn.sum() == min(math.ceil(Fraction(percent, 100) * int(real.sum())), candidates.sum())
     assert not (drawn & ~candidates).any()
@@ -61,11 +65,10 @@ def test_drawn_tokens_meet_each_fate_at_its_rate(masked, swapped):
 def test_rare_tokens_are_drawn_by_their_weight_across_the_batch(smoothing):
     counts = np.zeros(len(VOCABULARY), dtype=np.int64)
     counts[5:8] = 0, 10, 100
-    masker, rng = (
-        Masker.for_tokenizer(TOKENIZER, counts, Masking(0.15, smoothing)),
-        np.random.default_rng(0),
-    )
-    ids, lengths = torch.tensor([[5], [6], [7]]), torch.ones(3)
+    masker = Masker.for_tokenizer(TOKENIZER, counts, Masking(0.15, smoothing))
+    rng = np.random.default_rng(0)
+    ids = torch.tensor([[5], [6], [7]])
+    lengths = torch.ones(3)
     drawn = sum(masker(ids, lengths, rng)["labels"][:, 0] != -100 for _ in range(4000)) / 4000
     weights = np.array([1, 10, 100]) ** -float(smoothing)
     assert drawn.tolist() == pytest.approx(weights / weights.sum(), abs=0.025)

@@ -7,7 +7,8 @@ from support.toys import BERT, COMMITS, SMALL_BERT, pinned
 
 
 def test_scores_are_those_that_minicons_publishes(cli, model_hub):
-    keys, lost = "The keys to the cabinet {} on the table.", "The traveler lost the souvenir."
+    keys = "The keys to the cabinet {} on the table."
+    lost = "The traveler lost the souvenir."
     scored = json.loads(
         cli("score", *pinned(BERT), keys.format("are"), lost, keys.format("is"), "--json")[1]
     )

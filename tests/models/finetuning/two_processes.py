@@ -16,7 +16,9 @@ from finetide.store.arrow import read_table
 
 folder = Path(sys.argv[1])
 job = pickle.loads((folder / "job").read_bytes())
-hardware, tokenizer, found = choose_hardware("cpu", shared=True), load_tokenizer(job.base), []
+hardware = choose_hardware("cpu", shared=True)
+tokenizer = load_tokenizer(job.base)
+found = []
 start = supervised(lambda logits, _: found.append(torch.tensor(logits)))
 start = masking.start if job.spec.task == "mlm" else start
 learner, batches = assemble(job, tokenizer, start, hardware)

@@ -14,7 +14,9 @@ from support.servers import until
 def test_idle_threads_outnumber_the_cores_only_while_those_are_crowded(monkeypatch, request):
     request.addfinalizer(lambda: torch.set_num_threads(1))
     torch.set_num_threads(2)
-    use, process, values = [0.0], psutil.Process(), torch.rand(2**20)
+    use = [0.0]
+    process = psutil.Process()
+    values = torch.rand(2**20)
     monkeypatch.setattr(cpu, "LOOK_SECONDS", 0.05)
     monkeypatch.setattr(psutil, "cpu_percent", lambda percpu: use * os.cpu_count())
     alone = values.sum()

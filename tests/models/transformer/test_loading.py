@@ -19,10 +19,12 @@ def test_an_encoder_whose_weights_did_not_load_is_refused(tmp_path, head):
 
 @pytest.mark.parametrize("side", ["right", "left"])
 def test_a_clipped_text_gives_the_same_tokens(side):
-    rng, tokenizer = random.Random(0), toy_tokenizer(truncation_side=side)
+    rng = random.Random(0)
+    tokenizer = toy_tokenizer(truncation_side=side)
     odd = [" " * 3000, "x" * 500, "\n"]
     texts = [" ".join(rng.choices([*VOCABULARY[5:], *odd], k=2000)) for _ in range(10)]
     short = clipped(tokenizer, texts, 16)
-    assert all(len(one) < len(text) / 3 for one, text in zip(short, texts, strict=True))
-    ours, theirs = (tokenizer(one, truncation=True, max_length=16) for one in (short, texts))
-    assert ours["input_ids"] == theirs["input_ids"]
+    assert all(len(part) < len(text) / 3 for part, text in zip(short, texts, strict=True))
+    actual = tokenizer(short, truncation=True, max_length=16)
+    expected = tokenizer(texts, truncation=True, max_length=16)
+    assert actual["input_ids"] == expected["input_ids"]

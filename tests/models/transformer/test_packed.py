@@ -68,23 +68,20 @@ def test_loss_and_every_gradient_equal_the_stock_models(family, task, kind, monk
     forward, why_stock = fastest(model, toy_tokenizer())
     assert (forward.is_packed, why_stock) == (True, None)
     model.train()
-    batch, objective = (
-        example(task),
-        MaskedLanguage(None) if task == "mlm" else Supervised(task, None),
-    )
-    ours, theirs = (
-        objective.summed_loss(forward, batch) / objective.count_targets(batch),
-        model(**batch).loss,
-    )
-    torch.testing.assert_close(ours, theirs, rtol=1e-5, atol=1e-6)
+    batch = example(task)
+    objective = MaskedLanguage(None) if task == "mlm" else Supervised(task, None)
+    actual = objective.summed_loss(forward, batch) / objective.count_targets(batch)
+    expected = model(**batch).loss
+    torch.testing.assert_close(actual, expected, rtol=1e-5, atol=1e-6)
     torch.testing.assert_close(
-        gradients(model, ours), gradients(model, theirs), rtol=1e-3, atol=2e-5
+        gradients(model, actual), gradients(model, expected), rtol=1e-3, atol=2e-5
     )
 
 
 @pytest.mark.parametrize("family", ["distilbert", "modernbert"])
 def test_other_families_use_the_stock_pass_but_only_the_masked_outputs(family):
-    model, batch = build(family, "mlm"), example("mlm")
+    model = build(family, "mlm")
+    batch = example("mlm")
     del batch["token_type_ids"]
     forward, why_stock = fastest(model, toy_tokenizer())
     assert not forward.is_packed and family in why_stock
@@ -104,7 +101,9 @@ def test_a_mismatch_falls_back_to_the_stock_pass():
 @pytest.mark.parametrize("rate", [0.1, 0.5])
 def test_dropout_has_its_rate_keeps_the_mean_and_is_new_each_time(rate):
     torch.manual_seed(0)
-    stock, ones, shared = torch.nn.Dropout(rate), torch.ones(1001, 499), Dropout()
+    stock = torch.nn.Dropout(rate)
+    ones = torch.ones(1001, 499)
+    shared = Dropout()
     draws = [shared(ones, stock), shared(ones, stock), Dropout()(ones, stock)]
     dropped = [(draw == 0).float() for draw in draws]
     assert [mask.mean().item() for mask in dropped] == pytest.approx([rate] * 3, abs=0.003)
@@ -123,12 +122,12 @@ def test_dropout_disturbs_the_packed_pass_as_much_as_the_stock_pass(setting):
         name: tensor[:1].repeat_interleave(1500, 0) for name, tensor in example("binary").items()
     }
     with torch.no_grad():
-        ours, theirs = (
+        actual, expected = (
             Transformer(model, toy_tokenizer(), is_packed).logits(batch).std(0)
             for is_packed in (True, False)
         )
-    assert theirs.min() > 0.01
-    torch.testing.assert_close(ours, theirs, rtol=0.1, atol=0)
+    assert expected.min() > 0.01
+    torch.testing.assert_close(actual, expected, rtol=0.1, atol=0)
 
 
 def test_attentions_own_backward_pass_is_right_with_dropout_on():
@@ -146,14 +145,15 @@ def test_attentions_own_backward_pass_is_right_with_dropout_on():
 @pytest.mark.parametrize("family", ["bert", "roberta", "distilbert"])
 def test_for_apples_gpu_batches_have_few_widths_and_the_same_outputs(tmp_path, monkeypatch, family):
     save_toy(tmp_path, family, "AutoModelForSequenceClassification")
-    encoder, widths = forward.load_transformer(tmp_path, "classifier", "cpu"), set()
-    rows = encoder.rows(["ba " * length for length in range(1, 127, 5)] + ["ba " * 500])
+    transformer = forward.load_transformer(tmp_path, "classifier", "cpu")
+    widths = set()
+    rows = transformer.rows(["ba " * length for length in range(1, 127, 5)] + ["ba " * 500])
     batches = rows.by_length(2)
-    expected = encoder.all_logits(rows, batches), encoder.pooled(rows, batches, "mean")
+    expected = transformer.all_logits(rows, batches), transformer.pooled(rows, batches, "mean")
     monkeypatch.setattr(forward, "FEW_SHAPES", ("cpu",))
-    encoder.model.get_input_embeddings().register_forward_hook(
+    transformer.model.get_input_embeddings().register_forward_hook(
         lambda _, given, __: widths.add(given[0].shape[1])
     )
-    actual = encoder.all_logits(rows, batches), encoder.pooled(rows, batches, "mean")
+    actual = transformer.all_logits(rows, batches), transformer.pooled(rows, batches, "mean")
     torch.testing.assert_close(actual, expected)
-    assert widths - {encoder.limit} <= {16, 32, 64, 128}
+    assert widths - {transformer.limit} <= {16, 32, 64, 128}

@@ -15,7 +15,9 @@ from pathlib import Path
 
 CONSTRAINTS = Path(__file__).with_name("constraints.txt")
 CPU_INDEX = "https://download.pytorch.org/whl/cpu"
-PIP = [sys.executable, "-m", "pip", "install", "--disable-pip-version-check", "-c", CONSTRAINTS]
+# Compiling every file of every library would take minutes. Python compiles those that it loads.
+OPTIONS = ["--no-compile", "--disable-pip-version-check", "--constraint", CONSTRAINTS]
+PIP = [sys.executable, "-m", "pip", "install", *OPTIONS]
 
 
 def obstacle(python: tuple[int, ...], system: str, machine: str) -> str | None:
@@ -42,8 +44,10 @@ def install_torch() -> None:
 
 
 def main() -> None:
-    if problem := obstacle(sys.version_info[:2], platform.system(), platform.machine()):
+    problem = obstacle(sys.version_info[:2], platform.system(), platform.machine())
+    if problem:
         sys.exit(problem)
+
     if platform.system() == "Linux" and not importlib.util.find_spec("torch"):
         install_torch()
     print("Installing finetide and the other libraries, about 500 MB.", flush=True)

@@ -144,6 +144,7 @@ class GpuWorker(ProcessWorker):
             wanted = EventFilter(event=EventNameFilter(name=[RUN_BEGINS, TRAINING_QUEUED]))
             with suppress(Exception):  # the server is away, or a proxy lets no websocket through
                 async with get_events_subscriber(wanted, reconnection_attempts=0) as subscriber:
+                    self._may_have_work.set()  # an event may have been missed
                     async for event in subscriber:
                         await self._heed(event)
             await asyncio.sleep(RECONNECT_SECONDS)

@@ -1,7 +1,9 @@
+import errno
 import json
 import os
 import time
 from contextlib import ExitStack
+from unittest.mock import Mock
 
 import pytest
 
@@ -98,6 +100,16 @@ def test_two_checkpoints_are_kept_and_a_damaged_one_is_passed_over():
     (checkpoints.latest() / "out").write_text("")
     assert (StoredCheckpoints(store, "a" * 64).latest() / "out").read_text() == "10"
     assert StoredCheckpoints(store, "b" * 64).latest() is None
+
+
+def test_training_goes_on_without_a_checkpoint_unless_the_disk_is_full(caplog):
+    checkpoints = StoredCheckpoints(Store(), "a" * 64)
+    checkpoints.save(5, writing("5").build)
+    checkpoints.save(10, Mock(side_effect=ConnectionError("the store is away")))
+    assert "training goes on: the store is away" in caplog.text
+    assert (checkpoints.latest() / "out").read_text() == "5"
+    with pytest.raises(OSError, match="full"):
+        checkpoints.save(15, Mock(side_effect=OSError(errno.ENOSPC, "full")))
 
 
 def age(path, days):

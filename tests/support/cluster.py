@@ -8,6 +8,7 @@ import httpx
 from finetide.system.processes import Child
 from support.servers import FINETIDE, free_port, until
 
+PREFECT = [sys.executable, "-m", "prefect", "--no-prompt"]
 FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 
 
@@ -46,35 +47,34 @@ class Api:
 
 class Cluster:
     def __init__(self, folder, shared_env):
-        self.folder, self.port, self.parts = folder, free_port(), {}
+        self.folder = folder
+        self.port = free_port()
+        self.parts = {}
         self.api = Api(f"http://127.0.0.1:{self.port}")
         self.shared_env = shared_env | {"PREFECT_API_URL": f"{self.api.url}/api"}
 
     def env(self, machine):
         home = self.folder / machine
-        return (
-            os.environ
-            | self.shared_env
-            | {"FINETIDE_HOME": str(home), "PREFECT_HOME": str(home / "prefect")}
-        )
+        own = {"FINETIDE_HOME": str(home), "PREFECT_HOME": str(home / "prefect")}
+        return os.environ | self.shared_env | own | {"PYTHONUNBUFFERED": "1"}
 
     def start_server(self):
-        command = [
-            sys.executable,
-            "-m",
-            "prefect",
-            "--no-prompt",
-            "server",
-            "start",
-            "--no-ui",
-            f"--port={self.port}",
-        ]
+        command = [*PREFECT, "server", "start", "--no-ui", f"--port={self.port}"]
         leases = "prefect.server.concurrency.lease_storage.filesystem"
         self._start("server", command, PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE=leases)
         until(lambda: self.api.http.get("health").is_success)
 
     def start_worker(self, pool, machine):
-        self._start(machine, [*FINETIDE, "worker", pool])
+        # The gpu worker as good as never polls, so it is events that must bring its trainings.
+        seconds = "3600" if pool == "gpu" else "1"
+        self._start(machine, [*FINETIDE, "worker", pool], PREFECT_WORKER_QUERY_SECONDS=seconds)
+
+    def start_prefects_worker(self, pool, machine):
+        command = [*PREFECT, "worker", "start", "--pool", pool, "--limit=1"]
+        self._start(machine, command, PREFECT_WORKER_QUERY_SECONDS="2")
+
+    def wait_for_worker(self, machine):
+        until(lambda: "started!" in (self.folder / f"{machine}.log").read_text())
 
     def kill(self, machine):
         self.parts.pop(machine).stop(patience=0)

@@ -6,11 +6,11 @@ import pytest
 from prefect import flow
 from prefect.states import Crashed, Failed
 
-from finetide.errors import Unavailable
-from finetide.flows import deployments
+from finetide.errors import Unavailable, UserError
+from finetide.flows import deployed, deployments
 from finetide.steps.train import REQUEST, train
 from finetide.tasks.context import Tasks
-from finetide.tasks.remote import GpuPool
+from finetide.tasks.remote import GpuPool, _error_for
 
 RELEASED = json.loads((Path(__file__).parents[1] / "compatibility/deployments.json").read_text())
 
@@ -49,3 +49,16 @@ def test_a_training_that_has_used_its_retries_is_not_started_again(
     with pytest.raises(Unavailable, match="It broke"):
         flow(lambda: train(Tasks(name="broken", pool=GpuPool()), candidate))()
     assert len({call.args[0] for call in waited.call_args_list}) == runs
+
+
+@pytest.mark.parametrize("error", [UserError("Mend line 3."), ValueError("UserError: Not ours.")])
+def test_a_mistake_in_a_training_is_known_by_its_state(prefect, monkeypatch, error):
+    monkeypatch.setattr(deployed, "train_step", Mock(side_effect=error))
+    request = RELEASED["train"]["parameters"][0]["request"]
+    ended = deployed.train(request, "mistaken", return_state=True)
+
+    passed_on = _error_for(prefect.read_flow_run(ended.state_details.flow_run_id).state)
+    if isinstance(error, UserError):
+        assert (type(passed_on), str(passed_on)) == (UserError, "Mend line 3.")
+    else:
+        assert isinstance(passed_on, Unavailable)

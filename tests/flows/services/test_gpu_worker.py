@@ -1,0 +1,52 @@
+import asyncio
+
+import pytest
+from prefect.client.schemas.objects import Flow, FlowRun
+from prefect.workers.process import ProcessJobConfiguration
+
+from finetide.flows.services import gpu_worker
+from finetide.tasks.pools import RUN_ENVIRONMENT, TRAIN_FLOW
+
+
+@pytest.mark.parametrize(
+    ("flow_name", "job_variables", "is_plain"),
+    [
+        (TRAIN_FLOW, {}, True),
+        (TRAIN_FLOW, {"env": RUN_ENVIRONMENT | {"CUDA_VISIBLE_DEVICES": "7"}}, False),
+        (TRAIN_FLOW, {"env": RUN_ENVIRONMENT | {"PREFECT_LOGGING_LEVEL": "DEBUG"}}, False),
+        (TRAIN_FLOW, {"command": "nice python -m prefect.engine"}, False),
+        (TRAIN_FLOW, {"working_dir": "/srv"}, False),
+        ("payroll", {}, False),
+    ],
+)
+def test_a_run_with_job_variables_gets_a_process_of_its_own(flow_name, job_variables, is_plain):
+    flow = Flow(name=flow_name)
+    configuration = ProcessJobConfiguration(**{"env": RUN_ENVIRONMENT} | job_variables)
+    configuration.prepare_for_flow_run(FlowRun(flow_id=flow.id), flow=flow, worker_name="ours")
+    assert gpu_worker.is_plain_training(configuration) == is_plain
+
+
+def test_one_process_stands_by_and_goes_unless_it_is_taken(monkeypatch):
+    started = []
+
+    async def start_sleeper():
+        started.append(await asyncio.create_subprocess_exec("sleep", "600"))
+        return started[-1]
+
+    async def use():
+        standby = gpu_worker.Standby()
+        await standby.warm_up()
+        await standby.warm_up()
+        taken = await standby.take()
+        assert started == [taken]
+
+        monkeypatch.setattr(gpu_worker, "STANDBY_SECONDS", 0)
+        await standby.warm_up()
+        await asyncio.wait_for(started[1].wait(), 60)
+        assert taken.returncode is None
+
+        taken.kill()
+        await taken.wait()
+
+    monkeypatch.setattr(gpu_worker, "_start_standby", start_sleeper)
+    asyncio.run(use())

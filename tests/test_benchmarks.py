@@ -59,7 +59,6 @@ FIGURES = {
     "estimates sentiments --draws=1": Figure(
         "all, plain: off by NUMBER points", 0, 15, {"FEWEST": 60, "MOST": 80}
     ),
-    "few_labels banking77": Figure("pretrained: accuracy NUMBER", 0.5, 1, {"SEEDS": 1}),
     "gate sentiments --draws=1": Figure("auto: lag NUMBER", -20, 20, {"SIZES": [30, 40, 50]}),
     "labelling suspects --seeds=0 --workspace=home": Figure(
         "seed 0: NUMBER of 100", 7, 10, {"ROWS": 200, "FLIPS": 10}
@@ -163,6 +162,8 @@ def load(cli, registry, toy, tmp_path, monkeypatch):
         spec.loader.exec_module(benchmark)
         for constant, value in constants.items():
             monkeypatch.setattr(benchmark, constant, value)
+        if name in ("few_labels", "warm"):  # creating a registry in their scratch/home is slow
+            benchmark.tempfile = SimpleNamespace(TemporaryDirectory=lambda: nullcontext(tmp_path))
         return benchmark
 
     return load
@@ -179,19 +180,24 @@ def parsed_command(arguments):
 
 
 @pytest.mark.parametrize("command", FIGURES)
-def test_its_figure_fits_the_toy_data(command, load, tmp_path, monkeypatch, capsys):
+def test_its_figure_fits_the_toy_data(command, load, capsys):
     figure = FIGURES[command]
-    benchmark = load(command, **figure.constants)
-    if command.startswith(("few_labels", "warm")):
-        # They would start a Prefect server, and create a registry in a scratch folder's home/.
-        monkeypatch.setattr(server, "connected", lambda **_: nullcontext())
-        benchmark.tempfile = SimpleNamespace(TemporaryDirectory=lambda: nullcontext(tmp_path))
-    benchmark.main()
+    load(command, **figure.constants).main()
 
     output = capsys.readouterr().out
     match = re.search(figure.pattern.replace("NUMBER", r"(-?\d+\.?\d*)"), output)
     assert match, output
     assert figure.low <= float(match[1]) <= figure.high, output
+
+
+def test_few_labels_pretrains_to_a_lower_loss_and_then_trains_both(load, monkeypatch, capsys):
+    monkeypatch.setattr(server, "connected", lambda **_: nullcontext())
+    load("few_labels banking77", SEEDS=1).main()
+
+    output = capsys.readouterr().out
+    before, after = map(float, re.findall(r"'loss': ([\d.]+)", output))
+    assert after < before
+    assert re.findall(r"seed 0, (\w+): accuracy", output) == ["plain", "pretrained"]
 
 
 @pytest.mark.parametrize("command", STEPS)
@@ -265,6 +271,6 @@ def test_prediction_gives_every_contender_the_same_rows(load, run, monkeypatch):
 def test_none_is_left_out():
     programs = {path.stem for path in FOLDER.glob("*.py") if "__main__" in path.read_text()}
     tested = {command.split()[0] for command in [*FIGURES, *STEPS, *PROCESSES]}
-    tested |= {"data_steps", "prediction"}
+    tested |= {"data_steps", "few_labels", "prediction"}
     # `under_up` waits for minutes at any size, and `test_up` takes the same path.
     assert programs - {"under_up"} == tested

@@ -52,7 +52,7 @@ class OnnxModel(Model):
             for encodings in sessions.encoded(self.tokenizer, texts)
         ]
         arrays = [np.concatenate(parts) for parts in zip(*by_chunk, strict=True)]
-        outputs = dict(zip(names, arrays, strict=True))
+        outputs: dict[str, Array] = dict(zip(names, arrays, strict=True))
 
         logits = outputs["logits"]
         features = outputs.get("features", logits)  # some stored exports have none

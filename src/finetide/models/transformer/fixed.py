@@ -87,7 +87,8 @@ def padded_attention(bounds: Tensor, rows: int, tokens: int, width: int) -> Atte
     slot_by_token = first_slots + (token_indexes - starts[row_by_token]).clamp(max=width - 1)
 
     def padded(packed: Tensor) -> Tensor:
-        return packed.index_select(0, token_by_slot).unflatten(0, (rows, width)).transpose(1, 2)
+        by_row: Tensor = packed.index_select(0, token_by_slot).unflatten(0, (rows, width))
+        return by_row.transpose(1, 2)
 
     def attend(query: Tensor, key: Tensor, value: Tensor, rate: float) -> Tensor:
         context = functional.scaled_dot_product_attention(

@@ -117,9 +117,9 @@ class Transformer:
         """A packed model's outputs from last hidden states: first tokens, or masked ones."""
         model = self.model
         is_bert = model.config.model_type == "bert"
-        logits: Tensor
         if not hasattr(model, "classifier"):
-            logits = model.cls(states) if is_bert else model.lm_head(states)
+            token_head = model.cls if is_bert else model.lm_head
+            logits: Tensor = token_head(states)
         elif is_bert:
             pooled = model.bert.pooler(states[:, None])  # as rows of one token
             logits = model.classifier(model.dropout(pooled))

@@ -26,7 +26,7 @@ from finetide.evaluation.scores import scores_of
 from finetide.labelling.next_rows import choose_next
 from finetide.labelling.scored import Known, Scored
 from finetide.labelling.steps import cross_fit, embed
-from finetide.models import catalog
+from finetide.models.encoders import catalog
 from finetide.registry.locate import fetched, locate
 from finetide.registry.versions import Registry
 from finetide.spec import SPLITS, Spec

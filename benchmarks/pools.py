@@ -12,10 +12,11 @@ import sets
 from finetide.config.sections import ModelConfig
 from finetide.evaluation.predictions import blocks_of
 from finetide.evaluation.scores import scores_of
-from finetide.models import catalog, sessions
+from finetide.models import sessions
+from finetide.models.encoders import catalog
+from finetide.models.encoders.tokens import cut, whole_text_tokenizer
 from finetide.models.ridge import bert, kernel
-from finetide.models.ridge.kernel import Calibration, Examples
-from finetide.models.ridge.tokens import cut, whole_text_tokenizer
+from finetide.models.ridge.examples import Calibration, Examples
 from finetide.spec import Spec
 from finetide.steps.context import Context
 from finetide.steps.fetch_model import fetch_model

@@ -103,7 +103,7 @@ def _run(config: "Config", as_json: bool, pretraining: bool = False) -> None:
     rank = torchrun_rank()
     if rank is not None:
         from finetide.models.finetuning import distributed
-        from finetide.steps.train import take_part
+        from finetide.models.finetuning.trainer import take_part
 
         if rank > 0:  # only the first process runs the flow, and the others join its trainings
             for order in distributed.announced():

@@ -202,10 +202,11 @@ def embed(
     config = batch.checked_settings([], input_file, output, columns, settings)
     encoder = batch.load_transformer(model, "encoder", config)
     from finetide.inference import embedding, predicting
+    from finetide.models.encoders.base import declared_pooling
 
     folder = Path(encoder.model.name_or_path)
     spec = Spec.load(folder) if (folder / SPEC_FILE).exists() else None
-    chosen_pooling = pooling or embedding.declared_pooling(folder)
+    chosen_pooling = pooling or declared_pooling(folder) or "first"
     rows = batch.read_rows([], input_file, config, spec, None)
 
     def embedded(texts: batch.TextsByColumn) -> Any:

@@ -19,8 +19,9 @@ from finetide.flows import credentials
 from finetide.flows.connected import connected_flow
 from finetide.flows.pipeline import run
 from finetide.flows.result import RunResult
-from finetide.models.plan import TrainingRequest
+from finetide.registry.migrations import read_request
 from finetide.steps.download import download
+from finetide.steps.train import REQUEST
 from finetide.steps.train import train as train_step
 from finetide.steps.validate import validate
 from finetide.steps.waiting import too_small_a_change
@@ -43,7 +44,7 @@ def retrain(config: Config) -> Any:
     context = Tasks(name=str(config.name), pool=pool)
     if config.retrain.min_new_rows and config.data.source:
         dataset = validate(context, download(context, config.data), config)
-        reason = too_small_a_change(context.registry, config, dataset)
+        reason = too_small_a_change(context, config, dataset)
         if reason:
             return Completed(name="Skipped", message=reason)
 
@@ -78,11 +79,11 @@ def monitor(config: Config) -> Any:
 
 @flow(name=TRAIN_FLOW, persist_result=False)
 @cancellable()
-def train(request: TrainingRequest, name: str) -> Any:
+def train(request: dict[str, Any], name: str) -> Any:
     """Train one model for a retraining run. The result goes to the store."""
     # It reads tokens and no texts, so its logs and errors go whole to any server.
     try:
-        train_step(Tasks(name=name), request)
+        train_step(Tasks(name=name), REQUEST.validate_python(read_request(request)))
     except UserError as mistake:
         return failed_by(mistake, BAD_INPUT)
     return None

@@ -14,7 +14,8 @@ from finetide.steps.context import Context
 from finetide.tasks import artifacts, events
 from finetide.tasks.context import Tasks
 
-LOGGED_ROWS, COMPARED_ROWS = 2000, 5000
+LOGGED_ROWS = 2000
+COMPARED_ROWS = 5000
 _ANNOUNCED = "finetide.drift_announced"
 
 
@@ -29,35 +30,35 @@ def look(
     context: Context, version: Version, recent: DataConfig, announce: bool, device: str
 ) -> Drift:
     registry = context.registry
-    sample, spec = registry.sample(version), registry.record(version).spec
-    rows = read_texts(context, str(recent.source), recent, spec)
-    earlier = [sample.select(rows.column_names), *registry.unlabelled(version)]
-    if request_log.is_log(log := Path(str(recent.source)).expanduser()):
+    rows = read_texts(context, str(recent.source), recent, registry.record(version).spec)
+    earlier = [registry.sample(version).select(rows.column_names), *registry.unlabelled(version)]
+    log = Path(str(recent.source)).expanduser()
+    if request_log.is_log(log):
         # Its oldest rows, since a drift that has lasted a while must not come to count as usual.
         start = max(len(rows) - min(request_log.count_recent(log), LOGGED_ROWS), 0)
-        rows, earlier = rows[start:], [*earlier, rows[: min(start, LOGGED_ROWS)]]
+        earlier.append(rows[: min(start, LOGGED_ROWS)])
+        rows = rows[start:]
+
     texts = unlabelled.distinct([rows])
     if len(texts.rows) < MIN_ROWS:
-        found = too_few(texts.read, len(texts.rows))
+        drift = too_few(texts.read, len(texts.rows))
     else:
-        sides = (
-            score(context, version, one.some(COMPARED_ROWS), device)
-            for one in (texts, unlabelled.distinct(earlier))
-        )
-        found = compare(context, version, next(sides), next(sides), texts.read)
+        now = score(context, version, texts.some(COMPARED_ROWS), device)
+        then = score(context, version, unlabelled.distinct(earlier).some(COMPARED_ROWS), device)
+        drift = compare(context, version, now, then, texts.read)
         if announce:
-            _announce_once(registry, version, found)
-    artifacts.drift(version.name, found)
-    return found
+            _announce_once(registry, version, drift)
+    artifacts.drift(version.name, drift)
+    return drift
 
 
-def _announce_once(registry: Registry, version: Version, found: Drift) -> None:
+def _announce_once(registry: Registry, version: Version, drift: Drift) -> None:
     """A drift lasts until a check finds none, even if the champion changes meanwhile."""
     name = version.name
     with exclusively(registry.uri, name):
         was_announced = _ANNOUNCED in registry.model(name).tags
-        if found.drifted and not was_announced:
-            events.emit(events.DRIFT, name, version=version.version, reason=found.reason)
+        if drift.drifted and not was_announced:
+            events.emit(events.DRIFT, name, version=version.version, reason=drift.reason)
             registry.client.set_registered_model_tag(name, _ANNOUNCED, str(version.version))
-        elif was_announced and not found.drifted:
+        elif was_announced and not drift.drifted:
             registry.client.delete_registered_model_tag(name, _ANNOUNCED)

@@ -1,21 +1,25 @@
-"""The order of the steps: validate, choose and fit, evaluate, register, gate."""
+"""The order of the steps: download, validate, choose, tokenize, select, train, register, gate."""
 
 import logging
 import time
+from pathlib import Path
 
 from finetide.config import Config
 from finetide.config.loading import complete
 from finetide.flows.connected import connected_flow
 from finetide.flows.result import RunResult, result_of
 from finetide.models.finetuning.mlm.pretraining import after_pretraining, pretraining_config
+from finetide.models.plan import TrainingRequest
 from finetide.steps.choose_model import choose_model
+from finetide.steps.choose_parent import choose_parent
 from finetide.steps.context import Context
 from finetide.steps.download import download
-from finetide.steps.embed import find_blocks
-from finetide.steps.evaluate import evaluate, yardstick
+from finetide.steps.evaluate import evaluate, find_blocks, language_model_figures, yardstick
 from finetide.steps.gate import gate
 from finetide.steps.register import register
-from finetide.steps.search import search
+from finetide.steps.select import select
+from finetide.steps.tokenize import tokenize
+from finetide.steps.train import train_best
 from finetide.steps.validate import validate
 from finetide.store import pruning
 from finetide.tasks.context import Tasks
@@ -32,12 +36,12 @@ def train_pipeline(config: Config) -> RunResult:
 @connected_flow("finetide-pretrain")
 def pretrain_pipeline(config: Config) -> RunResult:
     """Adapt an encoder to unlabelled text, as a masked language model."""
-    return run_steps(Tasks(), pretraining_config(complete(config)), pretraining=True)
+    return run_steps(Tasks(), pretraining_config(complete(config)), labelled=False)
 
 
 def run(context: Context, config: Config) -> RunResult:
     if config.pretrain:
-        pretrained = run_steps(context, pretraining_config(config), pretraining=True)
+        pretrained = run_steps(context, pretraining_config(config), labelled=False)
         if not config.data.source:
             return pretrained
         log.info("%s", pretrained.gate.reason)
@@ -45,16 +49,34 @@ def run(context: Context, config: Config) -> RunResult:
     return run_steps(context, config)
 
 
-def run_steps(context: Context, config: Config, pretraining: bool = False) -> RunResult:
-    started, context.name, context.steps = time.monotonic(), str(config.name), {}
-    with pruning.protecting_inputs():
-        dataset = validate(context, download(context, config.data), config, not pretraining)
-        choice = choose_model(context, config, dataset)
-        tfidf = None
-        if not pretraining:
-            tfidf = yardstick(context, dataset, find_blocks(context, dataset), choice.configs[0])
-        result = search(context, config, choice, dataset)
-        record, evaluated, measured = evaluate(context, result, dataset, tfidf)
-        version = register(context, result, record, evaluated, dataset, choice.memory, measured)
-        decision, stale = gate(context, version, result, record, dataset, measured, config)
+@pruning.protecting_inputs()
+def run_steps(context: Context, config: Config, labelled: bool = True) -> RunResult:
+    started = time.monotonic()
+    context.name = str(config.name)
+    context.steps = {}
+
+    files = download(context, config.data)
+    dataset = validate(context, files, config, labelled)
+    plans = choose_model(context, config, dataset)
+    blocks = find_blocks(context, dataset) if labelled else None
+    tfidf = None if blocks is None else yardstick(context, dataset, blocks, config)
+
+    requests = []
+    for plan in plans:
+        tokenized = tokenize(context, dataset, plan)
+        request = TrainingRequest(plan, dataset.spec, select(context, tokenized, dataset, blocks))
+        if labelled and config.retrain.mode == "warm":
+            request = choose_parent(context, config, dataset, request)
+        requests.append(request)
+    trained = train_best(context, requests, dataset)
+
+    def held_out_loss(model: Path) -> float:
+        return language_model_figures(context, trained, model)["validation"]["loss"]
+
+    evaluation = evaluate(context, trained, dataset, config, tfidf)
+    version = register(context, trained, evaluation, dataset, config)
+    record = evaluation.record
+    decision, stale = gate(
+        context, version, record, dataset, evaluation.measured, config, held_out_loss
+    )
     return result_of(context, record, version, decision, stale, time.monotonic() - started)

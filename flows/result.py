@@ -70,17 +70,16 @@ def result_of(
     stale: str | None,
     seconds: float,
 ) -> RunResult:
-    registry, spec, training = context.registry, record.spec, record.training
-    champion, report = registry.champion(version.name), registry.report(version)
-    trials = record.candidates
-    if record.settings.effort == "thorough":  # a repeat of its winner shows the whole search
-        trials = max(trials, registry.record(version).candidates, key=len)
-    steps = {"select": context.steps["tokenize"]} | context.steps  # a ridge's rows need no choosing
+    registry = context.registry
+    spec = record.spec
+    training = record.training
+    champion = registry.champion(version.name)
+    report = registry.report(version)
     return RunResult(
         context.flow_run_id,
         seconds,
         rows=record.data.rows,
-        steps={step: "cached" if steps[step] else "ran" for step in STEPS},
+        steps={step: "cached" if context.steps[step] else "ran" for step in STEPS},
         metrics=record.metrics,
         baseline=record.baseline,
         threshold=spec.threshold,
@@ -100,7 +99,7 @@ def result_of(
         gate=Gate(decision.verdict, decision.reason, champion.version if champion else None, stale),
         positive_label=None if spec.positive_index is None else spec.labels[spec.positive_index],
         metric=record.metric,
-        candidates=trials,
+        candidates=record.candidates,
         yardstick=record.yardstick,
         out_of_fold=record.out_of_fold,
         thresholds=spec.thresholds,

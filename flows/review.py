@@ -23,20 +23,19 @@ from finetide.labelling.review_file import Row
 from finetide.labelling.scored import Known, Scored
 from finetide.labelling.steps import CHUNK_ROWS, choose_rows, left_out_scores, read_texts, score
 from finetide.labelling.suspects import DOUBTFUL, LearningCurve, suspicion
-from finetide.models.finetuning.recipes import recipe_of
 from finetide.registry.reports import store_learning_curve
 from finetide.registry.rows import sample_of, used_as
 from finetide.registry.versions import Version
 from finetide.spec import SPLITS, Spec
-from finetide.steps.choose_model import choose_model
 from finetide.steps.context import Context
 from finetide.steps.download import download, fetched_with_secrets
-from finetide.steps.search import out_of_fold
 from finetide.steps.validate import validate
 from finetide.tasks import artifacts
 from finetide.tasks.context import Tasks
 
-USUAL_ROWS, MIN_LABELLED, HELD_OUT_ROWS = 100, 10, 2000
+USUAL_ROWS = 100
+MIN_LABELLED = 10
+HELD_OUT_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -52,9 +51,9 @@ class Review:
 @connected_flow("finetide-review")
 def review(config: Config, model: str, pool: DataConfig, count: int | None = None) -> Review:
     """Find what a person should look at. `pool` says where the unlabelled rows are."""
-    context, config = Tasks(name=(name := str(config.name))), credentials.restored(config)
-    registry = context.registry
-    version = registry.get(model)
+    config = credentials.restored(config)
+    context = Tasks(name=str(config.name))
+    version = context.registry.get(model)
     files = fetched_with_secrets(context, config.data) or download(context, config.data)
     dataset = validate(context, files, config)
     labelled = pa.concat_tables(map(dataset.table, SPLITS))
@@ -62,46 +61,51 @@ def review(config: Config, model: str, pool: DataConfig, count: int | None = Non
         raise UserError(f"A review takes {MIN_LABELLED} labelled rows. Label some more first.")
     candidates = _candidates(context, config, dataset, pool)  # a bad file should stop it at once
 
-    choice = choose_model(context, config, dataset, tries=False)
-    config = choice.configs[0]
-    scores, curve = left_out_scores(context, config, dataset, labelled)
-    if config.effort == "thorough":
-        if not recipe_of(config.train.recipe).fine_tunes:  # which has been done just now
-            config.train.recipe = "adaptive"
-        scores = (scores + out_of_fold(context, config, dataset, choice.memory.may_ridge)) / 2
-    store_learning_curve(registry, version, curve)
+    left_out = left_out_scores(context, config, dataset)
+    store_learning_curve(context.registry, version, left_out.curve)
+    suspects = _suspects(left_out.scores, dataset, labelled, count)
 
-    suspects, chosen = _suspects(scores, dataset, labelled, count), []
+    to_label = []
     if len(candidates):
-        # Today's rows stand in for those of a version that kept none.
-        has_sample, device = registry.has_sample(version), config.train.device
-        sample = registry.sample(version) if has_sample else sample_of(dataset)
-        known = _known_to(context, version, sample, device)
-        scored = score(context, version, candidates, device)
+        known = _known_to(context, version, dataset, config.train.device)
+        scored = score(context, version, candidates, config.train.device)
         picks = choose_rows(context, version, scored, known, labelled, count or USUAL_ROWS)
-        chosen = [_to_label(scored, pick, known.spec) for pick in picks]
-    artifacts.review(name, len(suspects), len(chosen), curve)
-    return Review(str(version), dataset.spec, suspects, chosen, len(candidates), curve)
+        to_label = [_to_label(scored, pick, known.spec) for pick in picks]
+
+    artifacts.review(context.name, len(suspects), len(to_label), left_out.curve)
+    return Review(str(version), dataset.spec, suspects, to_label, len(candidates), left_out.curve)
 
 
-def _known_to(context: Context, version: Version, sample: pa.Table, device: str) -> Known:
-    trained, held_out = used_as(sample, "train"), used_as(sample, "validation", "test")
-    trained, held_out = (
-        rows.take(np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int))
-        for rows, most in ((trained, MAX_ROWS), (held_out, HELD_OUT_ROWS))
+def _known_to(context: Context, version: Version, dataset: Dataset, device: str) -> Known:
+    """What a version makes of its own rows. Today's stand in for those of one that kept none."""
+    registry = context.registry
+    sample = registry.sample(version) if registry.has_sample(version) else sample_of(dataset)
+    trained = _evenly(used_as(sample, "train"), MAX_ROWS)
+    held_out = _evenly(used_as(sample, "validation", "test"), HELD_OUT_ROWS)
+    return Known.of(
+        registry.record(version).spec,
+        score(context, version, trained, device),
+        score(context, version, held_out, device),
     )
-    spec = context.registry.record(version).spec
-    return Known.of(spec, *(score(context, version, rows, device) for rows in (trained, held_out)))
+
+
+def _evenly(rows: pa.Table, most: int) -> pa.Table:
+    return rows.take(np.linspace(0, len(rows) - 1, min(len(rows), most)).astype(int))
 
 
 def _candidates(context: Context, config: Config, dataset: Dataset, pool: DataConfig) -> pa.Table:
     """Each text once, unless it is blank or has a label."""
-    logged = config.serve and config.serve.log
-    tables = [] if pool.source else [unlabelled.from_dataset(dataset)]
-    if source := pool.source or (logged and request_log.is_log(Path(logged)) and logged):
-        tables.append(read_texts(context, source, pool, dataset.spec))
-    rows, whole = pa.concat_tables(tables), replace(dataset, limit=None)
-    done = np.concatenate([dataset.reviewed(), *(_ids(whole.table(one)) for one in SPLITS)])
+    if pool.source:
+        tables = [read_texts(context, pool.source, pool, dataset.spec)]
+    else:
+        tables = [unlabelled.from_dataset(dataset)]
+        log = config.serve and config.serve.log
+        if log and request_log.is_log(Path(log)):
+            tables.append(read_texts(context, log, pool, dataset.spec))
+    rows = pa.concat_tables(tables)
+
+    whole = replace(dataset, limit=None)
+    done = np.concatenate([dataset.reviewed(), *(_ids(whole.table(split)) for split in SPLITS)])
     ids, firsts = np.unique(_ids(rows), return_index=True)
     rows = rows.take(np.sort(firsts[~np.isin(ids, done)]))
     for side in rows.column_names:
@@ -111,33 +115,36 @@ def _candidates(context: Context, config: Config, dataset: Dataset, pool: DataCo
 
 def _ids(rows: pa.Table) -> Array:
     """The pair (a, b) is another row than (b, a), and may have another label."""
-    parts = (texts_of(rows[at : at + CHUNK_ROWS]) for at in range(0, len(rows), CHUNK_ROWS))
-    texts = (row for part in parts for row in zip(*part, strict=True))
+    starts = range(0, len(rows), CHUNK_ROWS)
+    chunks = (texts_of(rows[start : start + CHUNK_ROWS]) for start in starts)
+    texts = (row for chunk in chunks for row in zip(*chunk, strict=True))
     return np.fromiter(map(ordered_hash, texts), np.uint64)
 
 
 def _suspects(scores: Array, dataset: Dataset, labelled: pa.Table, count: int | None) -> list[Row]:
     """So many, or else the usual number at most of those that the scores speak against."""
-    truth, hashes = dataset.truth(*SPLITS), _ids(labelled)
-    found, spec = suspicion(scores, truth, dataset.spec), dataset.spec
-    order = found.ranked()
-    order = order[np.sort(np.unique(hashes[order], return_index=True)[1])]  # a text stands once
-    order = order[~np.isin(hashes[order], dataset.reviewed())]
-    is_doubtful = found.scores[order] > (DOUBTFUL if spec.labels else 0.5)
+    spec = dataset.spec
+    ids = _ids(labelled)
+    doubts = suspicion(scores, dataset.truth(*SPLITS), spec)
+    order = doubts.ranked()
+    order = order[np.sort(np.unique(ids[order], return_index=True)[1])]  # a text stands once
+    order = order[~np.isin(ids[order], dataset.reviewed())]
+    is_doubtful = doubts.scores[order] > (DOUBTFUL if spec.labels else 0.5)
     order = order[:count] if count else order[is_doubtful][:USUAL_ROWS]
+
     origins = [origin for split in SPLITS for origin in dataset.origins(split)]
     labels = [label for split in SPLITS for label in dataset.labels(split)]
     return [
         Row(
-            *_texts(labelled, at),
-            in_words(found.suggested[at], spec),
-            float(found.scores[at]),
+            *_texts(labelled, row),
+            in_words(doubts.suggested[row], spec),
+            float(doubts.scores[row]),
             SUSPECT,
-            id_of(hashes[at]),
-            as_written(labels[at]),
-            *origins[at],
+            id_of(ids[row]),
+            as_written(labels[row]),
+            *origins[row],
         )
-        for at in order.tolist()
+        for row in order.tolist()
     ]
 
 
@@ -147,6 +154,6 @@ def _to_label(pool: Scored, pick: Pick, spec: Spec) -> Row:
     return Row(*_texts(row.rows, 0), answer, pick.score, pick.reason, id_of(_ids(row.rows)[0]))
 
 
-def _texts(rows: pa.Table, at: int) -> tuple[str, str | None]:
-    [text], *pair = texts_of(rows[at : at + 1])
+def _texts(rows: pa.Table, row: int) -> tuple[str, str | None]:
+    [text], *pair = texts_of(rows[row : row + 1])
     return text, pair[0][0] if pair else None

@@ -43,7 +43,7 @@ def show(context: Context, step: str, value: Any, *arguments: Any) -> None:
     if step == "validate":
         _validation(context.name, value.summary())
     elif step == "evaluate":
-        _evaluation(context.name, value[0], with_plots=not context.was_cached())
+        _evaluation(context.name, value.record, with_plots=not context.was_cached())
     elif step == "register":
         _model_link(value)
     elif step == "gate":

@@ -31,7 +31,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 logging.getLogger("finetide").setLevel(logging.INFO)
 collect_seldom()
 
-pytest_plugins = ["support.servers", "support.sources", "support.toys"]
+FINE_TUNINGS = ("adaptive", "classic")
+pytest_plugins = ["support.servers", "support.sources", "support.toys", "support.trainings"]
 
 
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the marks
@@ -113,8 +114,10 @@ def run(request, registry, toy):
         return pipeline.train_pipeline(config)
 
     def run(source, flow=steps, **settings):
-        defaults = {"name": "toy", "model__checkpoint": str(toy), "train__learning_rate": 5e-3}
-        defaults["train__epochs"] = 3  # a toy needs no 400 steps
+        defaults = {"name": "toy", "model__checkpoint": str(toy)}
+        is_quick = settings.get("effort") == "quick"
+        if settings.get("train__recipe", "ridge" if is_quick else None) in (None, *FINE_TUNINGS):
+            defaults |= {"train__learning_rate": 5e-3, "train__epochs": 3}  # a toy needs no more
         overrides = {key.replace("__", "."): value for key, value in (defaults | settings).items()}
         return flow(load_config(source, overrides))
 

@@ -27,7 +27,7 @@ from finetide.cli.app import app
 from finetide.config import Config
 from finetide.flows import pipeline, server
 from finetide.inference import Predictor
-from finetide.models import catalog
+from finetide.models.encoders import catalog
 from finetide.steps.context import Context
 from finetide.store.pruning import outputs
 from finetide.store.store import Store
@@ -138,7 +138,7 @@ def load(cli, registry, toy, tmp_path, monkeypatch):
     monkeypatch.setenv("FINETIDE_TEST_DATA", str(tmp_path))
     monkeypatch.setenv("FINETIDE_MRPC_MIRROR", str(tmp_path))
     for name in ("E5", "MINILM", "MULTILINGUAL"):
-        monkeypatch.setattr(catalog, name, catalog.Entry(base, None))
+        monkeypatch.setattr(catalog, name, catalog.Checkpoint(base, None))
     monkeypatch.setattr(pipeline, "train_pipeline", without_prefect)
     monkeypatch.setattr(pipeline, "pretrain_pipeline", pretrain_without_prefect)
 

@@ -17,9 +17,7 @@ from finetide.system import environment
 LOADED_AHEAD = (
     "prefect.flow_engine",
     "finetide.flows.deployed",
-    "scipy.linalg",
-    "scipy.optimize",
-    "onnx",
+    "finetide.models.ridge.trainer",
     "onnxruntime",
 )
 

@@ -10,9 +10,10 @@ from finetide.system.files import read_json, write_json
 
 Task = Literal["binary", "multiclass", "multilabel", "regression", "mlm"]
 SPLITS = ("train", "validation", "test")
-SPEC_FILE, FAMILIARITY_FILE = "finetide.json", "familiarity.npz"
-RIDGE_FILE, SECOND_ENCODER_FILE = "ridge.onnx", "second-encoder.safetensors"
-STATES, MEANS = "states", "means"  # in a ridge's graph: the encoders' by token, and by row
+SPEC_FILE = "finetide.json"
+FAMILIARITY_FILE = "familiarity.npz"
+RIDGE_FILE = "ridge.onnx"
+STATES = "states"  # an output of a ridge's graph, which only explanations read
 # As transformers calls the tasks.
 PROBLEM_TYPES = {
     "binary": "single_label_classification",
@@ -20,7 +21,7 @@ PROBLEM_TYPES = {
     "multilabel": "multi_label_classification",
     "regression": "regression",
 }
-_FORMAT_1 = ("task", "text", "label", "labels", "positive_label", "threshold")
+_ALWAYS_WRITTEN = ("task", "text", "label", "labels", "positive_label", "threshold")
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,25 @@ class Spec:
     @property
     def is_single_label(self) -> bool:
         return self.task in ("binary", "multiclass")
+
+    @property
+    def is_pair(self) -> bool:
+        return len(self.text) == 2
+
+    @property
+    def output_names(self) -> list[str]:
+        """A name for each of the model's outputs, of which a regression has one."""
+        return self.labels or [self.label or "value"]
+
+    @property
+    def is_stock(self) -> bool:
+        """Whether the stock checkpoint in the model's folder is the whole model."""
+        return self.kind is None
+
+    @property
+    def has_frozen_features(self) -> bool:
+        """Whether the model's features are an encoder's own, which no label has shaped."""
+        return self.kind == "ridge"
 
     def is_numbered_by(self, labels: Iterable[str]) -> bool:
         """Whether its classes are only LABEL_0, LABEL_1 and so on, and these are their numbers."""
@@ -68,7 +88,8 @@ class Spec:
             return ["loss"]
         if self.task == "regression":
             return ["spearman", "pearson"]
-        return ["macro_f1", "accuracy", "f1", "mcc", *["micro_f1"] * (self.task == "multilabel")]
+        metrics = ["macro_f1", "accuracy", "f1", "mcc"]
+        return [*metrics, "micro_f1"] if self.task == "multilabel" else metrics
 
     @property
     def purpose(self) -> str:
@@ -78,7 +99,7 @@ class Spec:
         task = "classification" if self.is_single_label else self.task
         if not self.text:  # a model from elsewhere does not say
             return task
-        return f"{task} of {'pairs' if len(self.text) == 2 else 'single texts'}"
+        return f"{task} of {'pairs' if self.is_pair else 'single texts'}"
 
     def is_like(self, other: "Spec") -> bool:
         return self.purpose.startswith(other.purpose) or other.purpose.startswith(self.purpose)
@@ -89,8 +110,9 @@ class Spec:
         return replace(self, positive_label=None if index is None else self.labels[index])
 
     def as_json(self) -> dict[str, Any]:
-        """Its bytes feed later keys, so a field that was added is left out while it is unset."""
-        return {k: v for k, v in asdict(self).items() if k in _FORMAT_1 or v is not None}
+        """Without the optional fields that are unset."""
+        fields = asdict(self).items()
+        return {key: value for key, value in fields if key in _ALWAYS_WRITTEN or value is not None}
 
     def save(self, folder: Path) -> None:
         write_json(folder / SPEC_FILE, self.as_json())

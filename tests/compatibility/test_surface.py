@@ -20,8 +20,8 @@ from pydantic import BaseModel
 from finetide.cli.app import app
 from finetide.config import Config, load_config
 from finetide.flows import deployed, deployments
-from finetide.steps.train import REQUEST, training
-from finetide.store.store import Store
+from finetide.registry.migrations import read_request
+from finetide.steps.train import REQUEST
 from support.toys import messages, write_csv
 
 HERE = Path(__file__).parent
@@ -193,8 +193,11 @@ def test_the_parameters_that_a_released_deployment_stored_are_taken(flow):
         assert getattr(deployed, flow).validate_parameters(parameters).keys() == parameters.keys()
 
 
-def test_a_training_that_a_release_queued_keeps_its_key():
-    stored = json.loads((HERE / "deployments.json").read_text())["train"]
-    for parameters, key in zip(stored["parameters"], stored["keys"], strict=True):
-        candidate = REQUEST.validate_python(parameters["request"])
-        assert training(Store(), candidate).key == key
+def test_a_training_that_a_release_queued_is_read_as_a_plan():
+    for parameters in json.loads((HERE / "deployments.json").read_text())["train"]["parameters"]:
+        stored = parameters["request"]
+        request = REQUEST.validate_python(read_request(stored))
+        start = (stored.get("parent") or {}).get("model") or stored["base"]
+        assert (request.plan.start.key, request.rows.key) == (start["key"], stored["data"]["key"])
+        assert request.plan.settings.epochs == stored["config"]["epochs"]
+        assert request.plan.recipe in ("classic", "adaptive")

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from finetide.models import conversion
-from finetide.models.model import KINDS, load
+from finetide.models.model import LOADERS, load
 from finetide.models.ridge import model as ridge_model
 from finetide.models.ridge.tokens import MAX_TOKENS
 from finetide.models.transformer import torch_model
 from finetide.spec import Spec
-from support.ridges import ridge_folder
+from support.trainings import ridge_folder
 from support.toys import messages, save_toy, save_toy_classifier
 
 TEXTS = [*(text for text, _ in messages(6, seed=3)), "", "[PAD] é🙂", "cash prize " * 400]
@@ -31,7 +31,7 @@ def converted(folder):
 
 def exported_ridge(folder):
     (folder / "out").mkdir()
-    ridge_model.convert(ridge_folder(folder), folder / "out")
+    ridge_model.export_onnx(ridge_folder(folder), folder / "out")
     return folder / "out"
 
 
@@ -45,7 +45,7 @@ MAKERS = [
 
 
 def test_every_kind_is_tried():
-    assert {getattr(maker, "values", maker)[0] for maker in MAKERS} == set(KINDS)
+    assert {getattr(maker, "values", maker)[0] for maker in MAKERS} == set(LOADERS)
 
 
 @pytest.mark.parametrize(("kind", "make"), MAKERS)

@@ -8,8 +8,8 @@ from tokenizers import Tokenizer
 from finetide.inference import Predictor
 from finetide.models import sessions
 from finetide.models.transformer.forward import load_transformer
-from support.ridges import ridge_folder
 from support.toys import save_toy_classifier
+from support.trainings import ridge_folder
 
 TEXTS = {
     "one word": lambda size: "A" * size,

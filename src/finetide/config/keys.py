@@ -16,20 +16,11 @@ class Section(BaseModel):
         validate_assignment=True,
     )
 
-    always_keyed: ClassVar[tuple[str, ...]] = ()  # as format 1 had them; this list never grows
     never_keyed: ClassVar[tuple[str, ...]] = ()  # those that do not change the step's result
-    # What was done before a setting existed, where that is not its default.
-    released: ClassVar[dict[str, Any]] = {}
 
     def keyed(self) -> dict[str, Any]:
-        """The settings for a step's key. A new one is left out unless it changes what was done."""
-        fields = type(self).model_fields
-        return {
-            name: value
-            for name, value in self.model_dump(exclude=set(self.never_keyed)).items()
-            if name in self.always_keyed
-            or value not in (None, self.released.get(name, fields[name].default))
-        }
+        """The settings for a step's key."""
+        return self.model_dump(exclude=set(self.never_keyed))
 
     @field_validator("*", mode="before")
     @classmethod
@@ -41,23 +32,26 @@ class Section(BaseModel):
     def _check_keys(cls, values: Any) -> Any:
         if values is None:  # a heading with every line below it commented out
             return {}
-        for key in values if isinstance(values, dict) else ():
-            if key not in cls.model_fields:
-                known = cls._paths()
-                nearest = difflib.get_close_matches(str(key), known, n=1)
-                hint = (
-                    f"Did you mean '{known[nearest[0]]}'?"
-                    if nearest
-                    else f"The settings here are: {', '.join(cls.model_fields)}."
-                )
-                raise ValueError(f"'{key}' is not a setting. {hint}")
+        if isinstance(values, dict):
+            for key in values:
+                if key not in cls.model_fields:
+                    raise ValueError(f"'{key}' is not a setting. {cls._hint(str(key))}")
         return values
+
+    @classmethod
+    def _hint(cls, wrong_key: str) -> str:
+        paths = cls._paths()
+        nearest = difflib.get_close_matches(wrong_key, paths, n=1)
+        if nearest:
+            return f"Did you mean '{paths[nearest[0]]}'?"
+        return f"The settings here are: {', '.join(cls.model_fields)}."
 
     @classmethod
     def _paths(cls) -> dict[str, str]:
         """Each key's path by its name, with those of subsections, to place a misplaced key."""
-        keys = {name: name for name in cls.model_fields}
+        paths = {name: name for name in cls.model_fields}
         for name, field in cls.model_fields.items():
             if isinstance(field.annotation, type) and issubclass(field.annotation, Section):
-                keys = {key: f"{name}.{key}" for key in field.annotation.model_fields} | keys
-        return keys
+                for key in field.annotation.model_fields:
+                    paths.setdefault(key, f"{name}.{key}")
+        return paths

@@ -30,7 +30,7 @@ class ModelConfig(Section):
     checkpoint: str = Field(default=AUTO, min_length=1)
     """The model to start from: `auto`, a registered name, a folder or a hub id."""
     search: bool = False
-    """Choose the model and recipe afresh, though the name remembers a choice."""
+    """Choose the base model by the rows alone, whichever the name's latest version has."""
     revision: str | None = None
     """A hub branch, tag or commit. It is resolved once and then remembered."""
     init: Literal["pretrained", "random"] = "pretrained"
@@ -38,12 +38,10 @@ class ModelConfig(Section):
     trust_remote_code: bool = False
     """Run the Python code that comes with a checkpoint."""
     stock_only: bool = False
-    """Train only what transformers can load whole, which leaves out `ridge` and `blend`."""
+    """Train only what transformers can load whole: no word counts, and no second encoder."""
 
 
 class TokenizeConfig(Section):
-    always_keyed = ("max_length", "padding")
-
     max_length: Annotated[int, Field(ge=8)] | Literal["auto"] | None = "auto"
     """Longer rows are cut to this many tokens. `auto` follows the texts; `null` is the limit."""
     padding: Literal["dynamic", "fixed"] = "dynamic"
@@ -51,10 +49,6 @@ class TokenizeConfig(Section):
 
 
 class TrainConfig(Section):
-    always_keyed = (
-        *("epochs", "batch_size", "learning_rate", "warmup", "weight_decay"),
-        *("seed", "keep", "shuffle", "drop_last", "precision"),
-    )
     # These change where and how fast a model is trained, not what it learns.
     never_keyed = (
         "micro_batch_size",
@@ -64,10 +58,9 @@ class TrainConfig(Section):
         "checkpoint_seconds",
         "cuda_graphs",
     )
-    released = {"recipe": "classic"}  # noqa: RUF012
 
-    recipe: Literal["adaptive", "classic", "frozen", "ridge", "blend"] | None = None
-    """How to train. By default, what suits the rows, or what the name has always used."""
+    recipe: Literal["adaptive", "classic", "ridge", "blend"] | None = None
+    """How to train. By default, what suits the rows and the effort."""
     epochs: int | None = Field(default=None, gt=0)
     """Passes over the training rows. By default 3, and more for few rows."""
     class_weights: Literal["none", "balanced"] = "none"
@@ -126,8 +119,6 @@ class EvaluateConfig(Section):
 
 
 class GateConfig(Section):
-    always_keyed = ("margin", "confidence", "on_inconclusive")
-
     margin: float = Field(default=0.01, ge=0)
     """How much worse than the champion a promoted model may turn out to be."""
     confidence: float = Field(default=0.95, ge=0.5, lt=1)
@@ -197,6 +188,14 @@ class PretrainConfig(Section):
     train: TrainConfig = TrainConfig()
     """Training settings for pretraining alone."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate_frozen(cls, values: Any) -> Any:
+        """A stored config may name it here too, where it never applied."""
+        if _recipe_in(values) == "frozen":
+            values = values | {"train": values["train"] | {"recipe": None}}
+        return values
+
     @model_validator(mode="after")
     def _check_shares(self) -> Self:
         if self.mask_share + self.random_share > 1 + 1e-9:
@@ -210,7 +209,7 @@ class Config(Section):
     metric: Metric | None = None
     """Picks the best epoch and decides the gate. Default `macro_f1`; regression: `spearman`."""
     effort: Literal["quick", "standard", "thorough"] = "standard"
-    """`quick` tunes no layer, `standard` those that pay, and `thorough` all, in several ways."""
+    """`quick` tunes no layer, `standard` those that pay, and `thorough` spends more on both."""
     data: DataConfig = DataConfig()
     model: ModelConfig = ModelConfig()
     tokenize: TokenizeConfig = TokenizeConfig()
@@ -227,6 +226,15 @@ class Config(Section):
     def monitored(self) -> str | None:
         """Where the recent texts are."""
         return (self.monitor and self.monitor.source) or (self.serve and self.serve.log) or None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate_frozen(cls, values: Any) -> Any:
+        """A stored config may name the recipe `frozen`, which is a ridge's stock checkpoint."""
+        if _recipe_in(values) == "frozen":
+            values = values | {"train": values["train"] | {"recipe": "ridge"}}
+            values["model"] = dict(values.get("model") or {}) | {"stock_only": True}
+        return values
 
     @model_validator(mode="after")
     def _check_monitor(self) -> Self:
@@ -246,9 +254,15 @@ class Config(Section):
         return name
 
 
+def _recipe_in(values: Any) -> Any:
+    train = values.get("train") if isinstance(values, dict) else None
+    return train.get("recipe") if isinstance(train, dict) else None
+
+
 def without_source_secrets(values: dict[str, Any]) -> dict[str, Any]:
     values = copy.deepcopy(values)
     for name, key in SOURCE_KEYS:
-        if isinstance(section := values.get(name), dict) and isinstance(section.get(key), str):
+        section = values.get(name)
+        if isinstance(section, dict) and isinstance(section.get(key), str):
             section[key] = without_secrets(section[key])
     return values

@@ -24,7 +24,7 @@ from finetide.registry.versions import Version
 from finetide.spec import Spec
 from finetide.steps.context import Context
 from finetide.steps.download import download
-from finetide.steps.embed import find_blocks
+from finetide.steps.evaluate import find_blocks
 from finetide.steps.validate import read
 from finetide.system.text import listed, quoted
 

@@ -82,10 +82,10 @@ def disk() -> Finding:
 def hub() -> Finding:
     from huggingface_hub import HfApi
 
-    from finetide.models.catalog import E5
+    from finetide.models.encoders.catalog import E5
 
     try:
-        HfApi().model_info(E5.checkpoint, revision=E5.revision, timeout=10)
+        HfApi().model_info(E5.name, revision=E5.revision, timeout=10)
     except Exception as error:
         found = f"The Hugging Face hub does not answer ({type(error).__name__})."
         remedy = "Check the network and HF_HUB_OFFLINE, or give --model a folder."

@@ -1,50 +1,77 @@
-"""Any model's figures on a data set's held-out rows, beside the trivial answer's."""
+"""Any model's thresholds, and its figures on the held-out rows beside the trivial answer's."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 from finetide.config.sections import Threshold
 from finetide.data.dataset import Dataset
 from finetide.evaluation.abstaining import LEFT_OUT_RISK, RISK, automation
 from finetide.evaluation.metrics import all_metrics
 from finetide.evaluation.outlier_score import limit_for
+from finetide.evaluation.predictions import Predictions, first_of_each
+from finetide.evaluation.record import Abstention, Metrics
 from finetide.evaluation.scores import Array, answers_of, trivial_answers, trivial_scores
 from finetide.evaluation.threshold import with_thresholds
-from finetide.system.files import plain
+from finetide.spec import SPLITS, Spec
 
-Judged = tuple[Array, Array, Array | None]  # some rows' truth, scores and distances
+
+@dataclass(frozen=True)
+class Assessment:
+    spec: Spec  # with its thresholds
+    metrics: Metrics
+    baseline: Metrics
+    unmet: list[str]  # where the threshold's precision is missed
+    abstention: Abstention | None
+
+
+def threshold_rule(asked: Threshold, spec: Spec) -> Threshold:
+    """The user's rule as far as these classes allow. Validation has warned of the rest."""
+    if isinstance(asked, dict):
+        return {label: value for label, value in asked.items() if label in spec.labels}
+    if spec.task == "multiclass":
+        return None
+    if spec.task == "multilabel" and asked is None:  # at 0.5, a rare label is seldom given
+        return "best_f1"
+    return asked
 
 
 def assess(
-    judge: Callable[[str], tuple[Array, Array | None]],
     dataset: Dataset,
+    validation: Predictions,
+    test: Predictions,
+    left_out: Predictions | None,
+    blocks: Array,
     rule: Threshold,
-    by_label: bool,
     target: float | None = None,
-    left_out: Callable[[bool], Judged] | None = None,
-) -> tuple[dict[str, Any], Array]:
-    """The figures, and the test rows' scores. `judge` gives a split's scores and distances.
+) -> Assessment:
+    """Thresholds and the certificate go by the left-out rows, or else by the validation rows."""
+    truth = dataset.truth(*SPLITS)
+    known = left_out or validation
+    spec, unmet = with_thresholds(
+        rule, truth[known.rows], known.scores, dataset.spec, True, left_out is not None
+    )
 
-    Thresholds and the certificate go by the `left_out` rows, or else by the validation rows. For
-    the certificate, whose rows must be independent, it is asked for one from each block.
-    """
-    splits = {"validation": "validation", "test": dataset.held_out}
-    judged = {split: judge(split) for split in set(splits.values())}
-    known = left_out(False) if left_out else (dataset.truth("validation"), *judged["validation"])
-    spec, unmet = with_thresholds(rule, *known[:2], dataset.spec, by_label, bool(left_out))
-    distances = judged["validation"][1]
-    spec = replace(spec, max_distance=None if distances is None else limit_for(distances))
-    metrics, baseline = {}, {}
-    for name, split in splits.items():
-        truth, ours = dataset.truth(split), judged[split][0]
-        metrics[name] = all_metrics(truth, ours, answers_of(ours, spec), spec)
-        trivial = trivial_scores(dataset.truth("train"), len(truth), spec)
-        baseline[name] = all_metrics(truth, trivial, trivial_answers(trivial, spec), spec)
-    found: dict[str, Any] = {"metrics": metrics, "baseline": baseline, "unmet": unmet}
-    found |= {key: getattr(spec, key) for key in ("threshold", "thresholds", "max_distance")}
-    if spec.labels:
-        test = dataset.truth(dataset.held_out), *judged[dataset.held_out]
-        known, risk = (left_out(True), LEFT_OUT_RISK) if left_out else (known, RISK)
-        found["automation"] = plain(automation(spec, target, known, test, risk))
-    return found, judged[dataset.held_out][0]
+    metrics = {}
+    baseline = {}
+    for split, predictions in (("validation", validation), ("test", test)):
+        labels = truth[predictions.rows]
+        scores = predictions.scores
+        metrics[split] = all_metrics(labels, scores, answers_of(scores, spec), spec)
+        trivial = trivial_scores(dataset.truth("train"), len(labels), spec)
+        baseline[split] = all_metrics(labels, trivial, trivial_answers(trivial, spec), spec)
+    if not spec.labels:
+        return Assessment(spec, metrics, baseline, unmet, None)
+
+    if validation.distances is not None:
+        spec = replace(spec, max_distance=limit_for(validation.distances))
+    # A certificate's rows must be independent.
+    proof = first_of_each(left_out, blocks) if left_out else validation
+    abstention = automation(
+        spec,
+        target,
+        (truth[proof.rows], proof.scores, proof.distances),
+        (truth[test.rows], test.scores, test.distances),
+        LEFT_OUT_RISK if left_out else RISK,
+    )
+    if spec.max_distance is not None:
+        spec = replace(spec, min_confidence=abstention.threshold)
+    return Assessment(spec, metrics, baseline, unmet, abstention)

@@ -12,7 +12,6 @@ from sklearn.model_selection import KFold
 
 from finetide.evaluation.metrics import loss_of
 from finetide.evaluation.scores import Array, scores_of
-from finetide.models.finetuning.recipes import POOLED_SIZE
 from finetide.spec import Spec
 
 NEVER = -20.0  # the logit of a class that no training row has
@@ -26,12 +25,6 @@ class Linear:
 
     def logits(self, features: Any) -> Array:
         return np.asarray(features @ self.weight.T + self.bias)
-
-
-def as_features(states: Array) -> Array:
-    """An encoder's states, as the recipes' pooler would pass them on."""
-    centred = states - states.mean(0)
-    return np.asarray(np.tanh(POOLED_SIZE * centred / (centred.std() or 1)))
 
 
 def fit_linear(

@@ -32,16 +32,6 @@ LEFT_OUT = ("left-out", "later", "folds")  # the methods whose scores come from 
 _METRIC_NAMES = {"macro_f1": "Macro-F1", "micro_f1": "Micro-F1", "mcc": "MCC"}
 
 
-class _ByKey:
-    """For callers that still read a part of the record as a dict."""
-
-    def keys(self) -> Any:
-        return vars(self).keys()
-
-    def __getitem__(self, key: str) -> Any:
-        return vars(self)[key]
-
-
 @dataclass(frozen=True)
 class Estimate:
     """The headline figure, with the range that holds the truth nine times in ten."""
@@ -158,7 +148,7 @@ class DataProfile(_Frozen):
     values: dict[int, float] = {}  # of a regression's label, by percentile
 
 
-class BaseCheckpoint(_ByKey, _Frozen):
+class BaseCheckpoint(_Frozen):
     """The model that training started from."""
 
     checkpoint: str  # a hub id, a folder, or NAME@VERSION
@@ -178,7 +168,7 @@ class StockFigures(_Frozen):
     whole: float
 
 
-class TrainingLog(_ByKey, _Frozen):
+class TrainingLog(_Frozen):
     """How a training went. An imported version has an empty one."""
 
     seconds: float = 0

@@ -4,25 +4,23 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from finetide.config.legacy import kind_of
 from finetide.data.dataset import texts_of, truth_of
 from finetide.errors import UserError
 from finetide.evaluation.abstaining import familiar_confidence
 from finetide.evaluation.bootstrap import Evidence, difference_bounds
 from finetide.evaluation.metrics import metric_of
 from finetide.evaluation.scores import Array, answers_of, are_right
-from finetide.models.conversion import convert, quantize
+from finetide.models.model import export_onnx as to_onnx
 from finetide.models.onnx_model import ONNX_FILE, OnnxModel
-from finetide.models.ridge import model as ridge_model
 from finetide.models.sessions import TOKENIZER_FILE
-from finetide.models.transformer import torch_model
 from finetide.registry.export import CARD_FILE, asked_report, shareable_folder, staged
 from finetide.registry.rows import used_as
 from finetide.registry.versions import Registry, Version
 from finetide.spec import SPEC_FILE
 from finetide.system.templates import render
 
-MAX_LOSS, CONFIDENCE = 0.01, 0.95
+MAX_LOSS = 0.01
+CONFIDENCE = 0.95
 
 
 def export_onnx(
@@ -36,42 +34,50 @@ def export_onnx(
 ) -> dict[str, Any] | None:
     """For int8, gives its figures on the test rows beside those of fp32."""
     source = shareable_folder(registry, version, with_texts)
-    sample, figures = registry.sample(version) if int8 else None, None
+    sample = registry.sample(version) if int8 else None
     report = asked_report(registry, version, with_texts)
+    figures = None
     with staged(target, [ONNX_FILE, TOKENIZER_FILE, SPEC_FILE, CARD_FILE, *report]) as draft:
         for name, file in report.items():
             shutil.copyfile(file, draft / name)
-        if kind_of(source) == "ridge":
-            model = ridge_model.convert(source, draft)
-        else:
-            model = convert(torch_model.load(source, "cpu", trust_remote_code), draft)
+        model = to_onnx(source, draft, trust_remote_code)
         if sample is not None:
-            rows = used_as(sample, "test") or used_as(sample, "validation")
             metric = registry.record(version).metric
-            before, theirs = _figures(model, rows, metric)
-            after, ours = _figures(quantize(draft), rows, metric)
-            evidence = Evidence(model.spec, truth_of(rows["label"], model.spec), ours, theirs)
-            is_large = before[metric] - after[metric] > MAX_LOSS + 1e-9
-            if is_large and not force and difference_bounds(evidence, metric, CONFIDENCE)[1] < 0:
-                raise UserError(
-                    f"In int8, the {metric} of {version} falls from {before[metric]:.3f} to "
-                    f"{after[metric]:.3f} on {len(rows):,} held-out rows, which is over a point "
-                    "and more than chance. Export it without --int8, or add --force."
-                )
-            figures = {"rows": len(rows), "metric": metric, "fp32": before, "int8": after}
+            figures = _quantize_and_compare(version, model, draft, sample, metric, force)
         (draft / CARD_FILE).write_text(_readme(version, model, figures), "utf-8")
     return figures
 
 
+def _quantize_and_compare(
+    version: Version, model: OnnxModel, folder: Path, sample: Any, metric: str, force: bool
+) -> dict[str, Any]:
+    from finetide.models.conversion import quantize
+
+    rows = used_as(sample, "test") or used_as(sample, "validation")
+    before, fp32_answers = _figures(model, rows, metric)
+    after, int8_answers = _figures(quantize(folder), rows, metric)
+
+    evidence = Evidence(model.spec, truth_of(rows["label"], model.spec), int8_answers, fp32_answers)
+    is_large = before[metric] - after[metric] > MAX_LOSS + 1e-9
+    if is_large and not force and difference_bounds(evidence, metric, CONFIDENCE)[1] < 0:
+        raise UserError(
+            f"In int8, the {metric} of {version} falls from {before[metric]:.3f} to "
+            f"{after[metric]:.3f} on {len(rows):,} held-out rows, which is over a point "
+            "and more than chance. Export it without --int8, or add --force."
+        )
+    return {"rows": len(rows), "metric": metric, "fp32": before, "int8": after}
+
+
 def _figures(model: OnnxModel, rows: Any, metric: str) -> tuple[dict[str, float], Array]:
-    """And the answers."""
-    spec, truth = model.spec, truth_of(rows["label"], model.spec)
+    """A model's figures on these rows, and its answers."""
+    spec = model.spec
+    truth = truth_of(rows["label"], spec)
     outputs = model.outputs(texts_of(rows))
-    scores, distances = outputs.scores, outputs.distances
-    answers = answers_of(scores, spec)
+    answers = answers_of(outputs.scores, spec)
     figures = {metric: metric_of(metric, truth, answers, spec)}
     if spec.min_confidence is not None:
-        is_confident = familiar_confidence(scores, distances, spec) > spec.min_confidence
+        confidence = familiar_confidence(outputs.scores, outputs.distances, spec)
+        is_confident = confidence > spec.min_confidence
         right = are_right(truth, answers)[is_confident]
         figures["coverage"] = float(is_confident.mean())
         figures["accuracy_when_confident"] = float(right.sum() / max(len(right), 1))
@@ -80,5 +86,5 @@ def _figures(model: OnnxModel, rows: Any, metric: str) -> tuple[dict[str, float]
 
 def _readme(version: Version, model: OnnxModel, figures: dict[str, Any] | None) -> str:
     values = {"version": version, "spec": model.spec, "figures": figures}
-    values["inputs"] = [one.name for one in model.session.get_inputs()]
+    values["inputs"] = [wanted.name for wanted in model.session.get_inputs()]
     return render(__package__, "onnx_readme.md.jinja", values | {"cut": model.tokenizer.truncation})

@@ -9,7 +9,7 @@ from finetide.evaluation.metrics import metric_of
 from finetide.evaluation.scores import Array, answers_of, scores_of
 from finetide.evaluation.threshold import metric_at_best
 from finetide.models.ridge import kernel
-from finetide.models.ridge.kernel import Calibration, Examples
+from finetide.models.ridge.examples import Calibration, Examples
 from finetide.spec import Spec
 
 FOLDS = 5

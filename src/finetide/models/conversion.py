@@ -23,7 +23,7 @@ from finetide.models.onnx_model import ONNX_FILE, ROW_BY_ROW, OnnxModel
 from finetide.models.sessions import TOKENIZER_FILE
 from finetide.models.transformer.forward import Transformer
 from finetide.models.transformer.heads import inputs_to, output_layer
-from finetide.models.transformer.torch_model import TorchModel, features_in
+from finetide.models.transformer.torch_model import TorchModel, features_in, load
 from finetide.system.environment import NO_TELEMETRY, set_defaults
 
 # How far a converted model may be from its source.
@@ -40,9 +40,9 @@ class _Exported(torch.nn.Module):
 
     def __init__(self, source: TorchModel) -> None:
         super().__init__()
-        self.model = source.encoder.model
-        self.is_packed = source.encoder.is_packed
-        outlier_score = source.familiarity
+        self.model = source.transformer.model
+        self.is_packed = source.transformer.is_packed
+        outlier_score = source.outlier_score
         self.whitening = torch.tensor(outlier_score.whitening) if outlier_score else None
         self.centres = torch.tensor(outlier_score.centres) if outlier_score else None
 
@@ -72,12 +72,16 @@ def _keep_first_token(module: torch.nn.Module, inputs: tuple[Tensor, ...]) -> tu
     return tuple(states[:, :1] for states in inputs)
 
 
+def export_onnx(source: Path, folder: Path, trust_remote_code: bool) -> OnnxModel:
+    return convert(load(source, "cpu", trust_remote_code), folder)
+
+
 def convert(source: TorchModel, folder: Path) -> OnnxModel:
     """Write the model in ONNX form with its tokenizer and spec, and check it against the source."""
-    if not source.encoder.tokenizer.is_fast:
+    if not source.transformer.tokenizer.is_fast:
         raise UserError("The model has no tokenizer.json, so it cannot run without Python.")
     _write_graph(source, folder / ONNX_FILE)
-    _write_tokenizer(source.encoder, folder / TOKENIZER_FILE)
+    _write_tokenizer(source.transformer, folder / TOKENIZER_FILE)
     replace(source.spec.spelled_out(), kind="onnx").save(folder)
 
     converted = onnx_model.load(folder)
@@ -86,7 +90,7 @@ def convert(source: TorchModel, folder: Path) -> OnnxModel:
 
 
 def _write_graph(source: TorchModel, path: Path) -> None:
-    transformer = source.encoder
+    transformer = source.transformer
     module = _Exported(source).eval()
     example = transformer.rows(*probes(source, [3, 6])).batch(np.arange(2))
     any_rows_and_length = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
@@ -127,7 +131,7 @@ def _write_tokenizer(transformer: Transformer, path: Path) -> None:
 
 def _require_same(source: TorchModel, converted: OnnxModel) -> None:
     """Compare on other sizes than were traced: one row, padded rows, and a row that is cut."""
-    for lengths in ([1], [2, 9, 11, 12, 12], [source.encoder.max_length + 5]):
+    for lengths in ([1], [2, 9, 11, 12, 12], [source.transformer.max_length + 5]):
         texts = probes(source, lengths)
         expected = source.outputs(texts)
         actual = converted.outputs(texts)
@@ -158,7 +162,7 @@ def _have_same_distances(expected: Outputs, actual: Outputs) -> bool:
 def probes(source: TorchModel, lengths: list[int]) -> Texts:
     """Rows of about so many tokens, drawn from the model's own, and the same each time."""
     rng = random.Random(0)
-    tokenizer = source.encoder.tokenizer
+    tokenizer = source.transformer.tokenizer
     ordinary_ids = sorted(set(range(len(tokenizer))) - set(tokenizer.all_special_ids))
 
     def column() -> list[str]:

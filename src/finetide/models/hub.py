@@ -16,7 +16,9 @@ _WEIGHTS = (
     r"model([-.].*)?\.safetensors(\.index\.json)?",
     r"pytorch_model(-.*)?\.bin(\.index\.json)?",
 )
-_SETTINGS = r".*\.(json|txt|model|codes|spm)|familiarity\.npz|ridge\.onnx|second-encoder\..*"
+_SETTINGS = (
+    r".*\.(json|txt|model|codes|spm)|familiarity\.npz|ridge\.onnx|(second-encoder|tuned-layers)\..*"
+)
 
 
 @dataclass(frozen=True)

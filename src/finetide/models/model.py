@@ -1,23 +1,27 @@
-"""What every kind of model can do, and the one loader. A new kind is a module and a line here."""
+"""What every kind of model can do, and the one loader."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 from pathlib import Path
-from typing import Protocol
+from pkgutil import resolve_name
+from typing import Any, Protocol
 
-from finetide.config import legacy
 from finetide.data.dataset import Texts
 from finetide.evaluation.scores import Array
-from finetide.spec import Spec
+from finetide.spec import SPEC_FILE, Spec
+from finetide.store.store import Store
 
-# Each has `load(folder, device, trust_remote_code)`, and is imported only if it is needed.
-KINDS = {
-    "transformer": "finetide.models.transformer.torch_model",
-    "onnx": "finetide.models.onnx_model",
-    "ridge": "finetide.models.ridge.model",
+# By the kind of a model's folder. Each is imported only if it is needed.
+LOADERS = {
+    "transformer": "finetide.models.transformer.torch_model:load",
+    "onnx": "finetide.models.onnx_model:load",
+    "ridge": "finetide.models.ridge.model:load",
+}
+ONNX_EXPORTERS = {
+    "transformer": "finetide.models.conversion:export_onnx",
+    "ridge": "finetide.models.ridge.model:export_onnx",
 }
 # Scripts without spaces go by the character. The marks of Indic scripts are no `\w` to Python.
 WORD = re.compile(r"(?:[^\W\u0e00-\u0eff\u3040-\u9fff]|[\u0300-\u036f\u0900-\u0dff]|\b['’]\b)+|\w")
@@ -45,6 +49,10 @@ class Model(Protocol):
     def tokens(self, row: Sequence[str]) -> tuple[int, int]:
         """How many tokens a row has, and how many the model reads at most."""
 
+    def outputs_with(self, store: Store, texts: Texts) -> Outputs:
+        """The same outputs, for which a model may use the vectors that the store keeps."""
+        return self.outputs(texts)
+
     def erasers(self, texts: Texts) -> Iterator[Eraser]:
         """One for each row. A kind may have a cheaper way than to score every copy."""
         return (partial(_scores_without, self, row) for row in zip(*texts, strict=True))
@@ -60,11 +68,25 @@ def _scores_without(model: Model, row: Sequence[str], deleted: list[set[str]]) -
     spaced = re.compile(f" ?({WORD.pattern})")
 
     def without(text: str, words: set[str]) -> str:
-        return spaced.sub(lambda found: "" if found[1].lower() in words else found[0], text)
+        return spaced.sub(lambda match: "" if match[1].lower() in words else match[0], text)
 
     return model.scores([[without(text, words) for words in deleted] for text in row])
 
 
 def load(folder: Path, device: str = "auto", trust_remote_code: bool = False) -> Model:
-    loader: Callable[..., Model] = import_module(KINDS[legacy.kind_of(folder)]).load
-    return loader(folder, device, trust_remote_code)
+    model: Model = resolve_name(LOADERS[_kind_of(folder)])(folder, device, trust_remote_code)
+    return model
+
+
+def export_onnx(source: Path, target: Path, trust_remote_code: bool = False) -> Any:
+    """Write the model as one ONNX file with its tokenizer and spec, and give it loaded."""
+    return resolve_name(ONNX_EXPORTERS[_kind_of(source)])(source, target, trust_remote_code)
+
+
+def _kind_of(folder: Path) -> str:
+    """What its spec says, or else what its files show."""
+    kind = Spec.load(folder).kind if (folder / SPEC_FILE).exists() else None
+    if kind:
+        return kind
+    is_onnx = (folder / "model.onnx").exists() and not (folder / "config.json").exists()
+    return "onnx" if is_onnx else "transformer"

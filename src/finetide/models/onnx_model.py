@@ -41,12 +41,12 @@ class OnnxModel(Model):
     tokenizer: Any  # cuts, and does not pad
     padding: dict[str, Any]  # how each batch is padded
     side_by_side: int  # how many batches run at once
-    familiarity: OutlierScore | None = None  # unless the graph gives the distances
+    outlier_score: OutlierScore | None = None  # unless the graph gives the distances
     runtime: str = "onnx"
 
     def outputs(self, texts: Texts) -> Outputs:
         names = [output.name for output in self.session.get_outputs() if output.name != STATES]
-        run = partial(self._outputs, names)
+        run = partial(self.run, names)
         by_chunk = [
             sessions.in_batches(run, encodings, self.side_by_side)
             for encodings in sessions.encoded(self.tokenizer, texts)
@@ -57,8 +57,8 @@ class OnnxModel(Model):
         logits = outputs["logits"]
         features = outputs.get("features", logits)  # some stored exports have none
         distances = outputs.get("distance")
-        if self.familiarity:
-            distances = self.familiarity.distances(features)
+        if self.outlier_score:
+            distances = self.outlier_score.distances(features)
         return Outputs(scores_of(logits, self.spec), features, distances)
 
     def tokens(self, row: Sequence[str]) -> tuple[int, int]:
@@ -77,7 +77,7 @@ class OnnxModel(Model):
         tokenizer.no_truncation()
         return tokenizer
 
-    def _outputs(self, names: list[str], batch: list[Any]) -> list[Array]:
+    def run(self, names: list[str], batch: list[Any]) -> list[Array]:
         """The graph's outputs of these names, for encodings of which the first is the longest."""
         for encoding in batch:
             encoding.pad(len(batch[0]), **self.padding)

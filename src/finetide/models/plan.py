@@ -1,96 +1,79 @@
-"""One model that a run may make, before it is trained and after."""
+"""What will be trained: the plan, and the request that takes it to a worker.
+
+These are plain data. Prefect stores a request's JSON, so a new field needs a default, and any
+other change a migration in `registry.migrations`.
+"""
 
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Self
+from typing import Literal
 
 from finetide.config import Config
-from finetide.config.sections import TrainConfig
-from finetide.evaluation.record import Trial
-from finetide.models.finetuning.job import Job, Masking, Settings
-from finetide.models.transformer.loading import if_present
+from finetide.config.sections import AUTO, TrainConfig
+from finetide.models.encoders.base import Base
 from finetide.spec import Spec
-from finetide.store.store import Ref, Store
+from finetide.store.store import Ref
 
-COUNTS_FILE, ROWS_FILE = "counts.npy", "rows.npy"
-
-
-@dataclass(frozen=True)
-class Base(Ref):
-    """A base model's files in the store, and where they came from."""
-
-    checkpoint: str = ""  # a hub id, a folder, or NAME@VERSION
-    revision: str = ""  # the hub's commit, else the digest of the files
-    is_registered: bool = False
+PARENT_ROWS_FILE = "rows.npy"
 
 
 @dataclass(frozen=True)
-class Parent(Ref):
-    """The rows that a warm retrain takes, and the version that it continues from."""
+class Parent:
+    """What a warm retrain continues from."""
 
-    model: Base | None = None  # format 1 sent it as the candidate's base
+    model: Base
+    rows: Ref  # holds the numbers of the training rows that it is to see
 
 
 @dataclass(frozen=True)
-class TrainingRequest:
-    """Plain data, so that another process or machine can fit it.
+class Plan:
+    """Complete and frozen. A trainer sees this, and never the user's config."""
 
-    Prefect stores its JSON, so a field is never renamed, and a new one has a default.
-    """
-
-    base: Base
-    data: Ref  # the selected rows
-    spec: Spec
-    config: TrainConfig
+    recipe: str  # names the trainer
+    encoders: list[Base]  # the first is the base model; a ridge may read another beside it
     metric: str
+    settings: TrainConfig
+    max_length: int | Literal["auto"] | None = "auto"
+    pads_to_max_length: bool = False
+    classes: dict[str, str] = field(default_factory=dict)  # descriptions, by name
+    budget: int = 1  # how many times the usual number of steps may be spent
+    stock_only: bool = False
     random_init: bool = False
     trust_remote_code: bool = False
-    masking: Masking | None = None
-    counts: Ref | None = None
+    masking: dict[str, float] | None = None  # only in pretraining
     parent: Parent | None = None
+
+    @property
+    def base(self) -> Base:
+        return self.encoders[0]
 
     @property
     def start(self) -> Base:
         """The weights that training starts from."""
-        return (self.parent and self.parent.model) or self.base
+        return self.parent.model if self.parent else self.base
 
-    @property
-    def scoring_device(self) -> str:
-        return if_present(self.config.device)
+    def pooling(self, encoder: Base, spec: Spec) -> str:
+        """The pooling that an encoder declares, or else the usual one for such rows."""
+        return encoder.pooling or ("first" if spec.is_pair else "mean")
 
-    def job(self, store: Store) -> Job:
-        """With its references as local paths."""
-        return Job(
-            base=store.folder(self.start),
-            data=store.folder(self.data),
-            spec=self.spec,
-            settings=Settings.of(self.config),
-            masking=self.masking or Masking(),
-            token_counts=store.folder(self.counts) / COUNTS_FILE if self.counts else None,
-            rows=store.folder(self.parent) / ROWS_FILE if self.parent else None,
-            random_init=self.random_init,
-            grow_head=self.parent is not None,
-            trust_remote_code=self.trust_remote_code,
-        )
+    def written_into(self, config: Config) -> Config:
+        """The user's config with what it left open filled in, as a version's record keeps it."""
+        config = config.model_copy(deep=True)
+        if config.model.checkpoint == AUTO:
+            config.model.checkpoint = self.base.checkpoint
+            config.model.revision = self.base.revision
+        config.model.search = False
+        config.train.recipe = self.settings.recipe
+        config.gate.on_inconclusive = config.gate.on_inconclusive or "auto"
+        config.tokenize.max_length = self.max_length
+        if not self.parent:
+            config.train.epochs = self.settings.epochs
+        return config
 
 
 @dataclass(frozen=True)
-class Result:
-    """A candidate once it is trained."""
+class TrainingRequest:
+    """All that a process or a machine needs to train a model, beside the store."""
 
-    candidate: TrainingRequest
-    config: Config  # complete: what the name remembers
-    trained: Ref
-    folder: Path  # of the model
-    training: dict[str, Any]  # the losses, the scores on validation, and how it ran
-    score: float  # on validation or over folds; higher is better
-    out_of_fold: Any = None  # every row's scores, from a model that did not see it
-    trials: list[Trial] = field(default_factory=list)  # of the search that it won
-    learned: tuple[str, ...] = ("train",)  # the splits that it learned from
-
-    @classmethod
-    def load(cls, store: Store, candidate: TrainingRequest, config: Config, trained: Ref) -> Self:
-        training = store.read_json(trained, "training.json")
-        kept = training["scores"][training["best_epoch"] - 1]
-        score = training.get("averaged_score", -kept if candidate.masking else kept)
-        return cls(candidate, config, trained, store.folder(trained) / "model", training, score)
+    plan: Plan
+    spec: Spec
+    rows: Ref  # the select step's output: tokens and labels, and no texts

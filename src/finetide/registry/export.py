@@ -115,7 +115,7 @@ def model_card(version: Version, record: Record) -> str:
             lines.append(f"| {name} | {' | '.join(f'{of[name]:.4f}' for of in splits.values())} |")
     if record.estimate:
         lines.append(f"\n{markdown(record.estimate.in_words())}")
-    if spec.kind == "ridge":
+    if not spec.is_stock:
         lines.append(
             "\n`pipeline` loads only the stock checkpoint in this folder. The whole model "
             "counts words too, and is what `finetide predict FOLDER`, the ONNX export and "

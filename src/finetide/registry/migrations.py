@@ -44,6 +44,30 @@ def read_rows(path: Path) -> pa.Table:
     return rows.append_column("id", pa.nulls(len(rows), pa.uint64()))
 
 
+def read_request(values: dict[str, Any]) -> dict[str, Any]:
+    """A training that Prefect has stored. Releases up to 0.3.0 sent no plan, and no ridges."""
+    if "plan" in values:
+        return values
+
+    settings = dict(values["config"])
+    is_frozen = settings.get("recipe") == "frozen"
+    # Its rows were tokenized for a fine-tuning, so that is what it becomes.
+    settings["recipe"] = "adaptive" if is_frozen else settings.get("recipe") or "classic"
+    plan = {
+        "recipe": settings["recipe"],
+        "encoders": [values["base"]],
+        "metric": values["metric"],
+        "settings": settings,
+        "random_init": values.get("random_init", False),
+        "trust_remote_code": values.get("trust_remote_code", False),
+        "masking": values.get("masking"),
+    }
+    parent = values.get("parent")
+    if parent:
+        plan["parent"] = {"model": parent.get("model") or values["base"], "rows": parent}
+    return {"plan": plan, "spec": values["spec"], "rows": values["data"]}
+
+
 def decision_number(tag: str) -> int:
     """The number in the tag finetide.gate.KEY.NUMBER. Release 0.1.0's tags end with the key."""
     parts = tag.split(".")

@@ -8,10 +8,11 @@ from typing import Any
 
 from finetide.data import markup
 from finetide.spec import FAMILIARITY_FILE, SPEC_FILE, Spec
+from finetide.system.files import read_json
 
 # Python imports a name once, and a process may load versions of several releases. So the copied
 # modules get a new name whenever their code changes.
-LOADER_MODULE = "finetide_pyfunc_1"
+LOADER_MODULE = "finetide_pyfunc_2"
 
 
 def library_versions() -> dict[str, str]:
@@ -29,13 +30,13 @@ def package(trained: Path, spec: Spec, target: Path, evaluated: Path) -> None:
     if spec.task != "mlm" and len(spec.text) != 1:  # an imported model may take either
         inputs.append(ColSpec("string", "text_pair", required=bool(spec.text)))
     needed = ["torch", "transformers", "accelerate"]
-    if spec.kind == "ridge":
+    if not spec.is_stock:
         needed.append("onnxruntime")
     if spec.visible_text:
         needed.append("selectolax")
     # Left to itself, MLflow asks for torchvision too.
     requirements = [f"{name}=={metadata.version(name).partition('+')[0]}" for name in needed]
-    save = _save_ridge if spec.kind == "ridge" else _save_transformer
+    save = _save_transformer if spec.is_stock else _save_graph
     save(
         trained,
         spec,
@@ -83,7 +84,7 @@ def _save_transformer(trained: Path, spec: Spec, target: Path, **shared: Any) ->
     (target / "LICENSE.txt").unlink(missing_ok=True)
 
 
-def _save_ridge(trained: Path, spec: Spec, target: Path, **shared: Any) -> None:
+def _save_graph(trained: Path, spec: Spec, target: Path, **shared: Any) -> None:
     """pyfunc is the whole model, and the transformers flavour the stock checkpoint.
 
     That flavour is declared here, as MLflow's way takes seconds to load torch for it.
@@ -95,7 +96,7 @@ def _save_ridge(trained: Path, spec: Spec, target: Path, **shared: Any) -> None:
         "transformers",
         task="text-classification",
         instance_type="TextClassificationPipeline",
-        pipeline_model_type="BertForSequenceClassification",
+        pipeline_model_type=read_json(trained / "config.json")["architectures"][0],
         model_binary="model",
         components=["tokenizer"],
         tokenizer_type="AutoTokenizer",

@@ -35,8 +35,8 @@ class Classifier:
         return self.model.get_raw_model()
 
 
-class RidgeModel:
-    """It answers in the form of MLflow's own wrapper for a transformers pipeline."""
+class OnnxPipeline:
+    """A ridge's graph, which answers as MLflow's wrapper for a transformers pipeline does."""
 
     def __init__(self, folder: Path, spec: dict[str, Any]) -> None:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -45,22 +45,36 @@ class RidgeModel:
         self.spec = spec
         self.session = InferenceSession(folder / "ridge.onnx", providers=["CPUExecutionProvider"])
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.tokenizer.enable_truncation(MAX_TOKENS)
+        # The graph cuts a single text for its encoders. Only a tokenizer can cut a pair.
+        settings = json.loads((folder / "tokenizer_config.json").read_bytes())
+        is_pair = len(spec["text"]) == 2
+        self.tokenizer.enable_truncation(settings["model_max_length"] if is_pair else MAX_TOKENS)
 
     def predict(self, rows: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        return pd.DataFrame([self._answer(text) for text in rows["text"]])
+        texts = rows[["text", "text_pair"][: len(self.spec["text"])]].itertuples(index=False)
+        return pd.DataFrame([self._answer(self._logits(*row)) for row in texts])
 
-    def _answer(self, text: str) -> Any:
-        ids = np.array([self.tokenizer.encode(text).ids], np.int64)
-        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
-        task, [[logits]] = self.spec["task"], self.session.run(["logits"], inputs)
+    def _logits(self, text: str, pair: str | None = None) -> Any:
+        row = self.tokenizer.encode(text, pair)
+        columns = {
+            "input_ids": row.ids,
+            "attention_mask": row.attention_mask,
+            "token_type_ids": row.type_ids,
+        }
+        names = [wanted.name for wanted in self.session.get_inputs()]
+        inputs = {name: np.array([columns[name]], np.int64) for name in names}
+        [[logits]] = self.session.run(["logits"], inputs)
+        return logits
+
+    def _answer(self, logits: Any) -> Any:
+        task = self.spec["task"]
         if task == "regression":
             return {"label": self.spec["label"] or "value", "score": float(logits[0])}
         whole = np.logaddexp(logits, 0) if task == "multilabel" else np.logaddexp.reduce(logits)
         scores = np.exp(logits - whole)
         ranked = [
-            {"label": self.spec["labels"][at], "score": float(scores[at])}
-            for at in np.argsort(-scores, kind="stable")
+            {"label": self.spec["labels"][index], "score": float(scores[index])}
+            for index in np.argsort(-scores, kind="stable")
         ]
         return ranked if task == "multilabel" else ranked[0]
 
@@ -68,8 +82,8 @@ class RidgeModel:
 def _load_pyfunc(path: str, model_config: dict[str, Any] | None = None) -> Classifier:
     folder = Path(path, "model")
     spec = json.loads((folder / "finetide.json").read_bytes())
-    if spec.get("kind") == "ridge":
-        return Classifier(RidgeModel(folder, spec), spec)
+    if (folder / "ridge.onnx").exists():
+        return Classifier(OnnxPipeline(folder, spec), spec)
     import mlflow.transformers
 
     return Classifier(mlflow.transformers._load_pyfunc(path, model_config), spec)

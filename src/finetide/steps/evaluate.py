@@ -1,135 +1,157 @@
-"""The evaluate step, which fits a model's thresholds and scores it, and its yardstick."""
+"""The evaluate step, which fits a model's thresholds and scores it, and the steps that serve it."""
 
-from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from finetide.config import Config
 from finetide.data.dataset import Dataset
 from finetide.evaluation.estimate import Measured
-from finetide.evaluation.held_out import Judged, assess
+from finetide.evaluation.held_out import Assessment, assess, threshold_rule
 from finetide.evaluation.outlier_score import OutlierScore, groups_of, rows_to_fit
-from finetide.evaluation.predictions import Predictions, measuring, numbers_of
-from finetide.evaluation.record import Record
+from finetide.evaluation.predictions import Predictions, blocks_of, measuring, numbers_of
+from finetide.evaluation.record import Metrics, Record
 from finetide.evaluation.scores import Array
 from finetide.models.finetuning.mlm import pretraining
-from finetide.models.finetuning.recipes import recipe_of
-from finetide.models.model import load
-from finetide.models.plan import Result
+from finetide.models.finetuning.trainer import job_for
+from finetide.models.planning import metric_for
 from finetide.spec import SPLITS
 from finetide.steps.context import Context, step
-from finetide.steps.embed import find_blocks
-from finetide.steps.figures import FIGURES_FILE, SCORES_FILE, honest_rows, measured_rows, record_of
-from finetide.steps.ridge import FEATURES_FILE
+from finetide.steps.figures import Assessed, measured_rows, record_of
+from finetide.steps.train import Trained
 from finetide.store.store import Step
-from finetide.system.files import write_json
+from finetide.system.files import read_json, write_json
 
-Judge = Callable[[str], tuple[Array, Array | None]]
+ASSESSMENT = TypeAdapter(Assessment)
+ASSESSMENT_FILE = "assessment.json"
+BLOCKS_FILE = "blocks.npy"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    record: Record
+    measured: Measured | None  # a language model has no such rows
+    folder: Path  # holds what was fitted to the model after its training
 
 
 @step
-def yardstick(context: Context, dataset: Dataset, blocks: Array, config: Config) -> Path:
-    """TF-IDF with a linear model, on the same splits."""
-    balanced, rule = config.train.class_weights == "balanced", config.evaluate.threshold
-    if rule is None and dataset.spec.task == "multilabel":  # at 0.5 it would seldom answer at all
-        rule = "best_f1"
-    metric = config.metric or dataset.spec.metrics[0]
+def find_blocks(context: Context, dataset: Dataset) -> Array:
+    """Find the rows that have to be left out together: repeats, near-duplicates and groups."""
+
+    def build(folder: Path) -> None:
+        hashes = dataset.hashes(*SPLITS)
+        texts = dataset.texts_at(np.arange(len(hashes)))
+        np.save(folder / BLOCKS_FILE, blocks_of(texts, hashes, dataset.context(*SPLITS)["group"]))
+
+    inputs = {"rows": dataset.digest("context")}
+    ref = context.store.run(Step("blocks", 1, build, inputs, {"limit": dataset.limit}))
+    return np.asarray(np.load(context.store.folder(ref) / BLOCKS_FILE))
+
+
+@step
+def yardstick(context: Context, dataset: Dataset, blocks: Array, config: Config) -> Assessed:
+    """Fit TF-IDF with a linear model, on the same splits."""
+    balanced = config.train.class_weights == "balanced"
+    rule = threshold_rule(config.evaluate.threshold, dataset.spec)
+    metric = metric_for(config, dataset.spec)
 
     def build(folder: Path) -> None:
         from finetide.evaluation.tfidf import fit_tfidf
 
-        scores, table = fit_tfidf(dataset, None if config.data.time else blocks, metric, balanced)
-        known = dataset.truth(*SPLITS)[table.rows], table.scores, None
-        _save(
-            folder, *assess(lambda s: (scores[s], None), dataset, rule, True, None, lambda _: known)
+        scores, left_out = fit_tfidf(
+            dataset, None if config.data.time else blocks, metric, balanced
         )
-        table.save(folder)
+        validation = Predictions(numbers_of(dataset, "validation"), scores["validation"])
+        test = Predictions(numbers_of(dataset, dataset.held_out), scores[dataset.held_out])
+        assessment = assess(dataset, validation, test, left_out, blocks, rule)
+        _save(folder, assessment, left_out.with_rows(test.rows, test.scores))
 
     settings = {"limit": dataset.limit, "balanced": balanced, "threshold": rule, "metric": metric}
-    settings |= {"positive": dataset.spec.positive_index}
-    wanted = Step("yardstick", 3, build, {"rows": dataset.digest("context")}, settings)
-    return context.store.folder(context.store.run(wanted))
+    ref = context.store.run(
+        Step("yardstick", 4, build, {"rows": dataset.digest("context")}, settings)
+    )
+    return _load(context.store.folder(ref))
 
 
 @step
 def evaluate(
-    context: Context, result: Result, dataset: Dataset, tfidf: Path | None
-) -> tuple[Record, Path, Measured | None]:
-    """The record, the folder of what was fitted here, and the rows that measure the model."""
-    store, candidate, config = context.store, result.candidate, result.config.evaluate
-    recipe = recipe_of(candidate.config.recipe)
-    rule, target = config.threshold, config.target_accuracy
-    by_label = dataset.spec.task == "multilabel" and recipe.adapts
+    context: Context, trained: Trained, dataset: Dataset, config: Config, tfidf: Assessed | None
+) -> Evaluation:
+    """Fit the model's thresholds, score it on rows that it has not seen, and make its record."""
+    rule = threshold_rule(config.evaluate.threshold, dataset.spec)
+    target = config.evaluate.target_accuracy
+    is_pretraining = dataset.spec.task == "mlm"
 
     def build(folder: Path) -> None:
-        if candidate.masking:
-            job, device = candidate.job(store), candidate.scoring_device
-            after, before = (pretraining.figures(job, at, device) for at in (result.folder, None))
-            return write_json(folder / FIGURES_FILE, {"metrics": after, "baseline": before})
-        judging = _ridge_judge if recipe.is_ridge else _judge
-        judge, known = judging(context, result, dataset, folder)
-        return _save(folder, *assess(judge, dataset, rule, by_label, target, known))
+        if is_pretraining:
+            after = language_model_figures(context, trained, trained.folder)
+            before = language_model_figures(context, trained, None)
+            _save(folder, Assessment(dataset.spec, after, before, [], None), None)
+            return
 
-    rows = dataset.digest("context") if recipe.is_ridge else candidate.data.digest(*SPLITS)
-    inputs = {"model": result.trained.digest("model"), "rows": rows}
-    if candidate.masking:
-        inputs["base"] = candidate.base.digest()
-    settings = {"threshold": rule, "positive": candidate.spec.positive_index}
-    settings |= {"by_label": True} if by_label else {}
-    settings |= {"target": target} if target else {}
-    folder = store.folder(store.run(Step("evaluate", 2, build, inputs, settings)))
-    measured = measured_rows(context, result, dataset, folder, tfidf) if tfidf else None
-    return record_of(context, result, dataset, folder, tfidf, measured), folder, measured
+        predictions = trained.fit.predictions
+        assert predictions
+        blocks = find_blocks(context, dataset)
+        left_out = measuring(predictions.honest(), dataset, blocks, trained.fit.learned)
+        validation = trained.predictions_for(dataset, "validation")
+        test = trained.predictions_for(dataset, dataset.held_out)
+        if target:
+            outlier_score = _fit_outlier_score(trained, dataset)
+            outlier_score.save(folder)
+            left_out = _with_distances(left_out, outlier_score)
+            validation = _with_distances(validation, outlier_score)
+            test = _with_distances(test, outlier_score)
 
+        usable = left_out if len(left_out.rows) else None
+        assessment = assess(dataset, validation, test, usable, blocks, rule, target)
+        _save(folder, assessment, predictions.honest().with_rows(test.rows, test.scores))
 
-def _judge(context: Context, result: Result, dataset: Dataset, folder: Path) -> tuple[Judge, None]:
-    candidate, familiarity = result.candidate, None
-    model = load(result.folder, candidate.scoring_device, candidate.trust_remote_code)
-    if result.config.evaluate.target_accuracy:
-        chosen = rows_to_fit(groups := groups_of(dataset.truth("train"), dataset.spec))
-        features = model.features([[s[n] for n in chosen] for s in dataset.texts("train")])
-        (familiarity := OutlierScore.fit(features, groups[chosen])).save(folder)
+    inputs = {"model": trained.ref.digest(), "rows": dataset.digest("context")}
+    settings = {"threshold": rule, "target": target, "limit": dataset.limit}
+    folder = context.store.folder(context.store.run(Step("evaluate", 3, build, inputs, settings)))
 
-    def judge(split: str) -> tuple[Array, Array | None]:
-        outputs = model.outputs(dataset.texts(split))
-        return outputs.scores, familiarity.distances(outputs.features) if familiarity else None
-
-    return judge, None
-
-
-def _ridge_judge(
-    context: Context, result: Result, dataset: Dataset, folder: Path
-) -> tuple[Judge, Callable[[bool], Judged]]:
-    """Rows that it has learned from are judged by their left-out scores."""
-    trained, truth, familiarity = result.folder.parent, dataset.truth(*SPLITS), None
-    model, table = load(result.folder), Predictions.load(trained)
-    features = np.load(trained / FEATURES_FILE)
-    if result.config.evaluate.target_accuracy:
-        own = np.flatnonzero(table.rows < len(dataset.table("train")))
-        chosen = rows_to_fit(groups := groups_of(truth[table.rows[own]], dataset.spec))
-        (familiarity := OutlierScore.fit(features[own[chosen]], groups[chosen])).save(folder)
-
-    def distances(rows: Array) -> Array | None:
-        return familiarity.distances(features[np.isin(table.rows, rows)]) if familiarity else None
-
-    def judge(split: str) -> tuple[Array, Array | None]:
-        if split in result.learned:
-            return table.among(rows := numbers_of(dataset, split)).scores, distances(rows)
-        outputs = model.outputs(dataset.texts(split))
-        return outputs.scores, familiarity.distances(outputs.features) if familiarity else None
-
-    def left_out(once_a_block: bool) -> Judged:
-        known = measuring(honest_rows(result), dataset, blocks, result.learned)
-        if once_a_block:
-            known = known.on(np.sort(np.unique(blocks[known.rows], return_index=True)[1]))
-        return truth[known.rows], known.scores, distances(known.rows)
-
-    blocks = find_blocks(context, dataset)
-    return judge, left_out
+    own = _load(folder)
+    measured = None
+    if tfidf:
+        measured = measured_rows(own, tfidf, dataset, find_blocks(context, dataset), trained)
+    record = record_of(context, trained, dataset, config, own, tfidf, measured)
+    return Evaluation(record, measured, folder)
 
 
-def _save(folder: Path, figures: dict[str, Any], scores: Array) -> None:
-    write_json(folder / FIGURES_FILE, figures)
-    np.save(folder / SCORES_FILE, scores)
+def language_model_figures(context: Context, trained: Trained, model: Path | None) -> Metrics:
+    """Any model's loss on this pretraining's validation rows. None is the one it started from."""
+    job = job_for(trained.request, context.store)
+    return pretraining.figures(job, model, trained.scoring_device)
+
+
+def _fit_outlier_score(trained: Trained, dataset: Dataset) -> OutlierScore:
+    """On training rows: those that the trainer gave features for, or else any."""
+    assert trained.fit.predictions
+    train_rows = numbers_of(dataset, "train")
+    known = trained.fit.predictions.among(train_rows)
+    rows = known.rows if len(known.rows) else train_rows
+    groups = groups_of(dataset.truth("train")[rows], dataset.spec)
+    chosen = rows_to_fit(groups)
+
+    if len(known.rows) and known.features is not None:
+        features = known.features[chosen]
+    else:
+        features = trained.model().features(dataset.texts_at(rows[chosen]))
+    return OutlierScore.fit(features, groups[chosen])
+
+
+def _with_distances(predictions: Predictions, outlier_score: OutlierScore) -> Predictions:
+    assert predictions.features is not None
+    return replace(predictions, distances=outlier_score.distances(predictions.features))
+
+
+def _save(folder: Path, assessment: Assessment, predictions: Predictions | None) -> None:
+    write_json(folder / ASSESSMENT_FILE, asdict(assessment))
+    (predictions or Predictions(np.empty(0, int), np.empty(0))).save(folder)
+
+
+def _load(folder: Path) -> Assessed:
+    assessment = ASSESSMENT.validate_python(read_json(folder / ASSESSMENT_FILE))
+    return Assessed(assessment, Predictions.load(folder))

@@ -2,58 +2,113 @@
 
 import shutil
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 
 from finetide.config.sections import ModelConfig
 from finetide.errors import UserError
 from finetide.models import hub
-from finetide.models.plan import Base
+from finetide.models.encoders.base import (
+    Base,
+    add_prefix,
+    declared_pooling,
+    declared_prefix,
+    pooling_file,
+)
+from finetide.models.encoders.tokens import plain_tokenizer
 from finetide.registry.locate import locate, on_hub
 from finetide.registry.versions import Version
+from finetide.spec import SPEC_FILE, Spec
 from finetide.steps.context import Context, step
-from finetide.store.store import Step
+from finetide.store.store import Ref, Step
 from finetide.system.files import digest_of_file, write_json
+
+VERSION = 2
+REVISION_FILE = "revision.json"
 
 
 @step
 def fetch_model(context: Context, model: ModelConfig) -> Base:
-    store, registry = context.store, context.registry
-    wanted = {"weights": model.init == "pretrained", "code": model.trust_remote_code}
-    place = locate(registry, model.checkpoint)
+    """Copy a hub model, a folder or a registered version into the store."""
+    place = locate(context.registry, model.checkpoint)
     if isinstance(place, str):
         revision = _remembered_revision(context, place, model.revision)
-
-        def build(folder: Path) -> None:
-            _copy(hub.download(revision, **wanted), folder)
-
-        settings = {"repo": place, "commit": revision.commit, **wanted}
-        ref = store.run(Step("base", 1, build, settings=settings))
-        return Base(**vars(ref), checkpoint=place, revision=revision.commit)
-    if model.revision:
+        ref = _from_hub(context, revision, model)
+        commit = revision.commit
+    elif model.revision:
         raise UserError(f"model.revision is for hub models, not {model.checkpoint}. Remove it.")
+    else:
+        source = context.registry.model_folder(place) if isinstance(place, Version) else place
+        ref = _from_folder(context, source, model)
+        commit = ref.digest()
 
-    source = registry.model_folder(place) if isinstance(place, Version) else place
-    names = hub.needed_files((path.name for path in source.iterdir()), model.checkpoint, **wanted)
+    folder = context.store.folder(ref)
+    return Base(
+        **vars(ref),
+        checkpoint=str(place),
+        revision=commit,
+        is_registered=isinstance(place, Version),
+        pooling=_pooling(folder),
+        has_learned_labels=SPEC_FILE in ref.files and Spec.load(folder).task != "mlm",
+    )
+
+
+def _from_hub(context: Context, revision: hub.Revision, model: ModelConfig) -> Ref:
+    wanted = {"weights": model.init == "pretrained", "code": model.trust_remote_code}
+
+    def build(folder: Path) -> None:
+        files = hub.download(revision, **wanted)
+        source = files[0].parent
+        names = [file.name for file in files]
+        if wanted["weights"] and (source / hub.POOLING_FILE).exists():
+            names.append(hub.POOLING_FILE)
+        _copy(source, names, declared_prefix(source, revision.repo), folder)
+
+    settings = {"repo": revision.repo, "commit": revision.commit, **wanted}
+    return context.store.run(Step("base", VERSION, build, settings=settings))
+
+
+def _from_folder(context: Context, source: Path, model: ModelConfig) -> Ref:
+    names = hub.needed_files(
+        (path.name for path in source.iterdir()),
+        model.checkpoint,
+        weights=model.init == "pretrained",
+        code=model.trust_remote_code,
+    )
+    pooling = pooling_file(source)
+    if pooling and pooling.exists():
+        names.append(pooling.relative_to(source).as_posix())
+    prefix = declared_prefix(source, source.name)
+
+    def build(folder: Path) -> None:
+        _copy(source, names, prefix, folder)
+
     digests = {name: digest_of_file(source / name) for name in names}
-    ref = store.run(Step("base", 1, partial(_copy, [source / name for name in names]), digests))
-    base = Base(**vars(ref), checkpoint=str(place), revision=ref.digest())
-    return replace(base, is_registered=isinstance(place, Version))
+    return context.store.run(Step("base", VERSION, build, digests, {"prefix": prefix}))
+
+
+def _copy(source: Path, names: list[str], prefix: str, folder: Path) -> None:
+    for name in names:
+        (folder / name).parent.mkdir(exist_ok=True)
+        shutil.copyfile(source / name, folder / name)
+    if prefix:
+        add_prefix(folder, plain_tokenizer(folder), prefix)
+
+
+def _pooling(folder: Path) -> str | None:
+    """A model that pools in some other way is trained like any that is no sentence encoder."""
+    try:
+        return declared_pooling(folder)
+    except UserError:
+        return None
 
 
 def _remembered_revision(context: Context, repo: str, revision: str | None) -> hub.Revision:
     """Resolved once, so that later runs work offline and a moved branch retrains nothing."""
 
     def build(folder: Path) -> None:
-        write_json(folder / "revision.json", asdict(on_hub(context.registry, repo, revision)))
+        write_json(folder / REVISION_FILE, asdict(on_hub(context.registry, repo, revision)))
 
-    ref = context.store.run(
-        Step("revision", 1, build, settings={"repo": repo, "revision": revision})
-    )
-    remembered = hub.Revision(**context.store.read_json(ref, "revision.json"))
+    settings = {"repo": repo, "revision": revision}
+    ref = context.store.run(Step("revision", 1, build, settings=settings))
+    remembered = hub.Revision(**context.store.read_json(ref, REVISION_FILE))
     return replace(remembered, asked=revision)
-
-
-def _copy(files: list[Path], folder: Path) -> None:
-    for file in files:
-        shutil.copyfile(file, folder / file.name)

@@ -1,142 +1,130 @@
 """From what the evaluate step stored to the rows that measure a model, and to its record."""
 
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from finetide.config import Config
 from finetide.data.dataset import Dataset
 from finetide.evaluation.advice import advice
 from finetide.evaluation.bootstrap import Evidence
 from finetide.evaluation.estimate import Measured, classes_of
+from finetide.evaluation.held_out import Assessment, threshold_rule
 from finetide.evaluation.metrics import all_metrics
-from finetide.evaluation.predictions import Predictions, measuring, numbers_of
-from finetide.evaluation.record import BaseCheckpoint, DataProfile, Record, TrainingLog
+from finetide.evaluation.predictions import Predictions, measuring
+from finetide.evaluation.record import LEFT_OUT, BaseCheckpoint, DataProfile, Record, StockFigures
 from finetide.evaluation.scores import Array, answers_of, trivial_answers, trivial_scores
-from finetide.evaluation.threshold import with_thresholds
-from finetide.models.finetuning.recipes import recipe_of
-from finetide.models.plan import Result
+from finetide.models.encoders.base import Base
 from finetide.registry import packaging
-from finetide.spec import SPLITS, Spec
+from finetide.registry.versions import Registry
+from finetide.spec import SPLITS
 from finetide.steps.choose_parent import settings_digest
 from finetide.steps.context import Context
-from finetide.steps.embed import find_blocks
-from finetide.steps.ridge import HONEST_FILE, STOCK
 from finetide.steps.select import rows_in
-from finetide.system.files import read_json
-
-FIGURES_FILE, SCORES_FILE = "evaluation.json", "test-scores.npy"
+from finetide.steps.train import Trained
 
 
-def honest_rows(result: Result) -> Predictions:
-    """With data.time, only the latest rows were scored without all that came after them."""
-    table, latest = Predictions.load(result.folder.parent), result.folder.parent / HONEST_FILE
-    return table.among(np.load(latest)) if latest.exists() else table
+@dataclass(frozen=True)
+class Assessed:
+    """A model's figures, and its honest scores for all rows that it has such scores for."""
+
+    assessment: Assessment
+    predictions: Predictions
 
 
 def measured_rows(
-    context: Context, result: Result, dataset: Dataset, folder: Path, tfidf: Path
+    own: Assessed, tfidf: Assessed, dataset: Dataset, blocks: Array, trained: Trained
 ) -> Measured:
-    spec, truth = decided(dataset.spec, folder), dataset.truth(*SPLITS)
-    held_out, blocks = numbers_of(dataset, dataset.held_out), find_blocks(context, dataset)
-    table, method = Predictions(held_out, np.load(folder / SCORES_FILE)), "held-out"
-    answering = spec
-    if recipe_of(result.config.train.recipe).is_ridge:
-        table = honest_rows(result).with_rows(table.rows, table.scores)
-        method = "later" if result.config.data.time else "left-out"
-    elif result.out_of_fold is not None:
-        scores, answering = _out_of_fold(result, dataset)
-        table, method = Predictions(np.arange(len(truth)), scores), "folds"
-    table = measuring(table, dataset, blocks, SPLITS if method == "folds" else result.learned)
-    rows, answers = table.rows, answers_of(table.scores, answering)
-    theirs = Predictions.load(tfidf).with_rows(held_out, np.load(tfidf / SCORES_FILE))
-    shared, ours, others = np.intersect1d(rows, theirs.rows, return_indices=True)
-    rival = answers_of(theirs.scores[others], decided(dataset.spec, tfidf))
+    spec = own.assessment.spec
+    truth = dataset.truth(*SPLITS)
+    predictions = measuring(own.predictions, dataset, blocks, trained.fit.learned)
+    rows = predictions.rows
+    answers = answers_of(predictions.scores, spec)
+
+    shared, places, tfidf_places = np.intersect1d(rows, tfidf.predictions.rows, return_indices=True)
+    tfidf_answers = answers_of(tfidf.predictions.scores[tfidf_places], tfidf.assessment.spec)
     return Measured(
-        *(dataset, method, spec, rows, blocks[rows], truth[rows], table.scores, answers),
+        dataset=dataset,
+        method=predictions.method,
+        spec=spec,
+        rows=rows,
+        blocks=blocks[rows],
+        truth=truth[rows],
+        scores=predictions.scores,
+        answers=answers,
         trivial=trivial_answers(trivial_scores(dataset.truth("train"), len(rows), spec), spec),
-        tfidf=Evidence(spec, truth[shared], answers[ours], rival, blocks[shared]),
+        tfidf=Evidence(spec, truth[shared], answers[places], tfidf_answers, blocks[shared]),
         all_blocks=blocks,
     )
 
 
-def _out_of_fold(result: Result, dataset: Dataset) -> tuple[Array, Spec]:
-    """The folds' models are not calibrated, so the final model's thresholds do not suit them."""
-    from finetide.evaluation.calibration import calibrated
-
-    spec, truth, rule = dataset.spec, dataset.truth(*SPLITS), result.config.evaluate.threshold
-    scores = calibrated(result.out_of_fold, truth, spec) if spec.labels else result.out_of_fold
-    known = len(dataset.truth("train", "validation"))
-    return scores, with_thresholds(rule, truth[:known], scores[:known], spec, True, True)[0]
-
-
-def decided(spec: Spec, folder: Path) -> Spec:
-    """With the thresholds that an evaluation chose."""
-    found = read_json(folder / FIGURES_FILE)
-    spec = replace(spec, **{k: found.get(k) for k in ("threshold", "thresholds", "max_distance")})
-    if spec.max_distance is None:  # only a target accuracy gives one
-        return spec
-    return replace(spec, min_confidence=found["automation"]["threshold"])
-
-
 def record_of(
     context: Context,
-    result: Result,
+    trained: Trained,
     dataset: Dataset,
-    folder: Path,
-    tfidf: Path | None,
+    config: Config,
+    own: Assessed,
+    tfidf: Assessed | None,
     measured: Measured | None,
 ) -> Record:
-    candidate, config, registry = result.candidate, result.config, context.registry
-    found, spec = read_json(folder / FIGURES_FILE), decided(dataset.spec, folder)
-    training, out_of_fold = result.training, None
-    if recipe_of(config.train.recipe).is_ridge and measured:
-        spec, stock = replace(spec, kind="ridge"), Predictions.load(result.folder.parent / STOCK)
-        training = training | {"stock_alone": measured.beside(stock, candidate.metric) or None}
-    earlier_base = None
-    if candidate.base.is_registered:
-        earlier_base = registry.record(registry.get(candidate.base.checkpoint)).base
-    parents, full_rate = [], result.training["learning_rate"]
-    if candidate.parent:
-        earlier = registry.record(parent := registry.get(candidate.start.checkpoint))
-        parents, full_rate = [str(parent), *earlier.parents], earlier.training.full_learning_rate
+    plan = trained.plan
+    registry = context.registry
+    config = plan.written_into(config)
+    config.evaluate.threshold = threshold_rule(config.evaluate.threshold, dataset.spec)
+    rows = rows_in(context.store, trained.request.rows)
 
-    def figures(scores: Array, spec: Spec, *splits: str) -> dict[str, float]:
-        return all_metrics(dataset.truth(*splits), scores, answers_of(scores, spec), spec)
+    parents = []
+    full_rate = trained.fit.log.learning_rate
+    if plan.parent:
+        parent = registry.get(plan.parent.model.checkpoint)
+        parents = [str(parent), *registry.record(parent).parents]
+        full_rate = registry.record(parent).training.full_learning_rate
 
-    if absent := dataset.absent_classes(dataset.held_out):  # format 1 counted them as failures
-        found["metrics"]["test"] = figures(np.load(folder / SCORES_FILE), spec, dataset.held_out)
-    if result.out_of_fold is not None:
-        out_of_fold = figures(*_out_of_fold(result, dataset), *SPLITS)
-    rows = rows_in(context.store, candidate.data)
     record = Record(
-        spec=spec,
-        metric=candidate.metric,
-        metrics=found["metrics"],
-        baseline=found["baseline"],
-        data=DataProfile(digest=dataset.digest(), rows=rows, **dataset.profile()),
-        base=BaseCheckpoint(
-            checkpoint=candidate.base.checkpoint,
-            revision=candidate.base.revision,
-            base=earlier_base,
-        ),
+        spec=replace(own.assessment.spec, kind=trained.fit.kind),
+        metric=plan.metric,
+        base=_lineage(registry, plan.base),
         parents=parents,
+        data=DataProfile(digest=dataset.digest(), rows=rows, **dataset.profile()),
         config=config.shareable(),
-        settings_digest=settings_digest(config, candidate.base),
-        training=TrainingLog(**training, full_learning_rate=full_rate),
+        settings_digest=settings_digest(config, plan.base),
+        training=trained.fit.log.model_copy(update={"full_learning_rate": full_rate}),
+        candidates=trained.fit.trials,
         flow_run_id=context.flow_run_id,
         libraries=packaging.library_versions(),
-        yardstick=read_json(tfidf / FIGURES_FILE)["metrics"] if tfidf else None,
-        out_of_fold=out_of_fold,
-        candidates=result.trials,
-        automation=found.get("automation"),
-        unmeasured=absent,
-        unmet=found.get("unmet", []),
+        metrics=own.assessment.metrics,
+        baseline=own.assessment.baseline,
+        yardstick=tfidf.assessment.metrics if tfidf else None,
+        unmeasured=dataset.absent_classes(dataset.held_out),
+        automation=own.assessment.abstention,
+        unmet=own.assessment.unmet,
     )
     if not measured:
         return record
-    classes = classes_of(measured.truth, measured.answers, spec)
-    record = record.model_copy(
-        update={"estimate": measured.estimate(candidate.metric), "classes": classes}
-    )
-    return record.model_copy(update={"advice": advice(record, config, measured)})
+    record = record.model_copy(update=_figures_on(measured, record, trained))
+    return record.model_copy(update={"advice": advice(record, measured)})
+
+
+def _lineage(registry: Registry, base: Base) -> BaseCheckpoint:
+    earlier = registry.record(registry.get(base.checkpoint)).base if base.is_registered else None
+    return BaseCheckpoint(checkpoint=base.checkpoint, revision=base.revision, base=earlier)
+
+
+def _figures_on(measured: Measured, record: Record, trained: Trained) -> dict[str, Any]:
+    """The fields of a record that rest on the measured rows."""
+    truth = measured.truth
+    figures: dict[str, Any] = {
+        "estimate": measured.estimate(record.metric),
+        "classes": classes_of(truth, measured.answers, record.spec),
+    }
+    if record.config["effort"] == "thorough" and measured.method in LEFT_OUT:
+        figures["out_of_fold"] = all_metrics(truth, measured.scores, measured.answers, record.spec)
+
+    stock = trained.fit.stock_predictions
+    both = stock and measured.beside(stock, record.metric)
+    if both:
+        figures["training"] = record.training.model_copy(
+            update={"stock_alone": StockFigures(**both)}
+        )
+    return figures

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from finetide.config import Config
 from finetide.data.dataset import Dataset
@@ -18,26 +17,6 @@ from finetide.steps.validate import unfit_settings
 from finetide.system.files import digest_of_json
 
 
-def _taking_a_result(gate: Callable[..., Any]) -> Callable[..., Any]:
-    """For a pipeline that still passes its `Result` before the record."""
-
-    def call(context: Context, version: Version, *rest: Any, **named: Any) -> Any:
-        if isinstance(rest[0], Record):
-            return gate(context, version, *rest, **named)
-        from finetide.models.finetuning.mlm import pretraining
-
-        request = rest[0].candidate
-
-        def held_out_loss(folder: Path) -> float:
-            job = request.job(context.store)
-            return pretraining.figures(job, folder, request.scoring_device)["validation"]["loss"]
-
-        return gate(context, version, *rest[1:], held_out_loss)
-
-    return call
-
-
-@_taking_a_result
 @step
 def gate(
     context: Context,

@@ -7,13 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from finetide.config import Config
 from finetide.data.batch import unlabelled
 from finetide.data.dataset import Dataset
-from finetide.evaluation.estimate import Measured
-from finetide.evaluation.predictions import Predictions
-from finetide.evaluation.record import Record
-from finetide.models.choice import Memory
-from finetide.models.plan import Result
 from finetide.registry import packaging
 from finetide.registry.reports import refresh_report
 from finetide.registry.rows import SAMPLE_ROWS, rows_of, sample_of, with_ancestors
@@ -27,7 +23,8 @@ from finetide.registry.versions import (
 )
 from finetide.spec import Spec
 from finetide.steps.context import Context, step
-from finetide.steps.ridge import FEATURES_FILE
+from finetide.steps.evaluate import Evaluation
+from finetide.steps.train import Trained
 from finetide.store.arrow import write_table
 from finetide.system import workspace
 from finetide.system.files import digest_of_json, link_instead
@@ -35,44 +32,43 @@ from finetide.system.files import digest_of_json, link_instead
 
 @step
 def register(
-    context: Context,
-    result: Result,
-    record: Record,
-    evaluated: Path,
-    dataset: Dataset,
-    memory: Memory,
-    measured: Measured | None,
+    context: Context, trained: Trained, evaluation: Evaluation, dataset: Dataset, config: Config
 ) -> Version:
-    registry, name, spec = context.registry, str(result.config.name), record.spec
-    digest = _digest(result, spec)
-    context.cached = bool(known := registry.with_digest(name, digest))
-    if not (version := known) or version.is_pruned:
+    """Add the model to the registry, unless the name has this very one."""
+    registry = context.registry
+    name = str(config.name)
+    record = evaluation.record
+    digest = _digest(trained, record.spec)
+    version = registry.with_digest(name, digest)
+    context.cached = version is not None
+
+    if not version or version.is_pruned:
         with tempfile.TemporaryDirectory(dir=workspace.home(), prefix=".register-") as scratch:
             folder = Path(scratch)
-            packaging.package(result.folder, spec, folder / "model", evaluated)
-            if known:
-                version = registry.restore(known, folder / "model")
+            packaging.package(trained.folder, record.spec, folder / "model", evaluation.folder)
+            if version:
+                version = registry.restore(version, folder / "model")
             else:
-                write_table(_rows(registry, dataset, result), folder / ROWS_FILE)
+                write_table(_rows(registry, dataset, trained), folder / ROWS_FILE)
                 record.save(folder / RECORD_FILE)
-                version = registry.add(name, digest, folder, memory.as_tags())
-    share = result.config.data.share_texts
-    is_kept = registry.has(version, SAMPLE_FILE) if share else registry.has_sample(version)
-    if spec.task != "mlm" and not is_kept:
-        if len(texts := unlabelled.from_dataset(dataset)):  # which `monitor` compares with
-            some = unlabelled.distinct([texts]).some(SAMPLE_ROWS)
-            registry.store_texts(version, UNLABELLED_FILE, some, share)
-        registry.store_texts(version, SAMPLE_FILE, _sample(dataset, result, measured), share)
+                version = registry.add(name, digest, folder, {})
+
+    share = config.data.share_texts
+    has_texts = registry.has(version, SAMPLE_FILE) if share else registry.has_sample(version)
+    if record.spec.task != "mlm" and not has_texts:
+        _keep_unlabelled(registry, version, dataset, share)
+        registry.store_texts(version, SAMPLE_FILE, _sample(dataset, trained, evaluation), share)
         refresh_report(registry, version)  # which may now quote rows
+
     for weights in registry.local_weights(version):
-        link_instead(weights, result.folder / weights.name)
+        link_instead(weights, trained.folder / weights.name)
     return version
 
 
-def _digest(result: Result, spec: Spec) -> str:
+def _digest(trained: Trained, spec: Spec) -> str:
     """The same weights are another version if anything else that decides the answers differs."""
-    rule = None if spec.threshold is None else [spec.threshold, spec.positive_index]
-    parts: list[Any] = [result.trained.digest("model"), spec.thresholds or rule]
+    threshold = None if spec.threshold is None else [spec.threshold, spec.positive_index]
+    parts: list[Any] = [trained.ref.digest("model"), spec.thresholds or threshold]
     if spec.max_distance is not None:
         parts += [spec.min_confidence, spec.max_distance]
     if spec.task != "mlm":
@@ -80,21 +76,32 @@ def _digest(result: Result, spec: Spec) -> str:
     return digest_of_json(parts)
 
 
-def _sample(dataset: Dataset, result: Result, measured: Measured | None) -> pa.Table:
+def _keep_unlabelled(registry: Registry, version: Version, dataset: Dataset, share: bool) -> None:
+    """Some of the rows that have no label yet, which `monitor` compares with."""
+    texts = unlabelled.from_dataset(dataset)
+    if len(texts):
+        sample = unlabelled.distinct([texts]).some(SAMPLE_ROWS)
+        registry.store_texts(version, UNLABELLED_FILE, sample, share)
+
+
+def _sample(dataset: Dataset, trained: Trained, evaluation: Evaluation) -> pa.Table:
     """With the honest scores that `count` corrects by, and the features that find similar rows."""
-    more, trained = {}, result.folder.parent
+    columns = {}
+    measured = evaluation.measured
     if measured and dataset.spec.labels:
-        more["scores"] = measured.rows, measured.scores.astype(np.float32)
-    if (trained / FEATURES_FILE).exists():
-        features = np.load(trained / FEATURES_FILE).astype(np.float16)
-        more["features"] = Predictions.load(trained).rows, features
-    return sample_of(dataset, result.learned, **more)
+        columns["scores"] = (measured.rows, measured.scores.astype(np.float32))
+
+    predictions = trained.fit.predictions
+    if evaluation.record.spec.has_frozen_features and predictions:
+        assert predictions.features is not None
+        columns["features"] = (predictions.rows, predictions.features.astype(np.float16))
+    return sample_of(dataset, trained.fit.learned, **columns)
 
 
-def _rows(registry: Registry, dataset: Dataset, result: Result) -> pa.Table:
+def _rows(registry: Registry, dataset: Dataset, trained: Trained) -> pa.Table:
     """With those that the model it started from was trained on."""
-    start, rows = result.candidate.start, rows_of(dataset, result.learned)
-    ancestor = registry.get(start.checkpoint) if start.is_registered else None
-    if not ancestor or registry.record(ancestor).spec.task == "mlm":  # which saw no labels
-        return rows
-    return with_ancestors(rows, registry.rows(ancestor))
+    rows = rows_of(dataset, trained.fit.learned)
+    start = trained.plan.start
+    if start.is_registered and start.has_learned_labels:
+        return with_ancestors(rows, registry.rows(registry.get(start.checkpoint)))
+    return rows

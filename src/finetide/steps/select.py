@@ -1,78 +1,85 @@
-"""The select step: only the columns and rows that the model is given, under its names."""
+"""The select step: only the rows and columns that a trainer is given, under the model's names."""
 
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from finetide.data.dataset import truth_of
-from finetide.models.finetuning.mlm.pretraining import token_counts
-from finetide.models.plan import COUNTS_FILE
-from finetide.spec import SPEC_FILE, SPLITS, Spec
+from finetide.data.dataset import SIDES, Dataset, truth_of
+from finetide.evaluation.scores import Array
+from finetide.models.trainer import CONTEXT_FILE
+from finetide.spec import SPLITS, Spec
 from finetide.steps.context import Context, step
-from finetide.steps.tokenize import save_splits
+from finetide.steps.tokenize import SUMMARY_FILE
+from finetide.store import shards, splits
 from finetide.store.arrow import read_table, write_table
 from finetide.store.store import Ref, Step, Store
-from finetide.system.files import write_json
+from finetide.system.files import digest_of_json, write_json
 
-SUMMARY_FILE = "summary.json"
-REMOVED = ("idx", "sentence1", "sentence2")
+REMOVED_COLUMNS = ("idx", *SIDES)
 
 
 @step
-def select(context: Context, tokenized: Ref, limit: int | None) -> Ref:
+def select(context: Context, tokenized: Ref, dataset: Dataset, blocks: Array | None) -> Ref:
+    """Remove the texts, rename the label, and apply data.limit. Pretraining has no `blocks`."""
     store = context.store
 
     def build(folder: Path) -> None:
-        import datasets
-
         source = store.folder(tokenized)
-        spec, splits = Spec.load(source), dict(datasets.load_from_disk(str(source)))
-        shutil.copyfile(source / SPEC_FILE, folder / SPEC_FILE)
-        for name in ("tokenizer", "rows"):
-            shutil.copytree(source / name, folder / name)
-        if limit and limit < len(splits["train"]):
-            splits["train"] = splits["train"].select(range(limit))
-            if (origins := folder / "rows/train.arrow").is_dir():
-                shutil.rmtree(origins)
-            write_table(read_table(source / "rows/train.arrow")[:limit], origins)
-        save_splits({name: _for_model(split, spec) for name, split in splits.items()}, folder)
-        rows = {name: len(splits.get(name, ())) for name in SPLITS}
-        write_json(folder / SUMMARY_FILE, {"rows": rows})
+        shutil.copytree(source, folder, ignore=shutil.ignore_patterns(*SPLITS), dirs_exist_ok=True)
+        dataset.spec.save(folder)
 
-    return store.run(Step("select", 1, build, {"tokenize": tokenized.digest()}, {"limit": limit}))
+        counts = dict.fromkeys(SPLITS, 0)
+        for split in SPLITS:
+            if (source / split).exists():
+                limit = dataset.limit if split == "train" else None
+                pieces = _pieces(source / split, limit, dataset.spec)
+                splits.write_split(pieces, folder / split, as_torch=True)
+                counts[split] = len(read_table(folder / split))
+        write_json(folder / SUMMARY_FILE, {"rows": counts})
+        if blocks is not None:
+            write_table(_context(dataset, blocks), folder / CONTEXT_FILE)
 
-
-@step
-def count(context: Context, selected: Ref, trust_remote_code: bool) -> Ref:
-    """How often each token occurs, which pretraining weighs its masks by."""
-    store = context.store
-
-    def build(folder: Path) -> None:
-        np.save(folder / COUNTS_FILE, token_counts(store.folder(selected), trust_remote_code))
-
-    return store.run(Step("count", 1, build, {"rows": selected.digest("train", "tokenizer")}))
+    inputs = {"tokenize": tokenized.digest(), "rows": dataset.digest("context")}
+    inputs["blocks"] = digest_of_json(None if blocks is None else blocks.tolist())
+    return store.run(Step("select", 2, build, inputs, {"limit": dataset.limit}))
 
 
 def rows_in(store: Store, selected: Ref) -> dict[str, int]:
     return dict(store.read_json(selected, SUMMARY_FILE)["rows"])
 
 
-def size_of(store: Store, selected: Ref) -> tuple[int, int]:
-    """How many training rows there are, and how many tokens in them."""
-    masks = read_table(store.folder(selected) / "train")["attention_mask"]
-    return len(masks), pc.sum(pc.list_flatten(masks)).as_py()
+def _pieces(split: Path, limit: int | None, spec: Spec) -> Iterator[pa.Table]:
+    done = 0
+    for file in shards.files_of(split):
+        rows = read_table(file)
+        if limit:
+            rows = rows[: limit - done]
+        if len(rows):
+            yield _for_the_model(rows, spec)
+        done += len(rows)
 
 
-def _for_model(split: Any, spec: Spec) -> Any:
-    split = split.remove_columns([name for name in REMOVED if name in split.column_names])
+def _for_the_model(rows: pa.Table, spec: Spec) -> pa.Table:
+    rows = rows.drop_columns([name for name in REMOVED_COLUMNS if name in rows.column_names])
+    if spec.task == "mlm":
+        return rows
     if spec.task == "multilabel":
-        truth = truth_of(split.data["label"], spec)
-        labels = pa.FixedSizeListArray.from_arrays(truth.ravel(), len(spec.labels))
-        split = split.remove_columns("label").add_column("label", labels)
-    if "label" in split.column_names:
-        split = split.rename_column("label", "labels")
-    return split.with_format("torch")
+        marks = truth_of(rows["label"], spec).ravel()
+        labels = pa.FixedSizeListArray.from_arrays(marks, len(spec.labels))
+        return rows.drop_columns("label").append_column("labels", labels)
+    rows = rows.rename_columns({"label": "labels"})
+    return splits.with_class_names(rows, "labels", spec.labels) if spec.labels else rows
+
+
+def _context(dataset: Dataset, blocks: Array) -> pa.Table:
+    """Of the rows that a trainer may learn from, if it needs no validation rows to choose by.
+
+    The validation rows are among those, unless they stand in for test rows or there is a limit.
+    """
+    may_teach = ["train"]
+    if dataset.held_out == "test" and not dataset.limit:
+        may_teach.append("validation")
+    moments = dataset.context(*may_teach)["moment"].combine_chunks()
+    return pa.table({"block": blocks[: len(moments)], "moment": moments})

@@ -1,117 +1,189 @@
-"""The train step. Run as a module, this is what each of `train.processes` executes."""
+"""The train step, which is the same for every trainer, and the choice among several plans."""
 
 import logging
-from dataclasses import asdict
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 
-from finetide.models.finetuning.job import Progress, Report
-from finetide.models.finetuning.recipes import recipe_of
-from finetide.models.plan import ROWS_FILE, TrainingRequest
+from finetide.data.dataset import Dataset
+from finetide.errors import TrainingCancelled, is_disk_full
+from finetide.evaluation.bootstrap import Evidence, difference_bounds
+from finetide.evaluation.predictions import PREDICTIONS_FILE, Predictions, numbers_of
+from finetide.evaluation.record import TrainingLog, Trial
+from finetide.evaluation.scores import Array, answers_of
+from finetide.evaluation.threshold import with_thresholds
+from finetide.models.model import Model, load
+from finetide.models.plan import Plan, TrainingRequest
+from finetide.models.trainer import Fit, Report, Update, trainer_for, training_key
+from finetide.models.transformer.loading import if_present
 from finetide.steps.context import Context, step
 from finetide.store.checkpoints import StoredCheckpoints
 from finetide.store.store import Ref, Step, Store
-from finetide.system.environment import torchrun_rank
+from finetide.system.files import read_json, write_json
 from finetide.system.progress import progress_bar
-from finetide.system.text import duration
 
 REQUEST = TypeAdapter(TrainingRequest)
-
-
-ESTIMATE_AFTER_SECONDS = 5
+FIT_FILE = "fit.json"
+STOCK_FOLDER = "stock"
+LEAD_CONFIDENCE = 0.8  # that a later plan is better than the first, for it to be chosen
 
 log = logging.getLogger(__name__)
 
 
-@step
-def train(context: Context, candidate: TrainingRequest, times: float = 1) -> Ref:
-    """`times` is how many trainings like this one the run still has to do, for its estimate."""
-    if ref := context.train_elsewhere(candidate):
-        return ref
-    is_told = False
+class _StoredFit(BaseModel):
+    log: TrainingLog
+    trials: list[Trial]
+    learned: list[str]
+    kind: str | None
 
-    def report(progress: Progress) -> None:
-        nonlocal is_told
-        done, total = progress.step, progress.total_steps
-        show(100 * done / total, f"Step {done:,} of {total:,}, {progress.note}")
-        if not is_told and progress.seconds > ESTIMATE_AFTER_SECONDS:
-            what = "This run's trainings have" if times > 1 else "Training has"
-            left = progress.seconds_left + (times - 1) * (progress.seconds + progress.seconds_left)
-            log.info("%s about %s to go.", what, duration(left))
-            is_told = True
+
+@dataclass(frozen=True)
+class Trained:
+    """A model in the store, and what its trainer said of it."""
+
+    request: TrainingRequest
+    ref: Ref
+    folder: Path  # of the model
+    fit: Fit
+
+    @property
+    def plan(self) -> Plan:
+        return self.request.plan
+
+    @property
+    def scoring_device(self) -> str:
+        return if_present(self.plan.settings.device)
+
+    def model(self) -> Model:
+        return load(self.folder, self.scoring_device, self.plan.trust_remote_code)
+
+    def predictions_for(self, dataset: Dataset, split: str) -> Predictions:
+        """The trainer's own, or else the finished model's."""
+        rows = numbers_of(dataset, split)
+        own = self.fit.predictions and self.fit.predictions.among(rows)
+        if own and len(own.rows):
+            return own
+        outputs = self.model().outputs(dataset.texts(split))
+        return Predictions(rows, outputs.scores, outputs.features)
+
+
+@step
+def train(context: Context, request: TrainingRequest) -> Ref:
+    """Train one model. When deployed, a worker of the gpu pool does it."""
+    elsewhere = context.train_elsewhere(request)
+    if elsewhere:
+        return elsewhere
 
     with context.progress("Training") as show:
-        ref = context.store.run(training(context.store, candidate, report))
-    StoredCheckpoints(context.store, ref.key).clear()
+
+        def report(update: Update) -> None:
+            place = f"{update.unit} {update.done:,} of {update.total:,}"
+            show(100 * update.done / update.total, f"{place}, {update.note}")
+
+        ref = context.store.run(training(context.store, request, report))
+    StoredCheckpoints(context.store, training_key(request)).clear()
     return ref
 
 
-def training(
-    store: Store, candidate: TrainingRequest, report: Report = lambda progress: None
-) -> Step:
+def training(store: Store, request: TrainingRequest, report: Report = lambda _: None) -> Step:
     def build(folder: Path) -> None:
-        from finetide.models.finetuning import distributed
+        with progress_bar("Training") as show:
 
-        config, order = candidate.config, REQUEST.dump_json(candidate)
-        with progress_bar("Training") as update:
+            def report_twice(update: Update) -> None:
+                show(update.done, update.total, update.note)
+                report(update)
 
-            def show(progress: Progress) -> None:
-                update(progress.step, progress.total_steps, progress.note)
-                report(progress)
+            fit = trainer_for(request.plan.recipe).fit(request, store, folder, report_twice)
+        _save(fit, folder)
 
-            is_shared = recipe_of(config.recipe).fine_tunes
-            if is_shared and torchrun_rank() is not None:
-                distributed.announce(order)
-            elif is_shared and config.processes > 1:
-                candidate.job(store)  # fetched once, not by every process
-                distributed.launch(__name__, order, config.processes, config.device, folder, show)
-                return
-            take_part(order, folder, show)
-
-    inputs = {
-        "base": candidate.start.digest(),
-        "rows": candidate.data.digest("train", "validation", "tokenizer"),
-    }
-    if candidate.counts:
-        inputs["counts"] = candidate.counts.digest()
-    if candidate.parent:
-        inputs["chosen"] = candidate.parent.digest(ROWS_FILE)
-    spec, keeps_best = candidate.spec, candidate.config.keep == "best"
-    settings = candidate.config.keyed() | {
-        "task": spec.task,
-        "labels": spec.labels or [spec.label or ""],
-        "metric": candidate.metric if keeps_best else None,
-        "positive": spec.positive_index if keeps_best and candidate.metric == "f1" else None,
-        "random_init": candidate.random_init,
-        "masking": candidate.masking and asdict(candidate.masking),
-    }
-    return Step("train", 1, build, inputs, settings)
+    return Step("train", 2, build, {"request": training_key(request)})
 
 
-def take_part(order: bytes, output: Path = Path(), report: Report = lambda progress: None) -> None:
-    """This process's part of a training."""
-    from finetide.evaluation.metrics import metric_of_logits
-    from finetide.models.finetuning import loop, start
-    from finetide.models.finetuning.mlm import masking
+def train_best(context: Context, requests: list[TrainingRequest], dataset: Dataset) -> Trained:
+    """Train each, and choose by their predictions. One that fails is left out, unless all do."""
+    if len(requests) > 1:
+        context.queue(requests)
 
-    store, candidate = Store(), REQUEST.validate_json(order)
-    spec, recipe = candidate.spec, recipe_of(candidate.config.recipe)
+    candidates = []
+    failures = []
+    for request in requests:
+        try:
+            candidates.append(load_trained(context.store, request, train(context, request)))
+        except Exception as error:
+            is_last_hope = request is requests[-1] and not candidates
+            if is_last_hope or isinstance(error, TrainingCancelled) or is_disk_full(error):
+                raise
+            failures.append(_failed(request.plan, error))
 
-    def metric(logits: Any, truth: Any) -> float:
-        return metric_of_logits(candidate.metric, truth, logits, spec)
+    best = candidates[0]
+    for rival in candidates[1:]:
+        if _leads(rival, best, dataset):
+            best = rival
 
-    if not recipe.fine_tunes:
-        from finetide.models.frozen import fit_frozen
+    trials = [
+        replace(trial, chosen=trial.chosen and candidate is best)
+        for candidate in candidates
+        for trial in candidate.fit.trials
+    ]
+    return replace(best, fit=replace(best.fit, trials=trials + failures))
 
-        return fit_frozen(candidate.job(store), output, metric, report)
-    checkpoints = StoredCheckpoints(store, training(store, candidate).key)
-    begin = masking.start if candidate.masking else start.supervised(metric)
-    return loop.train(candidate.job(store), output, begin, checkpoints, report)
+
+def _leads(rival: Trained, best: Trained, dataset: Dataset) -> bool:
+    """Whether it is better on the validation rows by more than chance. Test rows take no part."""
+    truth = dataset.truth("validation")
+
+    def answers(trained: Trained) -> Array:
+        scores = trained.predictions_for(dataset, "validation").scores
+        rule = "best_f1" if dataset.spec.task == "multilabel" else None
+        spec, _ = with_thresholds(rule, truth, scores, dataset.spec, False)
+        return answers_of(scores, spec)
+
+    evidence = Evidence(dataset.spec, truth, answers(rival), answers(best))
+    lower_bound, _ = difference_bounds(evidence, best.plan.metric, LEAD_CONFIDENCE)
+    return lower_bound > 0
 
 
-if __name__ == "__main__":
-    from finetide.models.finetuning.distributed import as_launched
+def _failed(plan: Plan, error: Exception) -> Trial:
+    log.warning("A candidate from %s failed, and is left out: %s", plan.base.checkpoint, error)
+    return Trial(
+        checkpoint=plan.base.checkpoint,
+        recipe=plan.recipe,
+        score=None,
+        seconds=0.0,
+        chosen=False,
+        learning_rate=plan.settings.learning_rate,
+        seed=plan.settings.seed,
+        scored_on="validation",
+        error=str(error),
+    )
 
-    as_launched(take_part)
+
+def _save(fit: Fit, folder: Path) -> None:
+    stored = _StoredFit(log=fit.log, trials=fit.trials, learned=fit.learned, kind=fit.kind)
+    write_json(folder / FIT_FILE, stored.model_dump())
+    if fit.predictions:
+        fit.predictions.save(folder)
+    if fit.stock_predictions:
+        (folder / STOCK_FOLDER).mkdir()
+        fit.stock_predictions.save(folder / STOCK_FOLDER)
+
+
+def load_trained(store: Store, request: TrainingRequest, ref: Ref) -> Trained:
+    folder = store.folder(ref)
+    stored = _StoredFit(**read_json(folder / FIT_FILE))
+    # The same weights may have come under another name.
+    checkpoint = request.plan.base.checkpoint
+    fit = Fit(
+        predictions=_predictions_in(folder),
+        log=stored.log,
+        trials=[replace(trial, checkpoint=checkpoint) for trial in stored.trials],
+        learned=stored.learned,
+        kind=stored.kind,
+        stock_predictions=_predictions_in(folder / STOCK_FOLDER),
+    )
+    return Trained(request, ref, folder / "model", fit)
+
+
+def _predictions_in(folder: Path) -> Predictions | None:
+    return Predictions.load(folder) if (folder / PREDICTIONS_FILE).exists() else None

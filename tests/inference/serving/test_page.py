@@ -8,8 +8,8 @@ import uvicorn
 from finetide.inference.serving import app, batcher
 from finetide.inference.serving.follower import Follower
 from finetide.registry.versions import Registry
-from support.ridges import ridge_folder
 from support.servers import browser_page, until
+from support.trainings import ridge_folder
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 
 from finetide.models.ridge import kernel, least_squares
-from finetide.models.ridge.kernel import Examples
+from finetide.models.ridge.examples import Examples
 from finetide.models.ridge.least_squares import LeastSquares
 from finetide.spec import Spec
 

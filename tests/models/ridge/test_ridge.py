@@ -1,93 +1,25 @@
 import json
-import random
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
-import torch
 import transformers
 
-from finetide.errors import UserError
-from finetide.evaluation.predictions import Predictions
 from finetide.inference import Predictor
-from finetide.models import catalog
-from finetide.models.model import load
-from finetide.models.ridge import bert
-from finetide.steps import ridge as steps
-from support.ridges import fitted
-from support.toys import FILLER, TOPICS, messages, save_toy, sentence, write_csv
+from finetide.models.ridge import trainer
+from finetide.store.store import Store
+from support.toys import FILLER, TOPICS, messages, save_toy, write_csv
+from support.trainings import always_blending, fitted
 
 TEXTS = [text for text, _ in messages(12, list(TOPICS), seed=5)]
 NO_SETTINGS = {"model__checkpoint": "auto", "train__learning_rate": None, "train__epochs": None}
 
 
-@pytest.fixture
-def toy_catalog(toy, tmp_path, monkeypatch):
-    second = save_toy(tmp_path / "second", hidden_size=16, num_hidden_layers=1)
-    monkeypatch.setattr(catalog, "E5", catalog.Entry(str(toy), None))
-    monkeypatch.setattr(catalog, "MINILM", catalog.Entry(str(second), None))
-    monkeypatch.setattr(steps, "STEPS", 4)
-
-
-def rows_for(task, count=150):
-    rng = random.Random(0)
-    topics = [
-        rng.sample(sorted(TOPICS), rng.randint(1, 1 + (task == "multilabel"))) for _ in range(count)
-    ]
-    values = {"multiclass": lambda t: t[0], "regression": lambda t: 5000.5 + 900 * len(t[0])}
-    return [{"text": sentence(rng, *t), "label": values.get(task, list)(t)} for t in topics]
-
-
-def write_rows(path, rows):
-    path.write_text("\n".join(map(json.dumps, rows)))
-    return path
-
-
-def test_the_graph_gives_the_encoders_own_means(toy):
-    tokens = [np.array([2, *range(5, 5 + length), 3]) for length in (0, 7, 3, 30)]
-    [found], model = (
-        bert.encode(bert.Bert.at(toy), tokens),
-        transformers.AutoModel.from_pretrained(toy),
-    )
-    for ids, means in zip(tokens, found, strict=True):
-        states = model(torch.tensor(ids)[None], output_hidden_states=True).hidden_states[1:]
-        assert means == pytest.approx(torch.cat(states).mean(1).detach().numpy(), abs=1e-5)
-
-
-@pytest.mark.parametrize("task", ["multiclass", "multilabel", "regression"])
-@pytest.mark.parametrize("recipe", ["ridge", "blend"])
-def test_each_task_is_learned_by_the_whole_model_and_by_its_stock_checkpoint(
-    task, recipe, toy, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(steps, "STEPS", 60)
-    monkeypatch.setattr(steps, "GAIN", np.inf)  # the toy's words alone are enough
-    monkeypatch.setattr("finetide.models.ridge.assembly.Fitted.loss_on", lambda *_: 0)
-    monkeypatch.setattr("finetide.models.ridge.top_layers.RATE", 5e-3)
-    path = write_rows(tmp_path / "rows.jsonl", rows_for(task, 300))
-    options = {"data__task": task, "metric": "pearson" if task == "regression" else None}
-    result, dataset = fitted(path, toy, train__recipe=recipe, **options)
-    assert [one.recipe for one in result.trials if one.chosen] == [recipe] and result.score > 0.9
-
-    texts, truth = dataset.texts("test"), dataset.truth("test")
-    stock = shutil.copytree(result.folder, tmp_path / "stock")
-    (stock / "finetide.json").unlink()
-    for model, least in ((load(result.folder), 0.9), (load(stock), 0.6)):
-        scores = model.scores(texts)
-        if task == "regression":
-            assert 1 - np.square(scores - truth).mean() / truth.var() > least - 0.3
-        else:
-            assert (truth == (scores.argmax(1) if truth.ndim == 1 else scores > 0.5)).mean() > least
-
-
 def test_a_blend_that_wins_by_its_loss_alone_is_explained(run, inbox, monkeypatch):
-    monkeypatch.setattr(steps, "STEPS", 2)
-    monkeypatch.setattr(steps, "GAIN", np.inf)
-    monkeypatch.setattr("finetide.models.ridge.assembly.Fitted.loss_on", lambda *_: 0)
-    scores = iter([0.9, 0.8, 0.8])
-    monkeypatch.setattr(steps, "metric_at_best", lambda *_: next(scores))
+    always_blending(monkeypatch, steps=2)
+    scores = iter([0.9, 0.8])
+    monkeypatch.setattr(trainer, "metric_at_best", lambda *_: next(scores))
     assert "goes by how well their scores fit" in str(run(inbox, train__recipe="blend").advice)
 
 
@@ -100,10 +32,10 @@ def test_a_left_out_score_is_what_the_saved_model_would_give_without_the_row(toy
     for split in ("validation", "test"):
         write_csv(tmp_path / f"d/{split}.csv", messages(20, seed=len(split)))
     result, dataset = fitted(tmp_path / "d", toy)
-    table, texts = Predictions.load(result.folder.parent), dataset.texts("train")[0]
+    table, texts = result.fit.predictions, dataset.texts("train")[0]
     copies = [at for at, text in enumerate(texts) if text.startswith("cash prize winner ba da fo")]
     assert len(copies) == 5 and table.among(copies).scores[:, 0].max() < 0.2
-    assert load(result.folder).scores([[texts[copies[0]]]])[0, 0] > 0.5
+    assert result.model().scores([[texts[copies[0]]]])[0, 0] > 0.5
     assert len(table.rows) == len(texts) + 20  # the validation rows were learned from
 
 
@@ -111,23 +43,44 @@ def test_a_description_teaches_a_class_that_has_almost_no_rows(toy, tmp_path):
     rows = messages(100) + [(" ".join(FILLER[n : n + 5]) + " vote", "c3") for n in range(0, 20, 5)]
     path, texts = write_csv(tmp_path / "rows.csv", rows), [["storm market league"]]
     plain, described = (
-        load(fitted(path, toy, data__classes=classes)[0].folder).scores(texts)[0, 0]
+        fitted(path, toy, data__classes=classes)[0].model().scores(texts)[0, 0]
         for classes in ({}, {"c3": "storm, market or league"})
     )
     assert described > 0.8 and described > plain + 0.2
 
 
-def test_only_new_texts_are_encoded(toy, tmp_path, monkeypatch):
-    counts, encode = [], bert.encode
-    monkeypatch.setattr(bert, "encode", lambda b, ids: counts.append(len(ids)) or encode(b, ids))
-    first, second = (
-        fitted(write_csv(tmp_path / f"{n}.csv", messages(210)[:n]), toy) for n in (200, 210)
-    )
-    assert counts[1] == second[0].training["examples"] - first[0].training["examples"] > 0
+def test_only_new_texts_are_encoded(toy, tmp_path, monkeypatch, texts_read):
+    first, _ = fitted(write_csv(tmp_path / "200.csv", messages(210)[:200]), toy)
+    texts_read.clear()
+    second, _ = fitted(write_csv(tmp_path / "210.csv", messages(210)), toy)
+    assert len(texts_read) == second.fit.log.examples - first.fit.log.examples > 0
 
     monkeypatch.setenv("FINETIDE_HOME", str(tmp_path / "other"))
-    afresh = load(fitted(tmp_path / "210.csv", toy)[0].folder).scores([TEXTS])
-    assert load(second[0].folder).scores([TEXTS]) == pytest.approx(afresh, abs=1e-3)
+    afresh = fitted(tmp_path / "210.csv", toy)[0].model().scores([TEXTS])
+    assert second.model().scores([TEXTS]) == pytest.approx(afresh, abs=1e-3)
+
+
+def test_a_ridge_answers_alike_from_the_stores_vectors(toy_catalog, inbox, texts_read):
+    trained, dataset = fitted(inbox, "auto")
+    model = trained.model()
+    texts = [[*dataset.texts("train")[0][:80], "", "cash lunch " * 200]]
+    texts_read.clear()
+    outputs = model.outputs_with(Store(), texts)
+    assert len(texts_read) == 2 * 2  # the two new texts, by each encoder
+    assert outputs.scores == pytest.approx(model.scores(texts), abs=1e-4)
+    assert outputs.features == pytest.approx(model.features(texts), abs=1e-4)
+
+
+@pytest.mark.parametrize("task", ["multiclass", "multilabel"])
+def test_balanced_classes_raise_a_rare_one(task, toy, tmp_path):
+    rows = messages(150) + [(text, "news") for text, _ in messages(12, ["ham"], seed=4)]
+    path = write_csv(tmp_path / "rows.csv", rows)
+    plain, balanced = (
+        fitted(path, toy, data__task=task, train__class_weights=weights)[0].model()
+        for weights in ("none", "balanced")
+    )
+    news = plain.spec.labels.index("news")
+    assert balanced.scores([TEXTS])[:, news].mean() > 1.2 * plain.scores([TEXTS])[:, news].mean()
 
 
 def test_the_words_beyond_the_encoders_limit_are_read(toy, tmp_path):
@@ -135,7 +88,7 @@ def test_the_words_beyond_the_encoders_limit_are_read(toy, tmp_path):
     rows = [(f"{greeting} {text}", label) for text, label in messages(120)]
     result, _ = fitted(write_csv(tmp_path / "rows.csv", rows), toy)
     endings = [f"{greeting} {ending}" for ending in ("lunch garden family", "cash prize offer")]
-    assert load(result.folder).scores([endings]).argmax(1).tolist() == [0, 1]
+    assert result.model().scores([endings]).argmax(1).tolist() == [0, 1]
 
 
 def test_with_time_the_figure_knows_nothing_of_later_rows(run, tmp_path):
@@ -150,13 +103,14 @@ def test_with_time_the_figure_knows_nothing_of_later_rows(run, tmp_path):
 
 
 def test_with_no_settings_a_blend_is_champion_and_every_tool_gives_its_scores(
-    run, cli, toy_catalog, registry, tmp_path
+    run, cli, toy_catalog, registry, tmp_path, monkeypatch
 ):
     import mlflow
 
+    always_blending(monkeypatch, steps=4)
     path = write_csv(tmp_path / "rows.csv", messages(200, list(TOPICS)))
     result = run(path, evaluate__target_accuracy=0.95, **NO_SETTINGS)
-    assert result.model.champion and registry.record(registry.get("toy")).spec.kind == "ridge"
+    assert result.model.champion and [trial.chosen for trial in result.candidates] == [False, True]
     assert result.estimate.rows > 190 and result.estimate.low < result.estimate.value <= 1
     assert result.automation.certified and result.automation.rows > 150
     assert set(run(path, evaluate__target_accuracy=0.95, **NO_SETTINGS).steps.values()) == {
@@ -191,6 +145,7 @@ def test_a_ridge_is_made_and_answers_without_torch_and_in_int8(registry, toy, cl
         "model.checkpoint": str(toy),
         "evaluate.target_accuracy": 0.95,
     }
+    fitted(inbox, toy)  # torch converts an encoder, once for a machine
     code = (
         "import sys; from finetide.inference.serving.follower import *;"
         "import finetide.inference.serving.server;"
@@ -203,18 +158,11 @@ def test_a_ridge_is_made_and_answers_without_torch_and_in_int8(registry, toy, cl
     assert Predictor(tmp_path / "small").predict("cash prize")[0]["label"] == "spam"
 
 
-def test_a_recipe_that_cannot_be_is_refused_and_quick_falls_back(run, inbox, tmp_path):
-    other = save_toy(tmp_path / "other", "distilbert")
-    with pytest.raises(UserError, match="needs a plain BERT"):
-        run(inbox, model__checkpoint=str(other), train__recipe="blend")
-    with pytest.raises(UserError, match="more than a stock checkpoint"):
-        run(inbox, model__stock_only=True, train__recipe="ridge")
-    assert run(inbox, model__checkpoint=str(other), effort="quick").candidates[0].recipe == "frozen"
-
-
+@pytest.mark.slow
 def test_an_encoder_of_one_layer_gives_a_ridge_for_a_blend(inbox, tmp_path):
     flat = save_toy(tmp_path / "flat", num_hidden_layers=1)
-    assert [one.recipe for one in fitted(inbox, flat, train__recipe="blend")[0].trials] == ["ridge"]
+    trained, _ = fitted(inbox, flat, train__recipe="blend")
+    assert [trial.recipe for trial in trained.fit.trials] == ["ridge"]
 
 
 @pytest.mark.slow

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from finetide.models.transformer import cpu
-from support.ridges import ridge_folder
 from support.servers import until
+from support.trainings import ridge_folder
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it is for GNU's OpenMP")

@@ -18,9 +18,9 @@ from finetide.evaluation.scores import Array
 from finetide.labelling.page import learning
 from finetide.labelling.page.learning import Analysis, Refit, TrainingSet
 from finetide.labelling.page.session import Session
+from finetide.models.ridge.examples import name_in_words
 from finetide.models.ridge.kernel import BASIS_ROWS
 from finetide.spec import Spec, Task
-from finetide.steps.embed import name_in_words
 
 CANDIDATES = 2000  # unlabelled rows to choose from, drawn afresh for each refit
 MAX_RESERVED_ROWS = 1000  # at the pool's start, which the model may not choose

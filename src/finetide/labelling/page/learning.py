@@ -21,7 +21,7 @@ from finetide.labelling.scored import Known, Scored
 from finetide.labelling.suspects import DOUBTFUL, LearningCurve, ridge_curve, suspicion
 from finetide.labelling.topics import WordWeights, group_by_topic
 from finetide.models.ridge import kernel
-from finetide.models.ridge.kernel import Calibration, Examples
+from finetide.models.ridge.examples import Calibration, Examples
 from finetide.spec import Spec
 
 FIRST_SETTINGS = (0.35, 0.3)  # the words' share and the penalty, until they can be chosen

@@ -6,7 +6,6 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Protocol, Self
 
-from finetide.models.finetuning.recipes import recipe_of
 from finetide.spec import Spec
 
 
@@ -28,13 +27,13 @@ class Settings:
     device: str = "auto"
     precision: str = "auto"
     checkpoint_seconds: float = 300
-    recipe: str | None = "classic"
+    recipe: str = "classic"
     class_weights: str = "none"
     cuda_graphs: bool = True
 
     @classmethod
     def of(cls, section: Any) -> Self:
-        values = {one.name: getattr(section, one.name) for one in fields(cls)}
+        values = {setting.name: getattr(section, setting.name) for setting in fields(cls)}
         return cls(**{name: value for name, value in values.items() if value is not None})
 
 
@@ -57,6 +56,7 @@ class Job:
     masking: Masking = Masking()
     token_counts: Path | None = None  # without them, every token is as likely to be masked
     rows: Path | None = None  # the numbers of the training rows to use, if not all
+    pooling: str = "mean"  # of a single text, in the adaptive recipe
     random_init: bool = False
     grow_head: bool = False  # keep what the base knows of some classes while adding others
     trust_remote_code: bool = False
@@ -64,7 +64,7 @@ class Job:
     @property
     def adapts(self) -> bool:
         """Whether the recipe builds on what the encoder knows, which a random one does not."""
-        return recipe_of(self.settings.recipe).adapts and not self.random_init
+        return self.settings.recipe == "adaptive" and not self.random_init
 
 
 @dataclass

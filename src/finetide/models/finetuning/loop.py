@@ -17,7 +17,7 @@ from finetide.models.finetuning.graphs import Stepper
 from finetide.models.finetuning.job import Checkpoints, Job, Progress, Report, Settings
 from finetide.models.finetuning.learner import Learner, assemble
 from finetide.models.finetuning.objectives import Supervised
-from finetide.models.finetuning.recipes import recipe_of, schedule, suitable_learning_rate
+from finetide.models.finetuning.recipes import schedule, suitable_learning_rate
 from finetide.models.finetuning.start import Start
 from finetide.models.transformer.cpu import reusing_memory, sharing_cores
 from finetide.models.transformer.forward import Transformer
@@ -179,7 +179,7 @@ class _Loop:
 
         if objective.is_standardized:
             rescale_outputs(learner.model, objective.spread, objective.mean)
-        elif recipe_of(self.settings.recipe).adapts:
+        elif self.settings.recipe == "adaptive":
             learner.model.eval()
             batches = self.validation.by_length(learner.scoring_batch_size)
             with learner.hardware.autocast():

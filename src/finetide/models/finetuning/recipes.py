@@ -1,53 +1,36 @@
-"""The recipes' numbers: how long a model learns, and how fast each of its parts does."""
+"""The recipes' numbers: how long a model learns, and how fast each of its parts does.
+
+`classic` is BERT's published recipe (Devlin and others, 2019). `adaptive` builds on what the
+encoder knows: lower layers learn more slowly, the head starts from zero, and scores are calibrated.
+"""
 
 import math
 import re
-from dataclasses import dataclass
 
-CLASSIC_EPOCHS, MAX_EPOCHS = 3, 20
-MIN_STEPS = 400
+LEAST_EPOCHS = 3
+MOST_EPOCHS = 20
+LEAST_STEPS = 400
 TOKEN_BUDGET = 1_000_000  # no epoch is added beyond it: long texts teach more in a step
 LAYER_DECAY = 0.8
-POOLED_SIZE = 0.5  # the root mean square of the pooler's outputs, which keeps tanh nearly straight
-THIN_VALIDATION = 300  # with fewer rows, choices are made over folds instead
+RATE_BY_WIDTH = {256: 3e-4, 512: 1e-4, 768: 3e-5}  # for models up to so wide
+WIDE_RATE = 1e-5
+RANDOM_INIT_RATE = 1e-4
+LAYER_NUMBER = re.compile(r"\.(?:layers?|h|block)\.(\d+)\.")
 
 
-@dataclass(frozen=True)
-class Recipe:
-    fine_tunes: bool  # else only the output layer is fitted
-    # It builds on what the encoder knows, its scores are calibrated, and each label of a
-    # multi-label task has its own threshold. Without this it is BERT's published recipe.
-    adapts: bool
-    is_ridge: bool = False  # then the model is more than a stock checkpoint
+def suitable_epochs(rows: int, tokens: int, batch_size: int, budget: int = 1) -> int:
+    """Few rows need more epochs to give enough steps."""
+    steps_in_epoch = math.ceil(rows / batch_size)
+    wanted = math.ceil(budget * LEAST_STEPS / steps_in_epoch)
+    affordable = budget * TOKEN_BUDGET // tokens
+    return max(min(wanted, affordable, budget * MOST_EPOCHS), LEAST_EPOCHS)
 
 
-RECIPES = {
-    "classic": Recipe(fine_tunes=True, adapts=False),
-    "adaptive": Recipe(fine_tunes=True, adapts=True),
-    "frozen": Recipe(fine_tunes=False, adapts=True),
-    "ridge": Recipe(fine_tunes=False, adapts=True, is_ridge=True),
-    "blend": Recipe(fine_tunes=False, adapts=True, is_ridge=True),
-}
-
-
-def recipe_of(name: str | None) -> Recipe:
-    """A training that format 1 sent to a worker names none."""
-    return RECIPES[name or "classic"]
-
-
-def suitable_epochs(recipe: str | None, rows: int, tokens: int, batch_size: int) -> int:
-    if recipe != "adaptive":
-        return CLASSIC_EPOCHS
-    wanted = math.ceil(MIN_STEPS / math.ceil(rows / batch_size))
-    return max(min(wanted, MAX_EPOCHS, TOKEN_BUDGET // tokens), CLASSIC_EPOCHS)
-
-
-def suitable_learning_rate(recipe: str | None, width: int, random_init: bool) -> float:
+def suitable_learning_rate(recipe: str, width: int, random_init: bool) -> float:
     """Narrow models need, and bear, larger steps. So do those that start from nothing."""
-    rates = {256: 3e-4, 512: 1e-4, 768: 3e-5}
-    rate = next((rate for widest, rate in rates.items() if width <= widest), 1e-5)
+    rate = next((rate for widest, rate in RATE_BY_WIDTH.items() if width <= widest), WIDE_RATE)
     if random_init:
-        return max(rate, 1e-4)
+        return max(rate, RANDOM_INIT_RATE)
     return 2 * rate if recipe == "adaptive" else rate
 
 
@@ -56,19 +39,30 @@ def output_factor(labels: int, starts_at_zero: bool) -> float:
 
     Telling many classes apart takes large weights, and Adam moves a weight by only the rate a step.
     """
-    return min(max(labels / 2, 10.0 if starts_at_zero else 1.0), 20.0)
+    least = 10.0 if starts_at_zero else 1.0
+    return min(max(labels / 2, least), 20.0)
 
 
 def layer_factors(names: list[str]) -> dict[str, float]:
-    """By parameter: lower layers know what is general, and are changed less."""
-    found = {name: re.search(r"\.(?:layers?|h|block)\.(\d+)\.", name) for name in names}
-    heights = {name: int(match[1]) + 1 for name, match in found.items() if match}
+    """Each parameter's share of the rate: 0.8 to the power of its depth below the top layer.
+
+    Lower layers know what is general, and are changed less (Howard and Ruder, "Universal Language
+    Model Fine-tuning", 2018).
+    """
+    heights = {}
+    for name in names:
+        layer = LAYER_NUMBER.search(name)
+        if "embeddings" in name:
+            heights[name] = 0
+        elif layer:
+            heights[name] = int(layer[1]) + 1
     top = max(heights.values(), default=0)
-    heights |= {name: 0 for name in names if "embeddings" in name}
     return {name: LAYER_DECAY ** (top - heights.get(name, top)) for name in names}
 
 
 def schedule(step: int, total_steps: int, warmup: float) -> float:
     """The share of the peak rate: up in a straight line, then down in one. No step gets 0."""
     rising = math.ceil(warmup * total_steps)
-    return (step + 1) / rising if step < rising else (total_steps - step) / (total_steps - rising)
+    if step < rising:
+        return (step + 1) / rising
+    return (total_steps - step) / (total_steps - rising)

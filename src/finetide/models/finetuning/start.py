@@ -12,17 +12,15 @@ from torch import Tensor
 
 from finetide.models.finetuning.job import Job
 from finetide.models.finetuning.objectives import Metric, Objective, Supervised
-from finetide.models.finetuning.recipes import POOLED_SIZE
 from finetide.models.transformer import heads
 from finetide.models.transformer.forward import Transformer, fastest
 from finetide.models.transformer.hardware import Hardware
 from finetide.models.transformer.loading import load_model
 from finetide.models.transformer.rows import Rows
 
-log = logging.getLogger(__name__)
-
-
 Start = Callable[[Job, Any, Rows, Hardware], tuple[Transformer, Objective]]
+
+log = logging.getLogger(__name__)
 
 
 def loaded(job: Job, head: str, tokenizer: Any) -> tuple[Any, set[str]]:
@@ -35,10 +33,10 @@ def loaded(job: Job, head: str, tokenizer: Any) -> tuple[Any, set[str]]:
 
 
 def on_device(model: Any, tokenizer: Any, hardware: Hardware) -> Transformer:
-    encoder, why_stock = fastest(model.to(hardware.device), tokenizer)
-    if why_stock and hardware.rank == 0:
+    transformer, why_stock = fastest(model.to(hardware.device), tokenizer)
+    if why_stock and hardware.is_leader:
         log.info("Using the stock forward pass: %s.", why_stock)
-    return encoder
+    return transformer
 
 
 def supervised(metric: Metric) -> Start:
@@ -48,31 +46,38 @@ def supervised(metric: Metric) -> Start:
 def _classifier(
     metric: Metric, job: Job, tokenizer: Any, rows: Rows, hardware: Hardware
 ) -> tuple[Transformer, Objective]:
-    spec, (model, missing) = job.spec, loaded(job, "classifier", tokenizer)
-    untrained = heads.fit_head(model, spec, missing, job.grow_head)
-    if is_new := len(untrained) == model.config.num_labels:
+    model, missing = loaded(job, "classifier", tokenizer)
+    untrained = heads.fit_head(model, job.spec, missing, job.grow_head)
+    has_new_head = len(untrained) == model.config.num_labels
+    if has_new_head:
         heads.drop_mean_pooling(model)
-    encoder = on_device(model, tokenizer, hardware)
+    transformer = on_device(model, tokenizer, hardware)
+
     if job.adapts:
-        # From zero, the first steps disturb nothing, and several seeds end close enough to average.
+        # From zero, the first steps disturb nothing that the encoder knows.
         heads.output_layer(model).weight.data[untrained] = 0
-        if is_new:
-            heads.init_pooler(encoder, rows, POOLED_SIZE, by_mean=len(spec.text) == 1)
-    return encoder, _supervised(job, model, rows.labels(), untrained, metric)
+        if has_new_head:
+            by_mean = job.pooling == "mean" and not job.spec.is_pair
+            heads.init_pooler(transformer, rows, by_mean)
+    return transformer, _objective(job, model, rows.labels(), untrained, metric)
 
 
-def _supervised(
+def _objective(
     job: Job, model: Any, truth: NDArray[Any], untrained: list[int], metric: Metric
 ) -> Supervised:
-    task, bias = job.spec.task, heads.output_layer(model).bias
+    task = job.spec.task
+    bias = heads.output_layer(model).bias
     if task == "regression" and bias is not None:
-        mean, spread = float(truth.mean()), float(truth.std()) or 1.0
+        mean = float(truth.mean())
+        spread = float(truth.std()) or 1.0
         if not untrained:
             heads.rescale_outputs(model, 1 / spread, -mean / spread)
         return Supervised(task, metric, mean, spread)
+
     if job.settings.class_weights == "balanced":
         weights = _balancing(truth, len(job.spec.labels)).to(model.device)
         return Supervised(task, metric, class_weights=weights)
+
     if task == "multilabel" and bias is not None:
         # Starting at each label's frequency saves the steps spent learning that most are absent.
         shares = torch.tensor(truth.mean(0), dtype=torch.float32, device=bias.device)
@@ -92,14 +97,18 @@ def _balancing(truth: NDArray[Any], classes: int) -> Tensor:
 
 def freeze(model: Any, adapts: bool) -> None:
     """Leave alone the parts that training would only disturb."""
-    still: list[torch.nn.Module] = []
-    if pooling := heads.mean_pooling_of(model):
-        still += pooling.requires_grad_(False).modules()
+    without_dropout: list[torch.nn.Module] = []
+    mean_layer = heads.mean_pooling_of(model)
+    if mean_layer:
+        mean_layer.requires_grad_(False)
+        without_dropout += mean_layer.modules()
     if adapts:
         # At its small rate the word table hardly learns, yet it is most of a small model's weights.
         model.get_input_embeddings().requires_grad_(False)
+    if adapts and not mean_layer and hasattr(model, "classifier"):
         # RoBERTa's comes before the pooler, whose rescaling would make that noise the signal.
-        still += [] if pooling else getattr(model, "classifier", torch.nn.Identity()).modules()
-    for module in still:
+        without_dropout += model.classifier.modules()
+
+    for module in without_dropout:
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0

@@ -1,1 +1,1 @@
-"""Kernel ridge over frozen sentence vectors and words, alone or blended with tuned top layers."""
+"""The ridge and the blend: kernel ridge regression over words and a frozen encoder's vectors."""

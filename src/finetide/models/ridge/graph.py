@@ -1,67 +1,227 @@
-"""The whole model as one ONNX graph, from token ids to logits."""
+"""The whole model as one ONNX graph, from token ids to logits.
 
-from itertools import pairwise
+The encoders' parts are their exported graphs, whose weights stay in the safetensors files beside
+the graph. What follows them is built here, and computes what `kernel.py` does.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
-from onnx import ModelProto, TensorProto, helper
+import onnx
+from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from finetide.evaluation.outlier_score import OutlierScore
-from finetide.models.finetuning.recipes import POOLED_SIZE
-from finetide.models.ridge.bert import Bert, Graph, mean_of, token_states
-from finetide.models.ridge.checkpoint import Head
-from finetide.models.ridge.kernel import Calibration, Ridge
+from finetide.evaluation.scores import Array
+from finetide.models.encoders.architecture import LAST_STATES, LOWER_STATES, OPSET, StoredTensor
+from finetide.models.encoders.encoder import Encoder, Ensemble
+from finetide.models.encoders.tokens import Translation
+from finetide.models.ridge.examples import Calibration
+from finetide.models.ridge.kernel import Ridge
 from finetide.models.ridge.words import Words
-from finetide.spec import MEANS, STATES
+from finetide.models.transformer import POOLED_SIZE
+from finetide.spec import STATES
+
+IR_VERSION = 10
+MEANS = "means"  # the encoders' pooled vectors, side by side. All that follows reads only these
+BASES = "bases"  # in the graph's metadata: the store's keys of its encoders, if all are frozen
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """A blend's top layers, and its head: a linear layer on tanh(½ · norm(vector - centre))."""
+
+    layers: dict[str, Array]  # by the names that the stock classifier has for them
+    centre: Array
+    weight: Array  # [outputs, width]
+    bias: Array
+
+    def share(self, factor: float) -> "Tuned":
+        layers = {name: factor * weights for name, weights in self.layers.items()}
+        return Tuned(layers, self.centre, factor * self.weight, factor * self.bias)
+
+    def plus(self, other: "Tuned | None") -> "Tuned":
+        if not other:
+            return self
+        layers = {name: weights + other.layers[name] for name, weights in self.layers.items()}
+        return Tuned(layers, self.centre, self.weight + other.weight, self.bias + other.bias)
+
+
+@dataclass
+class Graph:
+    """`graph.Add(a, b)` adds that operator and gives its output's name. Numbers are constants."""
+
+    prefix: str = ""
+    nodes: list[Any] = field(default_factory=list)
+    tensors: list[Any] = field(default_factory=list)
+
+    def __getattr__(self, operator: str) -> Callable[..., str]:
+        def add(*inputs: Any, **attributes: Any) -> str:
+            names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
+            name = f"{self.prefix}{operator}_{len(self.nodes)}"
+            self.nodes.append(helper.make_node(operator, names, [name], name, **attributes))
+            return name
+
+        return add
+
+    def constant(self, value: Any) -> str:
+        array = np.asarray(value)
+        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+        name = f"{self.prefix}tensor_{len(self.tensors)}"
+        self.tensors.append(numpy_helper.from_array(array, name))
+        return name
+
+    def name(self, value: str, name: str) -> str:
+        self.nodes.append(helper.make_node("Identity", [value], [name], name))
+        return name
+
+    def call(self, other: ModelProto, inputs: dict[str, str]) -> list[str]:
+        """Put another graph into this one, and give its outputs' names."""
+        prefix = f"encoder_{len(self.nodes)}/"
+        inner = onnx.compose.add_prefix_graph(other.graph, prefix)
+        for value in other.graph.input:
+            self.name(inputs[value.name], prefix + value.name)
+        self.nodes += inner.node
+        self.tensors += inner.initializer
+        return [value.name for value in inner.output]
 
 
 def whole_graph(
-    encoders: list[Bert],
+    ensemble: Ensemble,
+    tensors: list[dict[str, StoredTensor]],
     ridge: Ridge,
-    link: Calibration,
-    tuned: Head | None,
-    length: int,
-    closing: int,
+    calibration: Calibration,
+    tuned: Tuned | None,
 ) -> ModelProto:
-    """The encoders read `length` tokens, of which the last is `closing`. The words read all."""
-    g, (first, *others) = Graph(), encoders
-    ids, mask = (g.Slice(name, [0], [length], [1]) for name in ("input_ids", "attention_mask"))
-    is_last = g.Equal(g.Mul(g.Range(1, g.Add(g.Gather(g.Shape(ids), 1), 1), 1), mask), length)
-    ids = g.Where(is_last, closing, ids)
-    lower, last = token_states(g, first, ids, mask, first.lower_layers, first.layers)
-    own = [lower if tuned else last, *(token_states(g, b, ids, mask, b.layers)[0] for b in others)]
-    # All that follows reads the encoders through one tensor, at which an explanation cuts in.
-    states = g.Concat(*own, *[last] * bool(tuned), axis=2)
-    g.nodes.append(helper.make_node("Identity", [mean_of(g, states, mask)], [MEANS], MEANS))
-    ends = np.cumsum([0, *(b.config["hidden_size"] for b in [*encoders, *[first] * bool(tuned)])])
-    means = [g.Slice(MEANS, [start], [end], [1]) for start, end in pairwise(ends)]
-    terms = []
-    if tuned:
-        last = means.pop()
-        normed = g.LayerNormalization(g.Sub(last, tuned.centre), np.ones(len(tuned.centre)))
-        head = tuned.rescaled(link.tuned, 0)
-        terms.append(g.Gemm(g.Tanh(g.Mul(normed, POOLED_SIZE)), head.weight.T, head.bias))
+    """`tensors` are each encoder's weights, in the files of the model's folder."""
+    graph = Graph()
+    first = ensemble.first
+    closing_token = ridge.examples.tokens[0][-1]
+    inputs = _start_of_text(graph, first, ensemble.length, closing_token)
 
-    def unit(vectors: str) -> str:
-        return g.Div(vectors, g.Max(g.ReduceL2(vectors, [1]), 1e-12))
+    # A blend's ridge reads the first encoder below its tuned layers, and its head above them.
+    wanted = [LOWER_STATES, LAST_STATES] if tuned else [LAST_STATES]
+    states = graph.call(first.architecture.bound(tensors[0], wanted), inputs)
+    parts = [_Part(first, name, inputs["attention_mask"]) for name in states]
+    others = zip(ensemble.encoders[1:], tensors[1:], ensemble.translations, strict=True)
+    for encoder, weights, translation in others:
+        parts.insert(1, _companion(graph, encoder, weights, translation, inputs))
 
-    kernel, (by_word, by_vector, bias) = ridge.kernel, ridge.weights()
-    features = [unit(g.Sub(unit(m), c)) for m, c in zip(means, kernel.centres, strict=True)]
-    pairs = zip(features, kernel.basis_vectors, strict=True)
-    likeness = g.Sum(*(g.Exp(g.MatMul(ours, theirs.T)) for ours, theirs in pairs))
-    terms.append(g.Gemm(likeness, by_vector * link.scale, link.logits(bias)))
-    terms.append(g.MatMul(_words(g, kernel.words), by_word * link.scale))
-    model = g.model(logits=g.Sum(*terms), features=g.Concat(*features, axis=1), **{STATES: states})
-    model.graph.output[-1].type.tensor_type.shape.dim.add()
-    model.graph.value_info.append(
-        helper.make_tensor_value_info(MEANS, TensorProto.FLOAT, ["rows", None])
-    )
+    graph.name(graph.Concat(*(part.pooled(graph) for part in parts), axis=1), MEANS)
+    vectors = _split(graph, MEANS, [part.encoder.architecture.width for part in parts])
+    terms = [_tuned_logits(graph, vectors.pop(), tuned, calibration.tuned)] if tuned else []
+    features = _features(graph, vectors, ridge.kernel.centres)
+    terms += _ridge_logits(graph, features, ridge, calibration)
+
+    graph.name(graph.Sum(*terms), "logits")
+    graph.name(graph.Concat(*features, axis=1), "features")
+    outputs = [_floats("logits", 2), _floats("features", 2)]
+    if first.reading.pooling == "mean" and not first.reading.is_pair:
+        width = graph.Shape(inputs["input_ids"], start=1)
+        graph.name(graph.Concat(*(part.aligned(graph, width) for part in parts), axis=2), STATES)
+        outputs.append(_floats(STATES, 3))
+
+    model = _model(graph, first.architecture.inputs, outputs)
+    if not tuned:
+        bases = {encoder.base.key: asdict(encoder.reading) for encoder in ensemble.encoders}
+        helper.set_model_props(model, {BASES: json.dumps(bases)})
     return model
 
 
-def _words(g: Graph, words: Words) -> str:
-    """What `Words.of` computes."""
-    counts = g.TfIdfVectorizer(
-        g.Where(g.Cast("attention_mask", to=TensorProto.BOOL), "input_ids", -1),
+@dataclass(frozen=True)
+class _Part:
+    """The states that one encoder gives at one depth."""
+
+    encoder: Encoder
+    states: str
+    mask: str
+    skipped: int = 0  # tokens of the first encoder's prefix, which this one has not read
+
+    def pooled(self, graph: Graph) -> str:
+        if self.encoder.reading.pooling == "first":
+            return graph.Gather(self.states, 0, axis=1)
+        real = graph.Unsqueeze(graph.Cast(self.mask, to=TensorProto.FLOAT), [1])
+        shares = graph.Div(real, graph.ReduceSum(real, [2]))
+        return graph.Squeeze(graph.MatMul(shares, self.states), [1])
+
+    def aligned(self, graph: Graph, width: str) -> str:
+        """With a state for each of the first encoder's tokens: the mean, for those of a prefix."""
+        if not self.skipped:
+            return self.states
+        mean = graph.Unsqueeze(self.pooled(graph), [1])
+        opening = graph.Slice(self.states, [0], [1], [1])
+        rest = graph.Slice(self.states, [1], [2**31], [1])
+        states = graph.Concat(opening, *[mean] * self.skipped, rest, axis=1)
+        return graph.Slice(states, [0], width, [1])  # a blank text has had no prefix
+
+
+def _start_of_text(graph: Graph, encoder: Encoder, length: int, closing: int) -> dict[str, str]:
+    """What `tokens.cut` gives: the words read a whole text, and the encoders only its start."""
+    inputs = {name: graph.Slice(name, [0], [length], [1]) for name in encoder.architecture.inputs}
+    width = graph.Gather(graph.Shape(inputs["input_ids"]), 1)
+    places = graph.Mul(graph.Range(1, graph.Add(width, 1), 1), inputs["attention_mask"])
+    inputs["input_ids"] = graph.Where(graph.Equal(places, length), closing, inputs["input_ids"])
+    return inputs
+
+
+def _companion(
+    graph: Graph,
+    encoder: Encoder,
+    weights: dict[str, StoredTensor],
+    translation: Translation,
+    inputs: dict[str, str],
+) -> _Part:
+    def without_prefix(values: str) -> str:
+        rest = graph.Slice(values, [1 + translation.skipped], [2**31], [1])
+        return graph.Concat(graph.Slice(values, [0], [1], [1]), rest, axis=1)
+
+    mask = without_prefix(inputs["attention_mask"])
+    ids = graph.Gather(translation.table, without_prefix(inputs["input_ids"]))
+    exported = encoder.architecture.bound(weights, [LAST_STATES])
+    [states] = graph.call(exported, {"input_ids": ids, "attention_mask": mask})
+    return _Part(encoder, states, mask, translation.skipped)
+
+
+def _split(graph: Graph, values: str, widths: list[int]) -> list[str]:
+    ends = np.cumsum(widths)
+    spans = zip(ends - widths, ends, strict=True)
+    return [graph.Slice(values, [start], [end], [1]) for start, end in spans]
+
+
+def _features(graph: Graph, vectors: list[str], centres: list[Array]) -> list[str]:
+    def unit(values: str) -> str:
+        return graph.Div(values, graph.Max(graph.ReduceL2(values, [1]), 1e-12))
+
+    pairs = zip(vectors, centres, strict=True)
+    return [unit(graph.Sub(unit(vector), centre)) for vector, centre in pairs]
+
+
+def _ridge_logits(
+    graph: Graph, features: list[str], ridge: Ridge, calibration: Calibration
+) -> list[str]:
+    """The terms of the vectors and of the words."""
+    weights = ridge.weights()
+    pairs = zip(features, ridge.kernel.basis_vectors, strict=True)
+    likeness = graph.Sum(*(graph.Exp(graph.MatMul(rows, basis.T)) for rows, basis in pairs))
+    bias = calibration.logits(weights.bias)
+    by_vectors = graph.Gemm(likeness, weights.by_basis_row * calibration.scale, bias)
+    tfidf = _tfidf(graph, ridge.kernel.words)
+    return [by_vectors, graph.MatMul(tfidf, weights.by_token * calibration.scale)]
+
+
+def _tuned_logits(graph: Graph, vector: str, head: Tuned, weight: float) -> str:
+    normed = graph.LayerNormalization(graph.Sub(vector, head.centre), np.ones(len(head.centre)))
+    squashed = graph.Tanh(graph.Mul(normed, POOLED_SIZE))
+    return graph.Gemm(squashed, weight * head.weight.T, weight * head.bias)
+
+
+def _tfidf(graph: Graph, words: Words) -> str:
+    """What `Words.transform` computes."""
+    is_real = graph.Cast("attention_mask", to=TensorProto.BOOL)
+    counts = graph.TfIdfVectorizer(
+        graph.Where(is_real, "input_ids", -1),
         mode="TF",
         min_gram_length=1,
         max_gram_length=1,
@@ -70,19 +230,41 @@ def _words(g: Graph, words: Words) -> str:
         ngram_counts=[0],
         ngram_indexes=list(range(len(words.ids))),
     )
-    weights = g.Mul(g.Add(g.Log(g.Max(counts, 1.0)), g.Min(counts, 1.0)), words.idf)
-    tokens = g.ReduceSum(g.Cast("attention_mask", to=TensorProto.FLOAT), [1])
-    unknown = g.Sub(tokens, g.ReduceSum(counts, [1]))
-    squares = g.Add(g.ReduceSumSquare(weights, [1]), g.Mul(unknown, words.unknown_idf**2))
-    return g.Div(weights, g.Sqrt(squares))
+    sublinear = graph.Add(graph.Log(graph.Max(counts, 1.0)), graph.Min(counts, 1.0))
+    weights = graph.Mul(sublinear, words.idf)
+
+    tokens = graph.ReduceSum(graph.Cast("attention_mask", to=TensorProto.FLOAT), [1])
+    unknown_tokens = graph.Sub(tokens, graph.ReduceSum(counts, [1]))
+    unknown_squares = graph.Mul(unknown_tokens, words.unknown_idf**2)
+    length = graph.Sqrt(graph.Add(graph.ReduceSumSquare(weights, [1]), unknown_squares))
+    return graph.Div(weights, length)
 
 
-def add_distance(model: ModelProto, known: OutlierScore) -> None:
-    g = Graph(prefix="distance_")
-    offsets = g.Sub(g.Unsqueeze(g.MatMul("features", known.whitening), [1]), known.centres)
-    nearest = g.ReduceMin(g.ReduceL2(offsets, [2], keepdims=0), [1], keepdims=0)
-    model.graph.node.extend([*g.nodes, helper.make_node("Identity", [nearest], ["distance"])])
-    model.graph.initializer.extend(g.tensors)
-    model.graph.output.append(
-        helper.make_tensor_value_info("distance", TensorProto.FLOAT, ["rows"])
+def _model(graph: Graph, inputs: list[str], outputs: list[Any]) -> ModelProto:
+    shape = ["rows", "tokens"]
+    whole = helper.make_graph(
+        graph.nodes,
+        "ridge",
+        [helper.make_tensor_value_info(name, TensorProto.INT64, shape) for name in inputs],
+        outputs,
+        graph.tensors,
+        value_info=[_floats(MEANS, 2)],
     )
+    opsets = [helper.make_opsetid("", OPSET)]
+    return helper.make_model(whole, opset_imports=opsets, ir_version=IR_VERSION)
+
+
+def _floats(name: str, dimensions: int) -> Any:
+    shape = ["rows", *[None] * (dimensions - 1)]
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+
+
+def add_distance(model: ModelProto, outlier_score: OutlierScore) -> None:
+    """Let the graph also give each row's distance from the training rows."""
+    graph = Graph(prefix="distance_")
+    whitened = graph.Unsqueeze(graph.MatMul("features", outlier_score.whitening), [1])
+    distances = graph.ReduceL2(graph.Sub(whitened, outlier_score.centres), [2], keepdims=0)
+    graph.name(graph.ReduceMin(distances, [1], keepdims=0), "distance")
+    model.graph.node.extend(graph.nodes)
+    model.graph.initializer.extend(graph.tensors)
+    model.graph.output.append(_floats("distance", 1))

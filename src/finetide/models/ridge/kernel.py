@@ -1,137 +1,99 @@
-"""Kernel ridge over words and sentence vectors, with its settings chosen on left-out rows."""
+"""Kernel ridge regression over words and sentence vectors.
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+Two texts are alike by
+
+    k(a, b) = s · cos(words) + (1 - s) · 1.5 · mean over the encoders of exp(cos(vectors) - 1) + 1
+
+where s is the words' share. On unit vectors, the middle term is a Gaussian kernel, and the last
+gives the model a bias. The share and the penalty are chosen on left-out rows.
+
+A row's features are its likeness to a basis of rows, whitened by the basis's own kernel. With all
+rows in the basis, a plain ridge on those is exact. With fewer, it is Nyström's approximation
+(Williams and Seeger, "Using the Nyström Method to Speed Up Kernel Machines", 2001).
+"""
+
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
-from finetide.evaluation.calibration import fit_calibration, linked
 from finetide.evaluation.outlier_score import groups_of, rows_to_fit
 from finetide.evaluation.scores import Array
+from finetide.models.ridge.examples import Calibration, Examples
 from finetide.models.ridge.least_squares import LeastSquares
-from finetide.models.ridge.tokens import Tokens
 from finetide.models.ridge.words import NO_BLOCK, Words
-from finetide.spec import Spec
 
-PENALTIES, WORD_SHARES = (0.03, 0.1, 0.3, 1.0, 3.0), (0.1, 0.35, 0.7)
-# Up to so many rows the fit is exact. More are all learned from, through their likeness to those.
-BASIS_ROWS, SEARCHED_ROWS, LINKED_ROWS = 3000, 1200, 3000
-MAX_WORD_WEIGHTS = 20_000_000
-GAUSSIAN, JITTER = 1.5, 1e-3
-RARITY = 0.3  # a label's outputs shrink with about this power of its share of the rows
-LEAST_SLOPE = 2.0  # of the ridge's own probabilities, near a half
-
-
-@dataclass(frozen=True)
-class Examples:
-    """What is learned from: the labelled rows, then a row for each class's name or description."""
-
-    spec: Spec
-    tokens: Tokens
-    vectors: list[Array]  # by encoder
-    truth: Array  # values are in standard units
-    blocks: Array  # of the labelled rows
-    lean: float = 0.0  # towards rare classes: at 1, every class is as likely as any other
-
-    def only(self, rows: Array) -> Self:
-        """These labelled rows, and the names."""
-        kept = np.r_[rows, len(self.blocks) : len(self.truth)]
-        vectors, tokens = [one[kept] for one in self.vectors], [self.tokens[n] for n in kept]
-        return replace(
-            self, tokens=tokens, vectors=vectors, truth=self.truth[kept], blocks=self.blocks[rows]
-        )
-
-    def some(self, most: int) -> Array:
-        """About so many labelled rows at most, in whole blocks unless one alone is more."""
-        order = np.random.default_rng(0).permutation(self.blocks.max() + 1)[self.blocks]
-        return np.sort(np.argsort(order, kind="stable")[:most])
-
-    @cached_property
-    def targets(self) -> Any:
-        if not self.spec.is_single_label:
-            return sparse.csr_array(self.truth.reshape(len(self.truth), -1), dtype=np.float64)
-        return sparse.eye_array(len(self.spec.labels), format="csr")[self.truth]
-
-    @cached_property
-    def shares(self) -> Array:
-        return np.asarray(self.targets.sum(0).clip(1) / len(self.truth))
+PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0)
+WORD_SHARES = (0.1, 0.35, 0.7)
+BASIS_ROWS = 3000
+SEARCHED_ROWS = 1200  # that choose the share and the penalty
+MAX_WORD_WEIGHTS = 20_000_000  # tokens times outputs, which bounds a model's size
+VECTOR_SCALE = 1.5
+JITTER = 1e-3  # repeated texts would make the basis's kernel singular
 
 
 @dataclass(frozen=True)
-class Calibration:
-    """From the ridge's outputs, and a tuned model's logits, to calibrated logits."""
+class Likeness:
+    """The kernel's two parts, each as [rows, basis]."""
 
-    scale: Array  # by label
-    tuned: float
-    bias: Array
-    loss: float  # on the left-out rows
+    by_words: Array
+    by_vectors: Array
 
-    def logits(self, outputs: Array, tuned: Array | float = 0) -> Array:
-        return np.asarray(outputs * self.scale + self.tuned * tuned + self.bias)
-
-    @classmethod
-    def fit(
-        cls, examples: Examples, rows: Array, outputs: Array, tuned: Array | None = None
-    ) -> Self:
-        spec, few = examples.spec, slice(None, None, len(rows) // LINKED_ROWS + 1)
-        truth, ones = examples.truth[rows[few]], np.ones(outputs.shape[1])
-        scale, priors, rarity = ones, [ones], np.log(examples.shares)
-        if spec.task == "multilabel":
-            scale, priors = examples.shares**-RARITY, [ones, rarity]
-        parts = [outputs[few] * scale, *([] if tuned is None else [tuned[few]])]
-        weights, loss = fit_calibration(parts, [] if spec.is_single_label else priors, truth, spec)
-        if spec.is_single_label:
-            # Where the left-out rows show nothing, the lean alone would else decide the answers.
-            weights *= max(LEAST_SLOPE / weights[0], 1) if tuned is None else 1
-            bias = -examples.lean * (rarity - rarity.mean())
-            [sharpness], _ = fit_calibration([linked(weights, parts) + bias], [], truth, spec)
-            weights, bias = weights * sharpness, bias * sharpness
-        else:
-            bias = linked(weights[len(parts) :], priors)
-        return cls(weights[0] * scale, 0.0 if tuned is None else float(weights[1]), bias, loss)
+    def mixed(self, word_share: float) -> Array:
+        return word_share * self.by_words + (1 - word_share) * self.by_vectors + 1
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """How alike texts are to those of the basis."""
-
     words: Words
-    centres: list[Array]
+    centres: list[Array]  # by encoder
     basis_words: Any
     basis_vectors: list[Array]
 
     @classmethod
-    def of(cls, examples: Examples) -> Self:
+    def fit(cls, examples: Examples) -> Self:
         basis = rows_to_fit(groups_of(examples.truth, examples.spec), BASIS_ROWS)
-        tokens, vectors = [examples.tokens[n] for n in basis], [v[basis] for v in examples.vectors]
-        names = np.full(len(examples.truth) - len(examples.blocks), NO_BLOCK)
-        blocks = np.r_[examples.blocks, names]
-        most = MAX_WORD_WEIGHTS // examples.targets.shape[1]
-        words = Words.fit(tokens, blocks[basis], blocks.max() + 1, most)
-        centres = [_unit(one).mean(0) for one in vectors]
-        return cls(words, centres, words.of(tokens), [*map(centred, vectors, centres)])
+        blocks = np.full(len(examples.truth), NO_BLOCK)
+        blocks[: len(examples.blocks)] = examples.blocks
+        tokens = [examples.tokens[row] for row in basis]
+        most_words = MAX_WORD_WEIGHTS // examples.targets.shape[1]
+        words = Words.fit(tokens, blocks[basis], blocks.max() + 1, most_words)
 
-    def parts(
-        self, examples: Examples, rows: Array, folds: Array | None = None
-    ) -> tuple[Array, Array]:
-        """By their words, and by their vectors. With `folds`, as rows that are left out."""
-        tokens = [examples.tokens[n] for n in rows]
+        vectors = [by_row[basis] for by_row in examples.vectors]
+        centres = [_unit(by_row).mean(0) for by_row in vectors]
+        return cls(words, centres, words.transform(tokens), list(map(_centred, vectors, centres)))
+
+    def features(self, examples: Examples, rows: Array) -> list[Array]:
+        """Each encoder's vectors for these rows, centred and of length 1."""
+        return list(map(_centred, (by_row[rows] for by_row in examples.vectors), self.centres))
+
+    def likeness(self, examples: Examples, rows: Array, folds: Array | None = None) -> Likeness:
+        """With `folds`, the rows are taken to be left out, each with the others of its fold."""
+        tokens = [examples.tokens[row] for row in rows]
         if folds is None:
-            words = self.words.of(tokens)
+            words = self.words.transform(tokens)
         else:
-            words = self.words.of_left_out(tokens, examples.blocks[rows], folds)
-        vectors = map(centred, (one[rows] for one in examples.vectors), self.centres)
-        return self._likeness(words, list(vectors))
+            words = self.words.transform_left_out(tokens, examples.blocks[rows], folds)
+        return self._likeness(words, self.features(examples, rows))
 
-    def own_parts(self) -> tuple[Array, Array]:
+    def own_likeness(self) -> Likeness:
         return self._likeness(self.basis_words, self.basis_vectors)
 
-    def _likeness(self, words: Any, vectors: list[Array]) -> tuple[Array, Array]:
+    def _likeness(self, words: Any, vectors: list[Array]) -> Likeness:
         pairs = zip(vectors, self.basis_vectors, strict=True)
-        dense = sum(np.exp(ours @ theirs.T - 1) for ours, theirs in pairs) * GAUSSIAN / len(vectors)
-        return (words @ self.basis_words.T).toarray(), np.asarray(dense)
+        gaussians = sum(np.exp(rows @ basis.T - 1) for rows, basis in pairs)
+        by_vectors = np.asarray(gaussians * VECTOR_SCALE / len(vectors))
+        return Likeness((words @ self.basis_words.T).toarray(), by_vectors)
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A ridge as a graph applies it."""
+
+    by_token: Array
+    by_basis_row: Array  # of exp(cos) with that row's vector, summed over the encoders
+    bias: Array
 
 
 @dataclass(frozen=True)
@@ -140,7 +102,7 @@ class Ridge:
     kernel: Kernel
     word_share: float
     penalty: float
-    factor: Array  # Cholesky's, of the basis's own kernel
+    cholesky: Array  # the lower factor of the basis's own kernel
     solution: LeastSquares
 
     @property
@@ -149,50 +111,62 @@ class Ridge:
 
     def outputs(self, examples: Examples, rows: Array) -> Array:
         """For rows that it has not learned from."""
-        likeness = _mixed(self.kernel.parts(examples, rows), self.word_share)
-        return np.asarray(_features(self.factor, likeness) @ self.solution.weights(self.penalty))
+        features = self._whitened(self.kernel.likeness(examples, rows))
+        return np.asarray(features @ self.solution.weights(self.penalty))
 
     def left_out(self, rows: Array, blocks: Array) -> Array:
-        def as_new(some: Array, folds: Array) -> Array:
-            parts = self.kernel.parts(self.examples, some, folds)
-            return _features(self.factor, _mixed(parts, self.word_share))
+        def as_new(rows: Array, folds: Array) -> Array:
+            return self._whitened(self.kernel.likeness(self.examples, rows, folds))
 
-        return self.solution.left_out(rows, blocks, [self.penalty], as_new)[0]
+        [outputs] = self.solution.left_out(rows, blocks, [self.penalty], as_new)
+        return outputs
 
-    def weights(self) -> tuple[Array, Array, Array]:
-        """For each token, for exp(cosine) with each vector of the basis, and the bias."""
+    def features(self, rows: Array) -> Array:
+        return np.hstack(self.kernel.features(self.examples, rows))
+
+    def weights(self) -> Weights:
         weights = self.solution.weights(self.penalty)
-        dual = linalg.solve_triangular(self.factor, weights, lower=True, trans="T")
-        by_vector = (1 - self.word_share) * GAUSSIAN / np.e / len(self.kernel.centres)
-        return self.word_share * (self.kernel.basis_words.T @ dual), by_vector * dual, dual.sum(0)
+        dual = linalg.solve_triangular(self.cholesky, weights, lower=True, trans="T")
+        by_token = self.word_share * (self.kernel.basis_words.T @ dual)
+        vector_share = (1 - self.word_share) * VECTOR_SCALE / np.e / len(self.kernel.centres)
+        return Weights(by_token, vector_share * dual, dual.sum(0))
+
+    def _whitened(self, likeness: Likeness) -> Array:
+        return _whiten(self.cholesky, likeness.mixed(self.word_share))
 
 
 def fit(examples: Examples, settings: tuple[float, float] | None = None) -> Ridge:
-    """`settings` are the words' share and the penalty."""
-    share, penalty = settings or _best_settings(examples.only(examples.some(SEARCHED_ROWS)))
-    kernel = Kernel.of(examples)
-    factor = _factor(_mixed(kernel.own_parts(), share))
+    """`settings` are the words' share and the penalty. By default, the best ones."""
+    word_share, penalty = settings or _best_settings(examples.only(examples.some(SEARCHED_ROWS)))
+    kernel = Kernel.fit(examples)
+    cholesky = _cholesky(kernel.own_likeness().mixed(word_share))
 
     def features(rows: Array) -> Array:
-        return _features(factor, _mixed(kernel.parts(examples, rows), share))
+        return _whiten(cholesky, kernel.likeness(examples, rows).mixed(word_share))
 
-    solution = LeastSquares.of(features, examples.targets)
-    return Ridge(examples, kernel, share, penalty, factor, solution)
+    solution = LeastSquares.fit(features, examples.targets)
+    return Ridge(examples, kernel, word_share, penalty, cholesky, solution)
 
 
 def _best_settings(examples: Examples) -> tuple[float, float]:
-    kernel, rows, losses = Kernel.of(examples), np.arange(len(examples.blocks)), {}
-    own, parts = kernel.own_parts(), kernel.parts(examples, np.arange(len(examples.truth)))
+    """Those whose left-out outputs have the least loss, once they are calibrated."""
+    kernel = Kernel.fit(examples)
+    own_likeness = kernel.own_likeness()
+    likeness = kernel.likeness(examples, np.arange(len(examples.truth)))
+    labelled = np.arange(len(examples.blocks))
+
+    losses = {}
     for share in WORD_SHARES:
-        features = _features(_factor(_mixed(own, share)), _mixed(parts, share))
-        solution = LeastSquares.of(features.__getitem__, examples.targets)
-        found = solution.left_out(rows, examples.blocks, PENALTIES)
-        for penalty, outputs in zip(PENALTIES, found, strict=True):
-            losses[share, penalty] = Calibration.fit(examples, rows, outputs).loss
+        features = _whiten(_cholesky(own_likeness.mixed(share)), likeness.mixed(share))
+        solution = LeastSquares.fit(features.__getitem__, examples.targets)
+        by_penalty = solution.left_out(labelled, examples.blocks, PENALTIES)
+        for penalty, outputs in zip(PENALTIES, by_penalty, strict=True):
+            losses[share, penalty] = Calibration.fit(examples, labelled, outputs).loss
     return min(losses, key=losses.__getitem__)
 
 
-def centred(vectors: Array, centre: Array) -> Array:
+def _centred(vectors: Array, centre: Array) -> Array:
+    """Sentence vectors all point much the same way, and what tells them apart is the rest."""
     return _unit(_unit(vectors) - centre)
 
 
@@ -201,15 +175,11 @@ def _unit(vectors: Array) -> Array:
     return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))
 
 
-def _mixed(parts: tuple[Array, Array], word_share: float) -> Array:
-    return word_share * parts[0] + (1 - word_share) * parts[1] + 1
+def _cholesky(kernel: Array) -> Array:
+    kernel[np.diag_indices_from(kernel)] += JITTER
+    return np.asarray(linalg.cholesky(kernel, lower=True, overwrite_a=True))
 
 
-def _factor(own: Array) -> Array:
-    own[np.diag_indices_from(own)] += JITTER  # repeated texts would make it singular
-    return np.asarray(linalg.cholesky(own, lower=True, overwrite_a=True))
-
-
-def _features(factor: Array, likeness: Array) -> Array:
-    """Nyström's: their products are the kernel, so a plain ridge on them is the kernel's."""
-    return np.asarray(linalg.solve_triangular(factor, likeness.T, lower=True, overwrite_b=True).T)
+def _whiten(cholesky: Array, likeness: Array) -> Array:
+    """Features whose dot products are the kernel."""
+    return np.asarray(linalg.solve_triangular(cholesky, likeness.T, lower=True, overwrite_b=True).T)

@@ -1,39 +1,48 @@
-"""Ridge regression, with the exact answer that each row would get from a fit without its block."""
+"""Ridge regression, with the exact answer that each row would get from a fit without its block.
+
+For features X, targets Y and a penalty λ, the weights are W = (XᵀX + λI)⁻¹ XᵀY. With the
+eigendecomposition XᵀX = Q Λ Qᵀ, that is Q (Λ + λI)⁻¹ Qᵀ XᵀY, so one decomposition serves every
+penalty (Rifkin and Lippert, "Notes on Regularized Least Squares", 2007).
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import linalg, sparse
 
 from finetide.evaluation.scores import Array
 
-CHUNK_ROWS = 1500
+CHUNK_ROWS = 1500  # whose features are in memory at once
 
 
 @dataclass(frozen=True)
 class LeastSquares:
-    """One eigendecomposition serves every penalty. No more than a chunk of rows is in memory."""
-
     features: Callable[[Array], Array]  # of the rows with these numbers
-    targets: Any  # sparse, [rows, outputs]
-    spreads: Array
-    directions: Array
-    moments: Array  # of the targets, along the directions
+    targets: Any  # Y, as a sparse [rows, outputs]
+    eigenvalues: Array  # Λ
+    eigenvectors: Array  # Q
+    projected_targets: Array  # Qᵀ XᵀY
 
     @classmethod
-    def of(cls, features: Callable[[Array], Array], targets: Any) -> "LeastSquares":
-        rows, targets = np.arange(targets.shape[0]), sparse.csr_array(targets)
-        gram, moments = np.zeros(()), np.zeros(())
+    def fit(cls, features: Callable[[Array], Array], targets: Any) -> Self:
+        targets = sparse.csr_array(targets)
+        rows = np.arange(targets.shape[0])
+        gram = np.zeros(())  # XᵀX
+        covariance = np.zeros(())  # XᵀY
         for chunk in np.array_split(rows, -(-len(rows) // CHUNK_ROWS)):
             part = features(chunk)
-            gram, moments = gram + part.T @ part, moments + (targets[chunk].T @ part).T
-        spreads, directions = linalg.eigh(gram, overwrite_a=True, driver="evd")
-        return cls(features, targets, spreads.clip(0), directions, directions.T @ moments)
+            gram = gram + part.T @ part
+            covariance = covariance + (targets[chunk].T @ part).T
+
+        eigenvalues, eigenvectors = linalg.eigh(gram, overwrite_a=True, driver="evd")
+        projected_targets = eigenvectors.T @ covariance
+        return cls(features, targets, eigenvalues.clip(0), eigenvectors, projected_targets)
 
     def weights(self, penalty: float) -> Array:
-        return np.asarray(self.directions @ (self.moments / (self.spreads + penalty)[:, None]))
+        shrunk = self.projected_targets / (self.eigenvalues + penalty)[:, None]
+        return np.asarray(self.eigenvectors @ shrunk)
 
     def left_out(
         self,
@@ -42,43 +51,60 @@ class LeastSquares:
         penalties: Sequence[float],
         as_new: Callable[[Array, Array], Array] | None = None,
     ) -> list[Array]:
-        """For each penalty. `blocks` has a number for each of these rows; a block must be whole.
+        """For each penalty, each row's outputs from a fit without the rows of its block.
 
+        `blocks` has a number for each of these rows, and a block must be whole.
         `as_new(rows, blocks)` gives the features that rows are scored by, where those differ
         from the ones that they were learned by.
         """
-        found = [np.empty((len(rows), self.targets.shape[1]), np.float32) for _ in penalties]
-        for places in _whole_blocks(blocks):
-            turned = self.features(rows[places]) @ self.directions
-            asked = as_new(rows[places], blocks[places]) @ self.directions if as_new else turned
+        shape = (len(rows), self.targets.shape[1])
+        outputs = [np.empty(shape, np.float32) for _ in penalties]
+        for places in _chunks_of_whole_blocks(blocks):
+            learned = self.features(rows[places]) @ self.eigenvectors
+            scored = as_new(rows[places], blocks[places]) @ self.eigenvectors if as_new else learned
             targets = self.targets[rows[places]].toarray()
-            _, starts, sizes = np.unique(blocks[places], return_index=True, return_counts=True)
-            for answers, penalty in zip(found, penalties, strict=True):
-                scale = (self.spreads + penalty) ** -0.5
-                white, asked_white = turned * scale, asked * scale
-                weights = self.moments * scale[:, None]
-                residuals = targets - white @ weights
-                # Taking rows out lowers the weights by `white.T @ errors`.
-                errors = residuals / (1 - np.einsum("ij,ij->i", white, white))[:, None]
-                falls = errors * np.einsum("ij,ij->i", asked_white, white)[:, None]
-                for start, size in zip(starts[sizes > 1], sizes[sizes > 1], strict=True):
-                    block = slice(start, start + size)
-                    change = white[block].T @ _without(white[block], residuals[block])
-                    falls[block] = asked_white[block] @ change
-                answers[places] = asked_white @ weights - falls
-        return found
+            for output, penalty in zip(outputs, penalties, strict=True):
+                scale = (self.eigenvalues + penalty) ** -0.5
+                weights = self.projected_targets * scale[:, None]
+                output[places] = _leave_blocks_out(
+                    learned * scale, scored * scale, targets, weights, blocks[places]
+                )
+        return outputs
 
 
-def _without(white: Array, residuals: Array) -> Array:
-    """A block's errors once it is taken out, by the smaller of two equal forms."""
-    rows, width = white.shape
+def _leave_blocks_out(
+    whitened: Array, scored: Array, targets: Array, weights: Array, blocks: Array
+) -> Array:
+    """The outputs for the `scored` features, with each block taken out of the fit in turn.
+
+    In whitened features Z = X Q (Λ + λI)^-½, a block with the residuals E has the errors
+    (I - Z Zᵀ)⁻¹ E once it is left out, and leaving it out lowers the weights by Zᵀ times those.
+    For a block of one row, the error is e / (1 - h), where h = z zᵀ is the row's leverage.
+    """
+    residuals = targets - whitened @ weights
+    leverage = np.einsum("ij,ij->i", whitened, whitened)
+    errors = residuals / (1 - leverage)[:, None]
+    falls = errors * np.einsum("ij,ij->i", scored, whitened)[:, None]
+
+    _, starts, sizes = np.unique(blocks, return_index=True, return_counts=True)
+    for start, size in zip(starts[sizes > 1], sizes[sizes > 1], strict=True):
+        block = slice(start, start + size)
+        falls[block] = scored[block] @ _fall_in_weights(whitened[block], residuals[block])
+    return np.asarray(scored @ weights - falls)
+
+
+def _fall_in_weights(whitened: Array, residuals: Array) -> Array:
+    """Zᵀ (I - Z Zᵀ)⁻¹ E, which equals (I - ZᵀZ)⁻¹ Zᵀ E. The smaller system is solved."""
+    rows, width = whitened.shape
     if rows <= width:
-        return np.linalg.solve(np.eye(rows) - white @ white.T, residuals)
-    change = np.linalg.solve(np.eye(width) - white.T @ white, white.T @ residuals)
-    return np.asarray(residuals + white @ change)
+        errors = np.linalg.solve(np.eye(rows) - whitened @ whitened.T, residuals)
+        return np.asarray(whitened.T @ errors)
+    return np.linalg.solve(np.eye(width) - whitened.T @ whitened, whitened.T @ residuals)
 
 
-def _whole_blocks(blocks: Array) -> Iterator[Array]:
+def _chunks_of_whole_blocks(blocks: Array) -> Iterator[Array]:
+    """The rows' places, sorted by block, and cut only between blocks."""
     order = np.argsort(blocks, kind="stable")
-    ends = np.searchsorted(blocks[order], blocks[order][CHUNK_ROWS::CHUNK_ROWS])
-    return filter(len, np.split(order, ends))
+    in_order = blocks[order]
+    cuts = np.searchsorted(in_order, in_order[CHUNK_ROWS::CHUNK_ROWS])
+    return filter(len, np.split(order, cuts))

@@ -1,5 +1,6 @@
-"""A ridge or a blend: one ONNX graph, with the encoders' weights in the files beside it."""
+"""A ridge or a blend that answers: one ONNX graph, whose weights lie in the files beside it."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
@@ -7,72 +8,129 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tokenizers import Tokenizer
 
 from finetide.data.dataset import Texts
 from finetide.errors import UserError
 from finetide.evaluation.outlier_score import OutlierScore
 from finetide.evaluation.scores import Array, scores_of
 from finetide.models import onnx_model, sessions
+from finetide.models.encoders.base import Base, tokenizer_settings
+from finetide.models.encoders.tokens import MAX_TOKENS, padded, plain_tokenizer, prefix_length
 from finetide.models.hub import needed_files
-from finetide.models.model import WORD, Eraser
+from finetide.models.model import WORD, Eraser, Outputs
 from finetide.models.onnx_model import ONNX_FILE, OnnxModel, require_files
-from finetide.models.ridge.tokens import whole_text_tokenizer
-from finetide.spec import MEANS, RIDGE_FILE, STATES, Spec
+from finetide.spec import RIDGE_FILE, STATES, Spec
+from finetide.store.store import Store
 
-ROWS_AT_ONCE = 64  # whose tokens' states are in memory
+ROWS_AT_ONCE = 64  # whose tokens' states, or whose word counts, are in memory
 
 
 class RidgeModel(OnnxModel):
+    def outputs_with(self, store: Store, texts: Texts) -> Outputs:
+        """A ridge's encoders are frozen, so their vectors are those that the store keeps."""
+        ensemble = self._ensemble_in(store)
+        if not ensemble:
+            return self.outputs(texts)
+        from finetide.models.encoders.encoder import LAST
+
+        rows = [row for chunk in sessions.encoded(self.tokenizer, texts) for row in chunk]
+        ids = [np.array(row.ids, np.int32) for row in rows]
+        types = [np.array(row.type_ids) for row in rows] if self.spec.is_pair else None
+        means = np.hstack(
+            [encoder.vectors(own, types)[:, LAST] for encoder, own in ensemble.tokens(ids)]
+        )
+
+        batches = []
+        for start in range(0, len(ids), ROWS_AT_ONCE):
+            batch = slice(start, start + ROWS_AT_ONCE)
+            mask = padded([np.ones_like(row) for row in ids[batch]])
+            batches.append(self._after_encoders(means[batch], padded(ids[batch]), mask))
+        logits, features = map(np.concatenate, zip(*batches, strict=True))
+        distances = self.outlier_score.distances(features) if self.outlier_score else None
+        return Outputs(scores_of(logits, self.spec), features, distances)
+
     def erasers(self, texts: Texts) -> Iterator[Eraser]:
         """The encoders run once. A deleted word leaves the word counts and the states' mean."""
+        if STATES not in [output.name for output in self.session.get_outputs()]:
+            yield from super().erasers(texts)
+            return
 
-        def run(batch: list[Any]) -> sessions.Arrays:  # batches differ in width
-            return [np.fromiter(self._outputs([STATES], batch)[0], object)]
+        def run(batch: list[Any]) -> sessions.Arrays:
+            [states] = self.run([STATES], batch)
+            return [np.fromiter(states, object)]  # batches differ in width
 
+        skipped = 1 + prefix_length(self.tokenizer)
         for start in range(0, len(texts[0]), ROWS_AT_ONCE):
-            rows = self.tokenizer.encode_batch(part := texts[0][start : start + ROWS_AT_ONCE])
-            tokens = [(np.array(row.ids), _places_of(row, part[at])) for at, row in enumerate(rows)]
+            batch = texts[0][start : start + ROWS_AT_ONCE]
+            rows = self.tokenizer.encode_batch(batch)
+            ids = [np.array(row.ids) for row in rows]  # before a batch pads them
+            places = list(map(partial(_places_of_words, skipped), rows, batch))
             [states] = sessions.in_batches(run, rows, self.side_by_side)
-            for (ids, places), its in zip(tokens, states, strict=True):
-                yield partial(self._scores_without, ids, places, its[: len(ids)])
+            for row_ids, row_places, row_states in zip(ids, places, states, strict=True):
+                yield partial(self._scores_without, row_ids, row_places, row_states[: len(row_ids)])
 
     def _scores_without(
         self, ids: Array, places: dict[str, list[int]], states: Array, deleted: list[set[str]]
     ) -> Array:
         is_kept = np.ones((len(deleted), len(ids)), bool)
         for marks, words in zip(is_kept, deleted, strict=True):
-            marks[[at for word in words for at in places.get(word, ())]] = False
+            marks[[place for word in words for place in places.get(word, ())]] = False
+
         shares = is_kept[:, : len(states)].astype(np.float32)
-        order = np.argsort(~is_kept, 1, kind="stable")  # the neighbours of a gap become a pair
-        inputs = {
-            MEANS: shares @ states / shares.sum(1, keepdims=True),
-            "input_ids": ids[order].astype(np.int64),
-            "attention_mask": np.take_along_axis(is_kept, order, 1).astype(np.int64),
-        }
-        return scores_of(self._after_encoders.run(None, inputs)[0], self.spec)
+        means = shares @ states / shares.sum(1, keepdims=True)
+        kept_first = np.argsort(~is_kept, 1, kind="stable")
+        mask = np.take_along_axis(is_kept, kept_first, 1)
+        logits, _ = self._after_encoders(means, ids[kept_first], mask)
+        return scores_of(logits, self.spec)
+
+    def _after_encoders(self, means: Array, ids: Array, mask: Array) -> list[Array]:
+        """The logits and the features, given what the encoders would give."""
+        values = (means, ids.astype(np.int64), mask.astype(np.int64))
+        names = (item.name for item in self._rest_of_graph.get_inputs())
+        return list(self._rest_of_graph.run(None, dict(zip(names, values, strict=True))))
 
     @cached_property
-    def _after_encoders(self) -> Any:
+    def _rest_of_graph(self) -> Any:
         import onnx
 
-        [file] = [file for file in self.files if file.name == RIDGE_FILE]
-        whole = onnx.utils.Extractor(onnx.load(file, load_external_data=False))
-        rest = whole.extract_model([MEANS, "input_ids", "attention_mask"], ["logits"])
+        from finetide.models.ridge.graph import MEANS
+
+        whole = onnx.load(self._folder / RIDGE_FILE, load_external_data=False)
+        inputs = [MEANS, "input_ids", "attention_mask"]
+        rest = onnx.utils.Extractor(whole).extract_model(inputs, ["logits", "features"])
         return sessions.session(rest.SerializeToString(), 1)
 
+    def _ensemble_in(self, store: Store) -> Any:
+        """None for a blend, whose top layers are its own, or if a base model was pruned."""
+        from finetide.models.encoders.architecture import Reading
+        from finetide.models.encoders.encoder import Encoder, Ensemble
+        from finetide.models.ridge.graph import BASES
 
-def _places_of(row: Any, text: str) -> dict[str, list[int]]:
+        encoders = []
+        metadata = self.session.get_modelmeta().custom_metadata_map
+        for key, reading in json.loads(metadata.get(BASES, "{}")).items():
+            ref = store.find("base", key)
+            if not ref or reading["trust_remote_code"]:
+                return None
+            encoders.append(Encoder(store, Base(**vars(ref)), Reading(**reading)))
+        return Ensemble(encoders, _encoders_length(self._folder)) if encoders else None
+
+    @property
+    def _folder(self) -> Path:
+        return self.files[0].parent
+
+
+def _places_of_words(skipped: int, row: Any, text: str) -> dict[str, list[int]]:
     """For each word in lower case, the places of the tokens that end in it."""
-    found = list(WORD.finditer(text))
-    word_at = np.full(len(text) + 1, -1)  # by a token's end; marks and special tokens have none
-    for number, word in enumerate(found):
-        word_at[word.start() + 1 : word.end() + 1] = number
+    word_ending_at: dict[int, str] = {}
+    for match in WORD.finditer(text):
+        word_ending_at |= dict.fromkeys(range(match.start() + 1, match.end() + 1), match[0].lower())
 
     places: dict[str, list[int]] = {}
-    lists = [places.setdefault(word[0].lower(), []) for word in found]
     for place, (_, end) in enumerate(row.offsets):
-        if word_at[end] >= 0:
-            lists[word_at[end]].append(place)
+        if place >= skipped and end in word_ending_at:
+            places.setdefault(word_ending_at[end], []).append(place)
     return places
 
 
@@ -87,31 +145,57 @@ def load(folder: Path, *_: object) -> RidgeModel:
         raise UserError(
             f"The model in {folder} lacks a file, or one was changed. Export it again. ({error})"
         ) from error
-    spec, files = Spec.load(folder), [folder / name for name in names]
-    tokenizer, cores = whole_text_tokenizer(folder), sessions.thread_count()
-    return RidgeModel(files, session, spec, tokenizer, {}, cores, OutlierScore.of(spec, folder))
+
+    spec = Spec.load(folder)
+    return RidgeModel(
+        files=[folder / name for name in names],
+        session=session,
+        spec=spec,
+        tokenizer=_tokenizer(folder, spec),
+        padding={},
+        side_by_side=sessions.thread_count(),
+        outlier_score=OutlierScore.of(spec, folder),
+    )
 
 
-def convert(source: Path, folder: Path) -> OnnxModel:
+def export_onnx(source: Path, folder: Path, *_: object) -> OnnxModel:
     """As one file that holds the weights too."""
     import onnx
-    from onnx.external_data_helper import ExternalDataInfo
 
     from finetide.models.ridge.graph import add_distance
 
-    model, spec = onnx.load(source / RIDGE_FILE, load_external_data=False), Spec.load(source)
-    # onnx's own loader refuses files with a second link, as those of the registry have.
-    for tensor in (one for one in model.graph.initializer if one.external_data):
-        place = ExternalDataInfo(tensor)
-        with (source / place.location).open("rb") as file:
-            file.seek(place.offset or 0)
-            tensor.raw_data = file.read(place.length)
-        tensor.ClearField("external_data")
-        tensor.ClearField("data_location")
+    spec = Spec.load(source)
+    model = onnx.load(source / RIDGE_FILE, load_external_data=False)
+    for tensor in model.graph.initializer:
+        if tensor.external_data:
+            _read_in(tensor, source)
     del model.graph.output[2:]  # the tokens' states serve only explanations
-    if familiarity := OutlierScore.of(spec, source):
-        add_distance(model, familiarity)
+    outlier_score = OutlierScore.of(spec, source)
+    if outlier_score:
+        add_distance(model, outlier_score)
+
     onnx.save(model, folder / ONNX_FILE)
-    whole_text_tokenizer(source).save(str(folder / sessions.TOKENIZER_FILE))
+    _tokenizer(source, spec).save(str(folder / sessions.TOKENIZER_FILE))
     replace(spec.spelled_out(), kind="onnx").save(folder)
     return onnx_model.load(folder)
+
+
+def _read_in(tensor: Any, folder: Path) -> None:
+    """onnx's own loader refuses files with a second link, as those of the registry have."""
+    from onnx.external_data_helper import ExternalDataInfo
+
+    place = ExternalDataInfo(tensor)
+    with (folder / place.location).open("rb") as file:
+        file.seek(place.offset or 0)
+        tensor.raw_data = file.read(place.length)
+    tensor.ClearField("external_data")
+    tensor.ClearField("data_location")
+
+
+def _tokenizer(folder: Path, spec: Spec) -> Tokenizer:
+    """The graph cuts a single text for its encoders. Only a tokenizer can cut a pair."""
+    return plain_tokenizer(folder, _encoders_length(folder) if spec.is_pair else MAX_TOKENS)
+
+
+def _encoders_length(folder: Path) -> int:
+    return int(tokenizer_settings(folder)["model_max_length"])

@@ -1,119 +1,236 @@
-"""Fine-tuning only a BERT's top layers, on the lower layers' states, which are computed once.
+"""Fine-tuning only an encoder's top layers, on the lower layers' states, which are computed once.
 
-Each fold's model starts from the same weights, so the mean of theirs is one ordinary model.
+Each fold's model starts from the same weights, so the mean of theirs is one ordinary model
+(Wortsman and others, "Model soups", 2022).
 """
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
+from finetide.evaluation.scores import Array
+from finetide.models.encoders.architecture import lower_layers
+from finetide.models.encoders.encoder import Encoder
+from finetide.models.encoders.tokens import Tokens, padded
 from finetide.models.finetuning.objectives import Supervised
-from finetide.models.finetuning.recipes import LAYER_DECAY, POOLED_SIZE, schedule
-from finetide.models.transformer import packed
+from finetide.models.finetuning.recipes import LAYER_DECAY, schedule
+from finetide.models.ridge.graph import Tuned
+from finetide.models.transformer import POOLED_SIZE, heads, packed
 from finetide.models.transformer.attention import Dropout, GroupedAttention
+from finetide.models.transformer.cpu import sharing_cores
 from finetide.models.transformer.hardware import choose_hardware
 from finetide.models.transformer.loading import load_model
-from finetide.models.transformer.rows import pad
+from finetide.spec import Spec
 
-Array = NDArray[Any]
-BATCH, RATE, HEAD_FACTOR, WARMUP = 16, 2e-4, 20, 0.1
+SCORED_ROWS = 16  # in one batch
+LEARNING_RATE = 2e-4
+HEAD_FACTOR = 20  # the head starts from nothing, and learns so many times as fast
+WARMUP = 0.1
+CENTRE_ROWS = 200
 
 
-class Top(nn.Module):
-    """The top layers, and a head that a stock checkpoint can hold. Rows come shortest first."""
+class TopLayers(nn.Module):
+    """An encoder's top layers, and a head. It takes each row's lower states, shortest first."""
 
     centre: Tensor
 
-    def __init__(self, layers: nn.ModuleList, width: int, outputs: int) -> None:
+    def __init__(self, model: Any, stack: nn.ModuleList, pooling: str, outputs: int) -> None:
         super().__init__()
-        self.layers, self.classifier = layers, nn.Linear(width, outputs)
-        self.register_buffer("centre", torch.zeros(width))
+        self.model = model
+        self.stack = stack
+        self.pooling = pooling
+        self.is_packed = can_pack(model)
+        self.classifier = nn.Linear(model.config.hidden_size, outputs)
         for weights in self.classifier.parameters():
             nn.init.zeros_(weights)
-
-    def pooled(self, states: list[Tensor]) -> Tensor:
-        lengths = [len(one) for one in states]
-        mask, dropout = torch.arange(lengths[-1]) < torch.tensor(lengths)[:, None], Dropout()
-        hidden, attention = torch.cat(states), GroupedAttention(mask, dropout)
-        for layer in self.layers:
-            hidden = packed.layer_output(layer, attention, hidden, dropout)
-        return torch.stack([row.mean(0) for row in hidden.float().split(lengths)])
+        self.register_buffer("centre", torch.zeros(model.config.hidden_size))
 
     def forward(self, states: list[Tensor]) -> Tensor:
         normed = nn.functional.layer_norm(self.pooled(states) - self.centre, self.centre.shape)
         logits: Tensor = self.classifier(torch.tanh(POOLED_SIZE * normed))
         return logits.float()
 
+    def pooled(self, states: list[Tensor]) -> Tensor:
+        lengths = [len(row) for row in states]
+        mask = torch.arange(lengths[-1]) < torch.tensor(lengths)[:, None]
+        hidden = self._packed(states, mask) if self.is_packed else self._stock(states, mask)
+        rows = hidden.float().split(lengths)
+        return torch.stack([row[0] if self.pooling == "first" else row.mean(0) for row in rows])
 
-def tune_folds(
-    checkpoint: Path,
-    layers: range,
-    tokens: Sequence[Array],
-    truth: Array,
-    folds: Array,
-    shape: tuple[str, int],
-    steps: int,
-    seed: int,
-    after_step: Callable[[], None],
-) -> Iterator[tuple[dict[str, Array], Array]]:
-    """For each fold, the weights that were learned without it, and their logits for its rows.
+    def _packed(self, states: list[Tensor], mask: Tensor) -> Tensor:
+        dropout = Dropout()
+        attention = GroupedAttention(mask, dropout)
+        hidden = torch.cat(states)
+        for layer in self.stack:
+            hidden = packed.layer_output(layer, attention, hidden, dropout)
+        return hidden
 
-    `shape` is the task and the number of outputs. A row whose fold is -1 is never left out.
-    """
-    encoder = load_model(checkpoint, "encoder")[0].eval()
-    width, lengths = encoder.config.hidden_size, np.array([*map(len, tokens)])
-    start = Top(encoder.encoder.layer[layers.start : layers.stop], width, shape[1]).eval()
-    del encoder.encoder.layer[layers.start :]
-    autocast = choose_hardware("cpu").for_width(width).autocast
-    losses, labels = Supervised(shape[0], lambda *_: 0).losses, torch.tensor(truth)
+    def _stock(self, states: list[Tensor], mask: Tensor) -> Tensor:
+        """The model's own pass, with the lower states in place of what its embeddings give."""
+        lower = pad_sequence(states, batch_first=True)
+        mask = mask.to(lower.device)
 
-    def in_batches(rows: Array) -> list[Array]:
-        return np.array_split(rows[lengths[rows].argsort(kind="stable")], -(-len(rows) // BATCH))
+        def replace_input(_: nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+            return (lower, *arguments[1:])
 
-    @torch.no_grad()
-    def outputs(function: Callable[[list[Tensor]], Tensor], rows: Array) -> Tensor:
-        found = [function([states[n] for n in batch]) for batch in in_batches(rows)]
-        return torch.cat(found)[np.concatenate(in_batches(rows)).argsort()]
+        with self.stack[0].register_forward_pre_hook(replace_input):
+            output = self.model(input_ids=mask.long(), attention_mask=mask.long())
+        hidden: Tensor = output.last_hidden_state[mask]
+        return hidden
 
-    states: dict[int, Tensor] = {}
-    for batch in in_batches(everything := np.arange(len(tokens))):
-        mask = pad([np.ones(lengths[n]) for n in batch], 0)
-        given = {"input_ids": pad([tokens[n] for n in batch], 0), "attention_mask": mask}
-        with torch.no_grad(), autocast():
-            hidden = packed.encode(encoder, given, mask.bool()).float()
-        states |= zip(batch.tolist(), hidden.split(lengths[batch].tolist()), strict=True)
-    start.centre = outputs(start.pooled, everything[:: len(tokens) // 200 + 1]).mean(0)
 
-    for fold in range(folds.max() + 1):
-        torch.manual_seed(seed + fold)
-        rng, model = np.random.default_rng([seed, fold]), copy.deepcopy(start).train()
-        parts = [(one, LAYER_DECAY**depth) for depth, one in enumerate(reversed(model.layers))]
-        parts.append((model.classifier, HEAD_FACTOR))
-        groups = [{"params": part.parameters(), "lr": RATE * factor} for part, factor in parts]
-        optimizer = torch.optim.AdamW(groups, fused=True)
+class Tuner:
+    """Tunes the top layers on some of its rows, each time from the pretrained weights."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        inputs: dict[str, Tokens],
+        truth: Array,
+        spec: Spec,
+        precision: str,
+    ) -> None:
+        self.hardware = choose_hardware(encoder.device, precision)
+        model, _ = load_model(encoder.folder, "encoder", False, encoder.reading.trust_remote_code)
+        heads.drop_mean_pooling(model)
+        model.to(self.hardware.device).eval().requires_grad_(False)
+        if precision == "auto":
+            self.hardware = self.hardware.for_width(model.config.hidden_size)
+
+        self.spec = spec
+        self.truth = torch.tensor(truth, device=self.hardware.device)
+        self.lengths = np.array([len(row) for row in inputs["input_ids"]])
+        prefix = encoder.architecture.prefix
+        names = {weights: f"{prefix}.{name}" for name, weights in model.named_parameters()}
+
+        stack = heads.stack_of_layers(model)
+        assert stack
+        first_tuned = lower_layers(len(stack))
+        self.states = self._lower_states(model, stack, first_tuned, inputs)
+        del stack[:first_tuned]
+        stack.requires_grad_(True)
+        self.layers = {names[weights]: weights for weights in stack.parameters()}
+
+        self.top = TopLayers(model, stack, encoder.reading.pooling, len(spec.output_names))
+        self.top.to(self.hardware.device).eval()
+        sample = np.arange(0, len(truth), len(truth) // CENTRE_ROWS + 1)
+        self.top.centre = self._outputs(self.top.pooled, sample).mean(0)
+        self.pretrained = {name: weights.detach().clone() for name, weights in self.layers.items()}
+
+    @sharing_cores()
+    def tune(
+        self,
+        rows: Array,
+        steps: int,
+        batch_size: int,
+        seed: list[int],
+        after_step: Callable[[int], None],
+    ) -> Tuned:
+        torch.manual_seed(sum(seed))
+        self._start_over(rows)
+        optimizer = torch.optim.AdamW(self._parameter_groups(), fused=True)
         rates = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: schedule(n, steps, WARMUP))
-        if shape[0] == "multilabel":  # saves the steps spent learning that most labels are absent
-            model.classifier.bias.data = labels[folds != fold].mean(0).logit(eps=1e-4)
-        for batch in _batches(np.flatnonzero(folds != fold), steps, rng):
-            rows = batch[lengths[batch].argsort(kind="stable")]
-            with autocast():
-                losses(model([states[n] for n in rows]), labels[rows]).mean().backward()
-            nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-            optimizer.step()
+        scaler = torch.GradScaler(
+            self.hardware.device.type, enabled=self.hardware.precision == "fp16"
+        )
+        losses = Supervised(self.spec.task, lambda *_: 0).losses
+
+        self.top.train()
+        batches = _shuffled_batches(rows, steps, batch_size, np.random.default_rng(seed))
+        for step, batch in enumerate(batches, 1):
+            in_order = batch[self.lengths[batch].argsort(kind="stable")]
+            with self.hardware.autocast():
+                logits = self.top([self.states[row] for row in in_order])
+            scaler.scale(losses(logits, self.truth[in_order]).mean()).backward()
+            scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(self.top.parameters(), 1.0)
+            scaler.step(optimizer)
+            scaler.update()
             rates.step()
             optimizer.zero_grad()
-            after_step()
-        with autocast():
-            logits = outputs(model.eval(), np.flatnonzero(folds == fold)).numpy()
-        yield {name: value.numpy() for name, value in model.state_dict().items()}, logits
+            after_step(step)
+        self.top.eval()
+
+        layers = {name: _copy(weights) for name, weights in self.layers.items()}
+        classifier = self.top.classifier
+        return Tuned(
+            layers, _copy(self.top.centre), _copy(classifier.weight), _copy(classifier.bias)
+        )
+
+    def logits(self, rows: Array) -> Array:
+        """By the latest tuning."""
+        with self.hardware.autocast():
+            return _copy(self._outputs(self.top, rows))
+
+    @torch.no_grad()
+    def _start_over(self, rows: Array) -> None:
+        for name, weights in self.layers.items():
+            weights.copy_(self.pretrained[name])
+        for weights in self.top.classifier.parameters():
+            weights.zero_()
+        if self.spec.task == "multilabel":  # saves the steps spent learning that most are absent
+            self.top.classifier.bias.copy_(self.truth[rows].mean(0).logit(eps=1e-4))
+
+    def _parameter_groups(self) -> list[dict[str, Any]]:
+        groups = [{"params": self.top.classifier.parameters(), "lr": LEARNING_RATE * HEAD_FACTOR}]
+        for depth, layer in enumerate(reversed(self.top.stack)):
+            groups.append({"params": layer.parameters(), "lr": LEARNING_RATE * LAYER_DECAY**depth})
+        return groups
+
+    def _by_length(self, rows: Array) -> list[Array]:
+        in_order = rows[self.lengths[rows].argsort(kind="stable")]
+        return np.array_split(in_order, -(-len(rows) // SCORED_ROWS))
+
+    @torch.no_grad()
+    def _outputs(self, function: Callable[[list[Tensor]], Tensor], rows: Array) -> Tensor:
+        """For rows in rising order."""
+        batches = self._by_length(rows)
+        outputs = [function([self.states[row] for row in batch]) for batch in batches]
+        return torch.cat(outputs)[np.concatenate(batches).argsort()]
+
+    @torch.no_grad()
+    @sharing_cores()
+    def _lower_states(
+        self, model: Any, stack: nn.ModuleList, depth: int, inputs: dict[str, Tokens]
+    ) -> dict[int, Tensor]:
+        states: dict[int, Tensor] = {}
+        for rows in self._by_length(np.arange(len(self.lengths))):
+            batch = {
+                name: torch.tensor(padded([column[row] for row in rows]), device=model.device)
+                for name, column in inputs.items()
+            }
+            with self.hardware.autocast():
+                hidden = _states_at(model, stack, depth, batch).float()
+            states |= zip(rows.tolist(), hidden.split(self.lengths[rows].tolist()), strict=True)
+        return states
 
 
-def _batches(rows: Array, steps: int, rng: np.random.Generator) -> Array:
-    epochs = [rng.permutation(rows) for _ in range(-(-steps * BATCH // len(rows)))]
-    return np.concatenate(epochs)[: steps * BATCH].reshape(steps, BATCH)
+def can_pack(model: Any) -> bool:
+    """Whether the pass without padding serves, which is the faster one on a CPU."""
+    return model.config.model_type in packed.FAMILIES and model.device.type == "cpu"
+
+
+def _states_at(model: Any, stack: nn.ModuleList, depth: int, batch: dict[str, Tensor]) -> Tensor:
+    """The real tokens' states after so many layers, end to end."""
+    is_real = batch["attention_mask"].bool()
+    if not can_pack(model):
+        states: Tensor = model(**batch, output_hidden_states=True).hidden_states[depth]
+        return states[is_real]
+    top = list(stack[depth:])
+    del stack[depth:]
+    states = packed.encode(model, batch, is_real)
+    stack.extend(top)
+    return states
+
+
+def _shuffled_batches(rows: Array, steps: int, size: int, rng: np.random.Generator) -> Array:
+    epochs = [rng.permutation(rows) for _ in range(-(-steps * size // len(rows)))]
+    return np.concatenate(epochs)[: steps * size].reshape(steps, size)
+
+
+def _copy(tensor: Tensor) -> Array:
+    return np.array(tensor.detach().cpu().numpy())

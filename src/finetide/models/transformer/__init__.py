@@ -1,1 +1,3 @@
-"""Loading a transformer and running it fast, with no more libraries than fine-tuning needs."""
+"""Loading a transformer with torch, giving it a head, and running it fast."""
+
+POOLED_SIZE = 0.5  # the root mean square of a pooler's outputs, which keeps tanh nearly straight

@@ -5,6 +5,8 @@ from collections.abc import Container, Sequence
 from functools import cache
 from typing import Any
 
+FOREIGN_SHARE = 0.08  # of the texts. Fewer are strays, which would cost the English ones too much
+SAMPLED_ROWS = 1000
 READ_CHARACTERS = 1000
 LIKELY = 0.3  # among 140 languages, of which several are close kin
 # "zxx" is no language at all, and terse English is often taken for Nigerian Pidgin.

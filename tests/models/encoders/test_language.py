@@ -8,13 +8,13 @@ import random
 import pytest
 
 from finetide.config import load_config
-from finetide.models import catalog
+from finetide.models.encoders import catalog
 from finetide.steps.choose_model import choose_model
 from finetide.steps.context import Context
 from finetide.steps.download import download
 from finetide.steps.validate import validate
-from support.ridges import NoRegistry
 from support.toys import messages, save_toy, write_csv
+from support.trainings import NoRegistry
 
 PHRASES = {
     "english": (

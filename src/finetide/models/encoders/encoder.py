@@ -1,0 +1,263 @@
+"""A frozen encoder: from token ids to vectors, each of which is computed only once.
+
+Training, the labelling page, `review` and `monitor` all take their vectors from here. They lie
+in the store in chunks, by the encoder and by a hash of each row's ids.
+"""
+
+import hashlib
+import logging
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from huggingface_hub import cached_assets_path
+from tokenizers import Tokenizer
+
+from finetide.evaluation.scores import Array
+from finetide.models import sessions
+from finetide.models.encoders.architecture import (
+    FACTS_FILE,
+    VECTORS,
+    Architecture,
+    Reading,
+    StoredTensor,
+)
+from finetide.models.encoders.base import Base
+from finetide.models.encoders.tokens import Tokens, Translation, cut, padded, plain_tokenizer
+from finetide.store.store import Step, Store
+from finetide.system import workspace
+from finetide.system.files import digest_of_json
+
+EXPORT_VERSION = 1  # raise it when an export starts to give other files, or other vectors
+WEIGHTS_FILE = "model.safetensors"
+VECTORS_STEP = "vectors"
+VECTORS_FILE = "vectors.npy"
+# A row has three vectors: from below the top layers, from the last layer, and the one that the
+# stock classifier's output layer reads.
+LOWER = 0
+LAST = 1
+HEAD_INPUT = 2
+BATCH_ROWS = 256  # between two reports of progress
+CHUNK_ROWS = 16_384  # at most, in one output of the store
+
+Progress = Callable[[int, int], None]  # the texts that are done, and all that are new
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Encoder:
+    store: Store
+    base: Base
+    reading: Reading
+    device: str = "cpu"
+    save_seconds: float = 300  # what a kill can cost
+
+    @cached_property
+    def folder(self) -> Path:
+        return self.store.folder(self.base)
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return plain_tokenizer(self.folder)
+
+    @cached_property
+    def architecture(self) -> Architecture:
+        """It is exported now, unless this machine has exported one like it."""
+        files = self.base.digest_without_weights()
+        key = digest_of_json([EXPORT_VERSION, files, asdict(self.reading)])
+        target = _export_cache() / key[:32]
+        with FileLock(f"{target}.lock"):
+            if not (target / FACTS_FILE).exists():
+                log.info("Converting %s to ONNX, once for this machine.", self.base.checkpoint)
+                self._export(target)
+        return Architecture.load(target)
+
+    @cached_property
+    def weights_file(self) -> Path:
+        """One safetensors file that has all of its weights, as 32-bit floats."""
+        own = self.folder / WEIGHTS_FILE
+        if own.exists() and len(self.architecture.tensors_in(own)) == len(
+            self.architecture.weights
+        ):
+            return own
+        step = Step("fp32-weights", 1, self._save_as_fp32, {"base": self.base.digest()})
+        return self.store.folder(self.store.run(step)) / WEIGHTS_FILE
+
+    @property
+    def tensors(self) -> dict[str, StoredTensor]:
+        return self.architecture.tensors_in(self.weights_file)
+
+    def vectors(
+        self, ids: Tokens, types: Tokens | None = None, progress: Progress | None = None
+    ) -> Array:
+        """Each row's three vectors, as [rows, 3, width]. `types` mark a pair's second text."""
+        hashes, first_rows, back = np.unique(hashes_of(ids), return_index=True, return_inverse=True)
+        vectors = np.empty((len(hashes), 3, self.architecture.width), np.float32)
+        missing = self._fill_from_store(hashes, vectors)
+        if len(missing) and progress:
+            log.info("%s reads %s new texts.", self.base.checkpoint, f"{len(missing):,}")
+
+        # Rows of like length need the least padding.
+        missing = missing[
+            np.argsort([-len(ids[row]) for row in first_rows[missing]], kind="stable")
+        ]
+        saved = 0
+        saved_at = time.monotonic()
+        for start in range(0, len(missing), BATCH_ROWS):
+            batch = missing[start : start + BATCH_ROWS]
+            batch_ids = [ids[row] for row in first_rows[batch]]
+            batch_types = types and [types[row] for row in first_rows[batch]]
+            vectors[batch] = self._compute(self.inputs(batch_ids, batch_types))
+            done = start + len(batch)
+            is_due = time.monotonic() - saved_at >= self.save_seconds or done - saved >= CHUNK_ROWS
+            if is_due or done == len(missing):
+                unsaved = missing[saved:done]
+                self._save(hashes[unsaved], vectors[unsaved])
+                saved = done
+                saved_at = time.monotonic()
+            if progress:
+                progress(done, len(missing))
+        return vectors[back]
+
+    def has_vectors(self) -> bool:
+        """Whether the store holds any of its vectors."""
+        return any(self._hash_files())
+
+    def has_read(self, ids: Tokens) -> Array:
+        """Whether the store holds each row's vectors."""
+        known = [np.load(file) for file in self._hash_files()]
+        return np.isin(hashes_of(ids), np.concatenate([np.empty(0, "S16"), *known]))
+
+    def unload(self) -> None:
+        """Free the memory that the weights take."""
+        vars(self).pop("_compute", None)
+
+    def inputs(self, ids: Tokens, types: Tokens | None) -> dict[str, Tokens]:
+        """Rows as its graph takes them, but for the padding."""
+        inputs: dict[str, Tokens] = {
+            "input_ids": ids,
+            "attention_mask": [np.ones_like(row) for row in ids],
+        }
+        if types is not None and "token_type_ids" in self.architecture.inputs:
+            inputs["token_type_ids"] = types
+        return inputs
+
+    @cached_property
+    def _compute(self) -> Callable[[dict[str, Tokens]], Array]:
+        """Torch on a GPU, and else ONNX Runtime, which loads faster and takes less memory."""
+        if self.device != "cpu":
+            from finetide.models.encoders.export import StatesAndVectors
+
+            module = StatesAndVectors(self.folder, self.reading)
+            return lambda inputs: module.vectors(inputs, self.device)
+
+        graph = self.architecture.bound(self.tensors, [VECTORS])
+        session = sessions.session(graph.SerializeToString(), 1, self.weights_file.parent)
+        return lambda inputs: _run(session, inputs)
+
+    @cached_property
+    def _hashes_file(self) -> str:
+        """Its name tells whose vectors a chunk holds."""
+        key = digest_of_json([EXPORT_VERSION, self.base.digest(), asdict(self.reading)])
+        return f"hashes-{key[:16]}.npy"
+
+    def _hash_files(self) -> Iterator[Path]:
+        return self.store.local_root.glob(f"{VECTORS_STEP}/*/*/{self._hashes_file}")
+
+    def _fill_from_store(self, hashes: Array, vectors: Array) -> Array:
+        """Fill in the vectors that the store holds, and return the places of the others."""
+        missing = np.arange(len(hashes))
+        for file in self._hash_files():
+            with suppress(OSError, ValueError, EOFError):  # it is being written, or pruned
+                _, places, rows = np.intersect1d(hashes[missing], np.load(file), True, True)
+                chunk = self.store.find(VECTORS_STEP, file.parents[1].name) if len(rows) else None
+                if chunk:
+                    stored = np.load(self.store.folder(chunk) / VECTORS_FILE, mmap_mode="r")
+                    vectors[missing[places]] = stored[rows]
+                    missing = np.delete(missing, places)
+        return missing
+
+    def _save(self, hashes: Array, vectors: Array) -> None:
+        def build(folder: Path) -> None:
+            np.save(folder / VECTORS_FILE, vectors)
+            np.save(folder / self._hashes_file, hashes)
+
+        inputs = {"encoder": self._hashes_file, "rows": hashlib.sha256(hashes.data).hexdigest()}
+        self.store.put(Step(VECTORS_STEP, 2, build, inputs))
+
+    def _export(self, target: Path) -> None:
+        from finetide.models.encoders.export import export  # only now, as it loads torch
+
+        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+            draft = Path(scratch, "draft")
+            draft.mkdir()
+            export(self.folder, self.reading, draft)
+            shutil.rmtree(target, ignore_errors=True)
+            draft.rename(target)
+
+    def _save_as_fp32(self, folder: Path) -> None:
+        from safetensors.torch import save_model
+
+        from finetide.models.transformer.loading import load_model
+
+        model, _ = load_model(self.folder, "encoder", False, self.reading.trust_remote_code)
+        save_model(model, str(folder / WEIGHTS_FILE))
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """The encoders of one model. All read the first one's tokens, up to the same length."""
+
+    encoders: list[Encoder]
+    length: int
+
+    @property
+    def first(self) -> Encoder:
+        return self.encoders[0]
+
+    @cached_property
+    def translations(self) -> list[Translation]:
+        """One for each encoder after the first."""
+        first = self.first.tokenizer
+        return [Translation.between(first, other.tokenizer) for other in self.encoders[1:]]
+
+    def tokens(self, ids: Tokens) -> Iterator[tuple[Encoder, Tokens]]:
+        """Each encoder, and what it reads of these rows."""
+        starts = [cut(row, self.length) for row in ids]
+        yield self.first, starts
+        for encoder, translate in zip(self.encoders[1:], self.translations, strict=True):
+            yield encoder, [translate(row) for row in starts]
+
+
+def hashes_of(ids: Tokens) -> Array:
+    digests = [hashlib.blake2b(row.astype("<i4").data, digest_size=16).digest() for row in ids]
+    return np.array(digests, "S16")
+
+
+def _run(session: Any, inputs: dict[str, Tokens]) -> Array:
+    def run_batch(batch: list[Array]) -> sessions.Arrays:
+        feed = {name: padded([row[:, place] for row in batch]) for place, name in enumerate(inputs)}
+        return list(session.run(None, feed))
+
+    rows = [np.stack(parts, axis=1) for parts in zip(*inputs.values(), strict=True)]
+    [vectors] = sessions.in_batches(run_batch, rows, sessions.thread_count())
+    return vectors
+
+
+def _export_cache() -> Path:
+    """A folder beside Hugging Face's own cache, or in the workspace if that one is read-only."""
+    with suppress(OSError):
+        folder = Path(cached_assets_path("finetide", "encoders", "onnx"))
+        with tempfile.TemporaryFile(dir=folder):
+            return folder
+    folder = workspace.home() / "encoders"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder

@@ -1,0 +1,201 @@
+"""Exporting an encoder of any architecture to ONNX, which is done once for each on a machine.
+
+What is exported is a stock classifier without its output layer. The encoder's own weights are
+inputs of the graph, so one export serves the base model and any tuning of it.
+"""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxscript.optimizer
+import torch
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from finetide.errors import UserError
+from finetide.models.conversion import quietly
+from finetide.models.encoders import architecture as files
+from finetide.models.encoders.architecture import Architecture, Reading
+from finetide.models.encoders.tokens import Tokens, padded
+from finetide.models.transformer import heads
+from finetide.models.transformer.hardware import choose_device
+from finetide.models.transformer.loading import load_model, load_tokenizer
+from finetide.system.files import write_json
+
+GPU_TOKENS = 2**15  # in one batch
+
+
+class StatesAndVectors(nn.Module):
+    """A stock classifier that gives its inner states in place of logits."""
+
+    def __init__(self, folder: Path, reading: Reading) -> None:
+        super().__init__()
+        torch.manual_seed(0)
+        self.model, _ = load_model(folder, "classifier", False, reading.trust_remote_code)
+        self.model.set_attn_implementation("eager")
+        if self.model.config.is_encoder_decoder or heads.output_layer(self.model).bias is None:
+            raise _not_an_encoder(self.model)
+        heads.drop_mean_pooling(self.model)
+
+        self.pooling = reading.pooling
+        self.layers = self.model.config.num_hidden_layers
+        self.own_weights = {id(weights) for weights in heads.encoder_parameters(self.model)}
+        heads.make_head_plain(self.model, by_mean=reading.pooling == "mean")
+        self.eval()
+
+    def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        with ExitStack() as hooks:
+            head_inputs = hooks.enter_context(heads.inputs_to(heads.output_layer(self.model)))
+            mean_layer: Any = heads.mean_pooling_of(self.model)
+            if mean_layer:  # after its attention, only the first token is needed
+                rest = mean_layer.attention.output
+                hooks.enter_context(rest.register_forward_pre_hook(_first_token_only))
+            states = self.model(**inputs, output_hidden_states=True).hidden_states
+
+        lower = states[files.lower_layers(self.layers)]
+        last = states[self.layers]
+        mask = inputs["attention_mask"]
+        vectors = [self._pooled(lower, mask), self._pooled(last, mask), head_inputs[0]]
+        return lower, last, torch.stack(vectors, 1)
+
+    def _pooled(self, states: Tensor, mask: Tensor) -> Tensor:
+        if self.pooling == "first":
+            return states[:, 0]
+        shares = mask / mask.sum(1, keepdim=True)
+        return (shares[:, None] @ states)[:, 0]
+
+    @torch.no_grad()
+    def vectors(self, inputs: dict[str, Tokens], device: str) -> np.ndarray[Any, Any]:
+        """What the graph gives, but computed by torch, which can use a GPU."""
+        self.to(choose_device(device))
+        size = max(GPU_TOKENS // max(map(len, inputs["input_ids"])), 1)
+        batches = []
+        for start in range(0, len(inputs["input_ids"]), size):
+            batch = {
+                name: torch.tensor(padded(rows[start : start + size]), device=self.model.device)
+                for name, rows in inputs.items()
+            }
+            batches.append(self(batch)[-1])
+        return torch.cat(batches).cpu().numpy()
+
+
+def export(folder: Path, reading: Reading, target: Path) -> None:
+    """Write the files of an `Architecture`."""
+    module = StatesAndVectors(folder, reading)
+    model = module.model
+    names = ["input_ids", "attention_mask"]
+    tokenizer = load_tokenizer(folder, reading.trust_remote_code)
+    if reading.is_pair and "token_type_ids" in tokenizer.model_input_names:
+        names.append("token_type_ids")
+
+    weights = dict(model.named_parameters())
+    own = [name for name, tensor in weights.items() if id(tensor) in module.own_weights]
+    onnx.save(_weightless_graph(module, names, own), target / files.GRAPH_FILE)
+
+    output_layer = heads.output_layer(model)
+    output_name = next(name for name, layer in model.named_modules() if layer is output_layer)
+    added = {
+        name: tensor.detach().contiguous()
+        for name, tensor in weights.items()
+        if name not in own and not name.startswith(f"{output_name}.")
+    }
+    save_file(added, target / files.ADDED_WEIGHTS_FILE)
+    model.config.architectures = [type(model).__name__]
+    model.config.save_pretrained(target)
+    facts = {
+        "inputs": names,
+        "weights": own,
+        "prefix": model.base_model_prefix,
+        "output_layer": output_name,
+        "layers": module.layers,
+        "has_stack": heads.stack_of_layers(model.base_model) is not None,
+        "width": output_layer.in_features,
+    }
+    write_json(target / files.FACTS_FILE, facts)
+    _require_same(module, Architecture.load(target))
+
+
+def _weightless_graph(module: StatesAndVectors, inputs: list[str], weights: list[str]) -> Any:
+    example = {name: torch.tensor(padded(rows)) for name, rows in _probe(inputs, [5, 3]).items()}
+    any_size = dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)
+    try:
+        with quietly(), ExitStack() as hooks:
+            _flatten_products(module, hooks)
+            program: Any = torch.onnx.export(
+                module,
+                kwargs={"inputs": example},
+                input_names=inputs,
+                output_names=[files.LOWER_STATES, files.LAST_STATES, files.VECTORS],
+                dynamic_shapes={"inputs": dict.fromkeys(inputs, any_size)},
+                opset_version=files.OPSET,
+                optimize=False,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise _not_an_encoder(module.model) from error
+
+    # As inputs, the weights keep their names, and the optimizer can neither merge nor fold them.
+    graph = program.model.graph
+    for name in weights:
+        if f"model.{name}" in graph.initializers:
+            value = graph.initializers.pop(f"model.{name}")
+            value.const_value = None
+            value.name = name
+            graph.inputs.append(value)
+    with quietly():
+        onnxscript.optimizer.optimize(program.model)
+    for node in graph.all_nodes():
+        node.metadata_props.clear()  # they quote this machine's paths
+    return program.model_proto
+
+
+def _flatten_products(module: nn.Module, hooks: ExitStack) -> None:
+    """Make each dense layer a Gemm, which reads its weights as they are stored, with no copy."""
+    shapes = []
+
+    def flatten(_: nn.Module, arguments: tuple[Tensor]) -> Tensor:
+        shapes.append(arguments[0].shape[:-1])
+        return arguments[0].flatten(0, -2)
+
+    def restore(_: nn.Module, __: object, output: Tensor) -> Tensor:
+        return output.reshape(*shapes.pop(), output.shape[-1])
+
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear):
+            hooks.enter_context(layer.register_forward_pre_hook(flatten))
+            hooks.enter_context(layer.register_forward_hook(restore))
+
+
+def _require_same(module: StatesAndVectors, architecture: Architecture) -> None:
+    """Compare the graph with torch on other sizes than it was traced with."""
+    weights = {name: tensor.detach().numpy() for name, tensor in module.model.named_parameters()}
+    run = architecture.session_of_arrays(weights)
+    for lengths in ([2], [12, 9, 4]):
+        inputs = _probe(architecture.inputs, lengths)
+        batch = {name: padded(rows) for name, rows in inputs.items()}
+        if not np.allclose(run(batch), module.vectors(inputs, "cpu"), rtol=1e-3, atol=1e-3):
+            raise _not_an_encoder(module.model)
+
+
+def _probe(names: list[str], lengths: list[int]) -> dict[str, Tokens]:
+    inputs: dict[str, Tokens] = {
+        "input_ids": [np.arange(5, 5 + length) for length in lengths],
+        "attention_mask": [np.ones(length) for length in lengths],
+        "token_type_ids": [np.zeros(length) for length in lengths],
+    }
+    return {name: inputs[name] for name in names}
+
+
+def _first_token_only(_: nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple(states[:, :1] for states in arguments)
+
+
+def _not_an_encoder(model: Any) -> UserError:
+    return UserError(
+        f"A ridge or a blend needs an encoder that torch can convert to ONNX, which this "
+        f"{model.config.model_type} model is not. Choose one such as BERT, RoBERTa, MPNet, "
+        "DistilBERT or ModernBERT, or set train.recipe=adaptive."
+    )

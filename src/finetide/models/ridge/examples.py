@@ -1,0 +1,137 @@
+"""What a ridge learns from, and the calibration that turns its outputs into logits."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse, special
+
+from finetide.evaluation.calibration import fit_calibration, linked
+from finetide.evaluation.scores import Array
+from finetide.models.encoders.tokens import Tokens
+from finetide.spec import Spec
+
+CALIBRATION_ROWS = 3000
+RARITY_POWER = 0.3  # a label's outputs shrink with about this power of its share of the rows
+LEAST_SLOPE = 2.0  # that of the ridge's own probabilities, near a half
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The labelled rows, and then a row for each class's name or description."""
+
+    spec: Spec
+    tokens: Tokens
+    vectors: list[Array]  # by encoder
+    truth: Array  # values are in standard units
+    blocks: Array  # of the labelled rows
+    # How far the class prior is evened out: at 1, every class is as likely as any other.
+    class_balance: float = 0.0
+
+    def only(self, rows: Array) -> Self:
+        """These labelled rows, and the names."""
+        names = np.arange(len(self.blocks), len(self.truth))
+        kept = np.concatenate([rows, names])
+        return replace(
+            self,
+            tokens=[self.tokens[row] for row in kept],
+            vectors=[vectors[kept] for vectors in self.vectors],
+            truth=self.truth[kept],
+            blocks=self.blocks[rows],
+        )
+
+    def some(self, most: int) -> Array:
+        """So many labelled rows at most, drawn block by block, and the same each time."""
+        turns = np.random.default_rng(0).permutation(self.blocks.max() + 1)
+        return np.sort(np.argsort(turns[self.blocks], kind="stable")[:most])
+
+    @cached_property
+    def targets(self) -> Any:
+        """A sparse [rows, outputs]: the values, or ones for a row's classes."""
+        if self.spec.is_single_label:
+            return sparse.eye_array(len(self.spec.labels), format="csr")[self.truth]
+        return sparse.csr_array(self.truth.reshape(len(self.truth), -1), dtype=np.float64)
+
+    @cached_property
+    def class_prior(self) -> Array:
+        """Each class's share of the rows."""
+        return np.asarray(self.targets.sum(0).clip(1) / len(self.truth))
+
+
+def name_in_words(label: str) -> str:
+    """`card_lost` and `cardLost` as a person would write them."""
+    return re.sub(r"[_\s]+|(?<=[a-z])(?=[A-Z])", " ", label)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Logits are `scale · outputs + tuned · (a tuned model's logits) + bias`."""
+
+    scale: Array  # by label
+    tuned: float
+    bias: Array
+    loss: float  # on the left-out rows that it was fitted to
+
+    def logits(self, outputs: Array, tuned_logits: Array | float = 0) -> Array:
+        return np.asarray(outputs * self.scale + self.tuned * tuned_logits + self.bias)
+
+    def in_units(self, spread: float, mean: float) -> Self:
+        """From standard units to a regression's own."""
+        bias = self.bias * spread + mean
+        return replace(self, scale=self.scale * spread, tuned=self.tuned * spread, bias=bias)
+
+    @classmethod
+    def fit(
+        cls, examples: Examples, rows: Array, outputs: Array, tuned_logits: Array | None = None
+    ) -> Self:
+        """Fit it to these rows' left-out outputs."""
+        sample = slice(None, None, len(rows) // CALIBRATION_ROWS + 1)
+        truth = examples.truth[rows[sample]]
+        scale = np.ones(outputs.shape[1])
+        if examples.spec.task == "multilabel":
+            scale = examples.class_prior**-RARITY_POWER
+        parts = [outputs[sample] * scale]
+        if tuned_logits is not None:
+            parts.append(tuned_logits[sample])
+
+        fit_weights = _fit_for_one_class if examples.spec.is_single_label else _fit_by_output
+        weights, bias, loss = fit_weights(examples, parts, truth)
+        tuned = 0.0 if tuned_logits is None else float(weights[1])
+        return cls(weights[0] * scale, tuned, bias, loss)
+
+
+def _fit_for_one_class(
+    examples: Examples, parts: list[Array], truth: Array
+) -> tuple[Array, Array, float]:
+    """The parts' weights, a bias towards rare classes, and the loss without that bias.
+
+    The bias is logit adjustment (Menon and others, "Long-tail learning via logit adjustment",
+    2021): each logit falls by a share of the logarithm of its class's prior.
+    """
+    weights, loss = fit_calibration(parts, [], truth, examples.spec)
+    if len(parts) == 1:
+        # Where the left-out rows show nothing, the bias alone would else decide the answers.
+        weights = weights.clip(LEAST_SLOPE)
+
+    log_prior = np.log(examples.class_prior)
+    bias = -examples.class_balance * (log_prior - log_prior.mean())
+    [sharpness], _ = fit_calibration([linked(weights, parts) + bias], [], truth, examples.spec)
+    return weights * sharpness, bias * sharpness, loss
+
+
+def _fit_by_output(
+    examples: Examples, parts: list[Array], truth: Array
+) -> tuple[Array, Array, float]:
+    """The same for values, and for labels that are each a yes or no of their own."""
+    priors = [np.ones(parts[0].shape[1])]
+    if examples.spec.labels:
+        priors.append(np.log(examples.class_prior))
+    weights, loss = fit_calibration(parts, priors, truth, examples.spec)
+
+    bias = linked(weights[len(parts) :], priors)
+    # Thresholds do the balancing of labels, unless the user asks for balanced scores.
+    if examples.spec.labels and examples.class_balance == 1:
+        bias = bias - special.logit(examples.class_prior.clip(max=0.999))
+    return weights, bias, loss

@@ -1,0 +1,190 @@
+"""A ridge's rows on their way in: whole texts as token ids, and then as examples with vectors."""
+
+import re
+import shutil
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from tokenizers import Tokenizer
+
+from finetide.data.dataset import Dataset, texts_of
+from finetide.evaluation.scores import Array
+from finetide.models import sessions
+from finetide.models.encoders.architecture import Reading
+from finetide.models.encoders.base import TOKENIZER_SETTINGS, tokenizer_settings
+from finetide.models.encoders.encoder import HEAD_INPUT, LAST, LOWER, Encoder, Ensemble
+from finetide.models.encoders.tokens import LONG_TEXT_TOKENS, Tokens, plain_tokenizer
+from finetide.models.plan import Plan, TrainingRequest
+from finetide.models.ridge.examples import Examples, name_in_words
+from finetide.models.sessions import TOKENIZER_FILE
+from finetide.models.trainer import Encoded, Report, Tokenization, Update
+from finetide.models.transformer.loading import checked_limit
+from finetide.spec import Spec
+from finetide.store.arrow import read_table
+from finetide.store.store import Store
+from finetide.system.files import read_json, write_json
+
+NAMES_FILE = "class-names.json"
+USUAL_LENGTH = 512
+LONG_SHARE = 0.1  # if more of the texts are long, the encoders read only their start
+SAMPLED_ROWS = 2000
+HAS_A_WORD = re.compile(r"[^\W\d_]{2}")
+
+
+def tokenization(plan: Plan, dataset: Dataset, base: Path, folder: Path) -> Tokenization:
+    """The words read a single text whole, so its ids are not cut. A pair's are."""
+    tokenizer = plain_tokenizer(base)
+    length = _encoders_length(plan, dataset, base)
+    _save_tokenizer(base, length, folder / "tokenizer")
+
+    names = [] if dataset.spec.is_pair else _class_names(dataset.spec, plan.classes)
+    write_json(folder / NAMES_FILE, [(label, tokenizer.encode(text).ids) for label, text in names])
+    if dataset.spec.is_pair:
+        tokenizer.enable_truncation(length)
+    return Tokenization(partial(_encode, tokenizer, length), length)
+
+
+def _encoders_length(plan: Plan, dataset: Dataset, base: Path) -> int:
+    limit = checked_limit(read_json(base / "config.json"), plan.max_length, plan.base.checkpoint)
+    if plan.max_length != "auto":
+        return plan.max_length or limit
+
+    rows = dataset.table("train")
+    sample = rows.take(np.arange(0, len(rows), len(rows) // SAMPLED_ROWS + 1))
+    start_only = plain_tokenizer(base, LONG_TEXT_TOKENS + 1)
+    long_rows = _encode(start_only, LONG_TEXT_TOKENS, sample).too_long
+    usual = LONG_TEXT_TOKENS if long_rows > LONG_SHARE * len(sample) else USUAL_LENGTH
+    return min(usual, limit)
+
+
+def _save_tokenizer(base: Path, length: int, folder: Path) -> None:
+    folder.mkdir()
+    tokenizer = plain_tokenizer(base)
+    tokenizer.no_truncation()
+    tokenizer.save(str(folder / TOKENIZER_FILE))
+    write_json(folder / TOKENIZER_SETTINGS, tokenizer_settings(base) | {"model_max_length": length})
+    for file in base.glob("special_tokens_map.json"):
+        shutil.copyfile(file, folder / file.name)
+
+
+def _class_names(spec: Spec, descriptions: dict[str, str]) -> list[tuple[int, str]]:
+    """Each class's name and description is one more row of that class, unless it is a code."""
+    return [
+        (number, text)
+        for number, label in enumerate(spec.labels)
+        for text in (name_in_words(label), descriptions.get(label, ""))
+        if HAS_A_WORD.search(text)
+    ]
+
+
+def _encode(tokenizer: Tokenizer, length: int, rows: pa.Table) -> Encoded:
+    texts = texts_of(rows)
+    columns: dict[str, list[Any]] = {"input_ids": [], "attention_mask": []}
+    if len(texts) == 2:
+        columns["token_type_ids"] = []
+
+    too_long = 0
+    for chunk in sessions.encoded(tokenizer, texts):
+        for row in chunk:
+            columns["input_ids"].append(row.ids)
+            columns["attention_mask"].append(row.attention_mask)
+            if len(texts) == 2:
+                columns["token_type_ids"].append(row.type_ids)
+            too_long += len(row) > length or bool(row.overflowing)
+    return Encoded(rows, columns, too_long)
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """Rows that the encoders have read."""
+
+    ensemble: Ensemble
+    examples: Examples  # with each encoder's last vectors
+    types: Tokens | None  # which mark a pair's second text
+    first_vectors: Array  # all three of the first encoder's
+    # A regression's labels are `value * spread + mean`.
+    spread: float
+    mean: float
+
+    @property
+    def head_inputs(self) -> Array:
+        return self.first_vectors[:, HEAD_INPUT]
+
+    def below_top_layers(self) -> Examples:
+        vectors = [self.first_vectors[:, LOWER], *self.examples.vectors[1:]]
+        return replace(self.examples, vectors=vectors)
+
+
+def embed(request: TrainingRequest, store: Store, blocks: Array, report: Report) -> Embedded:
+    """The first so many train, validation and test rows as there are `blocks`, and the names."""
+    spec = request.spec
+    folder = store.folder(request.rows)
+    splits = [folder / split for split in ("train", "validation", "test")]
+    rows = pa.concat_tables(read_table(split) for split in splits if split.exists())[: len(blocks)]
+    names = read_json(folder / NAMES_FILE)
+    tokens = [*_arrays(rows["input_ids"]), *(np.array(ids, np.int32) for _, ids in names)]
+    types = _arrays(rows["token_type_ids"]) if spec.is_pair else None
+
+    length = tokenizer_settings(folder / "tokenizer")["model_max_length"]
+    ensemble = Ensemble(encoders_of(request.plan, spec, store), length)
+    vectors = []
+    for encoder, ids in ensemble.tokens(tokens):
+        vectors.append(encoder.vectors(ids, types, partial(_report_texts, report, encoder)))
+        encoder.unload()
+
+    truth = np.array(rows["labels"].to_pylist(), np.int64 if spec.is_single_label else np.float32)
+    spread = 1.0
+    mean = 0.0
+    if spec.labels:
+        truth = np.concatenate([truth, _truth_of_names([label for label, _ in names], spec)])
+    else:
+        spread = float(truth.std(dtype=np.float64)) or 1.0
+        mean = float(truth.mean(dtype=np.float64))
+        truth = ((truth.astype(np.float64) - mean) / spread).astype(np.float32)
+
+    last = [by_row[:, LAST].copy() for by_row in vectors]
+    examples = Examples(spec, tokens, last, truth, blocks, _class_balance(request.plan))
+    return Embedded(ensemble, examples, types, vectors[0], spread, mean)
+
+
+def encoders_of(plan: Plan, spec: Spec, store: Store) -> list[Encoder]:
+    device = _device(plan.settings.device)
+    encoders = []
+    for base in plan.encoders:
+        reading = Reading(plan.pooling(base, spec), spec.is_pair, plan.trust_remote_code)
+        encoders.append(Encoder(store, base, reading, device, plan.settings.checkpoint_seconds))
+    return encoders
+
+
+def _device(asked: str) -> str:
+    """Where the encoders run. Torch is asked only on a machine that may have a GPU."""
+    may_have_gpu = any(map(shutil.which, ("nvidia-smi", "rocm-smi")))
+    if asked == "cpu" or (asked == "auto" and not may_have_gpu):
+        return "cpu"
+    from finetide.models.transformer.hardware import choose_device
+
+    return str(choose_device(asked))
+
+
+def _class_balance(plan: Plan) -> float:
+    """Macro-F1 counts every class alike, and is best about half way to an even prior."""
+    if plan.settings.class_weights == "balanced":
+        return 1.0
+    return 0.0 if plan.metric in ("accuracy", "micro_f1") else 0.5
+
+
+def _truth_of_names(labels: list[int], spec: Spec) -> Array:
+    numbers = np.array(labels, np.int64)
+    return numbers if spec.is_single_label else np.eye(len(spec.labels), dtype=np.float32)[numbers]
+
+
+def _arrays(column: pa.ChunkedArray) -> list[Array]:
+    return [cell.values.to_numpy() for cell in column]
+
+
+def _report_texts(report: Report, encoder: Encoder, done: int, total: int) -> None:
+    report(Update("Text", done, total, f"read by {encoder.base.checkpoint}"))

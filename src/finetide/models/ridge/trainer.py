@@ -1,0 +1,195 @@
+"""The two trainers that keep the encoder frozen, or most of it: the ridge and the blend."""
+
+import logging
+import shutil
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from finetide.data.dataset import Dataset
+from finetide.evaluation.predictions import Predictions
+from finetide.evaluation.record import TrainingLog, Trial
+from finetide.evaluation.scores import Array, scores_of
+from finetide.evaluation.threshold import metric_at_best
+from finetide.models.encoders.encoder import WEIGHTS_FILE
+from finetide.models.plan import Plan, TrainingRequest
+from finetide.models.ridge import kernel, rows
+from finetide.models.ridge.blending import Blend, tuned_blend
+from finetide.models.ridge.graph import Tuned, whole_graph
+from finetide.models.ridge.kernel import Ridge
+from finetide.models.ridge.left_out import Fitted
+from finetide.models.ridge.rows import NAMES_FILE, Embedded
+from finetide.models.ridge.stock import LinearHead, write_checkpoint
+from finetide.models.trainer import CONTEXT_FILE, Fit, Report, Tokenization
+from finetide.spec import RIDGE_FILE, SPEC_FILE
+from finetide.store.arrow import read_table
+from finetide.store.store import Store
+
+SECOND_ENCODER_FILE = "second-encoder.safetensors"
+TUNED_LAYERS_FILE = "tuned-layers.safetensors"
+MEASURED_ROWS = 5000  # about so many, and the validation rows, get left-out scores
+GAIN = 0.99  # of the ridge's loss, which a blend must get below
+# Settings that any value of suits a ridge. It draws nothing at random, and records no CUDA graph.
+OBEYED = (
+    "train.class_weights",
+    "train.seed",
+    "train.device",
+    "train.cuda_graphs",
+    "train.checkpoint_seconds",
+)
+
+log = logging.getLogger(__name__)
+
+
+class RidgeTrainer:
+    reads: tuple[str, ...] = (
+        *("train", "validation", "tokenizer"),
+        *(CONTEXT_FILE, NAMES_FILE, SPEC_FILE),
+    )
+
+    def unfit(self, setting: str, value: object) -> bool:
+        if setting == "train.precision":
+            return value != "fp32"
+        return setting not in (*OBEYED, "model.stock_only")
+
+    def tokenization(self, plan: Plan, dataset: Dataset, base: Path, folder: Path) -> Tokenization:
+        return rows.tokenization(plan, dataset, base, folder)
+
+    def fit(self, request: TrainingRequest, store: Store, folder: Path, report: Report) -> Fit:
+        started = time.monotonic()
+        source = store.folder(request.rows)
+        context = read_table(source / CONTEXT_FILE)
+        embedded = rows.embed(request, store, context["block"].to_numpy(), report)
+        scoring = _Scoring(request, embedded, context, len(read_table(source / "train")))
+
+        examples = embedded.examples
+        head = LinearHead.fit(examples, embedded.head_inputs, scoring.rows)
+        stock = Fitted.calibrated(examples, head, scoring.rows)
+        model = folder / "model"
+        model.mkdir()
+        layer = head.output_layer(stock.calibration.in_units(embedded.spread, embedded.mean))
+        write_checkpoint(embedded.ensemble.first, layer, request.spec, source / "tokenizer", model)
+        if request.plan.stock_only:
+            trial = scoring.trial("ridge", stock, started, chosen=True)
+            return scoring.fit(stock, [trial], started, penalty=head.penalty)
+
+        best = Fitted.calibrated(examples, kernel.fit(examples), scoring.rows)
+        trials = [scoring.trial("ridge", best, started, chosen=True)]
+        tuned = None
+        blend = self.blend(request.plan, embedded, best, scoring.has_time, report)
+        if blend:
+            pays = blend.fitted.calibration.loss < GAIN * best.calibration.loss
+            trials = [replace(trials[0], chosen=not pays)]
+            trials.append(scoring.trial("blend", blend.fitted, started, chosen=pays))
+            if pays:
+                best = blend.fitted
+                tuned = blend.tuned
+
+        _write_graph(embedded, best, tuned, model)
+        replace(request.spec, kind="ridge").save(model)
+        ridge = best.regression
+        fit = scoring.fit(best, trials, started, penalty=ridge.penalty, word_share=ridge.word_share)
+        return replace(fit, kind="ridge", stock_predictions=scoring.left_out(stock))
+
+    def blend(
+        self, plan: Plan, embedded: Embedded, ridge: Fitted[Ridge], has_time: bool, report: Report
+    ) -> Blend | None:
+        return None
+
+
+class BlendTrainer(RidgeTrainer):
+    """A ridge, and tuned top layers beside it where those lower the loss on left-out rows."""
+
+    def unfit(self, setting: str, value: object) -> bool:
+        return setting not in (*OBEYED, "train.precision")
+
+    def blend(
+        self, plan: Plan, embedded: Embedded, ridge: Fitted[Ridge], has_time: bool, report: Report
+    ) -> Blend | None:
+        if has_time:
+            log.info("No layers are tuned, because their folds would learn from later rows.")
+            return None
+        return tuned_blend(plan, embedded, ridge, report)
+
+
+class _Scoring:
+    """Which rows measure a ridge, and what it is to report of its scores for them."""
+
+    def __init__(
+        self, request: TrainingRequest, embedded: Embedded, context: Any, train_rows: int
+    ) -> None:
+        self.request = request
+        self.embedded = embedded
+        self.moments = context["moment"]
+        self.has_time = self.moments.null_count < len(self.moments)
+        self.validation_rows = np.arange(train_rows, len(context))
+
+        blocks = embedded.examples.blocks
+        wanted = np.concatenate([embedded.examples.some(MEASURED_ROWS), self.validation_rows])
+        self.rows = np.flatnonzero(np.isin(blocks, blocks[wanted]))
+
+    def left_out(self, fitted: Fitted[Any]) -> Predictions:
+        return Predictions(fitted.rows, self._scores(fitted.logits), method="left-out")
+
+    def trial(self, recipe: str, fitted: Fitted[Any], started: float, chosen: bool) -> Trial:
+        plan = self.request.plan
+        truth = fitted.examples.truth[fitted.rows]
+        scores = scores_of(fitted.logits, self.request.spec)
+        return Trial(
+            checkpoint=plan.base.checkpoint,
+            recipe=recipe,
+            score=metric_at_best(plan.metric, truth, scores, self.request.spec),
+            seconds=time.monotonic() - started,
+            chosen=chosen,
+            learning_rate=None,
+            seed=plan.settings.seed,
+            scored_on="left-out rows",
+        )
+
+    def fit(self, fitted: Fitted[Any], trials: list[Trial], started: float, **found: Any) -> Fit:
+        predictions = self._forecasts(fitted) if self.has_time else self.left_out(fitted)
+        features = fitted.regression.features(predictions.rows).astype(np.float32)
+        device = self.embedded.ensemble.first.device
+        training_log = TrainingLog(
+            seconds=time.monotonic() - started,
+            examples=len(fitted.examples.blocks),
+            device=device,
+            precision="fp32",
+            processes=1,
+            forward="onnx" if device == "cpu" else "stock",
+            **found,
+        )
+        learned = ["train", "validation"] if len(self.validation_rows) else ["train"]
+        return Fit(replace(predictions, features=features), training_log, trials, learned)
+
+    def _forecasts(self, fitted: Fitted[Any]) -> Predictions:
+        """With data.time, only the latest rows measure, each scored without all later ones."""
+        # A row with no date came from a review, and so after the others.
+        moments = self.moments.fill_null(np.inf).to_numpy()
+        latest, logits = fitted.forecasts(moments, least=len(self.validation_rows))
+        predictions = self.left_out(fitted).with_rows(latest, self._scores(logits))
+        predictions = predictions.on(predictions.rows.argsort())
+        return replace(predictions, method="later", measures=np.isin(predictions.rows, latest))
+
+    def _scores(self, logits: Array) -> Array:
+        return scores_of(logits * self.embedded.spread + self.embedded.mean, self.request.spec)
+
+
+def _write_graph(embedded: Embedded, best: Fitted[Ridge], tuned: Tuned | None, model: Path) -> None:
+    """Write the graph, and the weights that it points to beside the stock checkpoint's."""
+    first, *others = embedded.ensemble.encoders
+    tensors = [first.architecture.tensors_in(model / WEIGHTS_FILE)]
+    if tuned:
+        save_file(tuned.layers, model / TUNED_LAYERS_FILE)
+        tensors[0] |= first.architecture.tensors_in(model / TUNED_LAYERS_FILE)
+    for second in others:
+        shutil.copyfile(second.weights_file, model / SECOND_ENCODER_FILE)
+        tensors.append(second.architecture.tensors_in(model / SECOND_ENCODER_FILE))
+
+    calibration = best.calibration.in_units(embedded.spread, embedded.mean)
+    graph = whole_graph(embedded.ensemble, tensors, best.regression, calibration, tuned)
+    (model / RIDGE_FILE).write_bytes(graph.SerializeToString())

@@ -7,7 +7,7 @@ from pathlib import Path
 import harness  # noqa: F401  (turns telemetry off)
 from finetide.models.finetuning.mlm.scoring import pseudo_log_likelihoods
 from finetide.models.transformer.forward import load_transformer
-from finetide.registry.locate import fetched, locate
+from finetide.registry.locate import fetch_folder, locate
 from finetide.registry.versions import Registry
 
 MODEL = "google-bert/bert-base-cased"
@@ -15,7 +15,7 @@ MODEL = "google-bert/bert-base-cased"
 
 def main() -> None:
     pairs = [json.loads(line) for line in Path(sys.argv[1]).read_text().splitlines()]
-    folder = fetched(registry := Registry(), locate(registry, MODEL))
+    folder = fetch_folder(registry := Registry(), locate(registry, MODEL))
     model = load_transformer(folder, "masked language model")
     for within_word in (False, True):
         good, bad = (

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from finetide.labelling.drift import drift
-from finetide.labelling.scored import Scored
+from finetide.labelling.scored import ScoredRows
 from finetide.models.ridge.kernel import centred
 from pools import Pool, options_for, pool_of
 
@@ -32,9 +32,11 @@ def check(pool: Pool, frozen: bool, earlier: int, share: float, seed: int) -> tu
         ]
     )
 
-    def scored(rows: np.ndarray) -> Scored:
+    def scored(rows: np.ndarray) -> ScoredRows:
         texts = pa.table({"sentence1": [pool.texts[n] for n in rows]})
-        return Scored(texts, np.eye(len(spec.labels))[pool.examples.truth[rows]], features[rows])
+        return ScoredRows(
+            texts, np.eye(len(spec.labels))[pool.examples.truth[rows]], features[rows]
+        )
 
     found = drift(scored(recent), scored(before), spec, None, RECENT, frozen_features=frozen)
     said = re.search(r"about (\d+)%", found.reason)

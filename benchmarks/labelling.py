@@ -20,14 +20,14 @@ import numpy as np
 import pyarrow as pa
 
 from finetide.config import load_config
-from finetide.data.corrections.reading import AT_RANDOM
+from finetide.data.review_format import AT_RANDOM
 from finetide.evaluation.linear import as_features, fit_linear
 from finetide.evaluation.scores import scores_of
 from finetide.labelling.next_rows import choose_next
-from finetide.labelling.scored import Known, Scored
+from finetide.labelling.scored import Reference, ScoredRows
 from finetide.labelling.steps import cross_fit, embed
 from finetide.models.encoders import catalog
-from finetide.registry.locate import fetched, locate
+from finetide.registry.locate import fetch_folder, locate
 from finetide.registry.versions import Registry
 from finetide.spec import SPLITS, Spec
 from finetide.steps.context import Context
@@ -102,23 +102,23 @@ def choosing(options: argparse.Namespace, folder: Path) -> None:
     from finetide.models.transformer.forward import load_transformer, pooled_states
 
     size, rows = len(banking77("train")), banking77("train") + banking77("test")
-    base = fetched(registry := Registry(), locate(registry, catalog.MINILM.checkpoint))
+    base = fetch_folder(registry := Registry(), locate(registry, catalog.MINILM.checkpoint))
     encoder, table = load_transformer(base, "encoder"), as_table(rows)
     features = as_features(pooled_states(encoder, [[text for text, _ in rows]]))
     names, truth = np.unique([intent for _, intent in rows], return_inverse=True)
     spec = Spec("multiclass", ["text"], "label", names.tolist())
 
-    def fitted(trained: np.ndarray) -> tuple[Scored, float]:
+    def fitted(trained: np.ndarray) -> tuple[ScoredRows, float]:
         linear = fit_linear(features[trained], truth[trained], spec, 0.5, False)
         scores = scores_of(linear.logits(features), spec)
-        return Scored(table, scores, features), 100 * (scores.argmax(1) == truth)[size:].mean()
+        return ScoredRows(table, scores, features), 100 * (scores.argmax(1) == truth)[size:].mean()
 
     for seed in options.seeds:
         order = np.random.default_rng(seed).permutation(size)
         trained, held_out = order[:240], order[240:300]
         for _ in range(5):
             scored, labelled = fitted(trained)[0], np.r_[trained, held_out]
-            known = Known.of(spec, scored.take(trained), scored.take(held_out))
+            known = Reference.of(spec, scored.take(trained), scored.take(held_out))
             pool = np.setdiff1d(order, labelled)
             picks = choose_next(scored.take(pool), known, table.take(labelled), 100)
             trained = np.r_[trained, pool[[p.index for p in picks if p.reason != AT_RANDOM]]]

@@ -25,7 +25,7 @@ from threadpoolctl import threadpool_limits
 
 import sets
 from finetide.config import load_config
-from finetide.data.splits import ordered_hash
+from finetide.data.hashes import ordered_hash
 from finetide.labelling.page import learning
 from finetide.labelling.page.app import create_app
 from finetide.labelling.page.learner import ActiveLearner

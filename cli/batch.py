@@ -47,12 +47,12 @@ def checked_settings(
 def load_transformer(model: str, head: str, config: "Config") -> "Transformer":
     with status("Loading the model"):
         from finetide.models.transformer.forward import load_transformer
-        from finetide.registry.locate import fetched, locate
+        from finetide.registry.locate import fetch_folder, locate
         from finetide.registry.versions import Registry
 
         registry = Registry()
         trust = config.model.trust_remote_code
-        folder = fetched(registry, locate(registry, model), trust, config.model.revision)
+        folder = fetch_folder(registry, locate(registry, model), trust, config.model.revision)
         return load_transformer(folder, head, config.train.device, trust)
 
 

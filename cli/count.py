@@ -46,7 +46,7 @@ def count(
         classifier = load_classifier(
             registry, version, config.train.device, trust_remote_code=config.model.trust_remote_code
         )
-        correction = counting.correction_for(classifier, sample)
+        correction = counting.fit_quantifier(classifier, sample)
 
     spec = classifier.spec
     source_name = without_secrets(source)

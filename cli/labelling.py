@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from finetide.flows.review import Review
     from finetide.labelling.drift import Drift
     from finetide.labelling.page.session import Session
-    from finetide.labelling.review_file import Row
+    from finetide.labelling.review_file import ReviewRow
     from finetide.spec import Spec
 
 Name = Annotated[str, typer.Argument(help="A registered model's name, or its .yaml config.")]
@@ -206,14 +206,14 @@ def _check_data_is_there(config: "Config") -> None:
         )
 
 
-def _with_context(rows: list["Row"], data: "DataConfig", spec: "Spec") -> list["Row"]:
+def _with_context(rows: list["ReviewRow"], data: "DataConfig", spec: "Spec") -> list["ReviewRow"]:
     """The rows with their other columns, if their source is a plain table on this machine."""
-    from finetide.data.batch.unlabelled import Source
+    from finetide.data.batch.unlabelled import UnlabelledSource
     from finetide.data.sources.finding import local_files
 
     with suppress(UserError):
         if rows and local_files(str(data.source)):
-            source = Source.read(str(data.source), data, spec)
+            source = UnlabelledSource.read(str(data.source), data, spec)
             return [
                 replace(row, context=source.context(int(row.id[1:], 16), spec.label))
                 for row in rows
@@ -222,7 +222,7 @@ def _with_context(rows: list["Row"], data: "DataConfig", spec: "Spec") -> list["
 
 
 def _review_as_json(result: "Review", output: Path) -> dict[str, Any]:
-    def filled_fields(row: "Row") -> dict[str, Any]:
+    def filled_fields(row: "ReviewRow") -> dict[str, Any]:
         return {name: value for name, value in plain(row).items() if value not in (None, {})}
 
     return {

@@ -45,7 +45,7 @@ def predict(
     config = batch.checked_settings(typed, input_file, output, columns, settings)
     with status("Loading the model"):
         from finetide.inference import predicting
-        from finetide.inference.similar import Labelled
+        from finetide.inference.similar import LabelledRows
         from finetide.registry.locate import locate
         from finetide.registry.versions import Registry
 
@@ -58,7 +58,7 @@ def predict(
             trust_remote_code=config.model.trust_remote_code,
             revision=config.model.revision,
         )
-        labelled = Labelled.of(registry, place) if explain else None
+        labelled = LabelledRows.of(registry, place) if explain else None
 
     spec = classifier.spec
     rows = batch.read_rows(typed, input_file, config, spec, len(spec.text) or None)

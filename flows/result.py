@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from finetide.evaluation.decision import Decision, Verdict
 from finetide.evaluation.record import Abstention, ClassFigures, Estimate, Record, Trial
-from finetide.registry.champion import Decision, Verdict
 from finetide.registry.versions import Version
 from finetide.steps.context import Context
 

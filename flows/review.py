@@ -10,17 +10,17 @@ import pyarrow.compute as pc
 from finetide.config import Config
 from finetide.config.data import DataConfig
 from finetide.data.batch import request_log, unlabelled
-from finetide.data.corrections.reading import SUSPECT, id_of
 from finetide.data.dataset import Dataset, as_written, texts_of
-from finetide.data.splits import ordered_hash
+from finetide.data.hashes import ordered_hash
+from finetide.data.review_format import SUSPECT, id_of
 from finetide.errors import UserError
 from finetide.evaluation.outlier_score import MAX_ROWS
 from finetide.evaluation.scores import Array, answers_of, in_words
 from finetide.flows import credentials
 from finetide.flows.connected import connected_flow
 from finetide.labelling.next_rows import Pick
-from finetide.labelling.review_file import Row
-from finetide.labelling.scored import Known, Scored
+from finetide.labelling.review_file import ReviewRow
+from finetide.labelling.scored import Reference, ScoredRows
 from finetide.labelling.steps import CHUNK_ROWS, choose_rows, left_out_scores, read_texts, score
 from finetide.labelling.suspects import DOUBTFUL, LearningCurve, suspicion
 from finetide.registry.reports import store_learning_curve
@@ -42,8 +42,8 @@ HELD_OUT_ROWS = 2000
 class Review:
     model: str
     spec: Spec
-    suspects: list[Row]
-    next: list[Row]
+    suspects: list[ReviewRow]
+    next: list[ReviewRow]
     unlabelled_rows: int  # that the next ones were chosen from
     learning_curve: LearningCurve
 
@@ -76,13 +76,13 @@ def review(config: Config, model: str, pool: DataConfig, count: int | None = Non
     return Review(str(version), dataset.spec, suspects, to_label, len(candidates), left_out.curve)
 
 
-def _known_to(context: Context, version: Version, dataset: Dataset, device: str) -> Known:
+def _known_to(context: Context, version: Version, dataset: Dataset, device: str) -> Reference:
     """What a version makes of its own rows. Today's stand in for those of one that kept none."""
     registry = context.registry
     sample = registry.sample(version) if registry.has_sample(version) else sample_of(dataset)
     trained = _evenly(used_as(sample, "train"), MAX_ROWS)
     held_out = _evenly(used_as(sample, "validation", "test"), HELD_OUT_ROWS)
-    return Known.of(
+    return Reference.of(
         registry.record(version).spec,
         score(context, version, trained, device),
         score(context, version, held_out, device),
@@ -121,7 +121,9 @@ def _ids(rows: pa.Table) -> Array:
     return np.fromiter(map(ordered_hash, texts), np.uint64)
 
 
-def _suspects(scores: Array, dataset: Dataset, labelled: pa.Table, count: int | None) -> list[Row]:
+def _suspects(
+    scores: Array, dataset: Dataset, labelled: pa.Table, count: int | None
+) -> list[ReviewRow]:
     """So many, or else the usual number at most of those that the scores speak against."""
     spec = dataset.spec
     ids = _ids(labelled)
@@ -135,7 +137,7 @@ def _suspects(scores: Array, dataset: Dataset, labelled: pa.Table, count: int | 
     origins = [origin for split in SPLITS for origin in dataset.origins(split)]
     labels = [label for split in SPLITS for label in dataset.labels(split)]
     return [
-        Row(
+        ReviewRow(
             *_texts(labelled, row),
             in_words(doubts.suggested[row], spec),
             float(doubts.scores[row]),
@@ -148,10 +150,12 @@ def _suspects(scores: Array, dataset: Dataset, labelled: pa.Table, count: int | 
     ]
 
 
-def _to_label(pool: Scored, pick: Pick, spec: Spec) -> Row:
+def _to_label(pool: ScoredRows, pick: Pick, spec: Spec) -> ReviewRow:
     row = pool.take(np.array([pick.index]))
     answer = in_words(answers_of(row.scores, spec)[0], spec)
-    return Row(*_texts(row.rows, 0), answer, pick.score, pick.reason, id_of(_ids(row.rows)[0]))
+    return ReviewRow(
+        *_texts(row.rows, 0), answer, pick.score, pick.reason, id_of(_ids(row.rows)[0])
+    )
 
 
 def _texts(rows: pa.Table, row: int) -> tuple[str, str | None]:

@@ -18,9 +18,9 @@ from prefect.artifacts import (
 )
 
 from finetide.data.dataset import Summary
+from finetide.evaluation.decision import Decision
 from finetide.evaluation.record import Record
 from finetide.evaluation.tables import classes_table, metrics_table, trials_table
-from finetide.registry.champion import Decision
 from finetide.registry.connection import tracking_uri
 from finetide.registry.versions import REPORT_FILE, Registry, Version
 from finetide.steps.context import Context

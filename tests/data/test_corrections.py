@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from finetide.data.corrections import reading as c
+from finetide.data import review_format as c
 from finetide.errors import UserError
 from finetide.labelling import review_file
 from support.remedies import offered

@@ -5,9 +5,9 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from finetide.data.corrections import reading as c
+from finetide.data import review_format as c
 from finetide.data.dataset import Dataset
-from finetide.data.splits import hash_row, ordered_hash
+from finetide.data.hashes import hash_row, ordered_hash
 from finetide.errors import UserError
 from finetide.labelling import review_file
 from finetide.spec import SPLITS, Spec

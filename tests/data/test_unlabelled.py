@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from finetide.config.data import DataConfig
 from finetide.data.batch import unlabelled
-from finetide.data.splits import ordered_hash
+from finetide.data.hashes import ordered_hash
 from finetide.spec import Spec
 
 SPEC = Spec("binary", ["a + b"], "label", [], join=["a", "b"], visible_text=True)
@@ -19,6 +19,6 @@ def test_a_model_gets_unlabelled_rows_as_it_got_its_training_rows(write):
 
 
 def test_a_rows_other_cells_are_found_by_its_visible_text(write):
-    source = unlabelled.Source.read(str(write(ROWS)), DataConfig(), SPEC)
+    source = unlabelled.UnlabelledSource.read(str(write(ROWS)), DataConfig(), SPEC)
     assert list(source.texts.values()) == [(f"hello\n{HTML}",)]
     assert source.context(ordered_hash(["hello\nplease call"]), "label") == {"ward": "north"}

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from finetide.data.dataset import require_trainable
-from finetide.data.splits import hash_text
+from finetide.data.hashes import hash_text
 from finetide.errors import UserError
 from finetide.spec import Spec
 

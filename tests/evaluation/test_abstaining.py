@@ -7,7 +7,7 @@ import pytest
 from finetide.errors import UserError
 from finetide.evaluation.abstaining import NEVER, fit_cutoff
 from finetide.evaluation.metrics import calibration_error
-from finetide.evaluation.outlier_score import OutlierScore, limit_for, rows_to_fit
+from finetide.evaluation.outlier_score import OutlierScore, distance_limit, rows_to_fit
 from finetide.inference import Predictor
 from support.toys import messages, write_csv
 
@@ -65,7 +65,7 @@ def test_a_text_can_be_on_a_classs_side_and_yet_unlike_it():
     rng, groups = np.random.default_rng(0), np.arange(600) % 3
     features = 5 * np.eye(20)[groups] + rng.normal(size=(600, 20)) * np.r_[[1] * 19, 0.01]
     familiarity = OutlierScore.fit(features[:300], groups[:300])
-    limit = limit_for(familiarity.distances(features[300:]))
+    limit = distance_limit(familiarity.distances(features[300:]))
     # No farther than the rows vary in other directions, but in one where they do not.
     assert (familiarity.distances(features[300:] + 2 * np.eye(20)[19]) > limit).all()
 

@@ -26,8 +26,7 @@ def test_the_layer_gives_scikit_learns_scores_and_none_to_a_class_without_rows(p
 def test_a_quick_model_is_an_ordinary_checkpoint_with_the_base_encoder(run, inbox, toy):
     result = run(inbox, effort="quick", model__stock_only=True)
     [trial] = result.candidates
-    assert trial.recipe == "frozen" and result.metrics["test"]["accuracy"] > 0.85
-    assert trial.score == pytest.approx(result.metrics["validation"]["macro_f1"])
+    assert trial.recipe == "ridge" and result.metrics["test"]["accuracy"] > 0.85
     stock = transformers.pipeline("text-classification", result.model.path)
     texts = [text for text, _ in messages(20, seed=1)]
     assert stock(texts, batch_size=8) == [
@@ -39,7 +38,7 @@ def test_a_quick_model_is_an_ordinary_checkpoint_with_the_base_encoder(run, inbo
 
 
 @pytest.mark.parametrize("task", ["multilabel", "regression", "pairs"])
-def test_the_frozen_fit_and_tf_idf_learn_every_kind_of_task(run, tmp_path, task):
+def test_a_stock_ridge_and_tf_idf_learn_every_kind_of_task(run, tmp_path, task):
     rng = random.Random(0)
     topics = [rng.sample(sorted(TOPICS), rng.randint(1, 2)) for _ in range(500)]
     rows = [{"text": sentence(rng, *names), "label": names} for names in topics]

@@ -1,6 +1,6 @@
 import json
 
-from finetide.data.corrections import reading
+from finetide.data import review_format
 from support.toys import messages, write_csv
 
 SWAPPED = {"ham": "spam", "spam": "ham"}
@@ -14,7 +14,7 @@ def test_a_reviews_rows_do_not_tell_earlier_fits_of_a_later_change(run, tmp_path
     ]
     path = write_csv(tmp_path / "rows.csv", rows, ("text", "label", "day"))
     answers = [
-        {"text": text, "label": SWAPPED[label], reading.REASON: reading.UNDECIDED}
+        {"text": text, "label": SWAPPED[label], review_format.REASON: review_format.UNDECIDED}
         for text, label in messages(500, seed=1)
     ]
     review = tmp_path / "review.jsonl"

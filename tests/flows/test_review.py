@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from finetide.data.corrections.reading import id_of
-from finetide.data.splits import hash_row, ordered_hash
+from finetide.data.hashes import hash_row, ordered_hash
+from finetide.data.review_format import id_of
 from finetide.flows import deployed
 from finetide.registry.rows import labelled_hashes, used_as
 from support.labelling import fill_in

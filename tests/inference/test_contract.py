@@ -9,8 +9,8 @@ from finetide.models.ridge import model as ridge_model
 from finetide.models.ridge.tokens import MAX_TOKENS
 from finetide.models.transformer import torch_model
 from finetide.spec import Spec
-from support.trainings import ridge_folder
 from support.toys import messages, save_toy, save_toy_classifier
+from support.trainings import ridge_folder
 
 TEXTS = [*(text for text, _ in messages(6, seed=3)), "", "[PAD] é🙂", "cash prize " * 400]
 

@@ -5,7 +5,7 @@ import pytest
 from finetide.evaluation.record import Abstention
 from finetide.labelling import drift as drifting
 from finetide.labelling.drift import drift
-from finetide.labelling.scored import Scored
+from finetide.labelling.scored import ScoredRows
 from finetide.spec import Spec
 from support.toys import messages
 
@@ -21,7 +21,7 @@ def scored(count, seed, new=0):
     rows = pa.table({"sentence1": [text for text, _ in messages(count, seed=seed)]})
     features = np.random.default_rng(seed).normal(0, 1, (count, 32))
     features[:new, 0] += 8
-    return Scored(rows, np.tile([0.9, 0.1], (count, 1)), features)
+    return ScoredRows(rows, np.tile([0.9, 0.1], (count, 1)), features)
 
 
 def test_false_alarms_come_at_the_level_and_new_topics_are_found(monkeypatch):

@@ -4,9 +4,9 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 
-from finetide.data.corrections.reading import AT_RANDOM, UNDECIDED, UNFAMILIAR
+from finetide.data.review_format import AT_RANDOM, UNDECIDED, UNFAMILIAR
 from finetide.labelling.next_rows import choose_next
-from finetide.labelling.scored import Known, Scored
+from finetide.labelling.scored import Reference, ScoredRows
 from finetide.spec import Spec
 from support.toys import FILLER
 
@@ -22,12 +22,12 @@ def scored(count, centre, score, texts=None):
 
 def joined(*parts):
     tables, scores, features = zip(*parts, strict=True)
-    return Scored(pa.concat_tables(tables), np.concatenate(scores), np.concatenate(features))
+    return ScoredRows(pa.concat_tables(tables), np.concatenate(scores), np.concatenate(features))
 
 
 def test_undecided_rows_of_each_topic_with_some_strange_and_some_random():
     trained = joined(scored(200, 0, 0.99))
-    known = Known.of(
+    known = Reference.of(
         Spec("binary", ["text"], "label", ["a", "b"]), trained, joined(scored(200, 0, 0.99))
     )
     labelled = trained.rows["sentence1"].to_pylist()
@@ -56,16 +56,16 @@ def test_undecided_rows_of_each_topic_with_some_strange_and_some_random():
 
 def test_a_text_too_short_to_be_like_any_other_is_listed_once():
     trained = joined(scored(20, 0, 0.99))
-    known = Known.of(Spec("binary", ["text"], "label", ["a", "b"]), trained, trained)
+    known = Reference.of(Spec("binary", ["text"], "label", ["a", "b"]), trained, trained)
     picks = choose_next(joined(scored(3, 0, 0.5, ["?", "!", "😀"])), known, trained.rows, 50)
     assert sorted(pick.index for pick in picks) == [0, 1, 2]
 
 
 def picked(pool_rows, labelled):
     trained = joined(scored(20, 0, 0.99))
-    known = Known.of(Spec("binary", ["text"], "label", ["a", "b"]), trained, trained)
+    known = Reference.of(Spec("binary", ["text"], "label", ["a", "b"]), trained, trained)
     _, scores, features = scored(len(pool_rows), 0, 0.5)
-    picks = choose_next(Scored(pool_rows, scores, features), known, labelled, 100)
+    picks = choose_next(ScoredRows(pool_rows, scores, features), known, labelled, 100)
     return sorted(pick.index for pick in picks)
 
 

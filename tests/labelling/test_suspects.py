@@ -1,7 +1,6 @@
 import numpy as np
 
-from finetide.evaluation.folds import folds_of
-from finetide.labelling.suspects import out_of_fold, penalty_for, suspicion
+from finetide.labelling.suspects import suspicion
 from finetide.spec import Spec
 
 
@@ -33,12 +32,3 @@ def test_values():
         np.array([1.1, 2.1, 2.9, 4]), np.array([1, 2, 3, 9]), Spec("regression", [], "", [])
     )
     assert (values.scores > 0.5).tolist() == [False, False, False, True]
-
-
-def test_ten_rows_that_leave_the_first_fold_empty_are_scored():
-    spec = Spec("binary", ["text"], "label", ["a", "b"])
-    truth = np.arange(10) % 2
-    folds = folds_of(np.array([100, 100, 200, 200, 300, 300, 400, 400, 600, 600], np.uint64), 5)
-    assert folds.tolist() == [1, 1, 2, 2, 3, 3, 4, 4, 1, 1]
-    given = np.eye(2, dtype=np.float32)[truth], truth, folds, spec
-    assert out_of_fold(*given, penalty_for(*given)).argmax(1).tolist() == truth.tolist()

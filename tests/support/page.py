@@ -6,8 +6,8 @@ from pathlib import Path
 from starlette.testclient import TestClient
 
 from finetide.config import load_config
-from finetide.data.corrections import reading as c
-from finetide.data.splits import ordered_hash
+from finetide.data import review_format as c
+from finetide.data.hashes import ordered_hash
 from finetide.labelling.page.app import create_app
 from finetide.labelling.page.learner import ActiveLearner
 from finetide.labelling.page.pipeline_run import PipelineRun

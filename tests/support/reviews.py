@@ -5,10 +5,10 @@ import json
 
 import openpyxl
 
-from finetide.data.corrections import reading as c
-from finetide.data.splits import hash_row
+from finetide.data import review_format as c
+from finetide.data.hashes import hash_row
 from finetide.labelling import review_file
-from finetide.labelling.review_file import Row
+from finetide.labelling.review_file import ReviewRow
 from finetide.spec import Spec
 from support.toys import write_csv
 
@@ -17,7 +17,7 @@ SPEC = Spec("binary", ["text"], "label", ["ham", "spam"])
 
 def row(text, reason, label=None, suggested="spam", pair=None):
     row_id = c.id_of(hash_row([text] if pair is None else [text, pair]))
-    return Row(text, pair, suggested, 0.9, reason, row_id, label)
+    return ReviewRow(text, pair, suggested, 0.9, reason, row_id, label)
 
 
 def filled(path, answers, spec=SPEC):

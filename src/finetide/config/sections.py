@@ -93,7 +93,7 @@ class TrainConfig(Section):
     """Data-parallel processes on this machine, one for each GPU."""
     cuda_graphs: bool = True
     """On a GPU, replay each step as one CUDA graph, if that checks out against the usual step."""
-    checkpoint_seconds: float = Field(default=300, ge=0)
+    checkpoint_seconds: float = Field(default=300.0, ge=0)
     """Time between the checkpoints that a killed run resumes from."""
 
 

@@ -138,7 +138,7 @@ class Dataset:
         """Each row's file and line."""
         rows = self.table(split, "rows").to_pylist()
         stored_files = {row["file"] for row in rows}
-        names = {file: with_names(file, self.file_names) for file in stored_files}
+        names = {file: with_file_names(file, self.file_names) for file in stored_files}
         return [(names[row["file"]], row["line"]) for row in rows]
 
     def labels(self, split: str) -> list[Any]:
@@ -163,7 +163,7 @@ class Dataset:
     def flattery(self) -> str | None:
         """A warning, if held-out labels were corrected to what a model suggested."""
         warning = self._review().get("flattery")
-        return with_names(warning, self.file_names) if warning else None
+        return with_file_names(warning, self.file_names) if warning else None
 
     def _review(self) -> dict[str, Any]:
         path = self.folder / REVIEWED_FILE
@@ -219,7 +219,7 @@ class Dataset:
         )
 
     def _named(self, messages: list[str]) -> list[str]:
-        return [with_names(message, self.file_names) for message in messages]
+        return [with_file_names(message, self.file_names) for message in messages]
 
     def _set_aside_copy(self) -> Path:
         """A copy for the user to open, since the store's own knows no file names."""
@@ -233,13 +233,13 @@ class Dataset:
                 draft.open("w", encoding="utf-8-sig", newline="") as copy,  # the mark is for Excel
             ):
                 csv.writer(copy).writerows(
-                    [inert(with_names(file, self.file_names)), *rest]
+                    [inert(with_file_names(file, self.file_names)), *rest]
                     for file, *rest in csv.reader(stored)
                 )
         return path
 
 
-def with_names(message: str, file_names: dict[str, str]) -> str:
+def with_file_names(message: str, file_names: dict[str, str]) -> str:
     """A message with the user's names for files in place of the store's."""
     stored_name = re.compile(r"\d{6}-[a-z]+\.[a-z]+")
     return stored_name.sub(lambda match: file_names.get(match[0], match[0]), message)

@@ -10,11 +10,10 @@ import pyarrow as pa
 from finetide.config.data import AUTO, DataConfig
 from finetide.data import columns, metadata
 from finetide.data.columns import Columns
-from finetide.data.corrections.reading import TEXTS, has_answers, is_from_page, is_review
 from finetide.data.dataset import SIDES, Agreement, ignored_line
 from finetide.data.frames import IN_USE, looked_up, set_aside
+from finetide.data.hashes import with_hashes
 from finetide.data.labels import multilabel
-from finetide.data.labels.lists import FASTTEXT
 from finetide.data.labels.multilabel import Form
 from finetide.data.labels.task import Counts, Labels, parse_labels
 from finetide.data.markup import visible_text
@@ -26,10 +25,11 @@ from finetide.data.other_tables import (
     require_other_things,
 )
 from finetide.data.readers.formats import read_file
+from finetide.data.readers.lists import FASTTEXT
 from finetide.data.readers.table import Table
+from finetide.data.review_format import TEXTS, has_answers, is_from_page, is_review
 from finetide.data.sources.listing import IGNORED, split_in
 from finetide.data.sources.split_names import require_clear_splits
-from finetide.data.splits import with_hashes
 from finetide.data.tools.submitted import with_submitted_labels
 from finetide.errors import UserError
 from finetide.spec import SPLITS

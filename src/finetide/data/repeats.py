@@ -8,11 +8,11 @@ import polars as pl
 
 from finetide.config.data import DataConfig
 from finetide.data.frames import IN_USE, ROW_ID, set_aside
-from finetide.data.labels.lists import cell_of
 from finetide.data.labels.task import Labels
 from finetide.data.loading import Loaded
 from finetide.data.metadata import REJECTED
 from finetide.data.readers import names
+from finetide.data.readers.lists import cell_of
 from finetide.data.tools.export import JOINED
 from finetide.errors import UserError
 from finetide.system.text import counted, quoted

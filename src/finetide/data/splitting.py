@@ -4,7 +4,7 @@ import polars as pl
 
 from finetide.data.dataset import SIDES
 from finetide.data.frames import IN_USE, IS_TRAIN, set_aside
-from finetide.data.splits import group_hashes
+from finetide.data.hashes import group_hashes
 
 HELD_OUT_PERCENT = 10  # for validation, and again for test
 PLAIN_TEXT_PERCENT = 5  # for validation alone

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from finetide.config.data import DataConfig
 from finetide.data import checks, doubts, metadata, repeats, splitting, votes
-from finetide.data.corrections.reading import is_from_page
 from finetide.data.corrections.relabelling import relabel
 from finetide.data.dataset import (
     CORRECTIONS,
@@ -21,10 +20,11 @@ from finetide.data.dataset import (
 )
 from finetide.data.dates import moments
 from finetide.data.frames import IN_USE, IS_TRAIN, set_aside, text_columns
+from finetide.data.hashes import group_hashes, id_hashes
 from finetide.data.labels.task import Labels
 from finetide.data.loading import Loaded, load_rows
 from finetide.data.readers.table import BATCH_ROWS
-from finetide.data.splits import group_hashes, id_hashes
+from finetide.data.review_format import is_from_page
 from finetide.data.tools.export import JOINED
 from finetide.spec import SPLITS, Spec
 from finetide.store import shards

@@ -39,7 +39,7 @@ class _ThresholdCandidates:
     expected_errors: Array  # if all errors lay where the confidences expect them
 
 
-def automation(
+def fit_abstention(
     spec: Spec, target: float | None, validation: ScoredRows, test: ScoredRows, risk: float = RISK
 ) -> Abstention:
     """How much the model can answer alone. Validation chooses the threshold, and test judges it."""

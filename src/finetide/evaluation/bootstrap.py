@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaincinv
 
-from finetide.evaluation.metrics import metric_of, rows_by_class, weighted
+from finetide.evaluation.metrics import metric_of, rows_by_class, weighted_metric
 from finetide.evaluation.outlier_score import groups_of
 from finetide.evaluation.scores import Array
 from finetide.spec import Spec
@@ -108,8 +108,8 @@ def difference_bounds(
         leader = np.concatenate([leader, wrong])
         rival = np.concatenate([rival, right])
         leads = [
-            weighted(metric, truth, leader, spec, weights)
-            - weighted(metric, truth, rival, spec, weights)
+            weighted_metric(metric, truth, leader, spec, weights)
+            - weighted_metric(metric, truth, rival, spec, weights)
             for weights in _weights(len(evidence.truth), evidence.blocks, resamples, weigh_one)
         ]
         return float(np.quantile(np.concatenate(leads), 1 - confidence))
@@ -133,7 +133,7 @@ def _resampled(
 
     batches = _weights(len(truth), blocks, RANGE_RESAMPLES, weigh_all)
     return np.concatenate(
-        [weighted(metric, all_truth, all_answers, spec, weights) for weights in batches]
+        [weighted_metric(metric, all_truth, all_answers, spec, weights) for weights in batches]
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import optimize, special
 
-from finetide.evaluation.scores import Array, scores_of
+from finetide.evaluation.scores import Array
 from finetide.spec import Spec
 
 LEAST_WEIGHT = 1e-3  # of an output: a negative one would turn the model's answers around
@@ -31,7 +31,9 @@ def fit_calibration(
     sizes = np.array([np.sqrt(np.mean(np.square(part))) or 1 for part in parts], np.float64)
 
     def loss_and_gradient(weights: Array) -> tuple[float, Array]:
-        loss, residuals = _loss_and_residuals(linked(weights / sizes, parts), targets, spec)
+        loss, residuals = _loss_and_residuals(
+            calibrated_logits(weights / sizes, parts), targets, spec
+        )
         gradient = np.array([(residuals * part).sum() for part in parts]) / sizes
         return loss / rows, gradient / rows
 
@@ -41,17 +43,9 @@ def fit_calibration(
     return best.x / sizes, float(best.fun)
 
 
-def linked(weights: Array, parts: Sequence[Array]) -> Array:
+def calibrated_logits(weights: Array, parts: Sequence[Array]) -> Array:
     """The calibrated logits of some outputs and priors, in the order in which they were fitted."""
     return np.asarray(sum(weight * part for weight, part in zip(weights, parts, strict=True)))
-
-
-def calibrated(scores: Array, truth: Array, spec: Spec) -> Array:
-    """Probabilities at the temperature that suits these rows."""
-    scores = scores.clip(1e-12, 1 - 1e-12)
-    logits = np.log(scores) if spec.is_single_label else special.logit(scores)
-    weights, _ = fit_calibration([logits], [], truth, spec)
-    return scores_of(logits * weights, spec)
 
 
 def _targets(truth: Array, shape: tuple[int, ...], spec: Spec) -> Array:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 from finetide.config.sections import Threshold
 from finetide.data.dataset import Dataset
-from finetide.evaluation.abstaining import LEFT_OUT_RISK, RISK, automation
+from finetide.evaluation.abstaining import LEFT_OUT_RISK, RISK, fit_abstention
 from finetide.evaluation.metrics import all_metrics
-from finetide.evaluation.outlier_score import limit_for
+from finetide.evaluation.outlier_score import distance_limit
 from finetide.evaluation.predictions import Predictions, first_of_each
 from finetide.evaluation.record import Abstention, Metrics
 from finetide.evaluation.scores import Array, answers_of, trivial_answers, trivial_scores
@@ -62,10 +62,10 @@ def assess(
         return Assessment(spec, metrics, baseline, unmet, None)
 
     if validation.distances is not None:
-        spec = replace(spec, max_distance=limit_for(validation.distances))
+        spec = replace(spec, max_distance=distance_limit(validation.distances))
     # A certificate's rows must be independent.
     proof = first_of_each(left_out, blocks) if left_out else validation
-    abstention = automation(
+    abstention = fit_abstention(
         spec,
         target,
         (truth[proof.rows], proof.scores, proof.distances),

@@ -1,6 +1,5 @@
-"""A linear output layer for any task, in the form that a transformer's has."""
+"""A linear model for any task, which gives logits as a transformer's output layer does."""
 
-import math
 import warnings
 from dataclasses import dataclass
 from functools import partial
@@ -8,14 +7,11 @@ from typing import Any
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import KFold
 
-from finetide.evaluation.metrics import loss_of
-from finetide.evaluation.scores import Array, scores_of
+from finetide.evaluation.scores import Array
 from finetide.spec import Spec
 
 NEVER = -20.0  # the logit of a class that no training row has
-INVERSE_PENALTIES = (0.02, 0.1, 0.5, 2.5)  # scikit-learn's C, for features of an encoder's size
 
 
 @dataclass(frozen=True)
@@ -72,24 +68,3 @@ def _logistic_regression(features: Any, classes: Array, c: float, balanced: bool
     model = LogisticRegression(C=c, class_weight=class_weight, solver="newton-cg", tol=3e-4)
     with warnings.catch_warnings(action="ignore"):  # of many classes, and slow convergence
         return model.fit(features, classes)
-
-
-def best_penalty(
-    features: Array, truth: Array, spec: Spec, balanced: bool, held_out: int = 0
-) -> tuple[float, Array]:
-    """The `c` with least loss on the last `held_out` rows, else over folds; and its logits."""
-    rows = np.arange(len(truth))
-    parts = [(rows[:-held_out], rows[-held_out:])]
-    if not held_out:
-        parts = list(KFold(min(4, len(rows)), shuffle=True, random_state=0).split(rows))
-    least, best = math.inf, (INVERSE_PENALTIES[0], np.empty(0))
-    for c in INVERSE_PENALTIES:
-        logits = np.zeros((len(rows), len(spec.labels) or 1))
-        for known, unknown in parts:
-            linear = fit_linear(features[known], truth[known], spec, c, balanced)
-            logits[unknown] = linear.logits(features[unknown])
-        loss = loss_of(truth[-held_out:], scores_of(logits[-held_out:], spec), spec)
-        if loss >= least:
-            break
-        least, best = loss, (c, logits[-held_out:])
-    return best

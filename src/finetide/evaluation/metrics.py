@@ -43,7 +43,7 @@ def all_metrics(truth: Array, scores: Array, answers: Array, spec: Spec) -> dict
 
 
 def metric_of(name: str, truth: Array, answers: Array, spec: Spec) -> float:
-    [value] = weighted(name, truth, answers, spec, weights=np.ones((1, len(truth))))
+    [value] = weighted_metric(name, truth, answers, spec, weights=np.ones((1, len(truth))))
     return float(value)
 
 
@@ -54,7 +54,7 @@ def metric_of_logits(name: str, truth: Array, logits: Array, spec: Spec) -> floa
     return metric_of(name, truth, answers_of(scores_of(logits, spec), spec), spec)
 
 
-def weighted(name: str, truth: Array, answers: Array, spec: Spec, weights: Array) -> Array:
+def weighted_metric(name: str, truth: Array, answers: Array, spec: Spec, weights: Array) -> Array:
     """The metric for each line of `weights`, which is [weightings, rows].
 
     A class number of -1 is an answer outside `spec`, and always wrong.

@@ -68,7 +68,7 @@ class OutlierScore:
             return cls(**arrays)
 
 
-def limit_for(held_out_distances: Array) -> float:
+def distance_limit(held_out_distances: Array) -> float:
     """The greatest distance of a familiar text.
 
     Training rows cannot set it, as the model has drawn those to their centres.

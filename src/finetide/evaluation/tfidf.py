@@ -13,7 +13,7 @@ from sklearn.pipeline import make_union
 from sklearn.svm import LinearSVC
 
 from finetide.data.dataset import Dataset, Texts
-from finetide.evaluation.calibration import fit_calibration, linked
+from finetide.evaluation.calibration import calibrated_logits, fit_calibration
 from finetide.evaluation.linear import Linear, fit_linear
 from finetide.evaluation.predictions import Predictions, numbers_of
 from finetide.evaluation.scores import Array, scores_of
@@ -148,7 +148,7 @@ def _calibration(margins: Array, truth: Array, spec: Spec) -> Callable[[Array], 
     """The function that turns an SVM's margins into probabilities."""
     intercepts = [] if spec.is_single_label else [np.ones(1)]
     weights, _ = fit_calibration([margins.clip(-MAX_MARGIN, MAX_MARGIN)], intercepts, truth, spec)
-    return lambda values: scores_of(linked(weights, [values, *intercepts]), spec)
+    return lambda values: scores_of(calibrated_logits(weights, [values, *intercepts]), spec)
 
 
 def _vectorizer(outputs: int) -> Any:

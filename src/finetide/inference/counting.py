@@ -14,7 +14,7 @@ from finetide.errors import UserError
 from finetide.evaluation.scores import Array, answers_of, marks_of
 from finetide.inference.prevalence import Quantifier
 from finetide.models.model import Model
-from finetide.registry.rows import matrix_in, used_as
+from finetide.registry.rows import as_matrix, used_as
 from finetide.system.files import replacing
 from finetide.system.templates import render
 
@@ -45,7 +45,7 @@ class Counts:
     cut_rows: int
 
 
-def correction_for(classifier: Model, sample: pa.Table) -> Quantifier:
+def fit_quantifier(classifier: Model, sample: pa.Table) -> Quantifier:
     """A quantifier fitted on those of a version's labelled rows that it had not learned from."""
     spec = classifier.spec
     if not spec.labels:
@@ -54,7 +54,7 @@ def correction_for(classifier: Model, sample: pa.Table) -> Quantifier:
     if "scores" in sample.column_names:
         rows = sample.filter(pc.field("scores").is_valid())
         if len(rows):
-            return Quantifier.fit(truth_of(rows["label"], spec), matrix_in(rows["scores"]), spec)
+            return Quantifier.fit(truth_of(rows["label"], spec), as_matrix(rows["scores"]), spec)
 
     rows = used_as(sample, "validation", "test")  # not every stored version has its scores
     return Quantifier.fit(truth_of(rows["label"], spec), classifier.scores(texts_of(rows)), spec)

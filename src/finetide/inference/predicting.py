@@ -17,10 +17,10 @@ from finetide.data.markup import visible_text
 from finetide.errors import UserError
 from finetide.evaluation.abstaining import familiar_confidence
 from finetide.evaluation.scores import Array, answers_of, marks_of
-from finetide.inference.similar import Labelled
+from finetide.inference.similar import LabelledRows
 from finetide.inference.words import weighty_words
 from finetide.models.model import Model, Outputs, load
-from finetide.registry.locate import fetched, locate
+from finetide.registry.locate import fetch_folder, locate
 from finetide.registry.versions import Registry, Version
 from finetide.spec import Spec
 
@@ -65,8 +65,8 @@ class Predictor:
             return predict(self._model, columns, explain, labelled)
 
     @cached_property
-    def _labelled(self) -> Labelled | None:
-        return Labelled.of(self._registry, self._place)
+    def _labelled(self) -> LabelledRows | None:
+        return LabelledRows.of(self._registry, self._place)
 
 
 def _as_column(texts: str | Sequence[str]) -> list[str]:
@@ -88,7 +88,7 @@ def load_classifier(
     revision: str | None = None,
 ) -> Model:
     """The trained model at a place that `locate` gave. `revision` is for one on the hub."""
-    folder = fetched(registry, place, trust_remote_code, revision)
+    folder = fetch_folder(registry, place, trust_remote_code, revision)
     model = load(folder, device, trust_remote_code)
     if model.spec.task == "mlm":
         raise UserError(
@@ -99,7 +99,7 @@ def load_classifier(
 
 
 def predict(
-    model: Model, texts: Texts, explain: bool = False, labelled: Labelled | None = None
+    model: Model, texts: Texts, explain: bool = False, labelled: LabelledRows | None = None
 ) -> list[Answer]:
     """One answer for each row. A model of joined columns takes them apart, or as one text.
 
@@ -182,7 +182,11 @@ def _has_usual_columns(cells: list[str], spec: Spec) -> bool:
 
 
 def _add_explanations(
-    answers: list[Answer], model: Model, texts: Texts, outputs: Outputs, labelled: Labelled | None
+    answers: list[Answer],
+    model: Model,
+    texts: Texts,
+    outputs: Outputs,
+    labelled: LabelledRows | None,
 ) -> None:
     words = weighty_words(model, texts, _labels_to_explain(outputs.scores, model.spec))
     similar = labelled.nearest(texts, outputs.features, model.spec) if labelled else None

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from finetide.data.dataset import Texts, texts_of, truth_of
 from finetide.evaluation.scores import Array, in_words
-from finetide.registry.rows import matrix_in
+from finetide.registry.rows import as_matrix
 from finetide.registry.versions import Registry, Version
 from finetide.spec import Spec
 
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledRows:
     """A version's labelled rows, to search for those that are like a text.
 
     They are compared by the model's features if the training left those, and else by TF-IDF.
@@ -63,7 +63,7 @@ class Labelled:
 
     @cached_property
     def _features(self) -> Array:
-        return matrix_in(self.rows["features"]).astype(np.float32)
+        return as_matrix(self.rows["features"]).astype(np.float32)
 
     @cached_property
     def _tfidf(self) -> tuple[Any, Any]:

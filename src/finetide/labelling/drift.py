@@ -17,7 +17,7 @@ from finetide.evaluation.abstaining import familiar_confidence
 from finetide.evaluation.outlier_score import FAMILIAR_SHARE, groups_of
 from finetide.evaluation.record import Abstention
 from finetide.evaluation.scores import Array, answers_of
-from finetide.labelling.scored import Scored
+from finetide.labelling.scored import ScoredRows
 from finetide.labelling.topics import WordWeights, group_by_topic
 from finetide.spec import Spec
 from finetide.system.text import quoted, shorten
@@ -97,13 +97,13 @@ def too_few(rows: int, distinct: int) -> Drift:
 
 
 def drift(
-    recent: Scored,
-    earlier: Scored,
+    recent: ScoredRows,
+    earlier: ScoredRows,
     spec: Spec,
     abstention: Abstention | None,
     rows: int,
     *,
-    frozen_features: bool = False,
+    frozen_features: bool,
 ) -> Drift:
     """Compare two sets of distinct texts, of which the recent ones were drawn from `rows` rows.
 
@@ -254,7 +254,7 @@ def _has_unseen_word(words: sparse.csr_array, is_recent: Array) -> Array:
     return np.asarray(np.where(is_recent, unseen, seen_once) > 0)
 
 
-def _most_grown_answer(recent: Scored, earlier: Scored, spec: Spec) -> tuple[Array, str]:
+def _most_grown_answer(recent: ScoredRows, earlier: ScoredRows, spec: Spec) -> tuple[Array, str]:
     """Which texts have the answer whose share has grown most, and that answer in words."""
     answers = np.concatenate([answers_of(recent.scores, spec), answers_of(earlier.scores, spec)])
     groups = groups_of(answers, spec)

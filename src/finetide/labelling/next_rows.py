@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from finetide.data.corrections.reading import AT_RANDOM, UNDECIDED, UNFAMILIAR
 from finetide.data.dataset import texts_of
+from finetide.data.review_format import AT_RANDOM, UNDECIDED, UNFAMILIAR
 from finetide.evaluation.predictions import blocks_of
 from finetide.evaluation.scores import Array, answers_of, confidence_of
-from finetide.labelling.scored import TEXT_CHARACTERS, Known, Scored
+from finetide.labelling.scored import TEXT_CHARACTERS, Reference, ScoredRows
 from finetide.labelling.topics import group_by_topic
 
 ROWS_PER_EXTRA = 10  # one row in so many is unfamiliar, and one is taken at random
@@ -28,7 +28,7 @@ class Pick:
     score: float  # how undecided the model is, from 0 to 1
 
 
-def choose_next(pool: Scored, known: Known, labelled: pa.Table, count: int) -> list[Pick]:
+def choose_next(pool: ScoredRows, known: Reference, labelled: pa.Table, count: int) -> list[Pick]:
     """Up to `count` rows of the pool, of which none nearly repeats another or a labelled row."""
     distances = known.distances(pool)
     uncertainty = _uncertainty(pool, known, distances)
@@ -49,7 +49,7 @@ def choose_next(pool: Scored, known: Known, labelled: pa.Table, count: int) -> l
     return _interleaved(chosen, uncertainty)
 
 
-def _uncertainty(pool: Scored, known: Known, distances: Array) -> Array:
+def _uncertainty(pool: ScoredRows, known: Reference, distances: Array) -> Array:
     """How undecided the model is about each row, from 0 to 1.
 
     For one class a row, that is 1 minus the margin between the two best scores (Settles, "Active
@@ -78,7 +78,7 @@ def _interleaved(rows_by_reason: dict[str, Array], uncertainty: Array) -> list[P
 class _Candidates:
     """Rows of a pool to take from. Taking one rules out its whole block of near-duplicates."""
 
-    def __init__(self, pool: Scored, rows: Array, labelled: pa.Table) -> None:
+    def __init__(self, pool: ScoredRows, rows: Array, labelled: pa.Table) -> None:
         self._features = pool.features
         sides = zip(texts_of(pool.rows.take(rows)), texts_of(labelled), strict=True)
         # Side by side, since a long passage that two pairs share would drown out their questions.

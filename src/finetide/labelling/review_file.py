@@ -11,9 +11,9 @@ import xlsxwriter
 from xlsxwriter.format import Format
 from xlsxwriter.worksheet import Worksheet
 
+from finetide.data import review_format as names
 from finetide.data.batch.outputs import check_output
-from finetide.data.corrections import reading as names
-from finetide.data.corrections.row_ids import MAX_CELL, sealed
+from finetide.data.row_ids import MAX_CELL, sealed
 from finetide.errors import UserError
 from finetide.spec import Spec
 from finetide.system import workspace
@@ -32,7 +32,7 @@ Cells = dict[str, str]  # of one row, by column
 
 
 @dataclass(frozen=True)
-class Row:
+class ReviewRow:
     """A row to look at. Only one that has a label already has `label`, `file` and `line`."""
 
     text: str
@@ -62,7 +62,7 @@ def _receipt(path: Path) -> Path:
     return workspace.home() / "reviews-written" / digest_of_file(path)
 
 
-def write(rows: list[Row], spec: Spec, model: str, path: Path) -> None:
+def write(rows: list[ReviewRow], spec: Spec, model: str, path: Path) -> None:
     check_writable(path)
     suffix = path.suffix.lower()
     with replacing(path) as draft:
@@ -76,7 +76,7 @@ def write(rows: list[Row], spec: Spec, model: str, path: Path) -> None:
             receipt.touch()
 
 
-def _cells(row: Row, spec: Spec) -> Cells:
+def _cells(row: ReviewRow, spec: Spec) -> Cells:
     texts = zip(names.TEXTS[: len(spec.text)], (row.text, row.text_pair or ""), strict=False)
     # Rows chosen at random will judge the model, so it must not prompt their labels.
     suggestion = "" if row.reason == names.AT_RANDOM else names.as_cell(row.suggested)
@@ -92,7 +92,7 @@ def _cells(row: Row, spec: Spec) -> Cells:
     }
 
 
-def _table(rows: list[Row], spec: Spec) -> tuple[list[str], list[Cells]]:
+def _table(rows: list[ReviewRow], spec: Spec) -> tuple[list[str], list[Cells]]:
     """The header and the lines of a workbook or a CSV."""
     context = list(dict.fromkeys(names.CONTEXT + name for row in rows for name in row.context))
     ticks = [names.TICK + label for label in _likeliest_labels(rows, spec)]
@@ -109,7 +109,7 @@ def _table(rows: list[Row], spec: Spec) -> tuple[list[str], list[Cells]]:
     return header, lines
 
 
-def _likeliest_labels(rows: list[Row], spec: Spec) -> list[str]:
+def _likeliest_labels(rows: list[ReviewRow], spec: Spec) -> list[str]:
     """The labels that get a column to tick, where a row may have several."""
     counts = Counter(dict.fromkeys(spec.labels, 0) if spec.task == "multilabel" else {})
     for row in rows:
@@ -119,7 +119,7 @@ def _likeliest_labels(rows: list[Row], spec: Spec) -> list[str]:
     return [label for label, _ in counts.most_common(MAX_TICKS)]
 
 
-def _write_csv(rows: list[Row], spec: Spec, path: Path) -> None:
+def _write_csv(rows: list[ReviewRow], spec: Spec, path: Path) -> None:
     header, lines = _table(rows, spec)
     with path.open("w", encoding="utf-8-sig", newline="") as file:  # the mark is for Excel
         writer = csv.writer(file)
@@ -142,7 +142,7 @@ _ORIGIN_STYLE = _PLAIN_STYLE | {"font_color": "#808890"}
 _TITLE_STYLE = {"bold": True, "bg_color": "#DDE4EE"}
 
 
-def _write_workbook(rows: list[Row], spec: Spec, path: Path) -> None:
+def _write_workbook(rows: list[ReviewRow], spec: Spec, path: Path) -> None:
     header, lines = _table(rows, spec)
     widths = {name: _column_width(name, spec) for name in header}
     ticks = [name for name in header if name.startswith(names.TICK)]
@@ -240,7 +240,7 @@ def _write_text(sheet: Worksheet, row: int, column: int, text: str, style: Forma
         sheet.write_blank(row, column, None, style)
 
 
-def _label_studio_task(row: Row, spec: Spec, model: str) -> dict[str, Any]:
+def _label_studio_task(row: ReviewRow, spec: Spec, model: str) -> dict[str, Any]:
     data = {name.replace(" ", "_"): cell for name, cell in _cells(row, spec).items()}
     if row.reason == names.AT_RANDOM:
         return {"data": data, "predictions": []}

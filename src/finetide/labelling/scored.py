@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from finetide.data.dataset import SIDES
-from finetide.evaluation.outlier_score import OutlierScore, groups_of, limit_for
+from finetide.evaluation.outlier_score import OutlierScore, distance_limit, groups_of
 from finetide.evaluation.scores import Array, answers_of
 from finetide.spec import Spec
 
@@ -15,7 +15,7 @@ TEXT_CHARACTERS = 5000  # of a text, when it is compared with others by its word
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredRows:
     """Texts, with a model's scores and features for each."""
 
     rows: pa.Table
@@ -36,21 +36,21 @@ class Scored:
 
 
 @dataclass(frozen=True)
-class Known:
+class Reference:
     """A model's own rows, as the standard by which a new text is unfamiliar."""
 
     spec: Spec
     outlier_score: OutlierScore
-    held_out: Scored
+    held_out: ScoredRows
     max_distance: float
 
     @classmethod
-    def of(cls, spec: Spec, trained: Scored, held_out: Scored) -> Self:
+    def of(cls, spec: Spec, trained: ScoredRows, held_out: ScoredRows) -> Self:
         groups = groups_of(answers_of(trained.scores, spec), spec)
         outlier_score = OutlierScore.fit(trained.features.astype(np.float32), groups)
         # Training has drawn its rows to their centres, so others must set the limit.
-        max_distance = limit_for(outlier_score.distances(held_out.features))
+        max_distance = distance_limit(outlier_score.distances(held_out.features))
         return cls(spec, outlier_score, held_out, max_distance)
 
-    def distances(self, scored: Scored) -> Array:
+    def distances(self, scored: ScoredRows) -> Array:
         return self.outlier_score.distances(scored.features)

@@ -16,7 +16,7 @@ from finetide.evaluation.scores import Array, scores_of
 from finetide.inference.predicting import load_classifier
 from finetide.labelling.drift import Drift, drift
 from finetide.labelling.next_rows import Pick, choose_next
-from finetide.labelling.scored import Known, Scored
+from finetide.labelling.scored import Reference, ScoredRows
 from finetide.labelling.suspects import LearningCurve, ridge_curve
 from finetide.models.plan import Plan, TrainingRequest
 from finetide.models.ridge import kernel
@@ -56,7 +56,7 @@ def read_texts(context: Context, source: str, data: DataConfig, spec: Spec) -> p
 
 
 @step
-def score(context: Context, version: Version, rows: pa.Table, device: str) -> Scored:
+def score(context: Context, version: Version, rows: pa.Table, device: str) -> ScoredRows:
     """Run texts through a version."""
     store = context.store
 
@@ -79,7 +79,7 @@ def score(context: Context, version: Version, rows: pa.Table, device: str) -> Sc
         np.save(folder / FEATURES_FILE, np.concatenate(features))
 
     folder = store.folder(store.run(Step("score", 2, build, _inputs(version, rows=rows))))
-    return Scored(rows, np.load(folder / SCORES_FILE), np.load(folder / FEATURES_FILE))
+    return ScoredRows(rows, np.load(folder / SCORES_FILE), np.load(folder / FEATURES_FILE))
 
 
 def left_out_scores(context: Context, config: Config, dataset: Dataset) -> LeftOutScores:
@@ -137,7 +137,12 @@ def leave_out(context: Context, request: TrainingRequest, blocks: Array) -> Left
 
 @step
 def choose_rows(
-    context: Context, version: Version, pool: Scored, known: Known, labelled: pa.Table, count: int
+    context: Context,
+    version: Version,
+    pool: ScoredRows,
+    known: Reference,
+    labelled: pa.Table,
+    count: int,
 ) -> list[Pick]:
     """Choose the unlabelled rows that a model would learn most from."""
 
@@ -152,7 +157,7 @@ def choose_rows(
 
 @step
 def compare(
-    context: Context, version: Version, recent: Scored, earlier: Scored, rows: int
+    context: Context, version: Version, recent: ScoredRows, earlier: ScoredRows, rows: int
 ) -> Drift:
     """Look for drift between recent texts and earlier ones."""
 

@@ -4,15 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from finetide.evaluation.linear import best_penalty, fit_linear
-from finetide.evaluation.metrics import metric_of
-from finetide.evaluation.scores import Array, answers_of, scores_of
+from finetide.evaluation.scores import Array, scores_of
 from finetide.evaluation.threshold import metric_at_best
 from finetide.models.ridge import kernel
 from finetide.models.ridge.examples import Calibration, Examples
 from finetide.spec import Spec
 
-FOLDS = 5
 LEAST_ROWS = 10  # that a label of several must have, to be doubted where it was given
 DOUBTFUL = 0.8  # a model from few rows is often wrong itself, so it has to be fairly sure
 LEAST_CLASS_ROWS = 3  # with fewer, the others cannot teach a model what the class is
@@ -32,25 +29,6 @@ class Suspicion:
     def ranked(self) -> Array:
         """The rows, the most doubtful first."""
         return np.argsort(-self.scores, kind="stable")
-
-
-def penalty_for(features: Array, truth: Array, folds: Array, spec: Spec) -> float:
-    is_held_out = folds == folds.min()  # with few rows, a fold may be empty
-    order = np.argsort(is_held_out, kind="stable")
-    return best_penalty(features[order], truth[order], spec, False, int(is_held_out.sum()))[0]
-
-
-def out_of_fold(
-    features: Array, truth: Array, folds: Array, spec: Spec, c: float, share: float = 1
-) -> Array:
-    """Every row's scores from a linear model of the other folds, or of a share of their rows."""
-    logits = np.zeros((len(truth), len(spec.labels) or 1))
-    for fold in np.unique(folds):
-        known = np.random.default_rng(fold).permutation(np.flatnonzero(folds != fold))
-        known = known[: max(round(share * len(known)), 1)]
-        linear = fit_linear(features[known], truth[known], spec, c, False)
-        logits[folds == fold] = linear.logits(features[folds == fold])
-    return scores_of(logits, spec)
 
 
 def suspicion(scores: Array, truth: Array, spec: Spec) -> Suspicion:
@@ -130,18 +108,6 @@ class LearningCurve:
         if self.last_gain >= CLEAR_GAIN:
             sentences.append("Doubling them again usually gains a little less.")
         return " ".join(sentences)
-
-
-def learning_curve(
-    features: Array, truth: Array, folds: Array, spec: Spec, c: float, metric: str, whole: Array
-) -> LearningCurve:
-    """`whole` is the out-of-fold scores from all rows."""
-    scored = [*(out_of_fold(features, truth, folds, spec, c, share) for share in SHARES), whole]
-    return LearningCurve(
-        metric,
-        [max(round(share * len(truth) * (1 - 1 / FOLDS)), 1) for share in (*SHARES, 1)],
-        [metric_of(metric, truth, answers_of(scores, spec), spec) for scores in scored],
-    )
 
 
 def ridge_curve(examples: Examples, settings: tuple[float, float], metric: str) -> LearningCurve:

@@ -9,11 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from finetide.errors import UserError
-from finetide.evaluation.decision import Decision as Decision
-from finetide.evaluation.decision import Verdict as Verdict
+from finetide.evaluation.decision import Decision
 from finetide.registry.connection import exclusively
-from finetide.registry.decisions import decision_of as decision_of
-from finetide.registry.decisions import standing_decision, store_decision
+from finetide.registry.decisions import decision_of, standing_decision, store_decision
 from finetide.registry.reports import write_report
 from finetide.registry.versions import CHAMPION, Registry, Version
 

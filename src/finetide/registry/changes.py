@@ -82,7 +82,7 @@ def changes_since(
     return DataChanges(renames, gone, doubts, _relabelled_share(history, renames))
 
 
-def of_imported(changes: DataChanges, old: Spec, new: Spec) -> DataChanges:
+def changes_since_import(changes: DataChanges, old: Spec, new: Spec) -> DataChanges:
     """The changes since an imported champion, which has only its classes' names to go by."""
     renames = changes.renames
     if changes.replaces_all(old.labels):

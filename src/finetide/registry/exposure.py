@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from finetide.data.dataset import Dataset, Texts, texts_of
+from finetide.data.hashes import hash_row
 from finetide.data.markup import visible_text
-from finetide.data.splits import hash_row
 from finetide.evaluation.likeness import successors
 from finetide.evaluation.scores import Array
 from finetide.registry.rows import rows_of, used_as

@@ -9,7 +9,7 @@ from finetide.errors import UserError
 from finetide.evaluation.record import BaseCheckpoint, Record
 from finetide.models.model import Model, load
 from finetide.registry import champion, packaging
-from finetide.registry.locate import fetched, locate
+from finetide.registry.locate import fetch_folder, locate
 from finetide.registry.rows import SCHEMA
 from finetide.registry.versions import IMPORTED, RECORD_FILE, ROWS_FILE, Registry, Version
 from finetide.spec import FAMILIARITY_FILE, SPEC_FILE, Spec
@@ -25,7 +25,7 @@ def import_model(registry: Registry, source: str, config: Config, labels: list[s
     """
     name = str(config.name)
     place = locate(registry, source)
-    folder = fetched(registry, place, config.model.trust_remote_code, config.model.revision)
+    folder = fetch_folder(registry, place, config.model.trust_remote_code, config.model.revision)
     model = _load_classifier(source, folder, config.model.trust_remote_code)
     if labels:
         model.spec = _with_labels(model.spec, labels)

@@ -28,7 +28,7 @@ def locate(registry: Registry, model: str) -> Version | Path | str:
     return model
 
 
-def fetched(
+def fetch_folder(
     registry: Registry,
     place: Version | Path | str,
     trust_remote_code: bool = False,
@@ -38,12 +38,12 @@ def fetched(
     if isinstance(place, Version):
         return registry.model_folder(place)
     if isinstance(place, str):
-        files = hub.download(on_hub(registry, place, revision), code=trust_remote_code)
+        files = hub.download(resolve_on_hub(registry, place, revision), code=trust_remote_code)
         return files[0].parent
     return place
 
 
-def on_hub(registry: Registry, repo: str, revision: str | None = None) -> hub.Revision:
+def resolve_on_hub(registry: Registry, repo: str, revision: str | None = None) -> hub.Revision:
     """Resolve a hub id. A bare name that the hub lacks was more likely meant for the registry."""
     try:
         return hub.resolve(repo, revision)

@@ -83,7 +83,7 @@ def sample_of(dataset: Dataset, learned: Sequence[str] = (), **more: tuple[Any, 
     return sample
 
 
-def matrix_in(column: pa.ChunkedArray) -> Array:
+def as_matrix(column: pa.ChunkedArray) -> Array:
     """A sample's column of vectors as [rows, values]."""
     values = column.combine_chunks().flatten().to_numpy()
     return np.asarray(values.reshape(-1, column.type.list_size))

@@ -15,7 +15,7 @@ from finetide.models.encoders.base import (
     pooling_file,
 )
 from finetide.models.encoders.tokens import plain_tokenizer
-from finetide.registry.locate import locate, on_hub
+from finetide.registry.locate import locate, resolve_on_hub
 from finetide.registry.versions import Version
 from finetide.spec import SPEC_FILE, Spec
 from finetide.steps.context import Context, step
@@ -106,7 +106,7 @@ def _remembered_revision(context: Context, repo: str, revision: str | None) -> h
     """Resolved once, so that later runs work offline and a moved branch retrains nothing."""
 
     def build(folder: Path) -> None:
-        write_json(folder / REVISION_FILE, asdict(on_hub(context.registry, repo, revision)))
+        write_json(folder / REVISION_FILE, asdict(resolve_on_hub(context.registry, repo, revision)))
 
     settings = {"repo": repo, "revision": revision}
     ref = context.store.run(Step("revision", 1, build, settings=settings))

@@ -25,7 +25,13 @@ from finetide.models.finetuning.mlm import pretraining
 from finetide.models.model import Model, load
 from finetide.models.transformer.loading import if_present
 from finetide.registry.champion import settle
-from finetide.registry.changes import MIN_ROWS, DataChanges, changes_since, is_update, of_imported
+from finetide.registry.changes import (
+    MIN_ROWS,
+    DataChanges,
+    changes_since,
+    changes_since_import,
+    is_update,
+)
 from finetide.registry.decisions import unopposed
 from finetide.registry.exposure import Exposure, exposure_of
 from finetide.registry.reports import store_content
@@ -158,7 +164,7 @@ def _data_changes(challenger: Challenger, measured: Measured, champion: Champion
     today = rows_of(measured.dataset)
     changes = changes_since(champion.rows, today, old_spec, measured.spec, label_map)
     if champion.version.is_imported:
-        return of_imported(changes, old_spec, measured.spec)
+        return changes_since_import(changes, old_spec, measured.spec)
     return changes
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from finetide.config.data import DataConfig
 from finetide.config.sections import Config
-from finetide.data.dataset import Dataset, Summary, require_trainable, with_names
+from finetide.data.dataset import Dataset, Summary, require_trainable, with_file_names
 from finetide.errors import UserError
 from finetide.registry.rows import used_as
 from finetide.registry.versions import Registry, Version
@@ -55,7 +55,6 @@ def read(
     download: Download,
     data: DataConfig,
     *,
-    name: str | None = None,
     labelled: bool = True,
     whole: bool = False,
 ) -> Dataset:
@@ -69,7 +68,7 @@ def read(
         try:
             validate_files(paths, data, folder, labelled=labelled, whole=whole)
         except UserError as error:
-            raise type(error)(printable(with_names(str(error), download.names))) from None
+            raise type(error)(printable(with_file_names(str(error), download.names))) from None
 
     settings = _keyed_settings(data, labelled=labelled) | {"labelled": labelled, "whole": whole}
     ref = store.run(Step(NAME, VERSION, build, {"download": download.ref.digest()}, settings))

@@ -6,7 +6,7 @@ from finetide.config import Config
 from finetide.config.sections import OPERATIONAL
 from finetide.data.dataset import Dataset
 from finetide.evaluation.held_out import threshold_rule
-from finetide.registry.champion import decision_of
+from finetide.registry.decisions import decision_of
 from finetide.registry.rows import changes_between, rows_of, used_as
 from finetide.spec import SPLITS, Spec
 from finetide.steps.choose_model import choose_model

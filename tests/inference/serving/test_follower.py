@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import psutil
 import pytest
+from support.ridges import ridge_folder
 
 from finetide.inference import Predictor
 from finetide.inference.predicting import predict
@@ -14,7 +15,6 @@ from finetide.inference.serving import follower as following
 from finetide.registry import champion
 from finetide.registry.versions import Registry
 from finetide.system.processes import running
-from support.ridges import ridge_folder
 from support.servers import FINETIDE, browser_page, free_port, until
 from support.toys import save_toy_classifier
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from finetide.data.corrections.reading import FOUND
+from finetide.data.review_format import FOUND
 from finetide.errors import UserError
 from support.page import DESCRIBED, ROWS, Page
 from support.toys import messages, write_csv

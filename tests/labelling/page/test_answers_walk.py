@@ -7,9 +7,9 @@ import random
 
 import pytest
 
-from finetide.data.answers import answer_record as events
-from finetide.data.answers.answer_file import AnswerFile, read_answers
-from finetide.data.answers.answer_record import Answer
+from finetide.data.answers import record as events
+from finetide.data.answers.file import AnswerFile, read_answers
+from finetide.data.answers.record import PageAnswer
 
 TEXTS = ["007", "=1+1", 'a "b", c', "two\nlines", "café 日本", *(f"text {c}" for c in "abcdefg")]
 NAMES = ["apple", "berry", "citrus", "date", "elder", "fig", "grape", "hazel"]
@@ -34,7 +34,7 @@ class Walk:
         text = self.rng.choice(TEXTS)
         label = self.rng.choice(self.classes)
         time = f"2026-01-01T00:{self.steps // 60:02}:{self.steps % 60:02}+00:00"
-        self.file.save([events.answered(Answer((text,), (label,), "found", "someone", time))])
+        self.file.save([events.answered(PageAnswer((text,), (label,), "found", "someone", time))])
         self.meant[text] = label
 
     def undo(self):

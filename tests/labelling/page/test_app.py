@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from finetide.config import load_config
-from finetide.data.corrections import reading as c
+from finetide.data import review_format as c
 from finetide.data.dataset import Dataset
 from finetide.errors import UserError
 from finetide.spec import SPLITS

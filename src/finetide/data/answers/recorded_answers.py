@@ -17,8 +17,8 @@ def with_recorded_answers(copy: Copy, classes: Iterable[str], scratch: Path) -> 
         return copy
 
     # Every run comes here, and few have a record, so its reader is loaded only now.
-    from finetide.data.answers.answer_file import read_answers
-    from finetide.data.answers.answer_rows import render
+    from finetide.data.answers.file import read_answers
+    from finetide.data.answers.rows import render
 
     try:
         record = read_answers(path, classes)

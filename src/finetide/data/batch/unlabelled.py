@@ -56,7 +56,7 @@ def _visible(texts: Iterable[str]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Source:
+class UnlabelledSource:
     """The distinct texts that are not blank, by their `ordered_hash`, and the other columns."""
 
     texts: dict[int, tuple[str, ...]]  # as the source has them
@@ -65,8 +65,8 @@ class Source:
     text_columns: list[str] = field(default_factory=list)
 
     @classmethod
-    def read(cls, source: str, data: DataConfig, spec: Spec | None) -> "Source":
-        from finetide.data.splits import ordered_hash
+    def read(cls, source: str, data: DataConfig, spec: Spec | None) -> "UnlabelledSource":
+        from finetide.data.hashes import ordered_hash
 
         path = Path(source).expanduser()
         if request_log.is_log(path):  # its other cells are a model's answers, and are not shown
@@ -131,7 +131,7 @@ def _table(rows: list[list[str]], spec: Spec) -> pa.Table:
 
 
 def distinct(tables: list[pa.Table]) -> Unlabelled:
-    from finetide.data.splits import hash_row
+    from finetide.data.hashes import hash_row
 
     rows = pa.concat_tables(tables)
     first_places: dict[int, int] = {}  # by hash

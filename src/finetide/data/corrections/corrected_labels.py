@@ -7,7 +7,6 @@ from typing import Any
 
 from finetide.config.data import DataConfig
 from finetide.data.corrections.correction_files import LabelCorrection
-from finetide.data.corrections.reading import BETWEEN, NO_LABEL, as_cell, is_sent_out
 from finetide.data.labels import numbers
 from finetide.data.labels.spelling import (
     class_named,
@@ -17,6 +16,7 @@ from finetide.data.labels.spelling import (
     near_miss,
 )
 from finetide.data.labels.task import Labels
+from finetide.data.review_format import BETWEEN, NO_LABEL, as_cell, is_sent_out
 from finetide.errors import UserError
 from finetide.system.text import counted, listed, quoted, set_flag
 

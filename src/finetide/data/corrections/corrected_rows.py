@@ -6,11 +6,11 @@ from dataclasses import replace
 import polars as pl
 
 from finetide.data.corrections.correction_files import IdCell, LabelCorrection, is_id_of
-from finetide.data.corrections.row_ids import is_damaged
 from finetide.data.frames import IN_USE, ROW_ID, text_columns
+from finetide.data.hashes import hash_row, ordered_hash
 from finetide.data.loading import WRITTEN, Loaded
 from finetide.data.markup import visible_text
-from finetide.data.splits import hash_row, ordered_hash
+from finetide.data.row_ids import is_damaged
 from finetide.errors import UserError
 from finetide.system.text import listed, quoted
 

@@ -7,7 +7,14 @@ from pathlib import Path
 from finetide.config.data import DataConfig
 from finetide.data import columns
 from finetide.data.column_guesses import MARKS
-from finetide.data.corrections.reading import (
+from finetide.data.hashes import hash_row, ordered_hash
+from finetide.data.labels.spelling import class_named
+from finetide.data.markup import visible_text
+from finetide.data.other_tables import is_left_out, own_name, rename_columns
+from finetide.data.readers import names
+from finetide.data.readers.formats import read_file
+from finetide.data.readers.table import Table
+from finetide.data.review_format import (
     ANSWER,
     BETWEEN,
     BY,
@@ -26,15 +33,8 @@ from finetide.data.corrections.reading import (
     read_cells,
     read_typed,
 )
-from finetide.data.corrections.row_ids import RowId, seal_of
-from finetide.data.labels.spelling import class_named
-from finetide.data.markup import visible_text
-from finetide.data.other_tables import is_left_out, own_name, rename_columns
-from finetide.data.readers import names
-from finetide.data.readers.formats import read_file
-from finetide.data.readers.table import Table
+from finetide.data.row_ids import RowId, seal_of
 from finetide.data.sources.listing import ignore_setting
-from finetide.data.splits import hash_row, ordered_hash
 from finetide.errors import UserError
 from finetide.system.text import as_typed, listed, quoted
 

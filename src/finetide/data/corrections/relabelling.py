@@ -15,12 +15,12 @@ from finetide.data.corrections.correction_files import (
     ReviewedData,
     read_corrections,
 )
-from finetide.data.corrections.reading import AT_RANDOM, SUSPECT, is_from_page
 from finetide.data.dataset import CORRECTIONS
 from finetide.data.frames import looked_up, text_columns
+from finetide.data.hashes import hash_row, ordered_hash, with_hashes
 from finetide.data.labels.task import Labels
 from finetide.data.loading import Loaded
-from finetide.data.splits import hash_row, ordered_hash, with_hashes
+from finetide.data.review_format import AT_RANDOM, SUSPECT, is_from_page
 from finetide.system.text import counted, listed
 
 LEAST_AT_RANDOM = 10  # rows on either side, for those chosen at random to be the held-out ones

@@ -11,9 +11,9 @@ import pyarrow as pa
 from finetide.config.data import DataConfig
 from finetide.data import columns
 from finetide.data.column_guesses import MARKS, YES
-from finetide.data.labels.lists import cell_of
 from finetide.data.labels.spelling import mark_key
 from finetide.data.readers import names
+from finetide.data.readers.lists import cell_of
 from finetide.data.readers.nested import lists_at, values
 from finetide.data.readers.table import Table
 from finetide.system.text import quoted

@@ -10,7 +10,7 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 
 from finetide.config.data import DataConfig
-from finetide.data.labels.lists import FASTTEXT, as_list
+from finetide.data.readers.lists import FASTTEXT, as_list
 from finetide.system.text import set_flag
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\ufeff"))

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from finetide.config.data import DataConfig
-from finetide.data.labels import classes, gaps, lists, numbers, quantities, separators
+from finetide.data.labels import classes, gaps, numbers, quantities, separators
 from finetide.data.labels.spelling import (
     has_codes,
     label_key,
@@ -21,6 +21,7 @@ from finetide.data.labels.spelling import (
     tidied,
     whole_number,
 )
+from finetide.data.readers import lists
 from finetide.errors import UserError
 from finetide.spec import Task
 from finetide.system.text import listed, quoted

@@ -8,8 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from finetide.data.labels.lists import literal
 from finetide.data.readers import names
+from finetide.data.readers.lists import literal
 from finetide.data.readers.nested import lists_at
 from finetide.data.readers.table import Table
 

@@ -9,10 +9,10 @@ from pathlib import PurePosixPath
 import pyarrow as pa
 
 from finetide.config.data import DataConfig
-from finetide.data.labels.lists import FASTTEXT, as_list
 from finetide.data.readers import names
 from finetide.data.readers.decoding import Text, decode
 from finetide.data.readers.grid import SAMPLE_ROWS
+from finetide.data.readers.lists import FASTTEXT, as_list
 from finetide.data.readers.table import Table
 from finetide.data.sources.listing import File, class_folders, side_by_side, split_in
 from finetide.errors import UserError

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from finetide.data.labels.lists import literal
+from finetide.data.readers.lists import literal
 from finetide.data.readers.table import Table
 
 

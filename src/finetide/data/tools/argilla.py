@@ -8,8 +8,8 @@ from typing import Any
 
 from finetide.config.data import DataConfig
 from finetide.data import columns
-from finetide.data.labels.lists import cell_of
 from finetide.data.labels.spelling import label_parts
+from finetide.data.readers.lists import cell_of
 from finetide.data.readers.nested import lists_at, values
 from finetide.data.readers.table import Table
 from finetide.data.tools.export import Annotation, ToolExport, questions_in

@@ -2,7 +2,7 @@
 
 from finetide.config.data import DataConfig
 from finetide.data import columns
-from finetide.data.labels.lists import as_list, cell_of
+from finetide.data.readers.lists import as_list, cell_of
 from finetide.data.readers.nested import lists_at, values
 from finetide.data.readers.table import Table
 from finetide.data.tools.export import Annotation, ToolExport

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from finetide.config.data import DataConfig
 from finetide.data import columns
-from finetide.data.labels.lists import cell_of, literal
 from finetide.data.readers import names
+from finetide.data.readers.lists import cell_of, literal
 from finetide.data.readers.nested import lists_at, values
 from finetide.data.readers.table import Table
 from finetide.data.tools.export import EMPTY, JOINED, SKIPPED, Annotation, ToolExport, questions_in

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from finetide.config.data import DataConfig
-from finetide.data.labels.lists import cell_of
+from finetide.data.readers.lists import cell_of
 from finetide.data.readers.nested import lists_at, values
 from finetide.data.readers.table import Table
 from finetide.data.tools.export import JOINED, SKIPPED, Annotation, ToolExport

@@ -1,7 +1,7 @@
 """spaCy: `cats` gives every label a 1 or a 0."""
 
 from finetide.config.data import DataConfig
-from finetide.data.labels.lists import cell_of
+from finetide.data.readers.lists import cell_of
 from finetide.data.readers.nested import values
 from finetide.data.readers.table import Table
 from finetide.data.tools.export import Annotation, ToolExport

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from finetide.errors import UserError
 from finetide.inference.predicting import load_classifier, predict
-from finetide.inference.similar import Labelled
+from finetide.inference.similar import LabelledRows
 from finetide.models.model import Model
-from finetide.models.transformer.memory import release_memory
+from finetide.models.transformer.cpu import release_memory
 from finetide.registry.locate import locate
 from finetide.registry.versions import Registry, Version
 
@@ -29,7 +29,7 @@ class Served:
     name: str
     version: int | None  # a folder or a hub model has none
     classifier: Model
-    labelled: Labelled | None = None  # only if they may be quoted
+    labelled: LabelledRows | None = None  # only if they may be quoted
 
 
 class Follower:
@@ -114,7 +114,7 @@ class Follower:
 
         if not isinstance(location, Version):
             return Served(Path(location).name, None, classifier)
-        labelled = Labelled.of(self._registry, location) if self._quote_rows else None
+        labelled = LabelledRows.of(self._registry, location) if self._quote_rows else None
         return Served(location.name, location.version, classifier, labelled)
 
     def _report(self, problem: str, error: Exception) -> None:

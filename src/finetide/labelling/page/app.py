@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp
 
-from finetide.data.corrections.reading import AT_RANDOM, FOUND, RARE, UNDECIDED, UNFAMILIAR, id_of
+from finetide.data.review_format import AT_RANDOM, FOUND, RARE, UNDECIDED, UNFAMILIAR, id_of
 from finetide.errors import UserError
 from finetide.evaluation.scores import Array
 from finetide.labelling.page.learner import ActiveLearner

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from finetide.data.corrections.reading import AT_RANDOM, RARE
 from finetide.data.dataset import SIDES, Texts
+from finetide.data.review_format import AT_RANDOM, RARE
 from finetide.evaluation.estimate import estimate_of
 from finetide.evaluation.predictions import ENOUGH_ROWS, blocks_of
 from finetide.evaluation.record import Estimate
 from finetide.evaluation.scores import Array, answers_of, in_words, scores_of
 from finetide.evaluation.threshold import with_left_out_thresholds
 from finetide.labelling.next_rows import choose_next
-from finetide.labelling.scored import Known, Scored
+from finetide.labelling.scored import Reference, ScoredRows
 from finetide.labelling.suspects import DOUBTFUL, LearningCurve, ridge_curve, suspicion
 from finetide.labelling.topics import WordWeights, group_by_topic
 from finetide.models.ridge import kernel
@@ -75,9 +75,9 @@ class TrainingSet:
         """The last encoder's vectors, by which rows are compared with one another."""
         return np.asarray(self.vectors[rows, -1], np.float32)
 
-    def scored(self, rows: Array, scores: Array) -> Scored:
+    def scored(self, rows: Array, scores: Array) -> ScoredRows:
         table = pa.table(dict(zip(SIDES, self._sides(rows), strict=False)))
-        return Scored(table, scores, self.features(rows))
+        return ScoredRows(table, scores, self.features(rows))
 
     def _sides(self, rows: Array) -> Texts:
         texts = [self.texts[row] for row in rows]
@@ -208,7 +208,7 @@ def _picks(training_set: TrainingSet, fitted: CalibratedOutputs) -> list[Proposa
     pool = training_set.scored(training_set.unlabelled, scores)
     trained = training_set.scored(np.arange(len(targets)), targets)
     # No rows are held out, so the unfamiliar ones are the farthest of the pool itself.
-    known = Known.of(spec, trained, held_out=pool)
+    known = Reference.of(spec, trained, held_out=pool)
     for pick in choose_next(pool, known, trained.rows, PICKS):
         if pick.reason != AT_RANDOM:  # the session draws those, from all rows
             reasons.setdefault(pick.index, pick.reason)

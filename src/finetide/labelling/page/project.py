@@ -13,15 +13,15 @@ from finetide.config import Config, load_config
 from finetide.config.data import DataConfig
 from finetide.config.loading import changed
 from finetide.config.sections import without_source_secrets
-from finetide.data.answers.answer_file import FORMATS, AnswerFile, is_answer_file, read_answers
-from finetide.data.answers.answer_paths import record_of
-from finetide.data.answers.answer_record import AnswerRecord, Event
+from finetide.data.answers.file import FORMATS, AnswerFile, is_answer_file, read_answers
+from finetide.data.answers.record import AnswerRecord, Event
 from finetide.data.batch.outputs import check_output
-from finetide.data.batch.unlabelled import Source
-from finetide.data.corrections.reading import NO_LABEL
+from finetide.data.batch.unlabelled import UnlabelledSource
 from finetide.data.dataset import Dataset
 from finetide.data.labels.spelling import class_named, label_key, renames_of
+from finetide.data.review_format import NO_LABEL
 from finetide.data.sources.finding import has_data, list_source, local_files
+from finetide.data.sources.listing import record_of
 from finetide.errors import UserError
 from finetide.registry import connection, database
 from finetide.spec import Spec
@@ -44,7 +44,7 @@ class Project:
 
     config: Config
     answers_file: Path
-    source: Source
+    source: UnlabelledSource
     earlier: Dataset | None  # the rows that were labelled elsewhere
     class_flags: dict[str, str]  # each `--class`, with its description
 
@@ -188,13 +188,13 @@ def _registered(context: Context, name: str) -> tuple[Config | None, Spec | None
     return None, None
 
 
-def _read_texts(texts: DataConfig, name_data: DataConfig, spec: Spec | None) -> Source:
+def _read_texts(texts: DataConfig, name_data: DataConfig, spec: Spec | None) -> UnlabelledSource:
     """The name's own data is read as its runs read it, unless other columns are asked for."""
     as_in_runs = texts.source == name_data.source and not (texts.text or texts.join)
-    return Source.read(str(texts.source), name_data if as_in_runs else texts, spec)
+    return UnlabelledSource.read(str(texts.source), name_data if as_in_runs else texts, spec)
 
 
-def _has_labels(source: Source, data: DataConfig) -> bool:
+def _has_labels(source: UnlabelledSource, data: DataConfig) -> bool:
     """Only a column's name counts, since any other with few values may be mere context."""
     if data.label:
         return True

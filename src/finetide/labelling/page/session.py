@@ -11,9 +11,13 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import chain
 
-from finetide.data.answers import answer_record as events
-from finetide.data.answers.answer_record import Answer, Event, Labels, as_shown, key_of
-from finetide.data.corrections.reading import (
+from finetide.data.answers import record as events
+from finetide.data.answers.record import Event, Labels, PageAnswer, as_shown, key_of
+from finetide.data.dataset import Dataset
+from finetide.data.hashes import ordered_hash
+from finetide.data.labels.spelling import near_miss
+from finetide.data.markup import visible_text
+from finetide.data.review_format import (
     AT_RANDOM,
     FOUND,
     RARE,
@@ -22,10 +26,6 @@ from finetide.data.corrections.reading import (
     UNFAMILIAR,
     as_cell,
 )
-from finetide.data.dataset import Dataset
-from finetide.data.labels.spelling import near_miss
-from finetide.data.markup import visible_text
-from finetide.data.splits import ordered_hash
 from finetide.errors import UserError
 from finetide.labelling.page.learning import Proposal, Refit
 from finetide.labelling.page.pool import Pool
@@ -292,7 +292,9 @@ class Session:
         now = datetime.now(UTC).isoformat(timespec="seconds")
         earlier_labels = as_cell(list(earlier.labels)) if earlier else ""
         suggestion = "" if change.suggestion is None else as_cell(sorted(change.suggestion))
-        return events.answered(Answer(texts, labels, reason, by, now, earlier_labels, suggestion))
+        return events.answered(
+            PageAnswer(texts, labels, reason, by, now, earlier_labels, suggestion)
+        )
 
     # Classes
 

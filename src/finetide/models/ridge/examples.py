@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse, special
 
-from finetide.evaluation.calibration import fit_calibration, linked
+from finetide.evaluation.calibration import calibrated_logits, fit_calibration
 from finetide.evaluation.scores import Array
 from finetide.models.encoders.tokens import Tokens
 from finetide.spec import Spec
@@ -117,7 +117,9 @@ def _fit_for_one_class(
 
     log_prior = np.log(examples.class_prior)
     bias = -examples.class_balance * (log_prior - log_prior.mean())
-    [sharpness], _ = fit_calibration([linked(weights, parts) + bias], [], truth, examples.spec)
+    [sharpness], _ = fit_calibration(
+        [calibrated_logits(weights, parts) + bias], [], truth, examples.spec
+    )
     return weights * sharpness, bias * sharpness, loss
 
 
@@ -130,7 +132,7 @@ def _fit_by_output(
         priors.append(np.log(examples.class_prior))
     weights, loss = fit_calibration(parts, priors, truth, examples.spec)
 
-    bias = linked(weights[len(parts) :], priors)
+    bias = calibrated_logits(weights[len(parts) :], priors)
     # Thresholds do the balancing of labels, unless the user asks for balanced scores.
     if examples.spec.labels and examples.class_balance == 1:
         bias = bias - special.logit(examples.class_prior.clip(max=0.999))

@@ -2,9 +2,9 @@
 
 from finetide.data import columns
 from finetide.data.column_guesses import YES
-from finetide.data.corrections.row_ids import RowId
-from finetide.data.labels.lists import cell_of
+from finetide.data.readers.lists import cell_of
 from finetide.data.readers.table import Table
+from finetide.data.row_ids import RowId
 from finetide.data.tools import label_studio
 from finetide.data.tools.export import ToolExport
 from finetide.errors import UserError

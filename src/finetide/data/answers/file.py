@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO
 
-from finetide.data.answers.answer_edits import Edits
-from finetide.data.answers.answer_record import AnswerRecord, Event
-from finetide.data.answers.answer_rows import read_rows, render
-from finetide.data.corrections.reading import BY, TIME
+from finetide.data.answers.edits import Edits
+from finetide.data.answers.record import AnswerRecord, Event
+from finetide.data.answers.rows import read_rows, render
+from finetide.data.review_format import BY, TIME
 from finetide.data.sources.listing import record_of
 from finetide.errors import UserError
 from finetide.system.files import replacing

@@ -10,12 +10,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
 
-from finetide.data.answers import answer_record as events
-from finetide.data.answers.answer_record import Answer, AnswerRecord, Edit, Event, Labels
-from finetide.data.answers.answer_rows import SavedFile, SavedRow, unreadable
-from finetide.data.corrections.reading import EDITOR
-from finetide.data.corrections.row_ids import is_damaged
+from finetide.data.answers import record as events
+from finetide.data.answers.record import AnswerRecord, Edit, Event, Labels, PageAnswer
+from finetide.data.answers.rows import SavedFile, SavedRow, unreadable
 from finetide.data.labels.spelling import class_named, label_key, near_miss
+from finetide.data.review_format import EDITOR
+from finetide.data.row_ids import is_damaged
 from finetide.errors import UserError
 from finetide.system.text import as_typed, counted, quoted
 
@@ -112,13 +112,13 @@ class Edits:
             self._rows_put_right += 1
         self._take_own_cells(row, answer)
 
-    def _take_own_cells(self, row: SavedRow, answer: Answer) -> None:
+    def _take_own_cells(self, row: SavedRow, answer: PageAnswer) -> None:
         before = self._record.own_columns.get(answer.key, {})
         cells = {name: cell for name, cell in (before | row.own_cells).items() if cell != ""}
         if cells != before:
             self.events.append({"event": "own columns", "texts": answer.texts, "cells": cells})
 
-    def _is_edit(self, written: Answer, labels: Labels | None) -> bool:
+    def _is_edit(self, written: PageAnswer, labels: Labels | None) -> bool:
         """Whether the labels are news. An editor may save one copy often while the page goes on."""
         last = self._record.last_edit.get(written.id, Edit(written.labels, self._copy))
         last_labels = None if last.labels is None else self._renamed(last.labels)
@@ -127,7 +127,7 @@ class Edits:
         # Only the copy that was edited can take the edit back. Any other never had it.
         return labels != self._renamed(written.labels) or last.copy == self._copy
 
-    def _take_edit(self, row: SavedRow, written: Answer, labels: Labels | None) -> None:
+    def _take_edit(self, row: SavedRow, written: PageAnswer, labels: Labels | None) -> None:
         if labels is None:
             event = events.withdrawn(written.texts)
         else:
@@ -178,7 +178,7 @@ class Edits:
                     "another class, make it in the page, or with `finetide label --class`."
                 )
 
-    def _as_written(self, row: SavedRow) -> Answer | None:
+    def _as_written(self, row: SavedRow) -> PageAnswer | None:
         """The version that the page wrote in this row, if it wrote the row."""
         saved = row.answer
         by_id = self._record.versions.get(saved.id)
@@ -192,7 +192,7 @@ class Edits:
         unchanged = [version for version in versions if version.labels == saved.labels]
         return (unchanged or versions)[-1] if versions else None
 
-    def _is_same_row(self, saved: Answer, written: Answer) -> bool:
+    def _is_same_row(self, saved: PageAnswer, written: PageAnswer) -> bool:
         """Whether a row still has the text of the version that its id names."""
         if saved.key == written.key:
             return True
@@ -200,7 +200,7 @@ class Edits:
             return False
         return all(map(_is_changed_by_accident, saved.texts, written.texts))
 
-    def _versions_reformatted_as(self, saved: Answer) -> list[Answer]:
+    def _versions_reformatted_as(self, saved: PageAnswer) -> list[PageAnswer]:
         """The versions of the same time whose text a spreadsheet would have made this of."""
         return [
             version
@@ -210,7 +210,7 @@ class Edits:
             and all(map(self._is_reformatted, saved.texts, version.texts))
         ]
 
-    def _labels(self, row: SavedRow, written: Answer | None) -> Labels:
+    def _labels(self, row: SavedRow, written: PageAnswer | None) -> Labels:
         before = written.labels if written else ()
         return self._renamed(self._label_meant(cell, before) for cell in row.answer.labels)
 
@@ -250,7 +250,7 @@ class Edits:
             return is_damaged(cell, written)
         return bool(_LIKE_A_DATE.fullmatch(written) and _DATE.fullmatch(cell))
 
-    def _deleted(self) -> list[Answer]:
+    def _deleted(self) -> list[PageAnswer]:
         """The answers whose rows were surely deleted on purpose.
 
         The newest rows are last, so an old copy or a cut file lacks only rows at its end. Of a
@@ -268,7 +268,7 @@ class Edits:
         return missing if len(missing) <= len(positions) else []
 
 
-def _labels_in(answers: Iterable[Answer]) -> set[str]:
+def _labels_in(answers: Iterable[PageAnswer]) -> set[str]:
     return set(chain.from_iterable(answer.labels for answer in answers))
 
 

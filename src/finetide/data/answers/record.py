@@ -12,9 +12,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from finetide.data.corrections.reading import BETWEEN
+from finetide.data.hashes import ordered_hash
 from finetide.data.markup import visible_text
-from finetide.data.splits import ordered_hash
+from finetide.data.review_format import BETWEEN
 from finetide.errors import UserError
 
 Event = dict[str, Any]
@@ -35,7 +35,7 @@ def key_of(texts: tuple[str, ...]) -> int:
 
 
 @dataclass(frozen=True)
-class Answer:
+class PageAnswer:
     """One version of what a person said about a row."""
 
     texts: tuple[str, ...]
@@ -60,7 +60,7 @@ class Edit:
     copy: int  # the position of the newest answer in the copy that they saved
 
 
-def answered(answer: Answer) -> Event:
+def answered(answer: PageAnswer) -> Event:
     names = [field.name for field in fields(answer) if field.name != "id"]
     return {"event": "answered"} | {name: getattr(answer, name) for name in names}
 
@@ -69,7 +69,7 @@ def withdrawn(texts: tuple[str, ...]) -> Event:
     return {"event": "withdrawn", "texts": texts}
 
 
-def deleted(answer: Answer) -> Event:
+def deleted(answer: PageAnswer) -> Event:
     """A deleted answer, unlike a withdrawn one, counts again if its row comes back to the file."""
     return {"event": "deleted", "texts": answer.texts, "id": answer.id}
 
@@ -89,15 +89,15 @@ class AnswerRecord:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.is_multilabel = False
-        self.answers: dict[int, Answer] = {}  # the present ones by their rows, the oldest first
+        self.answers: dict[int, PageAnswer] = {}  # the present ones by their rows, the oldest first
         self.skipped: set[int] = set()
         self.renames: dict[str, str] = {}
         self.class_flags: dict[str, str] = {}  # each `--class` so far, with its description
         self.own_columns: dict[int, dict[str, Any]] = {}  # what a person has added to a row
 
         # What follows tells an old row of the answers file from an edited one.
-        self.versions: dict[str, Answer] = {}  # every answer that there has been, by its id
-        self.history: dict[int, list[Answer]] = defaultdict(list)
+        self.versions: dict[str, PageAnswer] = {}  # every answer that there has been, by its id
+        self.history: dict[int, list[PageAnswer]] = defaultdict(list)
         self.position: dict[str, int] = {}  # by id. The answers file is written in this order
         self.last_edit: dict[str, Edit] = {}  # by id
         self.deleted: set[str] = set()  # the ids of rows that were deleted in the file
@@ -174,7 +174,7 @@ class AnswerRecord:
                 self.last_edit[edited] = Edit(labels, event["copy"])
 
     def _add(self, event: Event) -> None:
-        answer = Answer(
+        answer = PageAnswer(
             texts=tuple(event["texts"]),
             labels=tuple(event["labels"]),
             reason=event["reason"],
@@ -190,7 +190,7 @@ class AnswerRecord:
         self.skipped.discard(answer.key)
         self.deleted.difference_update(version.id for version in self.history[answer.key])
 
-    def _new_version(self, answer: Answer, position: int) -> Answer:
+    def _new_version(self, answer: PageAnswer, position: int) -> PageAnswer:
         # Each id depends on all before it, so a row from another record never passes for one here.
         previous = next(reversed(self.versions), "")
         about = json.dumps([previous, answer.texts, answer.labels, answer.by, answer.time])

@@ -11,8 +11,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from finetide.data.answers.answer_record import Answer, AnswerRecord
-from finetide.data.corrections.reading import BY, NO_LABEL, PRESENT, REASON, SUGGESTION, TEXTS, TIME
+from finetide.data.answers.record import AnswerRecord, PageAnswer
+from finetide.data.review_format import BY, NO_LABEL, PRESENT, REASON, SUGGESTION, TEXTS, TIME
 from finetide.errors import UserError
 from finetide.system.text import as_typed, inert, quoted
 
@@ -27,7 +27,7 @@ class SavedRow:
     """One row of the answers file, as someone has saved it."""
 
     line: int
-    answer: Answer
+    answer: PageAnswer
     is_cleared: bool  # it has no label, which is not the same as "none of these"
     is_multilabel: bool
     own_cells: dict[str, Any]  # in columns that a person has added
@@ -72,7 +72,7 @@ def render(record: AnswerRecord, suffix: str) -> bytes:
 
 # The whole file is written at each answer. The added cells come as JSON, which can be hashed.
 @lru_cache(maxsize=2**17)
-def _rendered_row(answer: Answer, own_json: str, suffix: str, *, is_multilabel: bool) -> bytes:
+def _rendered_row(answer: PageAnswer, own_json: str, suffix: str, *, is_multilabel: bool) -> bytes:
     cells = _cells(answer, is_multilabel=is_multilabel) | json.loads(own_json)
     if suffix != ".csv":
         return json.dumps(cells, ensure_ascii=False).encode() + b"\n"
@@ -81,7 +81,7 @@ def _rendered_row(answer: Answer, own_json: str, suffix: str, *, is_multilabel: 
     return _to_csv(list(cells.values()))
 
 
-def _cells(answer: Answer, *, is_multilabel: bool) -> dict[str, Any]:
+def _cells(answer: PageAnswer, *, is_multilabel: bool) -> dict[str, Any]:
     texts = dict(zip(TEXTS, answer.texts, strict=False))
     label = {"labels": answer.labels} if is_multilabel else {"label": answer.labels[0]}
     notes = (answer.reason, answer.by, answer.time, answer.present, answer.suggestion, answer.id)
@@ -160,7 +160,7 @@ def _row(line: _Line) -> SavedRow:
     notes = (_as_text(cells.get(name)) for name in _NOTES)
     return SavedRow(
         line.number,
-        Answer(texts, tuple(labels or ()), *notes),
+        PageAnswer(texts, tuple(labels or ()), *notes),
         is_cleared=labels is None,
         is_multilabel=is_multilabel,
         own_cells={name: cell for name, cell in cells.items() if name not in _COLUMNS},

@@ -17,7 +17,7 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int) else value
 
 
-Columns = Annotated[list[str], BeforeValidator(_as_list)]  # one alone needs no brackets
+Names = Annotated[list[str], BeforeValidator(_as_list)]  # one alone needs no brackets
 
 
 class DataConfig(Section):
@@ -39,11 +39,11 @@ class DataConfig(Section):
     """Where the validation rows are, if not in `source`."""
     test: str | None = None
     """Where the test rows are, if not in `source`."""
-    corrections: Columns | None = None
+    corrections: Names | None = None
     """Filled review files, or folders of them. They mend labels and add rows."""
-    text: Columns | None = Field(default=None, min_length=1, max_length=2)
+    text: Names | None = Field(default=None, min_length=1, max_length=2)
     """The text column, or the two of a pair. Inferred when that is clear."""
-    join: Columns | None = Field(default=None, min_length=1)
+    join: Names | None = Field(default=None, min_length=1)
     """Columns that become one text, such as a subject and a body. Some may be blank."""
     label: str | None = None
     """The label column, or several, as a list or `a,b,c`. Inferred when that is clear."""
@@ -55,7 +55,7 @@ class DataConfig(Section):
     """The fraction of rows that may be set aside as bad before the run stops."""
     files: Literal["all", "latest"] = "all"
     """`latest` reads only each split's newest file by name."""
-    ignore: Columns | None = None
+    ignore: Names | None = None
     """Files, sheets or members of an archive that are not data, by name or glob."""
     column_map: dict[str, str] = Field(default={})
     """Renames columns, so that exports from before and after a renaming are read together."""

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from pydantic import Field, field_validator, model_validator
 
 from finetide.config.data import AUTO as AUTO
-from finetide.config.data import Columns, DataConfig
+from finetide.config.data import DataConfig, Names
 from finetide.config.keys import Section
 from finetide.system.text import without_secrets
 
@@ -175,7 +175,7 @@ class MonitorConfig(Section):
 class PretrainConfig(Section):
     source: str | None = None
     """The unlabelled text. By default, the training rows of `data`."""
-    text: Columns | None = None
+    text: Names | None = None
     """The text columns of `source`. Inferred when that is clear."""
     proportion: float = Field(default=0.15, gt=0, le=1)
     """The share of each batch's tokens to predict."""

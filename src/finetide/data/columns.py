@@ -33,8 +33,8 @@ if TYPE_CHECKING:
 
 COLUMNS_SHOWN = 60
 
-_OF_A_MODEL = re.compile(r"(^|\.)(predictions?|suggestions?)\.")
-_OF_A_SPAN = re.compile(r"(?i)(.+\.\d+\.)(entity|start|start_?(offset|pos|index|char))")
+_MODEL_OUTPUT_COLUMN = re.compile(r"(^|\.)(predictions?|suggestions?)\.")
+_SPAN_COLUMN = re.compile(r"(?i)(.+\.\d+\.)(entity|start|start_?(offset|pos|index|char))")
 
 
 class NoColumn(UserError):
@@ -233,10 +233,10 @@ def _samples(table: Table, data: DataConfig) -> list[ColumnSample]:
     if table.has_header and "1" not in table.columns:
         reserved.add("0")  # pandas' index, which has no name
 
-    spans = tuple({match[1] for match in map(_OF_A_SPAN.fullmatch, table.columns) if match})
+    spans = tuple({match[1] for match in map(_SPAN_COLUMN.fullmatch, table.columns) if match})
     samples = []
     for name, column in table.columns.items():
-        is_annotation = name.startswith(spans) or _OF_A_MODEL.search(name)
+        is_annotation = name.startswith(spans) or _MODEL_OUTPUT_COLUMN.search(name)
         if not (name in reserved or is_bookkeeping(name) or is_annotation):
             samples.append(ColumnSample.take(name, column))
     return samples
@@ -330,9 +330,7 @@ def _likeliest_labels(samples: list[ColumnSample], text: list[str]) -> list[Colu
     is_named = best.label_name_score > 0
 
     people = [
-        sample
-        for sample in samples
-        if names.is_one_annotators(sample.name) and not sample.is_metadata
+        sample for sample in samples if names.is_vote_column(sample.name) and not sample.is_metadata
     ]
     if len(people) > 1 and not is_named:
         return people

@@ -29,6 +29,7 @@ FILES_SHOWN = 8
 SIDES = ("sentence1", "sentence2")
 
 Texts = list[list[str]]  # one column, or the two of a pair
+RowTexts = tuple[str, ...]  # one row's text, or the two of its pair
 
 
 @dataclass(frozen=True)

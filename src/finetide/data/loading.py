@@ -15,14 +15,14 @@ from finetide.data.frames import IN_USE, looked_up, set_aside
 from finetide.data.hashes import with_hashes
 from finetide.data.labels import multilabel
 from finetide.data.labels.multilabel import Form
-from finetide.data.labels.task import Counts, Labels, parse_labels
+from finetide.data.labels.task import CellCounts, Labels, parse_labels
 from finetide.data.markup import visible_text
 from finetide.data.other_tables import (
     FEW_ROWS,
     is_left_out,
     own_name,
     rename_columns,
-    require_other_things,
+    require_unrelated,
 )
 from finetide.data.readers.formats import read_file
 from finetide.data.readers.lists import FASTTEXT
@@ -86,13 +86,13 @@ class Loaded:
     def with_warnings(self, *warnings: str) -> "Loaded":
         return replace(self, warnings=[*self.warnings, *warnings])
 
-    def labels(self, counts: Counts, data: DataConfig) -> Labels:
+    def labels(self, counts: CellCounts, data: DataConfig) -> Labels:
         """What these label cells mean."""
         task = data.task or self._evident_task(counts)
         data = data.model_copy(update={"task": task})
         return parse_labels(counts, self.label_name, self.declared, data)
 
-    def _evident_task(self, counts: Counts) -> str | None:
+    def _evident_task(self, counts: CellCounts) -> str | None:
         if len(self.columns.label) > 1 and "[]" in counts:
             return "multilabel"  # a row with no mark is an answer, not a gap
         if is_from_page(self.tables[0]):
@@ -355,7 +355,7 @@ def _reason_to_ignore(
         return None
     if chosen.label and is_from_page(table) and table.cells.num_rows:
         raise _answers_among_data(table)
-    require_other_things(table, own_name(table, tables), reference, chosen, mismatch, data)
+    require_unrelated(table, own_name(table, tables), reference, chosen, mismatch, data)
 
     is_unlabelled_split = table.split != "train" and _has_texts(table, reference, chosen)
     return None if is_unlabelled_split else mismatch

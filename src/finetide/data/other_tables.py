@@ -47,7 +47,7 @@ def rename_columns(table: Table, column_map: dict[str, str]) -> None:
     del table.columns  # it is cached
 
 
-def require_other_things(
+def require_unrelated(
     table: Table, name: str, reference: Table, chosen: Columns, mismatch: str, data: DataConfig
 ) -> None:
     """Stop if a table may be rows like those of `reference`, with a column under another name."""

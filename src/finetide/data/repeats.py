@@ -18,7 +18,7 @@ from finetide.errors import UserError
 from finetide.system.text import counted, quoted
 
 SUPERSEDED = "a later row has the same id"
-USUAL_SHARE = 0.05  # of the texts; fewer with a second label may as well be slips
+SEVERAL_LABELS_SHARE = 0.05  # of the texts; fewer with a second label may as well be slips
 
 _SAME_TEXT = ["split", "ordered"]
 _ROUNDED_ID = r"^\d([.,]\d+)?[eE]\+\d+$|^[1-9]\d{14}0+$"  # as a spreadsheet saves a long number
@@ -69,7 +69,7 @@ def with_labels_joined(loaded: Loaded, data: DataConfig) -> Loaded:
     if data.task:
         return _joined(loaded, several) if are_classes else loaded
 
-    are_usual = len(several) >= USUAL_SHARE * len(groups)
+    are_usual = len(several) >= SEVERAL_LABELS_SHARE * len(groups)
     # No one gives a text the same label twice, so those are several people's answers.
     are_votes = len(groups.filter(pl.col("labels") < pl.col("row").list.len())) >= len(several)
     if several["is_together"].all():

@@ -31,7 +31,7 @@ from finetide.store import shards
 from finetide.system.files import write_json
 from finetide.system.text import counted, inert
 
-USUAL_SHARE = 0.95  # of the rows have a joined column that is expected of every input
+USUAL_COLUMN_SHARE = 0.95  # of the rows have a joined column that is expected of every input
 
 # Reasons to set a row aside.
 UNWANTED = "data.label_map gives its label null"
@@ -158,7 +158,7 @@ def _usual_columns(loaded: Loaded) -> list[str]:
     return [
         name
         for position, name in enumerate(loaded.columns.text)
-        if filled.list.get(position).sum() >= USUAL_SHARE * len(filled)
+        if filled.list.get(position).sum() >= USUAL_COLUMN_SHARE * len(filled)
     ]
 
 

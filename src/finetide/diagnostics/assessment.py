@@ -32,17 +32,17 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class _Marked:
+class _AssessedRows:
     """A source's rows with their truth, and what the model made of them."""
 
     hashes: Array
     truth: Array
     model: ScoredAnswers
 
-    def on(self, rows: Array) -> "_Marked":
-        return _Marked(self.hashes[rows], self.truth[rows], self.model.on(rows))
+    def on(self, rows: Array) -> "_AssessedRows":
+        return _AssessedRows(self.hashes[rows], self.truth[rows], self.model.on(rows))
 
-    def each_text_once(self) -> "_Marked":
+    def each_text_once(self) -> "_AssessedRows":
         _, firsts = np.unique(self.hashes, return_index=True)
         return self.on(np.sort(firsts))
 
@@ -72,7 +72,7 @@ def assess_on(context: Context, model: str, config: Config) -> dict[str, Any]:
     spec, truth = _in_the_models_terms(dataset, classifier.spec)
     scores = classifier.scores(checked(dataset.texts("test"), classifier.spec))
     answered = _widened(ScoredAnswers.from_scores(classifier.spec, scores), spec)
-    rows = _Marked(dataset.hashes("test"), truth, answered)
+    rows = _AssessedRows(dataset.hashes("test"), truth, answered)
 
     is_seen = None  # nothing says what a model from elsewhere was trained on
     if isinstance(place, Version) and not place.is_imported:
@@ -82,7 +82,7 @@ def assess_on(context: Context, model: str, config: Config) -> dict[str, Any]:
     return {"model": model} | _figures(rows, is_seen, metric)
 
 
-def _figures(rows: _Marked, is_seen: Array | None, metric: str) -> dict[str, Any]:
+def _figures(rows: _AssessedRows, is_seen: Array | None, metric: str) -> dict[str, Any]:
     """The headline goes by each text once, and by the new ones if there are any."""
     new_rows = None
     if is_seen is None:

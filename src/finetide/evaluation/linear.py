@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from finetide.evaluation.scores import Array
 from finetide.spec import Spec
 
-NEVER = -20.0  # the logit of a class that no training row has
+ABSENT_LOGIT = -20.0  # the logit of a class that no training row has
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,12 @@ def fit_linear(
     fit = instead or partial(_logistic_regression, c=c, balanced=balanced)
     layer = Linear(
         weight=np.zeros((len(spec.labels), features.shape[1]), dtype=np.float32),
-        bias=np.full(len(spec.labels), NEVER, dtype=np.float32),
+        bias=np.full(len(spec.labels), ABSENT_LOGIT, dtype=np.float32),
     )
     if spec.task == "multilabel":
         for label, has_label in enumerate(truth.T):
             if has_label.all():
-                layer.bias[label] = -NEVER
+                layer.bias[label] = -ABSENT_LOGIT
             elif has_label.any():
                 model = fit(features, has_label)
                 layer.weight[label] = model.coef_[0]

@@ -32,7 +32,7 @@ def loss_curve(training: TrainingLog, metric: str) -> str:
     right.set(xlabel="epoch (the ring was kept)", ylabel=f"validation {metric}")
     right.locator_params(axis="x", integer=True, min_n_ticks=1)
     right.margins(0.15)
-    return _address(figure)
+    return _data_url(figure)
 
 
 def coverage(confidence: Array, is_right: Array, abstention: Abstention | None) -> str:
@@ -52,7 +52,7 @@ def coverage(confidence: Array, is_right: Array, abstention: Abstention | None) 
         axes.plot(100 * abstention.coverage, 100 * abstention.accuracy, "o", color=BLUE)
     axes.set(xlabel="% of rows answered, the surest first", ylabel="% of those right")
     axes.set_xlim(0, 102)
-    return _address(figure)
+    return _data_url(figure)
 
 
 def learning_curve(metric: str, rows: list[int], scores: list[float]) -> str:
@@ -62,7 +62,7 @@ def learning_curve(metric: str, rows: list[int], scores: list[float]) -> str:
     axes.set(xlabel="labelled rows", ylabel=metric)
     axes.set_xticks(rows, [f"{count:,}" for count in rows])
     axes.minorticks_off()
-    return _address(figure)
+    return _data_url(figure)
 
 
 def scatter(truth: Array, values: Array) -> str:
@@ -72,10 +72,10 @@ def scatter(truth: Array, values: Array) -> str:
     mean = float(truth.mean())
     axes.axline((mean, mean), slope=1, color="grey", linewidth=1)
     axes.set(xlabel="label", ylabel="predicted")
-    return _address(figure)
+    return _data_url(figure)
 
 
-def _address(figure: Figure) -> str:
+def _data_url(figure: Figure) -> str:
     """The picture as a `data:` address, which both the report and Prefect's artifacts can show."""
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)

@@ -2,7 +2,7 @@
 
 from finetide.evaluation.record import ClassFigures, Metrics, Trial
 
-Table = tuple[list[str], list[list[object]]]  # a header, and the rows
+FiguresTable = tuple[list[str], list[list[object]]]  # a header, and the rows
 
 
 def metrics_table(
@@ -10,7 +10,7 @@ def metrics_table(
     baseline: Metrics,
     yardstick: Metrics | None,
     out_of_fold: dict[str, float] | None = None,
-) -> Table:
+) -> FiguresTable:
     """A row for each metric: the model's figures, then its rivals'."""
     columns = dict(metrics)
     if out_of_fold:
@@ -30,12 +30,12 @@ def metrics_table(
     return ["metric", *columns], rows
 
 
-def trials_table(trials: list[Trial], metric: str) -> Table:
+def trials_table(trials: list[Trial], metric: str) -> FiguresTable:
     header = ["", "model", "recipe", "rate", "seed", metric, "on", "time"]
     return header, [_trial_row(trial) for trial in trials]
 
 
-def classes_table(classes: list[ClassFigures]) -> Table:
+def classes_table(classes: list[ClassFigures]) -> FiguresTable:
     header = ["class", "rows", "precision", "recall", "f1"]
     return header, [_class_row(figures) for figures in classes]
 

@@ -30,7 +30,7 @@ FOLDS = 5
 FOLDED_ROWS = 1500  # with more, the validation rows are enough to go by
 MAX_MARGIN = 3  # an SVM's larger ones would sway its calibration
 
-Fit = Callable[[Any, Array], Linear]  # on features, which may be sparse, and their truth
+FitLinear = Callable[[Any, Array], Linear]  # on features, which may be sparse, and their truth
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def fit_tfidf(
         features = _folded_if_few(features, blocks, has_test_rows=dataset.held_out == "test")
     choosing_truth = truth[features.choosing_rows]
 
-    def candidate(fit: Fit, *, gives_margins: bool) -> tuple[dict[str, Array], Predictions]:
+    def candidate(fit: FitLinear, *, gives_margins: bool) -> tuple[dict[str, Array], Predictions]:
         model = fit(features.train, truth[features.train_rows])
         if features.folds is None:
             logits = model.logits(features.choosing)
@@ -129,7 +129,7 @@ def _folded_if_few(features: _Features, blocks: Array, *, has_test_rows: bool) -
     )
 
 
-def _out_of_fold(fit: Fit, features: Array, truth: Array, folds: Array, spec: Spec) -> Array:
+def _out_of_fold(fit: FitLinear, features: Array, truth: Array, folds: Array, spec: Spec) -> Array:
     logits = np.zeros((len(truth), len(spec.labels) or 1))
     for fold in range(FOLDS):
         is_left_out = folds == fold

@@ -13,7 +13,7 @@ from finetide.system.text import quoted
 BEST_F1 = "best_f1"
 MIN_POSITIVES = 5  # a label with fewer in validation takes the threshold of all labels together
 HALF_TRUST = 20  # with so many positives, a label's best-F1 threshold is half its own
-MIN_FOUND = 10  # positive rows, or half of all, that a precision must rest on
+MIN_HITS = 10  # positive rows, or half of all, that a precision must rest on
 
 # What `with_left_out_thresholds` tries.
 SHARE_POWERS = np.linspace(0, 0.6, 7)
@@ -98,7 +98,7 @@ def fit_threshold(rule: str, is_positive: Array, scores: Array) -> tuple[float |
         wanted = float(rule.removeprefix("precision>="))
         # The surest row or two are often right by luck, which shows nothing.
         hits = np.round(recall * is_positive.sum())
-        precision = np.where(hits >= min(MIN_FOUND, is_positive.sum() / 2), precision, 0)
+        precision = np.where(hits >= min(MIN_HITS, is_positive.sum() / 2), precision, 0)
         best = np.argmax(precision >= min(wanted, precision.max()))  # the first has most recall
         if precision[best] < wanted:
             miss = f"no threshold gives {rule}, and the best is {precision[best]:.3f}"

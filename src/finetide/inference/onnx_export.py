@@ -13,7 +13,7 @@ from finetide.evaluation.scores import Array, answers_of, are_right
 from finetide.models.model import export_onnx as to_onnx
 from finetide.models.onnx_model import ONNX_FILE, OnnxModel
 from finetide.models.sessions import TOKENIZER_FILE
-from finetide.registry.export import CARD_FILE, asked_report, shareable_folder, staged
+from finetide.registry.export import CARD_FILE, export_draft, report_files, shareable_folder
 from finetide.registry.rows import used_as
 from finetide.registry.versions import Registry, Version
 from finetide.spec import SPEC_FILE
@@ -35,9 +35,9 @@ def export_onnx(
     """For int8, gives its figures on the test rows beside those of fp32."""
     source = shareable_folder(registry, version, with_texts)
     sample = registry.sample(version) if int8 else None
-    report = asked_report(registry, version, with_texts)
+    report = report_files(registry, version, with_texts)
     figures = None
-    with staged(target, [ONNX_FILE, TOKENIZER_FILE, SPEC_FILE, CARD_FILE, *report]) as draft:
+    with export_draft(target, [ONNX_FILE, TOKENIZER_FILE, SPEC_FILE, CARD_FILE, *report]) as draft:
         for name, file in report.items():
             shutil.copyfile(file, draft / name)
         model = to_onnx(source, draft, trust_remote_code)

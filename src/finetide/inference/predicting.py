@@ -109,7 +109,7 @@ def predict(
         return []
     spec = model.spec
     columns = _visible(texts, spec)
-    model_texts = _fitted_to_model(columns, spec)
+    model_texts = _as_model_columns(columns, spec)
     outputs = model.outputs(model_texts)
 
     answers = _plain_answers(outputs.scores, spec)
@@ -133,7 +133,7 @@ def predict(
 
 def checked(texts: Texts, spec: Spec) -> Texts:
     """What the model reads of a user's columns. Too many or too few of them are refused."""
-    return _fitted_to_model(_visible(texts, spec), spec)
+    return _as_model_columns(_visible(texts, spec), spec)
 
 
 def _visible(columns: Texts, spec: Spec) -> Texts:
@@ -143,7 +143,7 @@ def _visible(columns: Texts, spec: Spec) -> Texts:
     return [list(map(visible_text, column)) for column in columns]
 
 
-def _fitted_to_model(columns: Texts, spec: Spec) -> Texts:
+def _as_model_columns(columns: Texts, spec: Spec) -> Texts:
     """As many columns as the model takes: joined into one, if it learned from joined ones."""
     if spec.join and len(columns) > 1:
         columns = [[joined(cells) for cells in zip(*columns, strict=True)]]

@@ -23,7 +23,7 @@ from finetide.spec import Spec
 from finetide.system.text import quoted, shorten
 
 MIN_ROWS = 50  # distinct recent texts
-LEVEL = 0.01  # the share of checks that raise a false alarm
+FALSE_ALARM_RATE = 0.01  # the share of checks that raise a false alarm
 POWER = 0.8  # a drift "could have been missed" if a smaller share of checks would find it
 SHUFFLES = 999
 NEIGHBOURS = 20
@@ -224,9 +224,9 @@ def _permutation_test(graph: _NeighbourGraph, is_recent: Array) -> _TestResult:
 
     ranks = stats.rankdata(-means, "max", axis=0).min(axis=1)
     p_value = np.mean(ranks <= ranks[0])
-    low, critical = np.quantile(means[1:, 0], [1 - POWER, 1 - LEVEL / 2])
+    low, critical = np.quantile(means[1:, 0], [1 - POWER, 1 - FALSE_ALARM_RATE / 2])
     return _TestResult(
-        drifted=bool(p_value <= LEVEL),
+        drifted=bool(p_value <= FALSE_ALARM_RATE),
         stands_out=stands_out[0],
         share_by_chance=float(stands_out[1:].mean()),
         detectable_novelty=float(critical - low),

@@ -27,8 +27,8 @@ ORIGIN_WIDTHS = {"file": 16, "line": 7, names.ID: 20}  # the last columns, in ch
 LINE_HEIGHT = 15  # in points
 MAX_ROW_HEIGHT = 409  # Excel's limit
 
-Label = str | list[str] | float
-Cells = dict[str, str]  # of one row, by column
+LabelValue = str | list[str] | float
+CellsByColumn = dict[str, str]  # of one row, by column
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,11 @@ class ReviewRow:
 
     text: str
     text_pair: str | None
-    suggested: Label
+    suggested: LabelValue
     score: float
     reason: str
     id: str
-    label: Label | None = None
+    label: LabelValue | None = None
     file: str | None = None
     line: int | None = None
     context: dict[str, str] = field(default_factory=dict)  # its other columns
@@ -76,7 +76,7 @@ def write(rows: list[ReviewRow], spec: Spec, model: str, path: Path) -> None:
             receipt.touch()
 
 
-def _cells(row: ReviewRow, spec: Spec) -> Cells:
+def _cells(row: ReviewRow, spec: Spec) -> CellsByColumn:
     texts = zip(names.TEXTS[: len(spec.text)], (row.text, row.text_pair or ""), strict=False)
     # Rows chosen at random will judge the model, so it must not prompt their labels.
     suggestion = "" if row.reason == names.AT_RANDOM else names.as_cell(row.suggested)
@@ -92,7 +92,7 @@ def _cells(row: ReviewRow, spec: Spec) -> Cells:
     }
 
 
-def _table(rows: list[ReviewRow], spec: Spec) -> tuple[list[str], list[Cells]]:
+def _table(rows: list[ReviewRow], spec: Spec) -> tuple[list[str], list[CellsByColumn]]:
     """The header and the lines of a workbook or a CSV."""
     context = list(dict.fromkeys(names.CONTEXT + name for row in rows for name in row.context))
     ticks = [names.TICK + label for label in _likeliest_labels(rows, spec)]
@@ -188,7 +188,7 @@ def _column_style(name: str) -> dict[str, Any]:
     return _ORIGIN_STYLE if name in ORIGIN_WIDTHS else _PLAIN_STYLE
 
 
-def _row_height(cells: Cells, widths: dict[str, int]) -> int:
+def _row_height(cells: CellsByColumn, widths: dict[str, int]) -> int:
     """Enough for the longest cell, since not every program fits a row by itself."""
 
     def wrapped_lines(name: str) -> int:

@@ -20,8 +20,8 @@ log = logging.getLogger(__name__)
 
 def export(registry: Registry, version: Version, target: Path, with_texts: bool = False) -> None:
     files = {file.name: file for file in shareable_folder(registry, version, with_texts).iterdir()}
-    files |= asked_report(registry, version, with_texts)
-    with staged(target, [*files, CARD_FILE]) as draft:
+    files |= report_files(registry, version, with_texts)
+    with export_draft(target, [*files, CARD_FILE]) as draft:
         for name, file in files.items():
             shutil.copyfile(file, draft / name)  # not the mode: safetensors is for its owner alone
         (draft / CARD_FILE).write_text(model_card(version, registry.record(version)), "utf-8")
@@ -53,14 +53,14 @@ def _holds_word_pairs(graph_file: Path) -> bool:
     return any(one.name == "max_gram_length" and one.i > 1 for one in attributes)
 
 
-def asked_report(registry: Registry, version: Version, with_texts: bool) -> dict[str, Path]:
+def report_files(registry: Registry, version: Version, with_texts: bool) -> dict[str, Path]:
     """It quotes labelled rows, so it goes along only when it is asked for."""
     report = registry.report(version) if with_texts else None
     return {REPORT_FILE: report} if report else {}
 
 
 @contextmanager
-def staged(target: Path, names: list[str]) -> Iterator[Path]:
+def export_draft(target: Path, names: list[str]) -> Iterator[Path]:
     """A draft, whose files of these names go into a new or empty folder if all goes well."""
     # The draft goes last, so while it is there, so may be the files of an export that was killed.
     draft = target / ".finetide-export"

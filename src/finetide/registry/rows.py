@@ -28,7 +28,7 @@ SAMPLE_ROWS = 5000  # of each split
 
 
 @dataclass(frozen=True)
-class Changes:
+class RowChanges:
     """How many rows differ between two tables of them."""
 
     added: int
@@ -106,14 +106,14 @@ def labelled_hashes(rows: pa.Table) -> list[tuple[int, str]]:
     return list(zip(rows["hash"].to_pylist(), rows["label"].to_pylist(), strict=True))
 
 
-def changes_between(before: pa.Table, after: pa.Table) -> Changes:
+def changes_between(before: pa.Table, after: pa.Table) -> RowChanges:
     """A text that went with one label and came with another counts as relabelled."""
     old = Counter(labelled_hashes(before))
     new = Counter(labelled_hashes(after))
     went = Counter(text for text, _ in (old - new).elements())
     came = Counter(text for text, _ in (new - old).elements())
     relabelled = (went & came).total()
-    return Changes(came.total() - relabelled, relabelled, went.total() - relabelled)
+    return RowChanges(came.total() - relabelled, relabelled, went.total() - relabelled)
 
 
 def _use(split: str, learned: Sequence[str]) -> str:

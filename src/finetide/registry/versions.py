@@ -50,8 +50,8 @@ _DIGEST = "finetide.digest"
 _PRUNED = "finetide.pruned"
 _METRICS = "finetide.metrics"
 
-_OURS = "finetide.format"  # on a registered model that finetide made
-_RUN_FOR = "finetide.name"  # on a run, by which one that never got its version is found
+_MADE_BY_FINETIDE = "finetide.format"  # on a registered model that finetide made
+_PENDING_NAME = "finetide.name"  # on a run, by which one that never got its version is found
 _UPLOAD_SECONDS = 86400  # after so long, such a run is no longer being written
 
 
@@ -113,7 +113,7 @@ class Registry:
 
     def names(self) -> list[str]:
         models = _every_page(self.client.search_registered_models)
-        return sorted(model.name for model in models if _OURS in model.tags)
+        return sorted(model.name for model in models if _MADE_BY_FINETIDE in model.tags)
 
     def model(self, name: str) -> Any:
         """MLflow's registered model, or None."""
@@ -190,18 +190,20 @@ class Registry:
 
             if not self.model(name):
                 self.client.create_registered_model(name)
-            self.client.set_registered_model_tag(name, _OURS, "1")
+            self.client.set_registered_model_tag(name, _MADE_BY_FINETIDE, "1")
             source = f"{run.artifact_uri}/model"
             entry = self.client.create_model_version(name, source, run.run_id, tags)
             self.client.update_run(run.run_id, name=f"{name}@{entry.version}")
-            self.client.delete_tag(run.run_id, _RUN_FOR)
+            self.client.delete_tag(run.run_id, _PENDING_NAME)
         return self.get(f"{name}@{entry.version}")
 
     def _upload(self, name: str, record: Record, artifacts: Path) -> Any:
         """Make a run with the files, and with the figures and settings that MLflow's UI shows."""
         from mlflow.entities import Metric, Param
 
-        run = self.client.create_run(self._experiment(), tags={_RUN_FOR: name}, run_name=name).info
+        run = self.client.create_run(
+            self._experiment(), tags={_PENDING_NAME: name}, run_name=name
+        ).info
         self.client.log_artifacts(run.run_id, str(artifacts))
 
         metrics = [
@@ -223,7 +225,9 @@ class Registry:
         # In a shared registry, a recent one may still be under way.
         wait = 0 if self.is_own else _UPLOAD_SECONDS
         registered = {version.run_id for version in self.versions(name)}
-        for run in self.client.search_runs([self._experiment()], f"tags.`{_RUN_FOR}` = '{name}'"):
+        for run in self.client.search_runs(
+            [self._experiment()], f"tags.`{_PENDING_NAME}` = '{name}'"
+        ):
             is_old = run.info.start_time / 1000 <= time.time() - wait
             if is_old and run.info.run_id not in registered:
                 self._remove_run(run.info.run_id)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import chain
 
 from finetide.data.answers import record as events
-from finetide.data.answers.record import AnswerRecord, Edit, Event, Labels, PageAnswer
+from finetide.data.answers.record import AnswerRecord, Edit, Event, LabelNames, PageAnswer
 from finetide.data.answers.rows import SavedFile, SavedRow, unreadable
 from finetide.data.labels.spelling import class_named, label_key, near_miss
 from finetide.data.review_format import EDITOR
@@ -48,7 +48,7 @@ class Edits:
         # Which copy of the file this is, by the newest answer in it.
         self._copy = max(self._positions, default=-1)
 
-        self._labels_by_key: dict[int, Labels | None] = {}  # what the file gives each row
+        self._labels_by_key: dict[int, LabelNames | None] = {}  # what the file gives each row
         self._rows_put_right = 0  # whose text or label does not count as it stands there
         self.events: list[Event] = []
 
@@ -118,7 +118,7 @@ class Edits:
         if cells != before:
             self.events.append({"event": "own columns", "texts": answer.texts, "cells": cells})
 
-    def _is_edit(self, written: PageAnswer, labels: Labels | None) -> bool:
+    def _is_edit(self, written: PageAnswer, labels: LabelNames | None) -> bool:
         """Whether the labels are news. An editor may save one copy often while the page goes on."""
         last = self._record.last_edit.get(written.id, Edit(written.labels, self._copy))
         last_labels = None if last.labels is None else self._renamed(last.labels)
@@ -127,7 +127,7 @@ class Edits:
         # Only the copy that was edited can take the edit back. Any other never had it.
         return labels != self._renamed(written.labels) or last.copy == self._copy
 
-    def _take_edit(self, row: SavedRow, written: PageAnswer, labels: Labels | None) -> None:
+    def _take_edit(self, row: SavedRow, written: PageAnswer, labels: LabelNames | None) -> None:
         if labels is None:
             event = events.withdrawn(written.texts)
         else:
@@ -137,7 +137,7 @@ class Edits:
             event = events.answered(replace(written, labels=labels, by=by, time=self._time))
         self.events.append(event | {"edit of": written.id, "copy": self._copy})
 
-    def _take_new(self, row: SavedRow, labels: Labels | None) -> None:
+    def _take_new(self, row: SavedRow, labels: LabelNames | None) -> None:
         """Take a row that a person has typed, or that was written without this record."""
         answer = row.answer
         present = self._record.answers.get(answer.key)
@@ -164,11 +164,11 @@ class Edits:
         if len(texts) != len(other.texts):
             raise unreadable(self._saved.path, row.line, "some rows are pairs and some are not")
 
-    def _check_encoding(self, row: SavedRow, labels: Labels) -> None:
+    def _check_encoding(self, row: SavedRow, labels: LabelNames) -> None:
         if any("\ufffd" in name for name in set(labels) - self._classes):
             raise unreadable(self._saved.path, row.line, "the label was not saved as UTF-8")
 
-    def _check_spelling(self, row: SavedRow, labels: Labels) -> None:
+    def _check_spelling(self, row: SavedRow, labels: LabelNames) -> None:
         for name in sorted(set(labels) - self._classes):
             alike = near_miss(name, sorted(self._classes))
             if alike:
@@ -210,17 +210,17 @@ class Edits:
             and all(map(self._is_reformatted, saved.texts, version.texts))
         ]
 
-    def _labels(self, row: SavedRow, written: PageAnswer | None) -> Labels:
+    def _labels(self, row: SavedRow, written: PageAnswer | None) -> LabelNames:
         before = written.labels if written else ()
         return self._renamed(self._label_meant(cell, before) for cell in row.answer.labels)
 
-    def _renamed(self, names: Iterable[str]) -> Labels:
+    def _renamed(self, names: Iterable[str]) -> LabelNames:
         """The names that these classes have now."""
         renames = self._record.renames
         now = {name if name in self._classes else renames.get(name, name) for name in names}
         return tuple(sorted(now))
 
-    def _label_meant(self, cell: str, before: Labels) -> str:
+    def _label_meant(self, cell: str, before: LabelNames) -> str:
         """The label that a cell stands for, given those that the page wrote in it."""
         if cell in before:
             return cell

@@ -18,7 +18,7 @@ from finetide.data.review_format import BETWEEN
 from finetide.errors import UserError
 
 Event = dict[str, Any]
-Labels = tuple[str, ...]
+LabelNames = tuple[str, ...]
 
 
 def as_shown(texts: tuple[str, ...]) -> tuple[str, ...]:
@@ -39,7 +39,7 @@ class PageAnswer:
     """One version of what a person said about a row."""
 
     texts: tuple[str, ...]
-    labels: Labels
+    labels: LabelNames
     reason: str
     by: str
     time: str
@@ -56,7 +56,7 @@ class PageAnswer:
 class Edit:
     """What a person last made of a row of the answers file."""
 
-    labels: Labels | None
+    labels: LabelNames | None
     copy: int  # the position of the newest answer in the copy that they saved
 
 
@@ -202,7 +202,7 @@ class AnswerRecord:
         return answer
 
     def _rename(self, old: str, new: str) -> None:
-        def in_new_terms(names: list[str] | Labels) -> Labels:
+        def in_new_terms(names: list[str] | LabelNames) -> LabelNames:
             return tuple(sorted({new if name == old else name for name in names}))
 
         # Each former name leads straight to the present one.

@@ -17,7 +17,7 @@ from finetide.data.readers.table import (
     BATCH_ROWS,
     Formatted,
     Numeral,
-    Record,
+    RawRow,
     Table,
     row_numbers,
     without_surrogates,
@@ -37,7 +37,7 @@ class InputCells:
     def from_arrow(cls, cells: pa.Table) -> "InputCells":
         return cls([Table("the table", cells, row_numbers(len(cells)))])
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[RawRow]:
         for table in self.tables:
             yield from _records(table)
 
@@ -80,7 +80,7 @@ class InputCells:
         return pa.table(arrays)
 
 
-def _records(table: Table) -> Iterator[Record]:
+def _records(table: Table) -> Iterator[RawRow]:
     if table.records:
         yield from table.records()
         return
@@ -90,12 +90,12 @@ def _records(table: Table) -> Iterator[Record]:
         yield from table.cells[start : start + size].to_pylist() or [{}] * size
 
 
-def grid_row(record: Record, columns: Iterable[Keys]) -> list[Any]:
+def grid_row(record: RawRow, columns: Iterable[Keys]) -> list[Any]:
     cells = dict(_leaves(record))
     return [cells.get(keys) for keys in columns]
 
 
-def _leaves(record: Record, above: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+def _leaves(record: RawRow, above: Keys = ()) -> Iterator[tuple[Keys, Any]]:
     """A record's cells in a grid, where each field of an object has one, and a list is one."""
     for key, value in record.items():
         if isinstance(value, dict) and value:
@@ -112,7 +112,7 @@ def keys_in_schema(fields: Any, above: Keys = ()) -> Iterator[Keys]:
             yield (*above, field.name)
 
 
-def _keys_in_records(records: Iterator[Record]) -> list[Keys]:
+def _keys_in_records(records: Iterator[RawRow]) -> list[Keys]:
     """The columns that records need. A null in place of an object needs none of its own."""
     is_filled: dict[Keys, bool] = {}
     for record in records:

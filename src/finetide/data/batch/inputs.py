@@ -19,7 +19,7 @@ from finetide.data.other_tables import (
     is_left_out,
     own_name,
     rename_columns,
-    require_other_things,
+    require_unrelated,
 )
 from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
@@ -180,7 +180,7 @@ def _belongs(
 
     if not _is_a_sheet_of_notes(table, reference):
         wanted = columns.Columns(names, [])
-        require_other_things(table, own_name(table, tables), reference, wanted, mismatch, data)
+        require_unrelated(table, own_name(table, tables), reference, wanted, mismatch, data)
     log.warning("%s", printable(f"{table.name} is ignored: {mismatch}."))
     return False
 

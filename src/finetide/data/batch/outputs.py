@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from finetide.data.batch.input_cells import InputCells, grid_row, keys_in_schema, to_json, to_text
-from finetide.data.readers.table import Record, without_surrogates
+from finetide.data.readers.table import RawRow, without_surrogates
 from finetide.data.sources.finding import local_files
 from finetide.errors import UserError, if_a_write_fails
 from finetide.system.files import replacing
@@ -81,7 +81,7 @@ def _result_rows(schema: pa.Schema, chunks: Chunks) -> Iterator[list[Any]]:
     return (grid_row(result, columns) for result in _result_records(chunks))
 
 
-def _result_records(chunks: Chunks) -> Iterator[Record]:
+def _result_records(chunks: Chunks) -> Iterator[RawRow]:
     for chunk in chunks:
         yield from chunk.to_pylist()
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from finetide.data.corrections.correction_files import IdCell, LabelCorrection, is_id_of
+from finetide.data.dataset import RowTexts
 from finetide.data.frames import IN_USE, ROW_ID, text_columns
 from finetide.data.hashes import hash_row, ordered_hash
 from finetide.data.loading import WRITTEN, Loaded
@@ -13,8 +14,6 @@ from finetide.data.markup import visible_text
 from finetide.data.row_ids import is_damaged
 from finetide.errors import UserError
 from finetide.system.text import listed, quoted
-
-RowTexts = tuple[str, ...]
 
 
 def with_their_rows(

@@ -27,7 +27,7 @@ Form = Literal["marks", "options", "words", "votes"]
 
 
 def form_of(table: Table, label: list[str]) -> Form:
-    if all(map(names.is_one_annotators, label)):
+    if all(map(names.is_vote_column, label)):
         return "votes"
 
     rows = [list(map(mark_key, row)) for row in _rows(table, label)]

@@ -19,7 +19,7 @@ COMMAS = (",", "，", "、", "،")
 LIST_MARKS = (*COMMAS, ";", "；", "|")
 WORD_MARKS = ("_", "-", ":", " ")  # these mostly stand within a name
 
-Reading = Literal["one", "several", "either"]  # labels in a cell; the file may allow either
+CellReading = Literal["one", "several", "either"]  # labels in a cell; the file may allow either
 Mix = tuple[str, ...]  # the keys of a cell's parts
 
 
@@ -68,7 +68,7 @@ def require_one_separator(labels: set[str], mark: str, column: str) -> None:
             )
 
 
-def _reading(counts: Mapping[str, int], mark: str, column: str, data: DataConfig) -> Reading:
+def _reading(counts: Mapping[str, int], mark: str, column: str, data: DataConfig) -> CellReading:
     """Whether the cells that have a mark hold one label or several."""
     marked = [cell for cell in counts if mark in cell]
     if not marked:
@@ -90,7 +90,7 @@ def _reading(counts: Mapping[str, int], mark: str, column: str, data: DataConfig
 
 def _reading_in_numbers(
     mixes: set[Mix], mark: str, counts: Mapping[str, int], column: str
-) -> Reading:
+) -> CellReading:
     if mark == "," and numbers.are_lists(counts, column):
         return "several"
     # 101,205 may be two codes if those also stand alone. 4,5 is half a star.
@@ -98,7 +98,7 @@ def _reading_in_numbers(
     return "either" if are_codes and _are_mixed(mixes) else "one"
 
 
-def _reading_at_list_mark(mixes: set[Mix], mark: str, column: str) -> Reading:
+def _reading_at_list_mark(mixes: set[Mix], mark: str, column: str) -> CellReading:
     """Labels come alone and in many mixes. The parts of a name keep their places."""
     is_plural = names.leaf(column) in names.SEVERAL_LABELS and mark != "#"
     firsts = {mix[0] for mix in mixes}
@@ -114,7 +114,7 @@ def _reading_at_list_mark(mixes: set[Mix], mark: str, column: str) -> Reading:
     return _reading_of_fixed_parts(mixes, mark, shared)
 
 
-def _reading_of_fixed_parts(mixes: set[Mix], mark: str, shared: float) -> Reading:
+def _reading_of_fixed_parts(mixes: set[Mix], mark: str, shared: float) -> CellReading:
     """For parts that keep their places, or of which only a small share comes in other cells."""
     if shared <= 0.5:
         return "either" if _combinations(mixes) else "one"
@@ -126,7 +126,7 @@ def _reading_of_fixed_parts(mixes: set[Mix], mark: str, shared: float) -> Readin
     return "one" if are_qualified else "either"
 
 
-def _reading_at_other_mark(mixes: set[Mix], mark: str, column: str) -> Reading:
+def _reading_at_other_mark(mixes: set[Mix], mark: str, column: str) -> CellReading:
     """No format lists labels with such a mark, so the file can only raise the question."""
     least = 2 if mark in WORD_MARKS else 1  # Science Fiction may stand beside Science and Fiction
     if len(_combinations(mixes)) >= least and _are_mixed(mixes):

@@ -26,8 +26,8 @@ from finetide.errors import UserError
 from finetide.spec import Task
 from finetide.system.text import listed, quoted
 
-Counts = Mapping[str, int]  # rows, by what their label cell holds
-Parts = dict[str, list[str]]  # the labels that each cell holds
+CellCounts = Mapping[str, int]  # rows, by what their label cell holds
+LabelsByCell = dict[str, list[str]]  # the labels that each cell holds
 
 
 @dataclass
@@ -58,8 +58,8 @@ class _Column:
     """A column's cells, as they are sorted into those with labels and the others."""
 
     name: str
-    counts: Counts
-    parts: Parts = field(default_factory=dict)
+    counts: CellCounts
+    parts: LabelsByCell = field(default_factory=dict)
     missing: set[str] = field(default_factory=set)
     unwanted: set[str] = field(default_factory=set)
     has_several: bool = False
@@ -81,7 +81,7 @@ class _Column:
         return Labels(task, [], {}, self.missing, self.warnings, self.unwanted, self.advice)
 
 
-def parse_labels(counts: Counts, name: str, declared: list[str], data: DataConfig) -> Labels:
+def parse_labels(counts: CellCounts, name: str, declared: list[str], data: DataConfig) -> Labels:
     """What the cells of the column `name` mean. `declared` is the classes that the file names."""
     column = _Column(name, counts)
     is_listed = _read_lists(column, data)
@@ -126,7 +126,7 @@ def _read_lists(column: _Column, data: DataConfig) -> bool:
     return bool(listed_cells)
 
 
-def _unquoted_lists(cells: Collection[str]) -> Parts:
+def _unquoted_lists(cells: Collection[str]) -> LabelsByCell:
     """Lists like <a><b> or {a,b}, which only a whole column tells from the names of classes."""
     no_labels = gaps.find(cells)
     filled = [cell for cell in cells if cell.strip() and cell not in no_labels]
@@ -145,7 +145,7 @@ def _require_no_objects(column: _Column) -> None:
             )
 
 
-def _from_multi_hot(cells: Parts, name: str) -> Parts:
+def _from_multi_hot(cells: LabelsByCell, name: str) -> LabelsByCell:
     """Lists like [0, 1, 1] mark their labels by position. Other lists stay as they are."""
     vectors = {cell: list(map(mark_key, parts)) for cell, parts in cells.items()}
     lengths = {len(vector) for vector in vectors.values() if vector}

@@ -23,7 +23,7 @@ _HAS_ROLES = re.compile(rf"""\[\s*\{{.*["']({"|".join(_ROLE_KEYS)})["']:""", re.
 
 
 @dataclass(frozen=True)
-class _Turn:
+class _ChatTurn:
     is_assistant: bool
     words: str
 
@@ -78,12 +78,12 @@ def _texts_and_labels(table: Table, paths: list[str]) -> tuple[list[str], list[s
     return texts, labels
 
 
-def _turns(messages: Iterable[Any]) -> Iterator[_Turn]:
+def _turns(messages: Iterable[Any]) -> Iterator[_ChatTurn]:
     """What the user and the assistant said. System prompts and tools' messages are left out."""
     for message in messages:
         role = _role(message)
         if role in _USERS or role in _ASSISTANTS:
-            yield _Turn(is_assistant=role in _ASSISTANTS, words=_words(message))
+            yield _ChatTurn(is_assistant=role in _ASSISTANTS, words=_words(message))
 
 
 def _role(message: Any) -> str:
@@ -102,7 +102,7 @@ def _words(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _question_and_answer(turns: Iterable[_Turn]) -> tuple[str, str | None]:
+def _question_and_answer(turns: Iterable[_ChatTurn]) -> tuple[str, str | None]:
     """What the user asked and the assistant's answer, without a prompt's worked examples."""
     asked: list[str] = []
     answer = None

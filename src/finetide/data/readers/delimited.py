@@ -62,7 +62,7 @@ class _Faults(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _DialectTrial:
     """One dialect, tried on the first rows."""
 
     dialect: Dialect
@@ -95,7 +95,7 @@ class _Trial:
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _FullReading:
     """One dialect, on the whole file."""
 
     dialect: Dialect
@@ -155,7 +155,7 @@ def _separator_name(dialect: Dialect) -> str:
     return _SEPARATOR_NAMES.get(dialect.separator, repr(dialect.separator))
 
 
-def _choose_separator(file: _DelimitedFile, *, may_be_prose: bool) -> list[_Trial]:
+def _choose_separator(file: _DelimitedFile, *, may_be_prose: bool) -> list[_DialectTrial]:
     """The trials of the best separator, with the best quoting first."""
     known = file.data.separator or file.hint
     if known:
@@ -186,7 +186,7 @@ def _choose_separator(file: _DelimitedFile, *, may_be_prose: bool) -> list[_Tria
     return best
 
 
-def _has_lone_name(one_column: _Trial, data: DataConfig) -> bool:
+def _has_lone_name(one_column: _DialectTrial, data: DataConfig) -> bool:
     """Whether the whole first line is one column's name, such as `text`."""
     if not one_column.rows:
         return False
@@ -194,7 +194,7 @@ def _has_lone_name(one_column: _Trial, data: DataConfig) -> bool:
     return names.is_known(first) or names.name_key(first) in map(names.name_key, data.text or ())
 
 
-def _is_table(trial: _Trial, *, is_likely_prose: bool, has_lone_name: bool) -> bool:
+def _is_table(trial: _DialectTrial, *, is_likely_prose: bool, has_lone_name: bool) -> bool:
     if trial.layout.width < 2:
         return False
     if trial.layout.is_named:
@@ -206,7 +206,7 @@ def _is_table(trial: _Trial, *, is_likely_prose: bool, has_lone_name: bool) -> b
     return trial.fit > 0.9 or (trial.fit > 0.5 and not trial.splits_prose)
 
 
-def _try_quotings(file: _DelimitedFile, separator: str) -> list[_Trial]:
+def _try_quotings(file: _DelimitedFile, separator: str) -> list[_DialectTrial]:
     """A trial of each quoting that the file may have, the best first."""
     first_lines = [line for line in islice(file.lines(), 20) if line.strip()]
     skips_spaces = _has_spaces_after(separator, first_lines)
@@ -243,7 +243,7 @@ def _has_spaces_after(separator: str, first_lines: list[str]) -> bool:
     return all(line.count(separator) == line.count(f"{separator} ") for line in lines)
 
 
-def _try_dialect(file: _DelimitedFile, dialect: Dialect) -> _Trial:
+def _try_dialect(file: _DelimitedFile, dialect: Dialect) -> _DialectTrial:
     evidence = QuoteEvidence()
     size = SAMPLE_ROWS + (file.data.title_rows or 0)
     rows = [cells for _, cells in islice(split_rows(file.lines(), dialect, evidence), size)]
@@ -253,17 +253,17 @@ def _try_dialect(file: _DelimitedFile, dialect: Dialect) -> _Trial:
     rows = list(filter(filled, rows[: footer_start(rows)]))
     widths = (layout.width, len(layout.header or ()), *layout.short_widths)
     misfits = sum(len(cells) not in widths for cells in rows)
-    return _Trial(dialect, layout, rows, _Faults(misfits, len(evidence.against)))
+    return _DialectTrial(dialect, layout, rows, _Faults(misfits, len(evidence.against)))
 
 
-def _read_whole(file: _DelimitedFile, trial: _Trial) -> _Reading:
+def _read_whole(file: _DelimitedFile, trial: _DialectTrial) -> _FullReading:
     evidence = QuoteEvidence()
     rows = split_rows(file.lines(), trial.dialect, evidence)
     # A file that ends in mid-line may have been cut off there.
     if file.every_row and file.text.content.endswith((b"\n", b"\r")):
         rows = _with_notes_padded(rows, trial.layout.width)
     table = build_table(file.name, rows, trial.layout, file.data, every_row=file.every_row)
-    return _Reading(trial.dialect, table, evidence)
+    return _FullReading(trial.dialect, table, evidence)
 
 
 def _with_notes_padded(rows: Iterator[NumberedRow], width: int) -> Iterator[NumberedRow]:
@@ -281,7 +281,7 @@ def _with_notes_padded(rows: Iterator[NumberedRow], width: int) -> Iterator[Numb
         yield line, padded(cells, width) if filled(cells) else cells
 
 
-def _choose_quoting(file: _DelimitedFile, trials: list[_Trial]) -> _Reading:
+def _choose_quoting(file: _DelimitedFile, trials: list[_DialectTrial]) -> _FullReading:
     first, *others = trials
     best = _read_whole(file, first)
     for trial in others:
@@ -294,7 +294,7 @@ def _choose_quoting(file: _DelimitedFile, trials: list[_Trial]) -> _Reading:
     return _without_cut_row(best)
 
 
-def _second_opinion(file: _DelimitedFile, first: _Reading) -> _Reading:
+def _second_opinion(file: _DelimitedFile, first: _FullReading) -> _FullReading:
     """Before any row is called malformed, see whether another quoting reads them all."""
     for quoting in get_args(Quoting):
         if quoting == first.dialect.quoting:
@@ -315,7 +315,9 @@ def _second_opinion(file: _DelimitedFile, first: _Reading) -> _Reading:
     return first
 
 
-def _settle_joined_lines(file: _DelimitedFile, quoted: _Reading, unquoted: _Reading) -> _Reading:
+def _settle_joined_lines(
+    file: _DelimitedFile, quoted: _FullReading, unquoted: _FullReading
+) -> _FullReading:
     """Decide between a text over several lines, and two stray quotes with rows between them."""
     joined = quoted.evidence.joined
     if not quoted.table.malformed and _has_half_rows(file, unquoted, joined):
@@ -340,7 +342,7 @@ def _settle_joined_lines(file: _DelimitedFile, quoted: _Reading, unquoted: _Read
     return quoted
 
 
-def _joined_lines_have_labels(quoted: _Reading, unquoted: _Reading) -> bool:
+def _joined_lines_have_labels(quoted: _FullReading, unquoted: _FullReading) -> bool:
     """Whether most of them, read on their own, have a number or a usual value in some column."""
     joined = quoted.evidence.joined
     is_joined = pc.is_in(unquoted.table.lines, pa.array(joined, pa.int32()))
@@ -353,14 +355,14 @@ def _joined_lines_have_labels(quoted: _Reading, unquoted: _Reading) -> bool:
     return False
 
 
-def _has_half_rows(file: _DelimitedFile, unquoted: _Reading, lines: list[int]) -> bool:
+def _has_half_rows(file: _DelimitedFile, unquoted: _FullReading, lines: list[int]) -> bool:
     """Whether some of these lines, read on their own, have too few fields for a row."""
     rows = split_rows(file.lines(), unquoted.dialect, QuoteEvidence())
     widths = {line: len(cells) for line, cells in rows}
     return min(widths[line] for line in lines) < len(unquoted.table.header)
 
 
-def _without_cut_row(reading: _Reading) -> _Reading:
+def _without_cut_row(reading: _FullReading) -> _FullReading:
     """Count the last row as malformed if the file ends inside its quotes."""
     table = reading.table
     evidence = reading.evidence
@@ -376,7 +378,7 @@ def _without_cut_row(reading: _Reading) -> _Reading:
     return replace(reading, table=table)
 
 
-def _quote_warnings(reading: _Reading) -> list[str]:
+def _quote_warnings(reading: _FullReading) -> list[str]:
     evidence = reading.evidence
     if evidence.unclosed:
         lines = counted(len(evidence.unclosed), "line")

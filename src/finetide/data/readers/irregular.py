@@ -9,7 +9,7 @@ from finetide.data.readers.names import name_key
 MAX_SUBHEADERS = 3
 MAX_FOOTER_ROWS = 30
 _NUMBER_OR_DATE = re.compile(r"[-+−]?[0-9][-+0-9.,:/ TZ]*([AP]M)?")
-_OF_A_HEADER = re.compile(r"(open-ended )?response|string|.*\(please specify\)")
+_SURVEY_SUBHEADER = re.compile(r"(open-ended )?response|string|.*\(please specify\)")
 _TOTAL = re.compile(r"(grand |sub)?totals?|sum|count|average|summe|gesamt|totale|totaal|合計", re.I)
 _NOTE = re.compile(
     r"(?i)\(?[\d,]+ (rows?|records?)\b.{0,12}$|page \d+ of \d+|end of report|[-=_`]{3}|# |©"
@@ -105,7 +105,7 @@ def _signs_in_a_cell(cell: str, name: str, values: Counter[str]) -> set[str]:
 
     signs = {
         "its name": name_key(cell) == name_key(name),
-        "a name": names.is_known(cell) or _OF_A_HEADER.fullmatch(cell),
+        "a name": names.is_known(cell) or _SURVEY_SUBHEADER.fullmatch(cell),
         "a title": is_above_classes and is_title and words < 4,
         "no number": is_above_numbers,
         "no class": is_above_classes,

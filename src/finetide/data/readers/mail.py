@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from finetide.data.markup import text_of_html
 from finetide.data.readers.decoding import encoding_of
-from finetide.data.readers.table import Record, Table, row_numbers
+from finetide.data.readers.table import RawRow, Table, row_numbers
 from finetide.data.sources.listing import SPLIT_WORDS, File, split_in
 from finetide.errors import UserError
 
@@ -52,7 +52,7 @@ def read_mailboxes(name: str, files: dict[File, bytes]) -> list[Table]:
     if any(file.format != "mail" for file in files):
         return []
 
-    messages: dict[str | None, list[Record]] = defaultdict(list)
+    messages: dict[str | None, list[RawRow]] = defaultdict(list)
     places: dict[str | None, list[str]] = defaultdict(list)
     for file, folders in _mail_folders(list(files)).items():
         label = _class_among(folders)
@@ -91,7 +91,7 @@ def _class_among(folders: list[str]) -> str | None:
     return next(reversed(undated or candidates), None)
 
 
-def _table(name: str, messages: list[Record]) -> Table:
+def _table(name: str, messages: list[RawRow]) -> Table:
     cells = pa.Table.from_pylist(messages)
     has_labels = any(message["mailbox"] for message in messages)
     return Table(
@@ -106,7 +106,7 @@ def _table(name: str, messages: list[Record]) -> Table:
     )
 
 
-def _messages(name: str, content: bytes) -> list[Record]:
+def _messages(name: str, content: bytes) -> list[RawRow]:
     content = content.removeprefix(codecs.BOM_UTF8).lstrip()
     if not content:
         return []
@@ -124,7 +124,7 @@ def _messages(name: str, content: bytes) -> list[Record]:
     return records
 
 
-def _record(place: str, content: bytes) -> Record:
+def _record(place: str, content: bytes) -> RawRow:
     message = email.message_from_bytes(content, policy=email.policy.default)
     if not any(key in message for key in ("from", "subject", "content-type")):
         raise UserError(

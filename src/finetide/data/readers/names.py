@@ -70,7 +70,7 @@ def is_annotator(column: str) -> bool:
     return re.fullmatch(f"({people}|{done_by})(id|name|email)?", key) is not None
 
 
-def is_one_annotators(column: str) -> bool:
+def is_vote_column(column: str) -> bool:
     """Whether a column holds one person's answers, such as `rater 2`."""
     return is_annotator(re.sub(r"\W*(\d+|[ _][A-Za-z])$", "", column))
 

@@ -21,7 +21,7 @@ from finetide.data.readers.table import (
     BATCH_ROWS,
     Malformed,
     Numeral,
-    Record,
+    RawRow,
     Table,
     check_width,
     without_surrogates,
@@ -34,7 +34,7 @@ MAX_DEPTH = 64
 _VISIBLE = re.compile(r"\S")
 
 Numbered = Callable[[], Iterable[tuple[int, Any]]]  # gives the values afresh, each with its line
-Parts = dict[str | None, list[Any]]  # a document's lists of rows, by their keys
+RowLists = dict[str | None, list[Any]]  # a document's lists of rows, by their keys
 
 
 class _Missing(Numeral):
@@ -182,7 +182,7 @@ def _has_configured_text(value: Any, data: DataConfig) -> bool:
     return False
 
 
-def _parts(document: Any, depth: int = 1) -> Parts:
+def _parts(document: Any, depth: int = 1) -> RowLists:
     """The lists of records in a document. It knows the shapes that pandas writes."""
     if depth > MAX_DEPTH:
         raise RecursionError
@@ -215,9 +215,9 @@ def _is_one_record(document: dict[str, Any]) -> bool:
     return has_text or is_label_studio_task or is_intent
 
 
-def _named_lists(document: dict[str, Any]) -> Parts:
+def _named_lists(document: dict[str, Any]) -> RowLists:
     lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
-    parts: Parts = {key: value for key, value in lists.items() if isinstance(value[0], dict)}
+    parts: RowLists = {key: value for key, value in lists.items() if isinstance(value[0], dict)}
     grids = {key: value for key, value in lists.items() if isinstance(value[0], list)}
     # Beside other lists, a list of lists is a column of several labels, unless it names a split.
     if len(grids) == len(lists) or any(map(split_in, grids)):
@@ -235,10 +235,10 @@ def _are_columns(lists: list[list[Any]]) -> bool:
     return len(lists) > 1 and len(set(map(len, lists))) == 1
 
 
-def _parts_of_objects(document: dict[str, dict[str, Any]], depth: int) -> Parts:
+def _parts_of_objects(document: dict[str, dict[str, Any]], depth: int) -> RowLists:
     """The records of an object of objects, which may be wrappers, splits, columns or rows."""
     if len(document) == 1 or document.keys() <= SPLIT_WORDS.keys():
-        parts: Parts = {}
+        parts: RowLists = {}
         for key, inner in document.items():
             for part, rows in _parts(inner, depth + 1).items():
                 parts[part or key] = rows
@@ -277,7 +277,7 @@ def _as_record(row: Any) -> Any:
     return row
 
 
-def _records(values: Numbered, data: DataConfig) -> Iterator[Record]:
+def _records(values: Numbered, data: DataConfig) -> Iterator[RawRow]:
     return (row or {} for _, row in _rows(values, data))
 
 

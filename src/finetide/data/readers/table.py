@@ -19,7 +19,7 @@ MAX_GROWTH = 200
 GROWTH_IS_FREE_TO = 256 * 2**20
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
-Record = dict[str, Any]
+RawRow = dict[str, Any]
 
 
 class Numeral(str):
@@ -71,7 +71,7 @@ class Table:
 
     # For an output that is to hold the rows as they were:
     header: dict[str, HeaderCell] = field(default_factory=dict)  # by column
-    records: Callable[[], Iterator[Record]] | None = None  # where `cells` does not do
+    records: Callable[[], Iterator[RawRow]] | None = None  # where `cells` does not do
 
     # What a labelling tool's export tells:
     label: str | None = None

@@ -16,7 +16,7 @@ from finetide.config.data import DataConfig
 from finetide.data.readers.cell_formats import CellFormats, column_number, read_cell_formats
 from finetide.data.readers.grid import SAMPLE_ROWS, build_table, find_layout
 from finetide.data.readers.names import name_key
-from finetide.data.readers.table import Formatted, Record, Table, check_unpacked_size
+from finetide.data.readers.table import Formatted, RawRow, Table, check_unpacked_size
 from finetide.data.sources.listing import SPLIT_WORDS
 from finetide.errors import UserError
 from finetide.system.text import listed, quoted
@@ -72,7 +72,7 @@ def _read_formats(name: str, content: bytes, sheet: str) -> CellFormats:
 
 def _records(
     table: Table, values: Values, read_formats: Callable[[], CellFormats]
-) -> Iterator[Record]:
+) -> Iterator[RawRow]:
     """The table's rows, with their cells' types and formats."""
     cells = read_formats()
     rows = [line - 1 for line in table.lines.to_pylist()]
@@ -83,7 +83,7 @@ def _records(
     }
 
     for row in rows:
-        record: Record = {}
+        record: RawRow = {}
         for name, column in columns.items():
             value = cells.errors.get((row, column), values[row][column])
             value = _typed(value, has_times=has_times[column])

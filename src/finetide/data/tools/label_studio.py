@@ -50,7 +50,7 @@ def _task_annotations(tasks: list[list[Any]]) -> list[Annotation]:
     submissions = []
     for row, items in enumerate(tasks):
         attempts = [item for item in items if isinstance(item, dict)]
-        counting = _counting(attempts)
+        counting = _valid_attempts(attempts)
         if attempts and not counting:
             annotations.append(Annotation(row, None, refusal=SKIPPED))
         for attempt in counting:
@@ -66,10 +66,12 @@ def _task_annotations(tasks: list[list[Any]]) -> list[Annotation]:
     return annotations
 
 
-def _counting(attempts: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _valid_attempts(attempts: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The annotations of a task that were submitted, or only its ground truth if it has any."""
-    submitted = [attempt for attempt in attempts if not _says(attempt, "was_cancelled", "skipped")]
-    return [attempt for attempt in submitted if _says(attempt, "ground_truth")] or submitted
+    submitted = [
+        attempt for attempt in attempts if not _has_flag(attempt, "was_cancelled", "skipped")
+    ]
+    return [attempt for attempt in submitted if _has_flag(attempt, "ground_truth")] or submitted
 
 
 def _answers(attempt: dict[str, Any]) -> dict[str, list[str]]:
@@ -92,7 +94,7 @@ def _aliases(table: Table) -> dict[str, set[str]]:
     return aliases
 
 
-def _says(annotation: dict[str, Any], *keys: str) -> bool:
+def _has_flag(annotation: dict[str, Any], *keys: str) -> bool:
     return any(str(annotation.get(key)).lower() in ("true", "1") for key in keys)
 
 

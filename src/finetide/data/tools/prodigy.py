@@ -18,7 +18,7 @@ _OWN = ("_", "answer", "accept", "options.", "config.", "meta.", "spans", "token
 
 
 @dataclass(frozen=True)
-class _Task:
+class _ProdigyTask:
     """One record: what was proposed for a text, and what a person made of it."""
 
     row: int
@@ -52,14 +52,14 @@ def read(table: Table, _: DataConfig) -> ToolExport | None:
     return ToolExport("Prodigy", table, annotations, own_columns, aliases, annotator)
 
 
-def _tasks(table: Table, annotator: str | None) -> list[_Task]:
+def _tasks(table: Table, annotator: str | None) -> list[_ProdigyTask]:
     texts = values(table, "_input_hash")
     people = values(table, annotator or "")
     proposals = values(table, "label")
     has_options = [cell not in (None, "") for cell in values(table, "accept")]
     options = lists_at(table, "accept")
     return [
-        _Task(
+        _ProdigyTask(
             row,
             text=texts[row] or ("row", row),
             person=people[row],
@@ -71,14 +71,14 @@ def _tasks(table: Table, annotator: str | None) -> list[_Task]:
     ]
 
 
-def _asks_yes_or_no(tasks: list[_Task]) -> bool:
+def _asks_yes_or_no(tasks: list[_ProdigyTask]) -> bool:
     """If one label is proposed throughout, a rejection is an answer too."""
     has_one_proposal = len({task.proposal for task in tasks}) == 1
     has_rejections = any(task.verdict == "reject" for task in tasks)
     return has_one_proposal and has_rejections and all(task.options is None for task in tasks)
 
 
-def _yes_or_no_annotations(tasks: list[_Task], question: str) -> Iterator[Annotation]:
+def _yes_or_no_annotations(tasks: list[_ProdigyTask], question: str) -> Iterator[Annotation]:
     for task in tasks:
         if task.verdict in ("accept", "reject"):
             yield Annotation(task.row, question, task.verdict)
@@ -86,7 +86,7 @@ def _yes_or_no_annotations(tasks: list[_Task], question: str) -> Iterator[Annota
             yield Annotation(task.row, question, refusal=_REFUSALS.get(task.verdict, _UNKNOWN))
 
 
-def _option_annotations(tasks: list[_Task]) -> Iterator[Annotation]:
+def _option_annotations(tasks: list[_ProdigyTask]) -> Iterator[Annotation]:
     """The options that were accepted, and a refusal for each task that was not."""
     for task in tasks:
         if task.verdict not in ("accept", ""):
@@ -95,7 +95,7 @@ def _option_annotations(tasks: list[_Task]) -> Iterator[Annotation]:
             yield Annotation(task.row, "label", cell_of(task.options))
 
 
-def _accepted_proposals(tasks: list[_Task]) -> Iterator[Annotation]:
+def _accepted_proposals(tasks: list[_ProdigyTask]) -> Iterator[Annotation]:
     """A text is asked about once for each label, and what someone accepted is their answer."""
     for group in _by_text_and_person(list(filter(_is_judged_proposal, tasks))):
         *earlier, last = group
@@ -105,12 +105,12 @@ def _accepted_proposals(tasks: list[_Task]) -> Iterator[Annotation]:
         yield Annotation(last.row, "label", cell_of(accepted))
 
 
-def _is_judged_proposal(task: _Task) -> bool:
+def _is_judged_proposal(task: _ProdigyTask) -> bool:
     is_proposal = task.options is None and task.proposal not in (None, "")
     return is_proposal and task.verdict in ("accept", "reject")
 
 
-def _by_text_and_person(tasks: list[_Task]) -> list[list[_Task]]:
+def _by_text_and_person(tasks: list[_ProdigyTask]) -> list[list[_ProdigyTask]]:
     # Sessions are people only if they were asked the same. Else each may be about another label.
     questions = {(task.text, task.proposal) for task in tasks}
     are_people = len({(task.text, task.proposal, task.person) for task in tasks}) > len(questions)

@@ -41,7 +41,7 @@ NAMED_PROBLEMS = 10  # of one request
 
 
 def create_app(follower: Follower, token: str | None, request_log: RequestLog | None) -> ASGIApp:
-    metrics = _Metrics()
+    metrics = _ServerMetrics()
 
     def on_batch(served: Served, columns: Texts, answers: list[Answer]) -> None:
         metrics.count_batch(answers)
@@ -176,7 +176,7 @@ def _type_in_words(schema: dict[str, Any]) -> str:
     return str(schema["type"])
 
 
-class _Metrics:
+class _ServerMetrics:
     """What /metrics shows. Each app has a registry of its own."""
 
     def __init__(self) -> None:

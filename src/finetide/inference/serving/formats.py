@@ -18,16 +18,20 @@ MAX_ROWS = 1000  # in a request
 MLFLOW_FORMS = ("dataframe_records", "dataframe_split", "instances", "inputs")
 
 # Any constraint makes pydantic refuse half a surrogate pair, which no tokenizer can take.
-Text = Annotated[str, Field(max_length=MAX_BYTES)]
-_CELL = TypeAdapter[str | None](Text | None)
+RequestText = Annotated[str, Field(max_length=MAX_BYTES)]
+_CELL = TypeAdapter[str | None](RequestText | None)
 
 
 # These two have no docstring, as it would become a part of the API's description.
 class Question(BaseModel):
     model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"texts": ["Hi"]}]})
 
-    texts: list[Text] | None = Field(None, max_length=MAX_ROWS, description="One for each row.")
-    pairs: list[Text] | None = Field(None, max_length=MAX_ROWS, description="Only for pairs.")
+    texts: list[RequestText] | None = Field(
+        None, max_length=MAX_ROWS, description="One for each row."
+    )
+    pairs: list[RequestText] | None = Field(
+        None, max_length=MAX_ROWS, description="Only for pairs."
+    )
     rows: list[dict[str, Any]] | None = Field(
         None, max_length=MAX_ROWS, description="In place of texts: with the `fields` of /health."
     )

@@ -31,22 +31,22 @@ SHOWN_CHARACTERS = 50_000  # of a text
 ASKING_REASONS = (AT_RANDOM, RARE, UNDECIDED, UNFAMILIAR)  # any other row, a person has found
 
 ShortText = Annotated[str, Field(max_length=2000)]
-RowId = Annotated[str, Field(pattern=r"^r[0-9a-f]{16}$")]
-Json = dict[str, Any]
+PostedRowId = Annotated[str, Field(pattern=r"^r[0-9a-f]{16}$")]
+JsonObject = dict[str, Any]
 
 
 class NextRowRequest(BaseModel):
     tab: ShortText
-    skip: RowId | None = None
-    back: RowId | None = None
+    skip: PostedRowId | None = None
+    back: PostedRowId | None = None
 
 
 class UnskipRequest(BaseModel):
-    ids: list[RowId] | None = None  # by default, all
+    ids: list[PostedRowId] | None = None  # by default, all
 
 
 class PostedAnswer(BaseModel):
-    id: RowId
+    id: PostedRowId
     labels: tuple[ShortText, ...] | None
     was: tuple[ShortText, ...] | None = None
     reason: ShortText = FOUND
@@ -114,7 +114,7 @@ class _PageRoutes:
         self._pool = learner.session.pool
         self._default_user = os.environ.get("USER") or "someone"
 
-    def state(self) -> Json:
+    def state(self) -> JsonObject:
         session = self._session
         project = self._project
         session.take_edits()
@@ -146,7 +146,7 @@ class _PageRoutes:
             "run": self._pipeline_run.status(),
         }
 
-    def next_row(self, request: NextRowRequest) -> Json:
+    def next_row(self, request: NextRowRequest) -> JsonObject:
         if request.skip:
             self._session.skip([self._place(request.skip)])
         is_fit_pending = not self._learner.has_fitted and not self._learner.problems
@@ -176,7 +176,7 @@ class _PageRoutes:
         who = request.by.strip() or self._default_user
         self._session.answer(changes, who, insist=request.insist)
 
-    def search(self, request: SearchRequest) -> Json:
+    def search(self, request: SearchRequest) -> JsonObject:
         places = self._places_to_search(request)
         if request.by == "words":
             matches = places[np.isin(places, self._pool.with_words(request.query))]
@@ -201,7 +201,7 @@ class _PageRoutes:
             places = [place for place in places if place in own]
         return np.array(places, int)
 
-    def suspects(self) -> list[Json]:
+    def suspects(self) -> list[JsonObject]:
         labelled = np.array(list(self._session.labels), int)
         rows = []
         for suspect in self._session.unchecked_suspects()[:LISTED_ROWS]:
@@ -210,7 +210,7 @@ class _PageRoutes:
             rows.append(self._shown(suspect.place, suspect) | {"neighbours": neighbours})
         return rows
 
-    def topics(self) -> list[Json]:
+    def topics(self) -> list[JsonObject]:
         topics = []
         for topic in self._learner.analysis.topics:
             places = [place for place in topic.places if place not in self._session.labels]
@@ -218,7 +218,7 @@ class _PageRoutes:
                 topics.append({"words": topic.words, "rows": self._all_shown(places[:LISTED_ROWS])})
         return topics
 
-    def set_class(self, request: ClassRequest) -> Json:
+    def set_class(self, request: ClassRequest) -> JsonObject:
         name = self._session.set_class(
             request.old, request.name, request.description, insist=request.insist
         )
@@ -244,7 +244,7 @@ class _PageRoutes:
         except (KeyError, ValueError):
             raise UserError("That row is not among these texts. Reload the page.") from None
 
-    def _shown(self, place: int, proposal: Proposal | None = None) -> Json:
+    def _shown(self, place: int, proposal: Proposal | None = None) -> JsonObject:
         answer = self._session.answers.get(place)
         return {
             "id": id_of(self._pool.ids[place]),
@@ -257,7 +257,7 @@ class _PageRoutes:
             "likely": self._still_classes(proposal.likely) if proposal else [],
         }
 
-    def _all_shown(self, places: list[int]) -> list[Json]:
+    def _all_shown(self, places: list[int]) -> list[JsonObject]:
         return [self._shown(place) for place in places]
 
     def _still_classes(self, names: list[str]) -> list[str]:

@@ -34,7 +34,7 @@ RETRY_SECONDS = 10
 NICENESS = 5  # of this work, so that answering comes first
 
 log = logging.getLogger(__name__)
-Result = TypeVar("Result")
+WorkResult = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,9 @@ class ActiveLearner:
         self._last_refit = refit_inputs
         return True
 
-    def _run(self, work: Callable[[TrainingSet], Result], training_set: TrainingSet) -> Result:
+    def _run(
+        self, work: Callable[[TrainingSet], WorkResult], training_set: TrainingSet
+    ) -> WorkResult:
         try:
             return self._executor.submit(work, training_set).result()
         except BrokenExecutor:  # its process was killed, perhaps for want of memory

@@ -12,8 +12,8 @@ from datetime import UTC, datetime
 from itertools import chain
 
 from finetide.data.answers import record as events
-from finetide.data.answers.record import Event, Labels, PageAnswer, as_shown, key_of
-from finetide.data.dataset import Dataset
+from finetide.data.answers.record import Event, LabelNames, PageAnswer, as_shown, key_of
+from finetide.data.dataset import Dataset, RowTexts
 from finetide.data.hashes import ordered_hash
 from finetide.data.labels.spelling import near_miss
 from finetide.data.markup import visible_text
@@ -50,8 +50,6 @@ TURNS = (
     AT_RANDOM,
 )
 
-RowTexts = tuple[str, ...]  # a text, or the two of a pair
-
 
 class NeedsConsent(UserError):
     """The page asks the person, and may then insist."""
@@ -62,7 +60,7 @@ class EarlierRow:
     """A row that was labelled elsewhere."""
 
     texts: RowTexts
-    labels: Labels
+    labels: LabelNames
     group: int
     measures: bool
     is_checked: bool  # in a review
@@ -71,10 +69,10 @@ class EarlierRow:
 @dataclass(frozen=True)
 class LabelChange:
     place: int
-    labels: Labels | None  # None takes the answer back
-    was: Labels | None  # as the person saw it
+    labels: LabelNames | None  # None takes the answer back
+    was: LabelNames | None  # as the person saw it
     reason: str
-    suggestion: Labels | None = None
+    suggestion: LabelNames | None = None
 
 
 @dataclass(frozen=True)
@@ -256,7 +254,7 @@ class Session:
                     self._check_unchanged(change)
             self._save([self._event(change, by) for change in changes])
 
-    def _check_labels(self, labels: Labels | None) -> None:
+    def _check_labels(self, labels: LabelNames | None) -> None:
         if labels is None:
             return
         unknown = set(labels) - self.project.classes.keys()

@@ -18,6 +18,7 @@ from finetide.cli.common import (
     print_table,
     quiet_prefect,
 )
+from finetide.cli.run import EffortOption, with_effort
 from finetide.cli.summary import print_estimate
 from finetide.system.progress import status
 from finetide.system.text import listed, printable, quoted, shorten, without_secrets
@@ -129,11 +130,12 @@ def inspect(
     text: Texts = None,
     label: Label = None,
     examples: Annotated[int, typer.Option(min=1, help="How many rows to show.")] = 2,
+    effort: EffortOption = None,
     settings: Settings = None,
     as_json: Json = False,
 ) -> None:
     """Show what the model sees: tokens, lengths, batches and padding."""
-    config = config_from(source, text, label, settings, model=model)
+    config = config_from(source, text, label, with_effort(effort, settings), model=model)
     from finetide.diagnostics import inspection
     from finetide.steps.context import Context
 
@@ -141,6 +143,8 @@ def inspect(
     if as_json:
         print_json(report)
     else:
+        encoders = " with ".join(report["model"])
+        out.print(printable(f"Model: {encoders}, by the {report['recipe']} recipe"))
         _print_rows(report)
         _print_lengths(report)
         _print_padding(report)
@@ -173,6 +177,7 @@ def _print_lengths(report: dict[str, Any]) -> None:
 
 def _print_padding(report: dict[str, Any]) -> None:
     out.print(f"\nOne epoch has {report['real_tokens']:,} real tokens", style="bold")
+    out.print("This is what padding costs in a fine-tuning's batches.")
 
     rows = []
     for name, padding in report["padding"].items():

@@ -27,6 +27,14 @@ if TYPE_CHECKING:
     from finetide.config import Config
 
 Effort = Literal["quick", "standard", "thorough"]
+EffortOption = Annotated[
+    Effort | None,
+    typer.Option(
+        help="quick fits a ridge in seconds, standard (the default) adds tuning where it pays, "
+        "thorough spends more on that and also tries fine-tuning."
+    ),
+]
+
 log = logging.getLogger(__name__)
 
 
@@ -50,26 +58,18 @@ def run(
     model: Checkpoint = None,
     text: Texts = None,
     label: Label = None,
-    effort: Annotated[
-        Effort | None,
-        typer.Option(
-            help="quick fits a ridge in seconds, standard (the default) adds tuning where it pays, "
-            "thorough fine-tunes several models, rates and seeds."
-        ),
-    ] = None,
+    effort: EffortOption = None,
     search: Annotated[
-        bool, typer.Option("--search", help="Choose afresh, though the name remembers a choice.")
+        bool,
+        typer.Option("--search", help="Choose the base model afresh, whichever the name has now."),
     ] = False,
     settings: Settings = None,
     as_json: Json = False,
 ) -> None:
     """Validate, train, evaluate and register, redoing only what changed."""
-    flags = []
-    if effort:
-        flags.append(f"effort={effort}")
     if search:
-        flags.append("model.search=true")
-    settings = [*flags, *(settings or ())]
+        settings = ["model.search=true", *(settings or ())]
+    settings = with_effort(effort, settings)
     _run(config_from(source, text, label, settings, name, model), as_json)
 
 
@@ -97,6 +97,11 @@ def pretrain(
         for setting in settings or ()
     ]
     _run(changed(config, overrides_from(settings, {})), as_json, pretraining=True)
+
+
+def with_effort(effort: Effort | None, settings: list[str] | None) -> list[str] | None:
+    """The settings, after the one that --effort is short for."""
+    return [f"effort={effort}", *(settings or ())] if effort else settings
 
 
 def _run(config: "Config", as_json: bool, pretraining: bool = False) -> None:

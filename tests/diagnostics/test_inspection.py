@@ -3,6 +3,7 @@ import json
 import pytest
 
 from support.toys import SMALL_BERT, messages, pinned, write_csv
+from support.trainings import always_blending
 
 TEXTS = ["This is a sentence", "This is another sentence."]
 IDS = [[101, 2023, 2003, 1037, 6251, 102, 0], [101, 2023, 2003, 2178, 6251, 1012, 102]]
@@ -42,3 +43,21 @@ def test_the_length_follows_the_texts_up_to_the_models_limit(cli, toy, tmp_path,
     rows = [("ba " * words + text, label) for text, label in messages(40)]
     shown = cli("inspect", write_csv(tmp_path / "rows.csv", rows), "--model", toy, "--json")[1]
     assert json.loads(shown)["max_length"] == max_length
+
+
+def test_it_names_the_model_that_the_effort_would_train(cli, toy, inbox):
+    shown = cli("inspect", inbox, "--model", toy, "--effort=quick")[1]
+    assert shown.startswith(f"Model: {toy}, by the ridge recipe\n")
+
+
+def test_inspect_names_the_model_that_a_run_trains(
+    cli, registry, inbox, toy, toy_e5, toy_catalog, monkeypatch
+):
+    always_blending(monkeypatch, steps=1)
+    shown = json.loads(cli("inspect", inbox, "--json")[1])
+    result = json.loads(cli("run", inbox, "--json")[1])
+
+    [trained] = [trial for trial in result["candidates"] if trial["chosen"]]
+    assert (shown["model"][0], shown["recipe"]) == (trained["checkpoint"], trained["recipe"])
+    assert shown["model"] == [str(toy_e5), str(toy)]
+    assert result["steps"]["tokenize"] == "cached"  # so it showed the very tokens

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -29,12 +30,25 @@ def command(inbox, toy, *settings):
     return [*FINETIDE, "run", inbox, "--model", toy, "--json", *(f"--set={s}" for s in settings)]
 
 
-def finish(arguments, **env):
-    return json.loads(subprocess.check_output(arguments, env=os.environ | env))
+@pytest.fixture
+def finish(cli):
+    """Runs a command to its end in this process, which has loaded the libraries already."""
+
+    def finish(arguments):
+        status, output, notices = cli(*arguments[len(FINETIDE) :])
+        assert status == 0, notices
+        return json.loads(output)
+
+    return finish
 
 
-def test_sigterm_and_kill_9_in_mid_save_change_no_weight(prefect, inbox, toy, home, tmp_path):
-    unbroken = finish(command(inbox, toy), FINETIDE_HOME=str(tmp_path / "unbroken"))
+def test_sigterm_and_kill_9_in_mid_save_change_no_weight(
+    prefect, registry, finish, inbox, toy, home, tmp_path, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setenv("FINETIDE_HOME", str(shutil.copytree(home, tmp_path / "unbroken")))
+        unbroken = finish(command(inbox, toy))
+
     # With a checkpoint after every step, saving is most of what the process does.
     saving = command(inbox, toy, "train.checkpoint_seconds=0")
     with subprocess.Popen(saving) as process:
@@ -59,19 +73,26 @@ def test_sigterm_and_kill_9_in_mid_save_change_no_weight(prefect, inbox, toy, ho
     assert not list(home.glob("store/checkpoint/*"))
 
 
-def test_a_killed_run_leaves_no_temporary_server(inbox, toy, home, monkeypatch):
+def test_a_killed_blend_leaves_no_temporary_server_and_the_next_run_goes_on(
+    registry, finish, inbox, toy, home, monkeypatch
+):
     monkeypatch.delenv("PREFECT_HOME")
-    with subprocess.Popen(command(inbox, toy)) as process:
-        until(lambda: (home / "store").exists())
+    blend = [*FINETIDE, "run", inbox, "--model", toy, "--json", "--set=train.recipe=blend"]
+    with subprocess.Popen(blend) as process:
+        until(lambda: (home / "store/train").exists(), 240, pause=0.05)
         children = psutil.Process(process.pid).children(recursive=True)
         servers = [child for child in children if "prefect_server" in " ".join(child.cmdline())]
         process.kill()
     assert len(servers) == 1
     until(lambda: not servers[0].is_running() or servers[0].status() == psutil.STATUS_ZOMBIE)
 
+    steps = finish(blend)["steps"]
+    assert (steps["select"], steps["train"]) == ("cached", "ran")
+    assert registry.record(registry.champion("inbox")).spec.kind == "ridge"
+
 
 def test_two_processes_resume_and_equal_two_machines_under_torchrun(
-    prefect, inbox, toy, home, tmp_path
+    prefect, registry, finish, inbox, toy, home, tmp_path
 ):
     launched = command(inbox, toy, "train.processes=2", "train.checkpoint_seconds=0.2")
     with subprocess.Popen(launched) as process:

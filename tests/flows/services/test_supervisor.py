@@ -5,13 +5,15 @@ import re
 import signal
 import sqlite3
 import subprocess
-from contextlib import closing, contextmanager
+import sys
+from contextlib import closing
 
 import httpx
 import psutil
 import pytest
 import yaml
 
+from finetide.flows import server
 from finetide.system.processes import running
 from support.cluster import Api
 from support.servers import FINETIDE, browser_page, free_port, until
@@ -22,17 +24,21 @@ pytestmark = pytest.mark.slow
 
 def test_up(toy, registry, home, tmp_path, monkeypatch):
     monkeypatch.delenv("PREFECT_HOME")
-    folder, config, log = tmp_path / "labels", tmp_path / "inbox.yaml", tmp_path / "up.log"
+    monkeypatch.setenv("PREFECT_WORKER_QUERY_SECONDS", "2")
+    folder = tmp_path / "labels"
+    config = tmp_path / "inbox.yaml"
+    log = tmp_path / "up.log"
     write_csv(folder / "first.csv", messages(400))
-    settings = {"model": {"checkpoint": str(toy)}, "train": {"learning_rate": 5e-3, "epochs": 3}}
-    settings["serve"] = {"port": (serving := free_port()), "log": "asked"}
+    settings = {"model": {"checkpoint": str(toy)}, "train": {"recipe": "blend"}}
+    serving = free_port()
+    settings["serve"] = {"port": serving, "log": "asked"}
     settings["monitor"] = {"schedule": "0 0 29 2 *"}
     config.write_text(yaml.safe_dump({"name": "inbox", "data": {"source": "labels"}, **settings}))
     port = free_port((0, 1))
     api = Api(f"http://127.0.0.1:{port}")
 
     def ended(count):
-        return until(lambda: len(runs := api.ended("inbox")) >= count and runs, 240)[count - 1]
+        return until(lambda: api.ended("inbox")[count - 1 :], 240, pause=1)[0]
 
     with (
         log.open("w") as output,
@@ -50,6 +56,9 @@ def test_up(toy, registry, home, tmp_path, monkeypatch):
         prefect_link, mlflow_link = re.findall(r"UI: +(\S+)", log.read_text())
         first = ended(1)
         assert first["state_name"] == "Completed" and registry.champion("inbox").version == 1
+        assert registry.record(registry.champion("inbox")).spec.kind == "ridge"
+        [training] = api.runs("gpu")
+        assert (training["work_pool_name"], training["state_name"]) == ("gpu", "Completed")
         question = {"url": f"http://127.0.0.1:{serving}/predict", "json": {"texts": ["ba cash"]}}
         assert until(lambda: httpx.post(**question).json())["version"] == 1
         assert "ba cash" in (tmp_path / "asked/requests.jsonl").read_text()
@@ -85,6 +94,8 @@ def test_up(toy, registry, home, tmp_path, monkeypatch):
         direct = json.loads(subprocess.check_output([*FINETIDE, "run", config, "--json"]))
         assert api.get(f"flow_runs/{direct['flow_run_id']}")["name"] == "run inbox"
         assert set(direct["steps"].values()) == {"cached"}
+        tuning = ["--name=tuned", "--set=train.recipe=adaptive", "--set=train.epochs=1", "--json"]
+        tuned = json.loads(subprocess.check_output([*FINETIDE, "run", config, *tuning]))
 
         with browser_page() as page:
             page.goto(api.url)
@@ -97,9 +108,10 @@ def test_up(toy, registry, home, tmp_path, monkeypatch):
             page.get_by_text("finetide-retrain").first.wait_for(timeout=60_000)
             assert secret not in page.url
             page.goto(f"{api.url}/v2/runs/flow-run/{first['id']}?tab=Artifacts")
-            for what in ("validation", "metrics", "candidates", "plots", "verdict", "model"):
+            for what in ("validation", "metrics", "candidates", "verdict", "model"):
                 page.get_by_text(f"inbox-{what}").first.wait_for(timeout=60_000)
-            page.get_by_text("inbox-plots").first.click()
+            page.goto(f"{api.url}/v2/runs/flow-run/{tuned['flow_run_id']}?tab=Artifacts")
+            page.get_by_text("tuned-plots").first.click(timeout=60_000)
             plot = page.get_by_alt_text("Loss and validation metric").first
             until(lambda: plot.evaluate("image => image.naturalWidth"))
             [progress] = api.post(
@@ -130,13 +142,6 @@ def test_with_the_users_own_prefect_only_finetides_old_runs_go(registry, tmp_pat
     (config := tmp_path / "inbox.yaml").write_text("name: inbox\ndata: {source: labels}")
     (tmp_path / "labels").mkdir()
 
-    @contextmanager
-    def up():
-        command = [*FINETIDE, "up", config, f"--port={port}"]
-        with log.open("w") as output, running(command, 60, stdout=output, stderr=output):
-            until(lambda: "Ready" in log.read_text(), 300)
-            yield
-
     def add_run(name, flow):
         flow_id = api.post("flows/", name=flow)["id"]
         run = api.post("flow_runs/", name=name, flow_id=flow_id, state={"type": "COMPLETED"})["id"]
@@ -146,8 +151,9 @@ def test_with_the_users_own_prefect_only_finetides_old_runs_go(registry, tmp_pat
         runs, artifacts = api.post("flow_runs/filter"), api.post("artifacts/filter")
         return sorted([run["name"] for run in runs] + [one["key"] for one in artifacts])
 
-    with up():
-        assert httpx.post(f"{api.url}/api/flow_runs/filter").status_code == 401
+    (tmp_path / "prefect").mkdir()
+    with running([sys.executable, *server.COMMAND, "127.0.0.1", str(port)]):
+        until(lambda: api.http.get("health").is_success, 300)
         add_run("theirs", "payroll")
         add_run("old", "finetide-run")
         add_run("recent", "finetide-run")
@@ -155,6 +161,10 @@ def test_with_the_users_own_prefect_only_finetides_old_runs_go(registry, tmp_pat
         for name, days in {"theirs": 200, "old": 100, "recent": 80}.items():
             backdate = "UPDATE flow_run SET end_time = datetime('now', ?) WHERE name = ?"
             database.execute(backdate, (f"-{days} days", name))
-    with up():
+
+    command = [*FINETIDE, "up", config, f"--port={port}"]
+    with log.open("w") as output, running(command, 60, stdout=output, stderr=output):
+        until(lambda: "Ready" in log.read_text(), 300)
+        assert httpx.post(f"{api.url}/api/flow_runs/filter").status_code == 401
         until(lambda: "old" not in left())
         assert left() == ["recent", "recent", "theirs", "theirs"]

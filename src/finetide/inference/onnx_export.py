@@ -4,6 +4,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from finetide.data.dataset import texts_of, truth_of
 from finetide.errors import UserError
 from finetide.evaluation.abstaining import familiar_confidence
@@ -19,8 +21,8 @@ from finetide.registry.versions import Registry, Version
 from finetide.spec import SPEC_FILE
 from finetide.system.templates import render
 
-MAX_LOSS = 0.01
-CONFIDENCE = 0.95
+MAX_LOSS = 0.01  # by which int8 may lower the metric
+CONFIDENCE = 0.95  # with which a larger fall must be shown, for the export to be refused
 
 
 def export_onnx(
@@ -32,7 +34,7 @@ def export_onnx(
     force: bool = False,
     with_texts: bool = False,
 ) -> dict[str, Any] | None:
-    """For int8, gives its figures on the test rows beside those of fp32."""
+    """Write the folder. For int8, return its figures on held-out rows beside those of fp32."""
     source = shareable_folder(registry, version, with_texts)
     sample = registry.sample(version) if int8 else None
     report = report_files(registry, version, with_texts)
@@ -49,26 +51,31 @@ def export_onnx(
 
 
 def _quantize_and_compare(
-    version: Version, model: OnnxModel, folder: Path, sample: Any, metric: str, force: bool
+    version: Version, model: OnnxModel, folder: Path, sample: pa.Table, metric: str, force: bool
 ) -> dict[str, Any]:
+    """Quantize the folder's model, and refuse it if it is clearly worse."""
     from finetide.models.conversion import quantize
 
-    rows = used_as(sample, "test") or used_as(sample, "validation")
+    rows = used_as(sample, "test")
+    if not len(rows):
+        rows = used_as(sample, "validation")
     before, fp32_answers = _figures(model, rows, metric)
     after, int8_answers = _figures(quantize(folder), rows, metric)
 
-    evidence = Evidence(model.spec, truth_of(rows["label"], model.spec), int8_answers, fp32_answers)
-    is_large = before[metric] - after[metric] > MAX_LOSS + 1e-9
-    if is_large and not force and difference_bounds(evidence, metric, CONFIDENCE)[1] < 0:
-        raise UserError(
-            f"In int8, the {metric} of {version} falls from {before[metric]:.3f} to "
-            f"{after[metric]:.3f} on {len(rows):,} held-out rows, which is over a point "
-            "and more than chance. Export it without --int8, or add --force."
-        )
+    if not force and before[metric] - after[metric] > MAX_LOSS + 1e-9:
+        truth = truth_of(rows["label"], model.spec)
+        evidence = Evidence(model.spec, truth, challenger=int8_answers, champion=fp32_answers)
+        _, upper = difference_bounds(evidence, metric, CONFIDENCE)
+        if upper < 0:
+            raise UserError(
+                f"In int8, the {metric} of {version} falls from {before[metric]:.3f} to "
+                f"{after[metric]:.3f} on {len(rows):,} held-out rows, which is over a point "
+                "and more than chance. Export it without --int8, or add --force."
+            )
     return {"rows": len(rows), "metric": metric, "fp32": before, "int8": after}
 
 
-def _figures(model: OnnxModel, rows: Any, metric: str) -> tuple[dict[str, float], Array]:
+def _figures(model: OnnxModel, rows: pa.Table, metric: str) -> tuple[dict[str, float], Array]:
     """A model's figures on these rows, and its answers."""
     spec = model.spec
     truth = truth_of(rows["label"], spec)
@@ -85,6 +92,11 @@ def _figures(model: OnnxModel, rows: Any, metric: str) -> tuple[dict[str, float]
 
 
 def _readme(version: Version, model: OnnxModel, figures: dict[str, Any] | None) -> str:
-    values = {"version": version, "spec": model.spec, "figures": figures}
-    values["inputs"] = [wanted.name for wanted in model.session.get_inputs()]
-    return render(__package__, "onnx_readme.md.jinja", values | {"cut": model.tokenizer.truncation})
+    values = {
+        "version": version,
+        "spec": model.spec,
+        "figures": figures,
+        "inputs": [graph_input.name for graph_input in model.session.get_inputs()],
+        "cut": model.tokenizer.truncation,
+    }
+    return render(__package__, "onnx_readme.md.jinja", values)

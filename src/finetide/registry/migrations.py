@@ -8,6 +8,7 @@ import pyarrow as pa
 from finetide.evaluation.decision import Decision
 from finetide.evaluation.record import FORMAT, Record
 from finetide.evaluation.report import QUOTES_WITHHELD, CurveSection, standing_line
+from finetide.spec import RIDGE_FILE
 from finetide.store.arrow import read_table
 from finetide.system.files import read_json
 
@@ -66,6 +67,27 @@ def read_request(values: dict[str, Any]) -> dict[str, Any]:
     if parent:
         plan["parent"] = {"model": parent.get("model") or values["base"], "rows": parent}
     return {"plan": plan, "spec": values["spec"], "rows": values["data"]}
+
+
+def export_danger(folder: Path, version: str) -> str | None:
+    """Why a model's folder would give its training texts away, or None if it would not."""
+    if not _holds_word_pairs(folder / RIDGE_FILE):
+        return None
+    return (
+        f"{version} was trained by release 0.3.0 or before, and holds the word pairs of its "
+        "training texts. Whoever gets it can put those texts together again."
+    )
+
+
+def _holds_word_pairs(graph_file: Path) -> bool:
+    if not graph_file.exists():
+        return False
+
+    import onnx
+
+    nodes = onnx.load(graph_file, load_external_data=False).graph.node
+    attributes = (attribute for node in nodes for attribute in node.attribute)
+    return any(attribute.name == "max_gram_length" and attribute.i > 1 for attribute in attributes)
 
 
 def decision_number(tag: str) -> int:

@@ -21,40 +21,49 @@ def library_versions() -> dict[str, str]:
 
 
 def package(trained: Path, spec: Spec, target: Path, evaluated: Path) -> None:
-    """`evaluated` holds what was fitted to the model after its training."""
-    from mlflow.models import ModelSignature
-    from mlflow.types import ColSpec, Schema
+    """Write the model in `trained` to `target` as an MLflow model.
 
-    # Without named inputs, pyfunc silently drops a pair's second text.
-    inputs = [ColSpec("string", "text")]
-    if spec.task != "mlm" and len(spec.text) != 1:  # an imported model may take either
-        inputs.append(ColSpec("string", "text_pair", required=bool(spec.text)))
-    needed = ["torch", "transformers", "accelerate"]
-    if not spec.is_stock:
-        needed.append("onnxruntime")
-    if spec.visible_text:
-        needed.append("selectolax")
-    # Left to itself, MLflow asks for torchvision too.
-    requirements = [f"{name}=={metadata.version(name).partition('+')[0]}" for name in needed]
+    `evaluated` is the folder with its outlier score, which was fitted after its training.
+    """
     save = _save_transformer if spec.is_stock else _save_graph
-    save(
-        trained,
-        spec,
-        target,
-        signature=ModelSignature(Schema([*inputs])),
-        pip_requirements=requirements,
-    )
+    save(trained, spec, target, signature=_signature(spec), pip_requirements=_requirements(spec))
+
     if spec.task != "mlm":
         _add_loader(target)
     spec.save(target / "model")
     if spec.max_distance is not None:
         shutil.copyfile(evaluated / FAMILIARITY_FILE, target / "model" / FAMILIARITY_FILE)
+
+    # safetensors makes its files readable by their owner alone.
     for file in (target / "model").iterdir():
         shutil.copymode(target / "model" / SPEC_FILE, file)
 
 
+def _signature(spec: Spec) -> Any:
+    """The inputs by name. Without names, pyfunc silently drops a pair's second text."""
+    from mlflow.models import ModelSignature
+    from mlflow.types import ColSpec, Schema
+
+    inputs = [ColSpec("string", "text")]
+    if spec.task != "mlm" and len(spec.text) != 1:  # an imported model may take either
+        inputs.append(ColSpec("string", "text_pair", required=bool(spec.text)))
+    return ModelSignature(Schema([*inputs]))
+
+
+def _requirements(spec: Spec) -> list[str]:
+    """What loading the model needs. Left to itself, MLflow asks for torchvision too."""
+    names = ["torch", "transformers", "accelerate"]
+    if not spec.is_stock:
+        names.append("onnxruntime")
+    if spec.visible_text:
+        names.append("selectolax")
+
+    # A build's suffix, such as +cpu, is on no public index.
+    return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in names]
+
+
 def _add_loader(target: Path) -> None:
-    """Makes pyfunc answer through finetide's own loader, which travels with the model."""
+    """Make pyfunc answer through finetide's own loader, which travels with the model."""
     from mlflow.models import Model
 
     from finetide.registry import pyfunc
@@ -85,7 +94,7 @@ def _save_transformer(trained: Path, spec: Spec, target: Path, **shared: Any) ->
 
 
 def _save_graph(trained: Path, spec: Spec, target: Path, **shared: Any) -> None:
-    """pyfunc is the whole model, and the transformers flavour the stock checkpoint.
+    """Save a ridge, whose pyfunc is the whole model and transformers flavour its stock checkpoint.
 
     That flavour is declared here, as MLflow's way takes seconds to load torch for it.
     """

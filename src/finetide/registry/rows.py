@@ -58,10 +58,12 @@ def rows_of(dataset: Dataset, learned: Sequence[str] = ()) -> pa.Table:
     return pa.concat_tables(tables)
 
 
-def sample_of(dataset: Dataset, learned: Sequence[str] = (), **more: tuple[Any, Any]) -> pa.Table:
+def sample_of(
+    dataset: Dataset, learned: Sequence[str] = (), **vector_columns: tuple[Any, Any]
+) -> pa.Table:
     """Some of each split's texts and labels: those with the lowest hashes, whatever their order.
 
-    `more` are further columns: some rows' numbers, and a vector for each. The others have null.
+    Each of `vector_columns` is some rows' numbers and a vector for each. Other rows get null.
     """
     tables = []
     numbers = []  # among the train, validation and test rows
@@ -76,7 +78,7 @@ def sample_of(dataset: Dataset, learned: Sequence[str] = (), **more: tuple[Any, 
         start += len(table)
 
     sample = pa.concat_tables(tables)
-    for name, (vector_rows, vectors) in more.items():
+    for name, (vector_rows, vectors) in vector_columns.items():
         column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
         places = pc.index_in(numbers, pa.array(vector_rows))
         sample = sample.append_column(name, column.take(places))
@@ -107,7 +109,7 @@ def labelled_hashes(rows: pa.Table) -> list[tuple[int, str]]:
 
 
 def changes_between(before: pa.Table, after: pa.Table) -> RowChanges:
-    """A text that went with one label and came with another counts as relabelled."""
+    """Count the differences. A text that went and came with another label is relabelled."""
     old = Counter(labelled_hashes(before))
     new = Counter(labelled_hashes(after))
     went = Counter(text for text, _ in (old - new).elements())

@@ -1,11 +1,12 @@
 """Model versions in MLflow. Each has a run, whose artifacts are
 
-model/         the MLflow model, and in its own model/ the `save_pretrained` folder
-record.json    lineage, metrics and settings
-rows.arrow     each row's hash, label and use
-sample.arrow   some rows' texts and labels, and as far as known their left-out scores and features
-report.json    what the gate found, and learning-curve.json what a review did
-report.html    rendered from those
+model/            the MLflow model, and in its own model/ the `save_pretrained` folder
+record.json       lineage, metrics and settings
+rows.arrow        each row's hash, label and use
+sample.arrow      some rows' texts and labels, with any left-out scores and features
+unlabelled.arrow  some texts of its data that had no label, if there were any
+report.json       what the gate found, and learning-curve.json what a review did
+report.html       rendered from those
 
 Texts go to a registry outside the workspace only with data.share_texts. Without it, the files that
 hold them stay in the workspace, and the registry gets a report that quotes no row.

@@ -115,7 +115,7 @@ class Drill:
 
     def logs(self, run, level=0):
         wanted = {"flow_run_id": {"any_": [run["id"]]}, "level": {"ge_": level}}
-        return [line["message"] for line in self.api.post("logs/filter", logs=wanted)]
+        return "\n".join(line["message"] for line in self.api.post("logs/filter", logs=wanted))
 
     def states(self):
         """Of the runs and of their trainings, once all have ended."""
@@ -144,7 +144,7 @@ class Drill:
             return set(self.task_states(run)) - {"Completed", "Cached"}
 
         until(lambda: unfinished() == {"Cancelled"}, 30)
-        assert self.logs(run, level=40) == []
+        assert self.logs(run, level=40) == ""
 
     def one_version(self):
         """Checks that there is exactly one, and gives its record."""
@@ -207,7 +207,7 @@ def test_cancelling_the_run_stops_a_training_that_is_at_work(drill):
     drill.start("cancel")
     drill.wait_for_a_checkpoint()
     process = drill.training_process()
-    until(lambda: "Training is at" in str(drill.logs(drill.run)))
+    until(lambda: "Training is at" in drill.logs(drill.run))
 
     drill.cancel(drill.run)
     drill.ends_cancelled()
@@ -279,7 +279,7 @@ def test_the_object_store_stops_for_a_while(drill, object_store):
     with drill.held_in_training("storage"):
         object_store.stop()
     try:
-        until(lambda: "The step 'train' failed" in str(drill.logs(drill.trainings()[0])))
+        until(lambda: "The step 'train' failed" in drill.logs(drill.trainings()[0]))
     finally:
         object_store.start()
     assert drill.states() == [["COMPLETED"], ["COMPLETED"]]

@@ -15,7 +15,8 @@ MODEL = "google-bert/bert-base-cased"
 
 def main() -> None:
     pairs = [json.loads(line) for line in Path(sys.argv[1]).read_text().splitlines()]
-    folder = fetch_folder(registry := Registry(), locate(registry, MODEL))
+    registry = Registry()
+    folder = fetch_folder(registry, locate(registry, MODEL))
     model = load_transformer(folder, "masked language model")
     for within_word in (False, True):
         good, bad = (

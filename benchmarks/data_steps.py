@@ -5,19 +5,21 @@ The pairs are MRPC's sentences, recombined and tagged. The clock starts after th
 
 import argparse
 import csv
-import os
 import random
 import tempfile
 import time
 from functools import partial
 from pathlib import Path
 
-from harness import MODELS, compare, race
+from harness import MODELS, compare, race, workspace
 from sets import mrpc_pairs
+
+MAX_LENGTH = 128
 
 
 def write_pairs(path: Path, rows: int) -> None:
-    rng, sentences = random.Random(0), [text for *texts, _ in mrpc_pairs() for text in texts]
+    rng = random.Random(0)
+    sentences = [text for *texts, _ in mrpc_pairs() for text in texts]
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(["sentence1", "sentence2", "label"])
@@ -27,22 +29,30 @@ def write_pairs(path: Path, rows: int) -> None:
 
 
 def run_finetide(path: Path, kept_home: str | None = None) -> float:
-    with tempfile.TemporaryDirectory() as home:
-        os.environ["FINETIDE_HOME"] = kept_home or home
-        import datasets  # noqa: F401
+    import datasets  # noqa: F401
 
-        from finetide.config import load_config
-        from finetide.models.transformer.loading import load_tokenizer
-        from finetide.steps import download, fetch_model, select, tokenize, validate
-        from finetide.steps.context import Context
+    from finetide.config import load_config
+    from finetide.models.planning import make_plans
+    from finetide.models.transformer.loading import load_tokenizer
+    from finetide.spec import Spec
+    from finetide.steps.context import Context
+    from finetide.steps.download import download
+    from finetide.steps.fetch_model import fetch_model
+    from finetide.steps.select import select
+    from finetide.steps.tokenize import tokenize
+    from finetide.steps.validate import read
 
-        settings = {"model.checkpoint": MODELS["small"], "tokenize.max_length": 128}
-        context, config = Context(), load_config(path, settings)
-        base = fetch_model.fetch_model(context, config.model)
-        load_tokenizer(context.store.folder(base))
+    with workspace(kept_home):
+        context = Context()
+        settings = {"model.checkpoint": MODELS["small"], "tokenize.max_length": MAX_LENGTH}
+        config = load_config(path, settings)
+        spec = Spec("binary", ["sentence1", "sentence2"], "label", ["0", "1"])
+        [plan] = make_plans(config, spec, lambda: True, partial(fetch_model, context)).plans
+        load_tokenizer(context.store.folder(plan.base))
+
         started = time.perf_counter()
-        dataset = validate.read(context, download.download(context, config.data), config.data)
-        select.select(context, tokenize.tokenize(context, dataset, base, config), None)
+        dataset = read(context, download(context, config.data), config.data)
+        select(context, tokenize(context, dataset, plan), dataset, blocks=None)
         return time.perf_counter() - started
 
 
@@ -53,7 +63,9 @@ def run_datasets(path: Path) -> float:
     tokenizer = AutoTokenizer.from_pretrained(MODELS["small"])
 
     def encode(rows):
-        return tokenizer(rows["sentence1"], rows["sentence2"], truncation=True, max_length=128)
+        return tokenizer(
+            rows["sentence1"], rows["sentence2"], truncation=True, max_length=MAX_LENGTH
+        )
 
     with tempfile.TemporaryDirectory() as cache:
         started = time.perf_counter()
@@ -66,35 +78,44 @@ def appending(rows: int) -> None:
     from finetide.store.pruning import outputs
     from finetide.store.store import Store
 
-    with tempfile.TemporaryDirectory() as scratch:
-        sizes = []
+    sizes = []
+    with workspace() as scratch:
+        path = scratch / "pairs.csv"
         for count in (rows, rows + rows // 100):
-            write_pairs(path := Path(scratch, "pairs.csv"), count)
-            run_finetide(path, f"{scratch}/home")
+            write_pairs(path, count)
+            run_finetide(path, str(scratch / "home"))
             stored = [output for output in outputs(Store()) if output.step != "base"]
             sizes.append(sum(output.bytes for output in stored) / 2**20)
-    print(f"{rows:,} pairs take {sizes[0]:.0f} MB, and 1% more add {sizes[1] - sizes[0]:.0f} MB")
+    before, after = sizes
+    print(f"{rows:,} pairs take {before:.1f} MB, and 1% more add {after - before:.1f} MB")
+
+
+def racing(sizes: list[int]) -> None:
+    seconds = []
+    for rows in sizes:
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(scratch, "pairs.csv")
+            write_pairs(path, rows)
+            print(f"{rows:,} pairs, {path.stat().st_size / 2**20:,.0f} MB")
+            contenders = {
+                "finetide": partial(run_finetide, path),
+                "datasets": partial(run_datasets, path),
+            }
+            results = race(contenders, rounds=1)
+        compare(results, rows)
+        seconds.append(results["finetide"].seconds)
+    print(f"finetide's time grew {seconds[-1] / seconds[0]:.1f} times")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--append", action="store_true", help="measure the store's growth instead")
-    options, seconds = parser.parse_args(), []
+    options = parser.parse_args()
     if options.append:
-        return appending(options.rows[0])
-    for rows in options.rows:
-        with tempfile.TemporaryDirectory() as scratch:
-            write_pairs(path := Path(scratch, "pairs.csv"), rows)
-            print(f"{rows:,} pairs, {path.stat().st_size / 2**20:,.0f} MB")
-            contenders = {
-                "finetide": partial(run_finetide, path),
-                "datasets": partial(run_datasets, path),
-            }
-            compare(results := race(contenders, rounds=1), rows)
-            seconds.append(results["finetide"].seconds)
-    print(f"finetide's time grew {seconds[-1] / seconds[0]:.1f} times")
-    return None
+        appending(options.rows[0])
+    else:
+        racing(options.rows)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,15 @@
 """What pretraining on Banking77's training text does to accuracy with 10 labels a class."""
 
 import csv
-import os
 import random
 import sys
-import tempfile
 from itertools import groupby
 from pathlib import Path
 
-from harness import MODELS
+from harness import MODELS, workspace
 
 SEEDS = 3
+EPOCHS = 20
 
 
 def write_few(source: Path, folder: Path, seed: int) -> None:
@@ -25,34 +24,38 @@ def write_few(source: Path, folder: Path, seed: int) -> None:
             csv.writer(file).writerows([header, *(row for group in classes for row in group[part])])
 
 
-def compare(banking77: Path, scratch: Path) -> None:
-    os.environ["FINETIDE_HOME"] = str(scratch / "home")
+def compare(banking77: Path, few: Path) -> None:
     from finetide.config import load_config
-    from finetide.flows import pretrain_pipeline, server, train_pipeline
+    from finetide.flows import pretrain_pipeline, train_pipeline
 
-    with server.connected(or_temporary=True):
-        result = pretrain_pipeline(
-            load_config(banking77, {"name": "adapted", "model.checkpoint": MODELS["small"]})
-        )
-        print("held-out, before and after:", result.baseline, result.metrics, flush=True)
-        (folder := scratch / "few").mkdir()
-        for seed in range(SEEDS):
-            write_few(banking77 / "train.csv", folder, seed)
-            for name, checkpoint in (("plain", MODELS["small"]), ("pretrained", "adapted")):
-                settings = {
-                    "name": name,
-                    "model.checkpoint": checkpoint,
-                    "data.test": str(banking77 / "test.csv"),
-                }
-                settings |= {"train.epochs": 20, "train.seed": seed, "train.keep": "last"}
-                settings |= {"train.recipe": "classic"}
-                accuracy = train_pipeline(load_config(folder, settings)).metrics["test"]["accuracy"]
-                print(f"seed {seed}, {name}: accuracy {accuracy:.4f}", flush=True)
+    pretraining = {"name": "adapted", "model.checkpoint": MODELS["small"]}
+    result = pretrain_pipeline(load_config(banking77, pretraining))
+    print("held-out, before and after:", result.baseline, result.metrics, flush=True)
+
+    few.mkdir()
+    for seed in range(SEEDS):
+        write_few(banking77 / "train.csv", few, seed)
+        for name, checkpoint in (("plain", MODELS["small"]), ("pretrained", "adapted")):
+            settings = {
+                "name": name,
+                "model.checkpoint": checkpoint,
+                "data.test": str(banking77 / "test.csv"),
+                "train.recipe": "classic",
+                "train.epochs": EPOCHS,
+                "train.seed": seed,
+                "train.keep": "last",
+            }
+            accuracy = train_pipeline(load_config(few, settings)).metrics["test"]["accuracy"]
+            print(f"seed {seed}, {name}: accuracy {accuracy:.4f}", flush=True)
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        compare(Path(sys.argv[1]), Path(scratch))
+    banking77 = Path(sys.argv[1])
+    with workspace() as scratch:
+        from finetide.flows import server  # only now that the workspace is set
+
+        with server.connected(or_temporary=True):
+            compare(banking77, scratch / "few")
 
 
 if __name__ == "__main__":

@@ -5,74 +5,122 @@ one, with a third of the labels that it learns from random. Other rows give the 
 Needs FINETIDE_TEST_DATA.
 """
 
-from dataclasses import replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
 from finetide.config.sections import GateConfig
 from finetide.evaluation import rules
 from finetide.evaluation.comparison import ScoredAnswers, compare
+from harness import workspace
 from pools import Pool, options_for, pool_of
 
 SIZES = [round(300 * 1.1**week) for week in range(14)]
 RULES = ("auto", "keep")
+RANDOM_SHARE = 1 / 3  # of a damaged model's labels
+RESAMPLES = 300  # fewer than the gate's own, to save time
 
 
-def replay(pool: Pool, seed: int) -> dict[str, list]:
-    """By rule and week: the champion's lag, and whether the good and the damaged model pass.
+@dataclass(frozen=True)
+class Candidate:
+    size: int  # of the data in its week
+    labels: np.ndarray  # as they were in its week
+    scores: np.ndarray  # left-out ones for the rows that it learned from
 
-    A damaged one is judged twice: as relabelled old rows give it away, and as if nothing did.
-    """
-    rng, spec = np.random.default_rng(seed), pool.examples.spec
-    order = rng.permutation(len(pool.texts))
-    truth, is_test = pool.examples.truth[order], np.arange(len(order)) % 10 == 0
-    settings = pool.fit(order[: SIZES[len(SIZES) // 2]]).ridge.settings  # once, to save time
 
-    def trained(size: int, labels: np.ndarray, rows: int) -> np.ndarray:
-        """Honest scores for so many rows: left-out ones for those that it learned from."""
-        own = np.flatnonzero(~is_test[:size])
-        scores = pool.scores(fit := pool.fit(order[own], settings, labels[own]), order[:rows])
-        scores[own] = fit.left_out
-        return scores
+@dataclass(frozen=True)
+class Week:
+    lag: float  # of the champion's accuracy behind the good model's
+    promotes_good: bool
+    promotes_damaged: bool  # when relabelled old rows give it away
+    promotes_hidden_damage: bool  # when nothing does
 
-    def wins(rule: str, challenger: np.ndarray, labels: np.ndarray, relabelled: float = 0) -> bool:
-        learned, champion = champions[rule]
-        rows = np.flatnonzero((np.arange(size) >= learned) | is_test[:size])
-        ours, theirs = (
-            ScoredAnswers.from_scores(spec, scores[rows]) for scores in (challenger, champion)
+
+class History:
+    """One order in which a pool's rows arrive. Every tenth is a test row."""
+
+    def __init__(self, pool: Pool, seed: int) -> None:
+        self.pool = pool
+        self.rng = np.random.default_rng(seed)
+        self.order = self.rng.permutation(len(pool.texts))
+        self.truth = pool.truth[self.order]
+        self.is_test = np.arange(len(self.order)) % 10 == 0
+        # They are chosen once, to save time.
+        self.settings = pool.fit(self.order[: SIZES[len(SIZES) // 2]]).regression.settings
+
+    def good(self, size: int) -> Candidate:
+        return self._trained(size, self.truth, scored_rows=len(self.order))
+
+    def damaged(self, size: int) -> Candidate:
+        is_random = (self.rng.random(len(self.truth)) < RANDOM_SHARE) & ~self.is_test
+        random_labels = self.rng.integers(len(self.pool.spec.labels), size=len(self.truth))
+        return self._trained(size, np.where(is_random, random_labels, self.truth), scored_rows=size)
+
+    def _trained(self, size: int, labels: np.ndarray, scored_rows: int) -> Candidate:
+        learned = np.flatnonzero(~self.is_test[:size])
+        fitted = self.pool.fit(self.order[learned], self.settings, labels[learned])
+        scores = self.pool.scores(fitted, self.order[:scored_rows])
+        scores[learned] = self.pool.left_out_scores(fitted)
+        return Candidate(size, labels, scores)
+
+    def true_accuracy(self, candidate: Candidate) -> float:
+        """On the rows that never arrive."""
+        is_right = candidate.scores.argmax(1) == self.truth
+        return is_right[SIZES[-1] :].mean()
+
+    def wins(
+        self, challenger: Candidate, champion: Candidate, rule: str, relabelled: float = 0
+    ) -> bool:
+        is_new = np.arange(challenger.size) >= champion.size
+        rows = np.flatnonzero(is_new | self.is_test[: challenger.size])
+        comparison = compare(
+            challenger.labels[rows],
+            ScoredAnswers.from_scores(self.pool.spec, challenger.scores[rows]),
+            ScoredAnswers.from_scores(self.pool.spec, champion.scores[rows]),
+            is_update=True,
         )
-        comparison = replace(
-            compare(labels[rows], ours, theirs, is_update=True), relabelled=relabelled
-        )
+        comparison = replace(comparison, relabelled=relabelled)
         config = GateConfig(on_inconclusive=rule)
-        return rules.against_champion(comparison, "macro_f1", config, 1, resamples=300).promote
+        return rules.against_champion(comparison, "macro_f1", config, 1, RESAMPLES).promote
 
-    champions = dict.fromkeys(RULES, (SIZES[0], trained(SIZES[0], truth, len(order))))
-    found, changed = {rule: [] for rule in RULES}, (1 - 1 / len(spec.labels)) / 3
+
+def replay(pool: Pool, seed: int) -> dict[str, list[Week]]:
+    """What each rule makes of the same weeks."""
+    history = History(pool, seed)
+    champions = dict.fromkeys(RULES, history.good(SIZES[0]))
+    relabelled = RANDOM_SHARE * (1 - 1 / len(pool.spec.labels))  # some are right by chance
+
+    weeks = {rule: [] for rule in RULES}
     for size in SIZES[1:]:
-        is_random = (rng.random(len(truth)) < 1 / 3) & ~is_test
-        wrong = np.where(is_random, rng.integers(len(spec.labels), size=len(truth)), truth)
-        good, damaged = trained(size, truth, len(order)), trained(size, wrong, size)
+        good = history.good(size)
+        damaged = history.damaged(size)
         for rule in RULES:
-            slipped = [wins(rule, damaged, wrong, seen) for seen in (changed, 0)]
-            if passed := wins(rule, good, truth):
-                champions[rule] = size, good
-            ours, best = (
-                (s.argmax(1) == truth)[SIZES[-1] :].mean() for s in (champions[rule][1], good)
-            )
-            found[rule].append([best - ours, passed, *slipped])
-    return found
+            promotes_damaged = history.wins(damaged, champions[rule], rule, relabelled)
+            promotes_hidden_damage = history.wins(damaged, champions[rule], rule)
+            promotes_good = history.wins(good, champions[rule], rule)
+            if promotes_good:
+                champions[rule] = good
+            lag = history.true_accuracy(good) - history.true_accuracy(champions[rule])
+            weeks[rule].append(Week(lag, promotes_good, promotes_damaged, promotes_hidden_damage))
+    return weeks
 
 
 def main() -> None:
     options = options_for(__doc__, ["intents", "sentiments"], 6)
     for name in options.sets:
-        pool = pool_of(name, options.keep)
-        histories = [replay(pool, seed) for seed in range(options.draws)]
+        with workspace(options.workspace):
+            pool = pool_of(name)
+        replays = [replay(pool, seed) for seed in range(options.draws)]
         for rule in RULES:
-            lag, good, damaged, unseen = np.mean([one[rule] for one in histories], axis=(0, 1))
-            print(f"{name}, {rule}: lag {100 * lag:.2f}; promoted {good:.0%} of good,", end=" ")
-            print(f"{damaged:.1%} of damaged, {unseen:.1%} if no relabelling shows", flush=True)
+            weeks = [astuple(week) for by_rule in replays for week in by_rule[rule]]
+            mean = Week(*np.mean(weeks, axis=0))
+            print(
+                f"{name}, {rule}: lag {100 * mean.lag:.2f}; "
+                f"promoted {mean.promotes_good:.0%} of good, "
+                f"{mean.promotes_damaged:.1%} of damaged, "
+                f"{mean.promotes_hidden_damage:.1%} if no relabelling shows",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

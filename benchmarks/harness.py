@@ -2,18 +2,21 @@
 
 import json
 import multiprocessing
+import os
 import platform
 import resource
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TypeVar
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
 
 from finetide.system.environment import NO_TELEMETRY, QUIET, set_defaults
 
@@ -34,15 +37,51 @@ class Result:
     peak_mb: float
 
 
+@dataclass(frozen=True)
+class Finished:
+    """What a whole process of finetide printed, and what it cost."""
+
+    result: Any
+    seconds: float
+    processor_seconds: float
+    peak_mb: int
+
+
+@contextmanager
+def workspace(kept: str | None = None) -> Iterator[Path]:
+    """Give a scratch folder. The workspace lies in it, unless one is to be kept."""
+    with TemporaryDirectory() as scratch:
+        os.environ["FINETIDE_HOME"] = kept or f"{scratch}/home"
+        yield Path(scratch)
+
+
 def finetide(*arguments: object) -> dict:
-    """A command's JSON."""
+    """Run a command, and give its JSON."""
+    return timed_command(*arguments).result
+
+
+def timed_command(*arguments: object, python_path: str | None = None) -> Finished:
+    """Run a command as a whole process. `python_path` may hold another release."""
     command = [sys.executable, "-m", "finetide", *map(str, arguments), "--json"]
-    return json.loads(subprocess.check_output(command))
+    environment = os.environ | ({"PYTHONPATH": python_path} if python_path else {})
+    started = time.perf_counter()
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command, output)
+
+    return Finished(
+        result=json.loads(output),
+        seconds=time.perf_counter() - started,
+        processor_seconds=usage.ru_utime + usage.ru_stime,
+        peak_mb=usage.ru_maxrss // 1024,
+    )
 
 
-def in_fresh_process(work: Callable[..., T], *given: object) -> T:
+def in_fresh_process(work: Callable[..., T], *arguments: object) -> T:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(work, *given).result()
+        return pool.submit(work, *arguments).result()
 
 
 def race(contenders: dict[str, Callable[[], float]], rounds: int) -> dict[str, Result]:
@@ -66,16 +105,20 @@ def relay(contenders: dict[str, Callable[[Callable[[], None]], None]]) -> dict[s
 
     Each contender calls the function it is given when it has warmed up, and after each turn.
     """
-    context, lines, results = multiprocessing.get_context("spawn"), {}, {}
+    context = multiprocessing.get_context("spawn")
+    lines = {}
     for name, contender in contenders.items():
-        lines[name], theirs = context.Pipe()
-        context.Process(target=_take_turns, args=(contender, theirs), daemon=True).start()
-        theirs.close()
+        lines[name], far_end = context.Pipe()
+        context.Process(target=_take_turns, args=(contender, far_end), daemon=True).start()
+        far_end.close()
         lines[name].recv()
+
+    results = {}
     while len(results) < len(lines):
         for name in [name for name in lines if name not in results]:
             lines[name].send("go")
-            if result := lines[name].recv():
+            result = lines[name].recv()
+            if result:
                 results[name] = result
     for name, result in results.items():
         print(f"  {name}: {result.seconds:.1f} s, peak {result.peak_mb:,.0f} MB", flush=True)
@@ -100,19 +143,20 @@ def _take_turns(contender: Callable[[Callable[[], None]], None], line: Connectio
 
 
 def compare(results: dict[str, Result], rows: int) -> None:
-    ours = results["finetide"]
+    own = results["finetide"]
     for name, result in results.items():
         print(
             f"  {name}: {rows / result.seconds:,.1f} rows/s; finetide has "
-            f"{result.seconds / ours.seconds:.2f} times the speed "
-            f"and {ours.peak_mb / result.peak_mb:.2f} times the memory",
+            f"{result.seconds / own.seconds:.2f} times the speed "
+            f"and {own.peak_mb / result.peak_mb:.2f} times the memory",
             flush=True,
         )
 
 
 def _measure(contender: Callable[[], float]) -> Result:
     seconds = contender()
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized():
         return Result(seconds, torch.cuda.max_memory_allocated() / 2**20)
     return Result(seconds, peak_megabytes())
 

@@ -1,16 +1,14 @@
 """How fast the labelling page is, and how many labels it saves. Both go through its own routes."""
 
 import argparse
-import json
-import os
 import socket
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
 from pathlib import Path
 
 import httpx
@@ -26,9 +24,10 @@ from threadpoolctl import threadpool_limits
 import sets
 from finetide.config import load_config
 from finetide.data.hashes import ordered_hash
+from finetide.data.sources import finding
 from finetide.labelling.page import learning
 from finetide.labelling.page.app import create_app
-from finetide.labelling.page.learner import ActiveLearner
+from finetide.labelling.page.learner import CANDIDATES, ActiveLearner
 from finetide.labelling.page.pipeline_run import PipelineRun
 from finetide.labelling.page.pool import Pool
 from finetide.labelling.page.project import open_project
@@ -36,10 +35,17 @@ from finetide.labelling.page.session import Session
 from finetide.steps.context import Context
 from finetide.system import secret
 from finetide.system.processes import running
+from harness import workspace
 
 SETS = ("banking77", "clinc150", "feedback", "sst2")
-POOL, TEST, RIVAL, REFIT_EVERY = 2000, 750, 600, 10
-LARGE_POOL, LABELS, ANSWERS = 50_000, 1000, 100
+POOL = 2000
+TEST = 750
+RIVAL = 600  # random labels, from which TF-IDF sets the goal
+REFIT_EVERY = 10
+
+LARGE_POOL = 50_000
+LABELS = 1000
+ANSWERS = 100  # the last of those labels, which are timed
 
 
 def tfidf(train: list, test: list) -> float:
@@ -54,12 +60,15 @@ def tfidf(train: list, test: list) -> float:
 
 
 def learner_for(source: Path, classes: set[str], model: str = "auto") -> ActiveLearner:
-    config, context = load_config(source), Context()
-    options = {
-        "answers": source.with_suffix(".jsonl"),
-        "classes": dict.fromkeys(sorted(classes), ""),
-    }
-    project = open_project(context, config, None, {"model.checkpoint": model}, **options)
+    context = Context()
+    project = open_project(
+        context,
+        load_config(source),
+        None,
+        {"model.checkpoint": model},
+        answers=source.with_suffix(".jsonl"),
+        classes=dict.fromkeys(sorted(classes), ""),
+    )
     return ActiveLearner(Session(context, project), ThreadPoolExecutor)
 
 
@@ -89,18 +98,40 @@ def score(learner: ActiveLearner, test: Pool, truth: dict) -> float:
     return f1_score([truth[text] for (text,) in test.rows], answers, average="macro")
 
 
+@dataclass(frozen=True)
+class Labeller:
+    """Answers over the page's routes, with the set's own labels."""
+
+    client: httpx.Client
+    truth: dict[str, str]
+
+    def next_row(self) -> dict | None:
+        return self.client.post("next", json={"tab": "one"}).json()["row"]
+
+    def answer(self, *rows: dict) -> None:
+        answers = []
+        for row in rows:
+            label = self.truth[row["texts"][0]]
+            answers.append({"id": row["id"], "labels": [label], "reason": row["reason"] or ""})
+        self.client.post("answers", json={"answers": answers}).raise_for_status()
+
+
 def labels_needed(name: str, folder: Path) -> float:
     rows = sets.shuffled(getattr(sets, name)(), 0)[: TEST + POOL]
-    truth, test, pool = dict(rows), rows[:TEST], rows[TEST:]
-    goal = statistics.mean(tfidf(sets.shuffled(pool, n)[:RIVAL], test) for n in range(3))
-    source = sets.write_csv(folder / f"{name}.csv", [row[:1] for row in pool], ("text",))
+    truth = dict(rows)
+    test = rows[:TEST]
+    pool = rows[TEST:]
+    goal = statistics.mean(tfidf(sets.shuffled(pool, draw)[:RIVAL], test) for draw in range(3))
+
+    source = sets.write_csv(folder / f"{name}.csv", [[text] for text, _ in pool], ("text",))
     learner = learner_for(source, set(truth.values()))
-    project = learner.session.project
-    client = client_of(learner)
-    held_out = Pool(Context(), project.config.model, {ordered_hash(r[:1]): r[:1] for r in test})
-    if not held_out.is_read.all():
-        held_out.read(range(len(test)))
+    labeller = Labeller(client_of(learner), truth)
+    test_texts = {ordered_hash([text]): (text,) for text, _ in test}
+    held_out = Pool(Context(), learner.session.project.config.model, test_texts)
+    held_out.read(range(len(test_texts)))
+
     scores = []
+    needed = float("inf")
     for count in range(0, RIVAL + 1, REFIT_EVERY):
         while learner.read_some() or learner.learn():
             pass
@@ -109,11 +140,8 @@ def labels_needed(name: str, folder: Path) -> float:
             needed = count - REFIT_EVERY
             break
         for _ in range(REFIT_EVERY):
-            row = client.post("next", json={"tab": "one"}).json()["row"]
-            answer = {"id": row["id"], "labels": [truth[row["texts"][0]]], "reason": row["reason"]}
-            client.post("answers", json={"answers": [answer]}).raise_for_status()
-    else:
-        needed = float("inf")
+            labeller.answer(labeller.next_row())
+
     print(
         f"{name}: TF-IDF {100 * goal:.1f}, the names alone {100 * scores[0]:.1f}; "
         f"{needed} labels give {100 * scores[-2]:.1f}",
@@ -129,78 +157,89 @@ def worth(options: argparse.Namespace, folder: Path) -> None:
 
 def processor_seconds(pid: int) -> float:
     family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
-    return sum(sum(one.cpu_times()[:2]) for one in family)
+    return sum(sum(process.cpu_times()[:2]) for process in family)
 
 
 def speed(options: argparse.Namespace, folder: Path) -> None:
-    """A real server, which is still reading its pool and refits after each answer."""
-    rows = sets.shuffled(sets.banking77(), 0)
-    truth = {
-        f"{text} #{n}": label for n in range(LARGE_POOL) for text, label in [rows[n % len(rows)]]
-    }
+    rows = cycle(sets.shuffled(sets.banking77(), 0))
+    copies = enumerate(islice(rows, LARGE_POOL))
+    truth = {f"{text} #{number}": label for number, (text, label) in copies}
     source = sets.write_csv(folder / "large.csv", [[text] for text in truth], ("text",))
+    time.sleep(finding.REST_SECONDS)  # a file that has just been written is waited for
+
+    time_server(source, truth, options.model)
+    time_refit(source, truth, options.model)
+
+
+def time_server(source: Path, truth: dict[str, str], model: str) -> None:
+    """A real server, which is still reading its pool and refits after each answer."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "finetide", "label", str(source), f"--port={port}", "--json"]
-    command += [
-        f"--answers={source.with_suffix('.jsonl')}",
-        f"--set=model.checkpoint={options.model}",
-    ]
+    command += [f"--answers={source.with_suffix('.jsonl')}", f"--set=model.checkpoint={model}"]
     command += [f"--class={name}" for name in sorted(set(truth.values()))]
-    time.sleep(2)  # a file that has just been written is waited for
-    client = httpx.Client(base_url=f"http://127.0.0.1:{port}/api/", timeout=120, trust_env=False)
-    client.headers.update(with_secret())
-
-    def next_row() -> dict | None:
-        return client.post("next", json={"tab": "one"}).json()["row"]
-
-    def give(rows: list[dict]) -> None:
-        answers = [
-            {"id": row["id"], "labels": [truth[row["texts"][0]]], "reason": row["reason"] or ""}
-            for row in rows
-        ]
-        client.post("answers", json={"answers": answers}).raise_for_status()
+    address = f"http://127.0.0.1:{port}/api/"
+    client = httpx.Client(base_url=address, headers=with_secret(), timeout=120, trust_env=False)
+    labeller = Labeller(client, truth)
 
     started = time.perf_counter()
     with running(command, stdout=subprocess.PIPE) as child:
-        json.loads(b"".join(iter(child.process.stdout.readline, b"}\n")) + b"}")
-        while not (row := next_row()):
+        is_listening = any(line == b"}\n" for line in child.process.stdout)  # its JSON's end
+        if not is_listening:
+            sys.exit("The page did not start.")
+        while not (row := labeller.next_row()):
             time.sleep(0.1)
-        first, used = time.perf_counter() - started, processor_seconds(child.process.pid)
-        print(f"first row of {len(truth):,}: {first:.1f} s, and {used:.1f} s of processor time")
-        found = client.post("search", json={"count": LABELS}).json()["rows"]
-        give([one for one in found if one["id"] != row["id"]][: LABELS - ANSWERS])
-        while client.get("state").json()["read"] < min(2 * LABELS + 1000, len(truth)):
+        seconds = time.perf_counter() - started
+        used = processor_seconds(child.process.pid)
+        print(f"first row of {len(truth):,}: {seconds:.1f} s, and {used:.1f} s of processor time")
+
+        others = client.post("search", json={"count": LABELS}).json()["rows"]
+        others = [other for other in others if other["id"] != row["id"]]
+        labeller.answer(*others[: LABELS - ANSWERS])
+        while client.get("state").json()["read"] < min(LABELS + CANDIDATES, len(truth)):
             time.sleep(1)
+
         waits = []
         for _ in range(ANSWERS):
             started = time.perf_counter()
-            give([row])
-            row = next_row()
+            labeller.answer(row)
+            row = labeller.next_row()
             waits.append(1000 * (time.perf_counter() - started))
             time.sleep(0.1)
-        median, most = np.percentile(waits, [50, 95])
-        print(f"from an answer to the next row: {median:.0f} ms in the median,", end=" ")
-        print(f"{most:.0f} for 95%, and {max(waits):.0f} at most", flush=True)
 
-    learner, times = learner_for(source, set(truth.values()), options.model), []
+    median, most = np.percentile(waits, [50, 95])
+    print(
+        f"from an answer to the next row: {median:.0f} ms in the median, "
+        f"{most:.0f} for 95%, and {max(waits):.0f} at most",
+        flush=True,
+    )
+
+
+def time_refit(source: Path, truth: dict[str, str], model: str) -> None:
+    """In this process, on the answers and vectors that the server has left."""
+    learner = learner_for(source, set(truth.values()), model)
     learner.read_some()
+
+    times = []
     for _ in range(4):
-        started = time.perf_counter(), time.process_time()
+        started = np.array([time.perf_counter(), time.process_time()])
         with threadpool_limits(1):  # as in the page's second process
-            found = learning.refit(training_set := learner.training_set())
-        times.append((time.perf_counter() - started[0], time.process_time() - started[1]))
-    learner.session.refit, learner.has_fitted = found, True
-    client, started = client_of(learner), time.process_time()
-    for _ in range(20):
-        give([next_row()])
-    each = 1000 * (time.process_time() - started) / 20
-    print(f"an answer and the next row: {each:.0f} ms of processor time")
-    wall, used = np.median(times[1:], 0)
+            training_set = learner.training_set()
+            learner.session.refit = learning.refit(training_set)
+        times.append([time.perf_counter(), time.process_time()] - started)
+    seconds, used = np.median(times[1:], axis=0)  # the first one warms up
     print(
         f"a refit with {len(training_set.labelled)} labels and {len(training_set.unlabelled)} rows "
-        f"to choose from: {wall:.1f} s, and {used:.1f} s of processor time"
+        f"to choose from: {seconds:.1f} s, and {used:.1f} s of processor time"
     )
+
+    learner.has_fitted = True
+    labeller = Labeller(client_of(learner), truth)
+    started = time.process_time()
+    for _ in range(learning.PICKS):
+        labeller.answer(labeller.next_row())
+    milliseconds = 1000 * (time.process_time() - started) / learning.PICKS
+    print(f"an answer and the next row: {milliseconds:.0f} ms of processor time")
 
 
 def main() -> None:
@@ -210,9 +249,9 @@ def main() -> None:
     parser.add_argument("--model", default="auto", help="for `speed`")
     parser.add_argument("--workspace", help="keeps the vectors for the next time")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["FINETIDE_HOME"] = options.workspace or f"{folder}/home"
-        {"speed": speed, "worth": worth}[options.part](options, Path(folder))
+    part = speed if options.part == "speed" else worth
+    with workspace(options.workspace) as scratch:
+        part(options, scratch)
 
 
 if __name__ == "__main__":

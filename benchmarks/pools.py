@@ -2,26 +2,29 @@
 
 import argparse
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-import harness  # noqa: F401  (it turns telemetry off)
 import sets
-from finetide.config.sections import ModelConfig
+from finetide.config import Config
 from finetide.evaluation.predictions import blocks_of
 from finetide.evaluation.scores import scores_of
-from finetide.models import sessions
-from finetide.models.encoders import catalog
-from finetide.models.encoders.tokens import cut, whole_text_tokenizer
-from finetide.models.ridge import bert, kernel
-from finetide.models.ridge.examples import Calibration, Examples
+from finetide.models.encoders.encoder import LAST, Ensemble
+from finetide.models.encoders.tokens import LONG_TEXT_TOKENS
+from finetide.models.planning import make_plans
+from finetide.models.ridge import kernel
+from finetide.models.ridge.examples import Examples, name_in_words
+from finetide.models.ridge.left_out import Fitted
+from finetide.models.ridge.rows import encoders_of
 from finetide.spec import Spec
 from finetide.steps.context import Context
 from finetide.steps.fetch_model import fetch_model
 
-TOKENS, NEWS_TOKENS = 64, 192  # of a text, for the encoders
+TOKENS = 64  # that the encoders read of a text, but for the news. Few are longer
+CLASS_BALANCE = 0.5  # as in a run for macro-F1
+INTENTS = 42  # of Banking77's, in the set called "intents"
 SIZES = {
     "intents": 3000,
     "banking77": 3000,
@@ -35,72 +38,93 @@ SIZES = {
 
 
 @dataclass(frozen=True)
-class Fit:
-    examples: Examples
-    ridge: kernel.Ridge
-    link: Calibration
-    left_out: np.ndarray  # the scores of its own rows
-
-
-@dataclass(frozen=True)
 class Pool:
     texts: list[str]
     examples: Examples
 
+    @property
+    def spec(self) -> Spec:
+        return self.examples.spec
+
+    @property
+    def truth(self) -> np.ndarray:
+        return self.examples.truth
+
     def fit(
         self, rows: np.ndarray, settings: tuple | None = None, truth: np.ndarray | None = None
-    ) -> Fit:
-        """A row that is given twice is taken as a near-duplicate, with one more word."""
-        _, firsts = np.unique(rows, return_index=True)
-        texts = [self.texts[n] + f" ref{at}" * (at not in firsts) for at, n in enumerate(rows)]
-        own, no_groups = np.arange(len(rows)), pa.chunked_array([pa.nulls(len(rows), pa.int64())])
-        examples = replace(self.examples.only(rows), blocks=blocks_of([texts], own, no_groups))
+    ) -> Fitted:
+        """Fit a ridge to these rows, with their own labels or with `truth`."""
+        examples = replace(self.examples.only(rows), blocks=self._blocks(rows))
         if truth is not None:
-            examples = replace(examples, truth=np.r_[truth, examples.truth[len(rows) :]])
-        ridge = kernel.fit(examples, settings)
-        link = Calibration.fit(examples, own, outputs := ridge.left_out(own, examples.blocks))
-        return Fit(examples, ridge, link, scores_of(link.logits(outputs), examples.spec))
+            of_names = examples.truth[len(rows) :]
+            examples = replace(examples, truth=np.concatenate([truth, of_names]))
+        return Fitted.calibrated(examples, kernel.fit(examples, settings), np.arange(len(rows)))
 
-    def scores(self, fit: Fit, rows: np.ndarray) -> np.ndarray:
-        return scores_of(fit.link.logits(fit.ridge.outputs(self.examples, rows)), fit.examples.spec)
+    def scores(self, fitted: Fitted, rows: np.ndarray) -> np.ndarray:
+        """Score rows that it has not learned from."""
+        outputs = fitted.regression.outputs(self.examples, rows)
+        return scores_of(fitted.calibration.logits(outputs), self.spec)
+
+    def left_out_scores(self, fitted: Fitted) -> np.ndarray:
+        return scores_of(fitted.logits, self.spec)
+
+    def table(self, rows: np.ndarray) -> pa.Table:
+        return pa.table({"sentence1": [self.texts[row] for row in rows]})
+
+    def _blocks(self, rows: np.ndarray) -> np.ndarray:
+        """A row that is given again is taken as a near-duplicate, with one more word."""
+        texts = [f"{self.texts[row]} ref{place}" for place, row in enumerate(rows)]
+        _, first_places = np.unique(rows, return_index=True)
+        for place in first_places:
+            texts[place] = self.texts[rows[place]]
+        no_groups = pa.chunked_array([pa.nulls(len(rows), pa.int64())])
+        return blocks_of([texts], np.arange(len(rows)), no_groups)
 
 
-def rows_of(name: str) -> list[sets.Row]:
+def pool_of(name: str) -> Pool:
+    rows = sets.shuffled(_all_rows(name), 0)[: SIZES[name]]
+    return encoded(rows, is_multilabel=name == "themes", is_news=name == "news")
+
+
+def _all_rows(name: str) -> list[sets.Row]:
     if name != "intents":
         return getattr(sets, name)()
-    intents = sorted({intent for _, intent in sets.banking77()})[:42]
-    return [row for row in sets.banking77() if row[1] in intents]
+    rows = sets.banking77()
+    intents = sorted({intent for _, intent in rows})[:INTENTS]
+    return [row for row in rows if row[1] in intents]
 
 
-def pool_of(name: str, keep: Path | None) -> Pool:
-    texts, labels = zip(*sets.shuffled(rows_of(name), 0)[: SIZES[name]], strict=True)
-    names = sorted({one for label in labels for one in label.split("|")})
-    marks = np.r_[[[n in label.split("|") for n in names] for label in labels], np.eye(len(names))]
-    spec = Spec(
-        "multilabel" if name == "themes" else "multiclass", ["text"], "label", names, kind="ridge"
-    )
-    entry, length = (catalog.MULTILINGUAL, NEWS_TOKENS) if name == "news" else (catalog.E5, TOKENS)
-    context, models = Context(), catalog.with_companion(entry.in_config(ModelConfig()))
-    folders = [context.store.folder(fetch_model(context, model)) for model in models]
-    everything = [[*texts, *(one.replace("_", " ") for one in names)]]
-    chunks = sessions.encoded(whole_text_tokenizer(folders[0]), everything)
-    tokens = [np.array(row.ids) for chunk in chunks for row in chunk]
-    if keep and (keep / f"{name}.npy").exists():
-        vectors = list(np.load(keep / f"{name}.npy"))
-    else:
-        short = [cut(ids, length) for ids in tokens]
-        vectors = [np.concatenate([*bert.encode(bert.Bert.at(f), short)])[:, 1] for f in folders]
-        if keep:
-            np.save(keep / f"{name}.npy", vectors)
-    truth = marks if name == "themes" else marks.argmax(1)
-    return Pool(list(texts), Examples(spec, tokens, vectors, truth, np.arange(len(texts)), 0.5))
+def encoded(rows: list[sets.Row], *, is_multilabel: bool = False, is_news: bool = False) -> Pool:
+    """Read the rows and their classes' names with the encoders that a run would choose."""
+    texts = [text for text, _ in rows]
+    labels = [label.split("|") for _, label in rows]
+    classes = sorted(set().union(*labels))
+    task = "multilabel" if is_multilabel else "multiclass"
+    spec = Spec(task, ["text"], "label", classes, kind="ridge")
+
+    marks = [np.isin(classes, row_labels) for row_labels in labels]
+    marks = np.concatenate([marks, np.eye(len(classes))])
+    truth = marks if is_multilabel else marks.argmax(1)
+
+    ensemble = _ensemble(spec, is_news=is_news)
+    encodings = ensemble.first.tokenizer.encode_batch([*texts, *map(name_in_words, classes)])
+    tokens = [np.array(encoding.ids) for encoding in encodings]
+    vectors = [encoder.vectors(ids)[:, LAST] for encoder, ids in ensemble.tokens(tokens)]
+    return Pool(texts, Examples(spec, tokens, vectors, truth, np.arange(len(rows)), CLASS_BALANCE))
+
+
+def _ensemble(spec: Spec, *, is_news: bool) -> Ensemble:
+    """The news are long, and in German."""
+    context = Context()
+    fetch = partial(fetch_model, context)
+    [plan] = make_plans(Config(effort="quick"), spec, lambda: not is_news, fetch).plans
+    length = LONG_TEXT_TOKENS if is_news else TOKENS
+    return Ensemble(encoders_of(plan, spec, context.store), length)
 
 
 def options_for(description: str, usual: list[str], draws: int) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("sets", nargs="*", default=usual, help=f"of {', '.join(SIZES)}")
     parser.add_argument("--draws", type=int, default=draws)
-    parser.add_argument(
-        "--keep", type=Path, help="a folder that keeps the vectors for another time"
-    )
+    parser.add_argument("--workspace", help="keeps the vectors for another time")
     return parser.parse_args()

@@ -1,4 +1,4 @@
-"""Predicting with a registered model: finetide on torch and in ONNX form, against `pipeline`.
+"""Predicting with a fine-tuned model: finetide on torch and in ONNX form, against `pipeline`.
 
 The texts are Banking77's test rows, or MRPC's pairs for a model that takes pairs. The clock covers
 tokenizing, the model and building the answers, and not loading.
@@ -19,7 +19,8 @@ ROWS = 512
 def run_finetide(folder: Path, rows: list[tuple[str, ...]]) -> float:
     from finetide.inference import Predictor
 
-    predictor, started = Predictor(folder), time.perf_counter()
+    predictor = Predictor(folder)
+    started = time.perf_counter()
     predictor.predict(*zip(*rows, strict=True))
     return time.perf_counter() - started
 
@@ -37,7 +38,9 @@ def run_pipeline(folder: Path, rows: list[tuple[str, ...]], by_length: bool) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="NAME or NAME@VERSION, trained by finetide")
+    parser.add_argument(
+        "model", help="NAME or NAME@VERSION, trained by the adaptive or classic recipe"
+    )
     model = parser.parse_args().model
     if len(finetide("models", "show", model)["spec"]["text"]) == 2:
         rows = [row[:2] for row in mrpc_pairs()[:ROWS]]

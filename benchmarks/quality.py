@@ -1,20 +1,14 @@
-"""What `finetide run` makes of larger sets with no flags, beside TF-IDF and the classic default.
+"""What `finetide run` makes of larger sets by default and by each recipe, beside TF-IDF.
 
-Each run is a whole process in a fresh workspace. The only settings are those that say how to read
-a file. Needs FINETIDE_TEST_DATA and FINETIDE_MRPC_MIRROR.
+Each run is a whole process in a fresh workspace. Beside the way to train, the only settings are
+those that say how to read a file. Needs FINETIDE_TEST_DATA and FINETIDE_MRPC_MIRROR.
 """
 
 import argparse
-import json
-import os
 import statistics
-import subprocess
-import sys
-import tempfile
-import time
 from functools import partial
 
-from harness import MODELS, relay
+from harness import MODELS, Finished, relay, timed_command, workspace
 from sets import public_data
 
 CLASSIC = "--set=train.recipe=classic"
@@ -22,30 +16,26 @@ WAYS = {
     "default": [],
     "quick": ["--effort=quick"],
     "thorough": ["--effort=thorough"],
+    "adaptive": ["--set=train.recipe=adaptive"],  # which is the default for pairs
     "classic": [CLASSIC],  # on the model that the default chooses
     "classic-bert": [CLASSIC, f"--model={MODELS['base']}"],
 }
 USUAL = ["default", "classic-bert"]
-# The metrics to show, how many seeds, and the ways to train.
+# The metrics to show, and the ways to train.
 SETS = {
-    "banking77": (["accuracy"], 1, [*USUAL, "quick"]),
-    "mrpc": (["accuracy"], 1, USUAL),
-    "goemotions": (["macro_f1", "micro_f1"], 1, [*USUAL, "classic"]),
-    "stsb": (["spearman"], 1, [*USUAL, "classic"]),
+    "banking77": (["accuracy"], [*USUAL, "adaptive", "quick"]),
+    "mrpc": (["accuracy"], USUAL),
+    "goemotions": (["macro_f1", "micro_f1"], [*USUAL, "adaptive", "classic"]),
+    "stsb": (["spearman"], [*USUAL, "classic"]),
 }
 READING = {"goemotions": ["--text=0", "--label=1"]}
 
 
-def run(name: str, way: str, seed: int) -> dict:
-    with tempfile.TemporaryDirectory() as scratch:
-        source = name if name == "mrpc" else public_data() / name
-        command = [sys.executable, "-m", "finetide", "run", source, "--json"]
-        command += [*READING.get(name, ()), *WAYS[way], f"--set=train.seed={42 + seed}"]
-        env, started = os.environ | {"FINETIDE_HOME": f"{scratch}/home"}, time.perf_counter()
-        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as process:
-            output = process.stdout.read()
-            usage = os.wait4(process.pid, 0)[2]
-    return json.loads(output) | {"whole": time.perf_counter() - started, "peak": usage.ru_maxrss}
+def run(name: str, way: str, seed: int) -> Finished:
+    source = name if name == "mrpc" else public_data() / name
+    flags = [*READING.get(name, ()), *WAYS[way], f"--set=train.seed={42 + seed}"]
+    with workspace():
+        return timed_command("run", source, *flags)
 
 
 def trainer_seconds(rows: int) -> float:
@@ -57,30 +47,39 @@ def trainer_seconds(rows: int) -> float:
     return 3 * rows * results["Trainer"].seconds / (setup.rows - training.BATCH_SIZE)
 
 
+def show(name: str, way: str, metrics: list[str], runs: list[Finished]) -> None:
+    results = [finished.result for finished in runs]
+    trials = [trial for result in results for trial in result["candidates"]]
+    chosen = {f"{trial['recipe']} on {trial['checkpoint']}" for trial in trials if trial["chosen"]}
+    print(f"{name}, {way}: {', '.join(chosen)}")
+
+    for metric in metrics:
+        for title, key in (("finetide", "metrics"), ("TF-IDF", "yardstick")):
+            values = [100 * result[key]["test"][metric] for result in results]
+            each = " ".join(f"{value:.1f}" for value in values)
+            print(f"  {title} {metric}: {statistics.mean(values):.1f} ({each})")
+
+    seconds = statistics.mean(result["training"]["seconds"] for result in results)
+    whole = statistics.mean(finished.seconds for finished in runs)
+    peak = max(finished.peak_mb for finished in runs)
+    print(f"  training {seconds:.0f} s, whole run {whole:.0f} s, peak {peak:,} MB", flush=True)
+    for line in results[0]["advice"]:
+        print(f"  says: {line}", flush=True)
+    if name == "mrpc" and way == "default":
+        share = seconds / trainer_seconds(results[0]["rows"]["train"])
+        print(f"  {share:.3f} of Trainer's time for BERT-base", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", help=f"of {', '.join(SETS)}; by default all")
     parser.add_argument("--ways", nargs="+", choices=WAYS)
-    parser.add_argument("--seeds", type=int)
+    parser.add_argument("--seeds", type=int, default=1)
     options = parser.parse_args()
     for name in options.sets or SETS:
-        metrics, seeds, ways = SETS[name]
+        metrics, ways = SETS[name]
         for way in options.ways or ways:
-            runs = [run(name, way, seed) for seed in range(options.seeds or seeds)]
-            chosen = {c["checkpoint"] for r in runs for c in r["candidates"] if c["chosen"]}
-            print(f"{name}, {way}: {', '.join(chosen)}")
-            for metric in metrics:
-                for title, key in (("finetide", "metrics"), ("TF-IDF", "yardstick")):
-                    values = [100 * one[key]["test"][metric] for one in runs]
-                    each = " ".join(f"{value:.1f}" for value in values)
-                    print(f"  {title} {metric}: {statistics.mean(values):.1f} ({each})")
-            seconds = statistics.mean(one["training"]["seconds"] for one in runs)
-            whole, peak = statistics.mean(r["whole"] for r in runs), max(r["peak"] for r in runs)
-            print(f"  training {seconds:.0f} s, whole run {whole:.0f} s, peak {peak // 1024:,} MB")
-            print("".join(f"  says: {line}\n" for line in runs[0]["advice"]), end="", flush=True)
-            if (name, way) == ("mrpc", "default"):
-                share = seconds / trainer_seconds(runs[0]["rows"]["train"])
-                print(f"  {share:.3f} of Trainer's time for BERT-base", flush=True)
+            show(name, way, metrics, [run(name, way, seed) for seed in range(options.seeds)])
 
 
 if __name__ == "__main__":

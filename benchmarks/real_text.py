@@ -5,14 +5,12 @@ Needs FINETIDE_TEST_DATA and FINETIDE_REAL_TEXT, and for --setfit `pip install s
 """
 
 import argparse
-import json
-import os
-import subprocess
-import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -56,8 +54,9 @@ def figures(name: str, unseen: list[sets.Row], answers: list) -> dict[str, float
     if name != "themes":
         macro = f1_score(truth, answers, average="macro", labels=sorted(set(truth)))
         return {"macro-F1": macro, "accuracy": accuracy_score(truth, answers)}
-    marks = MultiLabelBinarizer().fit_transform([*(one.split("|") for one in truth), *answers])
-    true, said = np.split(marks, 2)
+
+    true_labels = [labels.split("|") for labels in truth]
+    true, said = np.split(MultiLabelBinarizer().fit_transform([*true_labels, *answers]), 2)
     macro = f1_score(true, said, average="macro", labels=np.flatnonzero(true.any(0)))
     return {"macro-F1": macro, "micro-F1": f1_score(true, said, average="micro")}
 
@@ -65,11 +64,14 @@ def figures(name: str, unseen: list[sets.Row], answers: list) -> dict[str, float
 def svm(name: str, train: list[sets.Row], texts: list[str]) -> list:
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
     letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+    vectors = make_union(words, letters)
+    model = LinearSVC(class_weight="balanced")
     known, labels = zip(*train, strict=True)
-    vectors, model = make_union(words, letters), LinearSVC(class_weight="balanced")
     if name != "themes":
         return list(make_pipeline(vectors, model).fit(known, labels).predict(texts))
-    marks = (binarizer := MultiLabelBinarizer()).fit_transform(one.split("|") for one in labels)
+
+    binarizer = MultiLabelBinarizer()
+    marks = binarizer.fit_transform(row_labels.split("|") for row_labels in labels)
     pipeline = make_pipeline(vectors, OneVsRestClassifier(model)).fit(known, marks)
     return binarizer.inverse_transform(pipeline.predict(texts))
 
@@ -94,62 +96,93 @@ def setfit(steps: int, name: str, train: list[sets.Row], texts: list[str]) -> li
     return list(model.predict(texts))
 
 
-def apart(peer: Callable[..., list], *given: object) -> tuple[list, str]:
-    """A peer's answers from a fresh process, and what that cost."""
-    started = time.time()
-    answers, peak = harness.in_fresh_process(_with_peak, peer, *given)
-    return answers, f"{time.time() - started:.0f} s, {peak:,.0f} MB"
+def _with_peak(peer: Callable[..., list], *arguments: object) -> tuple[list, float]:
+    return peer(*arguments), harness.peak_megabytes()
 
 
-def _with_peak(peer: Callable[..., list], *given: object) -> tuple[list, float]:
-    return peer(*given), harness.peak_megabytes()
+def _cost(command: harness.Finished) -> str:
+    seconds = f"{command.seconds:.0f} s, {command.processor_seconds:.0f} processor s"
+    return f"{seconds}, {command.peak_mb:,} MB"
 
 
-def command(python_path: str | None, *arguments: object) -> tuple[object, str]:
-    """A whole process's JSON, and what it cost."""
-    line = [sys.executable, "-m", "finetide", *map(str, arguments), "--json"]
-    env, started = os.environ | ({"PYTHONPATH": python_path} if python_path else {}), time.time()
-    with subprocess.Popen(line, env=env, stdout=subprocess.PIPE) as process:
-        output, usage = process.stdout.read(), os.wait4(process.pid, 0)[2]
-    seconds = f"{time.time() - started:.0f} s, {usage.ru_utime + usage.ru_stime:.0f} processor s"
-    return json.loads(output), f"{seconds}, {usage.ru_maxrss // 1024:,} MB"
+def _labels(answers: list[dict]) -> list:
+    return [answer.get("labels", answer.get("label")) for answer in answers]
 
 
-def finetide(source: Path, effort: str, texts: list[str], options: argparse.Namespace, known: dict):
-    """Its answers, and a note."""
-    settings = {"name": f"{source.parent.name}-{effort}", "effort": effort, "data.text": "text"}
-    settings |= {
-        "data.label": "label",
-        **({"data.label_separator": "|"} if "themes" in str(source) else {}),
-    }
-    settings |= (
-        {"model.checkpoint": options.model, "train.recipe": "blend"} if options.model else {}
-    )
-    if options.whole or options.release:
-        flags = (f"--set={key}={value}" for key, value in settings.items())
-        result, training = command(options.release, "run", source, *flags)
-        path = sets.write_csv(source.parent.parent / "unseen.csv", [[t] for t in texts], ("text",))
-        answers, predicting = command(
-            options.release, "predict", result["model"]["path"], "--input", path
-        )
-        return answers, f"run {training}; predict {predicting}"
+class Contenders:
+    """Each gives its answers for the texts, and a note."""
 
-    from finetide.config import load_config
-    from finetide.flows.pipeline import run
-    from finetide.inference import Predictor
-    from finetide.steps.context import Context
+    def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
+        self.options = options
+        self.scratch = scratch
+        self.is_timed = bool(options.whole or options.release)
+        self.peers = {"SVM": svm}
+        if options.setfit:
+            self.peers["SetFit"] = partial(setfit, options.setfit)
+        self._answers_by_model = {}  # where nothing is tuned, both efforts give one model
 
-    result = run(context := Context(), load_config(source, settings))
-    digest = context.registry.get(f"{result.model.name}@{result.model.version}").digest
-    if digest not in known:  # where nothing is tuned, both efforts give one model
-        known[digest] = Predictor(result.model.path).predict(texts)
-    [chosen], said = [one for one in result.candidates if one.chosen], result.estimate
-    return known[
-        digest
-    ], f"{chosen.recipe}; it said {said.value:.3f} ({said.low:.3f} to {said.high:.3f})"
+    @property
+    def ways(self) -> list[str]:
+        return [*self.peers, *self.options.efforts]
+
+    def answer(
+        self, way: str, name: str, draw: int, train: list[sets.Row], texts: list[str]
+    ) -> tuple[list, str]:
+        if way in self.peers:
+            return self._peer(self.peers[way], name, train, texts)
+
+        source = self.scratch / f"{name}-{draw}/labelled.csv"
+        if not source.exists():
+            sets.write_csv(source, train)
+        settings = {
+            "name": f"{name}-{draw}-{way}",
+            "effort": way,
+            "data.text": "text",
+            "data.label": "label",
+        }
+        if name == "themes":
+            settings["data.label_separator"] = "|"
+        if self.options.model:
+            settings |= {"model.checkpoint": self.options.model, "train.recipe": "blend"}
+
+        if self.is_timed:
+            with harness.workspace():  # so that nothing is cached
+                return self._as_commands(source, settings, texts)
+        return self._in_this_process(source, settings, texts)
+
+    def _peer(self, peer: Callable[..., list], *arguments: object) -> tuple[list, str]:
+        if not self.is_timed:
+            return peer(*arguments), ""
+        started = time.time()
+        answers, peak = harness.in_fresh_process(_with_peak, peer, *arguments)
+        return answers, f"{time.time() - started:.0f} s, {peak:,.0f} MB"
+
+    def _as_commands(self, source: Path, settings: dict, texts: list[str]) -> tuple[list, str]:
+        command = partial(harness.timed_command, python_path=self.options.release)
+        run = command("run", source, *(f"--set={key}={value}" for key, value in settings.items()))
+        unseen = sets.write_csv(self.scratch / "unseen.csv", [[text] for text in texts], ("text",))
+        predict = command("predict", run.result["model"]["path"], "--input", unseen)
+        return _labels(predict.result), f"run {_cost(run)}; predict {_cost(predict)}"
+
+    def _in_this_process(self, source: Path, settings: dict, texts: list[str]) -> tuple[list, str]:
+        from finetide.config import load_config
+        from finetide.flows.pipeline import run
+        from finetide.inference import Predictor
+        from finetide.steps.context import Context
+
+        context = Context()
+        result = run(context, load_config(source, settings))
+        digest = context.registry.get(f"{result.model.name}@{result.model.version}").digest
+        if digest not in self._answers_by_model:
+            self._answers_by_model[digest] = _labels(Predictor(result.model.path).predict(texts))
+
+        [chosen] = [trial for trial in result.candidates if trial.chosen]
+        said = result.estimate
+        note = f"{chosen.recipe}; it said {said.value:.3f} ({said.low:.3f} to {said.high:.3f})"
+        return self._answers_by_model[digest], note
 
 
-def main() -> None:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", help=f"of {', '.join(SIZES)}; by default all")
     parser.add_argument("--draws", type=int, nargs="+", default=[1, 2, 3])
@@ -159,32 +192,27 @@ def main() -> None:
     parser.add_argument("--model", help="another encoder than the default")
     parser.add_argument("--workspace", help="keeps the vectors for another time")
     parser.add_argument("--setfit", type=int, metavar="STEPS", help="for sets of one class a row")
-    options, found, known = parser.parse_args(), {}, {}
-    peers = {"SVM": svm} | ({"SetFit": partial(setfit, options.setfit)} if options.setfit else {})
-    with tempfile.TemporaryDirectory() as scratch:
-        for draw in options.draws:
-            for name in options.sets or SIZES:
-                if name.startswith("banking77") and draw != options.draws[0]:
-                    continue
-                train, unseen = drawn(name, draw)
-                source = sets.write_csv(Path(scratch, f"{name}-{draw}", "labelled.csv"), train)
-                texts = [text for text, _ in unseen]
-                for way in (*peers, *options.efforts):
-                    is_timed = options.whole or options.release  # so nothing may be cached
-                    home = f"{scratch}/{name}{draw}{way}" if is_timed else options.workspace
-                    os.environ["FINETIDE_HOME"] = home or f"{scratch}/home"
-                    if way in peers and is_timed:
-                        answers, note = apart(peers[way], name, train, texts)
-                    elif way in peers:
-                        answers, note = peers[way](name, train, texts), ""
-                    else:
-                        rows, note = finetide(source, way, texts, options, known)
-                        answers = [row.get("labels", row.get("label")) for row in rows]
-                    values = figures(name, unseen, answers)
-                    found.setdefault((name, way), []).append(list(values.values()))
-                    shown = ", ".join(f"{key} {100 * value:.1f}" for key, value in values.items())
-                    print(f"{name}, draw {draw}, {way}: {shown}. {note}", flush=True)
-    for (name, way), values in found.items():
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse_options()
+    all_figures = defaultdict(list)
+    with harness.workspace(options.workspace) as scratch:
+        contenders = Contenders(options, scratch)
+        for draw, name in product(options.draws, options.sets or SIZES):
+            if name.startswith("banking77") and draw != options.draws[0]:
+                continue
+            train, unseen = drawn(name, draw)
+            texts = [text for text, _ in unseen]
+            for way in contenders.ways:
+                answers, note = contenders.answer(way, name, draw, train, texts)
+                values = figures(name, unseen, answers)
+                all_figures[name, way].append(list(values.values()))
+                shown = ", ".join(f"{key} {100 * value:.1f}" for key, value in values.items())
+                print(f"{name}, draw {draw}, {way}: {shown}. {note}", flush=True)
+
+    for (name, way), values in all_figures.items():
         print(f"{name}, {way}, mean: {(100 * np.mean(values, 0)).round(1)}")
 
 

@@ -18,6 +18,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import aiohttp
+import numpy as np
 import psutil
 
 import harness  # noqa: F401  (turns telemetry off)
@@ -26,15 +27,20 @@ from finetide.registry.versions import Registry
 from finetide.system.processes import running
 from sets import banking77
 
-PORT, CLIENTS, SECONDS, ROUNDS, SWAPS = 18734, 16, 5, 3, 10
+PORT = 18734
+CLIENTS = 16
+SECONDS = 5  # of each measurement
+ROUNDS = 3
+SWAPS = 10
 TEXTS = [text for text, _ in banking77("test")]
 TEXTS = [TEXTS[n * 997 % len(TEXTS)] for n in range(len(TEXTS))]  # the file is sorted by intent
 
 
 @asynccontextmanager
 async def server(command: list[str], port: int):
-    env = os.environ | {"MLFLOW_TRACKING_URI": Registry().uri} if "mlflow" in command else None
-    if env:
+    env = dict(os.environ)
+    if "mlflow" in command:
+        env["MLFLOW_TRACKING_URI"] = Registry().uri
         env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with running([sys.executable, "-m", *command, f"--port={port}"], env=env, **quiet) as child:
@@ -49,11 +55,13 @@ async def server(command: list[str], port: int):
 
 async def load(http, clients: int, goes_on: Callable[[int], bool], seen=None) -> list[float]:
     """Each request's seconds. `seen` counts the answers by status and version."""
-    texts, times = itertools.cycle(TEXTS), []
+    texts = itertools.cycle(TEXTS)
+    times = []
 
     async def client() -> None:
         while goes_on(len(times)):
-            started, body = time.perf_counter(), {"dataframe_records": [{"text": next(texts)}]}
+            body = {"dataframe_records": [{"text": next(texts)}]}
+            started = time.perf_counter()
             async with http.post("/invocations", json=body, raise_for_status=seen is None) as reply:
                 answer = await reply.json()
             times.append(time.perf_counter() - started)
@@ -72,39 +80,46 @@ async def turn(http) -> tuple[float, float]:
         times = await load(http, clients, lambda _: time.perf_counter() < started + SECONDS)
         return times, time.perf_counter() - started
 
-    (many, seconds), (one, _) = await timed(CLIENTS), await timed(1)
-    return len(many) / seconds, statistics.median(one)
+    crowded, seconds = await timed(CLIENTS)
+    alone, _ = await timed(1)
+    return len(crowded) / seconds, statistics.median(alone)
 
 
 def megabytes(child) -> int:
     return psutil.Process(child.process.pid).memory_info().rss // 2**20
 
 
-async def compare(name: str, ours) -> None:
+async def compare(name: str, own) -> None:
     stock = ["mlflow", "models", "serve", f"-mmodels:/{name}@champion", "--env-manager=local"]
     workers = os.cpu_count()
     async with (
-        server(stock, PORT + 1) as (one, _),
+        server(stock, PORT + 1) as (single, _),
         server([*stock, f"--workers={workers}"], PORT + 2) as (several, _),
     ):
-        servers = {"finetide": ours, "MLflow": one, f"MLflow, {workers} workers": several}
+        servers = {"finetide": own, "MLflow": single, f"MLflow, {workers} workers": several}
         for http in servers.values():
             await load(http, CLIENTS, lambda done: done < 200)
-        rounds = [[await turn(http) for http in servers.values()] for _ in range(ROUNDS)]
-    figures = [
-        list(map(statistics.median, zip(*its, strict=True))) for its in zip(*rounds, strict=True)
-    ]
-    for title, (rate, latency) in zip(servers, figures, strict=True):
+        turns = {title: [] for title in servers}
+        for _ in range(ROUNDS):
+            for title, http in servers.items():
+                turns[title].append(await turn(http))
+
+    medians = {title: np.median(figures, axis=0) for title, figures in turns.items()}
+    own_rate, own_latency = medians["finetide"]
+    for title, (rate, latency) in medians.items():
         print(
             f"{title}: {rate:.0f} requests a second, {1000 * latency:.1f} ms; finetide has "
-            f"{figures[0][0] / rate:.2f} times the rate and {figures[0][1] / latency:.2f} times "
+            f"{own_rate / rate:.2f} times the rate and {own_latency / latency:.2f} times "
             "the latency",
             flush=True,
         )
 
 
 async def endure(name: str, http, child, requests: int, swaps: int) -> None:
-    registry, seen, memory, delays = Registry(), Counter(), [], []
+    registry = Registry()
+    seen = Counter()
+    memory = []
+    delays = []
     first = registry.get(name).version
     other = next(v.version for v in reversed(registry.versions(name)) if v.version != first)
     traffic = asyncio.create_task(load(http, CLIENTS, lambda _: len(memory) <= swaps, seen))
@@ -114,11 +129,14 @@ async def endure(name: str, http, child, requests: int, swaps: int) -> None:
         memory.append(megabytes(child))
         if swap == swaps:
             break
-        wanted = 200, first if swap % 2 else other
-        move = (champion.rollback, registry, name)
-        await asyncio.to_thread(*move if swap % 2 else (champion.promote, *move[1:], str(other)))
-        started, before = time.perf_counter(), seen[wanted]
-        while seen[wanted] == before:
+
+        if swap % 2:
+            version = await asyncio.to_thread(champion.rollback, registry, name)
+        else:
+            version = await asyncio.to_thread(champion.promote, registry, name, str(other))
+        started = time.perf_counter()
+        before = seen[200, version.version]
+        while seen[200, version.version] == before:
             await asyncio.sleep(0.05)
         delays.append(time.perf_counter() - started)
         await asyncio.sleep(SECONDS)  # until the old model is freed

@@ -16,7 +16,8 @@ csv.field_size_limit(2**31 - 1)
 
 
 def _folder(variable: str) -> Path:
-    if not (folder := os.environ.get(variable)):
+    folder = os.environ.get(variable)
+    if not folder:
         sys.exit(f"Set {variable}, as docs/performance.md says.")
     return Path(folder)
 
@@ -64,7 +65,8 @@ def sentiments() -> list[Row]:
     """The rows of GoEmotions' dev file that have one label, in three groups."""
     lines = _lines(public_data() / "goemotions/dev.tsv", dialect="excel-tab")
     rows = [(text, int(number)) for text, number, _ in lines if "," not in number]
-    return [(text, "glad" if n in GLAD else "upset" if n in UPSET else "other") for text, n in rows]
+    groups = dict.fromkeys(GLAD, "glad") | dict.fromkeys(UPSET, "upset")
+    return [(text, groups.get(number, "other")) for text, number in rows]
 
 
 def news() -> list[Row]:
@@ -74,7 +76,7 @@ def news() -> list[Row]:
 
 def feedback() -> list[Row]:
     records = _records(_real("pxtextmining/datasets/phase_1/text_data.csv"))
-    return [(one["feedback"], one["label"]) for one in records]
+    return [(record["feedback"], record["label"]) for record in records]
 
 
 def themes_by_trust() -> list[tuple[str, str, str, str]]:
@@ -82,12 +84,14 @@ def themes_by_trust() -> list[tuple[str, str, str, str]]:
     records = _records(_real("pxtextmining/datasets/v6framework_230831.csv"))
     columns = list(records[0])
     names = columns[columns.index("Comment sentiment") + 1 :]
-    names = [name for name in names if sum(bool(one[name]) for one in records) > 1]
-    return [
-        (one["FFT answer"], labels, one["Trust"], one["Date"])
-        for one in records
-        if (labels := "|".join(name for name in names if one[name])) and one["FFT answer"].strip()
-    ]
+    names = [name for name in names if sum(bool(record[name]) for record in records) > 1]
+
+    rows = []
+    for record in records:
+        labels = "|".join(name for name in names if record[name])
+        if labels and record["FFT answer"].strip():
+            rows.append((record["FFT answer"], labels, record["Trust"], record["Date"]))
+    return rows
 
 
 def themes() -> list[Row]:
@@ -96,12 +100,12 @@ def themes() -> list[Row]:
 
 def complaints() -> list[Row]:
     records = _records(_real("Kaiburr-Assignment-Task5/complaints_sample.csv"))
-    return [(one["Consumer complaint narrative"], one["Product"]) for one in records]
+    return [(record["Consumer complaint narrative"], record["Product"]) for record in records]
 
 
 def issues(split: str = "train") -> list[Row]:
     records = _records(_real(f"issue-report-classification/data/issues_{split}.csv"))
-    return [(f"{one['title']}\n{one['body']}", one["label"]) for one in records]
+    return [(f"{record['title']}\n{record['body']}", record["label"]) for record in records]
 
 
 def sst2(split: str = "train") -> list[Row]:
@@ -117,7 +121,12 @@ def shuffled(rows: list, seed: int) -> list:
 
 def few_of_each(rows: list[Row], each: int) -> list[Row]:
     taken = Counter()
-    return [row for row in rows if taken.update([row[1]]) or taken[row[1]] <= each]
+    few = []
+    for text, label in rows:
+        taken[label] += 1
+        if taken[label] <= each:
+            few.append((text, label))
+    return few
 
 
 def write_csv(path: Path, rows: list, header: tuple[str, ...] = ("text", "label")) -> Path:

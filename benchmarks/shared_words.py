@@ -9,35 +9,43 @@ from unittest.mock import patch
 import numpy as np
 from sklearn.metrics import f1_score
 
-import pools
 from finetide.models.ridge import words
+from harness import workspace
+from pools import Pool, options_for, pool_of
 
-SIZES, LEAST_UNSEEN, MOST_UNSEEN = (300, 700, 2000), 300, 1500
+SIZES = (300, 700, 2000)
+LEAST_UNSEEN = 300
+MOST_UNSEEN = 1500
 PAIR = 2**24  # above any id, so that one number holds two of them
 
 
-def with_pairs(pool: pools.Pool) -> pools.Pool:
+def with_pairs(pool: Pool) -> Pool:
     tokens = [np.r_[(ids[:-1] + 1) * PAIR + ids[1:], ids] for ids in pool.examples.tokens]
     return replace(pool, examples=replace(pool.examples, tokens=tokens))
 
 
-def macro_f1(pool: pools.Pool, size: int, draw: int) -> float:
-    order = np.random.default_rng(draw).permutation(len(pool.texts))
-    rows, unseen = order[:size], order[size : size + MOST_UNSEEN]
-    answers = pool.scores(pool.fit(rows), unseen).argmax(1)
-    return 100 * f1_score(pool.examples.truth[unseen], answers, average="macro")
+def mean_macro_f1(pool: Pool, size: int, draws: int) -> float:
+    figures = []
+    for draw in range(draws):
+        order = np.random.default_rng(draw).permutation(len(pool.texts))
+        unseen = order[size : size + MOST_UNSEEN]
+        answers = pool.scores(pool.fit(order[:size]), unseen).argmax(1)
+        figures.append(f1_score(pool.truth[unseen], answers, average="macro"))
+    return 100 * np.mean(figures)
 
 
 def main() -> None:
-    options = pools.options_for(__doc__, ["banking77", "clinc150", "sentiments", "news"], 3)
+    options = options_for(__doc__, ["banking77", "clinc150", "sentiments", "news"], 3)
     for name in options.sets:
-        pool = pools.pool_of(name, options.keep)
-        for size in (size for size in SIZES if size + LEAST_UNSEEN <= len(pool.texts)):
-            ours = np.mean([macro_f1(pool, size, draw) for draw in range(options.draws)])
+        with workspace(options.workspace):
+            pool = pool_of(name)
+        for size in SIZES:
+            if size + LEAST_UNSEEN > len(pool.texts):
+                continue
+            shared = mean_macro_f1(pool, size, options.draws)
             with patch.object(words, "LEAST_BLOCKS", 0):
-                rival = with_pairs(pool)
-                theirs = np.mean([macro_f1(rival, size, draw) for draw in range(options.draws)])
-            print(f"{name}, {size} rows: {ours:.1f}, and {theirs:.1f} with everything", flush=True)
+                rival = mean_macro_f1(with_pairs(pool), size, options.draws)
+            print(f"{name}, {size} rows: {shared:.1f}, and {rival:.1f} with everything", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,18 +1,16 @@
-"""With 5% new rows: a warm retrain against a full one, through the real flow.
+"""With 5% new rows: a warm retrain against a full fine-tuning, through the real flow.
 
 Time is the processor time of the training steps, so that other load does not distort the ratio.
 """
 
 import argparse
 import json
-import os
 import random
-import tempfile
 import time
 from pathlib import Path
 from unittest.mock import patch
 
-from harness import MODELS
+from harness import MODELS, workspace
 
 NEW_SHARE = 0.05
 
@@ -38,7 +36,8 @@ def run(folder: Path, name: str, model: str, mode: str) -> float:
     from finetide.flows import train_pipeline
     from finetide.models.finetuning.learner import Learner
 
-    seconds, step = 0.0, Learner.step
+    seconds = 0.0
+    step = Learner.step
 
     def timed(*arguments):
         nonlocal seconds
@@ -48,6 +47,7 @@ def run(folder: Path, name: str, model: str, mode: str) -> float:
         return loss
 
     settings = {"name": name, "model.checkpoint": model, "retrain.mode": mode}
+    settings["train.recipe"] = "adaptive"  # for single texts, a full run would else be a blend
     with patch.object(Learner, "step", timed):
         result = train_pipeline(load_config(folder, settings))
     accuracy = result.metrics["test"]["accuracy"]
@@ -60,9 +60,8 @@ def main() -> None:
     parser.add_argument("source", help="mrpc, or a folder such as Banking77's")
     parser.add_argument("--model", choices=MODELS)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, model = Path(scratch), MODELS.get(options.model, "auto")
-        os.environ["FINETIDE_HOME"] = str(folder / "home")
+    model = MODELS.get(options.model, "auto")
+    with workspace() as folder:
         write_splits(options.source, folder)
         run(folder / "before", "kept", model, "full")
         warm = run(folder / "after", "kept", model, "warm")

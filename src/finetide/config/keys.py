@@ -16,7 +16,7 @@ class Section(BaseModel):
         validate_assignment=True,
     )
 
-    never_keyed: ClassVar[tuple[str, ...]] = ()  # those that do not change the step's result
+    never_keyed: ClassVar[tuple[str, ...]] = ()  # the settings that do not change a step's result
 
     def keyed(self) -> dict[str, Any]:
         """The settings for a step's key."""

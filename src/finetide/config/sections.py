@@ -191,7 +191,7 @@ class PretrainConfig(Section):
     @model_validator(mode="before")
     @classmethod
     def _migrate_frozen(cls, values: Any) -> Any:
-        """A stored config may name it here too, where it never applied."""
+        """Drop the recipe `frozen` from a stored config, as it means nothing for pretraining."""
         if _recipe_in(values) == "frozen":
             values = values | {"train": values["train"] | {"recipe": None}}
         return values

@@ -1,1 +1,1 @@
-"""From a user's files to checked, split and tokenized rows."""
+"""From a user's files to checked and split rows, and answers back out."""

@@ -110,8 +110,9 @@ class Dataset:
     ignored: dict[str, str] = field(default_factory=dict)  # the reason, by the user's name
     limit: int | None = None  # on the training rows
 
-    def table(self, split: str, below: str = "") -> pa.Table:
-        rows = read_table(self.folder / below / f"{split}.arrow")
+    def table(self, split: str, subfolder: str = "") -> pa.Table:
+        """A split's texts and labels, or from a subfolder their origins or their context."""
+        rows = read_table(self.folder / subfolder / f"{split}.arrow")
         return rows[: self.limit] if split == "train" else rows
 
     def texts(self, split: str) -> Texts:
@@ -125,7 +126,8 @@ class Dataset:
         return np.concatenate([truth_of(self.table(split)["label"], self.spec) for split in splits])
 
     def hashes(self, *splits: str) -> NDArray[np.uint64]:
-        return np.concatenate([np.asarray(self.table(split, "rows")["hash"]) for split in splits])
+        origins = [self.table(split, subfolder="rows") for split in splits]
+        return np.concatenate([np.asarray(table["hash"]) for table in origins])
 
     def context(self, *splits: str) -> pa.Table:
         """What an honest measure has to know of each row. No digest covers it.
@@ -133,11 +135,11 @@ class Dataset:
         `id` and `group` are hashes, and `moment` a number from data.time; each may be null.
         `picked`: a model chose the row for labelling. `followed`: its label became a model's.
         """
-        return pa.concat_tables(self.table(split, "context") for split in splits)
+        return pa.concat_tables(self.table(split, subfolder="context") for split in splits)
 
     def origins(self, split: str) -> list[tuple[str, int]]:
         """Each row's file and line."""
-        rows = self.table(split, "rows").to_pylist()
+        rows = self.table(split, subfolder="rows").to_pylist()
         stored_files = {row["file"] for row in rows}
         names = {file: with_file_names(file, self.file_names) for file in stored_files}
         return [(names[row["file"]], row["line"]) for row in rows]

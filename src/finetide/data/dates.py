@@ -61,7 +61,10 @@ def moments(
 
 
 def _in_format(cells: Collection[str], column: str, date_format: str) -> dict[str, float]:
-    """The format may leave out the time of day. Dates that can mean only one thing need none."""
+    """The moments by `data.date_format`, which may leave out the time of day.
+
+    A date that can mean only one thing is read even if it does not fit the format.
+    """
     unambiguous = {}
     for cell in cells:
         whole = _strptime(cell.strip(), date_format)
@@ -106,7 +109,10 @@ def _numeric_date(numbers: re.Match[str]) -> _NumericDate:
 
 
 def _with_year_first(dates: list[_NumericDate], column: str) -> dict[str, str]:
-    """A column is in an order that all of its dates fit. If there is none, each is on its own."""
+    """Each cell with its year first. Stops at one that allows two readings.
+
+    Only the orders of day, month and year that all dates fit are tried, if there are any.
+    """
     shared = [order for order in ("dmy", "mdy", "ymd") if all(order in date.days for date in dates)]
     rewritten = {}
     for date in dates:

@@ -10,7 +10,8 @@ import polars as pl
 from finetide.data.frames import ROW_ID, is_filled
 from finetide.data.readers.table import BATCH_ROWS
 
-_MIXER = 0x9E3779B97F4A7C16  # even, or a pair of two equal texts would always have an even hash
+# A pair of equal texts hashes to h · (_MIXER + 1). This is even, so that such hashes can be odd.
+_MIXER = 0x9E3779B97F4A7C16
 _ORDERED_MIXER = 0xC2B2AE3D27D4EB4F  # another, so that the two hashes of a pair are never confused
 
 

@@ -271,7 +271,7 @@ def _with_own_splits(rows: pl.DataFrame, data: DataConfig, notes: _Notes) -> pl.
 
 
 def _require_one_label_column(table: Table, chosen: Columns, data: DataConfig) -> None:
-    """An inferred tag1 beside tag2 may be the class, or the first of several labels."""
+    """Stop at an inferred tag1 beside tag2: it may be the class, or the first of several labels."""
     if data.label or len(chosen.label) != 1 or chosen.label[0] == table.label:
         return
     first = chosen.label[0]

@@ -50,7 +50,7 @@ def _split_column(table: Table, others: list[str], data: DataConfig) -> str | No
 
 
 def _holds_splits(table: Table, name: str) -> bool:
-    """The less a column's name says that it holds splits, the more its cells have to."""
+    """Whether a column gives the splits. The vaguer its name, the more of its cells must fit."""
     is_named = names.leaf(name) in names.SPLITS
     first_cells = table.columns[name].drop_null()[:100]
     if not is_named and not any(map(_is_split_word, first_cells.to_pylist())):

@@ -1,4 +1,7 @@
-"""A table whose columns are unlike the data's is left out only if it cannot be more of the data."""
+"""Tables beside the data: ignoring them, renaming their columns, and telling if they are data too.
+
+A table whose columns are unlike the data's is left out only if it cannot be more of the data.
+"""
 
 import pyarrow as pa
 

@@ -18,7 +18,7 @@ class RowId:
 
     hash: int  # of the texts as they were sent out
     seal: str | None  # a checksum of the row's other cells
-    texts: list[str] | None  # themselves, if a spreadsheet might change them
+    texts: list[str] | None  # a copy of the texts, if a spreadsheet might change them
 
     @classmethod
     def read(cls, cell: str) -> "RowId | None":
@@ -54,7 +54,7 @@ def seal_of(notes: Sequence[str]) -> str:
 
 
 def _stable_part(note: str) -> str:
-    """A spreadsheet reformats dates and numbers, so only letters and short codes count."""
+    """A cell's letters or its short code, which a spreadsheet does not reformat."""
     code = re.fullmatch(r"0*(\d{1,4})(\.0+)?", note.strip())
     return code[1] if code else re.sub(r"[\W\d_]", "", note.casefold())
 

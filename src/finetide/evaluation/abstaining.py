@@ -11,13 +11,20 @@ from finetide.evaluation.scores import Array, answers_of, are_right, confidence_
 from finetide.spec import Spec
 
 RISK = 0.05  # that a certified target is missed
-LEFT_OUT_RISK = 0.02  # which comes to about that, since left-out scores depend on one another
-USUAL_TARGET = 0.95  # what a run speaks of when none is set
+# Left-out scores depend on one another, so testing them at this level gives a risk of about RISK.
+LEFT_OUT_RISK = 0.02
+USUAL_TARGET = 0.95  # the accuracy that a run reports on, if the user sets no target
 NEVER = 1.0  # no confidence is above it
 MAX_TESTS = 100  # of thresholds; each is one more chance to fail by luck
 
-# Some rows' truth, scores, and distances from the training rows if the model has those.
-ScoredRows = tuple[Array, Array, Array | None]
+
+@dataclass(frozen=True)
+class UnseenRows:
+    """Labelled rows that a model had not seen, with what it made of them."""
+
+    truth: Array
+    scores: Array
+    distances: Array | None  # from the training rows, if the model has an outlier score
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,7 @@ class _ThresholdCandidates:
 
 
 def fit_abstention(
-    spec: Spec, target: float | None, validation: ScoredRows, test: ScoredRows, risk: float = RISK
+    spec: Spec, target: float | None, validation: UnseenRows, test: UnseenRows, risk: float = RISK
 ) -> Abstention:
     """How much the model can answer alone. Validation chooses the threshold, and test judges it."""
     confidence, is_right = _confidence_and_outcome(validation, spec)
@@ -102,9 +109,9 @@ def fit_cutoff(confidence: Array, is_right: Array, target: float, risk: float = 
     return Cutoff(estimate, certified=False, rows_needed=needed)
 
 
-def _confidence_and_outcome(rows: ScoredRows, spec: Spec) -> tuple[Array, Array]:
-    truth, scores, distances = rows
-    return familiar_confidence(scores, distances, spec), are_right(truth, answers_of(scores, spec))
+def _confidence_and_outcome(rows: UnseenRows, spec: Spec) -> tuple[Array, Array]:
+    confidence = familiar_confidence(rows.scores, rows.distances, spec)
+    return confidence, are_right(rows.truth, answers_of(rows.scores, spec))
 
 
 def _candidates(confidence: Array, is_right: Array) -> _ThresholdCandidates:

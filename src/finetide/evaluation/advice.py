@@ -6,7 +6,7 @@ from finetide.evaluation.estimate import Measured
 from finetide.evaluation.record import Record
 from finetide.system.text import listed, quoted
 
-FEW_ROWS = 100
+FEW_ROWS = 100  # with fewer to measure by, the figures are called rough
 
 
 def advice(record: Record, measured: Measured) -> list[str]:
@@ -69,13 +69,15 @@ def _about_choice(record: Record) -> str | None:
 
 
 def _about_loss(record: Record) -> str | None:
-    """Not if the loss is small already, or if validation has stopped gaining from it."""
+    """Advice to train for longer, if the loss is large and falling, and validation still gains."""
     losses = [loss for _, loss in record.training.losses]
     scores = record.training.scores
     if len(losses) < 3 or record.parents or scores[-1] < max(scores):
         return None
     first, middle, last = (third.mean() for third in np.array_split(losses, 3))
-    if not 0.4 * first < last < 0.95 * middle:
+    is_still_large = last > 0.4 * first
+    is_still_falling = last < 0.95 * middle
+    if not (is_still_large and is_still_falling):
         return None
     return (
         f"The training loss was still falling steeply at the end, from {middle:.3f} to {last:.3f} "

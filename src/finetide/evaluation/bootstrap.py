@@ -20,12 +20,12 @@ from finetide.spec import Spec
 LEVEL = 0.9  # of a range
 RANGE_RESAMPLES = 500  # a range needs only their variance
 RESAMPLES = 2000  # a bound needs their tail
-MADE_UP_WEIGHT = 0.5  # of a row, right and wrong, for each class that macro-F1 averages over
+MADE_UP_WEIGHT = 0.5  # of a made-up row: each class's for macro-F1, or else all of theirs
 
 # Both of these were measured on real sets.
 # Left-out scores come from fits that share most rows, so they vary more than independent ones.
 DEPENDENCE = 1.4
-# Each fit lacks one row of the class at hand, so a class of n rows errs low by about this over n.
+# Each fit lacks one row of the class at hand, so a class of n rows errs low by SHORTFALL / n.
 SHORTFALL = 0.25
 
 _SIGNED_METRICS = ("mcc", "pearson", "spearman")  # these begin at -1, and the others at 0

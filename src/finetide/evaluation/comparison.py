@@ -34,7 +34,7 @@ class ScoredAnswers:
         return replace(self, scores=self.scores[rows], answers=self.answers[rows])
 
     def in_terms_of(self, spec: Spec, renames: dict[str, str] | None = None) -> Self:
-        """The same for another spec's classes. Any other class is answered as -1.
+        """These answers in another spec's classes. One that the spec lacks becomes -1.
 
         Merged classes add up their scores, or for multi-label take the highest.
         """
@@ -173,8 +173,9 @@ def _brier_scores(model: ScoredAnswers, ideal: Array) -> Array:
 
 
 def _new_classes(truth: Array, challenger: ScoredAnswers, shared: Spec) -> NewClasses | None:
-    """They count as learned if the hits are two standard deviations above those of guessing.
+    """The challenger's figures on the classes that the champion lacks, if there are any.
 
+    They count as learned if the hits are two standard deviations above those of guessing.
     With t rows and a answers of a class among n rows, guessing hits t · a / n of them, and varies
     about as a binomial count does.
     """
@@ -201,7 +202,10 @@ def _new_classes(truth: Array, challenger: ScoredAnswers, shared: Spec) -> NewCl
 
 
 def _gone_classes(champion: ScoredAnswers, today: Spec) -> tuple[str, ...]:
-    """A mistyped class is seldom answered, so its going is no reason to replace the champion."""
+    """The champion's classes that the data no longer has, if it answers with them often.
+
+    A mistyped class is seldom answered, so its going is no reason to replace the champion.
+    """
     counts = zip(champion.spec.labels, rows_by_class(champion.answers, champion.spec), strict=True)
     gone = {name: count for name, count in counts if name not in today.labels}
     matters = sum(gone.values()) >= max(GONE_SHARE * len(champion.answers), MIN_ANSWERS)

@@ -15,7 +15,7 @@ from finetide.spec import Spec
 
 @dataclass(frozen=True)
 class Measured:
-    """Those rows, with the model's answers and its rivals'. The gate and the report read them."""
+    """The rows that measure a model, with its answers and its rivals', for gate and report."""
 
     dataset: Dataset
     method: str  # one of the record's METHODS
@@ -26,7 +26,7 @@ class Measured:
     scores: Array
     answers: Array
     trivial: Array  # the answers of a model that ignores the text
-    tfidf: Evidence  # on those that TF-IDF has left-out scores for too
+    tfidf: Evidence  # against TF-IDF, on the rows that both have scores for
     all_blocks: Array  # of every train, validation and test row, measured or not
 
     def estimate(self, metric: str) -> Estimate:
@@ -47,7 +47,7 @@ class Measured:
         return (own, tfidf) if upper < 0 else None
 
     def beside(self, part: Predictions, metric: str) -> dict[str, float]:
-        """The figures of a part of the model and of the whole, on any rows that both scored."""
+        """The metric of a part of the model `alone` and of the `whole`, on rows that both have."""
         shared, in_whole, in_part = np.intersect1d(self.rows, part.rows, return_indices=True)
         if not len(shared):
             return {}

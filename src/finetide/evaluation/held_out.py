@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from finetide.config.sections import Threshold
 from finetide.data.dataset import Dataset
-from finetide.evaluation.abstaining import LEFT_OUT_RISK, RISK, fit_abstention
+from finetide.evaluation.abstaining import LEFT_OUT_RISK, RISK, UnseenRows, fit_abstention
 from finetide.evaluation.metrics import all_metrics
 from finetide.evaluation.outlier_score import distance_limit
 from finetide.evaluation.predictions import Predictions, first_of_each
@@ -16,9 +16,11 @@ from finetide.spec import SPLITS, Spec
 
 @dataclass(frozen=True)
 class Assessment:
+    """A model's fitted thresholds, and its figures with them."""
+
     spec: Spec  # with its thresholds
     metrics: Metrics
-    baseline: Metrics
+    baseline: Metrics  # of the trivial answer
     unmet: list[str]  # where the threshold's precision is missed
     abstention: Abstention | None
 
@@ -43,11 +45,19 @@ def assess(
     rule: Threshold,
     target: float | None = None,
 ) -> Assessment:
-    """Thresholds and the certificate go by the left-out rows, or else by the validation rows."""
+    """Fit a model's thresholds and its abstention, and measure it on validation and test.
+
+    Both are fitted on the left-out rows, or on the validation rows if there are none of those.
+    """
     truth = dataset.truth(*SPLITS)
-    known = left_out or validation
+    fitted_on = left_out or validation
     spec, unmet = with_thresholds(
-        rule, truth[known.rows], known.scores, dataset.spec, True, left_out is not None
+        rule,
+        truth[fitted_on.rows],
+        fitted_on.scores,
+        dataset.spec,
+        by_label=True,
+        are_left_out=left_out is not None,
     )
 
     metrics = {}
@@ -63,13 +73,14 @@ def assess(
 
     if validation.distances is not None:
         spec = replace(spec, max_distance=distance_limit(validation.distances))
-    # A certificate's rows must be independent.
-    proof = first_of_each(left_out, blocks) if left_out else validation
+
+    # The test that certifies a target needs independent rows, so each block gives only one.
+    certifying = first_of_each(left_out, blocks) if left_out else validation
     abstention = fit_abstention(
         spec,
         target,
-        (truth[proof.rows], proof.scores, proof.distances),
-        (truth[test.rows], test.scores, test.distances),
+        UnseenRows(truth[certifying.rows], certifying.scores, certifying.distances),
+        UnseenRows(truth[test.rows], test.scores, test.distances),
         LEFT_OUT_RISK if left_out else RISK,
     )
     if spec.max_distance is not None:

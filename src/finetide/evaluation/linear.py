@@ -24,18 +24,25 @@ class Linear:
 
 
 def fit_linear(
-    features: Any, truth: Array, spec: Spec, c: float, balanced: bool, instead: Any = None
+    features: Any,
+    truth: Array,
+    spec: Spec,
+    inverse_penalty: float,
+    balanced: bool,
+    classifier: Any = None,
 ) -> Linear:
     """Fit a logistic regression, or for values a ridge.
 
-    `c` is the inverse of the penalty on large weights. `instead` fits another linear classifier,
-    given the features and the classes.
+    `inverse_penalty` is scikit-learn's C. `classifier` takes the logistic regression's place: it is
+    given the features and the classes, and returns a fitted linear model of scikit-learn's.
     """
     if spec.task == "regression":
-        ridge = Ridge(1 / c).fit(features, truth)
+        ridge = Ridge(1 / inverse_penalty).fit(features, truth)
         return Linear(ridge.coef_.reshape(1, -1), np.reshape(ridge.intercept_, 1))
 
-    fit = instead or partial(_logistic_regression, c=c, balanced=balanced)
+    fit = classifier or partial(
+        _logistic_regression, inverse_penalty=inverse_penalty, balanced=balanced
+    )
     layer = Linear(
         weight=np.zeros((len(spec.labels), features.shape[1]), dtype=np.float32),
         bias=np.full(len(spec.labels), ABSENT_LOGIT, dtype=np.float32),
@@ -63,8 +70,12 @@ def fit_linear(
     return layer
 
 
-def _logistic_regression(features: Any, classes: Array, c: float, balanced: bool) -> Any:
+def _logistic_regression(
+    features: Any, classes: Array, inverse_penalty: float, balanced: bool
+) -> Any:
     class_weight = "balanced" if balanced else None
-    model = LogisticRegression(C=c, class_weight=class_weight, solver="newton-cg", tol=3e-4)
+    model = LogisticRegression(
+        C=inverse_penalty, class_weight=class_weight, solver="newton-cg", tol=3e-4
+    )
     with warnings.catch_warnings(action="ignore"):  # of many classes, and slow convergence
         return model.fit(features, classes)

@@ -19,7 +19,8 @@ from finetide.evaluation.scores import Array
 from finetide.spec import SPLITS
 
 PREDICTIONS_FILE = "predictions.npz"
-# A form that this many texts have is no accident of the sample: new texts will have it too.
+# So many near-duplicates of one another share a template that new texts will have too. They are
+# therefore not made one block.
 COMMON_SHARE = 0.05
 COMMON_ROWS = 20
 ENOUGH_ROWS = 10  # to measure anything by
@@ -27,6 +28,8 @@ ENOUGH_ROWS = 10  # to measure anything by
 
 @dataclass(frozen=True)
 class Predictions:
+    """Some rows' scores, and whatever else is known of each."""
+
     rows: Array  # their numbers among the train, validation and test rows, in that order
     scores: Array
     features: Array | None = None
@@ -35,10 +38,12 @@ class Predictions:
     method: str = "held-out"  # one of the record's METHODS
 
     def on(self, places: Array) -> Self:
+        """Those at these indexes, or under this mask, of its own arrays."""
         by_row = {name: values[places] for name, values in self._by_row().items()}
         return replace(self, **by_row)  # type: ignore[arg-type]
 
     def among(self, rows: Array) -> Self:
+        """Those whose row numbers are among these."""
         return self.on(np.isin(self.rows, rows))
 
     def honest(self) -> Self:
@@ -46,7 +51,7 @@ class Predictions:
         return self if self.measures is None else self.on(self.measures)
 
     def with_rows(self, rows: Array, scores: Array) -> "Predictions":
-        """Just the scores, with these in place of any that it has for the same rows."""
+        """These scores added, in place of any for the same rows. Only rows and scores are kept."""
         own = self.on(~np.isin(self.rows, rows))
         all_rows = np.concatenate([own.rows, rows])
         return Predictions(all_rows, np.concatenate([own.scores, scores]), method=self.method)
@@ -74,13 +79,13 @@ def blocks_of(texts: Texts, hashes: Array, groups: pa.ChunkedArray) -> Array:
     """A number for each row, which the rows of a block share. A row's group may be null."""
     rows = np.arange(len(hashes))
     near = near_duplicates(texts)
-    forms = _components(near, len(rows))
-    sizes = np.bincount(forms)[forms[near[0]]]
-    is_rare_form = sizes <= max(len(rows) * COMMON_SHARE, COMMON_ROWS)
+    clusters = _components(near, len(rows))
+    cluster_size_by_link = np.bincount(clusters)[clusters[near[0]]]
+    is_in_small_cluster = cluster_size_by_link <= max(len(rows) * COMMON_SHARE, COMMON_ROWS)
 
     grouped = rows[groups.is_valid().to_numpy()]
     links = [
-        near[:, is_rare_form],
+        near[:, is_in_small_cluster],
         _links_to_first(rows, hashes),
         _links_to_first(grouped, groups.drop_null().to_numpy()),
     ]
@@ -89,11 +94,12 @@ def blocks_of(texts: Texts, hashes: Array, groups: pa.ChunkedArray) -> Array:
 
 def _links_to_first(rows: Array, keys: Array) -> Array:
     """Each row beside the first row that has its key, as [2, rows]."""
-    _, firsts, kinds = np.unique(keys, return_index=True, return_inverse=True)
-    return np.stack([rows, rows[firsts][kinds]])
+    _, firsts, key_numbers = np.unique(keys, return_index=True, return_inverse=True)
+    return np.stack([rows, rows[firsts][key_numbers]])
 
 
 def _components(links: Array, rows: int) -> Array:
+    """A number for each row, which all rows that are linked to one another share."""
     from scipy.sparse.csgraph import connected_components
 
     graph = sparse.coo_array((np.ones(links.shape[1]), tuple(links)), shape=(rows, rows))
@@ -103,27 +109,29 @@ def _components(links: Array, rows: int) -> Array:
 def measuring(
     predictions: Predictions, dataset: Dataset, blocks: Array, learned: Sequence[str]
 ) -> Predictions:
-    """The rows that tell how a model does on new texts, as far as enough of those are left.
+    """The predictions that tell how a model does on new texts.
 
-    These do not: a text's copies; test rows that share a block with a row of the `learned` splits;
-    rows that a model picked, which are harder than the traffic; and rows that took its suggestion.
+    Two kinds of row are dropped, each unless fewer than ENOUGH_ROWS would remain. One is the rows
+    that a model steered: it picked them, or they took its suggestion. The other is held-out rows
+    that share a block with a row of the `learned` splits. Of the rest, each block counts once.
     """
     context = dataset.context(*SPLITS)
     is_steered = context["picked"].to_numpy() | context["followed"].to_numpy()
     learned_rows = numbers_of(dataset, *learned)
-    is_hinted = np.isin(blocks, blocks[learned_rows])
-    is_hinted[learned_rows] = False
+    is_leaked = np.isin(blocks, blocks[learned_rows])
+    is_leaked[learned_rows] = False
 
-    for is_unfit in (is_steered, is_hinted):
-        is_fit = ~is_unfit[predictions.rows]
-        if is_fit.sum() >= ENOUGH_ROWS:
-            predictions = predictions.on(is_fit)
+    for is_dropped in (is_steered, is_leaked):
+        is_kept = ~is_dropped[predictions.rows]
+        if is_kept.sum() >= ENOUGH_ROWS:
+            predictions = predictions.on(is_kept)
 
-    has_groups = context["group"].null_count < len(context)  # whose rows all count
+    # A group is one block, but its rows are different texts. So only exact repeats go there.
+    has_groups = context["group"].null_count < len(context)
     return first_of_each(predictions, dataset.hashes(*SPLITS) if has_groups else blocks)
 
 
-def first_of_each(predictions: Predictions, kinds: Array) -> Predictions:
-    """One row of each kind. `kinds` has a number for every row of the data set."""
-    firsts = np.unique(kinds[predictions.rows], return_index=True)[1]
+def first_of_each(predictions: Predictions, keys: Array) -> Predictions:
+    """The first prediction for each key. `keys` has one for every row of the data set."""
+    _, firsts = np.unique(keys[predictions.rows], return_index=True)
     return predictions.on(np.sort(firsts))

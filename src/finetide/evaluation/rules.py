@@ -13,7 +13,9 @@ from finetide.system.text import listed, quoted
 
 SHUFFLES = 400  # of a first model's answers, to see what luck reaches
 SHUFFLED_ROWS = 2000  # at most; with more, luck reaches hardly anything
-BRIER_ALLOWANCE = 0.25  # in standard errors: for an update, or against one that relabels
+# In standard errors. An update's Brier score may be worse by so much. If many rows were relabelled,
+# it must be better by so much.
+BRIER_ALLOWANCE = 0.25
 MANY_RELABELLED = 0.1  # of the champion's rows
 FORECAST_ROWS = 200  # with fewer, a lead is mostly chance, and a forecast from it would mislead
 UNLIKELY_ROWS = 10_000_000

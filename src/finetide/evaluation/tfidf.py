@@ -73,12 +73,11 @@ def fit_tfidf(
         scores = {split: score(model.logits(rows)) for split, rows in features.held_out.items()}
         return scores, Predictions(features.choosing_rows, score(logits))
 
-    is_pair = len(spec.text) == 2
-    inverse_penalty = 1 if spec.task == "regression" or is_pair else 10
-    fit = partial(fit_linear, spec=spec, c=inverse_penalty, balanced=balanced)
+    inverse_penalty = 1 if spec.task == "regression" or spec.is_pair else 10
+    fit = partial(fit_linear, spec=spec, inverse_penalty=inverse_penalty, balanced=balanced)
     candidates = [candidate(fit, gives_margins=False)]
     if spec.labels:
-        candidates.append(candidate(partial(fit, instead=_svm), gives_margins=True))
+        candidates.append(candidate(partial(fit, classifier=_svm), gives_margins=True))
 
     figures = [metric_at_best(metric, choosing_truth, rows.scores, spec) for _, rows in candidates]
     return candidates[int(np.argmax(figures))]
@@ -99,7 +98,7 @@ def _features(dataset: Dataset) -> _Features:
 
 
 def _folded_if_few(features: _Features, blocks: Array, *, has_test_rows: bool) -> _Features:
-    """With few rows, let folds over all of them choose.
+    """The features arranged for cross-validation if the rows are few, or else as they are.
 
     The rows X span no more dimensions than there are of them, and fits there are far faster. With
     X Xᵀ = V Λ Vᵀ, a row x has the coordinates x Xᵀ V Λ^(-½), which keep its products with them.

@@ -12,10 +12,10 @@ from finetide.system.text import quoted
 
 BEST_F1 = "best_f1"
 MIN_POSITIVES = 5  # a label with fewer in validation takes the threshold of all labels together
-HALF_TRUST = 20  # with so many positives, a label's best-F1 threshold is half its own
+HALF_TRUST = 20  # positives, at which a label's own threshold and the pooled one weigh alike
 MIN_HITS = 10  # positive rows, or half of all, that a precision must rest on
 
-# What `with_left_out_thresholds` tries.
+# The values that `with_left_out_thresholds` tries.
 SHARE_POWERS = np.linspace(0, 0.6, 7)
 ANSWERS_PER_LABEL = np.linspace(0.6, 1.6, 21)  # labels given, for each one that the rows have
 
@@ -28,7 +28,10 @@ def with_thresholds(
     by_label: bool,
     are_left_out: bool = False,
 ) -> tuple[Spec, list[str]]:
-    """The spec with its thresholds, and a sentence for each precision that is out of reach."""
+    """The spec with its thresholds, and a sentence for each precision that is out of reach.
+
+    `by_label` gives each label of a multi-label task a threshold of its own.
+    """
     if isinstance(rule, dict):
         return replace(spec, thresholds=rule), []
     if not isinstance(rule, str):

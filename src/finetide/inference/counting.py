@@ -56,7 +56,8 @@ def fit_quantifier(classifier: Model, sample: pa.Table) -> Quantifier:
         if len(rows):
             return Quantifier.fit(truth_of(rows["label"], spec), as_matrix(rows["scores"]), spec)
 
-    rows = used_as(sample, "validation", "test")  # not every stored version has its scores
+    # A sample without left-out scores has its held-out rows scored now.
+    rows = used_as(sample, "validation", "test")
     return Quantifier.fit(truth_of(rows["label"], spec), classifier.scores(texts_of(rows)), spec)
 
 

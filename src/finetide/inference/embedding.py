@@ -13,7 +13,7 @@ from finetide.models.transformer.heads import drop_mean_pooling
 @sharing_cores()
 def embed(transformer: Transformer, columns: list[list[str]], pooling: str) -> pa.Table:
     """A vector for each row (`first` token or `mean`), or one for each of its tokens (`all`)."""
-    if pooling == "all":  # after that layer, a row's tokens are all alike
+    if pooling == "all":  # a model's own pooling layer would make a row's tokens all alike
         drop_mean_pooling(transformer.model)
     rows = transformer.rows(*columns)
 

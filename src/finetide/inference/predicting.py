@@ -137,7 +137,7 @@ def checked(texts: Texts, spec: Spec) -> Texts:
 
 
 def _visible(columns: Texts, spec: Spec) -> Texts:
-    """Without their HTML, if the model learned from texts without it."""
+    """The columns without their HTML, if the model learned from texts without it."""
     if not spec.visible_text:
         return columns
     return [list(map(visible_text, column)) for column in columns]
@@ -148,7 +148,7 @@ def _as_model_columns(columns: Texts, spec: Spec) -> Texts:
     if spec.join and len(columns) > 1:
         columns = [[joined(cells) for cells in zip(*columns, strict=True)]]
     if spec.text and len(columns) != len(spec.text):
-        wanted = "two texts" if len(spec.text) == 2 else "one text"
+        wanted = "two texts" if spec.is_pair else "one text"
         raise UserError(f"The model was trained for {spec.purpose}. Give {wanted} a row.")
     return columns
 
@@ -240,7 +240,7 @@ def _field_types(spec: Spec) -> dict[str, pa.DataType]:
     """Each field's type, which could not be inferred from a chunk of empty rows."""
     word = {"text": pa.string(), "weight": pa.float64()}
     similar_row = {"text": pa.string()}
-    if len(spec.text) == 2:
+    if spec.is_pair:
         similar_row["text_pair"] = pa.string()
 
     if spec.task == "multilabel":

@@ -73,7 +73,7 @@ class NewTopic:
 
 @dataclass(frozen=True)
 class Drift:
-    """The result of a check. Its last three fields are empty when the rows are too few."""
+    """The result of a check. If the rows are too few, it has no share, signals or groups."""
 
     rows: int
     drifted: bool

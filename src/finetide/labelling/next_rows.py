@@ -117,7 +117,7 @@ class _Candidates:
 
 
 def _blocks(texts: list[str]) -> Array:
-    """Each text's block as training finds it, but with one number as good as another."""
+    """Each text's block as training finds it. Texts that differ only in numbers share one too."""
     templates = [_template(text) for text in texts]
     numbers = {template: number for number, template in enumerate(dict.fromkeys(templates))}
     no_groups = pa.chunked_array([pa.nulls(len(numbers), pa.uint64())])

@@ -48,7 +48,7 @@ class ReviewRow:
 
 
 def check_writable(path: Path) -> None:
-    """Someone's hour of labelling, or any other file, must not be written over."""
+    """Refuse to overwrite any file but a review file that nobody has changed."""
     check_output(path, FORMATS)
     if path.exists() and path.stat().st_size and not _receipt(path).exists():
         raise UserError(

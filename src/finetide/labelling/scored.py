@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from finetide.data.dataset import SIDES
+from finetide.data.dataset import texts_of
 from finetide.evaluation.outlier_score import OutlierScore, distance_limit, groups_of
 from finetide.evaluation.scores import Array, answers_of
 from finetide.spec import Spec
@@ -30,8 +30,7 @@ class ScoredRows:
 
     def whole_texts(self) -> list[str]:
         """One text for each row, in which the two of a pair are joined."""
-        sides = [self.rows[side].to_pylist() for side in SIDES if side in self.rows.column_names]
-        rows = zip(*sides, strict=True)
+        rows = zip(*texts_of(self.rows), strict=True)
         return [" | ".join(text[:TEXT_CHARACTERS] for text in row) for row in rows]
 
 

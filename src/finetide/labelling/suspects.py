@@ -10,7 +10,7 @@ from finetide.models.ridge import kernel
 from finetide.models.ridge.examples import Calibration, Examples
 from finetide.spec import Spec
 
-LEAST_ROWS = 10  # that a label of several must have, to be doubted where it was given
+LEAST_ROWS = 10  # for multi-label: a label with fewer is not doubted where it was given
 DOUBTFUL = 0.8  # a model from few rows is often wrong itself, so it has to be fairly sure
 LEAST_CLASS_ROWS = 3  # with fewer, the others cannot teach a model what the class is
 SHARES = (1 / 8, 1 / 4, 1 / 2)  # of the rows, at the points of a learning curve before its last

@@ -91,8 +91,8 @@ def earlier_champions(registry: Registry, name: str) -> list[Version]:
     numbers = json.loads(registry.model(name).tags.get(_EARLIER, "[]"))
     earlier = [usable[number] for number in numbers if number in usable]
 
-    # The alias and this list are written in the order in which a kill between the two leaves the
-    # champion itself on top, and never loses one.
+    # The alias and this list are written one after the other. A kill between the two loses no
+    # earlier champion, but may leave the present one at the end of the list.
     while earlier and CHAMPION in earlier[-1].aliases:
         earlier.pop()
     return earlier

@@ -157,7 +157,10 @@ def _relabelled_share(history: _History, renames: dict[str, str]) -> float:
 
 
 def _other_columns(old: Spec, new: Spec) -> list[str]:
-    """Clients send the champion's columns, and another one may give the label away."""
+    """A doubt if the text columns have changed.
+
+    Clients send the champion's columns, and another column may give the label away.
+    """
     before = old.join or old.text
     after = new.join or new.text
     if not before or list(map(name_key, before)) == list(map(name_key, after)):
@@ -169,7 +172,7 @@ def _other_columns(old: Spec, new: Spec) -> list[str]:
 
 
 def _lost_classes(history: _History, unexplained: list[str], old: Spec) -> list[str]:
-    """A class whose rows are still there, under several other labels, has only been split."""
+    """A doubt if classes have gone with their rows. One whose rows remain has only been split."""
     lost = []
     for name in unexplained:
         rows = len(history.old_members[name])
@@ -185,7 +188,7 @@ def _lost_classes(history: _History, unexplained: list[str], old: Spec) -> list[
 
 
 def _swapped_labels(history: _History, kept: set[str], renames: dict[str, str]) -> list[str]:
-    """Rows that moved between old classes. Those that went to a new class tell of that class."""
+    """A doubt if many rows have moved between old classes. A move to a new class is no sign."""
     old_classes = kept | set(renames.values())
     all_moved = 0
     all_rows = 0
@@ -206,7 +209,7 @@ def _swapped_labels(history: _History, kept: set[str], renames: dict[str, str]) 
 
 
 def _one_off_classes(history: _History, old_classes: set[str]) -> list[str]:
-    """New rows with a class each, as when an export has another column where the labels were."""
+    """A doubt if many new rows have a class each, as when another column stands for the labels."""
     added = [labels for row, labels in history.after.items() if row not in history.before]
     sizes = Counter(name for labels in history.after.values() for name in labels - old_classes)
     one_offs = [

@@ -20,7 +20,7 @@ def decision_of(version: Version) -> Decision | None:
 
 
 def decisions_of(version: Version, key: str = "") -> list[Decision]:
-    """Those about the test rows and settings that `key` stands for, or all; the oldest first."""
+    """A version's decisions, the oldest first. A `key` picks those on some rows and settings."""
     tags = [tag for tag in version.tags if tag.startswith(f"{_LATEST}.{key}")]
     tags.sort(key=migrations.decision_number)
     return [_parsed(version.tags[tag]) for tag in tags]
@@ -53,6 +53,7 @@ def standing_decision(version: Version, champion: Version | None, key: str) -> D
 
 
 def unopposed(version: Version) -> Decision:
+    """The decision about a version that is the champion already."""
     reason = f"Version {version.version} is the champion already."
     return Decision("promoted", True, reason, "A person chose it before it was judged.")
 

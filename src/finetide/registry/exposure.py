@@ -14,7 +14,7 @@ from finetide.registry.rows import rows_of, used_as
 from finetide.registry.versions import Registry, Version
 from finetide.spec import SPLITS
 
-COPIED_SHARE = 0.25  # of the texts that are still there; fewer have a likeness by chance
+COPIED_SHARE = 0.25  # of the remaining texts; so many may resemble a new one by chance
 LABELS_AGREE = 0.1  # the adjusted Rand index, which is 0 by chance
 
 TextsByHash = dict[int, tuple[str, ...]]
@@ -32,7 +32,7 @@ class Exposure:
 def exposure_of(
     registry: Registry, version: Version, stored_rows: pa.Table, dataset: Dataset
 ) -> Exposure:
-    """Know a row by its text, or where that has changed, by its id or its near-duplicate."""
+    """What a version has seen. A row is known by its text, or else by its id or a similar text."""
     hashes = dataset.hashes(*SPLITS)
     learned = used_as(stored_rows, "train", "ancestor")
     is_seen = np.isin(hashes, learned["hash"])
@@ -69,7 +69,7 @@ def exposure_of(
 
 
 def _ids_name_the_same_rows(then: pa.Table, now: pa.Table) -> bool:
-    """Ids that start anew in each export do not, so the labels under them agree only by chance."""
+    """Whether ids are stable. If each export numbers anew, an id's labels agree only by chance."""
     from sklearn.metrics import adjusted_rand_score
 
     before = _labels_by_id(then)

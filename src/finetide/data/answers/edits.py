@@ -26,7 +26,7 @@ _DATE = re.compile(rf"(?i)\d+([-/.:]\d+){{2}}.*|\d+[-. ]+{_MONTH}(-\d+)?|{_MONTH
 
 
 class Edits:
-    """What a saved file changes in the record. `events` has it, and the record is left alone."""
+    """The changes that a saved file makes, as `events`. The caller applies them to the record."""
 
     def __init__(
         self, saved: SavedFile, record: AnswerRecord, classes: Iterable[str], time: str

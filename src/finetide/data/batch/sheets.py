@@ -21,6 +21,15 @@ MAX_ROWS = 1_048_575  # below the header
 MAX_COLUMNS = 16_384
 MAX_CELL = 32_767  # in UTF-16 units
 _SAMPLE_ROWS = 50  # by which the columns get their widths
+MAX_WHOLE_NUMBER = 10**15  # Excel keeps 15 digits
+_TIME_FORMATS = {
+    datetime.datetime: "yyyy-mm-dd hh:mm:ss",  # before date, of which it is a kind
+    datetime.date: "yyyy-mm-dd",
+    datetime.time: "hh:mm:ss",
+    datetime.timedelta: "[h]:mm:ss",
+}
+_REMEDY = "Write a .csv, .jsonl or .parquet."
+log = logging.getLogger(__name__)
 
 
 def check_width(columns: int) -> None:
@@ -41,17 +50,6 @@ def checked_rows(input_cells: InputCells) -> list[list[Any]]:
                     f"characters that a workbook's cell holds. {_REMEDY}"
                 )
     return rows
-
-
-MAX_WHOLE_NUMBER = 10**15  # Excel keeps 15 digits
-_TIME_FORMATS = {
-    datetime.datetime: "yyyy-mm-dd hh:mm:ss",  # before date, of which it is a kind
-    datetime.date: "yyyy-mm-dd",
-    datetime.time: "hh:mm:ss",
-    datetime.timedelta: "[h]:mm:ss",
-}
-_REMEDY = "Write a .csv, .jsonl or .parquet."
-log = logging.getLogger(__name__)
 
 
 def _is_too_long(text: str) -> bool:

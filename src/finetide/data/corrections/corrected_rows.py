@@ -99,7 +99,7 @@ def _with_damage_undone(
     html_texts: list[RowTexts],
     warnings: list[str],
 ) -> list[LabelCorrection]:
-    """Put back the texts that a spreadsheet has cut or changed. Those that a person did stand."""
+    """Put back the texts that a spreadsheet has cut or changed. A person's changes stay."""
     originals = _originals_by_hash(corrections, rows, html_texts)
     restored = []
     rewritten_places = []

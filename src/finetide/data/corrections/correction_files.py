@@ -58,7 +58,7 @@ class LabelCorrection:
     texts: list[str]
     answer: str
     by_id: IdCell | None = None  # in place of the texts
-    is_from_page: bool = False  # and given there, where a new class has to be confirmed
+    is_from_page: bool = False  # given in the page itself, which confirms each new class
 
     # What was sent out for review. A file that finetide did not write has none of it.
     sent: RowId | None = None

@@ -28,7 +28,7 @@ class Classes:
 
 
 def find(counts: Mapping[str, int], declared: list[str], column: str, data: DataConfig) -> Classes:
-    """`counts` has the rows of each spelling. `declared` is the classes that the file names."""
+    """A column's classes, from the rows of each spelling and the classes that the file declares."""
     are_whole = all(map(is_whole, counts))
     key_of = number_key if are_whole else label_key
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
@@ -54,7 +54,7 @@ def find(counts: Mapping[str, int], declared: list[str], column: str, data: Data
 def require_distinct(
     names: list[str], counts: Mapping[str, int], declared: list[str], column: str, data: DataConfig
 ) -> None:
-    """Only the user can tell whether `log-in` is `login`, and `re-sign` is `resign`."""
+    """Stop at classes that look alike: `log-in` may be `login`, but `re-sign` is not `resign`."""
     vouched = {*declared, *data.classes, *renames_of(data).values()}
     groups = [group for group in lookalikes(names) if not vouched.issuperset(group)]
     if not groups:

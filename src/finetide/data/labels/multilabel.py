@@ -51,7 +51,7 @@ def _are_votes(rows: list[list[str]]) -> bool:
 
 
 def marked_names(table: Table, label: list[str]) -> list[str]:
-    """A second header names the labels, unless it only gives a unit or a type."""
+    """The label that each column marks: its second header if those all differ, or else its name."""
     options = [table.subtitles.get(columns.find(table, name) or "", name) for name in label]
     return options if len(set(options)) == len(label) else label
 

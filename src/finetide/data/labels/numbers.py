@@ -49,7 +49,10 @@ def are_lists(labels: Collection[str], column: str) -> bool:
 
 
 def _pairs_are_classes(pairs: list[list[str]], labels: Collection[str], column: str) -> bool:
-    """A class also stands alone or first. What follows a decimal comma has no reason to."""
+    """Whether labels like 4,27 are two classes. Stops if they may as well be decimals.
+
+    A class also stands alone or first in other cells, and the digits after a comma need not.
+    """
     seconds = {second for _, second in pairs}
     firsts = {label.partition(",")[0] for label in labels}
     also_first = len(seconds & firsts) / len(seconds)

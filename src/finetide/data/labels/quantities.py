@@ -83,7 +83,7 @@ def _decimals(labels: Collection[str]) -> list[Decimal]:
 
 
 def _fill_a_scale(labels: Collection[str]) -> bool:
-    """Rounded values repeat, too. They go 1.9, 2.0, 2.1, where codes go 1.4, 2.1, 2.2."""
+    """Whether the values run evenly, as in 1.9, 2.0, 2.1. Codes jump, as in 1.4, 2.1, 2.2."""
     values = sorted(set(_decimals(labels)))
     steps = [high - low for low, high in pairwise(values)]
     if len(steps) < FEW_VALUES:

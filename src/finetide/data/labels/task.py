@@ -1,7 +1,7 @@
 """From label cells to a task and its classes. It works on the distinct cells, not on rows.
 
-Each question has its own module: `lists` and `separators` for how many labels a cell has, `gaps`
-for whether it has one at all, `quantities` for whether it is a number, and `classes` for the rest.
+Each question has its own module: `readers.lists` and `separators` for how many labels a cell has,
+`gaps` for whether it has any, `quantities` for whether it is a number, and `classes` for the rest.
 """
 
 import re
@@ -237,7 +237,10 @@ def _note_unused_entries(column: _Column, mapped: Collection[str], data: DataCon
 
 
 def _drop_gaps(column: _Column, gap_labels: set[str], data: DataConfig) -> None:
-    """A cell that has labels beside a gap is not missing, so `unlabelled: skip` loses none."""
+    """Drop the cells that hold a word for a missing label.
+
+    One with real labels beside it is bad and not missing, so `unlabelled: skip` loses no label.
+    """
     if not gap_labels:
         return
     column.missing |= {

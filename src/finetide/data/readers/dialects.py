@@ -83,7 +83,10 @@ def _quoted_rows(
     row_lines: list[str] = []  # those that the reader has taken for its present row
 
     def feed() -> Iterator[str]:
-        while line := put_back.popleft() if put_back else next(lines, ""):
+        while True:
+            line = put_back.popleft() if put_back else next(lines, "")
+            if not line:
+                return
             row_lines.append(line)
             yield line
 

@@ -71,13 +71,13 @@ class Table:
 
     # For an output that is to hold the rows as they were:
     header: dict[str, HeaderCell] = field(default_factory=dict)  # by column
-    records: Callable[[], Iterator[RawRow]] | None = None  # where `cells` does not do
+    records: Callable[[], Iterator[RawRow]] | None = None  # as written, if `cells` loses some of it
 
     # What a labelling tool's export tells:
     label: str | None = None
     answers: list[list[str]] | None = None  # each row's, from all who answered
     annotator: str | None = None  # the column that says who did
-    not_inferred: list[str] = field(default_factory=list)  # columns
+    not_inferred: list[str] = field(default_factory=list)  # columns never taken for text or label
     set_aside: dict[int, str] = field(default_factory=dict)  # the reason, by line
 
     @property

@@ -18,7 +18,7 @@ class Annotation:
     row: int  # from 0
     question: str | None  # None if a refusal is of the whole row
     cell: str | None = None  # what a person submitted
-    refusal: str | None = None  # else why it is no label
+    refusal: str | None = None  # why there is no answer, if `cell` is None
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ def create_app(follower: Follower, token: str | None, request_log: RequestLog | 
         return {
             "name": served.name,
             "version": served.version,
-            "pairs": len(served.classifier.spec.text) == 2,
+            "pairs": served.classifier.spec.is_pair,
             "fields": formats.row_fields(served.classifier.spec),
             "runtime": served.classifier.runtime,
             "problem": follower.problem or log_problem,

@@ -39,7 +39,7 @@ class _RequestPart:
 
 
 class Batcher:
-    """No request waits for company: a batch is whatever came in during the pass before it."""
+    """Runs requests in batches, each of whatever came in during the pass before it."""
 
     def __init__(self, on_batch: Callable[[Served, Texts, list[Answer]], None]) -> None:
         self.waiting_rows = 0

@@ -246,7 +246,7 @@ def _truth(labels: list[tuple[str, ...]], spec: Spec) -> Array:
 
 
 def in_another_process() -> Executor:
-    """A fit holds Python's lock for tenths of a second, which an answer must not wait for."""
+    """A process for the fits, which would hold up answers by keeping Python's global lock."""
     executor = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare_process)
     executor.submit(int)  # any task starts the process, which loads its libraries meanwhile
     return executor

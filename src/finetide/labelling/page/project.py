@@ -23,7 +23,7 @@ from finetide.data.review_format import NO_LABEL
 from finetide.data.sources.finding import has_data, list_source, local_files
 from finetide.data.sources.listing import record_of
 from finetide.errors import UserError
-from finetide.registry import connection, database
+from finetide.registry import database
 from finetide.spec import Spec
 from finetide.steps.context import Context
 from finetide.steps.download import download, fetched_with_secrets
@@ -62,7 +62,10 @@ class Project:
         return _folder(self.config) / CONFIG_FILE
 
     def open_answers(self) -> AnswerFile:
-        """Save what this start has changed. Only the one page that has the answers may."""
+        """Open the answers file, and save the config and the flags that the page starts with.
+
+        The caller must hold the answers file's lock.
+        """
         self.change()
         file = AnswerFile(self.answers_file)
         events: list[Event] = []
@@ -175,7 +178,7 @@ def _saved_data(config: Config) -> DataConfig:
 def _registered(context: Context, name: str) -> tuple[Config | None, Spec | None]:
     """The config and the spec of the name's last run. An imported model gives only a spec."""
     registry = context.registry
-    if registry.uri == connection.workspace_uri() and not database.path().exists():
+    if registry.is_own and not database.path().exists():
         return None, None  # asking would make the registry, which takes seconds
 
     versions = registry.versions(name)
@@ -195,7 +198,7 @@ def _read_texts(texts: DataConfig, name_data: DataConfig, spec: Spec | None) -> 
 
 
 def _has_labels(source: UnlabelledSource, data: DataConfig) -> bool:
-    """Only a column's name counts, since any other with few values may be mere context."""
+    """Whether the texts come with labels. Only a column that is named for them counts."""
     if data.label:
         return True
     names = [name for name in source.cells.column_names if name.casefold() in ("label", "labels")]

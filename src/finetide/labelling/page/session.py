@@ -364,6 +364,7 @@ class Session:
 
 
 def _checked(rows: dict[int, RowTexts]) -> dict[int, RowTexts]:
+    """The rows, unless there are none, or pairs are mixed with single texts."""
     if not rows:
         raise UserError(
             "The source has no text that is not blank. Give another, or another --text."

@@ -34,7 +34,7 @@ RETRY_SECONDS = 10
 NICENESS = 5  # of this work, so that answering comes first
 
 log = logging.getLogger(__name__)
-WorkResult = TypeVar("Result")
+WorkResult = TypeVar("WorkResult")
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,7 @@ def _targets(truth: Array, shape: tuple[int, ...], spec: Spec) -> Array:
     if spec.is_single_label:
         rows, classes = shape
         doubt = 1 / (rows + 2)
-        targets = np.full(shape, doubt / classes)
+        targets: Array = np.full(shape, doubt / classes)
         targets[np.arange(rows), truth] += 1 - doubt
         return targets
 

@@ -61,13 +61,15 @@ def _targets(truth: Array, shape: tuple[int, ...], spec: Spec) -> Array:
     if spec.is_single_label:
         rows, classes = shape
         doubt = 1 / (rows + 2)
-        targets: Array = np.full(shape, doubt / classes)
+        targets = np.full(shape, doubt / classes)
         targets[np.arange(rows), truth] += 1 - doubt
         return targets
 
     positives = truth.sum()
     negatives = truth.size - positives
-    return np.where(truth == 1, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+    if_positive = (positives + 1) / (positives + 2)
+    if_negative = 1 / (negatives + 2)
+    return np.asarray(np.where(truth == 1, if_positive, if_negative))
 
 
 def _loss_and_residuals(logits: Array, targets: Array, spec: Spec) -> tuple[float, Array]:

@@ -69,6 +69,7 @@ def yardstick(context: Context, dataset: Dataset, blocks: Array, config: Config)
         _save(folder, assessment, left_out.with_rows(test.rows, test.scores))
 
     settings = {"limit": dataset.limit, "balanced": balanced, "threshold": rule, "metric": metric}
+    settings["positive"] = dataset.spec.positive_label
     ref = context.store.run(
         Step("yardstick", 4, build, {"rows": dataset.digest("context")}, settings)
     )
@@ -110,6 +111,7 @@ def evaluate(
 
     inputs = {"model": trained.ref.digest(), "rows": dataset.digest("context")}
     settings = {"threshold": rule, "target": target, "limit": dataset.limit}
+    settings["positive"] = dataset.spec.positive_label
     folder = context.store.folder(context.store.run(Step("evaluate", 3, build, inputs, settings)))
 
     own = _load(folder)

@@ -1,14 +1,13 @@
 """Every benchmark starts, on toy models and generated files in the sets' formats.
 
 One that measures quality must get a figure that fits the toy data, whose classes a few words tell
-apart. One that measures time must give its contenders the same work. One that times whole
-processes is stopped at the first, whose command line must be valid.
+apart. One that measures time must give its contenders the same work. One that times a server
+is stopped as it starts that, whose command line must be valid.
 """
 
 import asyncio
 import importlib.util
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -18,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import typer
@@ -48,30 +47,44 @@ class Figure:
 
 
 FIGURES = {
-    "abstaining clinc150 --workspace=home": Figure('"macro_f1": NUMBER', 0.8, 1),
-    "answers banking77 --seeds=1 --workspace=home": Figure(
+    "abstaining clinc150 --recipe=ridge": Figure(
+        '"coverage": NUMBER, "accuracy": 1.0, "certified": true, "target": 0.98', 0.7, 1
+    ),
+    "answers banking77 --seeds=1": Figure(
         "falls by NUMBER without the top three", 0.2, 1, {"LABELS": 100}
     ),
     "blimp blimp.jsonl": Figure("within_word=True: NUMBER", 1, 1, {"MODEL": "./base"}),
-    "drift intents --draws=1": Figure(
-        "a ridge, 80 earlier texts: NUMBER false alarms", 0, 0, {"RECENT": 60, "EARLIER": (80,)}
+    "drift sentiments --draws=1": Figure(
+        "a ridge, 150 earlier texts: 0 false alarms and NUMBER found",
+        1,
+        1,
+        {"RECENT": 100, "EARLIER": [150], "NEW_SHARE": 0.7},
     ),
     "estimates sentiments --draws=1": Figure(
-        "all, plain: off by NUMBER points", 0, 15, {"FEWEST": 60, "MOST": 80}
+        "all, plain: off by NUMBER points", 0, 10, {"FEWEST": 60, "MOST": 80}
     ),
-    "gate sentiments --draws=1": Figure("auto: lag NUMBER", -20, 20, {"SIZES": [30, 40, 50]}),
-    "labelling suspects --seeds=0 --workspace=home": Figure(
-        "seed 0: NUMBER of 100", 7, 10, {"ROWS": 200, "FLIPS": 10}
+    "gate sentiments --draws=1": Figure(
+        "auto: .* promoted NUMBER% of good, 0.0% of damaged", 50, 100, {"SIZES": [30, 40, 50]}
     ),
-    "labelling choosing --seeds=0 --workspace=home": Figure("seed 0: NUMBER against", 50, 100),
-    "labelling_page worth --sets=banking77 --workspace=home": Figure(
-        "labels give NUMBER", 50, 100, {"POOL": 60, "TEST": 30, "RIVAL": 40}
+    # By chance, one or two of the ten flipped rows would be among the suspects.
+    "labelling suspects --seeds=0": Figure(
+        "seed 0: NUMBER of 15", 7, 10, {"ROWS": 100, "FLIPS": 10, "SUSPECTS": 15}
     ),
-    "real_text clinc150 --draws=1 --efforts=quick --workspace=home": Figure(
+    "labelling choosing --seeds=0": Figure(
+        "seed 0: NUMBER against",
+        85,
+        100,
+        {"FIRST_TRAINED": 30, "FIRST_HELD_OUT": 20, "ROUNDS": 2, "ROUND_ROWS": 20},
+    ),
+    "labelling_page worth --sets=banking77": Figure(
+        "labels give NUMBER", 70, 100, {"POOL": 60, "TEST": 30, "RIVAL": 40}
+    ),
+    "quality banking77 --ways=quick": Figure("finetide accuracy: NUMBER", 90, 100),
+    "real_text clinc150 --draws=1 --efforts=quick": Figure(
         r"quick, mean: \[ *NUMBER", 70, 100, {"SIZES": {"clinc150": (30, 50)}}
     ),
-    "shared_words sentiments --draws=1": Figure("60 rows: NUMBER", 70, 100, {"SIZES": [60]}),
-    "warm few.csv --model=small": Figure("fresh, after, full: accuracy NUMBER", 0.7, 1),
+    "shared_words sentiments --draws=1": Figure("60 rows: NUMBER", 85, 100, {"SIZES": [60]}),
+    "warm few.csv --model=small": Figure("after, warm: accuracy NUMBER", 0.7, 1),
 }
 # How many steps the optimizers take in all.
 STEPS = {
@@ -79,18 +92,16 @@ STEPS = {
     "training ./base --batches=2 --rounds=1 --objective=mlm": 2 * 2,
     "shared_cores ./base --rounds=1": 2 * 2 * 2,  # alone and not, in two ways, twice
 }
-# The command of finetide that each starts first as a process, and its constants.
+# The command that starts the server which each times, and its constants.
 PROCESSES = {
-    "labelling scale --workspace=home": ("review", {"POOLS": [100]}),
-    "labelling_page speed --model=./base --workspace=home": ("label", {"LARGE_POOL": 200}),
-    "quality banking77": ("run", {}),
+    "labelling_page speed --model=./base": ("label", {"LARGE_POOL": 200}),
     "serving toy": ("serve", {}),
 }
 
 
 def write_sets(folder):
     rows = messages(1000, list(TOPICS))
-    write_csv(folder / "banking77/train.csv", rows)
+    write_csv(folder / "banking77/train.csv", rows[:200])
     write_csv(folder / "banking77/test.csv", messages(60, list(TOPICS), seed=1))
     write_csv(folder / "few.csv", rows[:100])
 
@@ -126,34 +137,39 @@ def pretrain_without_prefect(config):
 
 
 @pytest.fixture
-def load(cli, registry, toy, tmp_path, monkeypatch):
+def load(cli, registry, toy, tmp_path, monkeypatch, capsys):
     """Imports the benchmark of a command line, and sets its arguments and constants.
 
     Its contenders and commands share this process, so that torch is imported once.
     """
-    write_sets(tmp_path)
-    base = str(shutil.copytree(toy, tmp_path / "base"))
-    monkeypatch.chdir(tmp_path)
+    data = tmp_path / "data"
+    write_sets(data)
+    base = str(shutil.copytree(toy, data / "base"))
+    monkeypatch.chdir(data)
     monkeypatch.syspath_prepend(FOLDER)
-    monkeypatch.setenv("FINETIDE_TEST_DATA", str(tmp_path))
-    monkeypatch.setenv("FINETIDE_MRPC_MIRROR", str(tmp_path))
+    monkeypatch.setenv("FINETIDE_TEST_DATA", str(data))
+    monkeypatch.setenv("FINETIDE_MRPC_MIRROR", str(data))
     for name in ("E5", "MINILM", "MULTILINGUAL"):
         monkeypatch.setattr(catalog, name, catalog.Checkpoint(base, None))
     monkeypatch.setattr(pipeline, "train_pipeline", without_prefect)
     monkeypatch.setattr(pipeline, "pretrain_pipeline", pretrain_without_prefect)
 
-    def finetide(*arguments):
+    def timed_command(*arguments, python_path=None):
+        printed = capsys.readouterr().out  # which `cli` would discard
         status, output, notices = cli(*arguments, "--json")
+        print(printed, end="")
         assert status == 0, notices
-        return json.loads(output)
+        return harness.Finished(json.loads(output), seconds=0, processor_seconds=0, peak_mb=0)
 
     harness = importlib.import_module("harness")
     monkeypatch.setitem(harness.MODELS, "small", base)
-    monkeypatch.setattr(harness, "finetide", finetide)
+    monkeypatch.setattr(harness, "timed_command", timed_command)
     monkeypatch.setattr(harness, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor())
+    # So its workspace is the test's own, which has a registry already. Creating one is slow.
+    monkeypatch.setattr(harness, "TemporaryDirectory", lambda: nullcontext(tmp_path))
 
     def load(command, **constants):
-        arguments = command.replace("=home", f"={os.environ['FINETIDE_HOME']}").split()
+        arguments = command.split()
         monkeypatch.setattr(sys, "argv", arguments)
         name = arguments[0]
         spec = importlib.util.spec_from_file_location(f"benchmark_{name}", FOLDER / f"{name}.py")
@@ -162,8 +178,6 @@ def load(cli, registry, toy, tmp_path, monkeypatch):
         spec.loader.exec_module(benchmark)
         for constant, value in constants.items():
             monkeypatch.setattr(benchmark, constant, value)
-        if name in ("few_labels", "warm"):  # creating a registry in their scratch/home is slow
-            benchmark.tempfile = SimpleNamespace(TemporaryDirectory=lambda: nullcontext(tmp_path))
         return benchmark
 
     return load
@@ -192,7 +206,7 @@ def test_its_figure_fits_the_toy_data(command, load, capsys):
 
 def test_few_labels_pretrains_to_a_lower_loss_and_then_trains_both(load, monkeypatch, capsys):
     monkeypatch.setattr(server, "connected", lambda **_: nullcontext())
-    load("few_labels banking77", SEEDS=1).main()
+    load("few_labels banking77", SEEDS=1, EPOCHS=1).main()
 
     output = capsys.readouterr().out
     before, after = map(float, re.findall(r"'loss': ([\d.]+)", output))
@@ -227,8 +241,6 @@ def test_the_process_that_it_times_gets_a_valid_command(command, load, monkeypat
         start_process(process, arguments, *others, **options)
 
     monkeypatch.setattr(subprocess.Popen, "__init__", unless_finetide)
-    if hasattr(benchmark, "finetide"):  # only the process would use what these commands train
-        monkeypatch.setattr(benchmark, "finetide", lambda *arguments: parsed_command(arguments))
     with pytest.raises(Started) as started:
         if command.startswith("serving"):
             asyncio.run(benchmark.main())
@@ -237,12 +249,21 @@ def test_the_process_that_it_times_gets_a_valid_command(command, load, monkeypat
     assert parsed_command(started.value.args) == expected
 
 
+def test_scale_reviews_each_pool_by_a_valid_command(load):
+    commands = []
+
+    def noting(*arguments):
+        commands.append(parsed_command(arguments))
+        return Mock(seconds=0, peak_mb=0)
+
+    small = {"SCALE_LABELS": 50, "POOLS": [10, 20]}
+    load("labelling scale", finetide=noting, timed_command=noting, **small).main()
+    assert commands == ["run", "review", "review"]
+
+
 @pytest.mark.parametrize("flag", ["", "--append"])
-def test_data_steps_runs_all_four_steps(flag, load, home):
-    benchmark = load(f"data_steps --rows=200 {flag}")
-    run_finetide = benchmark.run_finetide
-    benchmark.run_finetide = lambda path, *_: run_finetide(path, kept_home=str(home))
-    benchmark.main()
+def test_data_steps_runs_all_four_steps(flag, load):
+    load(f"data_steps --rows=200 {flag}").main()
     steps = {output.step for output in outputs(Store())}
     assert steps >= {"download", "validate", "tokenize", "select"}
 

@@ -44,7 +44,7 @@ class Finished:
     result: Any
     seconds: float
     processor_seconds: float
-    peak_mb: int
+    peak_mb: int  # never less than that of the process which started it
 
 
 @contextmanager

@@ -50,10 +50,10 @@ def test_a_second_run_is_cached_in_prefect_and_loads_no_torch(run, inbox, toy, p
     assert "prefect" in imported and not imported & {"torch", "transformers", "pandera", "sklearn"}
     states = {
         name: task.state_name
-        for name, task in task_runs(prefect, result["flow_run_id"], 12).items()
+        for name, task in task_runs(prefect, result["flow_run_id"], 11).items()
     }
     assert states == dict.fromkeys(
-        [*STEPS, "choose-model", "find-blocks", "yardstick", "fetch-model", "gate"], "Cached"
+        [*STEPS, "choose-model", "find-blocks", "yardstick", "gate"], "Cached"
     )
     assert len(registry.versions("toy")) == 1
 
@@ -117,7 +117,7 @@ def test_each_step_is_retried_on_its_own(run, inbox, prefect, monkeypatch):
     assert [name for name in calls if name not in ("base", "blocks", "yardstick")] == [
         step for step in STEPS for _ in range(2)
     ]
-    tasks = task_runs(prefect, result.flow_run_id, 12)
+    tasks = task_runs(prefect, result.flow_run_id, 11)
     assert [tasks[step].run_count for step in STEPS] == [2] * 7
 
 
@@ -155,7 +155,7 @@ def test_two_runs_at_once_on_a_fresh_workspace_make_one_version(inbox, toy, monk
         sqlite3.connect(Path(os.environ["FINETIDE_HOME"], "prefect/prefect.db"))
     ) as database:
         states = database.execute("SELECT state_type FROM task_run").fetchall()
-    assert states == [("COMPLETED",)] * 24  # recorded before the temporary servers went
+    assert states == [("COMPLETED",)] * 22  # recorded before the temporary servers went
 
 
 def test_terminal_escapes_reach_no_log(prefect, caplog):

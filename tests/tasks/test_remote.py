@@ -8,6 +8,7 @@ from prefect.states import Crashed, Failed
 
 from finetide.errors import Unavailable, UserError
 from finetide.flows import deployed, deployments
+from finetide.registry.migrations import read_request
 from finetide.steps.train import REQUEST, train
 from finetide.tasks.context import Tasks
 from finetide.tasks.remote import GpuPool, _error_for
@@ -15,13 +16,18 @@ from finetide.tasks.remote import GpuPool, _error_for
 RELEASED = json.loads((Path(__file__).parents[1] / "compatibility/deployments.json").read_text())
 
 
+def released_request(number):
+    stored = RELEASED["train"]["parameters"][number]["request"]
+    return REQUEST.validate_python(read_request(stored))
+
+
 def test_a_released_deployment_takes_newer_trainings_and_those_left_over_are_cancelled(prefect):
     deployments.deploy([])
     deployment = prefect.read_deployment_by_name("finetide-train/gpu")
     schema = {"parameter_openapi_schema": RELEASED["train"]["schema"]}
     prefect.request("PATCH", f"/deployments/{deployment.id}", json=schema)
-    candidates = [REQUEST.validate_python(p["request"]) for p in RELEASED["train"]["parameters"]]
-    candidates[0].config.recipe = "adaptive"
+    candidates = [released_request(number) for number in range(3)]
+    candidates[0].plan.settings.recipe = "adaptive"
 
     def states():
         return [run.state_name for run in prefect.read_flow_runs() if run.name == "train left"]
@@ -45,7 +51,7 @@ def test_a_training_that_has_used_its_retries_is_not_started_again(
     waited = Mock(return_value=ending(message="It broke."))
     monkeypatch.setattr("finetide.tasks.remote._wait_for", waited)
     monkeypatch.setattr("finetide.tasks.context.DIRECT_DELAYS", [0, 0])
-    candidate = REQUEST.validate_python(RELEASED["train"]["parameters"][0]["request"])
+    candidate = released_request(0)
     with pytest.raises(Unavailable, match="It broke"):
         flow(lambda: train(Tasks(name="broken", pool=GpuPool()), candidate))()
     assert len({call.args[0] for call in waited.call_args_list}) == runs

@@ -68,7 +68,7 @@ def run_steps(context: Context, config: Config, labelled: bool = True) -> RunRes
         if labelled and config.retrain.mode == "warm":
             request = choose_parent(context, config, dataset, request)
         requests.append(request)
-    trained = train_best(context, requests, dataset)
+    trained = train_best(context, requests, dataset, blocks)
 
     def held_out_loss(model: Path) -> float:
         return language_model_figures(context, trained, model)["validation"]["loss"]

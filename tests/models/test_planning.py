@@ -34,7 +34,7 @@ BLEND = {"train.recipe": "blend"}
 
 def fetch(model):
     name = model.checkpoint
-    pooling = "mean" if name == "sentences" else None
+    pooling = {"sentences": "mean", "maxima": "max"}.get(name)
     return Base("", "", "", {}, name, pooling=pooling, has_learned_labels=name == "classifier")
 
 
@@ -77,6 +77,7 @@ def in_short(plan):
         ("texts", {"train.device": "cuda", "train.seed": 1}, "blend E5 MINILM", None),
         ("texts", {"tokenize.max_length": 64, "metric": "accuracy"}, "blend E5 MINILM", None),
         ("texts", QUICK | {"model.stock_only": True}, "ridge E5", None),
+        ("texts", {"train.workers": 2, "train.micro_batch_size": 8}, "blend E5 MINILM", None),
         # Settings that only a fine-tuning has.
         ("texts", {"train.epochs": 2}, "adaptive E5", "train.epochs=2"),
         ("texts", THOROUGH | {"train.processes": 2}, "adaptive E5", "train.processes=2"),
@@ -88,7 +89,8 @@ def in_short(plan):
         ("texts", {"model.checkpoint": "sentences"}, "blend sentences", None),
         ("texts", {"model.checkpoint": "bare"}, "adaptive bare", "no sentence encoder"),
         ("texts", {"model.revision": "main"}, "adaptive BERT", "no sentence encoder"),
-        ("texts", {"model.checkpoint": "classifier"}, "adaptive classifier", "a classifier"),
+        ("texts", {"model.checkpoint": "classifier"}, "adaptive classifier", "learned labels"),
+        ("texts", {"model.checkpoint": "maxima"}, "adaptive maxima", "by max"),
         ("texts", QUICK | {"model.checkpoint": "bare"}, "ridge bare", None),
         ("texts", THOROUGH | {"model.checkpoint": "bare"}, "adaptive bare, blend bare", "no sent"),
     ],
@@ -106,7 +108,8 @@ def test_what_is_trained_and_why(rows, settings, plans, cause):
         ("texts", QUICK | {"train.precision": "bf16"}, "train.precision=bf16"),
         ("texts", QUICK | {"retrain.mode": "warm"}, "retrain.mode=warm"),
         ("texts", QUICK | {"model.init": "random"}, "model.init=random"),
-        ("texts", QUICK | {"model.checkpoint": "classifier"}, "may have learned their labels"),
+        ("texts", QUICK | {"model.checkpoint": "classifier"}, "has learned labels"),
+        ("texts", BLEND | {"model.checkpoint": "maxima"}, "pools its tokens by max"),
         ("texts", BLEND | {"train.learning_rate": 0.1}, "train.recipe=blend.*learning_rate=0.1"),
         ("texts", BLEND | {"model.stock_only": True}, "model.stock_only=true"),
         ("values", {"train.class_weights": "balanced"}, "these labels are values"),

@@ -175,3 +175,10 @@ def test_a_candidate_that_fails_is_left_out_unless_all_do(thorough, inbox, monke
     monkeypatch.setattr("finetide.models.finetuning.trainer.FineTuningTrainer.fit", fail)
     with pytest.raises(UserError, match="It broke"):
         thorough(write_csv(inbox, messages(100)))
+
+
+def test_without_test_rows_thorough_makes_no_choice(thorough, tmp_path):
+    write_csv(tmp_path / "d/train.csv", messages(100))
+    write_csv(tmp_path / "d/validation.csv", messages(30, seed=1))
+    write_csv(tmp_path / "d/test.csv", [(text, "") for text, _ in messages(30, seed=2)])
+    assert "adaptive" not in [trial.recipe for trial in thorough(tmp_path / "d").fit.trials]

@@ -41,7 +41,7 @@ def fitted(source, toy, **settings):
         tokenized = tokenize(context, dataset, plan)
         rows = select(context, tokenized, dataset, find_blocks(context, dataset))
         requests.append(TrainingRequest(plan, dataset.spec, rows))
-    return train_best(context, requests, dataset), dataset
+    return train_best(context, requests, dataset, find_blocks(context, dataset)), dataset
 
 
 def ridge_folder(folder):

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from finetide.config import Config
 from finetide.config.data import DataConfig
-from finetide.config.sections import RetrainConfig, TokenizeConfig, TrainConfig
+from finetide.config.sections import ModelConfig, RetrainConfig, TokenizeConfig, TrainConfig
 from finetide.data.batch import unlabelled
 from finetide.data.dataset import Dataset, texts_of
 from finetide.evaluation.scores import Array, scores_of
@@ -29,7 +29,7 @@ from finetide.spec import Spec
 from finetide.steps.choose_model import choose_model
 from finetide.steps.context import Context, step
 from finetide.steps.evaluate import find_blocks
-from finetide.steps.fetch_model import fetch_model
+from finetide.steps.fetch_model import own_encoder
 from finetide.steps.select import select
 from finetide.steps.tokenize import tokenize
 from finetide.store.store import Step
@@ -92,10 +92,9 @@ def left_out_scores(context: Context, config: Config, dataset: Dataset) -> LeftO
 
 def _ridge_plan(context: Context, config: Config, dataset: Dataset) -> Plan:
     """On the encoders that a run reads, so that their vectors are in the store already."""
-    model = config.model.model_copy(update={"init": "pretrained", "stock_only": False})
-    if model.checkpoint != "auto" and fetch_model(context, model).has_learned_labels:
-        model.checkpoint = "auto"
-        model.revision = None
+    model = config.model.model_copy(update={"stock_only": False})
+    if not own_encoder(context, model, dataset.spec.is_pair):
+        model = ModelConfig(search=model.search)
     as_ridge = {
         "model": model,
         "train": TrainConfig(recipe="ridge", device=if_present(config.train.device)),

@@ -73,7 +73,7 @@ def download(revision: Revision, weights: bool = True, code: bool = False) -> li
     files = [_fetch(revision, name) for name in names]
     if weights:
         if POOLING_FILE in revision.files:
-            with suppress(Unavailable):  # only `embed` reads it, and says so if it is missing
+            with suppress(Unavailable):  # whoever needs it says so if it is missing
                 _fetch(revision, POOLING_FILE)
         _record(revision)
     return files

@@ -51,10 +51,6 @@ class Plan:
         """The weights that training starts from."""
         return self.parent.model if self.parent else self.base
 
-    def pooling(self, encoder: Base, spec: Spec) -> str:
-        """The pooling that an encoder declares, or else the usual one for such rows."""
-        return encoder.pooling or ("first" if spec.is_pair else "mean")
-
     def written_into(self, config: Config) -> Config:
         """The user's config with what it left open filled in, as a version's record keeps it."""
         config = config.model_copy(deep=True)

@@ -97,8 +97,8 @@ def _recipes(config: Config, spec: Spec, base: Base) -> tuple[list[str], str]:
         return ["adaptive"], f", because a blend cannot obey {' or '.join(unfit)}"
     if spec.is_pair:
         return ["adaptive"], ", because frozen vectors say little about how two texts relate"
-    if base.has_learned_labels:
-        return ["adaptive"], ", because it is a classifier already"
+    if base.obstacle_to_a_ridge:
+        return ["adaptive"], f", because it {base.obstacle_to_a_ridge}"
 
     is_thorough = config.effort == "thorough"
     is_own_choice = config.model.checkpoint == AUTO and not config.model.revision
@@ -155,11 +155,10 @@ def _refuse_what_it_cannot_obey(config: Config, recipe: str, base: Base) -> None
             f"{cause} trains a {recipe}, which cannot obey {' or '.join(unfit)}. "
             "Remove that, or set train.recipe=adaptive."
         )
-    if recipe in RIDGES and base.has_learned_labels:
+    if recipe in RIDGES and base.obstacle_to_a_ridge:
         raise UserError(
-            f"{cause} trains a {recipe}, which is measured on its own training rows, and "
-            f"{base.checkpoint} may have learned their labels. Start from its base model, or set "
-            "train.recipe=adaptive."
+            f"{cause} trains a {recipe}, and {base.checkpoint} {base.obstacle_to_a_ridge}. "
+            "Give another model, or set train.recipe=adaptive."
         )
 
 
@@ -184,6 +183,4 @@ def _training_settings(config: Config) -> dict[str, Any]:
 
 def _in_words(plan: Plan) -> str:
     encoders = " with ".join(encoder.checkpoint for encoder in plan.encoders)
-    if plan.recipe in RIDGES:
-        return f"a {plan.recipe} on {encoders}"
-    return f"all of {encoders} by the {plan.recipe} recipe"
+    return f"{encoders} by the {plan.recipe} recipe"

@@ -28,6 +28,11 @@ def choose_model(context: Context, config: Config, dataset: Dataset) -> list[Pla
     is_english = partial(_is_english, context, config, dataset)
     choice = make_plans(config, dataset.spec, is_english, partial(fetch_model, context))
     log.info("%s", choice.reason)
+    if len(choice.plans) > 1 and dataset.held_out != "test":
+        log.info(
+            "Only the first is trained: with no test rows, a choice would flatter the figures."
+        )
+        return choice.plans[:1]
     return choice.plans
 
 

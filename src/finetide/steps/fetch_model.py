@@ -4,16 +4,19 @@ import shutil
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from finetide.config.sections import ModelConfig
-from finetide.errors import UserError
+from finetide.config.sections import AUTO, ModelConfig
+from finetide.errors import Unavailable, UserError
 from finetide.models import hub
+from finetide.models.encoders import catalog
+from finetide.models.encoders.architecture import Reading
 from finetide.models.encoders.base import (
     Base,
     add_prefix,
-    declared_pooling,
     declared_prefix,
     pooling_file,
+    pooling_in,
 )
+from finetide.models.encoders.encoder import Encoder
 from finetide.models.encoders.tokens import plain_tokenizer
 from finetide.registry.locate import locate, resolve_on_hub
 from finetide.registry.versions import Version
@@ -52,6 +55,21 @@ def fetch_model(context: Context, model: ModelConfig) -> Base:
     )
 
 
+def own_encoder(context: Context, model: ModelConfig, is_pair: bool) -> Encoder | None:
+    """The model that the user named, if a ridge can learn from its frozen vectors."""
+    if model.checkpoint == AUTO or model.init == "random":
+        return None
+    base = fetch_model(context, model)
+    if base.obstacle_to_a_ridge:
+        return None
+    reading = Reading(base.pooling_for(is_pair), is_pair, model.trust_remote_code)
+    encoder = Encoder(context.store, base, reading)
+    try:
+        return encoder if encoder.architecture else None
+    except UserError:  # torch cannot convert it
+        return None
+
+
 def _from_hub(context: Context, revision: hub.Revision, model: ModelConfig) -> Ref:
     wanted = {"weights": model.init == "pretrained", "code": model.trust_remote_code}
 
@@ -61,10 +79,20 @@ def _from_hub(context: Context, revision: hub.Revision, model: ModelConfig) -> R
         names = [file.name for file in files]
         if wanted["weights"] and (source / hub.POOLING_FILE).exists():
             names.append(hub.POOLING_FILE)
+        elif wanted["weights"] and _lacks_its_pooling(revision):
+            raise Unavailable(
+                f"The {hub.POOLING_FILE} of {revision.repo}, which says how it sums a text up, "
+                "could not be fetched. Check the network and HF_HUB_OFFLINE."
+            )
         _copy(source, names, declared_prefix(source, revision.repo), folder)
 
     settings = {"repo": revision.repo, "commit": revision.commit, **wanted}
     return context.store.run(Step("base", VERSION, build, settings=settings))
+
+
+def _lacks_its_pooling(revision: hub.Revision) -> bool:
+    """The catalog's sentence encoders all take the mean, which is also what is assumed."""
+    return hub.POOLING_FILE in revision.files and revision.repo not in catalog.MEAN_POOLED
 
 
 def _from_folder(context: Context, source: Path, model: ModelConfig) -> Ref:
@@ -95,11 +123,8 @@ def _copy(source: Path, names: list[str], prefix: str, folder: Path) -> None:
 
 
 def _pooling(folder: Path) -> str | None:
-    """A model that pools in some other way is trained like any that is no sentence encoder."""
-    try:
-        return declared_pooling(folder)
-    except UserError:
-        return None
+    file = pooling_file(folder)
+    return pooling_in(file) if file and file.exists() else None
 
 
 def _remembered_revision(context: Context, repo: str, revision: str | None) -> hub.Revision:

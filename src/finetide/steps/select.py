@@ -43,7 +43,8 @@ def select(context: Context, tokenized: Ref, dataset: Dataset, blocks: Array | N
 
     inputs = {"tokenize": tokenized.digest(), "rows": dataset.digest("context")}
     inputs["blocks"] = digest_of_json(None if blocks is None else blocks.tolist())
-    return store.run(Step("select", 2, build, inputs, {"limit": dataset.limit}))
+    settings = {"limit": dataset.limit, "spec": dataset.spec.as_json()}
+    return store.run(Step("select", 2, build, inputs, settings))
 
 
 def rows_in(store: Store, selected: Ref) -> dict[str, int]:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, TypeAdapter
 from finetide.data.dataset import Dataset
 from finetide.errors import TrainingCancelled, is_disk_full
 from finetide.evaluation.bootstrap import Evidence, difference_bounds
-from finetide.evaluation.predictions import PREDICTIONS_FILE, Predictions, numbers_of
+from finetide.evaluation.predictions import PREDICTIONS_FILE, Predictions, measuring, numbers_of
 from finetide.evaluation.record import TrainingLog, Trial
 from finetide.evaluation.scores import Array, answers_of
 from finetide.evaluation.threshold import with_thresholds
@@ -17,6 +17,7 @@ from finetide.models.model import Model, load
 from finetide.models.plan import Plan, TrainingRequest
 from finetide.models.trainer import Fit, Report, Update, trainer_for, training_key
 from finetide.models.transformer.loading import if_present
+from finetide.spec import SPLITS
 from finetide.steps.context import Context, step
 from finetide.store.checkpoints import StoredCheckpoints
 from finetide.store.store import Ref, Step, Store
@@ -100,7 +101,9 @@ def training(store: Store, request: TrainingRequest, report: Report = lambda _: 
     return Step("train", 2, build, {"request": training_key(request)})
 
 
-def train_best(context: Context, requests: list[TrainingRequest], dataset: Dataset) -> Trained:
+def train_best(
+    context: Context, requests: list[TrainingRequest], dataset: Dataset, blocks: Array | None
+) -> Trained:
     """Train each, and choose by their predictions. One that fails is left out, unless all do."""
     if len(requests) > 1:
         context.queue(requests)
@@ -118,7 +121,8 @@ def train_best(context: Context, requests: list[TrainingRequest], dataset: Datas
 
     best = candidates[0]
     for rival in candidates[1:]:
-        if _leads(rival, best, dataset):
+        assert blocks is not None  # pretraining has one plan
+        if _leads(rival, best, dataset, blocks):
             best = rival
 
     trials = [
@@ -129,17 +133,22 @@ def train_best(context: Context, requests: list[TrainingRequest], dataset: Datas
     return replace(best, fit=replace(best.fit, trials=trials + failures))
 
 
-def _leads(rival: Trained, best: Trained, dataset: Dataset) -> bool:
+def _leads(rival: Trained, best: Trained, dataset: Dataset, blocks: Array) -> bool:
     """Whether it is better on the validation rows by more than chance. Test rows take no part."""
-    truth = dataset.truth("validation")
+    spec = dataset.spec
 
-    def answers(trained: Trained) -> Array:
-        scores = trained.predictions_for(dataset, "validation").scores
-        rule = "best_f1" if dataset.spec.task == "multilabel" else None
-        spec, _ = with_thresholds(rule, truth, scores, dataset.spec, False)
-        return answers_of(scores, spec)
+    def on_validation(trained: Trained) -> Predictions:
+        return measuring(trained.predictions_for(dataset, "validation"), dataset, blocks, ["train"])
 
-    evidence = Evidence(dataset.spec, truth, answers(rival), answers(best))
+    def answers(predictions: Predictions) -> Array:
+        rule = "best_f1" if spec.task == "multilabel" else None
+        tuned, _ = with_thresholds(rule, truth, predictions.scores, spec, False)
+        return answers_of(predictions.scores, tuned)
+
+    challenger = on_validation(rival)
+    holder = on_validation(best)
+    truth = dataset.truth(*SPLITS)[holder.rows]
+    evidence = Evidence(spec, truth, answers(challenger), answers(holder), blocks[holder.rows])
     lower_bound, _ = difference_bounds(evidence, best.plan.metric, LEAD_CONFIDENCE)
     return lower_bound > 0
 

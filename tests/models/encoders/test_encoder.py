@@ -63,16 +63,24 @@ def test_a_gpu_gives_the_graphs_vectors(toy, tmp_path, monkeypatch):
     assert on_gpu == pytest.approx(encoder_for(toy).vectors(IDS), abs=1e-3)
 
 
-def test_a_kill_costs_only_the_vectors_that_were_not_saved(toy, texts_read, monkeypatch):
-    monkeypatch.setattr("finetide.models.encoders.encoder.BATCH_ROWS", 1)
-
+def test_a_kill_costs_only_the_vectors_that_were_not_saved(toy, texts_read):
     def stop(done, total):
         if done == 3:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        encoder_for(toy, save_seconds=0).vectors(IDS, progress=stop)
+        encoder_for(toy, save_seconds=0, rows_at_once=1).vectors(IDS, progress=stop)
     encoder_for(toy).vectors(IDS + IDS)
+    assert len(texts_read) == len(IDS)
+
+
+def test_another_machine_finds_the_vectors_in_a_remote_store(
+    toy, tmp_path, monkeypatch, texts_read
+):
+    monkeypatch.setenv("FINETIDE_STORE", f"memory://{tmp_path.name}")
+    first = encoder_for(toy).vectors(IDS)
+    monkeypatch.setenv("FINETIDE_HOME", str(tmp_path / "other"))
+    assert (encoder_for(toy).vectors(IDS) == first).all()
     assert len(texts_read) == len(IDS)
 
 

@@ -1,14 +1,13 @@
 """The page's texts and their vectors, which are read a chunk at a time."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from finetide.config.sections import AUTO, ModelConfig
-from finetide.errors import UserError
+from finetide.config.sections import ModelConfig
+from finetide.data.dataset import RowTexts
 from finetide.evaluation.scores import Array
 from finetide.labelling.scored import TEXT_CHARACTERS
 from finetide.models.encoders import catalog
@@ -18,29 +17,28 @@ from finetide.models.encoders.language import FOREIGN_SHARE, SAMPLED_ROWS, forei
 from finetide.models.encoders.tokens import LONG_TEXT_TOKENS
 from finetide.models.transformer.loading import token_limit
 from finetide.steps.context import Context
-from finetide.steps.fetch_model import fetch_model
+from finetide.steps.fetch_model import fetch_model, own_encoder
 from finetide.system.files import read_json
 
 MANY_ROWS = 10_000  # with more, one encoder reads them, three times as fast as the usual two
 RESTORED_ROWS = 8192  # at once, from the store
-Row = tuple[str, ...]  # a text, or the two of a pair
 
 
 class RowEncoder:
     """Gives rows the vectors that training would give them, and reads a pair's texts apart."""
 
-    def __init__(self, context: Context, model: ModelConfig, rows: list[Row]) -> None:
+    def __init__(self, context: Context, model: ModelConfig, rows: list[RowTexts]) -> None:
         encoders = _own_encoder(context, model) or _usual_encoders(context, rows)
         limit = token_limit(read_json(encoders[0].folder / "config.json"))
         self._ensemble = Ensemble(encoders, min(LONG_TEXT_TOKENS, limit))
         self._is_pair = len(rows[0]) == 2
 
-    def tokens(self, rows: Sequence[Row]) -> list[Array]:
+    def tokens(self, rows: Sequence[RowTexts]) -> list[Array]:
         texts = [" ".join(text[:TEXT_CHARACTERS] for text in row) for row in rows]
         encodings = self._ensemble.first.tokenizer.encode_batch_fast(texts)
         return [np.array(encoding.ids, np.int32) for encoding in encodings]
 
-    def vectors(self, rows: Sequence[Row]) -> Array:
+    def vectors(self, rows: Sequence[RowTexts]) -> Array:
         """[rows, encoders, width]. Among pairs, a single text stands for both of its sides."""
         first = self._unit_vectors([row[:1] for row in rows])
         if not self._is_pair:
@@ -51,7 +49,7 @@ class RowEncoder:
         distance = np.linalg.norm(first - second, axis=2, keepdims=True)
         return np.concatenate([(first + second) / 2, abs(first - second), 2 * distance], axis=2)
 
-    def has_read(self, rows: Sequence[Row]) -> Array:
+    def has_read(self, rows: Sequence[RowTexts]) -> Array:
         """Whether the store holds all of each row's vectors."""
         if not self._ensemble.first.has_vectors():
             return np.zeros(len(rows), bool)
@@ -59,7 +57,7 @@ class RowEncoder:
         by_encoder = [encoder.has_read(own) for encoder, own in self._ensemble.tokens(ids)]
         return np.asarray(np.all(by_encoder, axis=0).reshape(len(rows), -1).all(axis=1))
 
-    def _unit_vectors(self, texts: list[Row]) -> Array:
+    def _unit_vectors(self, texts: list[RowTexts]) -> Array:
         by_encoder = self._ensemble.tokens(self.tokens(texts))
         vectors = np.stack([encoder.vectors(ids)[:, LAST] for encoder, ids in by_encoder], axis=1)
         return np.asarray(vectors / np.linalg.norm(vectors, axis=2, keepdims=True))
@@ -67,23 +65,19 @@ class RowEncoder:
 
 def _encoder(context: Context, model: ModelConfig) -> Encoder:
     base = fetch_model(context, model)
-    reading = Reading(base.pooling or "mean", False, model.trust_remote_code)
+    reading = Reading(base.pooling_for(is_pair=False), False, model.trust_remote_code)
     return Encoder(context.store, base, reading)
 
 
 def _own_encoder(context: Context, model: ModelConfig) -> list[Encoder]:
-    """The user's model, unless it could not give vectors, or has learned the labels."""
-    usual = (AUTO, catalog.E5.name, catalog.BERT.name)
-    if model.checkpoint in usual or model.init == "random":
+    """The encoder that the user named, unless the usual ones hold it or suit the page better."""
+    if model.checkpoint in (catalog.E5.name, catalog.BERT.name):
         return []
-    encoder = _encoder(context, model)
-    with suppress(UserError):
-        if not encoder.base.has_learned_labels and encoder.architecture:
-            return [encoder]
-    return []
+    encoder = own_encoder(context, model, is_pair=False)
+    return [encoder] if encoder else []
 
 
-def _usual_encoders(context: Context, rows: list[Row]) -> list[Encoder]:
+def _usual_encoders(context: Context, rows: list[RowTexts]) -> list[Encoder]:
     fastest = _encoder(context, catalog.MINILM.in_config(ModelConfig()))
     texts = [text for row in rows[:SAMPLED_ROWS] for text in row]
     if foreign_share(texts, fastest.tokenizer.get_vocab()) >= FOREIGN_SHARE:
@@ -94,9 +88,9 @@ def _usual_encoders(context: Context, rows: list[Row]) -> list[Encoder]:
 
 
 class Pool:
-    """In the order of their ids, which is as good as shuffled, and the same at every start."""
+    """The page's rows, sorted by id: that is as good as shuffled, and the same at every start."""
 
-    def __init__(self, context: Context, model: ModelConfig, texts: dict[int, Row]) -> None:
+    def __init__(self, context: Context, model: ModelConfig, texts: dict[int, RowTexts]) -> None:
         self.ids = sorted(texts)
         self.rows = [texts[key] for key in self.ids]
         self.places = {key: place for place, key in enumerate(self.ids)}

@@ -17,6 +17,7 @@ from finetide.system.files import read_json, write_json
 MODULES_FILE = "modules.json"  # a sentence encoder's parts, and their folders
 PROMPTS_FILE = "config_sentence_transformers.json"
 TOKENIZER_SETTINGS = "tokenizer_config.json"
+KNOWN_POOLINGS = ("mean", "first")
 POOLINGS = {"cls": "first", "cls_token": "first", "mean": "mean", "mean_tokens": "mean"}
 # The e5 models declare their prefix only in the prose of their cards.
 E5_NAME = re.compile(r"(^|[/-])e5-(small|base|large)(-v2|-unsupervised)?$")
@@ -30,8 +31,21 @@ class Base(Ref):
     checkpoint: str = ""  # a hub id, a folder, or NAME@VERSION
     revision: str = ""  # the hub's commit, else the digest of the files
     is_registered: bool = False
-    pooling: str | None = None  # `mean` or `first`, if it is a sentence encoder
+    pooling: str | None = None  # such as `mean` or `first`, if it is a sentence encoder
     has_learned_labels: bool = False  # whether finetide trained it as a classifier
+
+    @property
+    def obstacle_to_a_ridge(self) -> str | None:
+        """Why its frozen vectors cannot be learned from, as the end of a sentence about it."""
+        if self.has_learned_labels:
+            return "has learned labels, which would flatter a ridge's left-out scores"
+        if self.pooling not in (None, *KNOWN_POOLINGS):
+            return f"pools its tokens by {self.pooling}, which a ridge does not do"
+        return None
+
+    def pooling_for(self, is_pair: bool) -> str:
+        """The pooling that it declares, or else the usual one for such rows."""
+        return self.pooling or ("first" if is_pair else "mean")
 
     def digest_without_weights(self) -> str:
         names = [name for name in self.files if not is_weights(name)]
@@ -39,33 +53,37 @@ class Base(Ref):
 
 
 def declared_pooling(folder: Path) -> str | None:
-    """How a sentence encoder sums a text up. Other models declare nothing."""
+    """How a sentence encoder sums a text up, for `embed`. Other models declare nothing."""
     file = pooling_file(folder)
     if not file:
         return None
-    modes = _pooling_modes(read_json(file))
-    if len(modes) != 1 or modes[0] not in POOLINGS:
+    if not file.exists():
         raise UserError(
-            f"The model pools its tokens by {' and '.join(modes) or 'no known mode'}, and finetide "
-            "knows only the mean and the first token. Choose another model, or give `embed` "
-            "--pooling all and pool its vectors yourself."
+            f"The model lacks its {file.relative_to(folder)}, which says how it sums a text up. "
+            "Download it again, or give --pooling."
         )
-    return POOLINGS[modes[0]]
+    pooling = pooling_in(file)
+    if pooling not in KNOWN_POOLINGS:
+        raise UserError(
+            f"The model pools its tokens by {pooling}, which `embed` does not do. "
+            "Give --pooling all, and pool its vectors yourself."
+        )
+    return pooling
 
 
 def pooling_file(folder: Path) -> Path | None:
+    """Where a sentence encoder says that its pooling is declared."""
     modules = read_json(folder / MODULES_FILE) if (folder / MODULES_FILE).exists() else []
     for module in modules:
-        if not module["type"].endswith(".Pooling"):
-            continue
-        file = folder / str(module["path"]) / "config.json"
-        if not file.exists():
-            raise UserError(
-                f"The model lacks its {module['path']}/config.json, which says how it sums a text "
-                "up. Download it again, or give `embed` --pooling."
-            )
-        return file
+        if module["type"].endswith(".Pooling"):
+            return folder / str(module["path"]) / "config.json"
     return folder / POOLING_FILE if (folder / POOLING_FILE).exists() else None
+
+
+def pooling_in(file: Path) -> str:
+    """One of the known poolings, or else the declared ones in words."""
+    modes = " and ".join(_pooling_modes(read_json(file))) or "no known mode"
+    return POOLINGS.get(modes, modes)
 
 
 def _pooling_modes(settings: dict[str, Any]) -> list[str]:

@@ -37,3 +37,5 @@ MULTILINGUAL = Checkpoint(
 )
 # For pretraining and random weights, where only the architecture and the tokenizer matter.
 BERT = Checkpoint("google-bert/bert-base-uncased", None)
+
+MEAN_POOLED = (E5.name, MINILM.name, MPNET.name, MULTILINGUAL.name)

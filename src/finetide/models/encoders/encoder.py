@@ -5,13 +5,14 @@ in the store in chunks, by the encoder and by a hash of each row's ids.
 """
 
 import hashlib
+import io
 import logging
 import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -32,7 +33,7 @@ from finetide.models.encoders.architecture import (
 )
 from finetide.models.encoders.base import Base
 from finetide.models.encoders.tokens import Tokens, Translation, cut, padded, plain_tokenizer
-from finetide.store.store import Step, Store
+from finetide.store.store import Ref, Step, Store
 from finetide.system import workspace
 from finetide.system.files import digest_of_json
 
@@ -59,6 +60,8 @@ class Encoder:
     reading: Reading
     device: str = "cpu"
     save_seconds: float = 300  # what a kill can cost
+    rows_at_once: int = BATCH_ROWS
+    _verified_chunks: dict[str, Ref | None] = field(default_factory=dict, init=False)
 
     @cached_property
     def folder(self) -> Path:
@@ -111,8 +114,8 @@ class Encoder:
         ]
         saved = 0
         saved_at = time.monotonic()
-        for start in range(0, len(missing), BATCH_ROWS):
-            batch = missing[start : start + BATCH_ROWS]
+        for start in range(0, len(missing), self.rows_at_once):
+            batch = missing[start : start + self.rows_at_once]
             batch_ids = [ids[row] for row in first_rows[batch]]
             batch_types = types and [types[row] for row in first_rows[batch]]
             vectors[batch] = self._compute(self.inputs(batch_ids, batch_types))
@@ -129,12 +132,12 @@ class Encoder:
 
     def has_vectors(self) -> bool:
         """Whether the store holds any of its vectors."""
-        return any(self._hash_files())
+        return bool(self._chunk_keys())
 
     def has_read(self, ids: Tokens) -> Array:
         """Whether the store holds each row's vectors."""
-        known = [np.load(file) for file in self._hash_files()]
-        return np.isin(hashes_of(ids), np.concatenate([np.empty(0, "S16"), *known]))
+        known = [self._hashes_at(path) for path in self._chunk_keys()]
+        return np.isin(hashes_of(ids), np.concatenate([hashes_of([]), *known]))
 
     def unload(self) -> None:
         """Free the memory that the weights take."""
@@ -169,21 +172,38 @@ class Encoder:
         key = digest_of_json([EXPORT_VERSION, self.base.digest(), asdict(self.reading)])
         return f"hashes-{key[:16]}.npy"
 
-    def _hash_files(self) -> Iterator[Path]:
-        return self.store.local_root.glob(f"{VECTORS_STEP}/*/*/{self._hashes_file}")
+    def _chunk_keys(self) -> dict[str, str]:
+        """The keys of its chunks from any machine, by the paths of their hashes."""
+        paths = self.store.fs.glob(f"{self.store.root}/{VECTORS_STEP}/*/*/{self._hashes_file}")
+        return {path: path.split("/")[-3] for path in paths}
+
+    def _hashes_at(self, path: str) -> Array:
+        try:
+            return np.asarray(np.load(io.BytesIO(self.store.fs.cat_file(path))))
+        except (FileNotFoundError, ValueError, EOFError):  # it is being written, or pruned
+            return hashes_of([])
 
     def _fill_from_store(self, hashes: Array, vectors: Array) -> Array:
         """Fill in the vectors that the store holds, and return the places of the others."""
         missing = np.arange(len(hashes))
-        for file in self._hash_files():
-            with suppress(OSError, ValueError, EOFError):  # it is being written, or pruned
-                _, places, rows = np.intersect1d(hashes[missing], np.load(file), True, True)
-                chunk = self.store.find(VECTORS_STEP, file.parents[1].name) if len(rows) else None
-                if chunk:
-                    stored = np.load(self.store.folder(chunk) / VECTORS_FILE, mmap_mode="r")
-                    vectors[missing[places]] = stored[rows]
-                    missing = np.delete(missing, places)
+        for path, key in self._chunk_keys().items():
+            _, places, rows = np.intersect1d(
+                hashes[missing], self._hashes_at(path), return_indices=True
+            )
+            chunk = self._verified(key) if len(rows) else None
+            if chunk:
+                stored = np.load(self.store.folder(chunk) / VECTORS_FILE, mmap_mode="r")
+                vectors[missing[places]] = stored[rows]
+                missing = np.delete(missing, places)
         return missing
+
+    def _verified(self, key: str) -> Ref | None:
+        """Checking a chunk means reading it whole, so that is done once while it lasts."""
+        chunk = self._verified_chunks.get(key)
+        if not chunk or not (self.store.local_root / chunk.path / VECTORS_FILE).exists():
+            chunk = self.store.find(VECTORS_STEP, key)
+            self._verified_chunks[key] = chunk
+        return chunk
 
     def _save(self, hashes: Array, vectors: Array) -> None:
         def build(folder: Path) -> None:

@@ -57,7 +57,7 @@ def _classifier(
         # From zero, the first steps disturb nothing that the encoder knows.
         heads.output_layer(model).weight.data[untrained] = 0
         if has_new_head:
-            by_mean = job.pooling == "mean" and not job.spec.is_pair
+            by_mean = job.pooling != "first" and not job.spec.is_pair
             heads.init_pooler(transformer, rows, by_mean)
     return transformer, _objective(job, model, rows.labels(), untrained, metric)
 

@@ -102,7 +102,7 @@ def job_for(request: TrainingRequest, store: Store) -> Job:
         masking=Masking(**plan.masking or {}),
         token_counts=_token_counts(request, store) if plan.masking else None,
         rows=store.folder(plan.parent.rows) / PARENT_ROWS_FILE if plan.parent else None,
-        pooling=plan.pooling(plan.base, request.spec),
+        pooling=plan.base.pooling_for(request.spec.is_pair),
         random_init=plan.random_init,
         grow_head=plan.parent is not None,
         trust_remote_code=plan.trust_remote_code,

@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 class Blend:
     fitted: Fitted[Ridge]  # its ridge reads the encoder below the tuned layers
     tuned: Tuned
+    precision: str  # of the tuning
 
 
 def tuned_blend(
@@ -67,7 +68,7 @@ def tuned_blend(
     )
     steps = _steps(lengths, plan.budget)
     logits = np.zeros_like(ridge.outputs)
-    total = None
+    by_fold = []
     for fold in range(FOLDS):
         seed = [plan.settings.seed, fold]
         after_step = partial(_report_step, report, fold, steps)
@@ -77,10 +78,8 @@ def tuned_blend(
         if not fold and lower_ridge.loss_on(left_out, logits[left_out]) > ridge.loss_on(left_out):
             log.info("Tuning the top layers adds nothing on the first fold, so it stops there.")
             return None
-        total = tuned.share(1 / FOLDS).plus(total)
-
-    assert total
-    return Blend(lower_ridge.blended(logits), total)
+        by_fold.append(tuned)
+    return Blend(lower_ridge.blended(logits), Tuned.mean(by_fold), tuner.hardware.precision)
 
 
 def _inputs(embedded: Embedded, rows: Array) -> dict[str, Tokens]:

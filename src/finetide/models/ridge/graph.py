@@ -7,7 +7,7 @@ the graph. What follows them is built here, and computes what `kernel.py` does.
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import onnx
@@ -38,15 +38,15 @@ class Tuned:
     weight: Array  # [outputs, width]
     bias: Array
 
-    def share(self, factor: float) -> "Tuned":
-        layers = {name: factor * weights for name, weights in self.layers.items()}
-        return Tuned(layers, self.centre, factor * self.weight, factor * self.bias)
-
-    def plus(self, other: "Tuned | None") -> "Tuned":
-        if not other:
-            return self
-        layers = {name: weights + other.layers[name] for name, weights in self.layers.items()}
-        return Tuned(layers, self.centre, self.weight + other.weight, self.bias + other.bias)
+    @classmethod
+    def mean(cls, tunings: list[Self]) -> Self:
+        layers = {
+            name: np.mean([tuning.layers[name] for tuning in tunings], axis=0)
+            for name in tunings[0].layers
+        }
+        weight = np.mean([tuning.weight for tuning in tunings], axis=0)
+        bias = np.mean([tuning.bias for tuning in tunings], axis=0)
+        return cls(layers, tunings[0].centre, weight, bias)
 
 
 @dataclass
@@ -103,17 +103,19 @@ def whole_graph(
 
     # A blend's ridge reads the first encoder below its tuned layers, and its head above them.
     wanted = [LOWER_STATES, LAST_STATES] if tuned else [LAST_STATES]
-    states = graph.call(first.architecture.bound(tensors[0], wanted), inputs)
-    parts = [_Part(first, name, inputs["attention_mask"]) for name in states]
+    for_ridge, *for_head = graph.call(first.architecture.bound(tensors[0], wanted), inputs)
+    mask = inputs["attention_mask"]
     others = zip(ensemble.encoders[1:], tensors[1:], ensemble.translations, strict=True)
-    for encoder, weights, translation in others:
-        parts.insert(1, _companion(graph, encoder, weights, translation, inputs))
+    ridge_parts = [_Part(first, for_ridge, mask)]
+    ridge_parts += [_companion(graph, *other, inputs) for other in others]
+    parts = ridge_parts + [_Part(first, states, mask) for states in for_head]
 
     graph.name(graph.Concat(*(part.pooled(graph) for part in parts), axis=1), MEANS)
     vectors = _split(graph, MEANS, [part.encoder.architecture.width for part in parts])
-    terms = [_tuned_logits(graph, vectors.pop(), tuned, calibration.tuned)] if tuned else []
-    features = _features(graph, vectors, ridge.kernel.centres)
-    terms += _ridge_logits(graph, features, ridge, calibration)
+    features = _features(graph, vectors[: len(ridge_parts)], ridge.kernel.centres)
+    terms = _ridge_logits(graph, features, ridge, calibration)
+    if tuned:
+        terms.append(_tuned_logits(graph, vectors[-1], tuned, calibration.tuned))
 
     graph.name(graph.Sum(*terms), "logits")
     graph.name(graph.Concat(*features, axis=1), "features")

@@ -29,7 +29,9 @@ ROWS_AT_ONCE = 64  # whose tokens' states, or whose word counts, are in memory
 class RidgeModel(OnnxModel):
     def outputs_with(self, store: Store, texts: Texts) -> Outputs:
         """A ridge's encoders are frozen, so their vectors are those that the store keeps."""
-        ensemble = self._ensemble_in(store)
+        if store not in self._ensembles:
+            self._ensembles[store] = self._ensemble_in(store)
+        ensemble = self._ensembles[store]
         if not ensemble:
             return self.outputs(texts)
         from finetide.models.encoders.encoder import LAST
@@ -100,6 +102,11 @@ class RidgeModel(OnnxModel):
         inputs = [MEANS, "input_ids", "attention_mask"]
         rest = onnx.utils.Extractor(whole).extract_model(inputs, ["logits", "features"])
         return sessions.session(rest.SerializeToString(), 1)
+
+    @cached_property
+    def _ensembles(self) -> dict[Store, Any]:
+        """Kept between calls, with their loaded weights."""
+        return {}
 
     def _ensemble_in(self, store: Store) -> Any:
         """None for a blend, whose top layers are its own, or if a base model was pruned."""

@@ -16,7 +16,7 @@ from finetide.evaluation.scores import Array
 from finetide.models import sessions
 from finetide.models.encoders.architecture import Reading
 from finetide.models.encoders.base import TOKENIZER_SETTINGS, tokenizer_settings
-from finetide.models.encoders.encoder import HEAD_INPUT, LAST, LOWER, Encoder, Ensemble
+from finetide.models.encoders.encoder import BATCH_ROWS, HEAD_INPUT, LAST, LOWER, Encoder, Ensemble
 from finetide.models.encoders.tokens import LONG_TEXT_TOKENS, Tokens, plain_tokenizer
 from finetide.models.plan import Plan, TrainingRequest
 from finetide.models.ridge.examples import Examples, name_in_words
@@ -153,10 +153,12 @@ def embed(request: TrainingRequest, store: Store, blocks: Array, report: Report)
 
 def encoders_of(plan: Plan, spec: Spec, store: Store) -> list[Encoder]:
     device = _device(plan.settings.device)
+    save_seconds = plan.settings.checkpoint_seconds
+    rows_at_once = plan.settings.micro_batch_size or BATCH_ROWS
     encoders = []
     for base in plan.encoders:
-        reading = Reading(plan.pooling(base, spec), spec.is_pair, plan.trust_remote_code)
-        encoders.append(Encoder(store, base, reading, device, plan.settings.checkpoint_seconds))
+        reading = Reading(base.pooling_for(spec.is_pair), spec.is_pair, plan.trust_remote_code)
+        encoders.append(Encoder(store, base, reading, device, save_seconds, rows_at_once))
     return encoders
 
 

@@ -26,7 +26,7 @@ from finetide.models.transformer.hardware import choose_hardware
 from finetide.models.transformer.loading import load_model
 from finetide.spec import Spec
 
-SCORED_ROWS = 16  # in one batch
+ROWS_AT_ONCE = 16  # in memory at once
 LEARNING_RATE = 2e-4
 HEAD_FACTOR = 20  # the head starts from nothing, and learns so many times as fast
 WARMUP = 0.1
@@ -102,6 +102,7 @@ class Tuner:
             self.hardware = self.hardware.for_width(model.config.hidden_size)
 
         self.spec = spec
+        self.rows_at_once = min(encoder.rows_at_once, ROWS_AT_ONCE)
         self.truth = torch.tensor(truth, device=self.hardware.device)
         self.lengths = np.array([len(row) for row in inputs["input_ids"]])
         prefix = encoder.architecture.prefix
@@ -142,10 +143,10 @@ class Tuner:
         self.top.train()
         batches = _shuffled_batches(rows, steps, batch_size, np.random.default_rng(seed))
         for step, batch in enumerate(batches, 1):
-            in_order = batch[self.lengths[batch].argsort(kind="stable")]
-            with self.hardware.autocast():
-                logits = self.top([self.states[row] for row in in_order])
-            scaler.scale(losses(logits, self.truth[in_order]).mean()).backward()
+            for part in self._by_length(batch, self.rows_at_once):
+                with self.hardware.autocast():
+                    logits = self.top([self.states[row] for row in part])
+                scaler.scale(losses(logits, self.truth[part]).sum() / len(batch)).backward()
             scaler.unscale_(optimizer)
             nn.utils.clip_grad_norm_(self.top.parameters(), 1.0)
             scaler.step(optimizer)
@@ -181,14 +182,14 @@ class Tuner:
             groups.append({"params": layer.parameters(), "lr": LEARNING_RATE * LAYER_DECAY**depth})
         return groups
 
-    def _by_length(self, rows: Array) -> list[Array]:
+    def _by_length(self, rows: Array, size: int) -> list[Array]:
         in_order = rows[self.lengths[rows].argsort(kind="stable")]
-        return np.array_split(in_order, -(-len(rows) // SCORED_ROWS))
+        return np.array_split(in_order, -(-len(rows) // size))
 
     @torch.no_grad()
     def _outputs(self, function: Callable[[list[Tensor]], Tensor], rows: Array) -> Tensor:
         """For rows in rising order."""
-        batches = self._by_length(rows)
+        batches = self._by_length(rows, self.rows_at_once)
         outputs = [function([self.states[row] for row in batch]) for batch in batches]
         return torch.cat(outputs)[np.concatenate(batches).argsort()]
 
@@ -198,7 +199,7 @@ class Tuner:
         self, model: Any, stack: nn.ModuleList, depth: int, inputs: dict[str, Tokens]
     ) -> dict[int, Tensor]:
         states: dict[int, Tensor] = {}
-        for rows in self._by_length(np.arange(len(self.lengths))):
+        for rows in self._by_length(np.arange(len(self.lengths)), self.rows_at_once):
             batch = {
                 name: torch.tensor(padded([column[row] for row in rows]), device=model.device)
                 for name, column in inputs.items()

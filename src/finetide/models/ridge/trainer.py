@@ -33,13 +33,16 @@ SECOND_ENCODER_FILE = "second-encoder.safetensors"
 TUNED_LAYERS_FILE = "tuned-layers.safetensors"
 MEASURED_ROWS = 5000  # about so many, and the validation rows, get left-out scores
 GAIN = 0.99  # of the ridge's loss, which a blend must get below
-# Settings that any value of suits a ridge. It draws nothing at random, and records no CUDA graph.
+# It obeys any value of these. A ridge draws nothing at random, records no CUDA graph, and needs
+# no process to load its rows.
 OBEYED = (
     "train.class_weights",
     "train.seed",
     "train.device",
     "train.cuda_graphs",
     "train.checkpoint_seconds",
+    "train.micro_batch_size",
+    "train.workers",
 )
 
 log = logging.getLogger(__name__)
@@ -93,6 +96,8 @@ class RidgeTrainer:
         replace(request.spec, kind="ridge").save(model)
         ridge = best.regression
         fit = scoring.fit(best, trials, started, penalty=ridge.penalty, word_share=ridge.word_share)
+        if blend and tuned:
+            fit = replace(fit, log=fit.log.model_copy(update={"precision": blend.precision}))
         return replace(fit, kind="ridge", stock_predictions=scoring.left_out(stock))
 
     def blend(

@@ -162,7 +162,8 @@ def review(
         typer.Option(min=1, max=5000, help="The length of each list. By default, up to 100."),
     ] = None,
     effort: Annotated[
-        Effort | None, typer.Option(help="thorough also fine-tunes, to find wrong labels.")
+        Effort | None,
+        typer.Option(help="thorough reads a larger encoder too, to find wrong labels."),
     ] = None,
     columns: Texts = None,
     settings: Settings = None,

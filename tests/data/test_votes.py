@@ -32,6 +32,7 @@ def table(header, rows):
         ("ASSIGNMENT:worker_id", "ASSIGNMENT:status", ("APPROVED", "REJECTED"), {}),
         ("_worker_id", "_tainted", ("false", "true"), {}),
         ("Labeled by", "review", ("", "rejected"), {}),
+        ("Labeled by", "rejected", ("Not selected", "Selected"), {}),
         ("who", "work status", ("submitted", "rejected"), {"annotator": "who"}),
     ],
 )

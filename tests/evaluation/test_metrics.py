@@ -74,6 +74,7 @@ def test_the_default_positive_class(labels, positive):
         (0.35, [0, 0, 0, 1, 1, 1]),
         ("best_f1", [0, 0, 1, 1, 1, 1]),
         ("precision>=0.9", [0, 0, 0, 0, 1, 1]),
+        ("precision>=0.5", [0, 0, 1, 1, 1, 1]),  # a lower threshold would only add mistakes
     ],
 )
 def test_a_threshold_is_fitted_and_applied(rule, expected):

@@ -4,9 +4,11 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from finetide.inference import Predictor
+from finetide.registry.pyfunc import Classifier
 from finetide.spec import Spec
 from support.toys import messages, write_csv
 
@@ -57,3 +59,12 @@ def test_a_row_that_lacks_a_usual_column_is_never_confident(run, cli, tmp_path):
     assert confident([(first, second, "") for first, second, *_ in rows[:50]]) > 40
     assert confident([(f"{first} {second}", "", "") for first, second, *_ in rows[:50]]) == 0
     assert confident([("", f"{first} {second}", "") for first, second, *_ in rows[:50]]) == 0
+
+
+def test_pyfunc_gives_a_pair_with_a_blank_side_no_answer():
+    class AlwaysHam:
+        def predict(self, rows, params):
+            return pd.DataFrame({"label": ["ham"] * len(rows)})
+
+    pairs = pd.DataFrame({"text": ["cash", "cash"], "text_pair": ["lunch", " "]})
+    assert Classifier(AlwaysHam(), {}).predict(pairs)["label"].tolist() == ["ham", None]

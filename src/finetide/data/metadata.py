@@ -91,10 +91,11 @@ def is_rejected(table: Table, others: list[str], data: DataConfig) -> pl.Series:
             continue
 
         cells = columns.series(table, name).fill_null("").str.to_lowercase()
+        says_no = cells.str.strip_chars().is_in(NO)
         cells = cells.str.replace_all(r"[\s_-]", "")
         refused = cells.is_in(_REFUSED)
         if re.search("tainted|reject", key):  # a mark, or the reason
-            rejected |= ~cells.is_in(NO)
+            rejected |= ~(says_no | cells.is_in(NO))
         elif re.search("assignment|annotation", key):
             rejected |= refused
         elif refused.any() and set(cells) <= _REFUSED | _PASSED:

@@ -102,7 +102,9 @@ def fit_threshold(rule: str, is_positive: Array, scores: Array) -> tuple[float |
         # The surest row or two are often right by luck, which shows nothing.
         hits = np.round(recall * is_positive.sum())
         precision = np.where(hits >= min(MIN_HITS, is_positive.sum() / 2), precision, 0)
-        best = np.argmax(precision >= min(wanted, precision.max()))  # the first has most recall
+        is_enough = precision >= min(wanted, precision.max())
+        has_most_recall = is_enough & (recall == recall[is_enough].max())
+        best = np.argmax(precision * has_most_recall)
         if precision[best] < wanted:
             miss = f"no threshold gives {rule}, and the best is {precision[best]:.3f}"
 

@@ -24,7 +24,7 @@ class Classifier:
     def predict(self, rows: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         # MLflow takes {"text": [...]} for one row that holds a list.
         texts = rows.explode(list(rows.columns), ignore_index=True).map(self.read)
-        is_blank = texts.map(str.strip).eq("").all(axis="columns")
+        is_blank = texts.map(str.strip).eq("").any(axis="columns")
         answers = self.model.predict(texts, params)
         if is_blank.any():
             answers = answers.astype(object)

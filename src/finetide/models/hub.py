@@ -47,8 +47,9 @@ def needed_files(names: Iterable[str], model: str, weights: bool, code: bool) ->
     if not weights:
         return needed
     for pattern in _WEIGHTS:
-        if found := [name for name in names if re.fullmatch(pattern, name)]:
-            return needed + found
+        weight_files = [name for name in names if re.fullmatch(pattern, name)]
+        if weight_files:
+            return needed + weight_files
     raise UserError(f"{model} has no weights. Choose another, or set model.init=random.")
 
 
@@ -60,7 +61,8 @@ def resolve(repo: str, revision: str | None = None) -> Revision:
         with _explained(repo, revision):
             info = HfApi().model_info(repo, revision=revision, timeout=30)
     except Unavailable:
-        if downloaded := _downloaded(repo, revision):
+        downloaded = _downloaded(repo, revision)
+        if downloaded:
             return downloaded
         raise
     files = [file.rfilename for file in info.siblings or ()]

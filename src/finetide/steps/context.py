@@ -31,7 +31,8 @@ class Context:
     def call(self, name: str, work: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if self._builds is not None:  # it is part of the step that called it
             return work(self, *args, **kwargs)
-        self._builds, self.cached = self.store.builds, None
+        self._builds = self.store.builds
+        self.cached = None
         try:
             value = self.execute(name, work, *args, **kwargs)
             self.steps[name] = self.was_cached() and self.steps.get(name, True)
@@ -52,10 +53,10 @@ class Context:
     def announce(self, what: str, version: Version, reason: str) -> None:
         """Tell whoever listens for events."""
 
-    def queue(self, candidates: list[TrainingRequest]) -> None:
+    def queue(self, requests: list[TrainingRequest]) -> None:
         """These will be trained next, so any workers may start on them."""
 
-    def train_elsewhere(self, candidate: TrainingRequest) -> Ref | None:
+    def train_elsewhere(self, request: TrainingRequest) -> Ref | None:
         """None if there are no workers for it."""
         return None
 

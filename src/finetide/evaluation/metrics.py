@@ -76,12 +76,14 @@ def weighted_metric(name: str, truth: Array, answers: Array, spec: Spec, weights
 
 
 def class_counts(truth: Array, answers: Array, spec: Spec, weights: Array) -> ClassCounts:
-    is_true = _indicators(truth, spec)
-    is_answered = _indicators(answers, spec)
+    if spec.is_single_label:
+        hits = np.where(truth == answers, truth, -1)
+    else:
+        hits = np.logical_and(truth, answers)
     return ClassCounts(
-        hits=weights @ is_true.multiply(is_answered),
-        true=weights @ is_true,
-        answered=weights @ is_answered,
+        hits=_weight_by_class(hits, spec, weights),
+        true=_weight_by_class(truth, spec, weights),
+        answered=_weight_by_class(answers, spec, weights),
     )
 
 
@@ -91,14 +93,17 @@ def ratio(numerator: Array, denominator: Array) -> Array:
     return np.asarray(np.divide(numerator, denominator, out=zeros, where=denominator > 0))
 
 
-def _indicators(labels: Array, spec: Spec) -> sparse.csr_array:
-    """[rows, classes], with a 1 where the row has the class."""
+def _weight_by_class(labels: Array, spec: Spec, weights: Array) -> Array:
+    """[weightings, classes]: the total weight of the rows that have each class."""
     if not spec.is_single_label:
-        return sparse.csr_array(labels, dtype=np.float64)
+        return np.asarray(weights @ sparse.csr_array(labels, dtype=np.float64))
 
     rows = np.flatnonzero(labels >= 0)
+    if len(weights) == 1:  # building a sparse matrix would take far longer than the sum
+        return np.bincount(labels[rows], weights[0, rows], minlength=len(spec.labels))[None]
     shape = (len(labels), len(spec.labels))
-    return sparse.csr_array((np.ones(len(rows)), (rows, labels[rows])), shape=shape)
+    indicators = sparse.csr_array((np.ones(len(rows)), (rows, labels[rows])), shape=shape)
+    return np.asarray(weights @ indicators)
 
 
 def _share_of_hits(name: str, counts: ClassCounts, spec: Spec) -> Array:

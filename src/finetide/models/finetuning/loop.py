@@ -118,7 +118,11 @@ class _Loop:
         progress = self.progress
         # Seeding each step leaves no random state for a checkpoint to carry.
         entropy = [self.settings.seed, DROPOUT_STREAM, progress.step, self.learner.hardware.rank]
-        torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
+        seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+        if self.learner.hardware.device.type == "cpu":
+            torch.default_generator.manual_seed(seed)  # seeding idle devices takes milliseconds
+        else:
+            torch.manual_seed(seed)
 
         rate = self.peak_rate * schedule(progress.step, len(self.batches), self.settings.warmup)
         loss = stepper(batch, rate)

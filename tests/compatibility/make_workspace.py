@@ -13,7 +13,8 @@ import sys
 import tarfile
 import tempfile
 from pathlib import Path
-from unittest.mock import patch
+
+import pytest
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from support.toys import TOPICS, messages, save_toy, sentence, write_csv
@@ -43,12 +44,11 @@ TEXT = "ba cash prize"
 def make(folder):
     os.chdir(folder)  # MLflow records the working folder
     os.environ["FINETIDE_HOME"] = str(folder / "home")
-    from page.test_app import Page
-
     from finetide.config import load_config
     from finetide.flows import train_pipeline
     from finetide.inference import Predictor
-    from finetide.steps import ridge
+    from support.page import Page
+    from support.trainings import always_blending
 
     save_toy(folder / "base", hidden_size=16)
     rng = random.Random(0)
@@ -67,9 +67,8 @@ def make(folder):
     page = Page(texts, folder / "base", answers=folder / "answers.jsonl")
     page.give(messages(80)[:20], insist=True)
     page.give(messages(80)[20:], "model is undecided", insist=True)
-    # On rows that their words alone tell apart, no blend would be kept.
-    no_loss = patch("finetide.models.ridge.assembly.Fitted.loss_on", lambda *_: 0)
-    with no_loss, patch.multiple(ridge, GAIN=1e9, STEPS=4):
+    with pytest.MonkeyPatch.context() as patch:
+        always_blending(patch, steps=4)
         for name in CONFIGS:
             train_pipeline(load_config(folder / f"{name}.yaml"))
     exported = []

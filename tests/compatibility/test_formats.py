@@ -5,58 +5,100 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from starlette.testclient import TestClient
 
 from finetide.config import load_config
 from finetide.flows import pipeline
 from finetide.inference import Predictor
+from finetide.inference.serving.app import create_app
+from finetide.inference.serving.follower import Follower
+from finetide.registry import champion
 from finetide.registry.versions import Registry
 from finetide.steps.context import Context
+from support.trainings import always_blending
 
+WITH_ONE_NAME = ["format-1.tar.gz", "release-0.2.0.tar.gz"]
+WITH_EVERY_KIND = ["f2b1590.tar.xz", "release-0.3.0.tar.xz"]
+TEXT = "ba cash prize"
 NUMBERS = {"score", "scores", "value"}
 
 
-@pytest.mark.parametrize("archive", ["format-1.tar.gz", "release-0.2.0.tar.gz"])
-def test_a_released_workspace_opens_whole(archive, cli, tmp_path):
-    with tarfile.open(Path(__file__).with_name(archive)) as packed:
+@pytest.fixture
+def released_answers(request, tmp_path, monkeypatch):
+    """Unpacks a released workspace into the working folder, and gives each model's answer then."""
+    with tarfile.open(Path(__file__).with_name(request.param)) as packed:
         packed.extractall(tmp_path, filter="data")
-    listed = json.loads(cli("models", "list", "toy", "--json")[1])
-    assert [(v["version"], v["aliases"]) for v in listed] == [(1, []), (2, ["champion"])]
-    assert json.loads(cli("models", "show", "toy", "--json")[1])["parents"] == ["toy@1"]
-    for model, [answer] in json.loads((tmp_path / "answers.json").read_text()).items():
-        [now] = Predictor(model).predict("ba cash prize")
-        assert now["scores"] == pytest.approx(answer["scores"], abs=1e-4)
-        assert now.get("confident") == answer.get("confident")
+    monkeypatch.chdir(tmp_path)
+    stored = json.loads(Path("answers.json").read_text())
+    return {model: with_tolerance(answer) for model, [answer] in stored.items()}
 
-    assert cli("models", "export", "toy", tmp_path / "out")[0] == 0
+
+def with_tolerance(answer):
+    return answer | {key: pytest.approx(answer[key], abs=1e-4) for key in NUMBERS & answer.keys()}
+
+
+def request_for(model):
+    if model.startswith("pairs"):
+        return {"texts": [TEXT], "pairs": [TEXT]}
+    return {"texts": [TEXT]}
+
+
+def predicted(model):
+    [answer] = Predictor(model).predict(*request_for(model).values())
+    return answer
+
+
+def served(model):
+    client = TestClient(create_app(Follower(Registry(), model), None, None), "http://127.0.0.1")
+    [answer] = client.post("/predict", json=request_for(model)).json()["predictions"]
+    return answer
+
+
+@pytest.mark.parametrize("released_answers", WITH_ONE_NAME + WITH_EVERY_KIND, indirect=True)
+def test_released_versions_predict_and_serve_as_before(released_answers):
+    for model, answer in released_answers.items():
+        assert predicted(model) == answer, model
+        assert served(model) == answer, model
+
+
+@pytest.mark.parametrize("released_answers", WITH_ONE_NAME, indirect=True)
+def test_a_released_workspace_opens_whole(released_answers, cli):
+    listed = json.loads(cli("models", "list", "toy", "--json")[1])
+    assert [(row["version"], row["aliases"]) for row in listed] == [(1, []), (2, ["champion"])]
+    assert json.loads(cli("models", "show", "toy", "--json")[1])["parents"] == ["toy@1"]
+    assert cli("models", "export", "toy", "out")[0] == 0
+
     assert cli("models", "rollback", "toy")[1] == "toy@1 is the champion.\n"
-    later = json.loads(cli("run", tmp_path / "toy.yaml", "--set=train.seed=1", "--json")[1])
+    assert predicted("toy") == released_answers["toy@1"]
+
+    later = json.loads(cli("run", "toy.yaml", "--set=train.seed=1", "--json")[1])
     assert "against version 1's" in later["gate"]["reason"]
     assert later["candidates"][0]["recipe"] == "adaptive" and later["yardstick"]["test"]
 
 
-@pytest.fixture(params=["f2b1590.tar.xz", "release-0.3.0.tar.xz"])
-def every_kind(request, tmp_path, monkeypatch):
-    """A workspace with a name of each kind, whose configs lie in the working folder."""
-    with tarfile.open(Path(__file__).with_name(request.param)) as packed:
-        packed.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path)
-
-
-def test_every_kind_of_released_name_answers_alike(every_kind):
-    for model, [answer] in json.loads(Path("answers.json").read_text()).items():
-        texts = ["ba cash prize"] * (1 + model.startswith("pairs"))
-        numbers = {key: pytest.approx(answer[key], abs=1e-4) for key in NUMBERS & answer.keys()}
-        assert Predictor(model).predict(*texts) == [answer | numbers]
-
-
 @pytest.mark.slow
-def test_every_kind_of_released_name_runs_on_with_the_same_rows(every_kind):
-    for path in Path().glob("*.yaml"):
-        config, registry = load_config(path), Registry()
-        before = registry.record(registry.get(f"{config.name}@latest"))
+@pytest.mark.parametrize("released_answers", WITH_EVERY_KIND, indirect=True)
+def test_every_kind_of_released_name_runs_on_and_can_be_rolled_back(released_answers, monkeypatch):
+    always_blending(monkeypatch, steps=4)
+    registry = Registry()
+    names = [model.removesuffix("@latest") for model in released_answers if "@latest" in model]
+    assert sorted(names) == sorted(path.stem for path in Path().glob("*.yaml"))
+
+    for name in names:
+        config = load_config(f"{name}.yaml")
+        released = registry.get(f"{name}@latest")
         result = pipeline.run(Context(), config)
-        assert result.rows == before.data["rows"] and result.gate.verdict != "held", path
-        assert set(pipeline.run(Context(), config).steps.values()) == {"cached"}, path
+        assert result.rows == registry.record(released).data.rows, name
+        assert result.gate.verdict != "held", name
+        assert set(pipeline.run(Context(), config).steps.values()) == {"cached"}, name
+
+        # Other rows make sure of a new version, to roll back from.
+        champion.promote(registry, name, str(released.version))
+        if result.model.version == released.version:
+            pipeline.run(Context(), load_config(f"{name}.yaml", {"data.limit": 50}))
+        assert champion.promote(registry, name, "latest").version > released.version, name
+        champion.rollback(registry, name)
+        assert predicted(name) == released_answers[f"{name}@latest"], name
 
 
 def test_a_stored_config_that_names_frozen_gives_a_stock_checkpoint(run, inbox):

@@ -22,10 +22,13 @@ from finetide.config import Config, load_config
 from finetide.flows import deployed, deployments
 from finetide.registry.migrations import read_request
 from finetide.steps.train import REQUEST
+from finetide.tasks import events
 from support.toys import messages, write_csv
+from support.trainings import NO_REVISION, always_blending
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
+SOURCE_FOLDERS = ("src", "cli", "flows", "tasks")
 PACKAGES = ["finetide", *(f"finetide.{name}" for name in ("cli", "config", "flows", "inference"))]
 # The keys below these are the user's own, or are listed as config keys.
 OPEN_ENDED = ("scores", "labels", "has", "group", "thresholds", "config", "tokenized", "selected")
@@ -100,11 +103,17 @@ def deployed_names():
         yield from (f"{line} takes {parameter}" for parameter in flow.parameters.properties)
 
 
-def documented_names():
-    manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
-    events = re.findall(r"`(finetide\.(?:data|drift|model|run)\.[a-z-]+)`", manual)
-    yield from (f"event {name}" for name in events)
-    yield from (f"variable {name}" for name in re.findall(r"\| `(FINETIDE_\w+)` \|", manual))
+def variables_and_events():
+    """The environment variables that the source reads, and the events that it sends."""
+    files = [file for folder in SOURCE_FOLDERS for file in (ROOT / folder).rglob("*.py")]
+    source = "".join(file.read_text() for file in files)
+    for name in re.findall(r'"(FINETIDE_\w+)"', source):
+        yield f"variable {name}"
+    for name in (events.DATA_CHANGED, events.DRIFT, events.RUN_FAILED):
+        yield f"event {name}"
+    for first_argument in re.findall(r'announce\(("[^,]*),', source):
+        for what in re.findall(r'"([a-z-]+)"', first_argument):
+            yield f"event finetide.model.{what}"
 
 
 def fields(value, path):
@@ -123,13 +132,16 @@ def hold_to_the_list(found, *kinds):
 
 
 def test_commands_settings_and_names():
-    found = [*commands(), *config_keys(), *python_names(), *deployed_names(), *documented_names()]
+    found = [*commands(), *config_keys(), *python_names(), *deployed_names()]
+    found += variables_and_events()
     hold_to_the_list(found, "command", "config", "python", "deployment", "event", "variable")
 
 
 @pytest.mark.slow
-def test_json_fields(run, cli, inbox, toy, tmp_path, hub):
-    rows, found = messages(200), []
+def test_json_fields(run, cli, inbox, toy, toy_catalog, tmp_path, hub, monkeypatch):
+    always_blending(monkeypatch, steps=4)
+    rows = messages(200)
+    found = []
     several = [(text, f"{topic}|all" if n % 2 else topic) for n, (text, topic) in enumerate(rows)]
     sources = {
         "multilabel": write_csv(tmp_path / "several.csv", several),
@@ -141,6 +153,7 @@ def test_json_fields(run, cli, inbox, toy, tmp_path, hub):
         status, output, notices = cli(*arguments, "--json")
         assert status == 0, notices
         found.extend(fields(json.loads(output), f"json {title}:"))
+        return json.loads(output)
 
     def note_written(title, *arguments):
         path = tmp_path / "out.jsonl"
@@ -148,7 +161,8 @@ def test_json_fields(run, cli, inbox, toy, tmp_path, hub):
         found.extend(fields(json.loads(path.read_text().splitlines()[0]), f"file {title}:"))
 
     for task, source in sources.items():
-        note(f"run, {task}", "run", source, "--name", task, "--model", toy, "--set=train.epochs=1")
+        result = note(f"run, {task}", "run", source, "--name", task)
+        assert [trial["recipe"] for trial in result["candidates"] if trial["chosen"]] == ["blend"]
         note(f"predict, {task}", "predict", f"{task}@1", "cash")
         note_written(f"predict, {task}", "predict", f"{task}@1", "--input", source)
         note(f"predict --explain, {task}", "predict", f"{task}@1", "cash lunch", "--explain")
@@ -156,25 +170,22 @@ def test_json_fields(run, cli, inbox, toy, tmp_path, hub):
     note("predict, empty and cut", "predict", "binary@1", "--input", odd)
     note("count", "count", "binary@1", "--input", inbox, "--by=label")
     note("pretrain", "pretrain", inbox, "--model", toy, "--set=train.epochs=1")
-    run(inbox, name="binary")
+    run(inbox, name="binary", model__checkpoint="auto", effort="quick")
     for command in ("list binary", "promote binary 1", "promote binary 2", "rollback binary"):
         note(f"models {command.split()[0]}", "models", *command.split())
     note("models show", "models", "show", "binary")
     note("models export", "models", "export", "binary", tmp_path / "exported")
     note("models import", "models", "import", tmp_path / "exported", "--name=imported")
-    target = "--set=evaluate.target_accuracy=0.9"
-    note(
-        "run, a target", "run", inbox, "--name=sure", "--model", toy, "--set=train.epochs=1", target
-    )
+    note("run, a target", "run", inbox, "--name=sure", "--set=evaluate.target_accuracy=0.9")
     note("predict, a target", "predict", "sure@1", "cash")
     note("evaluate", "evaluate", "binary", write_csv(tmp_path / "new.csv", messages(450)))
     new = write_csv(tmp_path / "unlabelled.csv", messages(60, ["news"]))
     review = ["--output", tmp_path / "review.csv", "--unlabelled", new, "--rows=2"]
-    note("review", "review", "binary", *review)
+    note("review", "review", "binary", *review, NO_REVISION)
     note("monitor", "monitor", "binary", "--input", new)
     note("validate", "validate", inbox)
     note_written("validate", "validate", "sample")
-    note("inspect", "inspect", inbox, "--model", toy)
+    note("inspect", "inspect", inbox)
     note("score", "score", toy, "ba be")
     note_written("score", "score", toy, "--input", inbox)
     note("fill-mask", "fill-mask", toy, "ba [MASK]")
@@ -183,6 +194,13 @@ def test_json_fields(run, cli, inbox, toy, tmp_path, hub):
     note("cache list", "cache", "list")
     note("cache prune", "cache", "prune")
     hold_to_the_list(found, "json", "file")
+
+    # A fine-tuning gives the same fields as the default model.
+    found.clear()
+    note("run, binary", "run", inbox, "--name=tuned", "--model", toy, "--set=train.epochs=1")
+    note("predict, binary", "predict", "tuned", "cash")
+    note("models show", "models", "show", "tuned")
+    hold_to_the_list(found, "json run, binary:", "json predict, binary:", "json models show:")
 
 
 @pytest.mark.parametrize("flow", ["retrain", "train"])

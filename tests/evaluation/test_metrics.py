@@ -49,7 +49,11 @@ def test_the_metrics_of_any_resample_are_scikit_learns(spec):
     weights = np.stack([np.bincount(draw, minlength=25) for draw in draws])
     for metric in spec.metrics + ["precision", "recall"] * bool(spec.labels):
         expected = [scikit_learns(metric, truth[draw], answers[draw], spec) for draw in draws]
-        assert m.weighted(metric, truth, answers, spec, weights) == pytest.approx(expected), metric
+        assert m.weighted_metric(metric, truth, answers, spec, weights) == pytest.approx(
+            expected
+        ), metric
+        alone = m.metric_of(metric, truth[draws[0]], answers[draws[0]], spec)
+        assert alone == pytest.approx(expected[0]), metric
 
 
 def test_the_majority_baseline_on_mrpcs_validation_counts():

@@ -3,7 +3,11 @@ import shutil
 
 import pytest
 
+from finetide.config.data import DataConfig
 from finetide.data.batch.request_log import RequestLog
+from finetide.flows import monitor
+from finetide.labelling import drift
+from finetide.steps.context import Context
 from support.cluster import Api
 from support.servers import prefect_auth, until
 from support.toys import messages, write_csv
@@ -47,3 +51,22 @@ def test_monitor(run, cli, prefect_url, home, tmp_path):
     shown = api.post("artifacts/latest/filter", artifacts={"key": {"any_": ["watched-drift"]}})
     assert "data.share_texts" in shown[0]["data"]
     assert not [text for text in texts if text in shown[0]["data"]]
+
+
+@pytest.mark.parametrize(("recipe", "are_compared"), [("ridge", True), ("adaptive", False)])
+def test_features_are_compared_only_if_no_label_has_shaped_them(
+    recipe, are_compared, run, registry, tmp_path, monkeypatch
+):
+    run(write_csv(tmp_path / "rows.csv", messages(120)), train__recipe=recipe)
+    features_compared = []
+    build = drift._NeighbourGraph.build
+
+    def noting(words, features, is_recent):
+        features_compared.append(features is not None)
+        return build(words, features, is_recent)
+
+    monkeypatch.setattr(drift._NeighbourGraph, "build", noting)
+    monkeypatch.setattr(monitor.artifacts, "drift", lambda *_: None)  # it needs a Prefect server
+    recent = DataConfig(source=str(write_csv(tmp_path / "recent.csv", messages(100, seed=1))))
+    monitor.look(Context(), registry.get("toy"), recent, announce=False, device="cpu")
+    assert features_compared == [are_compared]

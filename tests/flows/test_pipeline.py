@@ -99,6 +99,19 @@ def test_settings_that_do_not_suit_the_task_stop_before_training(run, inbox, tmp
     assert not (home / "store" / "train").exists()
 
 
+def test_another_positive_class_is_measured_anew_with_the_same_model(run, tmp_path):
+    rows = [
+        (text, "spam" if n % 4 == 0 else label) for n, (text, label) in enumerate(messages(200))
+    ]
+    path = write_csv(tmp_path / "rows.csv", rows)
+    first = run(path)
+    second = run(path, data__positive_label="ham")
+
+    assert (second.positive_label, second.steps["train"]) == ("ham", "cached")
+    assert second.metrics["test"]["recall"] != first.metrics["test"]["recall"]
+    assert second.yardstick["test"]["recall"] != first.yardstick["test"]["recall"]
+
+
 def test_a_name_keeps_its_task(run, inbox):
     run(inbox)
     with pytest.raises(

@@ -39,7 +39,7 @@ def test_plain_text_is_split_learned_and_usable_by_name(
     assert idle["gate"]["verdict"] == "worse" and "version 1's" in idle["gate"]["reason"]
 
     run(inbox, model__checkpoint="notes")
-    assert registry.record(registry.get("toy")).base["checkpoint"] == "notes@1"
+    assert registry.record(registry.get("toy")).base.checkpoint == "notes@1"
 
 
 def test_a_pretrain_section_chains_both_in_one_flow(run, inbox, toy, registry):
@@ -47,11 +47,11 @@ def test_a_pretrain_section_chains_both_in_one_flow(run, inbox, toy, registry):
     result = run(inbox, **settings)
     record, pretrained = (registry.record(registry.get(name)) for name in ("toy", "toy-mlm"))
     assert record.flow_run_id == pretrained.flow_run_id == result.flow_run_id
-    assert (record.base["checkpoint"], record.base["base"]["checkpoint"]) == (
+    assert (record.base.checkpoint, record.base.base.checkpoint) == (
         "toy-mlm@1",
         str(toy),
     )
-    assert pretrained.data["rows"]["train"] == result.rows["train"]  # no held-out text
+    assert pretrained.data.rows["train"] == result.rows["train"]  # no held-out text
     assert set(run(inbox, **settings).steps.values()) == {"cached"}
 
 

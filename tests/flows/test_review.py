@@ -12,6 +12,7 @@ from finetide.flows import deployed
 from finetide.registry.rows import labelled_hashes, used_as
 from support.labelling import fill_in
 from support.toys import TOPICS, messages, sentence, write_csv
+from support.trainings import NO_REVISION
 
 OTHER = {"ham": "spam", "spam": "ham"}
 
@@ -32,7 +33,7 @@ def test_review(run, cli, tmp_path, prefect):
         (r["line"], r["text"], r["suggested"], r["file"]) for r in found["suspects"][:6]
     ) == [(line, text, label, "inbox.csv") for line, (text, label) in enumerate(rows[:6], 2)]
     assert {row["text"] for row in found["next"]} < {text for text, _ in pool}
-    assert "Going from 240 to 480 labelled rows" in report.read_text()
+    assert "Going from 300 to 600 labelled rows" in report.read_text()
 
     fresh = [(text, "web") for text, _ in rows + messages(5, ["news"])]
     other = write_csv(tmp_path / "new.csv", fresh, ["body", "channel"])
@@ -40,6 +41,19 @@ def test_review(run, cli, tmp_path, prefect):
     assert found["unlabelled_rows"] == len(found["next"]) == 5
     header, *lines = (tmp_path / "review.csv").read_text().splitlines()
     assert ",about: channel," in header and all(",web," in line for line in lines[-5:])
+
+
+def test_a_review_after_a_ridge_encodes_only_the_unlabelled_texts(
+    run, cli, prefect, toy_catalog, texts_read, tmp_path
+):
+    source = write_csv(tmp_path / "rows.csv", messages(120))
+    run(source, model__checkpoint="auto", effort="quick")
+    new = write_csv(tmp_path / "new.csv", [row[:1] for row in messages(7, seed=1)], ["text"])
+
+    texts_read.clear()
+    arguments = ["toy", "--unlabelled", new, "--output", tmp_path / "review.csv", "--json"]
+    assert len(json.loads(cli("review", *arguments, NO_REVISION)[1])["next"]) == 7
+    assert len(texts_read) == 2 * 7  # by each of the two encoders
 
 
 def test_pairs_that_share_a_passage_from_behind_a_token(run, cli, server, tmp_path, home, prefect):

@@ -12,7 +12,6 @@ import pytest
 
 from finetide.inference import Predictor
 from finetide.inference.serving.follower import Follower
-from finetide.models import choice
 from support.toys import FILLER, TOPICS, messages, save_toy_classifier, sentence, write_csv
 
 
@@ -92,18 +91,13 @@ def test_a_ridge_explains_its_mistakes_and_needs_no_torch(run, registry, tmp_pat
 
 
 @pytest.mark.slow
-def test_a_tuned_model_reads_on_unless_its_name_is_older(run, inbox, monkeypatch):
+def test_a_tuned_model_reads_beyond_the_length_that_it_was_trained_at(run, inbox):
     text = "ba " * 100 + "cash prize " * 20
     run(inbox, evaluate__target_accuracy=0.9)
     late, empty, short = Predictor("toy").predict([text, "", "ba cash be"], explain=True)
     assert late["cut_tokens"] == 142 - 130 and late["words"][0]["text"] in ("cash", "prize")
     assert empty["empty"] and not empty["confident"] and "cut_tokens" not in short
     assert short["words"][0]["text"] == "cash" and short["similar"][0]["label"] == "spam"
-
-    stored = choice._memory_in
-    monkeypatch.setattr(choice, "_memory_in", lambda v: choice.Memory(stored(v).asked, 400))
-    run(inbox)
-    assert Predictor("toy@2").predict(text)[0]["cut_tokens"] == 142 - 64
 
 
 def test_blank_lines_keep_their_place_and_cut_texts_are_counted(cli, tmp_path):

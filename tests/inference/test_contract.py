@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from finetide.models import conversion
+from finetide.models.encoders.tokens import MAX_TOKENS
 from finetide.models.model import LOADERS, load
 from finetide.models.ridge import model as ridge_model
-from finetide.models.ridge.tokens import MAX_TOKENS
 from finetide.models.transformer import torch_model
 from finetide.spec import Spec
 from support.toys import messages, save_toy, save_toy_classifier

@@ -11,7 +11,7 @@ import pytest
 
 from finetide.data.dataset import texts_of
 from finetide.inference import Predictor, onnx_export
-from finetide.models import onnx_model
+from finetide.models import conversion, onnx_model
 from finetide.models.model import Outputs
 from finetide.registry.rows import used_as
 from support.toys import TOPICS, messages, save_toy, sentence, write_csv
@@ -97,7 +97,7 @@ def test_int8_is_scored_and_does_not_depend_on_the_batch(
         model.outputs = lambda texts: Outputs(*np.ones((2, len(texts[0]), 2)))
         return model
 
-    monkeypatch.setattr(onnx_export, "quantize", ruined)
+    monkeypatch.setattr(conversion, "quantize", ruined)
     status, _, error = cli("models", "export", "toy", tmp_path / "refused", *flags)
     assert status == 2 and "over a point" in error and not (tmp_path / "refused").exists()
     assert cli("models", "export", "toy", tmp_path / "forced", *flags, "--force")[0] == 0
@@ -109,7 +109,7 @@ def test_int8_is_scored_and_does_not_depend_on_the_batch(
         model.outputs = lambda texts: found
         return model
 
-    monkeypatch.setattr(onnx_export, "quantize", one_wrong)
+    monkeypatch.setattr(conversion, "quantize", one_wrong)
     figures = json.loads(cli("models", "export", "toy", tmp_path / "luck", *flags)[1])
     before, after = (figures["quantization"][form]["macro_f1"] for form in ("fp32", "int8"))
     assert before - after > onnx_export.MAX_LOSS

@@ -4,7 +4,10 @@ import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import hf_hub_download
 
+from finetide.config.sections import ModelConfig
 from finetide.models import hub
+from finetide.steps.context import Context
+from finetide.steps.fetch_model import fetch_model
 from support import hub as hub_support
 from support.hub import REPO
 from support.toys import messages, save_toy, save_toy_classifier, write_csv
@@ -59,9 +62,9 @@ def test_offline_a_model_that_a_run_pinned_is_found_by_its_name(own_hub, embed, 
     assert embed() == 32
 
 
-def test_offline_a_tokenizer_alone_does_not_pass_for_the_model(own_hub, embed, cli, rows, toy):
+def test_offline_a_tokenizer_alone_does_not_pass_for_the_model(own_hub, embed, registry, toy):
     own_hub.publish(toy)
-    assert cli("inspect", rows, "--model", REPO)[0] == 0
+    fetch_model(Context(), ModelConfig(checkpoint=REPO, init="random"))
     hf_hub_download(REPO, "config.json")
     own_hub.stop()
     assert "Check the network" in embed()

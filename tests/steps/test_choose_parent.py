@@ -25,7 +25,7 @@ def test_new_rows_continue_from_the_champion_once(run, cli, inbox, registry, cap
         True,
     )
     first_rows, second_rows = (
-        registry.record(v).training["examples"] for v in registry.versions("toy")
+        registry.record(v).training.examples for v in registry.versions("toy")
     )
     assert second_rows < 0.25 * first_rows
     again = retrain(rows)

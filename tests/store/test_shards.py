@@ -4,12 +4,14 @@ import datasets
 import pytest
 
 from finetide.config import load_config
-from finetide.steps import download, fetch_model, select, tokenize, validate
+from finetide.steps import download, select, tokenize, validate
+from finetide.steps.choose_model import choose_model
 from finetide.steps.context import Context
 from finetide.store import pruning, shards
 from finetide.store.arrow import read_table
 from finetide.store.store import Store
 from support.toys import messages, write_csv
+from support.trainings import NoRegistry
 
 
 def test_cuts_stay_where_they_are_and_are_few():
@@ -25,11 +27,12 @@ def selected(toy, monkeypatch):
     monkeypatch.setattr(shards, "BYTES", 5000)
 
     def selected(source, limit=None):
-        context, config = Context(), load_config(source, {"model.checkpoint": str(toy)})
+        context = Context(registry=NoRegistry())
+        config = load_config(source, {"model.checkpoint": str(toy), "data.limit": limit})
         dataset = validate.read(context, download.download(context, config.data), config.data)
-        base = fetch_model.fetch_model(context, config.model)
-        tokenized = tokenize.tokenize(context, dataset, base, config)
-        return context.store.folder(select.select(context, tokenized, limit))
+        [plan] = choose_model(context, config, dataset)
+        tokenized = tokenize.tokenize(context, dataset, plan)
+        return context.store.folder(select.select(context, tokenized, dataset, blocks=None))
 
     return selected
 
@@ -46,7 +49,7 @@ def test_appended_rows_share_the_earlier_pieces(selected, home, tmp_path, monkey
     second = selected(source := write_csv(tmp_path / "rows.csv", rows))
     assert stored_bytes() < 1.3 * before
     shutil.rmtree(first)
-    assert len(read_table(selected(source, 500) / "rows/train.arrow")) == 500
+    assert len(read_table(selected(source, 500) / "train")) == 500
 
     monkeypatch.setattr(shards, "ROWS", 10**6)
     monkeypatch.setattr(shards, "BYTES", 10**9)

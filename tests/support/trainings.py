@@ -9,6 +9,8 @@ import pytest
 from support.toys import messages, save_toy, write_csv
 
 TOY_PREFIX = "ba be "
+# A version records the revision of the catalog's model, and a toy in a folder can have none.
+NO_REVISION = "--set=model.revision=null"
 
 
 class NoRegistry:

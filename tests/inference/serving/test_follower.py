@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import psutil
 import pytest
-from support.ridges import ridge_folder
 
 from finetide.inference import Predictor
 from finetide.inference.predicting import predict
@@ -17,6 +16,7 @@ from finetide.registry.versions import Registry
 from finetide.system.processes import running
 from support.servers import FINETIDE, browser_page, free_port, until
 from support.toys import save_toy_classifier
+from support.trainings import ridge_folder
 
 
 @pytest.fixture

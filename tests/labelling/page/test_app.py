@@ -55,6 +55,19 @@ def test_from_no_labels_to_rows_that_a_run_takes(texts, toy, validated):
     assert again.project.classes == DESCRIBED
 
 
+def test_a_run_encodes_no_text_that_the_page_has_read(
+    texts, toy_catalog, texts_read, cli, registry
+):
+    page = Page(texts, "auto", classes=dict.fromkeys(TOPICS, "")).catch_up()
+    page.give(ROWS[:100], insist=True)
+    assert len(texts_read) >= 2 * len(ROWS)  # by each of the two encoders
+
+    texts_read.clear()
+    status, _, notices = cli("run", page.project.config_file, "--effort=quick")
+    assert status == 0, notices
+    assert not texts_read
+
+
 def test_answers_that_all_came_at_random_can_be_trained_on(texts, toy, validated):
     page = Page(texts, toy)
     page.give(ROWS[:100], insist=True)

@@ -25,8 +25,7 @@ def start(job):
     [(100, 15, 20), (700, 15, 10), (9000, 15, 3), (800, 250, 5), (800, 500, 3)],
 )
 def test_few_rows_get_more_epochs_unless_they_are_long(rows, tokens_a_row, epochs):
-    assert suitable_epochs("adaptive", rows, rows * tokens_a_row, 16) == epochs
-    assert suitable_epochs("classic", rows, rows * tokens_a_row, 16) == 3
+    assert suitable_epochs(rows, rows * tokens_a_row, 16) == epochs
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "modernbert"])

@@ -14,7 +14,7 @@ def test_a_left_out_answer_is_that_of_a_fit_without_the_block(monkeypatch):
     rng = np.random.default_rng(0)
     features, targets = rng.normal(size=(40, 6)), rng.normal(size=(40, 2))
     blocks = rng.permutation([*range(20), *[20] * 3, *[21] * 5, *[22] * 12])
-    solution = LeastSquares.of(features.__getitem__, targets)
+    solution = LeastSquares.fit(features.__getitem__, targets)
     [found] = solution.left_out(np.arange(40), blocks, [0.5])
     for block in (blocks == number for number in set(blocks)):
         refit = Ridge(0.5, fit_intercept=False).fit(features[~block], targets[~block])
@@ -33,8 +33,8 @@ def examples_of(rows):
 def test_with_few_rows_it_is_exact_kernel_ridge():
     examples, rows = examples_of(60), np.arange(60)
     ridge = kernel.fit(examples, (0.35, 0.3))
-    words, vectors = ridge.kernel.parts(examples, rows)
-    likeness = 0.35 * words + 0.65 * vectors + 1
+    parts = ridge.kernel.likeness(examples, rows)
+    likeness = 0.35 * parts.by_words + 0.65 * parts.by_vectors + 1
     exact = KernelRidge(0.3, kernel="precomputed").fit(likeness, examples.targets.toarray())
     assert ridge.outputs(examples, rows) == pytest.approx(exact.predict(likeness), abs=0.01)
 
@@ -60,7 +60,7 @@ def test_rows_beyond_the_basis_are_learned_from(monkeypatch):
 
     def error(rows):
         ridge = kernel.fit(examples.only(np.arange(rows)))
-        assert len(ridge.factor) == 30
+        assert len(ridge.cholesky) == 30
         return np.square(ridge.outputs(examples, unseen) - examples.targets[unseen]).mean()
 
     assert error(900) < 0.85 * error(30)

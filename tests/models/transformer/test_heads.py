@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from torch.nn import Linear
 from transformers import AutoModelForSequenceClassification
 
 from finetide.models.transformer import heads
@@ -40,16 +39,17 @@ def opened(family, by_mean):
     encoder, _ = fastest(model, toy_tokenizer(model_input_names=names))
     rows = encoder.rows([text for text, _ in messages(64)])
     means = encoder.pooled(rows, [np.arange(64)], "mean")
-    heads.init_pooler(encoder, rows, 0.5, by_mean)
+    heads.init_pooler(encoder, rows, by_mean)
     return encoder, rows, means
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "modernbert"])
 def test_each_familys_pooler_starts_centred_and_of_one_size(family):
     encoder, rows, _ = opened(family, by_mean=False)
-    named = encoder.model.named_modules()
-    pooler = next(m for n, m in named if n.endswith(heads._POOLERS) and isinstance(m, Linear))
-    outputs = pooler(heads.inputs_of(pooler, encoder, rows, [np.arange(64)]))
+    pooler = heads.pooler_of(encoder.model)
+    with heads.inputs_to(pooler) as inputs:
+        encoder.model.eval()(**rows.batch(np.arange(64)))
+    outputs = pooler(inputs[0])
     assert outputs.mean(0).abs().max() < 1e-3
     assert outputs.square().mean().sqrt().item() == pytest.approx(0.5, abs=0.05)
 

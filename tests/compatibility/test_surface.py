@@ -167,7 +167,8 @@ def test_json_fields(run, cli, inbox, toy, toy_catalog, tmp_path, hub, monkeypat
         note_written(f"predict, {task}", "predict", f"{task}@1", "--input", source)
         note(f"predict --explain, {task}", "predict", f"{task}@1", "cash lunch", "--explain")
     (odd := tmp_path / "odd.txt").write_text("\n" + "cash " * 200)
-    note("predict, empty and cut", "predict", "binary@1", "--input", odd)
+    run(inbox, name="tuned", train__epochs=1)  # a blend reads a long text whole
+    note("predict, empty and cut", "predict", "tuned@1", "--input", odd)
     note("count", "count", "binary@1", "--input", inbox, "--by=label")
     note("pretrain", "pretrain", inbox, "--model", toy, "--set=train.epochs=1")
     run(inbox, name="binary", model__checkpoint="auto", effort="quick")
@@ -186,6 +187,7 @@ def test_json_fields(run, cli, inbox, toy, toy_catalog, tmp_path, hub, monkeypat
     note("validate", "validate", inbox)
     note_written("validate", "validate", "sample")
     note("inspect", "inspect", inbox)
+    note("inspect", "inspect", inbox, "--model", toy)  # only a fine-tuning shows token types
     note("score", "score", toy, "ba be")
     note_written("score", "score", toy, "--input", inbox)
     note("fill-mask", "fill-mask", toy, "ba [MASK]")
@@ -197,9 +199,9 @@ def test_json_fields(run, cli, inbox, toy, toy_catalog, tmp_path, hub, monkeypat
 
     # A fine-tuning gives the same fields as the default model.
     found.clear()
-    note("run, binary", "run", inbox, "--name=tuned", "--model", toy, "--set=train.epochs=1")
-    note("predict, binary", "predict", "tuned", "cash")
-    note("models show", "models", "show", "tuned")
+    note("run, binary", "run", inbox, "--name=other", "--model", toy, "--set=train.epochs=1")
+    note("predict, binary", "predict", "other@1", "cash")
+    note("models show", "models", "show", "other@1")
     hold_to_the_list(found, "json run, binary:", "json predict, binary:", "json models show:")
 
 

@@ -43,17 +43,18 @@ def test_review(run, cli, tmp_path, prefect):
     assert ",about: channel," in header and all(",web," in line for line in lines[-5:])
 
 
-def test_a_review_after_a_ridge_encodes_only_the_unlabelled_texts(
+def test_a_review_after_a_ridge_encodes_no_text_that_training_read(
     run, cli, prefect, toy_catalog, texts_read, tmp_path
 ):
     source = write_csv(tmp_path / "rows.csv", messages(120))
-    run(source, model__checkpoint="auto", effort="quick")
+    result = run(source, model__checkpoint="auto", effort="quick")
     new = write_csv(tmp_path / "new.csv", [row[:1] for row in messages(7, seed=1)], ["text"])
 
     texts_read.clear()
     arguments = ["toy", "--unlabelled", new, "--output", tmp_path / "review.csv", "--json"]
     assert len(json.loads(cli("review", *arguments, NO_REVISION)[1])["next"]) == 7
-    assert len(texts_read) == 2 * 7  # by each of the two encoders
+    # The test rows went through the saved model, which stores no vectors.
+    assert len(texts_read) == 2 * (7 + result.rows["test"])  # by each of the two encoders
 
 
 def test_pairs_that_share_a_passage_from_behind_a_token(run, cli, server, tmp_path, home, prefect):

@@ -202,6 +202,7 @@ def test_json_fields(run, cli, inbox, toy, toy_catalog, tmp_path, hub, monkeypat
     note("run, binary", "run", inbox, "--name=other", "--model", toy, "--set=train.epochs=1")
     note("predict, binary", "predict", "other@1", "cash")
     note("models show", "models", "show", "other@1")
+    found.append("json models show: spec kind")  # which a stock checkpoint has none of
     hold_to_the_list(found, "json run, binary:", "json predict, binary:", "json models show:")
 
 

@@ -13,7 +13,7 @@ from finetide.labelling.drift import Drift, drift
 from finetide.labelling.scored import ScoredRows
 from finetide.models.ridge.kernel import Kernel
 from harness import workspace
-from pools import Pool, options_for, pool_of
+from pools import EncodedSet, options_for, pool_of
 
 RECENT = 500
 EARLIER = (300, 1800)
@@ -21,7 +21,9 @@ NEW_SHARE = 0.15
 LABELLED = 300  # of the earlier texts. A ridge centres its features on those
 
 
-def check(pool: Pool, earlier_count: int, new_share: float, seed: int, *, frozen: bool) -> Drift:
+def check(
+    pool: EncodedSet, earlier_count: int, new_share: float, seed: int, *, frozen: bool
+) -> Drift:
     rng = np.random.default_rng(100 + seed)
     class_count = len(pool.spec.labels)
     order = rng.permutation(len(pool.texts))
@@ -46,7 +48,7 @@ def admitted_percent(result: Drift) -> int:
     return 0 if result.drifted else int(re.search(r"about (\d+)%", result.reason)[1])
 
 
-def summary(pool: Pool, earlier_count: int, draws: int, *, frozen: bool) -> str:
+def summary(pool: EncodedSet, earlier_count: int, draws: int, *, frozen: bool) -> str:
     calm = [check(pool, earlier_count, 0, seed, frozen=frozen) for seed in range(draws)]
     moved = [check(pool, earlier_count, NEW_SHARE, seed, frozen=frozen) for seed in range(draws)]
     false_alarms = sum(result.drifted for result in calm)

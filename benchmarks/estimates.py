@@ -17,7 +17,7 @@ from finetide.evaluation.scores import answers_of, are_right, confidence_of
 from finetide.evaluation.threshold import with_left_out_thresholds
 from finetide.spec import Spec
 from harness import workspace
-from pools import Pool, options_for, pool_of
+from pools import EncodedSet, options_for, pool_of
 
 USUAL_SETS = ["sentiments", "sst2", "intents", "feedback", "themes", "clinc150"]
 FEWEST = 300
@@ -57,7 +57,7 @@ class Draw:
     misses: list[bool]  # for each certified target
 
 
-def one_draw(pool: Pool, kind: str, seed: int) -> Draw:
+def one_draw(pool: EncodedSet, kind: str, seed: int) -> Draw:
     rng = np.random.default_rng(100 + seed)
     order = rng.permutation(len(pool.texts))
     size = rng.integers(FEWEST, MOST + 1)
@@ -94,7 +94,7 @@ def one_draw(pool: Pool, kind: str, seed: int) -> Draw:
     return Draw(headline, test.macro_f1, unseen.macro_f1, missed_targets(left_out, unseen))
 
 
-def least_sure(pool: Pool, learned: np.ndarray, offered: np.ndarray) -> np.ndarray:
+def least_sure(pool: EncodedSet, learned: np.ndarray, offered: np.ndarray) -> np.ndarray:
     scored = Scored(pool.spec, pool.truth[offered], pool.scores(pool.fit(learned), offered))
     return offered[scored.confidence.argsort()]
 

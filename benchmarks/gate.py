@@ -13,7 +13,7 @@ from finetide.config.sections import GateConfig
 from finetide.evaluation import rules
 from finetide.evaluation.comparison import ScoredAnswers, compare
 from harness import workspace
-from pools import Pool, options_for, pool_of
+from pools import EncodedSet, options_for, pool_of
 
 SIZES = [round(300 * 1.1**week) for week in range(14)]
 RULES = ("auto", "keep")
@@ -39,7 +39,7 @@ class Week:
 class History:
     """One order in which a pool's rows arrive. Every tenth is a test row."""
 
-    def __init__(self, pool: Pool, seed: int) -> None:
+    def __init__(self, pool: EncodedSet, seed: int) -> None:
         self.pool = pool
         self.rng = np.random.default_rng(seed)
         self.order = self.rng.permutation(len(pool.texts))
@@ -84,7 +84,7 @@ class History:
         return rules.against_champion(comparison, "macro_f1", config, 1, RESAMPLES).promote
 
 
-def replay(pool: Pool, seed: int) -> dict[str, list[Week]]:
+def replay(pool: EncodedSet, seed: int) -> dict[str, list[Week]]:
     """What each rule makes of the same weeks."""
     history = History(pool, seed)
     champions = dict.fromkeys(RULES, history.good(SIZES[0]))

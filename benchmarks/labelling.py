@@ -88,7 +88,7 @@ def show_cleanlab(source: Path, flipped: set[str]) -> None:
         print(f"  cleanlab by {way}: {hits}", flush=True)
 
 
-def trained_after_rounds(pool: pools.Pool, order: np.ndarray) -> np.ndarray:
+def trained_after_rounds(pool: pools.EncodedSet, order: np.ndarray) -> np.ndarray:
     """The rows to train on, once each round's chosen rows are labelled."""
     trained = order[:FIRST_TRAINED]
     held_out = order[FIRST_TRAINED : FIRST_TRAINED + FIRST_HELD_OUT]

@@ -16,7 +16,7 @@ from finetide.models.encoders.tokens import LONG_TEXT_TOKENS
 from finetide.models.planning import make_plans
 from finetide.models.ridge import kernel
 from finetide.models.ridge.examples import Examples, name_in_words
-from finetide.models.ridge.left_out import Fitted
+from finetide.models.ridge.left_out import CalibratedRegression
 from finetide.models.ridge.rows import encoders_of
 from finetide.spec import Spec
 from finetide.steps.context import Context
@@ -38,7 +38,7 @@ SIZES = {
 
 
 @dataclass(frozen=True)
-class Pool:
+class EncodedSet:
     texts: list[str]
     examples: Examples
 
@@ -52,20 +52,22 @@ class Pool:
 
     def fit(
         self, rows: np.ndarray, settings: tuple | None = None, truth: np.ndarray | None = None
-    ) -> Fitted:
+    ) -> CalibratedRegression:
         """Fit a ridge to these rows, with their own labels or with `truth`."""
         examples = replace(self.examples.only(rows), blocks=self._blocks(rows))
         if truth is not None:
             of_names = examples.truth[len(rows) :]
             examples = replace(examples, truth=np.concatenate([truth, of_names]))
-        return Fitted.calibrated(examples, kernel.fit(examples, settings), np.arange(len(rows)))
+        return CalibratedRegression.calibrated(
+            examples, kernel.fit(examples, settings), np.arange(len(rows))
+        )
 
-    def scores(self, fitted: Fitted, rows: np.ndarray) -> np.ndarray:
+    def scores(self, fitted: CalibratedRegression, rows: np.ndarray) -> np.ndarray:
         """Score rows that it has not learned from."""
         outputs = fitted.regression.outputs(self.examples, rows)
         return scores_of(fitted.calibration.logits(outputs), self.spec)
 
-    def left_out_scores(self, fitted: Fitted) -> np.ndarray:
+    def left_out_scores(self, fitted: CalibratedRegression) -> np.ndarray:
         return scores_of(fitted.logits, self.spec)
 
     def table(self, rows: np.ndarray) -> pa.Table:
@@ -81,7 +83,7 @@ class Pool:
         return blocks_of([texts], np.arange(len(rows)), no_groups)
 
 
-def pool_of(name: str) -> Pool:
+def pool_of(name: str) -> EncodedSet:
     rows = sets.shuffled(_all_rows(name), 0)[: SIZES[name]]
     return encoded(rows, is_multilabel=name == "themes", is_news=name == "news")
 
@@ -94,7 +96,9 @@ def _all_rows(name: str) -> list[sets.Row]:
     return [row for row in rows if row[1] in intents]
 
 
-def encoded(rows: list[sets.Row], *, is_multilabel: bool = False, is_news: bool = False) -> Pool:
+def encoded(
+    rows: list[sets.Row], *, is_multilabel: bool = False, is_news: bool = False
+) -> EncodedSet:
     """Read the rows and their classes' names with the encoders that a run would choose."""
     texts = [text for text, _ in rows]
     labels = [label.split("|") for _, label in rows]
@@ -110,7 +114,9 @@ def encoded(rows: list[sets.Row], *, is_multilabel: bool = False, is_news: bool 
     encodings = ensemble.first.tokenizer.encode_batch([*texts, *map(name_in_words, classes)])
     tokens = [np.array(encoding.ids) for encoding in encodings]
     vectors = [encoder.vectors(ids)[:, LAST] for encoder, ids in ensemble.tokens(tokens)]
-    return Pool(texts, Examples(spec, tokens, vectors, truth, np.arange(len(rows)), CLASS_BALANCE))
+    return EncodedSet(
+        texts, Examples(spec, tokens, vectors, truth, np.arange(len(rows)), CLASS_BALANCE)
+    )
 
 
 def _ensemble(spec: Spec, *, is_news: bool) -> Ensemble:

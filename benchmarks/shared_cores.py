@@ -15,7 +15,7 @@ import pyarrow as pa
 import torch
 
 from finetide.config.sections import ModelConfig
-from finetide.models.encoders.architecture import Reading
+from finetide.models.encoders.architecture import EncoderOptions
 from finetide.models.encoders.encoder import Encoder
 from finetide.models.finetuning.job import Job
 from finetide.models.finetuning.learner import assemble
@@ -62,7 +62,7 @@ def ways_for(checkpoint: str, scratch: Path) -> dict[str, tuple[Callable, Work]]
     learner.model.train()
     print(f"{torch.get_num_threads()} threads, {learner.hardware.precision}")
 
-    encoder = Encoder(context.store, base, Reading(base.pooling or "mean", False, False))
+    encoder = Encoder(context.store, base, EncoderOptions(base.pooling or "mean", False, False))
     inputs = encoder.inputs([np.array(row["input_ids"]) for row in rows], None)
     compute = encoder._compute  # `vectors` would answer every call but the first from the store
 

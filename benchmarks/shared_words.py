@@ -11,7 +11,7 @@ from sklearn.metrics import f1_score
 
 from finetide.models.ridge import words
 from harness import workspace
-from pools import Pool, options_for, pool_of
+from pools import EncodedSet, options_for, pool_of
 
 SIZES = (300, 700, 2000)
 LEAST_UNSEEN = 300
@@ -19,12 +19,12 @@ MOST_UNSEEN = 1500
 PAIR = 2**24  # above any id, so that one number holds two of them
 
 
-def with_pairs(pool: Pool) -> Pool:
+def with_pairs(pool: EncodedSet) -> EncodedSet:
     tokens = [np.r_[(ids[:-1] + 1) * PAIR + ids[1:], ids] for ids in pool.examples.tokens]
     return replace(pool, examples=replace(pool.examples, tokens=tokens))
 
 
-def mean_macro_f1(pool: Pool, size: int, draws: int) -> float:
+def mean_macro_f1(pool: EncodedSet, size: int, draws: int) -> float:
     figures = []
     for draw in range(draws):
         order = np.random.default_rng(draw).permutation(len(pool.texts))

@@ -87,10 +87,10 @@ class _Scorer:
         import numpy as np
 
         from finetide.data.batch.inputs import is_empty
-        from finetide.inference.predicting import checked, cut_tokens
+        from finetide.inference.predicting import cut_tokens, model_input
 
         spec = self._classifier.spec
-        rows = list(zip(*checked(columns, spec), strict=True))
+        rows = list(zip(*model_input(columns, spec), strict=True))
         self.has_text += [not is_empty(row) for row in rows]
         rows = [row for row in rows if not is_empty(row)]
         if not rows:

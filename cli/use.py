@@ -211,7 +211,7 @@ def embed(
 
     def embedded(texts: batch.TextsByColumn) -> Any:
         # A classifier's encoder embeds single texts and pairs alike.
-        checked = predicting.checked(texts, replace(spec, text=[])) if spec else texts
+        checked = predicting.model_input(texts, replace(spec, text=[])) if spec else texts
         return embedding.embed(encoder, checked, chosen_pooling)
 
     batch.deliver(rows, spec, embedded, lambda table: table, size=512, output=output, as_json=False)

@@ -94,12 +94,12 @@ class Tasks(Context):
     def announce(self, what: str, version: Version, reason: str) -> None:
         events.about_model(what, version, reason)
 
-    def queue(self, candidates: list[TrainingRequest]) -> None:
+    def queue(self, requests: list[TrainingRequest]) -> None:
         if self.pool:
-            self.pool.queue(self, candidates)
+            self.pool.queue(self, requests)
 
-    def train_elsewhere(self, candidate: TrainingRequest) -> Ref | None:
-        return self.pool.train(self, candidate) if self.pool else None
+    def train_elsewhere(self, request: TrainingRequest) -> Ref | None:
+        return self.pool.train(self, request) if self.pool else None
 
 
 def _is_transient(error: Any) -> bool:

@@ -112,7 +112,7 @@ def test_int8_is_scored_and_does_not_depend_on_the_batch(
     monkeypatch.setattr(conversion, "quantize", one_wrong)
     figures = json.loads(cli("models", "export", "toy", tmp_path / "luck", *flags)[1])
     before, after = (figures["quantization"][form]["macro_f1"] for form in ("fp32", "int8"))
-    assert before - after > onnx_export.MAX_LOSS
+    assert before - after > onnx_export.MAX_METRIC_DROP
 
     check = "import sys, finetide.inference as i; i.Predictor(sys.argv[1]).predict('a');"
     check += "assert 'torch' not in sys.modules"

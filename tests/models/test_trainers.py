@@ -9,7 +9,7 @@ import pytest
 import transformers
 
 from finetide.errors import UserError
-from finetide.evaluation.predictions import numbers_of
+from finetide.evaluation.predictions import row_numbers_of
 from finetide.evaluation.scores import answers_of, are_right
 from finetide.models.model import load
 from finetide.models.trainer import TRAINERS
@@ -67,13 +67,13 @@ def check_contract(trained, dataset, way, scratch):
     least_alone = {"regression": 0.2, "multiclass": 0.5}.get(spec.task, 0.6)
     least = least_alone if trained.plan.stock_only else 0.85
 
-    [chosen] = [trial for trial in trained.fit.trials if trial.chosen]
+    [chosen] = [trial for trial in trained.result.trials if trial.chosen]
     assert chosen.recipe == WAYS[way]["train__recipe"]
 
     # Its predictions cover the validation rows and no test row, and only unseen rows measure.
-    predictions = trained.fit.predictions
-    assert set(numbers_of(dataset, "validation")) <= set(predictions.rows)
-    assert not set(numbers_of(dataset, "test")) & set(predictions.rows)
+    predictions = trained.result.predictions
+    assert set(row_numbers_of(dataset, "validation")) <= set(predictions.rows)
+    assert not set(row_numbers_of(dataset, "test")) & set(predictions.rows)
     assert bool(len(predictions.honest().rows)) == (predictions.method == "left-out")
     assert skill(predictions.scores, truth[predictions.rows], spec) > least
 
@@ -114,7 +114,7 @@ def test_every_family_works_with_every_trainer(family, tmp_path, monkeypatch):
         answers = answers_of(model.scores(dataset.texts("test")), model.spec)
         assert are_right(dataset.truth("test"), answers).mean() > 0.85, way
 
-        predictions = trained.fit.predictions
+        predictions = trained.result.predictions
         features = model.features(dataset.texts_at(predictions.rows[:20]))
         assert features == pytest.approx(predictions.features[:20], abs=2e-3), way
         assert len(transformers.pipeline("text-classification", trained.folder)("cash")) == 1
@@ -149,7 +149,7 @@ def thorough(toy_catalog, monkeypatch):
 
 def test_thorough_keeps_its_first_plan_unless_another_leads_clearly(thorough, inbox, monkeypatch):
     trained = thorough(inbox)
-    assert trained.plan.recipe == "blend" and trained.fit.trials[-1].recipe == "adaptive"
+    assert trained.plan.recipe == "blend" and trained.result.trials[-1].recipe == "adaptive"
 
     own = train_step.Trained.predictions_for
 
@@ -161,7 +161,7 @@ def test_thorough_keeps_its_first_plan_unless_another_leads_clearly(thorough, in
 
     monkeypatch.setattr(train_step.Trained, "predictions_for", ridge_errs)
     trained = thorough(inbox)
-    assert [trial.recipe for trial in trained.fit.trials if trial.chosen] == ["adaptive"]
+    assert [trial.recipe for trial in trained.result.trials if trial.chosen] == ["adaptive"]
 
 
 def test_a_candidate_that_fails_is_left_out_unless_all_do(thorough, inbox, monkeypatch):
@@ -170,7 +170,7 @@ def test_a_candidate_that_fails_is_left_out_unless_all_do(thorough, inbox, monke
 
     monkeypatch.setattr("finetide.models.ridge.trainer.RidgeTrainer.fit", fail)
     trained = thorough(inbox)
-    assert trained.plan.recipe == "adaptive" and trained.fit.trials[-1].error == "It broke."
+    assert trained.plan.recipe == "adaptive" and trained.result.trials[-1].error == "It broke."
 
     monkeypatch.setattr("finetide.models.finetuning.trainer.FineTuningTrainer.fit", fail)
     with pytest.raises(UserError, match="It broke"):
@@ -181,4 +181,4 @@ def test_without_test_rows_thorough_makes_no_choice(thorough, tmp_path):
     write_csv(tmp_path / "d/train.csv", messages(100))
     write_csv(tmp_path / "d/validation.csv", messages(30, seed=1))
     write_csv(tmp_path / "d/test.csv", [(text, "") for text, _ in messages(30, seed=2)])
-    assert "adaptive" not in [trial.recipe for trial in thorough(tmp_path / "d").fit.trials]
+    assert "adaptive" not in [trial.recipe for trial in thorough(tmp_path / "d").result.trials]

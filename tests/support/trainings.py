@@ -54,7 +54,7 @@ def always_blending(monkeypatch, steps):
     """The toy's words alone are enough, so tuning would never pay."""
     monkeypatch.setattr("finetide.models.ridge.blending.STEPS", steps)
     monkeypatch.setattr("finetide.models.ridge.trainer.GAIN", np.inf)
-    monkeypatch.setattr("finetide.models.ridge.left_out.Fitted.loss_on", lambda *_: 0)
+    monkeypatch.setattr("finetide.models.ridge.left_out.CalibratedRegression.loss_on", lambda *_: 0)
     monkeypatch.setattr("finetide.models.ridge.top_layers.LEARNING_RATE", 5e-3)
 
 

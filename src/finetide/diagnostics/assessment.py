@@ -17,7 +17,7 @@ from finetide.evaluation.comparison import ScoredAnswers
 from finetide.evaluation.estimate import classes_of, estimate_of
 from finetide.evaluation.metrics import all_metrics, rows_by_class
 from finetide.evaluation.scores import Array
-from finetide.inference.predicting import checked, load_classifier
+from finetide.inference.predicting import load_classifier, model_input
 from finetide.registry.exposure import exposure_of
 from finetide.registry.locate import locate
 from finetide.registry.versions import Version
@@ -70,7 +70,7 @@ def assess_on(context: Context, model: str, config: Config) -> dict[str, Any]:
         log.warning("%s", warning)
 
     spec, truth = _in_the_models_terms(dataset, classifier.spec)
-    scores = classifier.scores(checked(dataset.texts("test"), classifier.spec))
+    scores = classifier.scores(model_input(dataset.texts("test"), classifier.spec))
     answered = _widened(ScoredAnswers.from_scores(classifier.spec, scores), spec)
     rows = _AssessedRows(dataset.hashes("test"), truth, answered)
 

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import betaincinv
 
 from finetide.evaluation.metrics import metric_of, rows_by_class, weighted_metric
-from finetide.evaluation.outlier_score import groups_of
+from finetide.evaluation.outlier_score import strata_of
 from finetide.evaluation.scores import Array
 from finetide.spec import Spec
 
@@ -158,7 +158,7 @@ def _made_up_rows(truth: Array, spec: Spec) -> tuple[Array, Array]:
             right = right[truth.any(axis=0)]
         return right, np.roll(right, 1, axis=1)
 
-    _, firsts = np.unique(groups_of(truth, spec), return_index=True)
+    _, firsts = np.unique(strata_of(truth, spec), return_index=True)
     right = truth[firsts]
     if spec.labels:
         return right, (right + 1) % len(spec.labels)

@@ -7,7 +7,7 @@ from finetide.data.dataset import Dataset
 from finetide.evaluation.abstaining import LEFT_OUT_RISK, RISK, UnseenRows, fit_abstention
 from finetide.evaluation.metrics import all_metrics
 from finetide.evaluation.outlier_score import distance_limit
-from finetide.evaluation.predictions import Predictions, first_of_each
+from finetide.evaluation.predictions import Predictions, first_per_key
 from finetide.evaluation.record import Abstention, Metrics
 from finetide.evaluation.scores import Array, answers_of, trivial_answers, trivial_scores
 from finetide.evaluation.threshold import with_thresholds
@@ -75,7 +75,7 @@ def assess(
         spec = replace(spec, max_distance=distance_limit(validation.distances))
 
     # The test that certifies a target needs independent rows, so each block gives only one.
-    certifying = first_of_each(left_out, blocks) if left_out else validation
+    certifying = first_per_key(left_out, blocks) if left_out else validation
     abstention = fit_abstention(
         spec,
         target,

@@ -76,7 +76,7 @@ def distance_limit(held_out_distances: Array) -> float:
     return float(np.quantile(held_out_distances, FAMILIAR_SHARE))
 
 
-def groups_of(truth: Array, spec: Spec) -> Array:
+def strata_of(truth: Array, spec: Spec) -> Array:
     """Each row's class, its rarest label (or -1), or the fifth of the values that it lies in."""
     if spec.task == "regression":
         return np.digitize(truth, np.quantile(truth, [0.2, 0.4, 0.6, 0.8]))

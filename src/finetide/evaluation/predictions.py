@@ -69,7 +69,7 @@ class Predictions:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
 
-def numbers_of(dataset: Dataset, *splits: str) -> Array:
+def row_numbers_of(dataset: Dataset, *splits: str) -> Array:
     """The numbers that these splits' rows have among all rows."""
     names = np.repeat(SPLITS, [len(dataset.table(split)) for split in SPLITS])
     return np.flatnonzero(np.isin(names, splits))
@@ -106,7 +106,7 @@ def _components(links: Array, rows: int) -> Array:
     return np.asarray(connected_components(graph, directed=False)[1])
 
 
-def measuring(
+def representative_predictions(
     predictions: Predictions, dataset: Dataset, blocks: Array, learned: Sequence[str]
 ) -> Predictions:
     """The predictions that tell how a model does on new texts.
@@ -117,7 +117,7 @@ def measuring(
     """
     context = dataset.context(*SPLITS)
     is_steered = context["picked"].to_numpy() | context["followed"].to_numpy()
-    learned_rows = numbers_of(dataset, *learned)
+    learned_rows = row_numbers_of(dataset, *learned)
     is_leaked = np.isin(blocks, blocks[learned_rows])
     is_leaked[learned_rows] = False
 
@@ -128,10 +128,10 @@ def measuring(
 
     # A group is one block, but its rows are different texts. So only exact repeats go there.
     has_groups = context["group"].null_count < len(context)
-    return first_of_each(predictions, dataset.hashes(*SPLITS) if has_groups else blocks)
+    return first_per_key(predictions, dataset.hashes(*SPLITS) if has_groups else blocks)
 
 
-def first_of_each(predictions: Predictions, keys: Array) -> Predictions:
+def first_per_key(predictions: Predictions, keys: Array) -> Predictions:
     """The first prediction for each key. `keys` has one for every row of the data set."""
     _, firsts = np.unique(keys[predictions.rows], return_index=True)
     return predictions.on(np.sort(firsts))

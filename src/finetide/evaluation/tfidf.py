@@ -15,7 +15,7 @@ from sklearn.svm import LinearSVC
 from finetide.data.dataset import Dataset, Texts
 from finetide.evaluation.calibration import calibrated_logits, fit_calibration
 from finetide.evaluation.linear import Linear, fit_linear
-from finetide.evaluation.predictions import Predictions, numbers_of
+from finetide.evaluation.predictions import Predictions, row_numbers_of
 from finetide.evaluation.scores import Array, scores_of
 from finetide.evaluation.threshold import metric_at_best
 from finetide.spec import Spec
@@ -84,7 +84,7 @@ def fit_tfidf(
 
 
 def _features(dataset: Dataset) -> _Features:
-    train_rows = numbers_of(dataset, "train")
+    train_rows = row_numbers_of(dataset, "train")
     evenly_spread = np.linspace(0, len(train_rows) - 1, min(len(train_rows), MAX_ROWS))
     train_rows = train_rows[evenly_spread.astype(int)]
     texts = [[side[row] for row in train_rows] for side in dataset.texts("train")]
@@ -93,7 +93,7 @@ def _features(dataset: Dataset) -> _Features:
     train = _vectors(texts, vectorizer.fit_transform)
     splits = dict.fromkeys(["validation", dataset.held_out])
     held_out = {split: _vectors(dataset.texts(split), vectorizer.transform) for split in splits}
-    validation_rows = numbers_of(dataset, "validation")
+    validation_rows = row_numbers_of(dataset, "validation")
     return _Features(train_rows, train, held_out, validation_rows, held_out["validation"])
 
 

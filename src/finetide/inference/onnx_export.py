@@ -21,7 +21,7 @@ from finetide.registry.versions import Registry, Version
 from finetide.spec import SPEC_FILE
 from finetide.system.templates import render
 
-MAX_LOSS = 0.01  # by which int8 may lower the metric
+MAX_METRIC_DROP = 0.01  # by which int8 may lower the metric
 CONFIDENCE = 0.95  # with which a larger fall must be shown, for the export to be refused
 
 
@@ -62,7 +62,7 @@ def _quantize_and_compare(
     before, fp32_answers = _figures(model, rows, metric)
     after, int8_answers = _figures(quantize(folder), rows, metric)
 
-    if not force and before[metric] - after[metric] > MAX_LOSS + 1e-9:
+    if not force and before[metric] - after[metric] > MAX_METRIC_DROP + 1e-9:
         truth = truth_of(rows["label"], model.spec)
         evidence = Evidence(model.spec, truth, challenger=int8_answers, champion=fp32_answers)
         _, upper = difference_bounds(evidence, metric, CONFIDENCE)

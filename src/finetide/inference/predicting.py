@@ -131,7 +131,7 @@ def predict(
     return answers
 
 
-def checked(texts: Texts, spec: Spec) -> Texts:
+def model_input(texts: Texts, spec: Spec) -> Texts:
     """What the model reads of a user's columns. Too many or too few of them are refused."""
     return _as_model_columns(_visible(texts, spec), spec)
 

@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
 from finetide.evaluation.abstaining import familiar_confidence
-from finetide.evaluation.outlier_score import FAMILIAR_SHARE, groups_of
+from finetide.evaluation.outlier_score import FAMILIAR_SHARE, strata_of
 from finetide.evaluation.record import Abstention
 from finetide.evaluation.scores import Array, answers_of
 from finetide.labelling.scored import ScoredRows
@@ -257,7 +257,7 @@ def _has_unseen_word(words: sparse.csr_array, is_recent: Array) -> Array:
 def _most_grown_answer(recent: ScoredRows, earlier: ScoredRows, spec: Spec) -> tuple[Array, str]:
     """Which texts have the answer whose share has grown most, and that answer in words."""
     answers = np.concatenate([answers_of(recent.scores, spec), answers_of(earlier.scores, spec)])
-    groups = groups_of(answers, spec)
+    groups = strata_of(answers, spec)
 
     def growth(group: int) -> float:
         is_member = groups == group

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from finetide.data.dataset import texts_of
-from finetide.evaluation.outlier_score import OutlierScore, distance_limit, groups_of
+from finetide.evaluation.outlier_score import OutlierScore, distance_limit, strata_of
 from finetide.evaluation.scores import Array, answers_of
 from finetide.spec import Spec
 
@@ -45,7 +45,7 @@ class Reference:
 
     @classmethod
     def of(cls, spec: Spec, trained: ScoredRows, held_out: ScoredRows) -> Self:
-        groups = groups_of(answers_of(trained.scores, spec), spec)
+        groups = strata_of(answers_of(trained.scores, spec), spec)
         outlier_score = OutlierScore.fit(trained.features.astype(np.float32), groups)
         # Training has drawn its rows to their centres, so others must set the limit.
         max_distance = distance_limit(outlier_score.distances(held_out.features))

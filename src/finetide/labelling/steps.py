@@ -20,7 +20,7 @@ from finetide.labelling.scored import Reference, ScoredRows
 from finetide.labelling.suspects import LearningCurve, ridge_curve
 from finetide.models.plan import Plan, TrainingRequest
 from finetide.models.ridge import kernel
-from finetide.models.ridge.left_out import Fitted
+from finetide.models.ridge.left_out import CalibratedRegression
 from finetide.models.ridge.rows import embed
 from finetide.models.trainer import Update, training_key
 from finetide.models.transformer.loading import if_present
@@ -121,7 +121,7 @@ def leave_out(context: Context, request: TrainingRequest, blocks: Array) -> Left
         # A bias towards rare classes would make the labels of common ones look wrong.
         examples = replace(embedded.examples, class_balance=0)
         ridge = kernel.fit(examples)
-        logits = Fitted.calibrated(examples, ridge, np.arange(len(blocks))).logits
+        logits = CalibratedRegression.calibrated(examples, ridge, np.arange(len(blocks))).logits
         scores = scores_of(logits * embedded.spread + embedded.mean, request.spec)
         np.save(folder / SCORES_FILE, scores)
         curve = ridge_curve(embedded.examples, ridge.settings, request.plan.metric)

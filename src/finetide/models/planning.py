@@ -92,9 +92,9 @@ def _recipes(config: Config, spec: Spec, base: Base) -> tuple[list[str], str]:
     if config.effort == "quick":
         return ["ridge"], ""
 
-    unfit = _unfit_settings(config, "blend")
-    if unfit:
-        return ["adaptive"], f", because a blend cannot obey {' or '.join(unfit)}"
+    beyond = _settings_beyond(config, "blend")
+    if beyond:
+        return ["adaptive"], f", because a blend cannot obey {' or '.join(beyond)}"
     if spec.is_pair:
         return ["adaptive"], ", because frozen vectors say little about how two texts relate"
     if base.obstacle_to_a_ridge:
@@ -149,10 +149,10 @@ def metric_for(config: Config, spec: Spec) -> str:
 
 def _refuse_what_it_cannot_obey(config: Config, recipe: str, base: Base) -> None:
     cause = f"train.recipe={recipe}" if config.train.recipe else f"effort={config.effort}"
-    unfit = _unfit_settings(config, recipe)
-    if unfit:
+    beyond = _settings_beyond(config, recipe)
+    if beyond:
         raise UserError(
-            f"{cause} trains a {recipe}, which cannot obey {' or '.join(unfit)}. "
+            f"{cause} trains a {recipe}, which cannot obey {' or '.join(beyond)}. "
             "Remove that, or set train.recipe=adaptive."
         )
     if recipe in RIDGES and base.obstacle_to_a_ridge:
@@ -162,14 +162,14 @@ def _refuse_what_it_cannot_obey(config: Config, recipe: str, base: Base) -> None
         )
 
 
-def _unfit_settings(config: Config, recipe: str) -> list[str]:
+def _settings_beyond(config: Config, recipe: str) -> list[str]:
     """Those that the user has changed and the recipe's trainer cannot obey, as `key=value`."""
     trainer = trainer_for(recipe)
     defaults = _training_settings(Config())
     return [
         f"{key}={str(value).lower()}"
         for key, value in _training_settings(config).items()
-        if value != defaults[key] and trainer.unfit(key, value)
+        if value != defaults[key] and trainer.cannot_obey(key, value)
     ]
 
 

@@ -23,7 +23,7 @@ TRAINERS = {
     "classic": "finetide.models.finetuning.trainer:FineTuningTrainer",
 }
 # In the selected rows' folder: the block and the moment of each row that may be learned from.
-CONTEXT_FILE = "context.arrow"
+ROW_METADATA_FILE = "row-metadata.arrow"
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ Report = Callable[[Update], None]
 
 
 @dataclass(frozen=True)
-class Fit:
+class TrainingResult:
     """What a trainer gives, beside the model that it has saved."""
 
     predictions: Predictions | None  # a language model has none
@@ -70,13 +70,15 @@ class Trainer(Protocol):
     # The parts of the selected rows that it reads. A change to another part retrains nothing.
     reads: tuple[str, ...]
 
-    def unfit(self, setting: str, value: object) -> bool:
+    def cannot_obey(self, setting: str, value: object) -> bool:
         """Whether it cannot obey a setting that the user has given, such as `train.epochs`."""
 
     def tokenization(self, plan: Plan, dataset: Dataset, base: Path, folder: Path) -> Tokenization:
         """How rows become token ids. It saves its tokenizer as `folder`/tokenizer."""
 
-    def fit(self, request: TrainingRequest, store: Store, folder: Path, report: Report) -> Fit:
+    def fit(
+        self, request: TrainingRequest, store: Store, folder: Path, report: Report
+    ) -> TrainingResult:
         """Train, and save the model as `folder`/model."""
 
 

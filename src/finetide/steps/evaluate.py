@@ -10,8 +10,13 @@ from finetide.config import Config
 from finetide.data.dataset import Dataset
 from finetide.evaluation.estimate import Measured
 from finetide.evaluation.held_out import Assessment, assess, threshold_rule
-from finetide.evaluation.outlier_score import OutlierScore, groups_of, rows_to_fit
-from finetide.evaluation.predictions import Predictions, blocks_of, measuring, numbers_of
+from finetide.evaluation.outlier_score import OutlierScore, rows_to_fit, strata_of
+from finetide.evaluation.predictions import (
+    Predictions,
+    blocks_of,
+    representative_predictions,
+    row_numbers_of,
+)
 from finetide.evaluation.record import Metrics, Record
 from finetide.evaluation.scores import Array
 from finetide.models.finetuning.mlm import pretraining
@@ -19,8 +24,8 @@ from finetide.models.finetuning.trainer import job_for
 from finetide.models.planning import metric_for
 from finetide.spec import SPLITS
 from finetide.steps.context import Context, step
-from finetide.steps.figures import Assessed, measured_rows, record_of
-from finetide.steps.train import Trained
+from finetide.steps.figures import AssessedPredictions, measured_rows, record_of
+from finetide.steps.train import TrainedModel
 from finetide.store.store import Step
 from finetide.system.files import read_json, write_json
 
@@ -51,7 +56,9 @@ def find_blocks(context: Context, dataset: Dataset) -> Array:
 
 
 @step
-def yardstick(context: Context, dataset: Dataset, blocks: Array, config: Config) -> Assessed:
+def yardstick(
+    context: Context, dataset: Dataset, blocks: Array, config: Config
+) -> AssessedPredictions:
     """Fit TF-IDF with a linear model, on the same splits."""
     balanced = config.train.class_weights == "balanced"
     rule = threshold_rule(config.evaluate.threshold, dataset.spec)
@@ -63,8 +70,8 @@ def yardstick(context: Context, dataset: Dataset, blocks: Array, config: Config)
         scores, left_out = fit_tfidf(
             dataset, None if config.data.time else blocks, metric, balanced
         )
-        validation = Predictions(numbers_of(dataset, "validation"), scores["validation"])
-        test = Predictions(numbers_of(dataset, dataset.held_out), scores[dataset.held_out])
+        validation = Predictions(row_numbers_of(dataset, "validation"), scores["validation"])
+        test = Predictions(row_numbers_of(dataset, dataset.held_out), scores[dataset.held_out])
         assessment = assess(dataset, validation, test, left_out, blocks, rule)
         _save(folder, assessment, left_out.with_rows(test.rows, test.scores))
 
@@ -78,7 +85,11 @@ def yardstick(context: Context, dataset: Dataset, blocks: Array, config: Config)
 
 @step
 def evaluate(
-    context: Context, trained: Trained, dataset: Dataset, config: Config, tfidf: Assessed | None
+    context: Context,
+    trained: TrainedModel,
+    dataset: Dataset,
+    config: Config,
+    tfidf: AssessedPredictions | None,
 ) -> Evaluation:
     """Fit the model's thresholds, score it on rows that it has not seen, and make its record."""
     rule = threshold_rule(config.evaluate.threshold, dataset.spec)
@@ -92,10 +103,12 @@ def evaluate(
             _save(folder, Assessment(dataset.spec, after, before, [], None), None)
             return
 
-        predictions = trained.fit.predictions
+        predictions = trained.result.predictions
         assert predictions
         blocks = find_blocks(context, dataset)
-        left_out = measuring(predictions.honest(), dataset, blocks, trained.fit.learned)
+        left_out = representative_predictions(
+            predictions.honest(), dataset, blocks, trained.result.learned
+        )
         validation = trained.predictions_for(dataset, "validation")
         test = trained.predictions_for(dataset, dataset.held_out)
         if target:
@@ -122,19 +135,19 @@ def evaluate(
     return Evaluation(record, measured, folder)
 
 
-def language_model_figures(context: Context, trained: Trained, model: Path | None) -> Metrics:
+def language_model_figures(context: Context, trained: TrainedModel, model: Path | None) -> Metrics:
     """Any model's loss on this pretraining's validation rows. None is the one it started from."""
     job = job_for(trained.request, context.store)
     return pretraining.figures(job, model, trained.scoring_device)
 
 
-def _fit_outlier_score(trained: Trained, dataset: Dataset) -> OutlierScore:
+def _fit_outlier_score(trained: TrainedModel, dataset: Dataset) -> OutlierScore:
     """On training rows: those that the trainer gave features for, or else any."""
-    assert trained.fit.predictions
-    train_rows = numbers_of(dataset, "train")
-    known = trained.fit.predictions.among(train_rows)
+    assert trained.result.predictions
+    train_rows = row_numbers_of(dataset, "train")
+    known = trained.result.predictions.among(train_rows)
     rows = known.rows if len(known.rows) else train_rows
-    groups = groups_of(dataset.truth("train")[rows], dataset.spec)
+    groups = strata_of(dataset.truth("train")[rows], dataset.spec)
     chosen = rows_to_fit(groups)
 
     if len(known.rows) and known.features is not None:
@@ -154,6 +167,6 @@ def _save(folder: Path, assessment: Assessment, predictions: Predictions | None)
     (predictions or Predictions(np.empty(0, int), np.empty(0))).save(folder)
 
 
-def _load(folder: Path) -> Assessed:
+def _load(folder: Path) -> AssessedPredictions:
     assessment = ASSESSMENT.validate_python(read_json(folder / ASSESSMENT_FILE))
-    return Assessed(assessment, Predictions.load(folder))
+    return AssessedPredictions(assessment, Predictions.load(folder))

@@ -12,7 +12,7 @@ from finetide.evaluation.bootstrap import Evidence
 from finetide.evaluation.estimate import Measured, classes_of
 from finetide.evaluation.held_out import Assessment, threshold_rule
 from finetide.evaluation.metrics import all_metrics
-from finetide.evaluation.predictions import Predictions, measuring
+from finetide.evaluation.predictions import Predictions, representative_predictions
 from finetide.evaluation.record import LEFT_OUT, BaseCheckpoint, DataProfile, Record, StockFigures
 from finetide.evaluation.scores import Array, answers_of, trivial_answers, trivial_scores
 from finetide.models.encoders.base import Base
@@ -22,11 +22,11 @@ from finetide.spec import SPLITS
 from finetide.steps.choose_parent import settings_digest
 from finetide.steps.context import Context
 from finetide.steps.select import rows_in
-from finetide.steps.train import Trained
+from finetide.steps.train import TrainedModel
 
 
 @dataclass(frozen=True)
-class Assessed:
+class AssessedPredictions:
     """A model's figures, and its honest scores for all rows that it has such scores for."""
 
     assessment: Assessment
@@ -34,11 +34,17 @@ class Assessed:
 
 
 def measured_rows(
-    own: Assessed, tfidf: Assessed, dataset: Dataset, blocks: Array, trained: Trained
+    own: AssessedPredictions,
+    tfidf: AssessedPredictions,
+    dataset: Dataset,
+    blocks: Array,
+    trained: TrainedModel,
 ) -> Measured:
     spec = own.assessment.spec
     truth = dataset.truth(*SPLITS)
-    predictions = measuring(own.predictions, dataset, blocks, trained.fit.learned)
+    predictions = representative_predictions(
+        own.predictions, dataset, blocks, trained.result.learned
+    )
     rows = predictions.rows
     answers = answers_of(predictions.scores, spec)
 
@@ -61,11 +67,11 @@ def measured_rows(
 
 def record_of(
     context: Context,
-    trained: Trained,
+    trained: TrainedModel,
     dataset: Dataset,
     config: Config,
-    own: Assessed,
-    tfidf: Assessed | None,
+    own: AssessedPredictions,
+    tfidf: AssessedPredictions | None,
     measured: Measured | None,
 ) -> Record:
     plan = trained.plan
@@ -75,22 +81,22 @@ def record_of(
     rows = rows_in(context.store, trained.request.rows)
 
     parents = []
-    full_rate = trained.fit.log.learning_rate
+    full_rate = trained.result.log.learning_rate
     if plan.parent:
         parent = registry.get(plan.parent.model.checkpoint)
         parents = [str(parent), *registry.record(parent).parents]
         full_rate = registry.record(parent).training.full_learning_rate
 
     record = Record(
-        spec=replace(own.assessment.spec, kind=trained.fit.kind),
+        spec=replace(own.assessment.spec, kind=trained.result.kind),
         metric=plan.metric,
         base=_lineage(registry, plan.base),
         parents=parents,
         data=DataProfile(digest=dataset.digest(), rows=rows, **dataset.profile()),
         config=config.shareable(),
         settings_digest=settings_digest(config, plan.base),
-        training=trained.fit.log.model_copy(update={"full_learning_rate": full_rate}),
-        candidates=trained.fit.trials,
+        training=trained.result.log.model_copy(update={"full_learning_rate": full_rate}),
+        candidates=trained.result.trials,
         flow_run_id=context.flow_run_id,
         libraries=packaging.library_versions(),
         metrics=own.assessment.metrics,
@@ -111,7 +117,7 @@ def _lineage(registry: Registry, base: Base) -> BaseCheckpoint:
     return BaseCheckpoint(checkpoint=base.checkpoint, revision=base.revision, base=earlier)
 
 
-def _figures_on(measured: Measured, record: Record, trained: Trained) -> dict[str, Any]:
+def _figures_on(measured: Measured, record: Record, trained: TrainedModel) -> dict[str, Any]:
     """The fields of a record that rest on the measured rows."""
     truth = measured.truth
     figures: dict[str, Any] = {
@@ -121,7 +127,7 @@ def _figures_on(measured: Measured, record: Record, trained: Trained) -> dict[st
     if record.config["effort"] == "thorough" and measured.method in LEFT_OUT:
         figures["out_of_fold"] = all_metrics(truth, measured.scores, measured.answers, record.spec)
 
-    stock = trained.fit.stock_predictions
+    stock = trained.result.stock_predictions
     both = stock and measured.beside(stock, record.metric)
     if both:
         figures["training"] = record.training.model_copy(

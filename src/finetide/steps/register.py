@@ -24,7 +24,7 @@ from finetide.registry.versions import (
 from finetide.spec import Spec
 from finetide.steps.context import Context, step
 from finetide.steps.evaluate import Evaluation
-from finetide.steps.train import Trained
+from finetide.steps.train import TrainedModel
 from finetide.store.arrow import write_table
 from finetide.system import workspace
 from finetide.system.files import digest_of_json, link_instead
@@ -32,7 +32,11 @@ from finetide.system.files import digest_of_json, link_instead
 
 @step
 def register(
-    context: Context, trained: Trained, evaluation: Evaluation, dataset: Dataset, config: Config
+    context: Context,
+    trained: TrainedModel,
+    evaluation: Evaluation,
+    dataset: Dataset,
+    config: Config,
 ) -> Version:
     """Add the model to the registry, unless the name has this very one."""
     registry = context.registry
@@ -65,7 +69,7 @@ def register(
     return version
 
 
-def _digest(trained: Trained, spec: Spec) -> str:
+def _digest(trained: TrainedModel, spec: Spec) -> str:
     """The same weights are another version if anything else that decides the answers differs."""
     threshold = None if spec.threshold is None else [spec.threshold, spec.positive_index]
     parts: list[Any] = [trained.ref.digest("model"), spec.thresholds or threshold]
@@ -84,23 +88,23 @@ def _keep_unlabelled(registry: Registry, version: Version, dataset: Dataset, sha
         registry.store_texts(version, UNLABELLED_FILE, sample, share)
 
 
-def _sample(dataset: Dataset, trained: Trained, evaluation: Evaluation) -> pa.Table:
+def _sample(dataset: Dataset, trained: TrainedModel, evaluation: Evaluation) -> pa.Table:
     """With the honest scores that `count` corrects by, and the features that find similar rows."""
     columns = {}
     measured = evaluation.measured
     if measured and dataset.spec.labels:
         columns["scores"] = (measured.rows, measured.scores.astype(np.float32))
 
-    predictions = trained.fit.predictions
+    predictions = trained.result.predictions
     if evaluation.record.spec.has_frozen_features and predictions:
         assert predictions.features is not None
         columns["features"] = (predictions.rows, predictions.features.astype(np.float16))
-    return sample_of(dataset, trained.fit.learned, **columns)
+    return sample_of(dataset, trained.result.learned, **columns)
 
 
-def _rows(registry: Registry, dataset: Dataset, trained: Trained) -> pa.Table:
+def _rows(registry: Registry, dataset: Dataset, trained: TrainedModel) -> pa.Table:
     """With those that the model it started from was trained on."""
-    rows = rows_of(dataset, trained.fit.learned)
+    rows = rows_of(dataset, trained.result.learned)
     start = trained.plan.start
     if start.is_registered and start.has_learned_labels:
         return with_ancestors(rows, registry.rows(registry.get(start.checkpoint)))

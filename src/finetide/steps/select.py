@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from finetide.data.dataset import SIDES, Dataset, truth_of
 from finetide.evaluation.scores import Array
-from finetide.models.trainer import CONTEXT_FILE
+from finetide.models.trainer import ROW_METADATA_FILE
 from finetide.spec import SPLITS, Spec
 from finetide.steps.context import Context, step
 from finetide.steps.tokenize import SUMMARY_FILE
@@ -39,12 +39,12 @@ def select(context: Context, tokenized: Ref, dataset: Dataset, blocks: Array | N
                 counts[split] = len(read_table(folder / split))
         write_json(folder / SUMMARY_FILE, {"rows": counts})
         if blocks is not None:
-            write_table(_context(dataset, blocks), folder / CONTEXT_FILE)
+            write_table(_row_metadata(dataset, blocks), folder / ROW_METADATA_FILE)
 
     inputs = {"tokenize": tokenized.digest(), "rows": dataset.digest("context")}
     inputs["blocks"] = digest_of_json(None if blocks is None else blocks.tolist())
     settings = {"limit": dataset.limit, "spec": dataset.spec.as_json()}
-    return store.run(Step("select", 2, build, inputs, settings))
+    return store.run(Step("select", 3, build, inputs, settings))
 
 
 def rows_in(store: Store, selected: Ref) -> dict[str, int]:
@@ -74,7 +74,7 @@ def _for_the_model(rows: pa.Table, spec: Spec) -> pa.Table:
     return splits.with_class_names(rows, "labels", spec.labels) if spec.labels else rows
 
 
-def _context(dataset: Dataset, blocks: Array) -> pa.Table:
+def _row_metadata(dataset: Dataset, blocks: Array) -> pa.Table:
     """Of the rows that a trainer may learn from, if it needs no validation rows to choose by.
 
     The validation rows are among those, unless they stand in for test rows or there is a limit.

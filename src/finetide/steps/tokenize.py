@@ -59,7 +59,7 @@ def tokenize(context: Context, dataset: Dataset, plan: Plan) -> Ref:
         "padded": plan.pads_to_max_length,
         "classes": plan.classes,
     }
-    tokenized = store.run(Step("tokenize", 2, build, inputs, settings))
+    tokenized = store.run(Step("tokenize", 3, build, inputs, settings))
 
     summary = store.read_json(tokenized, SUMMARY_FILE)
     too_long = f"{sum(summary['too_long'].values()):,}"

@@ -9,13 +9,18 @@ from pydantic import BaseModel, TypeAdapter
 from finetide.data.dataset import Dataset
 from finetide.errors import TrainingCancelled, is_disk_full
 from finetide.evaluation.bootstrap import Evidence, difference_bounds
-from finetide.evaluation.predictions import PREDICTIONS_FILE, Predictions, measuring, numbers_of
+from finetide.evaluation.predictions import (
+    PREDICTIONS_FILE,
+    Predictions,
+    representative_predictions,
+    row_numbers_of,
+)
 from finetide.evaluation.record import TrainingLog, Trial
 from finetide.evaluation.scores import Array, answers_of
 from finetide.evaluation.threshold import with_thresholds
 from finetide.models.model import Model, load
 from finetide.models.plan import Plan, TrainingRequest
-from finetide.models.trainer import Fit, Report, Update, trainer_for, training_key
+from finetide.models.trainer import Report, TrainingResult, Update, trainer_for, training_key
 from finetide.models.transformer.loading import if_present
 from finetide.spec import SPLITS
 from finetide.steps.context import Context, step
@@ -25,14 +30,14 @@ from finetide.system.files import read_json, write_json
 from finetide.system.progress import progress_bar
 
 REQUEST = TypeAdapter(TrainingRequest)
-FIT_FILE = "fit.json"
+RESULT_FILE = "result.json"
 STOCK_FOLDER = "stock"
 LEAD_CONFIDENCE = 0.8  # that a later plan is better than the first, for it to be chosen
 
 log = logging.getLogger(__name__)
 
 
-class _StoredFit(BaseModel):
+class _StoredResult(BaseModel):
     log: TrainingLog
     trials: list[Trial]
     learned: list[str]
@@ -40,13 +45,13 @@ class _StoredFit(BaseModel):
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedModel:
     """A model in the store, and what its trainer said of it."""
 
     request: TrainingRequest
     ref: Ref
     folder: Path  # of the model
-    fit: Fit
+    result: TrainingResult
 
     @property
     def plan(self) -> Plan:
@@ -61,8 +66,8 @@ class Trained:
 
     def predictions_for(self, dataset: Dataset, split: str) -> Predictions:
         """The trainer's own, or else the finished model's."""
-        rows = numbers_of(dataset, split)
-        own = self.fit.predictions and self.fit.predictions.among(rows)
+        rows = row_numbers_of(dataset, split)
+        own = self.result.predictions and self.result.predictions.among(rows)
         if own and len(own.rows):
             return own
         outputs = self.model().outputs(dataset.texts(split))
@@ -95,15 +100,15 @@ def training(store: Store, request: TrainingRequest, report: Report = lambda _: 
                 show(update.done, update.total, update.note)
                 report(update)
 
-            fit = trainer_for(request.plan.recipe).fit(request, store, folder, report_twice)
-        _save(fit, folder)
+            result = trainer_for(request.plan.recipe).fit(request, store, folder, report_twice)
+        _save(result, folder)
 
-    return Step("train", 2, build, {"request": training_key(request)})
+    return Step("train", 3, build, {"request": training_key(request)})
 
 
 def train_best(
     context: Context, requests: list[TrainingRequest], dataset: Dataset, blocks: Array | None
-) -> Trained:
+) -> TrainedModel:
     """Train each, and choose by their predictions. One that fails is left out, unless all do."""
     if len(requests) > 1:
         context.queue(requests)
@@ -128,17 +133,19 @@ def train_best(
     trials = [
         replace(trial, chosen=trial.chosen and candidate is best)
         for candidate in candidates
-        for trial in candidate.fit.trials
+        for trial in candidate.result.trials
     ]
-    return replace(best, fit=replace(best.fit, trials=trials + failures))
+    return replace(best, result=replace(best.result, trials=trials + failures))
 
 
-def _leads(rival: Trained, best: Trained, dataset: Dataset, blocks: Array) -> bool:
+def _leads(rival: TrainedModel, best: TrainedModel, dataset: Dataset, blocks: Array) -> bool:
     """Whether it is better on the validation rows by more than chance. Test rows take no part."""
     spec = dataset.spec
 
-    def on_validation(trained: Trained) -> Predictions:
-        return measuring(trained.predictions_for(dataset, "validation"), dataset, blocks, ["train"])
+    def on_validation(trained: TrainedModel) -> Predictions:
+        return representative_predictions(
+            trained.predictions_for(dataset, "validation"), dataset, blocks, ["train"]
+        )
 
     def answers(predictions: Predictions) -> Array:
         rule = "best_f1" if spec.task == "multilabel" else None
@@ -168,22 +175,24 @@ def _failed(plan: Plan, error: Exception) -> Trial:
     )
 
 
-def _save(fit: Fit, folder: Path) -> None:
-    stored = _StoredFit(log=fit.log, trials=fit.trials, learned=fit.learned, kind=fit.kind)
-    write_json(folder / FIT_FILE, stored.model_dump())
-    if fit.predictions:
-        fit.predictions.save(folder)
-    if fit.stock_predictions:
+def _save(result: TrainingResult, folder: Path) -> None:
+    stored = _StoredResult(
+        log=result.log, trials=result.trials, learned=result.learned, kind=result.kind
+    )
+    write_json(folder / RESULT_FILE, stored.model_dump())
+    if result.predictions:
+        result.predictions.save(folder)
+    if result.stock_predictions:
         (folder / STOCK_FOLDER).mkdir()
-        fit.stock_predictions.save(folder / STOCK_FOLDER)
+        result.stock_predictions.save(folder / STOCK_FOLDER)
 
 
-def load_trained(store: Store, request: TrainingRequest, ref: Ref) -> Trained:
+def load_trained(store: Store, request: TrainingRequest, ref: Ref) -> TrainedModel:
     folder = store.folder(ref)
-    stored = _StoredFit(**read_json(folder / FIT_FILE))
+    stored = _StoredResult(**read_json(folder / RESULT_FILE))
     # The same weights may have come under another name.
     checkpoint = request.plan.base.checkpoint
-    fit = Fit(
+    result = TrainingResult(
         predictions=_predictions_in(folder),
         log=stored.log,
         trials=[replace(trial, checkpoint=checkpoint) for trial in stored.trials],
@@ -191,7 +200,7 @@ def load_trained(store: Store, request: TrainingRequest, ref: Ref) -> Trained:
         kind=stored.kind,
         stock_predictions=_predictions_in(folder / STOCK_FOLDER),
     )
-    return Trained(request, ref, folder / "model", fit)
+    return TrainedModel(request, ref, folder / "model", result)
 
 
 def _predictions_in(folder: Path) -> Predictions | None:

@@ -62,6 +62,6 @@ def test_an_archive_beside_its_files_does_not_double_them(validated, write):
     ids=range(5),
 )
 def test_what_cannot_be_unpacked_is_refused(validated, write, monkeypatch, name, content, cause):
-    monkeypatch.setattr("finetide.data.readers.table.GROWTH_IS_FREE_TO", 2**20)
+    monkeypatch.setattr("finetide.data.readers.table.ALWAYS_ALLOWED_BYTES", 2**20)
     with pytest.raises(UserError, match=cause):
         validated(write(content, name))

@@ -195,7 +195,7 @@ def test_what_cannot_be_read_is_refused_with_the_cause(read, content, cause):
 def test_limits_give_a_clear_refusal(read, monkeypatch):
     with pytest.raises(UserError, match="line 3: a field is larger than 10 MB"):
         read("text,label\nfine,a\n" + "x" * 10_000_001 + ",b\n", separator=",")
-    monkeypatch.setattr("finetide.data.readers.table.GROWTH_IS_FREE_TO", 2**20)
+    monkeypatch.setattr("finetide.data.readers.table.ALWAYS_ALLOWED_BYTES", 2**20)
     with pytest.raises(UserError, match="unpacks to more than"):
         read(gzip.compress(b"a,b\n" * 2**20))
 

@@ -7,7 +7,7 @@ from tokenizers import Tokenizer
 from finetide.config.sections import ModelConfig
 from finetide.errors import UserError
 from finetide.models.encoders import catalog
-from finetide.models.encoders.architecture import Reading
+from finetide.models.encoders.architecture import EncoderOptions
 from finetide.models.encoders.base import declared_prefix
 from finetide.models.encoders.encoder import LAST, LOWER, Encoder
 from finetide.models.encoders.export import StatesAndVectors
@@ -23,7 +23,9 @@ IDS = [np.array([2, *range(5, 5 + length), 3]) for length in (0, 7, 3, 30)]
 def encoder_for(folder, **options):
     context = Context(registry=NoRegistry())
     base = fetch_model(context, ModelConfig(checkpoint=str(folder)))
-    return Encoder(context.store, base, Reading(base.pooling or "mean", False, False), **options)
+    return Encoder(
+        context.store, base, EncoderOptions(base.pooling or "mean", False, False), **options
+    )
 
 
 def check_against_transformers(folder, pooling):
@@ -51,7 +53,7 @@ def test_the_declared_pooling_is_used_and_half_precision_weights_are_read(tmp_pa
 def test_torch_gives_the_graphs_vectors(toy):
     """That is the way on a GPU."""
     encoder = encoder_for(toy)
-    module = StatesAndVectors(encoder.folder, encoder.reading)
+    module = StatesAndVectors(encoder.folder, encoder.options)
     by_torch = module.vectors(encoder.inputs(IDS, None), "cpu")
     assert by_torch == pytest.approx(encoder.vectors(IDS), abs=1e-4)
 

@@ -32,7 +32,7 @@ def test_a_left_out_score_is_what_the_saved_model_would_give_without_the_row(toy
     for split in ("validation", "test"):
         write_csv(tmp_path / f"d/{split}.csv", messages(20, seed=len(split)))
     result, dataset = fitted(tmp_path / "d", toy)
-    table, texts = result.fit.predictions, dataset.texts("train")[0]
+    table, texts = result.result.predictions, dataset.texts("train")[0]
     copies = [at for at, text in enumerate(texts) if text.startswith("cash prize winner ba da fo")]
     assert len(copies) == 5 and table.among(copies).scores[:, 0].max() < 0.2
     assert result.model().scores([[texts[copies[0]]]])[0, 0] > 0.5
@@ -53,7 +53,7 @@ def test_only_new_texts_are_encoded(toy, tmp_path, monkeypatch, texts_read):
     first, _ = fitted(write_csv(tmp_path / "200.csv", messages(210)[:200]), toy)
     texts_read.clear()
     second, _ = fitted(write_csv(tmp_path / "210.csv", messages(210)), toy)
-    assert len(texts_read) == second.fit.log.examples - first.fit.log.examples > 0
+    assert len(texts_read) == second.result.log.examples - first.result.log.examples > 0
 
     monkeypatch.setenv("FINETIDE_HOME", str(tmp_path / "other"))
     afresh = fitted(tmp_path / "210.csv", toy)[0].model().scores([TEXTS])
@@ -162,7 +162,7 @@ def test_a_ridge_is_made_and_answers_without_torch_and_in_int8(registry, toy, cl
 def test_an_encoder_of_one_layer_gives_a_ridge_for_a_blend(inbox, tmp_path):
     flat = save_toy(tmp_path / "flat", num_hidden_layers=1)
     trained, _ = fitted(inbox, flat, train__recipe="blend")
-    assert [trial.recipe for trial in trained.fit.trials] == ["ridge"]
+    assert [trial.recipe for trial in trained.result.trials] == ["ridge"]
 
 
 @pytest.mark.slow

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from finetide.data.readers.table import (
+    ALWAYS_ALLOWED_BYTES,
     BATCH_ROWS,
-    GROWTH_IS_FREE_TO,
     Table,
     check_unpacked_size,
     row_numbers,
@@ -61,7 +61,7 @@ def _check_parquet_size(name: str, content: bytes, metadata: pq.FileMetaData) ->
     # This encoding has no codes, and its repeats are found by reading few rows at a time.
     deltas = [chunk for chunk in chunks if "DELTA_BYTE_ARRAY" in chunk.encodings]
     largest = max((chunk.total_uncompressed_size for chunk in deltas), default=1)
-    batch_rows = min(max(GROWTH_IS_FREE_TO // largest, 1), BATCH_ROWS)
+    batch_rows = min(max(ALWAYS_ALLOWED_BYTES // largest, 1), BATCH_ROWS)
 
     coded = {chunk.path_in_schema for chunk in chunks} - {chunk.path_in_schema for chunk in deltas}
     file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=coded)

@@ -16,7 +16,7 @@ MAX_COLUMNS = 5_000
 MAX_UNPACKED_BYTES = 4 * 2**30
 # Text packs to a third or a tenth. A file that grows far more is refused before it fills memory.
 MAX_GROWTH = 200
-GROWTH_IS_FREE_TO = 256 * 2**20
+ALWAYS_ALLOWED_BYTES = 256 * 2**20
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 RawRow = dict[str, Any]
@@ -132,7 +132,7 @@ def distinct_names(names: Iterable[str]) -> list[str]:
 
 
 def check_unpacked_size(name: str, packed: int, unpacked: int) -> None:
-    limit = min(MAX_UNPACKED_BYTES, max(GROWTH_IS_FREE_TO, MAX_GROWTH * packed))
+    limit = min(MAX_UNPACKED_BYTES, max(ALWAYS_ALLOWED_BYTES, MAX_GROWTH * packed))
     if unpacked > limit:
         raise UserError(
             f"{name} unpacks to more than {limit / 2**20:,.0f} MiB, the limit for a file of its "

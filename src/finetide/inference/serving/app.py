@@ -28,7 +28,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from finetide.data.batch.request_log import RequestLog
 from finetide.data.dataset import Texts
 from finetide.errors import UserError
-from finetide.inference.predicting import Answer, checked
+from finetide.inference.predicting import Answer, model_input
 from finetide.inference.serving import formats
 from finetide.inference.serving.batcher import QUEUE_ROWS, Batcher, QueueFull
 from finetide.inference.serving.follower import Follower, Served
@@ -47,7 +47,7 @@ def create_app(follower: Follower, token: str | None, request_log: RequestLog | 
         metrics.count_batch(answers)
         if request_log:
             # Joined as the model reads them. Any HTML stays, since the log's readers remove it.
-            texts = checked(columns, replace(served.classifier.spec, visible_text=False))
+            texts = model_input(columns, replace(served.classifier.spec, visible_text=False))
             request_log.add(served.version, texts, answers)
 
     batcher = Batcher(on_batch)

@@ -25,7 +25,7 @@ VECTORS = "vectors"
 
 
 @dataclass(frozen=True)
-class Reading:
+class EncoderOptions:
     """How an encoder is to read its rows."""
 
     pooling: str  # `mean` or `first`

@@ -28,7 +28,7 @@ from finetide.models.encoders.architecture import (
     FACTS_FILE,
     VECTORS,
     Architecture,
-    Reading,
+    EncoderOptions,
     StoredTensor,
 )
 from finetide.models.encoders.base import Base
@@ -57,7 +57,7 @@ log = logging.getLogger(__name__)
 class Encoder:
     store: Store
     base: Base
-    reading: Reading
+    options: EncoderOptions
     device: str = "cpu"
     save_seconds: float = 300  # what a kill can cost
     rows_at_once: int = BATCH_ROWS
@@ -75,7 +75,7 @@ class Encoder:
     def architecture(self) -> Architecture:
         """It is exported now, unless this machine has exported one like it."""
         files = self.base.digest_without_weights()
-        key = digest_of_json([EXPORT_VERSION, files, asdict(self.reading)])
+        key = digest_of_json([EXPORT_VERSION, files, asdict(self.options)])
         target = _export_cache() / key[:32]
         with FileLock(f"{target}.lock"):
             if not (target / FACTS_FILE).exists():
@@ -159,7 +159,7 @@ class Encoder:
         if self.device != "cpu":
             from finetide.models.encoders.export import StatesAndVectors
 
-            module = StatesAndVectors(self.folder, self.reading)
+            module = StatesAndVectors(self.folder, self.options)
             return lambda inputs: module.vectors(inputs, self.device)
 
         graph = self.architecture.bound(self.tensors, [VECTORS])
@@ -169,7 +169,7 @@ class Encoder:
     @cached_property
     def _hashes_file(self) -> str:
         """Its name tells whose vectors a chunk holds."""
-        key = digest_of_json([EXPORT_VERSION, self.base.digest(), asdict(self.reading)])
+        key = digest_of_json([EXPORT_VERSION, self.base.digest(), asdict(self.options)])
         return f"hashes-{key[:16]}.npy"
 
     def _chunk_keys(self) -> dict[str, str]:
@@ -219,7 +219,7 @@ class Encoder:
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
             draft = Path(scratch, "draft")
             draft.mkdir()
-            export(self.folder, self.reading, draft)
+            export(self.folder, self.options, draft)
             shutil.rmtree(target, ignore_errors=True)
             draft.rename(target)
 
@@ -228,7 +228,7 @@ class Encoder:
 
         from finetide.models.transformer.loading import load_model
 
-        model, _ = load_model(self.folder, "encoder", False, self.reading.trust_remote_code)
+        model, _ = load_model(self.folder, "encoder", False, self.options.trust_remote_code)
         save_model(model, str(folder / WEIGHTS_FILE))
 
 

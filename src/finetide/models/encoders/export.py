@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from finetide.errors import UserError
 from finetide.models.conversion import quietly
 from finetide.models.encoders import architecture as files
-from finetide.models.encoders.architecture import Architecture, Reading
+from finetide.models.encoders.architecture import Architecture, EncoderOptions
 from finetide.models.encoders.tokens import Tokens, padded
 from finetide.models.transformer import heads
 from finetide.models.transformer.hardware import choose_device
@@ -31,19 +31,19 @@ GPU_TOKENS = 2**15  # in one batch
 class StatesAndVectors(nn.Module):
     """A stock classifier that gives its inner states in place of logits."""
 
-    def __init__(self, folder: Path, reading: Reading) -> None:
+    def __init__(self, folder: Path, options: EncoderOptions) -> None:
         super().__init__()
         torch.manual_seed(0)
-        self.model, _ = load_model(folder, "classifier", False, reading.trust_remote_code)
+        self.model, _ = load_model(folder, "classifier", False, options.trust_remote_code)
         self.model.set_attn_implementation("eager")
         if self.model.config.is_encoder_decoder or heads.output_layer(self.model).bias is None:
             raise _not_an_encoder(self.model)
         heads.drop_mean_pooling(self.model)
 
-        self.pooling = reading.pooling
+        self.pooling = options.pooling
         self.layers = self.model.config.num_hidden_layers
         self.own_weights = {id(weights) for weights in heads.encoder_parameters(self.model)}
-        heads.make_head_plain(self.model, by_mean=reading.pooling == "mean")
+        heads.make_head_plain(self.model, by_mean=options.pooling == "mean")
         self.eval()
 
     def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
@@ -82,13 +82,13 @@ class StatesAndVectors(nn.Module):
         return torch.cat(batches).cpu().numpy()
 
 
-def export(folder: Path, reading: Reading, target: Path) -> None:
+def export(folder: Path, options: EncoderOptions, target: Path) -> None:
     """Write the files of an `Architecture`."""
-    module = StatesAndVectors(folder, reading)
+    module = StatesAndVectors(folder, options)
     model = module.model
     names = ["input_ids", "attention_mask"]
-    tokenizer = load_tokenizer(folder, reading.trust_remote_code)
-    if reading.is_pair and "token_type_ids" in tokenizer.model_input_names:
+    tokenizer = load_tokenizer(folder, options.trust_remote_code)
+    if options.is_pair and "token_type_ids" in tokenizer.model_input_names:
         names.append("token_type_ids")
 
     weights = dict(model.named_parameters())

@@ -22,7 +22,14 @@ from finetide.models.finetuning.job import Job, Masking, Progress, Settings
 from finetide.models.finetuning.mlm import pretraining
 from finetide.models.finetuning.recipes import suitable_epochs
 from finetide.models.plan import PARENT_ROWS_FILE, Plan, TrainingRequest
-from finetide.models.trainer import Encoded, Fit, Report, Tokenization, Update, training_key
+from finetide.models.trainer import (
+    Encoded,
+    Report,
+    Tokenization,
+    TrainingResult,
+    Update,
+    training_key,
+)
 from finetide.models.transformer.loading import checked_limit, clipped, load_tokenizer
 from finetide.store.arrow import read_table
 from finetide.store.checkpoints import StoredCheckpoints
@@ -44,7 +51,7 @@ log = logging.getLogger(__name__)
 class FineTuningTrainer:
     reads: tuple[str, ...] = ("train", "validation", "tokenizer")
 
-    def unfit(self, setting: str, value: object) -> bool:
+    def cannot_obey(self, setting: str, value: object) -> bool:
         return False
 
     def tokenization(self, plan: Plan, dataset: Dataset, base: Path, folder: Path) -> Tokenization:
@@ -71,7 +78,9 @@ class FineTuningTrainer:
         encode = _split_long_texts if dataset.spec.task == "mlm" else _cut_long_texts
         return Tokenization(partial(encode, tokenizer, options), max_length)
 
-    def fit(self, request: TrainingRequest, store: Store, folder: Path, report: Report) -> Fit:
+    def fit(
+        self, request: TrainingRequest, store: Store, folder: Path, report: Report
+    ) -> TrainingResult:
         _train(request, store, folder, _Reporter(report))
         training_log = TrainingLog(**read_json(folder / "training.json"))
         plan = request.plan
@@ -87,7 +96,7 @@ class FineTuningTrainer:
             scored_on="validation",
         )
         predictions = None if plan.masking else _on_validation(request, store, folder / "model")
-        return Fit(predictions, training_log, [trial])
+        return TrainingResult(predictions, training_log, [trial])
 
 
 def job_for(request: TrainingRequest, store: Store) -> Job:

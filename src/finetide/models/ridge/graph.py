@@ -120,14 +120,14 @@ def whole_graph(
     graph.name(graph.Sum(*terms), "logits")
     graph.name(graph.Concat(*features, axis=1), "features")
     outputs = [_floats("logits", 2), _floats("features", 2)]
-    if first.reading.pooling == "mean" and not first.reading.is_pair:
+    if first.options.pooling == "mean" and not first.options.is_pair:
         width = graph.Shape(inputs["input_ids"], start=1)
         graph.name(graph.Concat(*(part.aligned(graph, width) for part in parts), axis=2), STATES)
         outputs.append(_floats(STATES, 3))
 
     model = _model(graph, first.architecture.inputs, outputs)
     if not tuned:
-        bases = {encoder.base.key: asdict(encoder.reading) for encoder in ensemble.encoders}
+        bases = {encoder.base.key: asdict(encoder.options) for encoder in ensemble.encoders}
         helper.set_model_props(model, {BASES: json.dumps(bases)})
     return model
 
@@ -142,7 +142,7 @@ class _Part:
     skipped: int = 0  # tokens of the first encoder's prefix, which this one has not read
 
     def pooled(self, graph: Graph) -> str:
-        if self.encoder.reading.pooling == "first":
+        if self.encoder.options.pooling == "first":
             return graph.Gather(self.states, 0, axis=1)
         real = graph.Unsqueeze(graph.Cast(self.mask, to=TensorProto.FLOAT), [1])
         shares = graph.Div(real, graph.ReduceSum(real, [2]))

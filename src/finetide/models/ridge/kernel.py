@@ -18,7 +18,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import linalg
 
-from finetide.evaluation.outlier_score import groups_of, rows_to_fit
+from finetide.evaluation.outlier_score import rows_to_fit, strata_of
 from finetide.evaluation.scores import Array
 from finetide.models.ridge.examples import Calibration, Examples
 from finetide.models.ridge.least_squares import LeastSquares
@@ -53,7 +53,7 @@ class Kernel:
 
     @classmethod
     def fit(cls, examples: Examples) -> Self:
-        basis = rows_to_fit(groups_of(examples.truth, examples.spec), BASIS_ROWS)
+        basis = rows_to_fit(strata_of(examples.truth, examples.spec), BASIS_ROWS)
         blocks = np.full(len(examples.truth), NO_BLOCK)
         blocks[: len(examples.blocks)] = examples.blocks
         tokens = [examples.tokens[row] for row in basis]

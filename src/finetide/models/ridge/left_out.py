@@ -24,7 +24,7 @@ Regression = TypeVar("Regression", bound=LeavesOut)
 
 
 @dataclass(frozen=True)
-class Fitted(Generic[Regression]):
+class CalibratedRegression(Generic[Regression]):
     examples: Examples
     regression: Regression
     rows: Array  # that measure it, in whole blocks

@@ -110,17 +110,17 @@ class RidgeModel(OnnxModel):
 
     def _ensemble_in(self, store: Store) -> Any:
         """None for a blend, whose top layers are its own, or if a base model was pruned."""
-        from finetide.models.encoders.architecture import Reading
+        from finetide.models.encoders.architecture import EncoderOptions
         from finetide.models.encoders.encoder import Encoder, Ensemble
         from finetide.models.ridge.graph import BASES
 
         encoders = []
         metadata = self.session.get_modelmeta().custom_metadata_map
-        for key, reading in json.loads(metadata.get(BASES, "{}")).items():
+        for key, options in json.loads(metadata.get(BASES, "{}")).items():
             ref = store.find("base", key)
-            if not ref or reading["trust_remote_code"]:
+            if not ref or options["trust_remote_code"]:
                 return None
-            encoders.append(Encoder(store, Base(**vars(ref)), Reading(**reading)))
+            encoders.append(Encoder(store, Base(**vars(ref)), EncoderOptions(**options)))
         return Ensemble(encoders, _encoders_length(self._folder)) if encoders else None
 
     @property

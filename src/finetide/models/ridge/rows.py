@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 from finetide.data.dataset import Dataset, texts_of
 from finetide.evaluation.scores import Array
 from finetide.models import sessions
-from finetide.models.encoders.architecture import Reading
+from finetide.models.encoders.architecture import EncoderOptions
 from finetide.models.encoders.base import TOKENIZER_SETTINGS, tokenizer_settings
 from finetide.models.encoders.encoder import BATCH_ROWS, HEAD_INPUT, LAST, LOWER, Encoder, Ensemble
 from finetide.models.encoders.tokens import LONG_TEXT_TOKENS, Tokens, plain_tokenizer
@@ -82,18 +82,13 @@ def _class_names(spec: Spec, descriptions: dict[str, str]) -> list[tuple[int, st
 
 
 def _encode(tokenizer: Tokenizer, length: int, rows: pa.Table) -> Encoded:
-    texts = texts_of(rows)
-    columns: dict[str, list[Any]] = {"input_ids": [], "attention_mask": []}
-    if len(texts) == 2:
-        columns["token_type_ids"] = []
-
+    columns: dict[str, list[Any]] = {"input_ids": [], "token_type_ids": [], "attention_mask": []}
     too_long = 0
-    for chunk in sessions.encoded(tokenizer, texts):
+    for chunk in sessions.encoded(tokenizer, texts_of(rows)):
         for row in chunk:
             columns["input_ids"].append(row.ids)
+            columns["token_type_ids"].append(row.type_ids)
             columns["attention_mask"].append(row.attention_mask)
-            if len(texts) == 2:
-                columns["token_type_ids"].append(row.type_ids)
             too_long += len(row) > length or bool(row.overflowing)
     return Encoded(rows, columns, too_long)
 
@@ -120,7 +115,11 @@ class Embedded:
 
 
 def embed(request: TrainingRequest, store: Store, blocks: Array, report: Report) -> Embedded:
-    """The first so many train, validation and test rows as there are `blocks`, and the names."""
+    """Run the encoders on the labelled rows and on the classes' names.
+
+    `blocks` has a number for each row that is wanted. Those are the first of the train, validation
+    and test rows, in that order: training leaves the last ones out, and a review takes all.
+    """
     spec = request.spec
     folder = store.folder(request.rows)
     splits = [folder / split for split in ("train", "validation", "test")]
@@ -157,8 +156,10 @@ def encoders_of(plan: Plan, spec: Spec, store: Store) -> list[Encoder]:
     rows_at_once = plan.settings.micro_batch_size or BATCH_ROWS
     encoders = []
     for base in plan.encoders:
-        reading = Reading(base.pooling_for(spec.is_pair), spec.is_pair, plan.trust_remote_code)
-        encoders.append(Encoder(store, base, reading, device, save_seconds, rows_at_once))
+        options = EncoderOptions(
+            base.pooling_for(spec.is_pair), spec.is_pair, plan.trust_remote_code
+        )
+        encoders.append(Encoder(store, base, options, device, save_seconds, rows_at_once))
     return encoders
 
 

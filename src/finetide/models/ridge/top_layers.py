@@ -95,7 +95,7 @@ class Tuner:
         precision: str,
     ) -> None:
         self.hardware = choose_hardware(encoder.device, precision)
-        model, _ = load_model(encoder.folder, "encoder", False, encoder.reading.trust_remote_code)
+        model, _ = load_model(encoder.folder, "encoder", False, encoder.options.trust_remote_code)
         heads.drop_mean_pooling(model)
         model.to(self.hardware.device).eval().requires_grad_(False)
         if precision == "auto":
@@ -116,7 +116,7 @@ class Tuner:
         stack.requires_grad_(True)
         self.layers = {names[weights]: weights for weights in stack.parameters()}
 
-        self.top = TopLayers(model, stack, encoder.reading.pooling, len(spec.output_names))
+        self.top = TopLayers(model, stack, encoder.options.pooling, len(spec.output_names))
         self.top.to(self.hardware.device).eval()
         sample = np.arange(0, len(truth), len(truth) // CENTRE_ROWS + 1)
         self.top.centre = self._outputs(self.top.pooled, sample).mean(0)

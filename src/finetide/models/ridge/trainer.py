@@ -21,10 +21,10 @@ from finetide.models.ridge import kernel, rows
 from finetide.models.ridge.blending import Blend, tuned_blend
 from finetide.models.ridge.graph import Tuned, whole_graph
 from finetide.models.ridge.kernel import Ridge
-from finetide.models.ridge.left_out import Fitted
+from finetide.models.ridge.left_out import CalibratedRegression
 from finetide.models.ridge.rows import NAMES_FILE, Embedded
 from finetide.models.ridge.stock import LinearHead, write_checkpoint
-from finetide.models.trainer import CONTEXT_FILE, Fit, Report, Tokenization
+from finetide.models.trainer import ROW_METADATA_FILE, Report, Tokenization, TrainingResult
 from finetide.spec import RIDGE_FILE, SPEC_FILE
 from finetide.store.arrow import read_table
 from finetide.store.store import Store
@@ -51,10 +51,10 @@ log = logging.getLogger(__name__)
 class RidgeTrainer:
     reads: tuple[str, ...] = (
         *("train", "validation", "tokenizer"),
-        *(CONTEXT_FILE, NAMES_FILE, SPEC_FILE),
+        *(ROW_METADATA_FILE, NAMES_FILE, SPEC_FILE),
     )
 
-    def unfit(self, setting: str, value: object) -> bool:
+    def cannot_obey(self, setting: str, value: object) -> bool:
         if setting == "train.precision":
             return value != "fp32"
         return setting not in (*OBEYED, "model.stock_only")
@@ -62,25 +62,27 @@ class RidgeTrainer:
     def tokenization(self, plan: Plan, dataset: Dataset, base: Path, folder: Path) -> Tokenization:
         return rows.tokenization(plan, dataset, base, folder)
 
-    def fit(self, request: TrainingRequest, store: Store, folder: Path, report: Report) -> Fit:
+    def fit(
+        self, request: TrainingRequest, store: Store, folder: Path, report: Report
+    ) -> TrainingResult:
         started = time.monotonic()
         source = store.folder(request.rows)
-        context = read_table(source / CONTEXT_FILE)
-        embedded = rows.embed(request, store, context["block"].to_numpy(), report)
-        scoring = _Scoring(request, embedded, context, len(read_table(source / "train")))
+        metadata = read_table(source / ROW_METADATA_FILE)
+        embedded = rows.embed(request, store, metadata["block"].to_numpy(), report)
+        scoring = _Scoring(request, embedded, metadata, len(read_table(source / "train")))
 
         examples = embedded.examples
         head = LinearHead.fit(examples, embedded.head_inputs, scoring.rows)
-        stock = Fitted.calibrated(examples, head, scoring.rows)
+        stock = CalibratedRegression.calibrated(examples, head, scoring.rows)
         model = folder / "model"
         model.mkdir()
         layer = head.output_layer(stock.calibration.in_units(embedded.spread, embedded.mean))
         write_checkpoint(embedded.ensemble.first, layer, request.spec, source / "tokenizer", model)
         if request.plan.stock_only:
             trial = scoring.trial("ridge", stock, started, chosen=True)
-            return scoring.fit(stock, [trial], started, penalty=head.penalty)
+            return scoring.result(stock, [trial], started, penalty=head.penalty)
 
-        best = Fitted.calibrated(examples, kernel.fit(examples), scoring.rows)
+        best = CalibratedRegression.calibrated(examples, kernel.fit(examples), scoring.rows)
         trials = [scoring.trial("ridge", best, started, chosen=True)]
         tuned = None
         blend = self.blend(request.plan, embedded, best, scoring.has_time, report)
@@ -95,13 +97,22 @@ class RidgeTrainer:
         _write_graph(embedded, best, tuned, model)
         replace(request.spec, kind="ridge").save(model)
         ridge = best.regression
-        fit = scoring.fit(best, trials, started, penalty=ridge.penalty, word_share=ridge.word_share)
+        result = scoring.result(
+            best, trials, started, penalty=ridge.penalty, word_share=ridge.word_share
+        )
         if blend and tuned:
-            fit = replace(fit, log=fit.log.model_copy(update={"precision": blend.precision}))
-        return replace(fit, kind="ridge", stock_predictions=scoring.left_out(stock))
+            result = replace(
+                result, log=result.log.model_copy(update={"precision": blend.precision})
+            )
+        return replace(result, kind="ridge", stock_predictions=scoring.left_out(stock))
 
     def blend(
-        self, plan: Plan, embedded: Embedded, ridge: Fitted[Ridge], has_time: bool, report: Report
+        self,
+        plan: Plan,
+        embedded: Embedded,
+        ridge: CalibratedRegression[Ridge],
+        has_time: bool,
+        report: Report,
     ) -> Blend | None:
         return None
 
@@ -109,11 +120,16 @@ class RidgeTrainer:
 class BlendTrainer(RidgeTrainer):
     """A ridge, and tuned top layers beside it where those lower the loss on left-out rows."""
 
-    def unfit(self, setting: str, value: object) -> bool:
+    def cannot_obey(self, setting: str, value: object) -> bool:
         return setting not in (*OBEYED, "train.precision")
 
     def blend(
-        self, plan: Plan, embedded: Embedded, ridge: Fitted[Ridge], has_time: bool, report: Report
+        self,
+        plan: Plan,
+        embedded: Embedded,
+        ridge: CalibratedRegression[Ridge],
+        has_time: bool,
+        report: Report,
     ) -> Blend | None:
         if has_time:
             log.info("No layers are tuned, because their folds would learn from later rows.")
@@ -125,22 +141,24 @@ class _Scoring:
     """Which rows measure a ridge, and what it is to report of its scores for them."""
 
     def __init__(
-        self, request: TrainingRequest, embedded: Embedded, context: Any, train_rows: int
+        self, request: TrainingRequest, embedded: Embedded, metadata: Any, train_rows: int
     ) -> None:
         self.request = request
         self.embedded = embedded
-        self.moments = context["moment"]
+        self.moments = metadata["moment"]
         self.has_time = self.moments.null_count < len(self.moments)
-        self.validation_rows = np.arange(train_rows, len(context))
+        self.validation_rows = np.arange(train_rows, len(metadata))
 
         blocks = embedded.examples.blocks
         wanted = np.concatenate([embedded.examples.some(MEASURED_ROWS), self.validation_rows])
         self.rows = np.flatnonzero(np.isin(blocks, blocks[wanted]))
 
-    def left_out(self, fitted: Fitted[Any]) -> Predictions:
+    def left_out(self, fitted: CalibratedRegression[Any]) -> Predictions:
         return Predictions(fitted.rows, self._scores(fitted.logits), method="left-out")
 
-    def trial(self, recipe: str, fitted: Fitted[Any], started: float, chosen: bool) -> Trial:
+    def trial(
+        self, recipe: str, fitted: CalibratedRegression[Any], started: float, chosen: bool
+    ) -> Trial:
         plan = self.request.plan
         truth = fitted.examples.truth[fitted.rows]
         scores = scores_of(fitted.logits, self.request.spec)
@@ -155,7 +173,13 @@ class _Scoring:
             scored_on="left-out rows",
         )
 
-    def fit(self, fitted: Fitted[Any], trials: list[Trial], started: float, **found: Any) -> Fit:
+    def result(
+        self,
+        fitted: CalibratedRegression[Any],
+        trials: list[Trial],
+        started: float,
+        **settings: Any,
+    ) -> TrainingResult:
         predictions = self._forecasts(fitted) if self.has_time else self.left_out(fitted)
         features = fitted.regression.features(predictions.rows).astype(np.float32)
         device = self.embedded.ensemble.first.device
@@ -166,12 +190,14 @@ class _Scoring:
             precision="fp32",
             processes=1,
             forward="onnx" if device == "cpu" else "stock",
-            **found,
+            **settings,
         )
         learned = ["train", "validation"] if len(self.validation_rows) else ["train"]
-        return Fit(replace(predictions, features=features), training_log, trials, learned)
+        return TrainingResult(
+            replace(predictions, features=features), training_log, trials, learned
+        )
 
-    def _forecasts(self, fitted: Fitted[Any]) -> Predictions:
+    def _forecasts(self, fitted: CalibratedRegression[Any]) -> Predictions:
         """With data.time, only the latest rows measure, each scored without all later ones."""
         # A row with no date came from a review, and so after the others.
         moments = self.moments.fill_null(np.inf).to_numpy()
@@ -184,7 +210,9 @@ class _Scoring:
         return scores_of(logits * self.embedded.spread + self.embedded.mean, self.request.spec)
 
 
-def _write_graph(embedded: Embedded, best: Fitted[Ridge], tuned: Tuned | None, model: Path) -> None:
+def _write_graph(
+    embedded: Embedded, best: CalibratedRegression[Ridge], tuned: Tuned | None, model: Path
+) -> None:
     """Write the graph, and the weights that it points to beside the stock checkpoint's."""
     first, *others = embedded.ensemble.encoders
     tensors = [first.architecture.tensors_in(model / WEIGHTS_FILE)]

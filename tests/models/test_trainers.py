@@ -151,7 +151,7 @@ def test_thorough_keeps_its_first_plan_unless_another_leads_clearly(thorough, in
     trained = thorough(inbox)
     assert trained.plan.recipe == "blend" and trained.result.trials[-1].recipe == "adaptive"
 
-    own = train_step.Trained.predictions_for
+    own = train_step.TrainedModel.predictions_for
 
     def ridge_errs(trained, dataset, split):
         predictions = own(trained, dataset, split)
@@ -159,7 +159,7 @@ def test_thorough_keeps_its_first_plan_unless_another_leads_clearly(thorough, in
         predictions.scores[:] = truth if trained.plan.recipe == "adaptive" else truth[::-1]
         return predictions
 
-    monkeypatch.setattr(train_step.Trained, "predictions_for", ridge_errs)
+    monkeypatch.setattr(train_step.TrainedModel, "predictions_for", ridge_errs)
     trained = thorough(inbox)
     assert [trial.recipe for trial in trained.result.trials if trial.chosen] == ["adaptive"]
 

@@ -103,7 +103,7 @@ def training(store: Store, request: TrainingRequest, report: Report = lambda _: 
             result = trainer_for(request.plan.recipe).fit(request, store, folder, report_twice)
         _save(result, folder)
 
-    return Step("train", 3, build, {"request": training_key(request)})
+    return Step("train", 4, build, {"request": training_key(request)})
 
 
 def train_best(

@@ -23,6 +23,21 @@ def test_a_blend_that_wins_by_its_loss_alone_is_explained(run, inbox, monkeypatc
     assert "goes by how well their scores fit" in str(run(inbox, train__recipe="blend").advice)
 
 
+@pytest.mark.parametrize(("blends_score", "chosen"), [(0.8, "ridge"), (0.95, "blend")])
+def test_with_many_rows_a_blend_must_also_have_the_better_metric(
+    blends_score, chosen, toy, inbox, monkeypatch
+):
+    def score(_, fitted):
+        return 0.9 if fitted.tuned_logits is None else blends_score
+
+    always_blending(monkeypatch, steps=2)
+    monkeypatch.setattr(trainer, "METRIC_ROWS", 300)
+    monkeypatch.setattr(trainer._Scoring, "score", score)
+    trained, _ = fitted(inbox, toy, train__recipe="blend")
+    assert [trial.recipe for trial in trained.result.trials if trial.chosen] == [chosen]
+    assert (trained.folder / trainer.TUNED_LAYERS_FILE).exists() == (chosen == "blend")
+
+
 def test_a_left_out_score_is_what_the_saved_model_would_give_without_the_row(toy, tmp_path):
     """A repeated text with a wrong label would vouch for itself, were its copies not left out."""
     rows = messages(200) + [

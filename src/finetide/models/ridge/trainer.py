@@ -33,6 +33,7 @@ SECOND_ENCODER_FILE = "second-encoder.safetensors"
 TUNED_LAYERS_FILE = "tuned-layers.safetensors"
 MEASURED_ROWS = 5000  # about so many, and the validation rows, get left-out scores
 GAIN = 0.99  # of the ridge's loss, which a blend must get below
+METRIC_ROWS = 2000  # with so many left-out rows, a blend must also have the better metric
 # It obeys any value of these. A ridge draws nothing at random, records no CUDA graph, and needs
 # no process to load its rows.
 OBEYED = (
@@ -79,31 +80,27 @@ class RidgeTrainer:
         layer = head.output_layer(stock.calibration.in_units(embedded.spread, embedded.mean))
         write_checkpoint(embedded.ensemble.first, layer, request.spec, source / "tokenizer", model)
         if request.plan.stock_only:
-            trial = scoring.trial("ridge", stock, started, chosen=True)
-            return scoring.result(stock, [trial], started, penalty=head.penalty)
+            trial = scoring.trial("ridge", stock, started)
+            return scoring.result(stock, [trial], started, precision="fp32", penalty=head.penalty)
 
         best = CalibratedRegression.calibrated(examples, kernel.fit(examples), scoring.rows)
-        trials = [scoring.trial("ridge", best, started, chosen=True)]
+        trials = [scoring.trial("ridge", best, started)]
         tuned = None
+        precision = "fp32"
         blend = self.blend(request.plan, embedded, best, scoring.has_time, report)
         if blend:
-            pays = blend.fitted.calibration.loss < GAIN * best.calibration.loss
-            trials = [replace(trials[0], chosen=not pays)]
-            trials.append(scoring.trial("blend", blend.fitted, started, chosen=pays))
-            if pays:
-                best = blend.fitted
-                tuned = blend.tuned
+            trials.append(scoring.trial("blend", blend.fitted, started))
+        if blend and _pays(blend.fitted, best, scoring):
+            best = blend.fitted
+            tuned = blend.tuned
+            precision = blend.precision
 
         _write_graph(embedded, best, tuned, model)
         replace(request.spec, kind="ridge").save(model)
-        ridge = best.regression
-        result = scoring.result(
-            best, trials, started, penalty=ridge.penalty, word_share=ridge.word_share
-        )
-        if blend and tuned:
-            result = replace(
-                result, log=result.log.model_copy(update={"precision": blend.precision})
-            )
+        settings = {"penalty": best.regression.penalty, "word_share": best.regression.word_share}
+        chosen = "blend" if tuned else "ridge"
+        trials = [replace(trial, chosen=trial.recipe == chosen) for trial in trials]
+        result = scoring.result(best, trials, started, precision=precision, **settings)
         return replace(result, kind="ridge", stock_predictions=scoring.left_out(stock))
 
     def blend(
@@ -156,18 +153,20 @@ class _Scoring:
     def left_out(self, fitted: CalibratedRegression[Any]) -> Predictions:
         return Predictions(fitted.rows, self._scores(fitted.logits), method="left-out")
 
-    def trial(
-        self, recipe: str, fitted: CalibratedRegression[Any], started: float, chosen: bool
-    ) -> Trial:
-        plan = self.request.plan
+    def score(self, fitted: CalibratedRegression[Any]) -> float:
+        """The run's metric on the left-out rows."""
         truth = fitted.examples.truth[fitted.rows]
         scores = scores_of(fitted.logits, self.request.spec)
+        return metric_at_best(self.request.plan.metric, truth, scores, self.request.spec)
+
+    def trial(self, recipe: str, fitted: CalibratedRegression[Any], started: float) -> Trial:
+        plan = self.request.plan
         return Trial(
             checkpoint=plan.base.checkpoint,
             recipe=recipe,
-            score=metric_at_best(plan.metric, truth, scores, self.request.spec),
+            score=self.score(fitted),
             seconds=time.monotonic() - started,
-            chosen=chosen,
+            chosen=True,
             learning_rate=None,
             seed=plan.settings.seed,
             scored_on="left-out rows",
@@ -187,7 +186,6 @@ class _Scoring:
             seconds=time.monotonic() - started,
             examples=len(fitted.examples.blocks),
             device=device,
-            precision="fp32",
             processes=1,
             forward="onnx" if device == "cpu" else "stock",
             **settings,
@@ -208,6 +206,18 @@ class _Scoring:
 
     def _scores(self, logits: Array) -> Array:
         return scores_of(logits * self.embedded.spread + self.embedded.mean, self.request.spec)
+
+
+def _pays(
+    blend: CalibratedRegression[Ridge], ridge: CalibratedRegression[Ridge], scoring: _Scoring
+) -> bool:
+    """A blend must have the lower loss on the left-out rows, and with many also the better metric.
+
+    On few rows the metric is too noisy to choose by, and a blend's errs low.
+    """
+    if blend.calibration.loss >= GAIN * ridge.calibration.loss:
+        return False
+    return len(ridge.rows) < METRIC_ROWS or scoring.score(blend) > scoring.score(ridge)
 
 
 def _write_graph(

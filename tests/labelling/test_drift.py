@@ -26,7 +26,7 @@ def scored(count, seed, new=0):
 
 def test_false_alarms_come_at_the_level_and_new_topics_are_found(monkeypatch):
     monkeypatch.setattr(drifting, "SHUFFLES", 49)
-    monkeypatch.setattr(drifting, "LEVEL", 0.1)
+    monkeypatch.setattr(drifting, "FALSE_ALARM_RATE", 0.1)
 
     def share_drifted(checks, new):
         sides = [(scored(60, seed, new), scored(80, 1000 + seed)) for seed in range(checks)]

@@ -19,6 +19,6 @@ def test_a_model_that_loses_to_tf_idf_or_stops_too_soon_is_told_what_to_try(run,
     assert "TF-IDF won" not in str(run(inbox, train__epochs=6).advice)
     short = run(inbox, train__recipe="classic", train__epochs=1, train__learning_rate=1e-9)
     assert short.yardstick["test"]["accuracy"] == 1 and "falling" not in str(short.advice)
-    assert "TF-IDF won" in short.advice[-1] and "train.recipe=adaptive" in short.advice[-1]
+    assert "TF-IDF won" in short.advice[-1] and "train.recipe=blend" in short.advice[-1]
     assert "train.epochs=2" in run(inbox, train__epochs=1, train__learning_rate=2e-3).advice[-1]
     assert len(registry.versions("toy")) == 3 and registry.names() == ["toy"]

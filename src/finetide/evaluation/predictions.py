@@ -7,7 +7,7 @@ away: a text's repeats, its near-duplicates, and its group.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -57,8 +57,8 @@ class Predictions:
         return Predictions(all_rows, np.concatenate([own.scores, scores]), method=self.method)
 
     def save(self, folder: Path) -> None:
-        arrays = self._by_row() | {"method": np.array(self.method)}
-        np.savez(folder / PREDICTIONS_FILE, allow_pickle=False, **arrays)
+        arrays: dict[str, Any] = self._by_row() | {"method": np.array(self.method)}
+        np.savez(folder / PREDICTIONS_FILE, **arrays)
 
     @classmethod
     def load(cls, folder: Path) -> Self:

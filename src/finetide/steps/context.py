@@ -7,6 +7,7 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from finetide.models.plan import TrainingRequest
+from finetide.models.transformer.cpu import release_memory
 from finetide.registry.versions import Registry, Version
 from finetide.store.store import Ref, Store
 
@@ -38,6 +39,7 @@ class Context:
             self.steps[name] = self.was_cached() and self.steps.get(name, True)
         finally:
             self._builds = None
+            release_memory()  # so that one step's peak does not come on top of another's
         return value
 
     def was_cached(self) -> bool:

@@ -33,6 +33,7 @@ from finetide.models.encoders.architecture import (
 )
 from finetide.models.encoders.base import Base
 from finetide.models.encoders.tokens import Tokens, Translation, cut, padded, plain_tokenizer
+from finetide.models.transformer.cpu import release_memory
 from finetide.store.store import Ref, Step, Store
 from finetide.system import workspace
 from finetide.system.files import digest_of_json
@@ -142,6 +143,7 @@ class Encoder:
     def unload(self) -> None:
         """Free the memory that the weights take."""
         vars(self).pop("_compute", None)
+        release_memory()
 
     def inputs(self, ids: Tokens, types: Tokens | None) -> dict[str, Tokens]:
         """Rows as its graph takes them, but for the padding."""

@@ -20,6 +20,7 @@ from finetide.models.ridge.kernel import Ridge
 from finetide.models.ridge.left_out import CalibratedRegression
 from finetide.models.ridge.rows import Embedded
 from finetide.models.trainer import Report, Update
+from finetide.models.transformer.cpu import release_memory
 
 FOLDS = 3
 BATCH_SIZE = 16
@@ -60,7 +61,9 @@ def tuned_blend(
     lower = embedded.below_top_layers()
     lower_ridge = CalibratedRegression.calibrated(lower, kernel.fit(lower), ridge.rows)
     encoder = embedded.ensemble.first
+    release_memory()
     tuner = Tuner(encoder, inputs, examples.truth[rows], examples.spec, plan.settings.precision)
+    release_memory()  # of the lower layers, whose work is done
 
     folds = np.full(len(rows), -1)  # a class's name is never left out
     folds[: len(ridge.rows)] = (

@@ -19,9 +19,9 @@ from finetide.flows import credentials
 from finetide.flows.connected import connected_flow
 from finetide.flows.pipeline import run
 from finetide.flows.result import RunResult
+from finetide.models.plan import REQUEST
 from finetide.registry.migrations import read_request
 from finetide.steps.download import download
-from finetide.steps.train import REQUEST
 from finetide.steps.train import train as train_step
 from finetide.steps.validate import validate
 from finetide.steps.waiting import too_small_a_change

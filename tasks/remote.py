@@ -17,9 +17,9 @@ from prefect.runtime import flow_run, task_run
 from prefect.states import Cancelled, Cancelling, Crashed
 
 from finetide.errors import GaveUp, TrainingCancelled, Unavailable, UserError
-from finetide.models.plan import TrainingRequest
+from finetide.models.plan import REQUEST, TrainingRequest
 from finetide.steps.context import Context, Show
-from finetide.steps.train import REQUEST, training
+from finetide.steps.train import training
 from finetide.store.store import Ref
 from finetide.tasks import events
 from finetide.tasks.pools import GPU_POOL, TRAIN_FLOW, missing_worker

@@ -20,8 +20,8 @@ from pydantic import BaseModel
 from finetide.cli.app import app
 from finetide.config import Config, load_config
 from finetide.flows import deployed, deployments
+from finetide.models.plan import REQUEST
 from finetide.registry.migrations import read_request
-from finetide.steps.train import REQUEST
 from finetide.tasks import events
 from support.toys import messages, write_csv
 from support.trainings import NO_REVISION, always_blending

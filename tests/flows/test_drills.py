@@ -11,8 +11,9 @@ import psutil
 import pytest
 import yaml
 
+from finetide.models.plan import REQUEST
 from finetide.registry.versions import Registry
-from finetide.steps.train import REQUEST, training
+from finetide.steps.train import training
 from finetide.system import workspace
 from support.cluster import FINAL, Cluster
 from support.servers import FINETIDE, until

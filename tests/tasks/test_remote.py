@@ -8,8 +8,9 @@ from prefect.states import Crashed, Failed
 
 from finetide.errors import Unavailable, UserError
 from finetide.flows import deployed, deployments
+from finetide.models.plan import REQUEST
 from finetide.registry.migrations import read_request
-from finetide.steps.train import REQUEST, train
+from finetide.steps.train import train
 from finetide.tasks.context import Tasks
 from finetide.tasks.remote import GpuPool, _error_for
 

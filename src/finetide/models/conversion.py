@@ -57,7 +57,7 @@ class _Exported(torch.nn.Module):
             head_inputs = hooks.enter_context(inputs_to(output_layer(self.model)))
             if self.is_packed:  # after the last attention, only the first token is needed
                 after_attention = self.model.base_model.encoder.layer[-1].attention.output
-                hooks.enter_context(after_attention.register_forward_pre_hook(_keep_first_token))
+                hooks.enter_context(after_attention.register_forward_pre_hook(keep_first_token))
             logits = self.model(**inputs).logits
 
         features = features_in(head_inputs[0])
@@ -68,7 +68,7 @@ class _Exported(torch.nn.Module):
         return logits, distances, features
 
 
-def _keep_first_token(module: torch.nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+def keep_first_token(module: torch.nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     return tuple(states[:, :1] for states in inputs)
 
 

@@ -7,6 +7,8 @@ other change a migration in `registry.migrations`.
 from dataclasses import dataclass, field
 from typing import Literal
 
+from pydantic import TypeAdapter
+
 from finetide.config import Config
 from finetide.config.sections import AUTO, TrainConfig
 from finetide.models.encoders.base import Base
@@ -73,3 +75,6 @@ class TrainingRequest:
     plan: Plan
     spec: Spec
     rows: Ref  # the select step's output: tokens and labels, and no texts
+
+
+REQUEST = TypeAdapter(TrainingRequest)  # to and from its JSON

@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 
 from finetide.data.dataset import Dataset
 from finetide.errors import TrainingCancelled, is_disk_full
@@ -29,7 +29,6 @@ from finetide.store.store import Ref, Step, Store
 from finetide.system.files import read_json, write_json
 from finetide.system.progress import progress_bar
 
-REQUEST = TypeAdapter(TrainingRequest)
 RESULT_FILE = "result.json"
 STOCK_FOLDER = "stock"
 LEAD_CONFIDENCE = 0.8  # that a later plan is better than the first, for it to be chosen

@@ -16,16 +16,15 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from finetide.errors import UserError
-from finetide.models.conversion import quietly
+from finetide.models.conversion import keep_first_token, quietly
 from finetide.models.encoders import architecture as files
 from finetide.models.encoders.architecture import Architecture, EncoderOptions
 from finetide.models.encoders.tokens import Tokens, padded
 from finetide.models.transformer import heads
+from finetide.models.transformer.forward import GPU_TOKENS
 from finetide.models.transformer.hardware import choose_device
 from finetide.models.transformer.loading import load_model, load_tokenizer
 from finetide.system.files import write_json
-
-GPU_TOKENS = 2**15  # in one batch
 
 
 class StatesAndVectors(nn.Module):
@@ -52,7 +51,7 @@ class StatesAndVectors(nn.Module):
             mean_layer: Any = heads.mean_pooling_of(self.model)
             if mean_layer:  # after its attention, only the first token is needed
                 rest = mean_layer.attention.output
-                hooks.enter_context(rest.register_forward_pre_hook(_first_token_only))
+                hooks.enter_context(rest.register_forward_pre_hook(keep_first_token))
             states = self.model(**inputs, output_hidden_states=True).hidden_states
 
         lower = states[files.lower_layers(self.layers)]
@@ -187,10 +186,6 @@ def _probe(names: list[str], lengths: list[int]) -> dict[str, Tokens]:
         "token_type_ids": [np.zeros(length) for length in lengths],
     }
     return {name: inputs[name] for name in names}
-
-
-def _first_token_only(_: nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    return tuple(states[:, :1] for states in arguments)
 
 
 def _not_an_encoder(model: Any) -> UserError:

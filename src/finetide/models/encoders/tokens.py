@@ -40,8 +40,8 @@ def cut(ids: Array, length: int) -> Array:
     return np.append(ids[: length - 1], ids[-1])
 
 
-def padded(rows: Tokens, filler: int = 0) -> Array:
-    batch = np.full((len(rows), max(map(len, rows))), filler, np.int64)
+def padded(rows: Tokens) -> Array:
+    batch = np.zeros((len(rows), max(map(len, rows))), np.int64)
     for line, row in zip(batch, rows, strict=True):
         line[: len(row)] = row
     return batch

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import TypeAdapter
 
 from finetide.data.dataset import Dataset, texts_of
 from finetide.errors import UserError
@@ -21,7 +20,7 @@ from finetide.models.finetuning import job
 from finetide.models.finetuning.job import Job, Masking, Progress, Settings
 from finetide.models.finetuning.mlm import pretraining
 from finetide.models.finetuning.recipes import suitable_epochs
-from finetide.models.plan import PARENT_ROWS_FILE, Plan, TrainingRequest
+from finetide.models.plan import PARENT_ROWS_FILE, REQUEST, Plan, TrainingRequest
 from finetide.models.trainer import (
     Encoded,
     Report,
@@ -38,7 +37,6 @@ from finetide.system.environment import torchrun_rank
 from finetide.system.files import read_json
 from finetide.system.text import duration
 
-REQUEST = TypeAdapter(TrainingRequest)
 MODULE = "finetide.models.finetuning.trainer"
 COUNTS_FILE = "counts.npy"
 SAMPLED_ROWS = 2000

@@ -9,6 +9,8 @@ from typing import Any, Literal, Self
 from finetide.system.files import read_json, write_json
 
 Task = Literal["binary", "multiclass", "multilabel", "regression", "mlm"]
+ColumnKind = Literal["number", "category"]
+PATH_SEPARATOR = " > "  # between the levels of a label
 SPLITS = ("train", "validation", "test")
 SPEC_FILE = "finetide.json"
 FAMILIARITY_FILE = "familiarity.npz"
@@ -40,6 +42,9 @@ class Spec:
     min_confidence: float | None = None
     max_distance: float | None = None  # from the training rows
     kind: str | None = None  # of model, unless it is a stock transformer
+    columns: dict[str, ColumnKind] | None = None  # beside the text, by name
+    levels: list[str] | None = None  # their names, if the labels are paths
+    min_path_confidence: float | None = None  # with a target accuracy, of a sure path at any level
 
     @property
     def is_single_label(self) -> bool:
@@ -48,6 +53,13 @@ class Spec:
     @property
     def is_pair(self) -> bool:
         return len(self.text) == 2
+
+    @property
+    def paths(self) -> list[tuple[str, ...]]:
+        """Each label as its levels, which are one if the labels are flat."""
+        if not self.levels:
+            return [(label,) for label in self.labels]
+        return [tuple(label.split(PATH_SEPARATOR)) for label in self.labels]
 
     @property
     def output_names(self) -> list[str]:

@@ -23,6 +23,11 @@ Names = Annotated[list[str], BeforeValidator(_as_list)]  # one alone needs no br
 class DataConfig(Section):
     never_keyed = (
         "source",
+        "query",
+        "table",
+        "corrections_query",
+        "corrections_table",
+        "poll_seconds",
         "validation",
         "test",
         "files",
@@ -34,7 +39,17 @@ class DataConfig(Section):
     )
 
     source: str | None = None
-    """`mrpc`, `sample`, a file, a folder, a glob, a URL or `hf://OWNER/NAME[/CONFIG]`."""
+    """`mrpc`, `sample`, a file, a folder, a glob, a URL, a database or `hf://OWNER/NAME`."""
+    query: str | None = None
+    """The SELECT that gives the rows, if `source` is a database."""
+    table: str | None = None
+    """Or their table."""
+    corrections_query: str | None = None
+    """The SELECT that gives corrected labels, in the same database."""
+    corrections_table: str | None = None
+    """Or their table."""
+    poll_seconds: float | None = Field(default=300, gt=0)
+    """How often `up` looks for new rows in a database. With `null`, it never does."""
     validation: str | None = None
     """Where the validation rows are, if not in `source`."""
     test: str | None = None
@@ -47,6 +62,12 @@ class DataConfig(Section):
     """Columns that become one text, such as a subject and a body. Some may be blank."""
     label: str | None = None
     """The label column, or several, as a list or `a,b,c`. Inferred when that is clear."""
+    columns: Names | None = Field(default=None, min_length=1)
+    """Numbers and categories beside the text, such as an amount or a channel."""
+    levels: Names | None = Field(default=None, min_length=2)
+    """The columns of a label that is a path, from the widest to the narrowest."""
+    machine_label: str | None = None
+    """A column of answers from an LLM, a rule or an old model. They teach, and do not measure."""
     task: Literal["binary", "multiclass", "multilabel", "regression"] | None = None
     """Inferred from the labels when that is clear."""
     limit: int | None = Field(default=None, gt=0)
@@ -81,8 +102,8 @@ class DataConfig(Section):
     """The class that precision, recall, F1 and the threshold are about."""
     unlabelled: Literal["error", "skip"] = "error"
     """`skip` passes over rows that have no label yet."""
-    accept: list[Literal["outliers"]] = Field(default=[])
-    """Stops that you have looked at and overrule: `outliers` lets extreme values stand."""
+    accept: list[Literal["outliers", "leaking_columns"]] = Field(default=[])
+    """Stops that you have looked at and overrule: `outliers`, `leaking_columns`."""
     share_texts: bool = False
     """Whether a registry or a Prefect server outside the workspace may be sent texts."""
 

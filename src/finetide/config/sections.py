@@ -10,6 +10,8 @@ from pydantic import Field, field_validator, model_validator
 from finetide.config.data import AUTO as AUTO
 from finetide.config.data import DataConfig, Names
 from finetide.config.keys import Section
+from finetide.config.llm import LlmConfig
+from finetide.config.predict import PredictConfig
 from finetide.system.text import without_secrets
 
 SOURCE_KEYS = (
@@ -18,10 +20,13 @@ SOURCE_KEYS = (
     ("data", "test"),
     ("pretrain", "source"),
     ("monitor", "source"),
+    ("predict", "source"),
+    ("predict", "output"),
+    ("llm", "url"),
 )
 NAME_PATTERN = r"\w[\w.-]{0,99}"
 # Sections about what happens around a training. A change to them starts no run.
-OPERATIONAL = {"retrain", "retention", "serve", "monitor"}
+OPERATIONAL = {"retrain", "retention", "serve", "monitor", "predict"}
 Threshold = float | str | dict[str, float] | None
 Metric = Literal["accuracy", "f1", "macro_f1", "micro_f1", "mcc", "pearson", "spearman"]
 
@@ -102,6 +107,8 @@ class EvaluateConfig(Section):
     """A number, `best_f1` or `precision>=X`; for multi-label also a number for each label."""
     target_accuracy: float | None = Field(default=None, gt=0, lt=1)
     """Such as 0.95: answers are marked `confident` only as far as those are this often right."""
+    machine_margin: float = Field(default=0.02, ge=0, lt=1)
+    """The accuracy that may be given up where the model stands in for the machine."""
 
     @field_validator("threshold")
     @classmethod
@@ -221,6 +228,8 @@ class Config(Section):
     pretrain: PretrainConfig | None = None
     serve: ServeConfig | None = None
     monitor: MonitorConfig | None = None
+    predict: PredictConfig | None = None
+    llm: LlmConfig | None = None
 
     @property
     def monitored(self) -> str | None:

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from finetide.data.beside import Cells, Columns, column_values
 from finetide.errors import UserError
 from finetide.spec import SPEC_FILE, SPLITS, Spec, Task
 from finetide.store.arrow import read_table
@@ -25,6 +26,7 @@ SET_ASIDE_FILE = "set-aside.csv"
 REVIEWED_FILE = "reviewed.json"  # only with corrections
 CORRECTIONS = "corrections"  # in a stored file's name, where others have their split
 NOT_YET_LABELLED = "has no label yet"
+NO_ANSWER = -1  # in place of a class's number
 FILES_SHOWN = 8
 SIDES = ("sentence1", "sentence2")
 
@@ -134,8 +136,27 @@ class Dataset:
 
         `id` and `group` are hashes, and `moment` a number from data.time; each may be null.
         `picked`: a model chose the row for labelling. `followed`: its label became a model's.
+        `machine`: the class that a machine gave, or null. `by_machine`: no person gave a label.
         """
         return pa.concat_tables(self.table(split, subfolder="context") for split in splits)
+
+    def machine_answers(self, *splits: str) -> NDArray[np.int64]:
+        """The number of the class that a machine gave each row, or NO_ANSWER."""
+        return np.asarray(self.context(*splits)["machine"].fill_null(NO_ANSWER))
+
+    def by_machine(self, *splits: str) -> NDArray[np.bool_]:
+        """Whether each row's label is only a machine's."""
+        return np.asarray(self.context(*splits)["by_machine"])
+
+    def cells(self, *splits: str) -> Cells:
+        """The columns beside the text, as the source had them."""
+        if not self.spec.columns:
+            return {}
+        tables = (self.table(split, subfolder="columns") for split in splits)
+        return dict(pa.concat_tables(tables).to_pydict())
+
+    def columns(self, *splits: str) -> Columns | None:
+        return column_values(self.cells(*splits), self.spec)
 
     def origins(self, split: str) -> list[tuple[str, int]]:
         """Each row's file and line."""

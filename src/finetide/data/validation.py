@@ -45,6 +45,8 @@ _CONTEXT = pa.schema(
         "moment": pa.float64(),
         "picked": pa.bool_(),
         "followed": pa.bool_(),
+        "machine": pa.int64(),
+        "by_machine": pa.bool_(),
     }
 )
 
@@ -247,7 +249,8 @@ def _with_context(rows: pl.DataFrame) -> pl.DataFrame:
     absent = {name: pl.lit(None) for name in _CONTEXT.names if name not in rows.columns}
     hashed = {"id": id_hashes(rows), "group": group_hashes(rows)}
     rows = rows.with_columns(**absent | hashed)
-    return rows.with_columns(pl.col("picked", "followed").cast(pl.Boolean).fill_null(False))
+    marks = pl.col("picked", "followed", "by_machine")
+    return rows.with_columns(marks.cast(pl.Boolean).fill_null(False))
 
 
 def _with_origins(rows: pl.DataFrame, loaded: Loaded) -> pl.DataFrame:

@@ -193,6 +193,7 @@ class TrainingLog(_Frozen):
     # Only a ridge has these.
     penalty: float | None = None
     word_share: float | None = None
+    column_weights: dict[str, float] = {}  # in its kernel. A column that does not help has 0
     stock_alone: StockFigures | None = None
 
 

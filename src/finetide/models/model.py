@@ -8,6 +8,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Protocol
 
+from finetide.data.beside import Columns
 from finetide.data.dataset import Texts
 from finetide.evaluation.scores import Array
 from finetide.spec import SPEC_FILE, Spec
@@ -40,8 +41,11 @@ class Model(Protocol):
     spec: Spec
     runtime: str
 
-    def outputs(self, texts: Texts) -> Outputs:
-        """All in one pass. A row's do not depend on the other rows."""
+    def outputs(self, texts: Texts, columns: Columns | None = None) -> Outputs:
+        """All in one pass. A row's do not depend on the other rows.
+
+        A model whose spec has columns must be given their `column_values`.
+        """
 
     def save(self, folder: Path) -> None:
         """So that `load` gives the same model."""
@@ -49,16 +53,16 @@ class Model(Protocol):
     def tokens(self, row: Sequence[str]) -> tuple[int, int]:
         """How many tokens a row has, and how many the model reads at most."""
 
-    def outputs_with(self, store: Store, texts: Texts) -> Outputs:
+    def outputs_with(self, store: Store, texts: Texts, columns: Columns | None = None) -> Outputs:
         """The same outputs, for which a model may use the vectors that the store keeps."""
-        return self.outputs(texts)
+        return self.outputs(texts, columns)
 
-    def erasers(self, texts: Texts) -> Iterator[Eraser]:
+    def erasers(self, texts: Texts, columns: Columns | None = None) -> Iterator[Eraser]:
         """One for each row. A kind may have a cheaper way than to score every copy."""
         return (partial(_scores_without, self, row) for row in zip(*texts, strict=True))
 
-    def scores(self, texts: Texts) -> Array:
-        return self.outputs(texts).scores
+    def scores(self, texts: Texts, columns: Columns | None = None) -> Array:
+        return self.outputs(texts, columns).scores
 
     def features(self, texts: Texts) -> Array:
         return self.outputs(texts).features

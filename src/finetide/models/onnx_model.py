@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
+from finetide.data.beside import Columns
 from finetide.data.dataset import Texts
 from finetide.errors import UserError
 from finetide.evaluation.outlier_score import OutlierScore
@@ -44,7 +45,7 @@ class OnnxModel(Model):
     outlier_score: OutlierScore | None = None  # unless the graph gives the distances
     runtime: str = "onnx"
 
-    def outputs(self, texts: Texts) -> Outputs:
+    def outputs(self, texts: Texts, columns: Columns | None = None) -> Outputs:
         names = [output.name for output in self.session.get_outputs() if output.name != STATES]
         run = partial(self.run, names)
         by_chunk = [

@@ -20,7 +20,7 @@ from finetide.store.store import Step
 from finetide.system.text import counted, listed, printable
 
 NAME = "validate"
-VERSION = 6
+VERSION = 7
 
 _LABEL_SETTINGS = {"task", "label_map", "unlabelled", "label_separator", "decimal"}
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
+from finetide.data.beside import Columns
 from finetide.data.dataset import Texts
 from finetide.errors import UserError
 from finetide.evaluation.outlier_score import OutlierScore
@@ -27,7 +28,7 @@ ROWS_AT_ONCE = 64  # whose tokens' states, or whose word counts, are in memory
 
 
 class RidgeModel(OnnxModel):
-    def outputs_with(self, store: Store, texts: Texts) -> Outputs:
+    def outputs_with(self, store: Store, texts: Texts, columns: Columns | None = None) -> Outputs:
         """A ridge's encoders are frozen, so their vectors are those that the store keeps."""
         if store not in self._ensembles:
             self._ensembles[store] = self._ensemble_in(store)
@@ -52,7 +53,7 @@ class RidgeModel(OnnxModel):
         distances = self.outlier_score.distances(features) if self.outlier_score else None
         return Outputs(scores_of(logits, self.spec), features, distances)
 
-    def erasers(self, texts: Texts) -> Iterator[Eraser]:
+    def erasers(self, texts: Texts, columns: Columns | None = None) -> Iterator[Eraser]:
         """The encoders run once. A deleted word leaves the word counts and the states' mean."""
         if STATES not in [output.name for output in self.session.get_outputs()]:
             yield from super().erasers(texts)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from finetide.data.beside import Columns
 from finetide.data.dataset import Texts
 from finetide.evaluation.outlier_score import OutlierScore
 from finetide.evaluation.scores import scores_of
@@ -35,7 +36,7 @@ class TorchModel(Model):
     outlier_score: OutlierScore | None = None
     runtime: str = "torch"
 
-    def outputs(self, texts: Texts) -> Outputs:
+    def outputs(self, texts: Texts, columns: Columns | None = None) -> Outputs:
         count = len(texts[0])
         chunks = []
         with reusing_memory() if count > FEW_ROWS else nullcontext():

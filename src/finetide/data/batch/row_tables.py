@@ -1,0 +1,53 @@
+"""Rows in one Arrow table: their texts, the columns beside those, and a machine's answers."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+
+from finetide.data.beside import Cells, Columns, column_values
+from finetide.spec import Spec
+
+MACHINE = "machine"  # the name of the class that a machine gave, or null
+_BESIDE = "column: "  # before a user's name, which may be one of the table's own
+
+RowCells = dict[str, str]  # one row's columns beside the text, by name. A missing value is ""
+
+
+def with_cells(rows: pa.Table, cells: Cells) -> pa.Table:
+    for name, column in cells.items():
+        rows = rows.append_column(_BESIDE + name, pa.array(map(as_text, column), pa.string()))
+    return rows
+
+
+def as_text(cell: Any) -> str:
+    is_missing = cell is None or cell != cell  # NaN
+    return "" if is_missing else str(cell).strip()
+
+
+def column_names(rows: pa.Table) -> list[str]:
+    """The user's names for the columns beside the text."""
+    return [name.removeprefix(_BESIDE) for name in rows.column_names if name.startswith(_BESIDE)]
+
+
+def cells_of(rows: pa.Table, names: Iterable[str]) -> dict[str, list[str]]:
+    """These columns' cells. Those of a column that the table lacks are all missing."""
+    cells = {name: [""] * len(rows) for name in names}
+    for name in cells.keys() & column_names(rows):
+        cells[name] = rows[_BESIDE + name].fill_null("").to_pylist()
+    return cells
+
+
+def cells_by_row(rows: pa.Table, names: Iterable[str]) -> list[RowCells]:
+    cells = cells_of(rows, names)
+    return [{name: column[row] for name, column in cells.items()} for row in range(len(rows))]
+
+
+def columns_of(rows: pa.Table, spec: Spec) -> Columns | None:
+    """What a model with this spec reads beside the texts."""
+    return column_values(cells_of(rows, spec.columns or ()), spec)
+
+
+def stacked(tables: Iterable[pa.Table]) -> pa.Table:
+    """One table of several, which need not all have the same columns."""
+    return pa.concat_tables(tables, promote_options="permissive")

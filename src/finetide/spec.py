@@ -45,6 +45,7 @@ class Spec:
     columns: dict[str, ColumnKind] | None = None  # beside the text, by name
     levels: list[str] | None = None  # their names, if the labels are paths
     min_path_confidence: float | None = None  # with a target accuracy, of a sure path at any level
+    version: int | None = None  # in the registry. A loaded or exported model has it, no stored one
 
     @property
     def is_single_label(self) -> bool:

@@ -118,6 +118,5 @@ def test_a_table_is_not_taken_for_its_column_names(tmp_path):
     predictor = Predictor(save_toy(tmp_path, head="AutoModelForSequenceClassification"))
     columns = {"text": ["cash", "lunch"]}
     for table in (columns, pd.DataFrame(columns)):
-        with pytest.raises(UserError, match="a table's column"):
-            predictor.predict(table)
-        assert len(predictor.predict(table["text"])) == 2
+        assert predictor.predict(table) == predictor.predict(["cash", "lunch"])
+        assert predictor.predict(table) == predictor.predict(table["text"])

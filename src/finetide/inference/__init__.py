@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from finetide.inference.predicting import Predictor
+from finetide.inference.predictor import Predictor
 
 __all__ = ["Predictor", "mask_at_indexes"]
 

@@ -1,8 +1,7 @@
 """A classifier's or a regressor's answers, as the commands, the server and Python give them."""
 
-import threading
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -11,73 +10,24 @@ import numpy as np
 import pyarrow as pa
 
 from finetide.data.batch.inputs import is_empty
+from finetide.data.beside import Cells, Columns, column_values
 from finetide.data.columns import joined
 from finetide.data.dataset import Texts
 from finetide.data.markup import visible_text
 from finetide.errors import UserError
 from finetide.evaluation.abstaining import familiar_confidence
+from finetide.evaluation.levels import level_scores, sure_paths
 from finetide.evaluation.scores import Array, answers_of, marks_of
 from finetide.inference.similar import LabelledRows
 from finetide.inference.words import weighty_words
 from finetide.models.model import Model, Outputs, load
-from finetide.registry.locate import fetch_folder, locate
+from finetide.registry.locate import fetch_folder
 from finetide.registry.versions import Registry, Version
-from finetide.spec import Spec
+from finetide.spec import PATH_SEPARATOR, Spec
+from finetide.system.text import listed, quoted
 
 Answer = dict[str, Any]  # as in `predict --json`
 COUNTED_CHARACTERS = 100_000  # of one text; the tokens of the rest are estimated
-
-
-class Predictor:
-    """Loads `model` (NAME, NAME@3, NAME@latest, a folder or a hub id) once, to predict with."""
-
-    def __init__(
-        self,
-        model: str | Path,
-        *,
-        device: str = "auto",
-        trust_remote_code: bool = False,
-        revision: str | None = None,
-    ) -> None:
-        self._registry = Registry()
-        self._place = locate(self._registry, model) if isinstance(model, str) else model
-        self._model = load_classifier(
-            self._registry, self._place, device, trust_remote_code, revision
-        )
-        self._lock = threading.Lock()  # a pass reads the model's features through a shared hook
-
-    def predict(
-        self,
-        texts: str | Sequence[str],
-        pairs: str | Sequence[str] | None = None,
-        *,
-        explain: bool = False,
-    ) -> list[Answer]:
-        """One answer for each text, or for each text with its pair, as in `predict --json`."""
-        arguments = [texts] if pairs is None else [texts, pairs]
-        columns = [_as_column(argument) for argument in arguments]
-        if len(columns[0]) != len(columns[-1]):
-            raise UserError(
-                f"There are {len(columns[0])} texts but {len(columns[1])} pairs. Give one for each."
-            )
-        with self._lock:
-            labelled = self._labelled if explain else None
-            return predict(self._model, columns, explain, labelled)
-
-    @cached_property
-    def _labelled(self) -> LabelledRows | None:
-        return LabelledRows.of(self._registry, self._place)
-
-
-def _as_column(texts: str | Sequence[str]) -> list[str]:
-    if isinstance(texts, str):
-        return [texts]
-    if isinstance(texts, Mapping) or hasattr(texts, "columns"):  # iterating would give the names
-        raise UserError("Give a table's column of texts, as in predict(table['text']).")
-    column = list(texts)
-    if not all(isinstance(text, str) for text in column):
-        raise UserError("Every text must be a string. Replace or drop the missing values.")
-    return column
 
 
 def load_classifier(
@@ -95,31 +45,36 @@ def load_classifier(
             "The model is not a trained classifier. Choose one that is, "
             "or train it by giving it as --model to `finetide run SOURCE`."
         )
+    if isinstance(place, Version):
+        model.spec = replace(model.spec, version=place.version)
     return model
 
 
 def predict(
-    model: Model, texts: Texts, explain: bool = False, labelled: LabelledRows | None = None
+    model: Model,
+    texts: Texts,
+    cells: Cells | None = None,
+    *,
+    explain: bool = False,
+    labelled: LabelledRows | None = None,
 ) -> list[Answer]:
     """One answer for each row. A model of joined columns takes them apart, or as one text.
 
+    `cells` are the columns beside the text, if the model has any.
     An explanation quotes similar rows from `labelled`, if that is given.
     """
     if not texts[0]:
         return []
     spec = model.spec
-    columns = _visible(texts, spec)
-    model_texts = _as_model_columns(columns, spec)
-    outputs = model.outputs(model_texts)
+    parts = _visible(texts, spec)
+    model_texts = _as_model_columns(parts, spec)
+    columns = model_columns(cells, spec)
+    outputs = model.outputs(model_texts, columns)
 
     answers = _plain_answers(outputs.scores, spec)
-    if spec.min_confidence is not None:
-        confidences = familiar_confidence(outputs.scores, outputs.distances, spec).tolist()
-        for answer, confidence, *cells in zip(answers, confidences, *columns, strict=True):
-            is_sure = confidence > spec.min_confidence
-            answer["confident"] = is_sure and _has_usual_columns(cells, spec)
+    _add_confidence(answers, outputs, parts, spec)
     if explain:
-        _add_explanations(answers, model, model_texts, outputs, labelled)
+        _add_explanations(answers, model, model_texts, columns, outputs, labelled)
 
     for answer, *row in zip(answers, *model_texts, strict=True):
         if is_empty(row):
@@ -128,7 +83,24 @@ def predict(
         cut = cut_tokens(model, row)
         if cut:
             answer["cut_tokens"] = cut
-    return answers
+    return [answer | {"version": spec.version} for answer in answers]
+
+
+def model_columns(cells: Cells | None, spec: Spec) -> Columns | None:
+    """What the model reads of the cells beside the text. A column that they lack is refused."""
+    cells = cells or {}
+    missing = [name for name in spec.columns or () if name not in cells]
+    if missing:
+        raise UserError(
+            f"The model reads {listed(map(quoted, missing))} beside the text. "
+            "Give it a table or records that have those too. A value may be missing."
+        )
+    return column_values(cells, spec)
+
+
+def missing_cells(spec: Spec, rows: int) -> Cells:
+    """Cells for so many rows, of which nothing is known but the text."""
+    return {name: [None] * rows for name in spec.columns or ()}
 
 
 def model_input(texts: Texts, spec: Spec) -> Texts:
@@ -167,10 +139,53 @@ def _plain_answers(scores: Array, spec: Spec) -> list[Answer]:
             answers.append({"label": label, "score": row_scores[decision], "scores": by_label})
         else:
             answers.append({"labels": list(compress(spec.labels, decision)), "scores": by_label})
+
+    if spec.levels:
+        for answer, levels in zip(answers, _levels(scores, decisions, spec), strict=True):
+            answer["levels"] = levels
     return answers
 
 
-def _has_usual_columns(cells: list[str], spec: Spec) -> bool:
+def _levels(scores: Array, decisions: list[int], spec: Spec) -> list[list[dict[str, Any]]]:
+    """Each level's name in a row's path, with the score of the path down to it."""
+    paths = spec.paths
+    by_level = level_scores(scores, np.array(decisions), spec).tolist()
+    levels = []
+    for decision, row_scores in zip(decisions, by_level, strict=True):
+        named = zip(paths[decision], row_scores, strict=False)  # a path may end early
+        levels.append([{"label": name, "score": score} for name, score in named])
+    return levels
+
+
+def _add_confidence(answers: list[Answer], outputs: Outputs, parts: Texts, spec: Spec) -> None:
+    """Add `confident` and `confident_label`, each if the spec has its threshold."""
+    scores = outputs.scores
+    are_whole = [_has_usual_columns(row, spec) for row in zip(*parts, strict=True)]
+    if spec.min_confidence is not None:
+        confidences = familiar_confidence(scores, outputs.distances, spec).tolist()
+        for answer, confidence, is_whole in zip(answers, confidences, are_whole, strict=True):
+            answer["confident"] = is_whole and confidence > spec.min_confidence
+
+    if spec.min_path_confidence is not None:
+        paths = sure_paths(scores, answers_of(scores, spec), outputs.distances, spec)
+        for answer, path, is_whole in zip(answers, paths, are_whole, strict=True):
+            answer["confident_label"] = path if is_whole else None
+
+
+def with_label(answer: Answer, label: str, spec: Spec) -> Answer:
+    """An answer with someone else's label, and the scores that the model gives to that one."""
+    changed = answer | {"label": label, "score": answer["scores"][label]}
+    if spec.levels:
+        scores = np.array([list(answer["scores"].values())])
+        [changed["levels"]] = _levels(scores, [spec.labels.index(label)], spec)
+
+    sure_path = answer.get("confident_label")
+    if sure_path and not (label + PATH_SEPARATOR).startswith(sure_path + PATH_SEPARATOR):
+        changed["confident_label"] = None
+    return changed
+
+
+def _has_usual_columns(cells: Sequence[str], spec: Spec) -> bool:
     """Whether a row has the joined columns that nearly all training rows had."""
     if not spec.join or not spec.usual_columns:
         return True
@@ -185,10 +200,11 @@ def _add_explanations(
     answers: list[Answer],
     model: Model,
     texts: Texts,
+    columns: Columns | None,
     outputs: Outputs,
     labelled: LabelledRows | None,
 ) -> None:
-    words = weighty_words(model, texts, _labels_to_explain(outputs.scores, model.spec))
+    words = weighty_words(model, texts, _labels_to_explain(outputs.scores, model.spec), columns)
     similar = labelled.nearest(texts, outputs.features, model.spec) if labelled else None
     for index, answer in enumerate(answers):
         answer["words"] = words[index]
@@ -233,6 +249,10 @@ def prediction_table(answers: list[Answer], spec: Spec) -> pa.Table:
     if spec.task == "multilabel":
         indicators = [_indicators(answer["labels"], spec) for answer in answers]
         columns["has"] = pa.array(indicators, _by_label(pa.int64(), spec))
+    if spec.levels:
+        names = [_by_level(answer["levels"], spec.levels) for answer in answers]
+        columns["level"] = pa.array(names, pa.struct([(name, pa.string()) for name in spec.levels]))
+    columns["version"] = pa.array([answer["version"] for answer in answers], pa.int64())
     return pa.table({f"predicted_{field}": column for field, column in columns.items()})
 
 
@@ -250,8 +270,11 @@ def _field_types(spec: Spec) -> dict[str, pa.DataType]:
         similar_row["label"] = pa.string() if spec.labels else pa.float64()
 
     return {
+        "answered_by": pa.string(),
         "confident": pa.bool_(),
+        "confident_label": pa.string(),
         "label": pa.string(),
+        "levels": pa.list_(pa.struct({"label": pa.string(), "score": pa.float64()})),
         "labels": pa.list_(pa.string()),
         "score": pa.float64(),
         "scores": _by_label(pa.float64(), spec),
@@ -270,3 +293,10 @@ def _indicators(labels: list[str] | None, spec: Spec) -> dict[str, int] | None:
     if labels is None:
         return None
     return {label: int(label in labels) for label in spec.labels}
+
+
+def _by_level(levels: list[dict[str, Any]] | None, names: list[str]) -> dict[str, str] | None:
+    """A path's parts under the names of their levels, or None for an empty row."""
+    if levels is None:
+        return None
+    return {name: level["label"] for name, level in zip(names, levels, strict=False)}

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from finetide.data.beside import Columns
 from finetide.data.dataset import Texts
 from finetide.evaluation.scores import Array
 from finetide.models.model import WORD, Eraser, Model
@@ -22,13 +23,15 @@ PARTS = 16
 MIN_KEPT_PARTS = 4
 
 
-def weighty_words(model: Model, texts: Texts, marks: Array) -> list[list[dict[str, Any]]]:
+def weighty_words(
+    model: Model, texts: Texts, marks: Array, columns: Columns | None = None
+) -> list[list[dict[str, Any]]]:
     """Each row's weightiest words. `marks` is a mask of the scores that are to be explained."""
     texts = [_beginnings(column) for column in texts]
     rows = zip(*texts, strict=True)
     return [
         _explain_row(" ".join(row), erase, np.flatnonzero(row_marks), model.spec)
-        for row, erase, row_marks in zip(rows, model.erasers(texts), marks, strict=True)
+        for row, erase, row_marks in zip(rows, model.erasers(texts, columns), marks, strict=True)
     ]
 
 

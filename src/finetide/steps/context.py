@@ -25,6 +25,9 @@ class Context:
     name: str = ""  # of the model
     flow_run_id: str = ""
     is_deployed: bool = False
+    # For a caller that tests the model itself: no test rows are held out, and the validation
+    # rows teach any trainer that needs none to choose by.
+    learns_from_all: bool = False
     steps: dict[str, bool] = field(default_factory=dict)  # whether each call of one was cached
     cached: bool | None = None  # a step sets it if the store cannot tell
     _builds: int | None = None  # the store's, when the step at hand began

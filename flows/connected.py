@@ -45,8 +45,10 @@ def connected_flow(name: str) -> Callable[[Callable[P, R]], Flow[P, R]]:
 
 
 def model_name(parameters: dict[str, Any]) -> str:
+    config = parameters.get("config") or {}
     try:
-        return str(complete(parameters.get("config") or {}).name)
+        # A config that comes with a frame has a name and no source.
+        return str(dict(config).get("name") or complete(config).name)
     except UserError:  # the flow itself will say what is wrong
         return "unnamed"
 
@@ -61,6 +63,9 @@ class _ConnectedFlow(Flow[P, R]):
             return withholding.with_errors_restored(super().__call__, *args, **kwargs)
 
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        frame = parameters.get("frame")
+        if frame is not None:  # Prefect would store its rows
+            parameters = parameters | {"frame": f"<{type(frame).__name__}>"}
         return {
             name: _without_secrets(value) if isinstance(value, dict) else value
             for name, value in super().serialize_parameters(parameters).items()

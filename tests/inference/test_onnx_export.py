@@ -94,7 +94,7 @@ def test_int8_is_scored_and_does_not_depend_on_the_batch(
 
     def ruined(folder):
         model = onnx_model.load(folder)
-        model.outputs = lambda texts: Outputs(*np.ones((2, len(texts[0]), 2)))
+        model.outputs = lambda texts, _: Outputs(*np.ones((2, len(texts[0]), 2)))
         return model
 
     monkeypatch.setattr(conversion, "quantize", ruined)
@@ -106,7 +106,7 @@ def test_int8_is_scored_and_does_not_depend_on_the_batch(
         model = onnx_model.load(folder)
         found = model.outputs(texts_of(used_as(registry.sample(registry.get("toy")), "test")))
         found.scores[0] = found.scores[0, ::-1].copy()
-        model.outputs = lambda texts: found
+        model.outputs = lambda *_: found
         return model
 
     monkeypatch.setattr(conversion, "quantize", one_wrong)

@@ -21,7 +21,7 @@ def test_the_page_waits_explains_and_says_what_to_do(tmp_path, monkeypatch):
     model = follower.served.classifier
     model.spec = replace(model.spec, join=["subject", "body"])
     outputs = model.outputs
-    model.outputs = lambda texts: (go.wait(60), outputs(texts))[1]
+    model.outputs = lambda *rows: (go.wait(60), outputs(*rows))[1]
     config = uvicorn.Config(app.create_app(follower, "secret", None), log_config=None)
     server = uvicorn.Server(config)
     listener = socket.create_server(("127.0.0.1", 0))

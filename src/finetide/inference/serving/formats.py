@@ -7,11 +7,13 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
+from finetide.data.beside import Cells
 from finetide.data.dataset import Texts
 from finetide.errors import UserError
-from finetide.inference.predicting import Answer
+from finetide.inference.predicting import Answer, model_columns
+from finetide.inference.records import row_fields, text_fields
 from finetide.spec import Spec
-from finetide.system.text import quoted
+from finetide.system.text import listed, quoted
 
 MAX_BYTES = 2 * 2**20  # of a request's body
 MAX_ROWS = 1000  # in a request
@@ -32,6 +34,9 @@ class Question(BaseModel):
     pairs: list[RequestText] | None = Field(
         None, max_length=MAX_ROWS, description="Only for pairs."
     )
+    columns: dict[str, list[Any]] | None = Field(
+        None, description="Beside `texts`: for each of the `columns` of /health, a list of values."
+    )
     rows: list[dict[str, Any]] | None = Field(
         None, max_length=MAX_ROWS, description="In place of texts: with the `fields` of /health."
     )
@@ -40,13 +45,15 @@ class Question(BaseModel):
 
 class Reply(BaseModel):
     name: str = Field(description="The model's.")
-    version: int | None = Field(description="The one that answered; null outside the registry.")
+    version: int | None = Field(
+        description="The one that answered; null for a model from elsewhere."
+    )
     predictions: list[dict[str, Any]] = Field(description="The rows of `finetide predict --json`.")
 
 
-def row_fields(spec: Spec) -> list[str]:
-    """The fields that each of a question's `rows` must have."""
-    return spec.join or spec.text or ["text"]
+def description(spec: Spec) -> dict[str, Any]:
+    """What a client has to know of the model, for /health."""
+    return {"pairs": spec.is_pair, "fields": row_fields(spec), "columns": spec.columns or {}}
 
 
 def question_texts(question: Question, spec: Spec) -> Texts:
@@ -54,7 +61,7 @@ def question_texts(question: Question, spec: Spec) -> Texts:
     texts = question.texts
     pairs = question.pairs
     if question.rows is not None and texts is None and pairs is None:
-        return [_column(question.rows, field, spec) for field in row_fields(spec)]
+        return [_text_column(question.rows, field, spec) for field in text_fields(spec)]
     if texts is None or question.rows is not None:
         raise UserError("Give either `texts`, as a list of strings, or `rows`.")
     if pairs is not None and len(pairs) != len(texts):
@@ -67,19 +74,71 @@ def question_texts(question: Question, spec: Spec) -> Texts:
     return columns
 
 
-def _column(rows: list[dict[str, Any]], field: str, spec: Spec) -> list[str]:
+def question_cells(question: Question, spec: Spec) -> Cells:
+    """The cells of the model's columns beside the text. `question_texts` comes first."""
+    names = list(spec.columns or ())
+    if question.rows is None:
+        cells = {name: _listed_column(question, name, names) for name in names}
+    elif question.columns is None:
+        cells = {name: _column(question.rows, name, spec) for name in names}
+    else:
+        raise UserError("`columns` goes with `texts`. With `rows`, put the values in each row.")
+
+    for name, column in cells.items():
+        for number, cell in enumerate(column):
+            if not _is_plain(cell):
+                raise UserError(
+                    f"{quoted(name)} of row {number} must be a number, a string of valid Unicode, "
+                    "true, false or null."
+                )
+    model_columns(cells, spec)  # so that a bad value is refused before the request waits
+    return cells
+
+
+def _listed_column(question: Question, name: str, names: list[str]) -> list[Any]:
+    rows = len(question.texts or ())
+    given = question.columns or {}
+    if rows and name not in given:
+        raise UserError(
+            f"The model reads {listed(map(quoted, names))} beside the text, and {quoted(name)} is "
+            "not given. Send `rows` with the `fields` of /health. A value may be null."
+        )
+    column = given.get(name, [])
+    if len(column) != rows:
+        raise UserError(
+            f"There are {rows} texts but {len(column)} values of {quoted(name)}. Give one for each."
+        )
+    return column
+
+
+def _column(rows: list[dict[str, Any]], field: str, spec: Spec) -> list[Any]:
     """Every row must have the field, so that a misspelt one is not taken for a blank."""
-    cells = []
     for number, row in enumerate(rows):
         if field not in row:
             wanted = ", ".join(map(quoted, row_fields(spec)))
             raise UserError(f"rows[{number}] has no {quoted(field)}. Give each row {wanted}.")
-        try:
-            cells.append(_CELL.validate_python(row[field]) or "")
-        except ValidationError:
-            cell = f"rows[{number}][{quoted(field)}]"
-            raise UserError(f"{cell} must be a string of valid Unicode, or null.") from None
-    return cells
+    return [row[field] for row in rows]
+
+
+def _text_column(rows: list[dict[str, Any]], field: str, spec: Spec) -> list[str]:
+    cells = _column(rows, field, spec)
+    for number, cell in enumerate(cells):
+        if not _is_text(cell):
+            place = f"rows[{number}][{quoted(field)}]"
+            raise UserError(f"{place} must be a string of valid Unicode, or null.")
+    return [cell or "" for cell in cells]
+
+
+def _is_text(cell: Any) -> bool:
+    try:
+        _CELL.validate_python(cell)
+    except ValidationError:
+        return False
+    return True
+
+
+def _is_plain(cell: Any) -> bool:
+    return isinstance(cell, int | float) or _is_text(cell)
 
 
 def problem_in_words(problem: Any) -> str:
@@ -93,7 +152,10 @@ def problem_in_words(problem: Any) -> str:
     field = location[0]
     if problem["type"] == "extra_forbidden":
         escaped = ascii(quoted(field))[1:-1]  # it may hold half a surrogate pair
-        return f"{escaped} is not a field: there are `texts`, `pairs`, `rows` and `explain`."
+        fields = "`texts`, `pairs`, `columns`, `rows` and `explain`"
+        return f"{escaped} is not a field: there are {fields}."
+    if field == "columns":
+        return "`columns` must be an object with a list for each column."
     if field == "rows":
         return "`rows` must be a list of objects."
     if field == "explain":
@@ -107,16 +169,18 @@ def mlflow_question(body: bytes, content_type: str, spec: Spec) -> Question:
     """A request that was made for MLflow's scoring server, as a question of ours."""
     rows = _mlflow_rows(body, content_type)
     columns = {column for row in rows for column in row}
-    # One of the joined columns may itself be named text.
+    # One of the joined columns may itself be named text, and so may one beside the text.
     other_joined_columns = set(spec.join or ()) - {"text"}
+    beside = spec.columns or {}
 
     fields: dict[str, Any]
-    if rows and ("text" not in columns or columns & other_joined_columns):
+    if rows and ("text" not in columns or "text" in beside or columns & other_joined_columns):
         fields = {"rows": rows}  # they may have the model's own names
     else:
         fields = {"texts": [row.get("text") for row in rows]}
         if "text_pair" in columns:
             fields["pairs"] = [row.get("text_pair") for row in rows]
+        fields["columns"] = {name: _column(rows, name, spec) for name in beside}
     return Question(**fields)
 
 

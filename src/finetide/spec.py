@@ -43,6 +43,7 @@ class Spec:
     max_distance: float | None = None  # from the training rows
     kind: str | None = None  # of model, unless it is a stock transformer
     columns: dict[str, ColumnKind] | None = None  # beside the text, by name
+    decimal_commas: list[str] | None = None  # the columns in whose text 1.234 is over a thousand
     levels: list[str] | None = None  # their names, if the labels are paths
     min_path_confidence: float | None = None  # with a target accuracy, of a sure path at any level
     version: int | None = None  # in the registry. A loaded or exported model has it, no stored one

@@ -26,7 +26,7 @@ out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 Source = Annotated[
     str,
     typer.Argument(
-        help="mrpc, sample, a .yaml config, a file, folder, glob, URL or hf://OWNER/NAME."
+        help="mrpc, sample, a .yaml config, a file, folder, glob, URL, database or hf://OWNER/NAME."
     ),
 ]
 Model = Annotated[
@@ -48,6 +48,33 @@ Label = Annotated[
     list[str] | None,
     typer.Option("--label", metavar="COL", help="The label column; give it again for several."),
 ]
+Query = Annotated[
+    str | None,
+    typer.Option("--query", metavar="SQL", help="The SELECT that gives a database's rows."),
+]
+TableName = Annotated[
+    str | None, typer.Option("--table", metavar="NAME", help="The database's table or view.")
+]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column", metavar="COL", help="A number or category beside the text; once for each."
+    ),
+]
+Levels = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--level", metavar="COL", help="A level of the label; once for each, the widest first."
+    ),
+]
+MachineLabel = Annotated[
+    str | None,
+    typer.Option(
+        "--machine-label",
+        metavar="COL",
+        help="A column of an LLM's, a rule's or a model's answers.",
+    ),
+]
 Settings = Annotated[
     list[str] | None,
     typer.Option(
@@ -64,6 +91,8 @@ def overrides_from(settings: list[str] | None, flags: dict[str, Any]) -> dict[st
     from finetide.config.loading import parse_assignment
 
     used = {key: value for key, value in flags.items() if value}
+    if "data.query" in used or "data.table" in used:  # either takes the place of a config's other
+        used = {"data.query": None, "data.table": None} | used
     return used | dict(parse_assignment(setting) for setting in settings or ())
 
 
@@ -74,10 +103,13 @@ def config_from(
     settings: list[str] | None = None,
     name: str | None = None,
     model: str | None = None,
+    **data_flags: Any,
 ) -> "Config":
+    """The config for a command's arguments. `data_flags` are further keys of `data`."""
     from finetide.config import load_config
 
     flags = {"data.text": text, "data.label": label, "name": name, "model.checkpoint": model}
+    flags |= {f"data.{key}": value for key, value in data_flags.items()}
     return load_config(source, overrides_from(settings, flags))
 
 

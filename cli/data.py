@@ -10,11 +10,16 @@ import typer
 
 from finetide.cli.common import (
     Checkpoint,
+    Columns,
     Json,
     Label,
+    Levels,
+    MachineLabel,
     Name,
+    Query,
     Settings,
     Source,
+    TableName,
     Texts,
     config_from,
     out,
@@ -23,7 +28,7 @@ from finetide.cli.common import (
 from finetide.errors import UserError
 from finetide.system.files import replacing
 from finetide.system.progress import status
-from finetide.system.text import printable, shorten, without_secrets
+from finetide.system.text import printable, shorten, without_secrets, without_secrets_in
 
 if TYPE_CHECKING:
     from finetide.config import Config
@@ -36,6 +41,11 @@ def validate(
     source: Source,
     text: Texts = None,
     label: Label = None,
+    query: Query = None,
+    table: TableName = None,
+    columns: Columns = None,
+    levels: Levels = None,
+    machine_label: MachineLabel = None,
     settings: Settings = None,
     output: Annotated[
         Path | None, typer.Option(metavar="ROWS.jsonl", help="Write the rows as they were read.")
@@ -46,7 +56,17 @@ def validate(
     from finetide.data.batch.outputs import check_apart, check_output
     from finetide.data.sources.finding import sources_of
 
-    config = config_from(source, text, label, settings)
+    config = config_from(
+        source,
+        text,
+        label,
+        settings,
+        query=query,
+        table=table,
+        columns=columns,
+        levels=levels,
+        machine_label=machine_label,
+    )
     if output:
         check_output(output, (".jsonl", ".ndjson", ".json"))
         check_apart(output, sources_of(config.data).values())
@@ -60,8 +80,17 @@ def validate(
 
     _show(summary)
     if summary.rows["train"] and summary.rows["validation"]:
-        command = _run_command(source, {"--text": text, "--label": label, "--set": settings})
-        out.print(printable(f"\nNext: {command}"))
+        flags = {
+            "--query": query,
+            "--table": table,
+            "--text": text,
+            "--label": label,
+            "--column": columns,
+            "--level": levels,
+            "--machine-label": machine_label,
+            "--set": [without_secrets_in(setting) for setting in settings or ()],
+        }
+        out.print(printable(f"\nNext: {_run_command(source, flags)}"))
 
 
 def init(
@@ -70,12 +99,29 @@ def init(
     model: Checkpoint = None,
     text: Texts = None,
     label: Label = None,
+    query: Query = None,
+    table: TableName = None,
+    columns: Columns = None,
+    levels: Levels = None,
+    machine_label: MachineLabel = None,
     settings: Settings = None,
 ) -> None:
     """Write a commented config for this data."""
     from finetide.config.template import render
 
-    config = config_from(source, text, label, settings, name, model)
+    config = config_from(
+        source,
+        text,
+        label,
+        settings,
+        name,
+        model,
+        query=query,
+        table=table,
+        columns=columns,
+        levels=levels,
+        machine_label=machine_label,
+    )
     path = Path(f"{config.name}.yaml")
     if path.exists():
         raise UserError(f"{path} exists already. Move it away, or give another --name.")
@@ -83,7 +129,7 @@ def init(
     summary = _validated(config).summary()
     inferred = {
         "text": None if config.data.join else summary.text,
-        "label": summary.label,
+        "label": None if config.data.levels else summary.label,
         # One class a row, of however many there will be.
         "task": "multiclass" if summary.task == "binary" else summary.task,
     }
@@ -97,10 +143,10 @@ def init(
     out.print(f"Next: finetide run {shlex.quote(str(path))}")
 
 
-def _run_command(source: str, flags: dict[str, list[str] | None]) -> str:
+def _run_command(source: str, flags: dict[str, str | list[str] | None]) -> str:
     words = ["finetide", "run", without_secrets(source)]
     for flag, values in flags.items():
-        for value in values or ():
+        for value in [values] if isinstance(values, str) else values or ():
             words += [flag, value]
     return shlex.join(words)
 
@@ -123,7 +169,8 @@ def _validated(config: "Config") -> "Dataset":
     context = Context()
     with status("Reading"):
         files = download(context, config.data)
-        return replace(read(context, files, config.data), limit=None)
+        dataset = read(context, files, config.data, asks_llm=config.llm is not None)
+        return replace(dataset, limit=None)
 
 
 def _show(summary: "Summary") -> None:
@@ -142,6 +189,7 @@ def _show(summary: "Summary") -> None:
 
     lines = [*summary.brief_reading(), ""]
     lines += [f"{name:<10} {value}" for name, value in facts.items() if value]
+    lines += summary.suggestions()
     if summary.warnings:
         lines += ["", *(f"Warning: {warning}" for warning in summary.warnings)]
     out.print("\n".join(map(printable, lines)))

@@ -8,11 +8,16 @@ import typer
 
 from finetide.cli.common import (
     Checkpoint,
+    Columns,
     Json,
     Label,
+    Levels,
+    MachineLabel,
     Name,
+    Query,
     Settings,
     Source,
+    TableName,
     Texts,
     before_a_flow,
     config_from,
@@ -58,6 +63,11 @@ def run(
     model: Checkpoint = None,
     text: Texts = None,
     label: Label = None,
+    query: Query = None,
+    table: TableName = None,
+    columns: Columns = None,
+    levels: Levels = None,
+    machine_label: MachineLabel = None,
     effort: EffortOption = None,
     search: Annotated[
         bool,
@@ -70,7 +80,20 @@ def run(
     if search:
         settings = ["model.search=true", *(settings or ())]
     settings = with_effort(effort, settings)
-    _run(config_from(source, text, label, settings, name, model), as_json)
+    config = config_from(
+        source,
+        text,
+        label,
+        settings,
+        name,
+        model,
+        query=query,
+        table=table,
+        columns=columns,
+        levels=levels,
+        machine_label=machine_label,
+    )
+    _run(config, as_json)
 
 
 def pretrain(
@@ -78,6 +101,8 @@ def pretrain(
     name: Name = None,
     model: Checkpoint = None,
     text: Texts = None,
+    query: Query = None,
+    table: TableName = None,
     settings: Settings = None,
     as_json: Json = False,
 ) -> None:
@@ -85,7 +110,7 @@ def pretrain(
     from finetide.config.loading import changed
     from finetide.config.sections import PretrainConfig
 
-    config = config_from(source, text, None, [], name, model)
+    config = config_from(source, text, None, [], name, model, query=query, table=table)
     if not config.pretrain:  # there is nothing else for `data` and `train` to be about
         config.pretrain = PretrainConfig(source=config.data.source, train=config.train)
         config.data.source = None

@@ -1,14 +1,17 @@
-"""Watching sources, and telling Prefect once their files have changed and come to rest."""
+"""Watching sources, and telling Prefect once their files or rows have changed and come to rest."""
 
 import logging
+import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from finetide.config import Config
 from finetide.config.data import DataConfig
 from finetide.config.sections import OPERATIONAL
+from finetide.data.readers.database_copies import stamp
 from finetide.data.sources.finding import snapshot
+from finetide.data.sources.queries import Selection, selections_of
 from finetide.registry.versions import Registry
 from finetide.system import workspace
 from finetide.system.files import digest_of_json, replacing
@@ -19,6 +22,31 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
+class Poll:
+    """A database's rows, which are read again only when an interval is over."""
+
+    selection: Selection
+    due: float = -math.inf
+    stamp: str | None = None
+    error: Exception | None = None
+
+    def look(self, now: float, interval: float) -> str | None:
+        """What the last reading found. One that failed also waits for its interval."""
+        if now >= self.due:
+            started = time.monotonic()
+            try:
+                self.stamp = stamp(self.selection)
+                self.error = None
+            except Exception as error:
+                self.error = error
+            # From the reading's end, so that a slow query leaves the database some rest.
+            self.due = now + (time.monotonic() - started) + interval
+        if self.error:
+            raise self.error.with_traceback(None)
+        return self.stamp
+
+
+@dataclass
 class Watch:
     config: Config
     settle_seconds: float
@@ -26,6 +54,7 @@ class Watch:
     seen: str | None = None  # their digest at the last look
     seen_since: float = 0.0
     trouble: str | None = None  # the last look's error, which is logged only once
+    polls: dict[Selection, Poll] = field(default_factory=dict)
 
     def recall(self) -> None:
         """Start from what was last announced, so that changes made while down get their run."""
@@ -38,9 +67,11 @@ class Watch:
         config = self.config
         sources = [config.data] if config.data.source else []
         if config.pretrain and config.pretrain.source:
-            sources.append(DataConfig(source=config.pretrain.source))
+            # Without a source of its own, `data` says how to read that of `pretrain`.
+            how = DataConfig(poll_seconds=config.data.poll_seconds) if sources else config.data
+            sources.append(how.model_copy(update={"source": config.pretrain.source}))
 
-        snapshots = [snapshot(source) for source in sources]
+        snapshots = [self._snapshot(source, now) for source in sources]
         settings = config.model_dump(mode="json", exclude=OPERATIONAL)
         state = digest_of_json([snapshots, settings])
         if state != self.seen:
@@ -68,6 +99,23 @@ class Watch:
             if repr(error) != self.trouble:
                 log.warning("Watching for '%s' fails for now: %s", self.config.name, error)
             self.trouble = repr(error)
+
+    def _snapshot(self, data: DataConfig, now: float) -> dict[str, str] | None:
+        """A change stamp for each file, and for each query or table that has rows."""
+        files = snapshot(data)
+        selections = selections_of(data)
+        if not selections:
+            return files
+        if data.poll_seconds is None:
+            return files or None  # there is no waiting for files, as the rows may be there
+
+        stamps = dict(files or {})
+        for role, selection in selections.items():
+            poll = self.polls.setdefault(selection, Poll(selection))
+            found = poll.look(now, data.poll_seconds)
+            if found:
+                stamps[role] = found
+        return stamps if stamps or "train" in selections else files
 
     @property
     def _memory(self) -> Path:

@@ -11,6 +11,9 @@ from finetide.system.text import without_secrets
         "hf://datasets/owner/name@v1/week?.csv",
         "https://example.com:8443/@team/rows.csv",
         "exports/week?.csv",
+        "postgresql://ann@host:5433/db?sslmode=require",
+        "postgresql://ann@[::1]:5433/db",
+        "sqlite:////data/rows.db",
     ],
 )
 def test_an_address_without_a_secret_is_shown_whole(address):
@@ -25,7 +28,11 @@ def test_an_address_without_a_secret_is_shown_whole(address):
         ("https://ann:SECRET@example.com/rows.csv", "https://example.com/rows.csv"),
         ("s3://bucket/week?.csv?X-Amz-Signature=SE/CRET", "s3://bucket/week?.csv"),
         ("s3://key:SE/CRET@bucket/week?.csv", "s3://bucket/week?.csv"),
-        ("postgresql://ann:SE@CRET@host/db?password=SECRET", "postgresql://host/db"),
+        ("postgresql://ann:SE@CRET@host/db?password=SECRET", "postgresql://ann@host/db"),
+        ("postgresql://ann:S/E?C:RET@host:5433/db", "postgresql://ann@host:5433/db"),
+        ("postgres://ann@azure:SECRET@host/db", "postgres://ann@azure@host/db"),
+        ("postgresql://host:5433/db?password=SE@CRET&user=a", "postgresql://host:5433/db?user=a"),
+        ("mssql+pyodbc:///?odbc_connect=PWD%3DSECRET", "mssql+pyodbc:///"),
     ],
 )
 def test_passwords_and_queries_are_hidden(address, shown):

@@ -45,7 +45,7 @@ class DataConfig(Section):
     table: str | None = None
     """Or their table."""
     corrections_query: str | None = None
-    """The SELECT that gives corrected labels, in the same database."""
+    """The SELECT that gives corrected labels, from the database in `corrections` or `source`."""
     corrections_table: str | None = None
     """Or their table."""
     poll_seconds: float | None = Field(default=300, gt=0)
@@ -55,7 +55,7 @@ class DataConfig(Section):
     test: str | None = None
     """Where the test rows are, if not in `source`."""
     corrections: Names | None = None
-    """Filled review files, or folders of them. They mend labels and add rows."""
+    """Filled review files, folders of them, or a database. They mend labels and add rows."""
     text: Names | None = Field(default=None, min_length=1, max_length=2)
     """The text column, or the two of a pair. Inferred when that is clear."""
     join: Names | None = Field(default=None, min_length=1)
@@ -102,8 +102,8 @@ class DataConfig(Section):
     """The class that precision, recall, F1 and the threshold are about."""
     unlabelled: Literal["error", "skip"] = "error"
     """`skip` passes over rows that have no label yet."""
-    accept: list[Literal["outliers", "leaking_columns"]] = Field(default=[])
-    """Stops that you have looked at and overrule: `outliers`, `leaking_columns`."""
+    accept: list[Literal["outliers", "leaking_columns", "pairs"]] = Field(default=[])
+    """Stops that you have looked at and overrule: `outliers`, `leaking_columns`, `pairs`."""
     share_texts: bool = False
     """Whether a registry or a Prefect server outside the workspace may be sent texts."""
 
@@ -123,7 +123,7 @@ class DataConfig(Section):
     empty_rows: Literal["skip", "stop", "error"] = "skip"
     """An empty row in the table is passed over, ends the table, or is a bad row."""
     decimal: Literal["point", "comma"] | None = None
-    """The decimal mark of numeric labels."""
+    """The decimal mark of numeric labels and columns."""
     sheet: str | None = None
     """The one sheet of a workbook to read. By default, every visible one with the same columns."""
     label_separator: str | None = Field(default=None, min_length=1)
@@ -135,13 +135,19 @@ class DataConfig(Section):
             raise ValueError("text and join both name the text; give one of them")
         if self.group and self.time:
             raise ValueError("group and time both decide the splits; give one of them")
+        if self.query and self.table:
+            raise ValueError("query and table both choose the rows; give one of them")
+        if self.corrections_query and self.corrections_table:
+            raise ValueError("corrections_query and corrections_table are both set; give one")
         return self
 
     @field_validator("corrections")
     @classmethod
     def _check_corrections(cls, places: list[str] | None) -> list[str] | None:
         if any(place.startswith(("http:", "https:", "hf:")) for place in places or ()):
-            raise ValueError("give files or folders on this machine, or s3://BUCKET/PREFIX")
+            raise ValueError(
+                "give files or folders on this machine, s3://BUCKET/PREFIX or a database"
+            )
         return places
 
     @field_validator("label", mode="before")

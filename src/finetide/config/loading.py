@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
+from urllib.parse import quote
 
 from pydantic import ValidationError
 
@@ -14,12 +15,13 @@ from finetide.config.sections import AUTO, SOURCE_KEYS, Config
 from finetide.config.yaml_text import blaming_odd_spaces, parse_yaml
 from finetide.errors import UserError
 from finetide.system import environment, workspace
-from finetide.system.text import without_secrets
+from finetide.system.databases import sqlite_file
+from finetide.system.text import without_secrets, without_secrets_in
 
 SPLIT_NAMES = ("train", "validation", "valid", "dev", "test")
 
 _RASA_KEYS = {"nlu", "intents", "stories", "rules"}
-_OPTIONAL_SECTIONS = {"pretrain", "serve", "monitor"}
+_OPTIONAL_SECTIONS = {"pretrain", "serve", "monitor", "predict"}
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +66,7 @@ def complete(config: Config | Mapping[str, Any]) -> Config:
     source = values["data"]["source"] or (values["pretrain"] or {}).get("source")
     if not source:
         raise UserError("The config names no data. Set data.source to a file, a folder or a URL.")
-    values["name"] = values["name"] or _default_name(source)
+    values["name"] = values["name"] or _default_name(source, values["data"]["table"])
     return _validate(values)
 
 
@@ -72,7 +74,7 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
     """The key and value of `--set KEY=VALUE`. Lists and maps are written as in YAML."""
     key, equals, text = assignment.partition("=")
     if not equals:
-        raise UserError(f"--set {assignment} has no value. Write it as --set KEY=VALUE.")
+        raise UserError(f"--set {without_secrets(key)} has no value. Write it as --set KEY=VALUE.")
     if text in ("", "null") or text.startswith(("[", "{", "'", '"')):
         return key.strip(), parse_yaml(text, f"--set {key}")
     return key.strip(), text
@@ -80,7 +82,7 @@ def parse_assignment(assignment: str) -> tuple[str, Any]:
 
 def _with_usable_schedule(config: Config) -> Config:
     """Schedules are checked on loading only, so that a version's stored config always opens."""
-    for name in ("retrain", "monitor"):
+    for name in ("retrain", "monitor", "predict"):
         section = getattr(config, name)
         if section is not None and section.schedule is not None:
             _check_schedule(f"{name}.schedule", section.schedule)
@@ -141,16 +143,12 @@ def _set(values: dict[str, Any], key: str, value: Any) -> None:
 def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
     """Make the relative paths among the settings absolute. The values are not checked yet."""
     for name, key in (*SOURCE_KEYS, ("serve", "log")):
-        place = _setting(values, name, key)
-        if _is_local(place) and place not in BUILT_IN_SOURCES:
-            values[name][key] = _absolute(place, folder)
-
-    places = _setting(values, "data", "corrections")
-    if places:
-        places = places if isinstance(places, list) else [places]
-        values["data"]["corrections"] = [
-            _absolute(place, folder) if _is_local(place) else place for place in places
-        ]
+        places = _setting(values, name, key)
+        if key == "corrections" and places:  # `sample` is a folder here
+            places = places if isinstance(places, list) else [places]
+            values[name][key] = [_anchored(place, folder) for place in places]
+        elif places and places not in BUILT_IN_SOURCES:
+            values[name][key] = _anchored(places, folder)
 
     checkpoint = _setting(values, "model", "checkpoint")
     if _is_local(checkpoint) and _is_model_folder(checkpoint, folder):
@@ -164,6 +162,15 @@ def _setting(values: dict[str, Any], name: str, key: str) -> Any:
 
 def _is_local(place: Any) -> bool:
     return isinstance(place, str) and place != "" and "://" not in place
+
+
+def _anchored(place: Any, folder: Path) -> Any:
+    if _is_local(place):
+        return _absolute(place, folder)
+    file = sqlite_file(place) if isinstance(place, str) else None
+    if file and not file.is_absolute():
+        return f"sqlite:///{quote(_absolute(str(file), folder))}"
+    return place
 
 
 def _absolute(place: str, folder: Path) -> str:
@@ -180,10 +187,12 @@ def _is_model_folder(checkpoint: str, folder: Path) -> bool:
     return path.is_dir() and ("/" in checkpoint or path.parent != Path.cwd())
 
 
-def _default_name(source: str) -> str:
-    """The last part of a source's path that is neither a split's name nor a wildcard."""
-    path = PurePosixPath(without_secrets(source).rpartition("://")[2])
-    for part in reversed(path.parts):
+def _default_name(source: str, table: str | None) -> str:
+    """The table, or else the last part of the path, that is no split's name and no wildcard."""
+    parts = list(PurePosixPath(without_secrets(source).rpartition("://")[2]).parts)
+    if table:
+        parts.append(table.rpartition(".")[2])
+    for part in reversed(parts):
         stem, *after_wildcards = re.split(r"\[.*?\]|[*?]", part)
         if not after_wildcards:
             stem = re.sub(r"(\.[A-Za-z]\w{1,6})?(\.(gz|zip|zstd?))?$", "", stem)
@@ -222,4 +231,4 @@ def _describe(problem: Mapping[str, Any]) -> str:
 
     if isinstance(problem["input"], dict):  # a whole section, which is too long to show
         return f"{key}: {message}"
-    return f"{key} cannot be {problem['input']!r}: {message}"
+    return f"{key} cannot be {without_secrets_in(repr(problem['input']))}: {message}"

@@ -14,10 +14,12 @@ from finetide.config.llm import LlmConfig
 from finetide.config.predict import PredictConfig
 from finetide.system.text import without_secrets
 
+# The settings that hold a path or a URL, or a list of them.
 SOURCE_KEYS = (
     ("data", "source"),
     ("data", "validation"),
     ("data", "test"),
+    ("data", "corrections"),
     ("pretrain", "source"),
     ("monitor", "source"),
     ("predict", "source"),
@@ -174,9 +176,19 @@ class ServeConfig(Section):
 
 class MonitorConfig(Section):
     source: str | None = None
-    """Recent texts. By default, `serve.log`."""
+    """Recent texts. By default `serve.log`, or with a query or a table, `data.source`."""
+    query: str | None = None
+    """The SELECT that gives them, if they are in a database."""
+    table: str | None = None
+    """Or their table."""
     schedule: str = "@daily"
     """A cron line, in `retrain.timezone`."""
+
+    @model_validator(mode="after")
+    def _check_rivals(self) -> Self:
+        if self.query and self.table:
+            raise ValueError("query and table both choose the rows; give one of them")
+        return self
 
 
 class PretrainConfig(Section):
@@ -234,7 +246,16 @@ class Config(Section):
     @property
     def monitored(self) -> str | None:
         """Where the recent texts are."""
-        return (self.monitor and self.monitor.source) or (self.serve and self.serve.log) or None
+        monitor = self.monitor or MonitorConfig()
+        if monitor.query or monitor.table:
+            return monitor.source or self.data.source
+        return monitor.source or (self.serve and self.serve.log) or None
+
+    @property
+    def monitored_texts(self) -> DataConfig:
+        """How to read the recent texts."""
+        monitor = self.monitor or MonitorConfig()
+        return DataConfig(source=self.monitored, query=monitor.query, table=monitor.table)
 
     @model_validator(mode="before")
     @classmethod
@@ -272,6 +293,13 @@ def without_source_secrets(values: dict[str, Any]) -> dict[str, Any]:
     values = copy.deepcopy(values)
     for name, key in SOURCE_KEYS:
         section = values.get(name)
-        if isinstance(section, dict) and isinstance(section.get(key), str):
-            section[key] = without_secrets(section[key])
+        if isinstance(section, dict) and key in section:
+            section[key] = as_shown(section[key])
     return values
+
+
+def as_shown(places: Any) -> Any:
+    """The value of one of SOURCE_KEYS, without its secrets."""
+    if isinstance(places, list):
+        return list(map(as_shown, places))
+    return without_secrets(places) if isinstance(places, str) else places

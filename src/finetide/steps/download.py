@@ -3,11 +3,13 @@
 import logging
 import tempfile
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 from pathlib import Path
 
 from finetide.config.data import DataConfig
 from finetide.data.answers.recorded_answers import with_recorded_answers
 from finetide.data.dataset import CORRECTIONS
+from finetide.data.readers.database_copies import copy_corrections, copy_data
 from finetide.data.sources.copies import Copy, copies_of, remember
 from finetide.data.sources.finding import (
     changed_meanwhile,
@@ -17,6 +19,7 @@ from finetide.data.sources.finding import (
     sources_of,
 )
 from finetide.data.sources.listing import File, ignore_setting, is_ignored, split_in
+from finetide.data.sources.queries import Selection, selections_of
 from finetide.data.sources.split_names import require_clear_splits
 from finetide.data.sources.transfer import is_remote
 from finetide.errors import Unavailable, Unreachable, UserError
@@ -25,6 +28,7 @@ from finetide.steps.context import Context, step
 from finetide.store.shards import copy_in_pieces, digest_of_whole
 from finetide.store.store import Ref, Step, Store
 from finetide.system import workspace
+from finetide.system.databases import is_database
 from finetide.system.files import digest_of_json, read_json, replacing, write_json
 from finetide.system.text import without_secrets
 
@@ -50,12 +54,13 @@ def download(context: Context, data: DataConfig) -> Download:
     sources = sources_of(data)
     if "train" not in sources:
         raise UserError("The config names no data. Set data.source to a file, a folder or a URL.")
+    selections = selections_of(data)
     if sources == {"train": "mrpc"} and not data.corrections:
         names = {name: f"mrpc/{split}" for name, split in _MRPC_FILES.items()}
         return Download(context.store.run(_mrpc_step()), names)
 
     with tempfile.TemporaryDirectory(dir=workspace.home(), prefix=".download-") as scratch:
-        copies, ignored = _gather(context, sources, data, Path(scratch))
+        copies, ignored = _gather(context, selections, data, Path(scratch))
         stored = {
             f"{number:06}-{copy.split}.{copy.file.format}": copy
             for number, copy in enumerate(copies)
@@ -64,15 +69,16 @@ def download(context: Context, data: DataConfig) -> Download:
 
     for source in filter(is_remote, [*sources.values(), *(data.corrections or ())]):
         files = {name: copy.file for name, copy in stored.items() if copy.source == source}
-        remember(source, ref, files)
+        if not is_database(source):
+            remember(source, ref, files)
     names = {name: copy.file.name for name, copy in stored.items()}
-    _remember_secret_sources(context, sources, ref, names)
+    _remember_secret_sources(context, data, ref, names)
     return Download(ref, names, ignored)
 
 
 def fetched_with_secrets(context: Context, data: DataConfig) -> Download | None:
     """What a name last fetched, if its addresses had secrets, which a record does not keep."""
-    path = _last_fetch_file(context, sources_of(data))
+    path = _last_fetch_file(context, _addresses(data))
     if not path.exists():
         return None
 
@@ -86,9 +92,19 @@ def fetched_with_secrets(context: Context, data: DataConfig) -> Download | None:
     return Download(ref, last_fetch["names"])
 
 
+def _addresses(data: DataConfig) -> dict[str, str]:
+    """Where the rows come from. In a database, what is asked for is a part of that."""
+    addresses = sources_of(data)
+    for role, selection in selections_of(data).items():
+        addresses[role] = selection.source
+        addresses[f"{role} rows"] = digest_of_json([selection.query, selection.table])
+    return addresses
+
+
 def _remember_secret_sources(
-    context: Context, sources: dict[str, str], ref: Ref, names: dict[str, str]
+    context: Context, data: DataConfig, ref: Ref, names: dict[str, str]
 ) -> None:
+    sources = _addresses(data)
     public = {role: without_secrets(source) for role, source in sources.items()}
     path = _last_fetch_file(context, public)
     path.unlink(missing_ok=True)
@@ -102,18 +118,37 @@ def _last_fetch_file(context: Context, sources: dict[str, str]) -> Path:
 
 
 def _gather(
-    context: Context, sources: dict[str, str], data: DataConfig, scratch: Path
+    context: Context, selections: dict[str, Selection], data: DataConfig, scratch: Path
 ) -> tuple[list[Copy], dict[str, str]]:
     """Every file to store, in order, and the reason for each one that is ignored."""
     by_role = {}
     ignored: dict[str, str] = {}
-    for role, source in sources.items():
-        by_role[role], ignored_in_source = _fetch(context, source, data, scratch)
-        ignored |= ignored_in_source
+    for role, source in sources_of(data).items():
+        if role in selections:
+            by_role[role] = [_copy_rows(selections[role], role, data, scratch)]
+        elif is_database(source):
+            raise UserError(
+                f"data.{role} cannot be a database. Give a file, or have the query of data.source "
+                "give a column named split."
+            )
+        else:
+            by_role[role], ignored_in_source = _fetch(context, source, data, scratch)
+            ignored |= ignored_in_source
 
     corrections = _corrections(context, data, scratch)
+    if CORRECTIONS in selections:
+        corrections.append(_copy_rows(selections[CORRECTIONS], CORRECTIONS, data, scratch))
     copies = _assigned(by_role, corrections, data, ignored) + corrections
     return [with_recorded_answers(copy, data.classes, scratch) for copy in copies], ignored
+
+
+def _copy_rows(selection: Selection, role: str, data: DataConfig, scratch: Path) -> Copy:
+    path = scratch / role
+    if role == CORRECTIONS:
+        copy_corrections(selection, data, path)
+    else:
+        copy_data(selection, data, path)
+    return Copy(selection.source, File(str(path), selection.name), path, role)
 
 
 def _fetch(
@@ -135,7 +170,7 @@ def _fetch(
 def _corrections(context: Context, data: DataConfig, scratch: Path) -> list[Copy]:
     """A config may name corrections before the first review, so having none is no error."""
     copies = []
-    for source in data.corrections or ():
+    for source in filterfalse(is_database, data.corrections or ()):
         for name in passed_over(source):
             if not is_ignored(name, data.ignore):
                 raise UserError(
@@ -187,7 +222,8 @@ def _assigned(
     roles = [role for role in by_role if role != "train"]
     held_out = [copy for role in roles for copy in _held_out(by_role, role, ignored)]
     in_source = _without(in_source, held_out)
-    if data.split_by_name is None and not str(data.source).startswith("hf://"):
+    names_may_mislead = not (str(data.source).startswith("hf://") or is_database(str(data.source)))
+    if data.split_by_name is None and names_may_mislead:
         require_clear_splits({copy.file.name: copy.split for copy in in_source})
 
     kept = []

@@ -45,6 +45,7 @@ def _what_matters(config: Config, spec: Spec) -> dict[str, Any]:
     settings = config.shareable()
     for section in ("gate", *OPERATIONAL):
         del settings[section]
+    del settings["data"]["poll_seconds"]
     settings["train"] = config.train.keyed()
     settings["evaluate"]["threshold"] = threshold_rule(config.evaluate.threshold, spec)
     return settings

@@ -5,6 +5,8 @@ import re
 import shlex
 from collections.abc import Iterable
 
+from finetide.system.databases import is_database_url
+
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _BREAKS = str.maketrans({"\n": r"\n", "\r": r"\r", "\t": r"\t"})
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
@@ -13,6 +15,13 @@ _LOGIN = re.compile(r"[^/]*@|[^/:\[]*:(?!\d+[/?])[^@]*@")
 # Where a ? may stand for any character, as in week?.csv, a query shows itself by its =.
 _GLOB_SCHEMES = {"s3", "s3a", "gs", "gcs", "abfs", "az", "hf", "file"}
 _QUERY = re.compile(r"\?[^/?=]*=")
+# Up to the last @, as a password may hold one. A port with options after it is no password.
+_DATABASE_LOGIN = re.compile(r"(?P<user>[^:/?\[]*):(?!\d+/[^@]*\?).*@", re.DOTALL)
+# The options of a database's address that say where and how to connect, and are no secret.
+_PUBLIC_OPTIONS = {"host", "port", "user", "dbname", "service", "unix_socket", "driver", "options"}
+_PUBLIC_OPTIONS |= {"sslmode", "sslrootcert", "connect_timeout", "application_name", "charset"}
+_PUBLIC_OPTIONS |= {"schema", "role", "warehouse", "mode", "uri", "timeout"}
+_URL = re.compile(r"\w[\w+.-]*://\S*[^\s'\",\]}]")
 
 
 def printable(text: str) -> str:
@@ -53,6 +62,8 @@ def without_secrets(address: str) -> str:
     scheme, is_url, rest = address.partition("://")
     if not is_url:
         return address
+    if is_database_url(address):
+        return f"{scheme}://{_without_database_secrets(rest)}"
 
     login = _LOGIN.match(rest)
     if login:
@@ -60,6 +71,20 @@ def without_secrets(address: str) -> str:
     if scheme.lower() in _GLOB_SCHEMES:
         return f"{scheme}://{_QUERY.split(rest)[0]}"
     return f"{scheme}://{rest.partition('?')[0]}"
+
+
+def _without_database_secrets(address: str) -> str:
+    """The user and the harmless options stay, so it connects with a password from elsewhere."""
+    login = _DATABASE_LOGIN.match(address)
+    user = f"{login['user']}@" if login else ""
+    place, _, query = address[login.end() if login else 0 :].partition("?")
+    options = [pair for pair in query.split("&") if pair.partition("=")[0] in _PUBLIC_OPTIONS]
+    return f"{user}{place}?{'&'.join(options)}" if options else f"{user}{place}"
+
+
+def without_secrets_in(text: str) -> str:
+    """A text in which each URL is without its secrets."""
+    return _URL.sub(lambda url: without_secrets(url[0]), text)
 
 
 def quoted(value: object, width: int = 60) -> str:

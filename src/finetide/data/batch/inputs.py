@@ -3,17 +3,19 @@
 import logging
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from finetide.config.data import DataConfig
 from finetide.data import columns
 from finetide.data.batch.input_cells import InputCells
 from finetide.data.batch.text_columns import TextColumns, TextRequest, choose_text_columns
+from finetide.data.beside import Cells
 from finetide.data.other_tables import (
     FEW_ROWS,
     is_left_out,
@@ -21,14 +23,16 @@ from finetide.data.other_tables import (
     rename_columns,
     require_unrelated,
 )
+from finetide.data.readers import database
 from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
 from finetide.data.sources import finding
 from finetide.data.sources.listing import File, require_no_unread_data, without_ignored
+from finetide.data.sources.queries import selection_of
 from finetide.data.sources.transfer import fetch_url, is_remote, is_web
 from finetide.errors import UserError
 from finetide.spec import Spec
-from finetide.system.text import counted, listed, printable, quoted
+from finetide.system.text import counted, listed, printable, quoted, set_flag
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +44,7 @@ class Input:
     tables: list[Table]
     chosen: TextColumns
     parts: list[pa.ChunkedArray]  # one for each chosen column; an empty text is ""
+    renamed: list[Table] = field(default_factory=list)  # the tables, after `data.column_map`
 
     @classmethod
     def from_texts(cls, texts: list[list[str]]) -> "Input":
@@ -62,6 +67,42 @@ class Input:
     def table(self) -> pa.Table:
         """All columns of all files, under the names by which `--text` and `--by` know them."""
         return InputCells([replace(table, records=None) for table in self.tables]).arrow()
+
+    def beside(self, spec: Spec | None) -> pa.Table:
+        """The model's columns beside the text, as text. A blank cell is null."""
+        names = list(spec.columns or ()) if spec else []
+        tables = [table for table in self.renamed or self.tables if len(table.lines)]
+        for table in tables:
+            _require_model_columns(table, names)
+        return pa.table({name: _blank_as_null(_column(tables, name)) for name in names})
+
+
+def cells_between(beside: pa.Table, start: int, stop: int) -> Cells:
+    """Some rows of `Input.beside`, as a model takes them."""
+    return dict(beside[start:stop].to_pydict())
+
+
+def _require_model_columns(table: Table, names: list[str]) -> None:
+    missing = [name for name in names if not _has_column(table, name)]
+    if missing:
+        raise UserError(
+            f"{table.name} has no column {listed(map(quoted, missing))}, which the model reads "
+            f"beside the text.\n{columns.overview(table)}\nAdd it, with blank cells where the "
+            f"value is unknown, or rename one: {set_flag('data.column_map', {'COL': missing[0]})}"
+        )
+
+
+def _has_column(table: Table, name: str) -> bool:
+    """Some rows of a database may have a JSON column, and in none of them the field."""
+    if columns.find(table, name):
+        return True
+    column = name.partition(".")[0]
+    is_json = any(other.partition(".")[0] == column for other in table.columns)
+    return table.unit == database.UNIT and is_json
+
+
+def _blank_as_null(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.if_else(pc.equal(cells, ""), None, cells)
 
 
 def as_rows(arrays: list[pa.ChunkedArray]) -> Iterator[tuple[str, ...]]:
@@ -86,8 +127,8 @@ def read_input(
         tables = _read_source(path, request)
         with_rows = [table for table in tables if len(table.lines) or table.malformed]
         if not with_rows:
-            return _without_rows(tables, request)
-        rows = _with_texts(with_rows, request)
+            return without_rows(tables, request)
+        rows = with_texts(with_rows, request)
     except UserError as error:
         raise UserError(printable(str(error))) from None
 
@@ -97,14 +138,12 @@ def read_input(
     return rows
 
 
-def _with_texts(tables: list[Table], request: TextRequest) -> Input:
+def with_texts(tables: list[Table], request: TextRequest) -> Input:
+    """The input of some tables that have rows."""
     if not any(table.columns for table in tables):
         _require_well_formed(tables)
 
-    # The texts are found under `data.column_map`'s names, and the cells keep their own.
-    renamed = [replace(table) for table in tables]
-    for table in renamed:
-        rename_columns(table, request.data.column_map)
+    renamed = _renamed(tables, request.data)
     reference, chosen = choose_text_columns(renamed, request)
 
     is_kept = [_belongs(table, renamed, reference, chosen, request.data) for table in renamed]
@@ -113,11 +152,27 @@ def _with_texts(tables: list[Table], request: TextRequest) -> Input:
     _require_well_formed(tables)
     for table in tables:
         table.require_one_reading()
-    return Input(tables, chosen, [_column(renamed, name) for name in chosen.names])
+    return Input(tables, chosen, _parts(renamed, chosen), renamed)
+
+
+def _renamed(tables: list[Table], data: DataConfig) -> list[Table]:
+    """Columns are found under `data.column_map`'s names, while an output keeps their own."""
+    renamed = [replace(table) for table in tables]
+    for table in renamed:
+        rename_columns(table, data.column_map)
+    return renamed
+
+
+def _parts(tables: list[Table], chosen: TextColumns) -> list[pa.ChunkedArray]:
+    return [_column(tables, name) for name in chosen.names]
 
 
 def _read_source(source: str, request: TextRequest) -> list[Table]:
     data = request.data
+    selection = selection_of(source, data)
+    if selection:
+        return [database.read_database(selection, data.id)]
+
     listing = without_ignored(finding.list_at_rest(source), data.ignore)
     require_no_unread_data(listing, data.ignore or ())
 
@@ -128,7 +183,7 @@ def _read_source(source: str, request: TextRequest) -> list[Table]:
     tables = []
     with tempfile.TemporaryDirectory() as scratch:
         for file in listing.files:
-            path = _local_path(source, file, Path(scratch))
+            path = local_path(source, file, Path(scratch))
             settings = data if file.format == "txt" else for_tables
             try:
                 tables += read_file(path, file.name, settings, every_row=request.every_row)
@@ -138,7 +193,7 @@ def _read_source(source: str, request: TextRequest) -> list[Table]:
     return [table for table in tables if not is_left_out(table, data)]
 
 
-def _local_path(source: str, file: File, scratch: Path) -> Path:
+def local_path(source: str, file: File, scratch: Path) -> Path:
     """Where a file's bytes lie, once a remote one is fetched."""
     if not is_remote(source):
         return Path(file.location)
@@ -150,11 +205,13 @@ def _local_path(source: str, file: File, scratch: Path) -> Path:
     return path
 
 
-def _without_rows(tables: list[Table], request: TextRequest) -> Input:
+def without_rows(tables: list[Table], request: TextRequest) -> Input:
+    """The input of some tables that have no rows."""
     with_columns = [table for table in tables if table.columns]
     if request.spec and request.spec.text and with_columns:
         choose_text_columns(with_columns, request)  # it refuses the wrong columns, rows or none
-    if not request.every_row:
+    is_from_database = any(table.unit == database.UNIT for table in tables)
+    if not request.every_row and not is_from_database:  # a query may find nothing for a day
         names = listed(table.name for table in tables)
         raise UserError(f"{names} holds no rows. Give a file with texts in it.")
 
@@ -194,7 +251,7 @@ def _is_a_sheet_of_notes(table: Table, reference: Table) -> bool:
 def _column(tables: list[Table], name: str | None) -> pa.ChunkedArray:
     chunks = []
     for table in tables:
-        if name is None:
+        if name is None or (table.unit == database.UNIT and not columns.find(table, name)):
             chunks.append(pa.nulls(len(table.lines), pa.string()))
         else:
             chunks += columns.as_text(table, columns.require(table, name, "--text")).chunks

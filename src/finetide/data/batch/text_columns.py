@@ -1,7 +1,7 @@
 """Which columns of an unlabelled table a model is to read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from finetide.config.data import DataConfig
 from finetide.data import columns
@@ -70,8 +70,10 @@ def _choose(table: Table, request: TextRequest) -> TextColumns:
     if spec and _has_model_columns(table, request):
         return TextColumns(request.model_columns, are_joined=bool(spec.join))
 
+    beside = [columns.find(table, name) for name in (spec and spec.columns) or ()]
+    table = replace(table, not_inferred=[*table.not_inferred, *filter(None, beside)])
     if request.count != 2:
-        if len(table.columns) == 1:
+        if len(table.columns) == 1 and not any(beside):
             return TextColumns(list(table.columns), is_inferred=not table.is_plain_text)
         if table.has_own_text:
             return TextColumns(["text"])

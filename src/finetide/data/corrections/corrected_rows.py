@@ -83,7 +83,8 @@ def _look_up(cell: IdCell, texts_by_id: dict[str, set[RowTexts]], place: str) ->
     described = f"{quoted(cell.value)} under {quoted(cell.column)}"
     if not matches:
         raise UserError(
-            f"{place}: no row of the data has {described}. Mend it, or delete the line."
+            f"{place}: no row of the data has {described}. Mend or delete it, or give the text "
+            "beside the label, which adds the row."
         )
     if len(set(map(ordered_hash, matches))) > 1:
         raise UserError(

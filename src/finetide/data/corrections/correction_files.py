@@ -11,7 +11,7 @@ from finetide.data.hashes import hash_row, ordered_hash
 from finetide.data.labels.spelling import class_named
 from finetide.data.markup import visible_text
 from finetide.data.other_tables import is_left_out, own_name, rename_columns
-from finetide.data.readers import names
+from finetide.data.readers import database, names
 from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
 from finetide.data.review_format import (
@@ -144,10 +144,13 @@ def _read_table(
 def _unusable(table: Table, name: str, data: ReviewedData) -> UserError:
     review_columns = " and ".join(map(quoted, (*data.sides, ANSWER)))
     data_columns = listed(map(quoted, data.columns.text + data.columns.label), 9)
+    remedy = f"If it holds no answers, use {ignore_setting(data.config.ignore, name)}"
+    if table.unit == database.UNIT:
+        remedy = "A data.corrections_query can name them so, with AS."
     return UserError(
         f"{table.name} is given as data.corrections, but lacks the columns {review_columns}. The "
-        f"data's own will do too ({data_columns}), or its id and the label. If it holds no "
-        f"answers, use {ignore_setting(data.config.ignore, name)}\n{columns.overview(table)}"
+        f"data's own will do too ({data_columns}), or its id and the label. {remedy}\n"
+        f"{columns.overview(table)}"
     )
 
 
@@ -159,7 +162,26 @@ def _id_cells(table: Table, data: ReviewedData) -> list[IdCell] | None:
         column = _shared_id_column(table, data)
     if not column:
         return None
+    if table.unit == database.UNIT:
+        _require_no_other_id(table, column, data)
     return [IdCell(data.config.id or column, value) for value in read_cells(table, column)]
+
+
+def _require_no_other_id(table: Table, column: str, data: ReviewedData) -> None:
+    """In a database, `id` may number the corrections, while `ticket_id` names the data's rows."""
+    data_column = columns.find(data.table, data.config.id or column)
+    if names.leaf(column) != "id" or not data_column or has_columns(table, *data.columns.text):
+        return
+
+    data_ids = set(read_cells(data.table, data_column))
+    for other in filter(names.may_be_id, table.columns):
+        is_own = other != column and not columns.find(data.table, other)
+        if is_own and data_ids.intersection(filter(None, read_cells(table, other))):
+            raise UserError(
+                f"In {table.name}, either {quoted(column)} or {quoted(other)} may name the row "
+                "that is corrected. Give a data.corrections_query that selects only the right "
+                f"one, AS {data_column}, and the label."
+            )
 
 
 def _shared_id_column(table: Table, data: ReviewedData) -> str | None:

@@ -20,7 +20,9 @@ from finetide.data.frames import looked_up, text_columns
 from finetide.data.hashes import hash_row, ordered_hash, with_hashes
 from finetide.data.labels.task import Labels
 from finetide.data.loading import Loaded
+from finetide.data.readers import database
 from finetide.data.review_format import AT_RANDOM, SUSPECT, is_from_page
+from finetide.errors import UserError
 from finetide.system.text import counted, listed
 
 LEAST_AT_RANDOM = 10  # rows on either side, for those chosen at random to be the held-out ones
@@ -94,11 +96,20 @@ def _latest_answers(
     for key, correction in keyed:
         earlier = answers.get(key)
         if earlier and reader.answer(earlier) != reader.answer(correction):
+            _require_an_order(earlier, correction)
             disagreements.append(f"{correction.place} and {earlier.place}")
         if earlier and _is_suspect(correction):  # a row that was added stays added
             correction = replace(correction, reason=earlier.reason)
         answers[key] = correction
     return answers, disagreements
+
+
+def _require_an_order(first: LabelCorrection, second: LabelCorrection) -> None:
+    if first.table is second.table and not first.table.is_ordered:
+        raise UserError(
+            f"{first.place} and {second.place} give one row different labels, and nothing says "
+            "which is the later. Give a data.corrections_query whose ORDER BY puts the latest last."
+        )
 
 
 def _reviewed_hashes(answers: Answers) -> list[int]:
@@ -152,6 +163,7 @@ def _with_added_rows(loaded: Loaded, answers: Answers, data_hashes: Collection[i
 
     sides = text_columns(loaded.rows)
     added = [correction for key, correction in answers.items() if key not in data_hashes]
+    added.sort(key=_order_in_database)
     records = [
         {
             **dict(zip(sides, correction.texts, strict=True)),
@@ -166,6 +178,11 @@ def _with_added_rows(loaded: Loaded, answers: Answers, data_hashes: Collection[i
     ]
     added_rows = with_hashes(pl.DataFrame(records, loaded.rows.schema))
     return replace(loaded, rows=pl.concat([loaded.rows, added_rows]), tables=tables)
+
+
+def _order_in_database(correction: LabelCorrection) -> int:
+    """A database's rows come in any order, which must not change what is trained."""
+    return ordered_hash(correction.texts) if correction.table.unit == database.UNIT else 0
 
 
 def _splits_by_hash(answers: Answers, data_hashes: Collection[int]) -> dict[int, str]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from finetide.config.data import DataConfig
-from finetide.data.readers import archives, chat, intents, layouts, mail
+from finetide.data.readers import archives, chat, database_copies, intents, layouts, mail
 from finetide.data.readers.columnar import read_columnar
 from finetide.data.readers.decoding import Text, decode
 from finetide.data.readers.delimited import read_delimited
@@ -23,6 +23,7 @@ from finetide.store.shards import files_of
 _OLD_OFFICE = b"\xd0\xcf\x11\xe0"
 _WORKBOOK = (b"PK\x03\x04", _OLD_OFFICE)
 _COLUMNAR = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
+_SQLITE = b"SQLite format 3\0"
 _NOT_DATA = {
     rb"%PDF-": "is a PDF file",
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|(?s:RIFF....WEBP|....ftyphei)": "is an image",
@@ -30,7 +31,6 @@ _NOT_DATA = {
     rb"<stata_dta>": "is a Stata file",
     rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}": "is a SAS file",
     rb"RD[ABX][23]\n|X\n\0\0\0[\2\3]": "is an R data file",
-    rb"SQLite format 3\0": "is a SQLite database",
     rb"\x80[\2-\5]": "is a Python pickle",
     rb"\{\\rtf1": "is an RTF document",
     rb"BZh\d1AY|\xfd7zXZ|7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar": "is an archive, but not zip",
@@ -102,6 +102,13 @@ def _with_intent(table: Table, file: File) -> Table:
 
 def _read_content(content: bytes, name: str, options: _ReadOptions) -> list[Table]:
     file_format = format_of(name) or "txt"
+    if content.startswith(database_copies.MARK):
+        return [database_copies.read_copy(name, content)]
+    if content.startswith(_SQLITE):
+        raise UserError(
+            f"{name} is a SQLite database. Give it by itself and on this machine, as "
+            "sqlite:///PATH, with --table NAME or --query SQL."
+        )
     _refuse_office_files(content, name)
     if content.startswith(_WORKBOOK):
         return read_workbook(name, content, options.data, every_row=options.every_row)

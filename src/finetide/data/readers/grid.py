@@ -327,10 +327,8 @@ def _tidied(row: Cells) -> dict[int, str]:
 
 
 def _configured_columns(data: DataConfig) -> list[str]:
-    columns = list(data.text or data.join or ())
-    if data.label:
-        columns.append(data.label)
-    return columns
+    columns = [*(data.text or data.join or ()), *(data.levels or ()), *(data.columns or ())]
+    return columns + [name for name in (data.label, data.machine_label) if name]
 
 
 def _is_named(row: Cells, below: list[Cells], data: DataConfig) -> bool:

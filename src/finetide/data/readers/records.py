@@ -285,7 +285,7 @@ def _from_values(
     name: str, values: Numbered, data: DataConfig, *, every_row: bool, is_named_list: bool = False
 ) -> Table:
     """Make a table of records, or of arrays if the first row is one."""
-    records = _RecordColumns(name)
+    records = RecordColumns(name)
     arrays: list[NumberedRow] = []
     malformed: list[Malformed] = []
     for line, row in _rows(values, data):
@@ -317,7 +317,7 @@ def _array_layout(arrays: list[NumberedRow], data: DataConfig, *, is_named_list:
     return layout
 
 
-class _RecordColumns:
+class RecordColumns:
     """Turns records into Arrow columns a batch at a time, since as dicts they take more room."""
 
     def __init__(self, name: str) -> None:
@@ -341,8 +341,11 @@ class _RecordColumns:
             self._batches.append(_to_arrays(self._name, self._pending))
             self._pending = []
 
-    def table(self) -> Table:
+    def table(self, or_columns: Iterable[str] = ()) -> Table:
+        """The records' table. If there are none, it has `or_columns`."""
         cells = _joined(self._name, [*self._batches, _to_arrays(self._name, self._pending)])
+        if not self.lines:
+            cells = pa.table({name: pa.array([], pa.string()) for name in or_columns})
         return Table(self._name, cells, pa.array(self.lines, pa.int32()), malformed=self._malformed)
 
 

@@ -65,7 +65,8 @@ class Table:
     warnings: list[str] = field(default_factory=list)
     advice: str | None = None  # what would mend the malformed rows
     split: str | None = None  # if the name of a sheet, a list or an archive's member tells it
-    row_files: list[str] | None = None  # if each row is a file of its own
+    row_files: list[str] | None = None  # each row's own name, if it is a file or a database's row
+    is_ordered: bool = True  # a database's rows are not, unless its query says so
     has_own_text: bool = False  # its format says what the text is, as that of mail does
     doubt: str | None = None  # a second reading, which stops whoever would use the table
 

@@ -24,6 +24,7 @@ from finetide.data.sources.listing import (
 )
 from finetide.data.sources.transfer import bucket, fetch_object, is_remote, is_web, public
 from finetide.errors import Unavailable, UserError
+from finetide.system.databases import is_database, sqlite_file
 
 REST_SECONDS = 2.0  # for which a file must not have changed, before it is read
 REST_TRIES = 15
@@ -96,6 +97,9 @@ def changed_meanwhile(file: File) -> Unavailable:
 
 def local_files(source: str) -> list[Path]:
     """Every file at a source on this machine, whether it is data or not."""
+    database = sqlite_file(source)
+    if database and database.exists():
+        return [database]
     return [] if is_remote(source) else [Path(file.location) for file in _scan(source).files]
 
 
@@ -110,17 +114,19 @@ def passed_over(source: str) -> list[str]:
 
 
 def watched_sources(data: DataConfig) -> list[str]:
-    """The sources whose changes can be seen: those on this machine or in a bucket."""
-    return [
-        source
-        for source in (*sources_of(data).values(), *(data.corrections or ()))
-        if source not in BUILT_IN_SOURCES and not is_web(source) and not source.startswith("hf://")
-    ]
+    """The sources whose changes are seen: on this machine, in a bucket or a polled database."""
+
+    def is_watched(source: str) -> bool:
+        if is_database(source):
+            return data.poll_seconds is not None
+        return not (source in BUILT_IN_SOURCES or is_web(source) or source.startswith("hf://"))
+
+    return list(filter(is_watched, (*sources_of(data).values(), *(data.corrections or ()))))
 
 
 def snapshot(data: DataConfig) -> dict[str, str] | None:
-    """A change stamp for each data file, or None if no source can be watched."""
-    sources = watched_sources(data)
+    """A change stamp for each data file, or None if no source of files can be watched."""
+    sources = [source for source in watched_sources(data) if not is_database(source)]
     if not sources:
         return None
     stamps = {}
@@ -161,6 +167,8 @@ def _age(file: File) -> float:
 
 
 def _scan(source: str) -> _Scan:
+    if is_remote(source) and is_database(source):
+        return _Scan([File(source, public(source))], is_one_file=True)
     if is_remote(source):
         return _scan_objects(source)
 

@@ -1,9 +1,11 @@
 """Files and loopback servers to read from, and what validation makes of them."""
 
+import csv
 import threading
 from dataclasses import dataclass
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -85,6 +87,24 @@ def write(tmp_path):
         return path
 
     return write_file
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Saves rows as a CSV file, or several lists of them as a folder of files."""
+    numbers = count()
+
+    def save(*tables):
+        folder = tmp_path / f"source{next(numbers)}"
+        folder.mkdir()
+        for number, rows in enumerate(tables):
+            with (folder / f"part{number}.csv").open("w", encoding="utf-8", newline="") as file:
+                writer = csv.DictWriter(file, list({name: None for row in rows for name in row}))
+                writer.writeheader()
+                writer.writerows(rows)
+        return str(folder)
+
+    return save
 
 
 @pytest.fixture

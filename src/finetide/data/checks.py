@@ -9,12 +9,15 @@ import polars as pl
 from pandera.errors import SchemaErrors
 
 from finetide.config.data import DataConfig
-from finetide.data.frames import IS_TRAIN, is_filled, set_aside, text_columns
+from finetide.data.column_kinds import Readings
+from finetide.data.dataset import BESIDE
+from finetide.data.frames import BY_MACHINE, IS_TRAIN, is_filled, set_aside, text_columns
 from finetide.data.labels import outliers
 from finetide.data.labels.gaps import SPREADSHEET_ERROR
 from finetide.data.labels.task import Labels
 from finetide.data.loading import Loaded
 from finetide.data.readers.table import Table
+from finetide.data.splitting import MAY_BE_HELD_OUT
 from finetide.errors import UserError
 from finetide.system.text import counted, quoted
 
@@ -24,34 +27,51 @@ ROWS_LISTED = 50
 EMPTY = "the text is empty"
 MISSING = "the label is missing"
 LOST_TEXT = "a spreadsheet has put an error value in place of the text"
+GAP = "the path has a gap"
+NO_NUMBER = "the cell is not a number"
 NO_DATE = "the date is missing or cannot be read"
 
 _REMEDIES = {
     LOST_TEXT: "A spreadsheet takes a text that begins with =, + or - for a formula.",
     NO_DATE: "If those are dates, give their form as data.date_format, such as %b-%y.",
+    GAP: "A path may end early, but each of its levels needs the one above.",
+    NO_NUMBER: "A blank is fine there. If the column holds codes, end its name in 'code'.",
     MISSING: "To pass over rows not yet labelled, use --set data.unlabelled=skip.",
 }
+_UNCHECKED = "\0"
 _VISIBLE = r"[^\s\x00\u200b\ufeff]"
 _DELIMITED = {".csv", ".tsv", ".txt"}
 _FAULTS = {"row": pl.UInt32, "column": pl.String, "value": pl.String, "fault": pl.String}
 
 
-def without_bad_rows(loaded: Loaded, labels: Labels | None, data: DataConfig) -> Loaded:
+def without_bad_rows(
+    loaded: Loaded, labels: Labels | None, beside: Readings, data: DataConfig
+) -> Loaded:
     """Set the bad rows aside with a warning, or stop if they are more than `max_bad_rows`."""
-    faults = _find_faults(loaded, labels, data.time)
+    faults = _find_faults(loaded, labels, beside, data.time)
     loaded = _set_aside_bad(loaded, faults, labels, data.max_bad_rows)
     if labels and labels.task == "regression" and "outliers" not in data.accept:
         _require_no_outliers(loaded)
     return loaded
 
 
-def _find_faults(loaded: Loaded, labels: Labels | None, time: str | None) -> pl.DataFrame:
+def _find_faults(
+    loaded: Loaded, labels: Labels | None, beside: Readings, time: str | None
+) -> pl.DataFrame:
     """Every fault of the rows in use, with the user's names for the columns."""
     checks = _column_checks(loaded, labels, has_time=bool(time))
+    for name, reading in beside.items():
+        if reading.unreadable:
+            checks[BESIDE + name] = [pandera.Check.notin(reading.unreadable, error=NO_NUMBER)]
     schema = pandera.DataFrameSchema(
         {name: pandera.Column(pl.String, checks[name]) for name in checks}
     )
-    rows = loaded.in_use.select("row", pl.col(*checks).fill_null(""))
+    rows = loaded.in_use
+    if labels:  # a machine's row has no label cell to check
+        rows = rows.with_columns(
+            cell=pl.when(BY_MACHINE).then(pl.lit(_UNCHECKED)).otherwise("cell")
+        )
+    rows = rows.select("row", pl.col(*checks).fill_null(""))
     try:
         schema.validate(rows, lazy=True)
     except SchemaErrors as errors:
@@ -66,6 +86,7 @@ def _find_faults(loaded: Loaded, labels: Labels | None, time: str | None) -> pl.
 
     titles = dict(zip(text_columns(loaded.rows), loaded.text_names, strict=True))
     titles |= {"cell": loaded.label_name, "time": time or ""}
+    titles |= {BESIDE + name: name for name in beside}
     title = pl.col("column").replace(titles)
     faults = cases.select("row", column=title, value="failure_case", fault="check")
     return faults.sort("row", maintain_order=True)
@@ -81,10 +102,13 @@ def _column_checks(
         for side in sides:
             checks[side].append(_has_no_error_value(is_joined=is_joined))
         wrong = "is not a number" if labels.task == "regression" else "cannot be read as a class"
+        explained = ["", _UNCHECKED, *labels.missing, *labels.broken_paths, *labels.values]
         checks["cell"] = [
             pandera.Check.notin(["", *labels.missing], error=MISSING),
-            pandera.Check.isin(["", *labels.missing, *labels.values], error=f"the label {wrong}"),
+            pandera.Check.isin(explained, error=f"the label {wrong}"),
         ]
+        if labels.broken_paths:
+            checks["cell"].append(pandera.Check.notin(list(labels.broken_paths), error=GAP))
     if has_time:
         # Only training rows are split by their dates, so only those need one.
         dates = loaded.rows.filter(pl.col("moment").is_not_null() | ~IS_TRAIN)["time"]
@@ -170,7 +194,7 @@ def _require_no_outliers(loaded: Loaded) -> None:
 
 def require_whole_groups(loaded: Loaded, column: str) -> None:
     """Stop if the splits that the files give divide a group."""
-    grouped = loaded.in_use.filter(is_filled("group"))
+    grouped = loaded.in_use.filter(is_filled("group"), MAY_BE_HELD_OUT)
     divided = grouped.filter(pl.col("split").n_unique().over("group") > 1)
     if divided.is_empty():
         return

@@ -143,10 +143,13 @@ class Columns:
 
 def choose_columns(table: Table, data: DataConfig) -> Columns:
     """The text and label columns of a labelled table: as given, or inferred if that is clear."""
-    samples = _samples(table, data)
+    samples = samples_of(table, data)
     given_text = _given_text(table, data)
     label_setting = data.label or table.label
-    given_label = _given_label(table, label_setting) if label_setting else []
+    if data.levels:
+        given_label = [require(table, name, "--level") for name in data.levels]
+    else:
+        given_label = _given_label(table, label_setting) if label_setting else []
 
     label = given_label or infer_label_by_name(without(samples, given_text))
     text = given_text or infer_text(without(samples, label), None, has_header=table.has_header)
@@ -160,7 +163,7 @@ def choose_columns(table: Table, data: DataConfig) -> Columns:
     inferred = set(text + label) - set(given_text + given_label)
     if any(f"{name} (2)" in table.columns for name in inferred):  # two columns have its name
         raise _unclear(table, samples, Columns([], []))
-    if not table.label and not names_a_position(label_setting or ""):
+    if not (table.label or data.levels or names_a_position(label_setting or "")):
         for name in label:
             _require_no_siblings(table, name)
     return chosen
@@ -196,7 +199,7 @@ def choose_text(table: Table, data: DataConfig, count: int | None = None) -> lis
     if text:
         return text
 
-    samples = _samples(table, data)
+    samples = samples_of(table, data)
     label = [find(table, data.label) or data.label] if data.label else infer_label_by_name(samples)
     text = infer_text(without(samples, label), count, has_header=table.has_header)
     if text:
@@ -223,9 +226,10 @@ def joined(parts: Iterable[str | None]) -> str:
     return "\n".join(part for part in parts if part and not part.isspace())
 
 
-def _samples(table: Table, data: DataConfig) -> list[ColumnSample]:
+def samples_of(table: Table, data: DataConfig) -> list[ColumnSample]:
     """A sample of each column that could hold the text or the label."""
-    with_roles = [data.id, data.group, data.time, data.annotator]
+    with_roles = [data.id, data.group, data.time, data.annotator, data.machine_label]
+    with_roles += [*(data.columns or ()), *(data.levels or ())]
     if data.split != AUTO:
         with_roles.append(data.split)
     reserved = {find(table, name) for name in with_roles if name}

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,20 +15,22 @@ from numpy.typing import NDArray
 
 from finetide.data.beside import Cells, Columns, column_values
 from finetide.errors import UserError
-from finetide.spec import SPEC_FILE, SPLITS, Spec, Task
+from finetide.spec import PATH_SEPARATOR, SPEC_FILE, SPLITS, ColumnKind, Spec, Task
 from finetide.store.arrow import read_table
 from finetide.store.store import Ref
 from finetide.system import workspace
 from finetide.system.files import digest_of_json, read_json, replacing
-from finetide.system.text import counted, inert
+from finetide.system.text import counted, inert, listed, quoted
 
 SUMMARY_FILE = "summary.json"
 SET_ASIDE_FILE = "set-aside.csv"
 REVIEWED_FILE = "reviewed.json"  # only with corrections
+UNLABELLED_FILE = "unlabelled.arrow"
 CORRECTIONS = "corrections"  # in a stored file's name, where others have their split
 NOT_YET_LABELLED = "has no label yet"
 NO_ANSWER = -1  # in place of a class's number
 FILES_SHOWN = 8
+BESIDE = "beside: "  # before the name of a column beside the text, in a table of other things too
 SIDES = ("sentence1", "sentence2")
 
 Texts = list[list[str]]  # one column, or the two of a pair
@@ -61,6 +64,22 @@ class Agreement:
 
 
 @dataclass(frozen=True)
+class Labellers:
+    """Who labelled the rows in use."""
+
+    people: int
+    machine_only: int
+    both: int  # of people's rows, those with a machine's answer too
+    no_class: int  # answers of the machine's that name no class, in all rows
+
+    def __str__(self) -> str:
+        return (
+            f"People labelled {counted(self.people, 'row')}, of which a machine answered "
+            f"{self.both:,}. Only a machine labelled {self.machine_only:,}."
+        )
+
+
+@dataclass(frozen=True)
 class Summary:
     """What validation found. `finetide validate --json` prints these fields."""
 
@@ -77,15 +96,33 @@ class Summary:
     ignored: list[str] = field(default_factory=list)  # those of the lines that say why not
     set_aside_file: str | None = None
     agreement: Agreement | None = None
+    labellers: Labellers | None = None  # with machine labels
+    levels: list[str] | None = None
+    columns: dict[str, ColumnKind] = field(default_factory=dict)  # beside the text
+    useful_columns: list[str] = field(default_factory=list)  # of those that are not named
+    stops: dict[str, str] = field(default_factory=dict)  # of a run, by their word in data.accept
 
     def brief_reading(self) -> list[str]:
         """The first few files that were read, the first few that were not, and the agreement."""
         ignored = set(self.ignored)
         read = [line for line in self.reading if line not in ignored]
         lines = _first_few(read, "read") + _first_few(self.ignored, "ignored")
-        if self.agreement:
-            lines.append(str(self.agreement))
+        lines += [str(fact) for fact in (self.agreement, self.labellers) if fact]
+        if self.levels:
+            lines.append(f"The labels are paths: {PATH_SEPARATOR.join(map(quoted, self.levels))}.")
+        if self.columns:
+            kinds = (f"{quoted(name)} ({kind})" for name, kind in self.columns.items())
+            lines.append(f"Beside the text: {listed(kinds, 20)}.")
         return lines
+
+    def suggestions(self) -> list[str]:
+        if not self.useful_columns:
+            return []
+        flags = " ".join(f"--column {shlex.quote(name)}" for name in self.useful_columns)
+        return [
+            f"Other columns say something about the label. Those that are filled in before a row "
+            f"is labelled may help: {flags}"
+        ]
 
 
 def ignored_line(name: str, reason: str) -> str:
@@ -137,6 +174,7 @@ class Dataset:
         `id` and `group` are hashes, and `moment` a number from data.time; each may be null.
         `picked`: a model chose the row for labelling. `followed`: its label became a model's.
         `machine`: the class that a machine gave, or null. `by_machine`: no person gave a label.
+        `refused`: the machine's answer names no class.
         """
         return pa.concat_tables(self.table(split, subfolder="context") for split in splits)
 
@@ -157,6 +195,12 @@ class Dataset:
 
     def columns(self, *splits: str) -> Columns | None:
         return column_values(self.cells(*splits), self.spec)
+
+    def unlabelled(self) -> tuple[Texts, Cells]:
+        """The rows that were set aside because they have no label yet."""
+        rows = read_table(self.folder / UNLABELLED_FILE)
+        cells = {name: rows[BESIDE + name].to_pylist() for name in self.spec.columns or ()}
+        return texts_of(rows), cells
 
     def origins(self, split: str) -> list[tuple[str, int]]:
         """Each row's file and line."""
@@ -231,7 +275,12 @@ class Dataset:
         """The stored summary, with the user's names for the files."""
         fields = read_json(self.folder / SUMMARY_FILE)
         agreement = fields.pop("agreement", None)
-        stored = Summary(**fields, agreement=agreement and Agreement(**agreement))
+        labellers = fields.pop("labellers", None)
+        stored = Summary(
+            **fields,
+            agreement=agreement and Agreement(**agreement),
+            labellers=labellers and Labellers(**labellers),
+        )
 
         not_downloaded = [ignored_line(name, reason) for name, reason in self.ignored.items()]
         return replace(

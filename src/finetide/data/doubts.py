@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from finetide.data.frames import IS_TRAIN, is_filled, text_columns
+from finetide.data.frames import BY_MACHINE, IS_TRAIN, is_filled, text_columns
 from finetide.data.loading import Loaded
 from finetide.system.text import counted, listed, quoted
 
@@ -24,9 +24,10 @@ def about_texts(loaded: Loaded, *, labelled: bool) -> Iterator[str]:
     disputed = rows.clear()
     too_long = rows.clear()  # pretraining splits long texts instead
     if labelled:
-        disputed = repeated.filter(pl.col("label").n_unique().over("ordered") > 1)
+        by_people = repeated.filter(~BY_MACHINE)
+        disputed = by_people.filter(pl.col("label").n_unique().over("inputs") > 1)
         too_long = rows.filter(pl.sum_horizontal(sides.str.len_chars()) > LONG_CHARACTERS)
-    duplicates = repeated.filter(~pl.struct("split", "ordered").is_first_distinct())
+    duplicates = repeated.filter(~pl.struct("split", "inputs").is_first_distinct())
     garbled = rows.filter(pl.any_horizontal(sides.str.contains(_GARBLED)))
 
     findings = {

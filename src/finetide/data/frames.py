@@ -8,15 +8,21 @@ from typing import Any
 
 import polars as pl
 
-from finetide.data.dataset import SIDES
+from finetide.data.dataset import BESIDE, SIDES
 
 IN_USE = pl.col("reason").is_null()
 IS_TRAIN = pl.col("split") == "train"
+# Whether only a machine has labelled the row. Validation marks them all before it splits them.
+BY_MACHINE = pl.col("by_machine")
 ROW_ID = pl.col("id").str.strip_chars().str.replace(r"^(\d+)\.0$", "$1")  # 7.0 is 7
 
 
 def text_columns(rows: pl.DataFrame) -> list[str]:
     return [side for side in SIDES if side in rows.columns]
+
+
+def beside_columns(rows: pl.DataFrame) -> list[str]:
+    return [name for name in rows.columns if name.startswith(BESIDE)]
 
 
 def is_filled(column: str) -> pl.Expr:

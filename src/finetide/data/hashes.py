@@ -2,12 +2,13 @@
 
 import hashlib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import polars as pl
 
-from finetide.data.frames import ROW_ID, is_filled
+from finetide.data.cell_values import category_key
+from finetide.data.frames import ROW_ID, beside_columns, is_filled
 from finetide.data.readers.table import BATCH_ROWS
 
 # A pair of equal texts hashes to h · (_MIXER + 1). This is even, so that such hashes can be odd.
@@ -39,6 +40,16 @@ def ordered_hash(texts: Sequence[str]) -> int:
     return (sides[0] * _ORDERED_MIXER + sides[1]) % 2**64
 
 
+def input_hash(texts: Sequence[str], cells: Iterable[object] = ()) -> int:
+    """The hash of all that a model reads of a row. With no cell filled, it is the ordered one."""
+    return ordered_hash(texts) ^ _cells_hash(cells)
+
+
+def _cells_hash(cells: Iterable[object]) -> int:
+    keys = [category_key(cell) or "" for cell in cells]
+    return hash_row([" | ".join(keys)]) if any(keys) else 0
+
+
 def hash_column(texts: pl.Series) -> pl.Series:
     digests = []
     for start in range(0, len(texts), BATCH_ROWS):  # so that few Python strings exist at once
@@ -48,6 +59,16 @@ def hash_column(texts: pl.Series) -> pl.Series:
 
 
 def with_hashes(rows: pl.DataFrame) -> pl.DataFrame:
+    """Add the texts' hashes, `beside` for the cells beside them, and `inputs` for both."""
+    rows = _with_text_hashes(rows)
+    beside = pl.lit(0, pl.UInt64)
+    if beside_columns(rows):
+        cells = rows.select(beside_columns(rows)).iter_rows()
+        beside = pl.lit(pl.Series(map(_cells_hash, cells), dtype=pl.UInt64))
+    return rows.with_columns(beside=beside, inputs=pl.col("ordered") ^ beside)
+
+
+def _with_text_hashes(rows: pl.DataFrame) -> pl.DataFrame:
     """Add `hash` and `ordered`, and for pairs `sentence1_hash` and `sentence2_hash`."""
     first = hash_column(rows["sentence1"])
     if "sentence2" not in rows.columns:

@@ -8,12 +8,12 @@ import polars as pl
 import pyarrow as pa
 
 from finetide.config.data import AUTO, DataConfig
-from finetide.data import columns, metadata
+from finetide.data import columns, label_columns, metadata
 from finetide.data.columns import Columns
-from finetide.data.dataset import SIDES, Agreement, ignored_line
-from finetide.data.frames import IN_USE, looked_up, set_aside
+from finetide.data.dataset import BESIDE, SIDES, Agreement, ignored_line
+from finetide.data.frames import IN_USE, beside_columns, looked_up, set_aside
 from finetide.data.hashes import with_hashes
-from finetide.data.labels import multilabel
+from finetide.data.labels import multilabel, paths
 from finetide.data.labels.multilabel import Form
 from finetide.data.labels.task import CellCounts, Labels, parse_labels
 from finetide.data.markup import visible_text
@@ -36,6 +36,9 @@ from finetide.spec import SPLITS
 from finetide.system.text import as_typed, counted, listed, quoted
 
 WARNINGS_KEPT = 10
+NO_CLASSES = (
+    "If no row has a label, tell the LLM the classes: --set 'data.classes=[billing, login]'."
+)
 WRITTEN = ("written1", "written2")  # the columns of the texts with their HTML
 
 
@@ -49,6 +52,7 @@ class Loaded:
         table, position, line   an index into `tables`, its index there, and its line in the file
         idx                     GLUE's number for it, or else `row`
         split, sentence1        with the text's `hash` and `ordered`
+        beside, inputs          hashes of the cells beside the text, and of those with the text
         is_malformed, reason    the reason is null unless the row is set aside
 
     Where they apply, there are also:
@@ -56,6 +60,8 @@ class Loaded:
         sentence2, WRITTEN      the second text of a pair, and the texts with their HTML
         cell, votes             the label as it is written, and several people's cells
         id, group, time, annotator   the cells of the columns that those settings name
+        answer                  a machine's, as it is written
+        BESIDE + NAME           the cells of a column beside the text
         own_file                the row's file, if each row is one
         filled                  whether each of the joined columns has text
     """
@@ -69,6 +75,7 @@ class Loaded:
     warnings: list[str]
     agreement: Agreement | None = None
     reviewed: list[int] | None = None  # both hashes of each row that corrections answer
+    classes: list[str] = field(default_factory=list)  # all that a machine's answers may name
 
     @property
     def in_use(self) -> pl.DataFrame:
@@ -83,14 +90,22 @@ class Loaded:
     def label_name(self) -> str:
         return ",".join(self.columns.label)
 
+    @property
+    def beside_names(self) -> list[str]:
+        return [name.removeprefix(BESIDE) for name in beside_columns(self.rows)]
+
     def with_warnings(self, *warnings: str) -> "Loaded":
         return replace(self, warnings=[*self.warnings, *warnings])
 
     def labels(self, counts: CellCounts, data: DataConfig) -> Labels:
         """What these label cells mean."""
-        task = data.task or self._evident_task(counts)
+        task = data.task or ("multiclass" if data.levels else self._evident_task(counts))
         data = data.model_copy(update={"task": task})
-        return parse_labels(counts, self.label_name, self.declared, data)
+        are_paths = data.levels or paths.are_paths(counts)
+        broken = set(filter(paths.has_gap, counts)) if are_paths else set()
+        whole = {cell: rows for cell, rows in counts.items() if cell not in broken}
+        labels = parse_labels(whole, self.label_name, self.declared, data)
+        return replace(labels, broken_paths=broken)
 
     def _evident_task(self, counts: CellCounts) -> str | None:
         if len(self.columns.label) > 1 and "[]" in counts:
@@ -146,11 +161,19 @@ class _Notes:
             ]
 
 
-def load_rows(paths: list[Path], data: DataConfig, *, labelled: bool) -> Loaded:
+def load_rows(
+    files: list[Path], data: DataConfig, *, labelled: bool, asks_llm: bool = False
+) -> Loaded:
     """Read stored files, whose names are NUMBER-SPLIT.FORMAT."""
-    tables, passed_over = _read(paths, data, labelled=labelled)
-    reference, chosen = _choose_reference(tables, data, labelled=labelled)
-    form = multilabel.form_of(reference, chosen.label) if len(chosen.label) > 1 else None
+    tables, passed_over = _read(files, data, labelled=labelled)
+    data = label_columns.with_columns_found(tables, data)
+    has_machine = asks_llm or bool(data.machine_label)
+    if has_machine:
+        reference, chosen = _choose_beside_a_machine(tables, data)
+    else:
+        reference, chosen = _choose_reference(tables, data, labelled=labelled)
+    label_columns.require_one_role_each(reference, chosen, data)
+    form = _form_of(reference, chosen, data)
     has_splits = len({table.split for table in tables}) > 1
 
     notes = _Notes()
@@ -158,7 +181,8 @@ def load_rows(paths: list[Path], data: DataConfig, *, labelled: bool) -> Loaded:
     ignored: list[Table] = []
     frames = []
     for table in tables:
-        reason = _reason_to_ignore(table, tables, reference, chosen, data)
+        needed = _needed_columns(table, chosen, data, asks_llm=asks_llm)
+        reason = _reason_to_ignore(table, tables, reference, needed, data)
         if reason:
             ignored.append(table)
             notes.ignore(table, reason)
@@ -167,6 +191,7 @@ def load_rows(paths: list[Path], data: DataConfig, *, labelled: bool) -> Loaded:
                 notes.warnings.append(warning)
         else:
             _require_role_columns(table, data)
+            notes.warnings += _about_absent_columns(table, data)
             table.require_one_reading()
             frames.append(_frame(table, chosen, form, data).with_columns(table=pl.lit(len(used))))
             used.append(table)
@@ -178,6 +203,9 @@ def load_rows(paths: list[Path], data: DataConfig, *, labelled: bool) -> Loaded:
 
     rows = with_hashes(pl.concat(frames, how="diagonal").with_row_index("row"))
     rows = rows.with_columns(idx=pl.coalesce("idx", pl.col("row").cast(pl.Int32)))
+    if has_machine:
+        absent = [name for name in ("cell", "answer") if name not in rows]
+        rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
     first_split = min((str(table.split) for table in used), key=SPLITS.index)
     if first_split != "train":
         rows = rows.with_columns(pl.col("split").replace(first_split, "train"))
@@ -187,15 +215,15 @@ def load_rows(paths: list[Path], data: DataConfig, *, labelled: bool) -> Loaded:
     rows = _with_own_splits(rows, data, notes)
 
     _require_one_label_column(reference, chosen, data)
-    declared = _declared_classes(reference, chosen, form)
+    declared = [] if data.levels else _declared_classes(reference, chosen, form)
     return Loaded(rows, used, chosen, declared, notes.reading, notes.ignored, notes.warnings)
 
 
-def _read(paths: list[Path], data: DataConfig, *, labelled: bool) -> tuple[list[Table], list[str]]:
+def _read(files: list[Path], data: DataConfig, *, labelled: bool) -> tuple[list[Table], list[str]]:
     """The tables, each with its split, and a line about each one that is passed over."""
     tables = []
     passed_over = []
-    for path in paths:
+    for path in files:
         tables_in_file = []
         for table in read_file(path, path.name, data, labelled=labelled):
             if is_left_out(table, data):
@@ -324,6 +352,51 @@ def _choose_reference(
     raise failure
 
 
+def _choose_beside_a_machine(tables: list[Table], data: DataConfig) -> tuple[Table, Columns]:
+    """As `_choose_reference`, where people's labels may be in any one table, or in none."""
+    if data.label or data.levels or any(map(is_from_page, tables)):
+        return _choose_reference(tables, data, labelled=True)
+    if not (data.machine_label or data.classes):  # only labels can give the classes
+        try:
+            return _choose_reference(tables, data, labelled=True)
+        except UserError as error:
+            raise UserError(f"{error}\n{NO_CLASSES}") from error
+
+    label = label_columns.of_people(tables, data)
+    data = data.model_copy(update={"label": label})
+    return _choose_reference(tables, data, labelled=bool(label))
+
+
+def _form_of(table: Table, chosen: Columns, data: DataConfig) -> Form | None:
+    if len(chosen.label) < 2 or data.levels:
+        return None
+    form = multilabel.form_of(table, chosen.label)
+    if form == "words" and data.task != "multilabel":
+        label_columns.require_no_levels(table, chosen.label)
+    return form
+
+
+def _needed_columns(table: Table, chosen: Columns, data: DataConfig, *, asks_llm: bool) -> Columns:
+    """What a table must have to be used. A machine's answers do in place of labels."""
+    has_answers = data.machine_label and columns.find(table, data.machine_label)
+    has_labels = any(columns.find(table, name) for name in chosen.label)
+    if has_labels or not (asks_llm or has_answers):
+        return chosen
+    return Columns(chosen.text, [])
+
+
+def _about_absent_columns(table: Table, data: DataConfig) -> list[str]:
+    absent = [name for name in data.columns or () if not columns.find(table, name)]
+    if not absent or not table.cells.num_rows:
+        return []
+    if table.split != "train":  # its figures would be those of another model
+        columns.require(table, absent[0], "--column", by_number=False)
+    return [
+        f"{table.name} has no column {listed(map(quoted, absent))}, so its rows have no value "
+        "there. If it has another name, set data.column_map."
+    ]
+
+
 def _choose_columns(table: Table, data: DataConfig, *, labelled: bool) -> Columns:
     if not labelled:
         return Columns(columns.choose_text(table, data), [])
@@ -413,6 +486,8 @@ def _frame(table: Table, chosen: Columns, form: Form | None, data: DataConfig) -
     for role, name in _role_columns(data).items():
         series[role] = columns.series(table, name)
     series |= _label_series(table, chosen, form, data)
+    for name in data.columns or ():
+        series[BESIDE + name] = columns.series(table, name)
     if table.row_files:
         series["own_file"] = pl.Series(table.row_files)
 
@@ -457,8 +532,12 @@ def _label_series(
     series = {}
     if form:
         series = multilabel.combined(table, chosen.label, form, data)
+    elif data.levels:
+        series["cell"] = label_columns.path_cells(table, chosen.label)
     elif chosen.label:
         series["cell"] = columns.series(table, chosen.label[0])
+    if data.machine_label:
+        series["answer"] = columns.series(table, data.machine_label)
     if table.answers:
         series["votes"] = pl.Series(table.answers, dtype=pl.List(pl.String))
     return series
@@ -468,7 +547,8 @@ def _with_metadata(
     rows: pl.DataFrame, table: Table, chosen: Columns, data: DataConfig
 ) -> pl.DataFrame:
     """Add the splits and annotators that other columns give, and set rejected work aside."""
-    taken = {columns.find(table, name) for name in chosen.text + chosen.label}
+    named = [*chosen.text, *chosen.label, *(data.columns or ()), data.machine_label]
+    taken = {columns.find(table, name) for name in named if name}
     taken.update(table.not_inferred)
     others = [name for name in table.columns if name not in taken]
 

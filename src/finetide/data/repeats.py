@@ -7,7 +7,7 @@ from dataclasses import replace
 import polars as pl
 
 from finetide.config.data import DataConfig
-from finetide.data.frames import IN_USE, ROW_ID, set_aside
+from finetide.data.frames import IN_USE, ROW_ID, is_filled, set_aside
 from finetide.data.labels.task import Labels
 from finetide.data.loading import Loaded
 from finetide.data.metadata import REJECTED
@@ -20,7 +20,7 @@ from finetide.system.text import counted, quoted
 SUPERSEDED = "a later row has the same id"
 SEVERAL_LABELS_SHARE = 0.05  # of the texts; fewer with a second label may as well be slips
 
-_SAME_TEXT = ["split", "ordered"]
+_SAME_TEXT = ["split", "inputs"]
 _ROUNDED_ID = r"^\d([.,]\d+)?[eE]\+\d+$|^[1-9]\d{14}0+$"  # as a spreadsheet saves a long number
 
 
@@ -33,6 +33,11 @@ def without_superseded(loaded: Loaded) -> Loaded:
     can_supersede = ~pl.col("reason").is_in([JOINED, REJECTED]).fill_null(False)
     # Given splits often number their rows each from the start, so ids count within a split.
     is_last = pl.struct("split", ROW_ID, can_supersede).is_last_distinct()
+    if "answer" in loaded.rows:  # a machine's answer does not replace a person's label
+        has_label = is_filled("cell").fill_null(False)
+        is_last |= (
+            has_label & pl.struct("split", ROW_ID, can_supersede, has_label).is_last_distinct()
+        )
     return replace(loaded, rows=set_aside(loaded.rows, (ROW_ID != "") & ~is_last, SUPERSEDED))
 
 
@@ -109,7 +114,7 @@ def _shared_id_column(answers: pl.DataFrame, loaded: Loaded, data: DataConfig) -
     for column in candidates:
         rows = _with_shared_id(answers, loaded, column).drop_nulls("shared_id")
         ids = rows.n_unique(["table", "shared_id"])
-        has_one_text_each = ids == rows.n_unique(["table", "shared_id", "ordered"])
+        has_one_text_each = ids == rows.n_unique(["table", "shared_id", "inputs"])
         comes_again = rows.n_unique(["shared_id", *_SAME_TEXT]) < len(rows)
         if has_one_text_each and comes_again:
             return column

@@ -28,6 +28,7 @@ UNDECIDED = "model is undecided"
 UNFAMILIAR = "unlike anything known"
 AT_RANDOM = "chosen at random"
 RARE = "may be of a rare class"
+DISPUTED = "model and machine disagree"
 FOUND = "found by a search"
 
 BETWEEN = ";"  # the labels of one row

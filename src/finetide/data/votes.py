@@ -144,7 +144,7 @@ def _with_votes_joined(rows: pl.DataFrame, data: DataConfig) -> pl.DataFrame:
     """Give the last row of each text every annotator's last answer, as its `votes`."""
     if "votes" not in rows:
         rows = rows.with_columns(votes=pl.lit(None, pl.List(pl.String)))
-    same_text = ["split", "ordered"]
+    same_text = ["split", "inputs"]
     if data.id:  # then a later file replaces the votes of an earlier one
         same_text.append("table")
 

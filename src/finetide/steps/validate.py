@@ -1,7 +1,9 @@
 """The validate step: stored files in; checked, labelled and split rows out."""
 
 import logging
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,28 +11,57 @@ import numpy as np
 
 from finetide.config.data import DataConfig
 from finetide.config.sections import Config
-from finetide.data.dataset import Dataset, Summary, require_trainable, with_file_names
+from finetide.data.dataset import (
+    Dataset,
+    Summary,
+    Texts,
+    require_trainable,
+    texts_of,
+    with_file_names,
+)
 from finetide.errors import UserError
 from finetide.registry.rows import used_as
 from finetide.registry.versions import Registry, Version
 from finetide.spec import Spec
 from finetide.steps.context import Context, step
 from finetide.steps.download import Download
-from finetide.store.store import Step
+from finetide.store.arrow import read_table, write_table
+from finetide.store.store import Ref, Step, Store
+from finetide.system.files import read_json, write_json
 from finetide.system.text import counted, listed, printable
 
 NAME = "validate"
-VERSION = 7
+VERSION = 8
+# `sentence1`, for pairs `sentence2`, and `answer`. It may have `picked`, and cells under BESIDE.
+ANSWERS_FILE = "answers.arrow"
 
 _LABEL_SETTINGS = {"task", "label_map", "unlabelled", "label_separator", "decimal"}
+_LABEL_SETTINGS |= {"columns", "levels", "machine_label"}
 
 log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
+class Unanswered:
+    """What there is to ask a machine."""
+
+    classes: list[str]
+    texts: Texts  # distinct: people's rows first, and the rest in a stable random order
+
+
 @step
-def validate(context: Context, files: Download, config: Config, labelled: bool = True) -> Dataset:
+def validate(
+    context: Context,
+    files: Download,
+    config: Config,
+    labelled: bool = True,
+    answers: Ref | None = None,
+) -> Dataset:
     """Rows that can be trained on. Settings that do not suit them stop the run here."""
-    dataset = read(context, files, config.data, labelled=labelled)
+    asks_llm = config.llm is not None
+    dataset = read(
+        context, files, config.data, labelled=labelled, asks_llm=asks_llm, answers=answers
+    )
     summary = dataset.summary()
     _log_summary(summary)
     require_trainable(summary)
@@ -57,27 +88,65 @@ def read(
     *,
     labelled: bool = True,
     whole: bool = False,
+    asks_llm: bool = False,
+    answers: Ref | None = None,
 ) -> Dataset:
-    """The checked rows of a download. `whole` makes them all test rows."""
+    """The checked rows of a download. `whole` makes them all test rows.
+
+    With `asks_llm`, rows may have no label. `answers` has the LLM's, as ANSWERS_FILE.
+    """
     store = context.store
+    asks_llm = labelled and (asks_llm or answers is not None)
+    options = {"labelled": labelled, "whole": whole, "with_test": not context.learns_from_all}
 
     def build(folder: Path) -> None:
-        from finetide.data.validation import validate_files  # a cached run needs no polars
+        from finetide.data import validation  # a cached run needs no polars
 
-        paths = [store.folder(download.ref) / file for file in sorted(download.names)]
-        try:
-            validate_files(paths, data, folder, labelled=labelled, whole=whole)
-        except UserError as error:
-            raise type(error)(printable(with_file_names(str(error), download.names))) from None
+        table = validation.NO_ANSWERS if asks_llm else None
+        if asks_llm and answers:
+            table = read_table(store.folder(answers) / ANSWERS_FILE)
+        with _stored_files(store, download) as files:
+            validation.validate_files(files, data, folder, llm_answers=table, **options)
 
-    settings = _keyed_settings(data, labelled=labelled) | {"labelled": labelled, "whole": whole}
-    ref = store.run(Step(NAME, VERSION, build, {"download": download.ref.digest()}, settings))
+    inputs = {"download": download.ref.digest()}
+    if answers:
+        inputs["answers"] = answers.digest(ANSWERS_FILE)
+    settings = _keyed_settings(data, labelled=labelled) | options | {"asks_llm": asks_llm}
+    ref = store.run(Step(NAME, VERSION, build, inputs, settings))
 
     folder = store.folder(ref)
     dataset = Dataset(ref, folder, Spec.load(folder), download.names, download.ignored, data.limit)
     if data.limit:
         _warn_of_classes_cut_off(dataset)
     return dataset
+
+
+def unanswered(context: Context, download: Download, data: DataConfig) -> Unanswered:
+    """The classes, and the texts that no machine has given one. Bad rows stop the run here."""
+    store = context.store
+
+    def build(folder: Path) -> None:
+        from finetide.data.validation import unanswered_rows
+
+        with _stored_files(store, download) as files:
+            classes, texts = unanswered_rows(files, data)
+        write_json(folder / "classes.json", classes)
+        write_table(texts, folder / "texts.arrow")
+
+    inputs = {"download": download.ref.digest()}
+    settings = _keyed_settings(data, labelled=True)
+    folder = store.folder(store.run(Step("unanswered", VERSION, build, inputs, settings)))
+    texts = texts_of(read_table(folder / "texts.arrow"))
+    return Unanswered(read_json(folder / "classes.json"), texts)
+
+
+@contextmanager
+def _stored_files(store: Store, download: Download) -> Iterator[list[Path]]:
+    """A download's files. An error about one of them gets the user's name for it."""
+    try:
+        yield [store.folder(download.ref) / file for file in sorted(download.names)]
+    except UserError as error:
+        raise type(error)(printable(with_file_names(str(error), download.names))) from None
 
 
 def _keyed_settings(data: DataConfig, *, labelled: bool) -> dict[str, Any]:

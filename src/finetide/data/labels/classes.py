@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from finetide.config.data import DataConfig
@@ -41,7 +41,7 @@ def find(counts: Mapping[str, int], declared: list[str], column: str, data: Data
         )
 
     order = list(dict.fromkeys(map(key_of, declared)))
-    order += _sorted(spellings.keys() - set(order))
+    order += in_order(spellings.keys() - set(order))
     names = {key: key if are_whole else _commonest(spellings[key]) for key in spellings}
     names |= {key_of(name): name for name in (*declared, *renames_of(data).values())}
     return Classes(
@@ -78,9 +78,9 @@ def require_distinct(
     )
 
 
-def _sorted(keys: set[str]) -> list[str]:
+def in_order(keys: Collection[str]) -> list[str]:
     are_numbers = all(re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", key) for key in keys)
-    return sorted(keys, key=lambda key: (float(key) if are_numbers else 0, key))
+    return sorted(keys, key=lambda key: (float(key) if are_numbers else 0, label_key(key)))
 
 
 def _commonest(spellings: Counter[str]) -> str:

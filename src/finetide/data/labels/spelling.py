@@ -95,7 +95,7 @@ def has_codes(labels: Iterable[str]) -> bool:
 
 def lookalikes(classes: Collection[str]) -> list[list[str]]:
     """The groups of classes that differ only in punctuation or markup, or that all say yes."""
-    bare = {name: _undecorated(name) for name in classes}
+    bare = {name: undecorated(name) for name in classes}
     as_whole = {name: key.removesuffix(".000") for name, key in bare.items()}
     if not has_codes(as_whole.values()):
         bare = {name: whole_number(key) or key for name, key in as_whole.items()}
@@ -107,7 +107,7 @@ def lookalikes(classes: Collection[str]) -> list[list[str]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def _undecorated(name: str) -> str:
+def undecorated(name: str) -> str:
     """A class's key without markup, and without the punctuation that means nothing."""
     key = label_key(html.unescape(name))
     if _GRADE.fullmatch(key) or not any(map(str.isalnum, key)):  # such as +/- or :)

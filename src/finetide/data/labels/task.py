@@ -41,6 +41,12 @@ class Labels:
     warnings: list[str] = field(default_factory=list)
     unwanted: set[str] = field(default_factory=set)  # the cells that `label_map` gives null
     advice: list[str] = field(default_factory=list)  # about the unusable ones
+    broken_paths: set[str] = field(default_factory=set)  # the cells that skip a level
+
+    def classes_by_cell(self) -> LabelsByCell:
+        """The one class of each usable cell of a single-label task."""
+        numbers = {cell: value for cell, value in self.values.items() if isinstance(value, int)}
+        return {cell: [self.names[number]] for cell, number in numbers.items()}
 
     def with_classes(self, names: list[str], by_cell: Mapping[str, Collection[str]]) -> "Labels":
         """These labels with other classes. `by_cell` has the names that each cell stands for."""

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import sys
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +13,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from finetide.cli.common import (
+    Columns,
     Json,
     Label,
+    Levels,
+    MachineLabel,
+    Query,
     Settings,
+    TableName,
     Texts,
     before_a_flow,
     out,
@@ -24,7 +30,8 @@ from finetide.cli.common import (
     say,
 )
 from finetide.cli.run import Effort
-from finetide.errors import UserError
+from finetide.errors import Unavailable, UserError
+from finetide.system.databases import is_database
 from finetide.system.files import plain
 from finetide.system.progress import status
 from finetide.system.text import counted, printable, without_secrets
@@ -39,8 +46,10 @@ if TYPE_CHECKING:
     from finetide.spec import Spec
 
 Name = Annotated[str, typer.Argument(help="A registered model's name, or its .yaml config.")]
+_CHOOSING_ROWS = ("data.query=", "data.table=")
 # The settings that say how to read a file of texts, as `--set` begins them.
 _READER_SETTINGS = (
+    *_CHOOSING_ROWS,
     "data.text=",
     "data.join=",
     "data.encoding=",
@@ -73,8 +82,13 @@ def label(
         str, typer.Option(help="Beyond loopback, set FINETIDE_SERVE_TOKEN.")
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 8100,
+    query: Query = None,
+    table: TableName = None,
     columns: Texts = None,
     label_column: Label = None,
+    beside: Columns = None,
+    levels: Levels = None,
+    machine_label: MachineLabel = None,
     settings: Settings = None,
     as_json: Json = False,
 ) -> None:
@@ -93,9 +107,17 @@ def label(
         name = own_config.name
     reader_settings, other_settings = _split_settings(settings)
     flags = {"name": name, "data.text": columns, "data.label": label_column}
+    if _is_config_file(source):  # a query chooses the texts, and leaves the config's data alone
+        own_settings = [one for one in reader_settings if not one.startswith(_CHOOSING_ROWS)]
+        own_config = load_config(source, overrides_from(own_settings, flags))
+        flags["name"] = own_config.name
+    flags |= {"data.query": query, "data.table": table}
     texts_config = load_config(source, overrides_from(reader_settings, flags))
-    if _is_config_file(source):
-        own_config = texts_config
+    name_flags = {
+        "data.columns": beside,
+        "data.levels": levels,
+        "data.machine_label": machine_label,
+    }
 
     def on_ready(session: "Session") -> None:
         address = address_of(host, port)
@@ -116,7 +138,7 @@ def label(
                 context,
                 texts_config,
                 own_config,
-                overrides_from(other_settings, {}),
+                overrides_from(other_settings, name_flags),
                 answers=answers,
                 classes=dict(map(_name_and_description, classes or ())),
                 is_multilabel=multilabel,
@@ -154,7 +176,8 @@ def review(
         str | None,
         typer.Option(
             metavar="SOURCE",
-            help="Texts to choose from. By default, the data's blank rows and the server's log.",
+            help="Texts to choose from. By default, the data's rows that no person has labelled, "
+            "and the server's log.",
         ),
     ] = None,
     rows: Annotated[
@@ -165,6 +188,8 @@ def review(
         Effort | None,
         typer.Option(help="thorough reads a larger encoder too, to find wrong labels."),
     ] = None,
+    query: Query = None,
+    table: TableName = None,
     columns: Texts = None,
     settings: Settings = None,
     as_json: Json = False,
@@ -176,10 +201,13 @@ def review(
     review_file.check_writable(output)
     config, model = _config_and_model(name)
     reader_settings: list[str] = []
-    if unlabelled:  # the data has been read before, so those settings are about the new texts
+    # The data has been read before, so those settings are about the new texts.
+    if unlabelled or query or table:
         reader_settings, settings = _split_settings(settings)
     config = changed(config, overrides_from(settings, {"effort": effort}))
-    pool = _texts_config(unlabelled, columns, reader_settings)
+    if query or table:
+        unlabelled = unlabelled or config.data.source
+    pool = _texts_config(unlabelled, columns, reader_settings, query, table)
     _check_data_is_there(config)
 
     with before_a_flow():
@@ -187,8 +215,8 @@ def review(
 
         result = review_flow(config, model, pool, rows)
 
-    suspects = _with_context(result.suspects, config.data, result.spec)
-    to_label = _with_context(result.next, pool if pool.source else config.data, result.spec)
+    suspects = _with_context(result.suspects, config.data, config, result.spec)
+    to_label = _with_context(result.next, pool if pool.source else config.data, config, result.spec)
     review_file.write(suspects + to_label, result.spec, result.model, output)
     if as_json:
         print_json(_review_as_json(result, output))
@@ -200,24 +228,29 @@ def _check_data_is_there(config: "Config") -> None:
     from finetide.data.sources.finding import has_data
 
     source = str(config.data.source)
-    if Path(source).is_absolute() and not has_data(source):
+    if Path(source).is_absolute() and not is_database(source) and not has_data(source):
         raise UserError(
             f"The data of '{config.name}' is no longer at {source}. "
             "Say where it is with --set data.source=PATH."
         )
 
 
-def _with_context(rows: list["ReviewRow"], data: "DataConfig", spec: "Spec") -> list["ReviewRow"]:
-    """The rows with their other columns, if their source is a plain table on this machine."""
+def _with_context(
+    rows: list["ReviewRow"], data: "DataConfig", config: "Config", spec: "Spec"
+) -> list["ReviewRow"]:
+    """The rows with their other columns, if their source is a database or on this machine."""
     from finetide.data.batch.unlabelled import UnlabelledSource
+    from finetide.data.hashes import input_hash
     from finetide.data.sources.finding import local_files
 
-    with suppress(UserError):
-        if rows and local_files(str(data.source)):
-            source = UnlabelledSource.read(str(data.source), data, spec)
+    place = str(data.source)
+    with suppress(UserError, Unavailable):
+        if rows and (is_database(place) or local_files(place)):
+            source = UnlabelledSource.read(place, data, spec, config.data)
+            keys = (input_hash(row.texts, row.columns.values()) for row in rows)
             return [
-                replace(row, context=source.context(int(row.id[1:], 16), spec.label))
-                for row in rows
+                replace(row, context=source.context(key))
+                for row, key in zip(rows, keys, strict=True)
             ]
     return rows
 
@@ -237,20 +270,29 @@ def _review_as_json(result: "Review", output: Path) -> dict[str, Any]:
 
 
 def _print_review(result: "Review", config: "Config", output: Path) -> None:
-    curve = result.learning_curve
-    sizes = [f"{rows:,}" for rows in curve.rows]
+    from finetide.data.review_format import AT_RANDOM, DISPUTED
+
     out.print()
-    print_table(["labelled rows", *sizes], [[curve.metric, *curve.scores]])
-    say(f"\n{curve.in_words()}")
+    curve = result.learning_curve
+    if curve:
+        sizes = [f"{rows:,}" for rows in curve.rows]
+        print_table(["labelled rows", *sizes], [[curve.metric, *curve.scores]])
+        say(f"\n{curve.in_words()}")
 
     say(
         f"Wrote {output}: {counted(len(result.suspects), 'label')} to check, and "
         f"{len(result.next):,} of {counted(result.unlabelled_rows, 'unlabelled row')} to label."
     )
+    reasons = Counter(row.reason for row in result.next)
+    if reasons[DISPUTED]:
+        say(
+            f"Model and machine disagree on {reasons[DISPUTED]:,} of them, which will teach. "
+            f"The {reasons[AT_RANDOM]:,} that were chosen at random will measure both."
+        )
     if not result.unlabelled_rows:
         say("To have rows to label chosen too, give new texts as --unlabelled SOURCE.")
 
-    corrections = config.data.corrections or []
+    corrections = [place for place in config.data.corrections or () if not is_database(place)]
     folders = [place for place in corrections if not Path(place).suffix]
     written = output.resolve()
     if any(written.is_relative_to(place) or written.match(place) for place in corrections):
@@ -271,6 +313,8 @@ def monitor(
             help="Recent texts, or a server's log. By default, the config's.",
         ),
     ] = None,
+    query: Query = None,
+    table: TableName = None,
     columns: Texts = None,
     settings: Settings = None,
     as_json: Json = False,
@@ -283,9 +327,14 @@ def monitor(
     other_settings = [setting for setting in settings or () if not setting.startswith("data.")]
     config = changed(config, overrides_from(other_settings, {}))
     source = input_file or config.monitored
+    if not input_file and (query or table):
+        source = source if source and is_database(source) else config.data.source
+    elif not input_file and config.monitor:
+        query = config.monitor.query
+        table = config.monitor.table
     if not source:
         raise UserError("Give the recent texts as --input SOURCE.")
-    recent = _texts_config(source, columns, settings)
+    recent = _texts_config(source, columns, settings, query, table)
 
     with before_a_flow():
         from finetide.flows import server
@@ -297,10 +346,10 @@ def monitor(
     if as_json:
         print_json({"model": model} | plain(drift))
     else:
-        _print_drift(drift, name, source)
+        _print_drift(drift, name, recent, source)
 
 
-def _print_drift(drift: "Drift", name: str, source: str) -> None:
+def _print_drift(drift: "Drift", name: str, recent: "DataConfig", source: str) -> None:
     if drift.signals:
         print_table(*drift.table())
         out.print()
@@ -311,7 +360,12 @@ def _print_drift(drift: "Drift", name: str, source: str) -> None:
         for example in topic.examples:
             out.print(printable(f"  {' '.join(example.split())}"))
     if drift.drifted:
-        command = ["review", name, "--unlabelled", without_secrets(source), "--output=review.xlsx"]
+        command = ["review", name, "--unlabelled", without_secrets(source)]
+        if recent.query:
+            command += ["--query", recent.query]
+        if recent.table:
+            command += ["--table", recent.table]
+        command.append("--output=review.xlsx")
         out.print(printable(f"\nNext: finetide {shlex.join(command)}"))
 
 
@@ -354,7 +408,11 @@ def _config_and_model(name: str) -> tuple["Config", str]:
 
 
 def _texts_config(
-    source: str | None, columns: list[str] | None, settings: list[str] | None
+    source: str | None,
+    columns: list[str] | None,
+    settings: list[str] | None,
+    query: str | None,
+    table: str | None,
 ) -> "DataConfig":
     """Where new texts are, and how to read them. The name's own settings are for other files."""
     from finetide.config.data import DataConfig
@@ -362,5 +420,5 @@ def _texts_config(
 
     if not source:
         return DataConfig()
-    flags = {"data.source": source, "data.text": columns}
+    flags = {"data.source": source, "data.text": columns, "data.query": query, "data.table": table}
     return changed({}, overrides_from(settings, flags)).data

@@ -5,6 +5,8 @@ from pathlib import Path
 from finetide.config import Config
 from finetide.config.data import DataConfig
 from finetide.data.batch import request_log, unlabelled
+from finetide.data.batch.row_tables import model_input
+from finetide.flows import credentials
 from finetide.flows.connected import connected_flow
 from finetide.labelling.drift import MIN_ROWS, Drift, too_few
 from finetide.labelling.steps import compare, read_texts, score
@@ -23,7 +25,15 @@ _ANNOUNCED = "finetide.drift_announced"
 def check(config: Config, model: str, recent: DataConfig, announce: bool) -> Drift:
     """Compare recent texts with a version's own. `recent` says where they are."""
     context = Tasks(name=str(config.name))
+    recent = with_stored_password(recent, config)
     return look(context, context.registry.get(model), recent, announce, config.train.device)
+
+
+def with_stored_password(texts: DataConfig, config: Config) -> DataConfig:
+    """Texts at one of a config's own addresses get the password that its deployment keeps."""
+    restored = credentials.restored(config)
+    whole = {config.data.source: restored.data.source, config.monitored: restored.monitored}
+    return texts.model_copy(update={"source": whole.get(texts.source, texts.source)})
 
 
 def look(
@@ -31,7 +41,7 @@ def look(
 ) -> Drift:
     registry = context.registry
     rows = read_texts(context, str(recent.source), recent, registry.record(version).spec)
-    earlier = [registry.sample(version).select(rows.column_names), *registry.unlabelled(version)]
+    earlier = [model_input(registry.sample(version)), *registry.unlabelled(version)]
     log = Path(str(recent.source)).expanduser()
     if request_log.is_log(log):
         # Its oldest rows, since a drift that has lasted a while must not come to count as usual.

@@ -10,18 +10,28 @@ import pyarrow.compute as pc
 from finetide.config import Config
 from finetide.config.data import DataConfig
 from finetide.data.batch import request_log, unlabelled
-from finetide.data.dataset import Dataset, as_written, texts_of
+from finetide.data.batch.row_tables import (
+    cells_by_row,
+    column_names,
+    dataset_rows,
+    machine_answers,
+    row_keys,
+    stacked,
+    with_machine_answers,
+)
+from finetide.data.dataset import SIDES, Dataset, as_written, texts_of
 from finetide.data.hashes import ordered_hash
-from finetide.data.review_format import SUSPECT, id_of
+from finetide.data.review_format import AT_RANDOM, SUSPECT, id_of
 from finetide.errors import UserError
 from finetide.evaluation.outlier_score import MAX_ROWS
 from finetide.evaluation.scores import Array, answers_of, in_words
 from finetide.flows import credentials
 from finetide.flows.connected import connected_flow
+from finetide.flows.monitor import with_stored_password
 from finetide.labelling.next_rows import Pick
-from finetide.labelling.review_file import ReviewRow
+from finetide.labelling.review_file import LabelValue, ReviewRow
 from finetide.labelling.scored import Reference, ScoredRows
-from finetide.labelling.steps import CHUNK_ROWS, choose_rows, left_out_scores, read_texts, score
+from finetide.labelling.steps import choose_rows, left_out_scores, read_texts, score
 from finetide.labelling.suspects import DOUBTFUL, LearningCurve, suspicion
 from finetide.registry.reports import store_learning_curve
 from finetide.registry.rows import sample_of, used_as
@@ -45,30 +55,34 @@ class Review:
     suspects: list[ReviewRow]
     next: list[ReviewRow]
     unlabelled_rows: int  # that the next ones were chosen from
-    learning_curve: LearningCurve
+    learning_curve: LearningCurve | None  # it takes people's labels
 
 
 @connected_flow("finetide-review")
 def review(config: Config, model: str, pool: DataConfig, count: int | None = None) -> Review:
     """Find what a person should look at. `pool` says where the unlabelled rows are."""
+    pool = with_stored_password(pool, config)
     config = credentials.restored(config)
     context = Tasks(name=str(config.name))
     version = context.registry.get(model)
     files = fetched_with_secrets(context, config.data) or download(context, config.data)
     dataset = validate(context, files, config)
-    labelled = pa.concat_tables(map(dataset.table, SPLITS))
-    if len(labelled) < MIN_LABELLED:
+    rows = dataset_rows(dataset)
+    if len(rows) < MIN_LABELLED:
         raise UserError(f"A review takes {MIN_LABELLED} labelled rows. Label some more first.")
     candidates = _candidates(context, config, dataset, pool)  # a bad file should stop it at once
 
     left_out = left_out_scores(context, config, dataset)
-    store_learning_curve(context.registry, version, left_out.curve)
-    suspects = _suspects(left_out.scores, dataset, labelled, count)
+    if left_out.curve:
+        store_learning_curve(context.registry, version, left_out.curve)
+    suspects = _suspects(left_out.scores, dataset, rows, count)
 
     to_label = []
     if len(candidates):
         known = _known_to(context, version, dataset, config.train.device)
         scored = score(context, version, candidates, config.train.device)
+        scored = _as_if_unseen(scored, known.spec, dataset, left_out.scores)
+        labelled = rows.filter(~dataset.by_machine(*SPLITS))
         picks = choose_rows(context, version, scored, known, labelled, count or USUAL_ROWS)
         to_label = [_to_label(scored, pick, known.spec) for pick in picks]
 
@@ -94,70 +108,92 @@ def _evenly(rows: pa.Table, most: int) -> pa.Table:
 
 
 def _candidates(context: Context, config: Config, dataset: Dataset, pool: DataConfig) -> pa.Table:
-    """Each text once, unless it is blank or has a label."""
+    """Each row once, unless it is blank or a person has labelled it."""
+    whole = replace(dataset, limit=None)
+    own = dataset_rows(whole)
+    by_machine = whole.by_machine(*SPLITS)
     if pool.source:
-        tables = [read_texts(context, pool.source, pool, dataset.spec)]
+        tables = [read_texts(context, pool.source, pool, dataset.spec, config.data)]
     else:
-        tables = [unlabelled.from_dataset(dataset)]
+        tables = [own.filter(by_machine), unlabelled.from_dataset(dataset)]
         log = config.serve and config.serve.log
         if log and request_log.is_log(Path(log)):
             tables.append(read_texts(context, log, pool, dataset.spec))
-    rows = pa.concat_tables(tables)
+    rows = stacked(tables)
 
-    whole = replace(dataset, limit=None)
-    done = np.concatenate([dataset.reviewed(), *(_ids(whole.table(split)) for split in SPLITS)])
-    ids, firsts = np.unique(_ids(rows), return_index=True)
-    rows = rows.take(np.sort(firsts[~np.isin(ids, done)]))
-    for side in rows.column_names:
+    own_keys = _keys(own, dataset.spec)
+    keys, firsts = np.unique(_keys(rows, dataset.spec), return_index=True)
+    rows = rows.take(np.sort(firsts[~np.isin(keys, own_keys[~by_machine])]))
+    rows = rows.filter(~unlabelled.are_reviewed(rows, dataset))
+    for side in SIDES[: len(texts_of(rows[:0]))]:
         rows = rows.filter(pc.not_equal(pc.utf8_trim_whitespace(rows[side]), ""))
-    return rows
+
+    # Other texts may lack the answers that the name's own data has for them.
+    known = dict(zip(own_keys.tolist(), machine_answers(own), strict=True))
+    pairs = zip(_keys(rows, dataset.spec).tolist(), machine_answers(rows), strict=True)
+    return with_machine_answers(rows, [known.get(key) or answer for key, answer in pairs])
 
 
-def _ids(rows: pa.Table) -> Array:
-    """The pair (a, b) is another row than (b, a), and may have another label."""
-    starts = range(0, len(rows), CHUNK_ROWS)
-    chunks = (texts_of(rows[start : start + CHUNK_ROWS]) for start in starts)
-    texts = (row for chunk in chunks for row in zip(*chunk, strict=True))
-    return np.fromiter(map(ordered_hash, texts), np.uint64)
+def _keys(rows: pa.Table, spec: Spec) -> Array:
+    """The pair (a, b) is another row than (b, a), and so is a text beside other columns."""
+    return row_keys(rows, list(spec.columns or ()))
+
+
+def _as_if_unseen(pool: ScoredRows, spec: Spec, dataset: Dataset, left_out: Array) -> ScoredRows:
+    """A version echoes the machine's answers that it learned. Their left-out scores do not."""
+    by_machine = np.flatnonzero(dataset.by_machine(*SPLITS))
+    if not len(by_machine):
+        return pool
+    learned = _keys(dataset_rows(dataset).take(by_machine), dataset.spec)
+    own_rows = dict(zip(learned.tolist(), by_machine.tolist(), strict=True))
+
+    # The version may have other classes than the data has today.
+    is_same_class = np.array(dataset.spec.labels)[:, None] == np.array(spec.labels)
+    scores = pool.scores.copy()
+    for row, key in enumerate(_keys(pool.rows, dataset.spec).tolist()):
+        if key in own_rows:
+            scores[row] = left_out[own_rows[key]] @ is_same_class
+    return replace(pool, scores=scores)
 
 
 def _suspects(
-    scores: Array, dataset: Dataset, labelled: pa.Table, count: int | None
+    scores: Array, dataset: Dataset, rows: pa.Table, count: int | None
 ) -> list[ReviewRow]:
-    """So many, or else the usual number at most of those that the scores speak against."""
+    """People's labels: so many, or else up to the usual number that the scores speak against."""
     spec = dataset.spec
-    ids = _ids(labelled)
     doubts = suspicion(scores, dataset.truth(*SPLITS), spec)
     order = doubts.ranked()
-    order = order[np.sort(np.unique(ids[order], return_index=True)[1])]  # a text stands once
-    order = order[~np.isin(ids[order], dataset.reviewed())]
+    order = order[~dataset.by_machine(*SPLITS)[order]]
+    _, firsts = np.unique(_keys(rows, spec)[order], return_index=True)
+    order = order[np.sort(firsts)]  # a repeated row stands once
+    order = order[~unlabelled.are_reviewed(rows, dataset)[order]]
     is_doubtful = doubts.scores[order] > (DOUBTFUL if spec.labels else 0.5)
     order = order[:count] if count else order[is_doubtful][:USUAL_ROWS]
 
     origins = [origin for split in SPLITS for origin in dataset.origins(split)]
     labels = [label for split in SPLITS for label in dataset.labels(split)]
-    return [
-        ReviewRow(
-            *_texts(labelled, row),
-            in_words(doubts.suggested[row], spec),
-            float(doubts.scores[row]),
-            SUSPECT,
-            id_of(ids[row]),
-            as_written(labels[row]),
-            *origins[row],
-        )
-        for row in order.tolist()
-    ]
+    suspects = []
+    for row in order.tolist():
+        suggested = in_words(doubts.suggested[row], spec)
+        suspect = _review_row(rows[row : row + 1], suggested, float(doubts.scores[row]), SUSPECT)
+        file, line = origins[row]
+        suspects.append(replace(suspect, label=as_written(labels[row]), file=file, line=line))
+    return suspects
 
 
 def _to_label(pool: ScoredRows, pick: Pick, spec: Spec) -> ReviewRow:
-    row = pool.take(np.array([pick.index]))
-    answer = in_words(answers_of(row.scores, spec)[0], spec)
-    return ReviewRow(
-        *_texts(row.rows, 0), answer, pick.score, pick.reason, id_of(_ids(row.rows)[0])
-    )
+    one = pool.take(np.array([pick.index]))
+    suggested = in_words(answers_of(one.scores, spec)[0], spec)
+    row = _review_row(one.rows, suggested, pick.score, pick.reason)
+    if pick.reason == AT_RANDOM:  # it will measure the machine, which must not prompt its label
+        return row
+    [machine_label] = machine_answers(one.rows)
+    return replace(row, machine_label=machine_label)
 
 
-def _texts(rows: pa.Table, row: int) -> tuple[str, str | None]:
-    [text], *pair = texts_of(rows[row : row + 1])
-    return text, pair[0][0] if pair else None
+def _review_row(row: pa.Table, suggested: LabelValue, score: float, reason: str) -> ReviewRow:
+    texts = [text for [text] in texts_of(row)]
+    pair = texts[1] if len(texts) > 1 else None
+    [cells] = cells_by_row(row, column_names(row))
+    row_id = id_of(ordered_hash(texts))
+    return ReviewRow(texts[0], pair, suggested, score, reason, row_id, columns=cells)

@@ -21,4 +21,4 @@ def test_a_model_gets_unlabelled_rows_as_it_got_its_training_rows(write):
 def test_a_rows_other_cells_are_found_by_its_visible_text(write):
     source = unlabelled.UnlabelledSource.read(str(write(ROWS)), DataConfig(), SPEC)
     assert list(source.texts.values()) == [(f"hello\n{HTML}",)]
-    assert source.context(ordered_hash(["hello\nplease call"]), "label") == {"ward": "north"}
+    assert source.context(ordered_hash(["hello\nplease call"])) == {"ward": "north"}

@@ -15,7 +15,7 @@ from finetide.data import review_format as names
 from finetide.data.batch.outputs import check_output
 from finetide.data.row_ids import MAX_CELL, sealed
 from finetide.errors import UserError
-from finetide.spec import Spec
+from finetide.spec import PATH_SEPARATOR, Spec
 from finetide.system import workspace
 from finetide.system.files import digest_of_file, replacing, write_json
 from finetide.system.text import inert
@@ -24,6 +24,7 @@ FORMATS = (".xlsx", ".csv", ".json")
 MAX_TICKS = 40  # labels that get a column of their own
 NOTES = (names.PRESENT, names.SUGGESTION, names.REASON)
 ORIGIN_WIDTHS = {"file": 16, "line": 7, names.ID: 20}  # the last columns, in characters
+MACHINE_ANSWER = "machine's answer"  # among the columns about a row
 LINE_HEIGHT = 15  # in points
 MAX_ROW_HEIGHT = 409  # Excel's limit
 
@@ -44,7 +45,19 @@ class ReviewRow:
     label: LabelValue | None = None
     file: str | None = None
     line: int | None = None
+    machine_label: str | None = None  # never for a row that was chosen at random
+    columns: dict[str, str] = field(default_factory=dict)  # that the model reads beside the text
     context: dict[str, str] = field(default_factory=dict)  # its other columns
+
+    @property
+    def texts(self) -> list[str]:
+        return [self.text] if self.text_pair is None else [self.text, self.text_pair]
+
+    @property
+    def about(self) -> dict[str, str]:
+        """All that is shown of it beside the text. The model's columns come back with an answer."""
+        machine = {MACHINE_ANSWER: self.machine_label} if self.machine_label else {}
+        return machine | self.columns | self.context
 
 
 def check_writable(path: Path) -> None:
@@ -85,7 +98,7 @@ def _cells(row: ReviewRow, spec: Spec) -> CellsByColumn:
         names.PRESENT: names.as_cell(row.label),
         names.SUGGESTION: suggestion,
         names.REASON: row.reason,
-        **{names.CONTEXT + name: cell for name, cell in row.context.items()},
+        **{names.CONTEXT + name: cell for name, cell in row.about.items()},
         "file": row.file or "",
         "line": str(row.line or ""),
         names.ID: row.id,
@@ -94,17 +107,19 @@ def _cells(row: ReviewRow, spec: Spec) -> CellsByColumn:
 
 def _table(rows: list[ReviewRow], spec: Spec) -> tuple[list[str], list[CellsByColumn]]:
     """The header and the lines of a workbook or a CSV."""
-    context = list(dict.fromkeys(names.CONTEXT + name for row in rows for name in row.context))
+    about = list(dict.fromkeys(name for row in rows for name in row.about))
+    beside = [names.CONTEXT + name for name in about if name in (spec.columns or ())]
+    others = [name for name in about if name not in (spec.columns or ())]
+    context = [names.CONTEXT + name for name in sorted(others, key=MACHINE_ANSWER.__ne__)]
     ticks = [names.TICK + label for label in _likeliest_labels(rows, spec)]
     text_columns = names.TEXTS[: len(spec.text)]
-    header = [*text_columns, names.ANSWER, *NOTES, *ticks, *context, *ORIGIN_WIDTHS]
+    header = [*text_columns, *beside, names.ANSWER, *NOTES, *ticks, *context, *ORIGIN_WIDTHS]
 
     lines = []
     for row in rows:
         cells = _cells(row, spec)
-        texts = [row.text] if row.text_pair is None else [row.text, row.text_pair]
-        notes = [cells.get(name, "") for name in (*NOTES, *context)]
-        cells[names.ID] = sealed(row.id, texts, notes)
+        notes = [cells.get(name, "") for name in (*NOTES, *beside, *context)]
+        cells[names.ID] = sealed(row.id, row.texts, notes)
         lines.append(cells)
     return header, lines
 
@@ -179,6 +194,8 @@ def _column_width(name: str, spec: Spec) -> int:
         return 70 // len(spec.text)
     if name.startswith(names.TICK):
         return 4
+    if spec.levels and name in (names.ANSWER, names.PRESENT, names.SUGGESTION):
+        return 40  # a drop-down is only as wide as its column
     return ORIGIN_WIDTHS.get(name, 24)
 
 
@@ -202,12 +219,14 @@ def _row_height(cells: CellsByColumn, widths: dict[str, int]) -> int:
 
 def _drop_down(book: xlsxwriter.Workbook, spec: Spec) -> dict[str, Any]:
     """The validation of the answers' column. Its choices are added to the book, out of sight."""
-    choices = list(spec.labels)
+    choices = sorted(spec.labels) if spec.levels else list(spec.labels)
     if spec.task == "regression":
         instruction = "Type the right number."
     elif spec.task == "multilabel":
         instruction = "Put an x under each label that applies, and pick any other one here."
         choices.append(names.NO_LABEL)
+    elif spec.levels:
+        instruction = f"Pick the right path, or type a new one, as in a{PATH_SEPARATOR}b."
     else:
         instruction = "Pick the right class, or type a new one."
     prompt = {

@@ -1,5 +1,6 @@
 """The steps of a review, and of a look at the traffic."""
 
+import hashlib
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from finetide.config import Config
 from finetide.config.data import DataConfig
 from finetide.config.sections import ModelConfig, RetrainConfig, TokenizeConfig, TrainConfig
 from finetide.data.batch import unlabelled
+from finetide.data.batch.row_tables import columns_of, machine_answers, model_input
 from finetide.data.dataset import Dataset, texts_of
 from finetide.evaluation.scores import Array, scores_of
 from finetide.inference.predicting import load_classifier
@@ -49,10 +51,12 @@ class LeftOutScores:
 
 
 @step
-def read_texts(context: Context, source: str, data: DataConfig, spec: Spec) -> pa.Table:
-    """Read texts that have no labels."""
+def read_texts(
+    context: Context, source: str, data: DataConfig, spec: Spec, own: DataConfig | None = None
+) -> pa.Table:
+    """Read texts that no person has labelled."""
     context.cached = False
-    return unlabelled.from_source(source, data, spec)
+    return unlabelled.from_source(source, data, spec, own)
 
 
 @step
@@ -67,7 +71,8 @@ def score(context: Context, version: Version, rows: pa.Table, device: str) -> Sc
         features = []
         with progress_bar("Rows") as update, context.progress("Scoring") as show:
             for start in range(0, len(rows), CHUNK_ROWS):
-                outputs = model.outputs_with(store, texts_of(rows[start : start + CHUNK_ROWS]))
+                chunk = rows[start : start + CHUNK_ROWS]
+                outputs = model.outputs_with(store, texts_of(chunk), columns_of(chunk, model.spec))
                 scores.append(outputs.scores.astype(np.float32))
                 features.append(outputs.features.astype(np.float16))
 
@@ -150,7 +155,9 @@ def choose_rows(
         write_json(folder / RESULT_FILE, [asdict(pick) for pick in picks])
 
     inputs = _inputs(version, texts=pool.rows, held_out=known.held_out.rows, own=labelled)
-    ref = context.store.run(Step("choose-rows", 2, build, inputs, {"count": count}))
+    inputs["scores"] = hashlib.sha256(pool.scores.tobytes()).hexdigest()
+    inputs["machine"] = digest_of_json(machine_answers(pool.rows))
+    ref = context.store.run(Step("choose-rows", 3, build, inputs, {"count": count}))
     return [Pick(**pick) for pick in context.store.read_json(ref, RESULT_FILE)]
 
 
@@ -174,10 +181,10 @@ def compare(
 
 
 def _inputs(version: Version, **tables: pa.Table) -> dict[str, str]:
-    digests = {name: _digest_of_texts(rows) for name, rows in tables.items()}
+    digests = {name: _digest_of_rows(model_input(rows)) for name, rows in tables.items()}
     return digests | {"model": version.digest}
 
 
-def _digest_of_texts(rows: pa.Table) -> str:
+def _digest_of_rows(rows: pa.Table) -> str:
     chunks = (rows[start : start + CHUNK_ROWS] for start in range(0, len(rows), CHUNK_ROWS))
-    return digest_of_json([digest_of_json(texts_of(chunk)) for chunk in chunks])
+    return digest_of_json([digest_of_json(chunk.to_pydict()) for chunk in chunks])

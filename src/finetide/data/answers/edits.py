@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import chain
 
 from finetide.data.answers import record as events
-from finetide.data.answers.record import AnswerRecord, Edit, Event, LabelNames, PageAnswer
+from finetide.data.answers.record import AnswerRecord, Edit, Event, LabelNames, PageAnswer, key_of
 from finetide.data.answers.rows import SavedFile, SavedRow, unreadable
 from finetide.data.labels.spelling import class_named, label_key, near_miss
 from finetide.data.review_format import EDITOR
@@ -31,6 +31,7 @@ class Edits:
     def __init__(
         self, saved: SavedFile, record: AnswerRecord, classes: Iterable[str], time: str
     ) -> None:
+        saved = replace(saved, rows=[row.with_columns(record.columns) for row in saved.rows])
         self._saved = saved
         self._record = record
         self._time = time
@@ -108,7 +109,7 @@ class Edits:
         answer = written or row.answer
         self._labels_by_key[answer.key] = labels
         is_as_typed = set(map(label_key, labels or ())) == set(map(label_key, row.answer.labels))
-        if answer.texts != row.answer.texts or not is_as_typed:
+        if answer.texts != row.answer.texts or answer.key != key or not is_as_typed:
             self._rows_put_right += 1
         self._take_own_cells(row, answer)
 
@@ -116,7 +117,8 @@ class Edits:
         before = self._record.own_columns.get(answer.key, {})
         cells = {name: cell for name, cell in (before | row.own_cells).items() if cell != ""}
         if cells != before:
-            self.events.append({"event": "own columns", "texts": answer.texts, "cells": cells})
+            about = events.about_row(answer.texts, answer.columns)
+            self.events.append({"event": "own columns", "cells": cells} | about)
 
     def _is_edit(self, written: PageAnswer, labels: LabelNames | None) -> bool:
         """Whether the labels are news. An editor may save one copy often while the page goes on."""
@@ -129,7 +131,7 @@ class Edits:
 
     def _take_edit(self, row: SavedRow, written: PageAnswer, labels: LabelNames | None) -> None:
         if labels is None:
-            event = events.withdrawn(written.texts)
+            event = events.withdrawn(written.texts, written.columns)
         else:
             self._check_encoding(row, labels)
             self._check_spelling(row, labels)
@@ -155,7 +157,7 @@ class Edits:
                 self._check_spelling(row, labels)
             self.events.append(events.answered(replace(answer, labels=labels)))
         elif present:
-            self.events.append(events.withdrawn(answer.texts))
+            self.events.append(events.withdrawn(answer.texts, answer.columns))
 
     def _check_texts(self, row: SavedRow, texts: tuple[str, ...]) -> None:
         if not all(text.strip() for text in texts):
@@ -198,6 +200,8 @@ class Edits:
             return True
         if written.key in self._file_keys:  # then this row was copied, or sorted without its id
             return False
+        if key_of(saved.texts) == key_of(written.texts):
+            return True  # only a column differs, and those are the source's to change
         return all(map(_is_changed_by_accident, saved.texts, written.texts))
 
     def _versions_reformatted_as(self, saved: PageAnswer) -> list[PageAnswer]:

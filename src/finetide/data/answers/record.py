@@ -12,13 +12,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from finetide.data.hashes import ordered_hash
+from finetide.data.hashes import input_hash
 from finetide.data.markup import visible_text
 from finetide.data.review_format import BETWEEN
 from finetide.errors import UserError
 
 Event = dict[str, Any]
 LabelNames = tuple[str, ...]
+NamedCells = tuple[tuple[str, str], ...]  # the columns beside a text: each name, with its cell
 
 
 def as_shown(texts: tuple[str, ...]) -> tuple[str, ...]:
@@ -26,12 +27,12 @@ def as_shown(texts: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(visible_text(text) or text for text in texts)
 
 
-def key_of(texts: tuple[str, ...]) -> int:
+def key_of(texts: tuple[str, ...], columns: NamedCells = ()) -> int:
     """The row that an answer is about, which is the same for HTML and for its visible text."""
     visible = as_shown(texts)
     if sum(map(len, visible)) < sum(map(len, texts)):
-        return key_of(visible)  # which may quote HTML in its turn
-    return ordered_hash(texts)
+        return key_of(visible, columns)  # which may quote HTML in its turn
+    return input_hash(texts, dict(columns).values())
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,11 @@ class PageAnswer:
     present: str = ""  # the export's label, if this mends one
     suggestion: str = ""  # the model's, if it doubted the label and a person has looked
     id: str = ""  # the record gives each version of an answer its own
+    columns: NamedCells = ()
 
     @cached_property
     def key(self) -> int:
-        return key_of(self.texts)
+        return key_of(self.texts, self.columns)
 
 
 @dataclass(frozen=True)
@@ -60,18 +62,37 @@ class Edit:
     copy: int  # the position of the newest answer in the copy that they saved
 
 
+def about_row(texts: tuple[str, ...], columns: NamedCells) -> Event:
+    """The part of an event that says which row it is about."""
+    return {"texts": texts, "columns": dict(columns)} if columns else {"texts": texts}
+
+
+def _columns_in(event: Event) -> NamedCells:
+    return tuple(event.get("columns", {}).items())
+
+
+def _key_in(event: Event) -> int:
+    return key_of(event["texts"], _columns_in(event))
+
+
 def answered(answer: PageAnswer) -> Event:
-    names = [field.name for field in fields(answer) if field.name != "id"]
-    return {"event": "answered"} | {name: getattr(answer, name) for name in names}
+    names = [field.name for field in fields(answer) if field.name not in ("id", "columns")]
+    said = {name: getattr(answer, name) for name in names}
+    return {"event": "answered"} | said | about_row(answer.texts, answer.columns)
 
 
-def withdrawn(texts: tuple[str, ...]) -> Event:
-    return {"event": "withdrawn", "texts": texts}
+def withdrawn(texts: tuple[str, ...], columns: NamedCells = ()) -> Event:
+    return {"event": "withdrawn"} | about_row(texts, columns)
 
 
 def deleted(answer: PageAnswer) -> Event:
     """A deleted answer, unlike a withdrawn one, counts again if its row comes back to the file."""
-    return {"event": "deleted", "texts": answer.texts, "id": answer.id}
+    return {"event": "deleted", "id": answer.id} | about_row(answer.texts, answer.columns)
+
+
+def columns_named(names: list[str]) -> Event:
+    """From now on, a row is known by these columns as well as by its text."""
+    return {"event": "columns", "names": names}
 
 
 def skipped(key: int, is_skipped: bool = True) -> Event:
@@ -89,6 +110,7 @@ class AnswerRecord:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.is_multilabel = False
+        self.columns: list[str] = []  # beside the text
         self.answers: dict[int, PageAnswer] = {}  # the present ones by their rows, the oldest first
         self.skipped: set[int] = set()
         self.renames: dict[str, str] = {}
@@ -149,9 +171,9 @@ class AnswerRecord:
                 case "answered":
                     self._add(event)
                 case "withdrawn":
-                    self.answers.pop(key_of(event["texts"]), None)
+                    self.answers.pop(_key_in(event), None)
                 case "deleted":
-                    self.answers.pop(key_of(event["texts"]), None)
+                    self.answers.pop(_key_in(event), None)
                     self.deleted.add(event["id"])
                 case "skipped":
                     self.skipped.add(event["row"])
@@ -162,7 +184,9 @@ class AnswerRecord:
                 case "class flags":
                     self.class_flags |= event["flags"]
                 case "own columns":
-                    self.own_columns[key_of(event["texts"])] = event["cells"]
+                    self.own_columns[_key_in(event)] = event["cells"]
+                case "columns":
+                    self.columns = event["names"]
                 case "multilabel":
                     self.is_multilabel = True
                 case unknown:
@@ -182,6 +206,7 @@ class AnswerRecord:
             time=event["time"],
             present=event["present"],
             suggestion=event["suggestion"],
+            columns=_columns_in(event),
         )
         answer = self._new_version(answer, position=len(self.versions))
 

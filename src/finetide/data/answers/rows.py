@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -18,7 +18,7 @@ from finetide.system.text import as_typed, inert, quoted
 
 ID = "answer id"
 _NOTES = (REASON, BY, TIME, PRESENT, SUGGESTION, ID)  # in the order of an answer's fields
-_COLUMNS = {*TEXTS, "label", "labels", *_NOTES}
+OWN_COLUMNS = {*TEXTS, "label", "labels", *_NOTES}
 _BOM = "\ufeff"  # by which Excel knows UTF-8
 
 
@@ -32,6 +32,12 @@ class SavedRow:
     is_multilabel: bool
     own_cells: dict[str, Any]  # in columns that a person has added
     may_be_cut: bool  # the file ends in the middle of it
+
+    def with_columns(self, names: list[str]) -> "SavedRow":
+        """These columns are no person's own, but stand beside the text."""
+        columns = tuple((name, _as_text(self.own_cells.get(name)).strip()) for name in names)
+        own_cells = {name: cell for name, cell in self.own_cells.items() if name not in names}
+        return replace(self, answer=replace(self.answer, columns=columns), own_cells=own_cells)
 
 
 @dataclass(frozen=True)
@@ -57,11 +63,12 @@ def unreadable(path: Path, line: int, problem: str) -> UserError:
 def render(record: AnswerRecord, suffix: str) -> bytes:
     """The answers file that shows a record, as CSV or as JSON Lines."""
     added = {key: cells for key, cells in record.own_columns.items() if key in record.answers}
-    added_names = list(dict.fromkeys(chain.from_iterable(added.values())))
+    added_names = list(dict.fromkeys(chain(record.columns, *added.values())))
 
     lines: list[bytes] = []
     for key, answer in record.answers.items():
-        own_cells = {name: added.get(key, {}).get(name, "") for name in added_names}
+        filled = added.get(key, {}) | dict(answer.columns)
+        own_cells = {name: filled.get(name, "") for name in added_names}
         if suffix == ".csv" and not lines:
             header = _cells(answer, is_multilabel=record.is_multilabel) | own_cells
             lines.append(_BOM.encode() + _to_csv(list(header)))
@@ -163,7 +170,7 @@ def _row(line: _Line) -> SavedRow:
         PageAnswer(texts, tuple(labels or ()), *notes),
         is_cleared=labels is None,
         is_multilabel=is_multilabel,
-        own_cells={name: cell for name, cell in cells.items() if name not in _COLUMNS},
+        own_cells={name: cell for name, cell in cells.items() if name not in OWN_COLUMNS},
         may_be_cut=line.may_be_cut,
     )
 

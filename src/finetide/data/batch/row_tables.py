@@ -1,12 +1,16 @@
 """Rows in one Arrow table: their texts, the columns beside those, and a machine's answers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from finetide.data.beside import Cells, Columns, column_values
-from finetide.spec import Spec
+from finetide.data.dataset import NO_ANSWER, SIDES, Dataset, texts_of
+from finetide.data.readers.table import BATCH_ROWS
+from finetide.spec import SPLITS, Spec
 
 MACHINE = "machine"  # the name of the class that a machine gave, or null
 _BESIDE = "column: "  # before a user's name, which may be one of the table's own
@@ -46,6 +50,42 @@ def cells_by_row(rows: pa.Table, names: Iterable[str]) -> list[RowCells]:
 def columns_of(rows: pa.Table, spec: Spec) -> Columns | None:
     """What a model with this spec reads beside the texts."""
     return column_values(cells_of(rows, spec.columns or ()), spec)
+
+
+def row_keys(rows: pa.Table, names: Sequence[str]) -> NDArray[np.uint64]:
+    """Each row's `input_hash`, by its texts and these columns."""
+    from finetide.data.hashes import input_hash  # which loads polars
+
+    keys: list[int] = []
+    for start in range(0, len(rows), BATCH_ROWS):
+        batch = rows[start : start + BATCH_ROWS]
+        texts = zip(*texts_of(batch), strict=True)
+        keys += map(input_hash, texts, map(dict.values, cells_by_row(batch, names)))
+    return np.array(keys, np.uint64)
+
+
+def with_machine_answers(rows: pa.Table, answers: Sequence[str | None]) -> pa.Table:
+    if MACHINE in rows.column_names:
+        rows = rows.drop_columns(MACHINE)
+    return rows.append_column(MACHINE, pa.array(answers, pa.string()))
+
+
+def machine_answers(rows: pa.Table) -> list[str | None]:
+    return rows[MACHINE].to_pylist() if MACHINE in rows.column_names else [None] * len(rows)
+
+
+def dataset_rows(dataset: Dataset) -> pa.Table:
+    """The rows of all splits, without their labels."""
+    texts = pa.concat_tables(map(dataset.table, SPLITS))
+    rows = with_cells(model_input(texts), dataset.cells(*SPLITS))
+    labels = dataset.spec.labels
+    numbers = dataset.machine_answers(*SPLITS).tolist()
+    return with_machine_answers(rows, [None if n == NO_ANSWER else labels[n] for n in numbers])
+
+
+def model_input(rows: pa.Table) -> pa.Table:
+    """Only the texts and the columns beside them."""
+    return rows.select([n for n in rows.column_names if n in SIDES or n.startswith(_BESIDE)])
 
 
 def stacked(tables: Iterable[pa.Table]) -> pa.Table:

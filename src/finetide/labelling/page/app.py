@@ -12,7 +12,16 @@ from pydantic import BaseModel, Field
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.types import ASGIApp
 
-from finetide.data.review_format import AT_RANDOM, FOUND, RARE, UNDECIDED, UNFAMILIAR, id_of
+from finetide.data.batch.unlabelled import CONTEXT_CHARACTERS
+from finetide.data.review_format import (
+    AT_RANDOM,
+    DISPUTED,
+    FOUND,
+    RARE,
+    UNDECIDED,
+    UNFAMILIAR,
+    id_of,
+)
 from finetide.errors import UserError
 from finetide.evaluation.scores import Array
 from finetide.labelling.page.learner import ActiveLearner
@@ -28,7 +37,7 @@ MAX_BYTES = 2**20  # of a request
 LISTED_ROWS = 40
 NEIGHBOURS = 3  # that are shown beside a label that looks wrong
 SHOWN_CHARACTERS = 50_000  # of a text
-ASKING_REASONS = (AT_RANDOM, RARE, UNDECIDED, UNFAMILIAR)  # any other row, a person has found
+ASKING_REASONS = (AT_RANDOM, DISPUTED, RARE, UNDECIDED, UNFAMILIAR)  # a person found any other row
 
 ShortText = Annotated[str, Field(max_length=2000)]
 PostedRowId = Annotated[str, Field(pattern=r"^r[0-9a-f]{16}$")]
@@ -128,11 +137,13 @@ class _PageRoutes:
         return {
             "name": project.config.name,
             "multilabel": project.is_multilabel,
+            "levels": project.levels,
             "classes": classes,
             "renames": list(session.file.record.renames.items()),
             "rows": len(self._pool.ids),
             "read": int(self._pool.is_read.sum()),
             "labelled": len(session.labels),
+            "by_machine": len(session.machine_answers.keys() - session.labels.keys()),
             "measuring": session.count_measuring(),
             "suspects": len(session.unchecked_suspects()),
             "learning": self._learner.is_behind,
@@ -228,9 +239,10 @@ class _PageRoutes:
         self._session.remove_class(request.name)
 
     def run(self) -> None:
-        if len(self._session.class_sizes()) < 2:
+        classes_with_rows = {*self._session.class_sizes(), *self._session.machine_answers.values()}
+        if len(classes_with_rows) < 2:
             raise UserError("A model needs rows of two classes. Label some more first.")
-        self._pipeline_run.start()
+        self._pipeline_run.start(self._project.secret_flags())
 
     def report(self) -> str:
         path = self._pipeline_run.report_file()
@@ -246,14 +258,17 @@ class _PageRoutes:
 
     def _shown(self, place: int, proposal: Proposal | None = None) -> JsonObject:
         answer = self._session.answers.get(place)
+        columns = self._session.columns(place)
         return {
             "id": id_of(self._pool.ids[place]),
             "texts": [shorten(text, SHOWN_CHARACTERS) for text in self._pool.rows[place]],
+            "columns": [(name, shorten(cell, CONTEXT_CHARACTERS)) for name, cell in columns],
             "context": self._session.context(place),
             "labels": self._session.labels.get(place),
             "by": answer.by if answer else None,
             "reason": proposal.reason if proposal else None,
             "suggested": self._still_classes(proposal.suggested) if proposal else [],
+            "machine": self._still_classes(proposal.machine) if proposal else [],
             "likely": self._still_classes(proposal.likely) if proposal else [],
         }
 

@@ -14,7 +14,9 @@ from typing import TypeVar
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from finetide.data.beside import Cells
 from finetide.evaluation.scores import Array
+from finetide.labelling.next_rows import reserved_rows
 from finetide.labelling.page import learning
 from finetide.labelling.page.learning import Analysis, Refit, TrainingSet
 from finetide.labelling.page.session import Session
@@ -23,7 +25,6 @@ from finetide.models.ridge.kernel import BASIS_ROWS
 from finetide.spec import Spec, Task
 
 CANDIDATES = 2000  # unlabelled rows to choose from, drawn afresh for each refit
-MAX_RESERVED_ROWS = 1000  # at the pool's start, which the model may not choose
 FIRST_CHUNK_ROWS = 96  # few, so that the first suggestion comes soon
 CHUNK_ROWS = 512
 CHUNK_CHARACTERS = 40_000  # so that a chunk of long texts takes no longer
@@ -166,11 +167,15 @@ class ActiveLearner:
         with session.lock:
             config = session.project.config
             classes = config.data.classes
-            labelled = self._labelled_places()
-            labels = [session.labels[place] for place in labelled]
+            by_people = self._labelled_places()
+            candidates = self._candidate_places()
+            by_machine = self._machine_places(candidates, room=BASIS_ROWS - len(by_people))
+            labelled = by_people + by_machine
+            labels = [session.labels[place] for place in by_people]
+            labels += [(session.machine_answers[place],) for place in by_machine]
             groups = [session.group(place) for place in labelled]
             measures = [session.measures(place) for place in labelled]
-            candidates = self._candidate_places()
+            machine_answers = session.machine_answers
 
         # A class's name and its description each count as a row of that class.
         sides = len(pool.rows[0])
@@ -183,19 +188,29 @@ class ActiveLearner:
         texts += [pool.rows[place] for place in candidates]
         vectors = [pool.vectors[labelled], *class_vectors, pool.vectors[candidates]]
 
-        spec = Spec(self._task(len(classes)), ["text"] * sides, None, list(classes))
+        places = np.r_[labelled, np.full(len(class_vectors), -1), candidates].astype(int)
+        levels = session.project.levels
+        spec = Spec(self._task(len(classes)), ["text"] * sides, None, list(classes), levels=levels)
         return TrainingSet(
             spec=spec,
             metric=config.metric if config.metric in spec.metrics else spec.metrics[0],
-            places=np.r_[labelled, np.full(len(class_vectors), -1), candidates].astype(int),
+            places=places,
             texts=texts,
             tokens=pool.encoder.tokens(texts),
             vectors=np.concatenate(vectors, dtype=np.float16),
             truth=_truth(labels, spec),
             groups=np.array(groups, np.uint64),
             measures=np.array(measures, bool),
+            by_machine=np.arange(len(labelled)) >= len(by_people),
+            machine_answers=[machine_answers.get(place) for place in places.tolist()],
+            cells=self._cells(places),
             settings=self.analysis.settings,
         )
+
+    def _cells(self, places: Array) -> Cells:
+        """A class's name or description has none."""
+        rows = [dict(self.session.columns(place)) if place >= 0 else {} for place in places]
+        return {name: [row.get(name, "") for row in rows] for name in self.session.project.columns}
 
     def _labelled_places(self) -> list[int]:
         """Every answer that is read, filled up to BASIS_ROWS with rows labelled elsewhere."""
@@ -215,9 +230,26 @@ class ActiveLearner:
         is_candidate = session.pool.is_read.copy()
         is_candidate[[*session.labels, *session.skipped]] = False
         # The random draws come from the start, and would lack hard rows if the model took those.
-        is_candidate[: min(len(is_candidate) // 10, MAX_RESERVED_ROWS)] = False
+        has_machine = bool(session.machine_answers)
+        is_candidate[: reserved_rows(len(is_candidate), has_machine=has_machine)] = False
         rng = np.random.default_rng(len(session.labels))
-        return rng.permutation(np.flatnonzero(is_candidate))[:CANDIDATES]
+        most = CANDIDATES
+        if has_machine:  # the others teach
+            most = min(most, math.ceil(session.pool.is_read.sum() / 2))
+        return rng.permutation(np.flatnonzero(is_candidate))[:most]
+
+    def _machine_places(self, candidates: Array, room: int) -> list[int]:
+        """Rows whose machine's answers teach. No candidate does, or the model would echo it."""
+        session = self.session
+        taken = {*session.labels, *candidates.tolist()}
+        places = [
+            place
+            for place, name in sorted(session.machine_answers.items())
+            if session.pool.is_read[place]
+            and place not in taken
+            and name in session.project.classes
+        ]
+        return places[: max(room, 0)]
 
     def _encoded_class_texts(self, classes: dict[str, str]) -> list[tuple[str, str]]:
         """Each class with its name in words, and with its description. New texts get vectors."""

@@ -9,8 +9,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
+from finetide.data.batch.row_tables import machine_answers, with_cells, with_machine_answers
+from finetide.data.beside import Cells
 from finetide.data.dataset import SIDES, Texts
-from finetide.data.review_format import AT_RANDOM, RARE
+from finetide.data.review_format import RARE
 from finetide.evaluation.estimate import estimate_of
 from finetide.evaluation.predictions import ENOUGH_ROWS, blocks_of
 from finetide.evaluation.record import Estimate
@@ -53,11 +55,18 @@ class TrainingSet:
     truth: Array  # of the labelled rows, the names and the descriptions
     groups: Array  # of the labelled rows. Those of one group are left out together
     measures: Array  # for each labelled row, whether it is a fair sample
+    by_machine: Array  # for each labelled row, whether no person gave its label
+    machine_answers: list[str | None]  # of every row
+    cells: Cells  # of every row, in the columns beside the text
     settings: tuple[float, float] = FIRST_SETTINGS
 
     @property
     def labelled(self) -> Array:
         return np.arange(len(self.groups))
+
+    @property
+    def by_people(self) -> Array:
+        return np.flatnonzero(~self.by_machine)
 
     @property
     def unlabelled(self) -> Array:
@@ -77,6 +86,9 @@ class TrainingSet:
 
     def scored(self, rows: Array, scores: Array) -> ScoredRows:
         table = pa.table(dict(zip(SIDES, self._sides(rows), strict=False)))
+        cells = {name: [column[row] for row in rows] for name, column in self.cells.items()}
+        answers = [self.machine_answers[row] for row in rows]
+        table = with_machine_answers(with_cells(table, cells), answers)
         return ScoredRows(table, scores, self.features(rows))
 
     def _sides(self, rows: Array) -> Texts:
@@ -92,6 +104,7 @@ class Proposal:
     reason: str
     suggested: list[str] = field(default_factory=list)
     likely: list[str] = field(default_factory=list)  # the classes with the best scores
+    machine: list[str] = field(default_factory=list)  # its answer, if it gave one
 
 
 @dataclass(frozen=True)
@@ -178,7 +191,7 @@ def _suspects(training_set: TrainingSet, left_out_scores: Array) -> list[Proposa
     return [
         Proposal(int(training_set.places[row]), "", _label_names(doubt.suggested[row], spec))
         for row in doubt.ranked()
-        if doubt.scores[row] > DOUBTFUL
+        if doubt.scores[row] > DOUBTFUL and not training_set.by_machine[row]
     ]
 
 
@@ -209,16 +222,19 @@ def _picks(training_set: TrainingSet, fitted: CalibratedOutputs) -> list[Proposa
     trained = training_set.scored(np.arange(len(targets)), targets)
     # No rows are held out, so the unfamiliar ones are the farthest of the pool itself.
     known = Reference.of(spec, trained, held_out=pool)
-    for pick in choose_next(pool, known, trained.rows, PICKS):
-        if pick.reason != AT_RANDOM:  # the session draws those, from all rows
-            reasons.setdefault(pick.index, pick.reason)
+    by_people = trained.take(training_set.by_people).rows
+    for pick in choose_next(pool, known, by_people, PICKS, draws=False):  # the session draws
+        reasons.setdefault(pick.index, pick.reason)
 
     places = training_set.places[training_set.unlabelled]
     answers = answers_of(scores, spec)
+    given = machine_answers(pool.rows)
     picks = []
     for row, reason in reasons.items():
         likely = [spec.labels[label] for label in ranked_classes[row, :LIKELY_CLASSES]]
-        picks.append(Proposal(int(places[row]), reason, _label_names(answers[row], spec), likely))
+        suggested = _label_names(answers[row], spec)
+        machine = list(filter(None, [given[row]]))
+        picks.append(Proposal(int(places[row]), reason, suggested, likely, machine))
     return picks
 
 

@@ -1,6 +1,7 @@
 """The page's button: `finetide run` on its config, in a process of its own."""
 
 import json
+import os
 import sys
 import threading
 from pathlib import Path
@@ -10,6 +11,12 @@ from finetide.system.processes import Child
 from finetide.system.text import printable
 
 SHOWN_LINES = 40  # from the end of the log
+FLAGS_VARIABLE = "FINETIDE_SECRET_FLAGS"
+# Every account can read a command line, so flags that hold a password come by the environment.
+_WITH_SECRET_FLAGS = (
+    f"import json, os, runpy, sys; sys.argv += json.loads(os.environ.pop('{FLAGS_VARIABLE}')); "
+    "runpy.run_module('finetide', run_name='__main__')"
+)
 
 
 class PipelineRun:
@@ -22,14 +29,17 @@ class PipelineRun:
         self._lock = threading.Lock()
         self._child: Child | None = None
 
-    def start(self) -> None:
-        command = [sys.executable, "-Pm", "finetide", "run", str(self._config_file), "--json"]
+    def start(self, secret_flags: list[str]) -> None:
+        """`secret_flags` give the addresses that the config file has without their passwords."""
+        arguments = ["run", str(self._config_file), "--json"]
+        command = [sys.executable, "-Pc", _WITH_SECRET_FLAGS, *arguments]
+        variables = os.environ | {FLAGS_VARIABLE: json.dumps(secret_flags)}
         with self._lock:
             if self._child and self._child.is_running:
                 return
             self.stop()
             with self._result_file.open("wb") as result, self._log_file.open("wb") as log:
-                self._child = Child(command, stdout=result, stderr=log)
+                self._child = Child(command, env=variables, stdout=result, stderr=log)
 
     def stop(self) -> None:
         child = self._child

@@ -1,5 +1,6 @@
 """What a session starts from, and the config with which a run takes its answers and classes."""
 
+import json
 import logging
 import re
 from dataclasses import dataclass
@@ -12,13 +13,16 @@ import yaml
 from finetide.config import Config, load_config
 from finetide.config.data import DataConfig
 from finetide.config.loading import changed
-from finetide.config.sections import without_source_secrets
+from finetide.config.sections import SOURCE_KEYS, as_shown, without_source_secrets
 from finetide.data.answers.file import FORMATS, AnswerFile, is_answer_file, read_answers
-from finetide.data.answers.record import AnswerRecord, Event
+from finetide.data.answers.record import AnswerRecord, Event, columns_named
+from finetide.data.answers.rows import OWN_COLUMNS
 from finetide.data.batch.outputs import check_output
-from finetide.data.batch.unlabelled import UnlabelledSource
+from finetide.data.batch.unlabelled import UnlabelledSource, column_names_of
 from finetide.data.dataset import Dataset
+from finetide.data.labels.paths import are_paths, as_path, has_gap, names_of_levels
 from finetide.data.labels.spelling import class_named, label_key, renames_of
+from finetide.data.readers.names import name_key
 from finetide.data.review_format import NO_LABEL
 from finetide.data.sources.finding import has_data, list_source, local_files
 from finetide.data.sources.listing import record_of
@@ -29,6 +33,7 @@ from finetide.steps.context import Context
 from finetide.steps.download import download, fetched_with_secrets
 from finetide.steps.validate import read
 from finetide.system import workspace
+from finetide.system.databases import is_database
 from finetide.system.files import replacing
 from finetide.system.text import quoted
 
@@ -47,6 +52,15 @@ class Project:
     source: UnlabelledSource
     earlier: Dataset | None  # the rows that were labelled elsewhere
     class_flags: dict[str, str]  # each `--class`, with its description
+    columns: list[str]  # that the model reads beside the text
+
+    @property
+    def levels(self) -> list[str] | None:
+        """The levels' names, if the classes are paths."""
+        named = self.config.data.levels
+        if named or (not self.is_multilabel and are_paths(self.classes)):
+            return names_of_levels(self.classes, named or ()) or named
+        return None
 
     @property
     def is_multilabel(self) -> bool:
@@ -61,6 +75,15 @@ class Project:
     def config_file(self) -> Path:
         return _folder(self.config) / CONFIG_FILE
 
+    def secret_flags(self) -> list[str]:
+        """Flags that give a run each address that the config file has without its secrets."""
+        flags = []
+        for section, key in SOURCE_KEYS:
+            places = getattr(getattr(self.config, section), key, None)
+            if section == "data" and places != as_shown(places):
+                flags.append(f"--set=data.{key}={json.dumps(places, ensure_ascii=False)}")
+        return flags
+
     def open_answers(self) -> AnswerFile:
         """Open the answers file, and save the config and the flags that the page starts with.
 
@@ -71,6 +94,8 @@ class Project:
         events: list[Event] = []
         if self.is_multilabel and not file.record.is_multilabel:
             events.append({"event": "multilabel"})
+        if self.columns != file.record.columns and not file.record.answers:
+            events.append(columns_named(self.columns))  # before the file's rows are taken in
         if not self.class_flags.items() <= file.record.class_flags.items():
             events.append({"event": "class flags", "flags": self.class_flags})
         file.save(events)
@@ -87,7 +112,7 @@ class Project:
 
     def class_name(self, typed: str, being_renamed: str | None = None) -> str:
         """The class that a typed name means, or else the name as a new class will have it."""
-        name = " ".join(typed.split())
+        name = as_path(typed) if self.levels else " ".join(typed.split())
         known = class_named(name, self.classes)
         if known:
             return name if known == being_renamed else known  # it may get another spelling
@@ -103,6 +128,8 @@ class Project:
                 f"{quoted(typed)} cannot be a class, as a run would read it as a list of labels. "
                 "Begin with a letter or digit, and for several labels a row, use no , ; or |."
             )
+        if self.levels and has_gap(name):
+            raise UserError(f"{quoted(typed)} leaves a level out. Write a path as a > b.")
         return name
 
 
@@ -126,26 +153,34 @@ def open_project(
     name_config = own_config or registered_config
     base = changed(name_config or texts_config, settings)
     saved = _saved_data(base)
+    if not name_config:  # flags of last time need not be given again
+        base = base.model_copy(update={"data": _with_saved_columns(base.data, saved)})
 
     answers_file = _answers_file(answers, saved, base)
     _check_answers_file(answers_file, sources=(texts_config.data.source, base.data.source))
     record = _read_record(answers_file, saved.classes or base.data.classes, class_flags)
-    source = _read_texts(texts_config.data, base.data, spec)
+    _check_columns(base.data, is_multilabel=is_multilabel or record.is_multilabel)
 
+    texts_are_the_data = _are_the_same_rows(texts_config.data, base.data)
     data = base.data.model_copy(update={"label_map": base.data.label_map | saved.label_map})
-    texts_are_the_data = texts_config.data.source == data.source
-    if texts_are_the_data:
-        data = data.model_copy(update={"unlabelled": "skip"})
-    elif _has_labels(source, texts_config.data):
+    if texts_are_the_data:  # as the texts' address may have a password, which a record does not
+        data = data.model_copy(update={"source": texts_config.data.source, "unlabelled": "skip"})
+    source = _read_texts(texts_config.data, data, spec, are_the_data=texts_are_the_data)
+    if not texts_are_the_data and _has_labels(source, texts_config.data):
         log.warning("The labels in these texts are not used, as '%s' has its own data.", base.name)
 
+    columns = column_names_of(data, spec)
     earlier = None
-    if texts_are_the_data and not registered_config and not _has_labels(source, data):
+    has_own_rows = registered_config or data.machine_label or _has_labels(source, data)
+    if texts_are_the_data and not has_own_rows:
         # The answers are all the data that there is.
-        data = DataConfig(source=str(answers_file), label_map=data.label_map, classes=data.classes)
+        kept = data.model_dump(include={"label_map", "classes", "columns", "accept"})
+        data = DataConfig(source=str(answers_file), **kept)
     elif Path(str(data.source)).resolve() != answers_file:
         # The answers are corrections to the data.
-        earlier = _read_earlier_rows(context, data, answers_file)
+        known = {**data.classes, **saved.classes, **class_flags} if data.machine_label else {}
+        with_classes = data.model_copy(update={"classes": data.classes | known})
+        earlier = _read_earlier_rows(context, with_classes, answers_file)
         spec = earlier.spec
         data = _with_corrections(data, answers_file)
 
@@ -160,7 +195,7 @@ def open_project(
         log.warning("For runs with your own config, add %s to its data.corrections.", answers_file)
 
     config = base.model_copy(update={"data": data})
-    project = Project(config, answers_file, source, earlier, class_flags)
+    project = Project(config, answers_file, source, earlier, class_flags, columns)
     _gather_classes(project, saved.classes, record, spec)
     return project
 
@@ -191,17 +226,56 @@ def _registered(context: Context, name: str) -> tuple[Config | None, Spec | None
     return None, None
 
 
-def _read_texts(texts: DataConfig, name_data: DataConfig, spec: Spec | None) -> UnlabelledSource:
+def _with_saved_columns(data: DataConfig, saved: DataConfig) -> DataConfig:
+    """A machine's answers above all must stay out of sight, also when their flag is forgotten."""
+    keys = ("columns", "levels", "machine_label")
+    return data.model_copy(update={key: getattr(data, key) or getattr(saved, key) for key in keys})
+
+
+def _check_columns(data: DataConfig, *, is_multilabel: bool) -> None:
+    if is_multilabel and (data.machine_label or data.levels):
+        setting = "data.machine_label" if data.machine_label else "data.levels"
+        raise UserError(
+            f"{setting} is for one class a row, and here a row has several labels. "
+            "Remove it, or give another --name without --multilabel."
+        )
+    taken = set(map(name_key, OWN_COLUMNS))
+    for name in data.columns or ():
+        if name_key(name) in taken:
+            raise UserError(
+                f"The page's answers file has a column {quoted(name)} of its own, so it cannot "
+                "hold that of data.columns. Rename yours with data.column_map, or use `finetide "
+                "review`."
+            )
+
+
+def _are_the_same_rows(texts: DataConfig, name_data: DataConfig) -> bool:
+    if as_shown(texts.source) != as_shown(name_data.source):
+        return False
+    chosen = (texts.query, texts.table)
+    return chosen in ((None, None), (name_data.query, name_data.table))
+
+
+def _read_texts(
+    texts: DataConfig, name_data: DataConfig, spec: Spec | None, *, are_the_data: bool
+) -> UnlabelledSource:
     """The name's own data is read as its runs read it, unless other columns are asked for."""
-    as_in_runs = texts.source == name_data.source and not (texts.text or texts.join)
-    return UnlabelledSource.read(str(texts.source), name_data if as_in_runs else texts, spec)
+    reading = texts
+    if are_the_data and (texts.text or texts.join):
+        reading = texts.model_copy(update={"query": name_data.query, "table": name_data.table})
+    elif are_the_data:
+        reading = name_data
+    # None of these is the text, if that is to be inferred.
+    reading = reading.model_copy(update=name_data.model_dump(include={"columns", "machine_label"}))
+    return UnlabelledSource.read(str(texts.source), reading, spec, name_data)
 
 
 def _has_labels(source: UnlabelledSource, data: DataConfig) -> bool:
     """Whether the texts come with labels. Only a column that is named for them counts."""
     if data.label:
         return True
-    names = [name for name in source.cells.column_names if name.casefold() in ("label", "labels")]
+    wanted = set(map(name_key, data.levels or ("label", "labels")))
+    names = [name for name in source.cells.column_names if name_key(name) in wanted]
     cells = chain.from_iterable(source.cells[name].to_pylist() for name in names)
     return any(cell not in (None, "", []) for cell in cells)
 
@@ -209,8 +283,11 @@ def _has_labels(source: UnlabelledSource, data: DataConfig) -> bool:
 def _read_earlier_rows(context: Context, data: DataConfig, answers_file: Path) -> Dataset:
     """The data without the page's answers, as it has to show again when one is taken back."""
     corrections = []
-    for place in filter(has_data, data.corrections or ()):
-        corrections += [file.location for file in list_source(place).files]
+    for place in data.corrections or ():
+        if is_database(place):
+            corrections.append(place)
+        elif has_data(place):
+            corrections += [file.location for file in list_source(place).files]
     others = [location for location in corrections if Path(location).resolve() != answers_file]
 
     without_answers = data.model_copy(update={"corrections": others})
@@ -286,7 +363,8 @@ def _answers_file(asked_for: Path | None, saved: DataConfig, config: Config) -> 
 
 def _answers_in_use(data: DataConfig) -> Path | None:
     """A file of the page's that these settings read."""
-    places = [place for place in (data.source, *(data.corrections or ())) if place]
+    named = (data.source, *(data.corrections or ()))
+    places = [place for place in named if place and not is_database(place)]
     files = list(chain.from_iterable(local_files(place) for place in places))
     # A file that is named may have been deleted, while its record remains.
     files += [Path(place) for place in places if Path(place).suffix in FORMATS]

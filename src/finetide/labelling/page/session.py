@@ -1,6 +1,6 @@
 """Who has which row, what they have answered, and the classes. Every change is saved first.
 
-A row's key is the hash of its visible texts, and its place is its number in the pool.
+A row's key is the hash of its visible texts and its columns. Its place is its number in the pool.
 """
 
 import threading
@@ -12,13 +12,12 @@ from datetime import UTC, datetime
 from itertools import chain
 
 from finetide.data.answers import record as events
-from finetide.data.answers.record import Event, LabelNames, PageAnswer, as_shown, key_of
-from finetide.data.dataset import Dataset, RowTexts
-from finetide.data.hashes import ordered_hash
+from finetide.data.answers.record import Event, LabelNames, NamedCells, PageAnswer, as_shown
+from finetide.data.dataset import RowTexts
 from finetide.data.labels.spelling import near_miss
-from finetide.data.markup import visible_text
 from finetide.data.review_format import (
     AT_RANDOM,
+    DISPUTED,
     FOUND,
     RARE,
     SUSPECT,
@@ -30,7 +29,7 @@ from finetide.errors import UserError
 from finetide.labelling.page.learning import Proposal, Refit
 from finetide.labelling.page.pool import Pool
 from finetide.labelling.page.project import Project
-from finetide.spec import SPLITS
+from finetide.labelling.page.rows import EarlierRow, Row, moved_answers, source_keys, starting_rows
 from finetide.steps.context import Context
 from finetide.system.text import listed, quoted
 
@@ -49,21 +48,23 @@ TURNS = (
     UNDECIDED,
     AT_RANDOM,
 )
+# Where a machine's answers teach, people's are needed to measure, and get every other turn.
+MACHINE_TURNS = (
+    DISPUTED,
+    AT_RANDOM,
+    DISPUTED,
+    AT_RANDOM,
+    RARE,
+    AT_RANDOM,
+    DISPUTED,
+    AT_RANDOM,
+    UNFAMILIAR,
+    AT_RANDOM,
+)
 
 
 class NeedsConsent(UserError):
     """The page asks the person, and may then insist."""
-
-
-@dataclass(frozen=True)
-class EarlierRow:
-    """A row that was labelled elsewhere."""
-
-    texts: RowTexts
-    labels: LabelNames
-    group: int
-    measures: bool
-    is_checked: bool  # in a review
 
 
 @dataclass(frozen=True)
@@ -97,18 +98,22 @@ class Session:
         self._last_heard: dict[str, float] = {}  # by tab
         self._turn = 0
 
-        # An answer keeps a text as the source has it. People and the model get its visible text.
-        self._source_keys = _source_keys(project.source.texts)
-        written = {key: answer.texts for key, answer in self.file.record.answers.items()}
-        for key, source_key in self._source_keys.items():
-            written[key] = project.source.texts[source_key]
-        visible = {key: as_shown(texts) for key, texts in written.items()}
+        self._source_keys = source_keys(project.source)
+        start = starting_rows(project, self._source_keys)
+        self.file.save(moved_answers(self.file.record, start.rows, project.columns))
+        self.file.sync(project.classes)
 
-        earlier = _earlier_rows(project.earlier) if project.earlier else {}
-        earlier_texts = {key: row.texts for key, row in earlier.items()}
-        self._written_texts = earlier_texts | written
-        self.pool = Pool(context, project.config.model, _checked(earlier_texts | visible))
-        self.earlier = {self.pool.places[key]: row for key, row in earlier.items()}
+        # An answer keeps a text as the source has it. People and the model get its visible text.
+        answers = self.file.record.answers.items()
+        self._rows = {key: Row(answer.texts, answer.columns) for key, answer in answers}
+        self._rows |= start.rows
+        visible = {key: as_shown(row.texts) for key, row in self._rows.items()}
+        self.pool = Pool(context, project.config.model, _checked(visible))
+
+        places = self.pool.places
+        self.earlier = {places[key]: row for key, row in start.earlier.items()}
+        # A machine's answers are no labels here. Their rows are still to be labelled.
+        self.machine_answers = {places[key]: name for key, name in start.machine_answers.items()}
         self._read_record()
 
     def close(self) -> None:
@@ -146,11 +151,14 @@ class Session:
 
     # What is known about the rows
 
+    def columns(self, place: int) -> NamedCells:
+        """What the model reads beside the row's text."""
+        return self._rows[self.pool.ids[place]].columns
+
     def context(self, place: int) -> dict[str, str]:
         """The row's other cells in the source."""
         key = self.pool.ids[place]
-        source_key = self._source_keys.get(key, key)
-        return self.project.source.context(source_key, self.project.config.data.label)
+        return self.project.source.context(self._source_keys.get(key, key))
 
     def group(self, place: int) -> int:
         """The row's group in the data that it came from, or else one of its own."""
@@ -223,16 +231,19 @@ class Session:
         kind = self._take_turn()
         if kind != AT_RANDOM:
             picks = self.refit.picks
-            yield from (pick for pick in picks if pick.reason == kind)
-            yield from (pick for pick in picks if pick.reason == UNDECIDED)
+            for reason in (kind, DISPUTED, UNDECIDED):
+                yield from (pick for pick in picks if pick.reason == reason)
             yield from picks
         # The pool's order is as good as shuffled.
         yield from (Proposal(place, AT_RANDOM) for place in range(len(self.pool.ids)))
 
     def _take_turn(self) -> str:
-        kind = TURNS[self._turn]
-        is_last_turn = self._turn == len(TURNS) - 1
+        turns = MACHINE_TURNS if self.machine_answers else TURNS
+        kind = turns[self._turn]
+        is_last_turn = self._turn == len(turns) - 1
         self._turn = 0 if is_last_turn else self._turn + 1
+        if self.machine_answers:
+            return kind
         if kind == AT_RANDOM and not is_last_turn and self.count_measuring() >= ENOUGH_AT_RANDOM:
             return UNDECIDED
         return kind
@@ -277,9 +288,9 @@ class Session:
         )
 
     def _event(self, change: LabelChange, by: str) -> Event:
-        texts = self._written_texts[self.pool.ids[change.place]]
+        row = self._rows[self.pool.ids[change.place]]
         if change.labels is None:
-            return events.withdrawn(texts)
+            return events.withdrawn(row.texts, row.columns)
 
         earlier = self.earlier.get(change.place)
         if change.place in self.answers:  # the first reason stays, as it decides the row's split
@@ -290,9 +301,8 @@ class Session:
         now = datetime.now(UTC).isoformat(timespec="seconds")
         earlier_labels = as_cell(list(earlier.labels)) if earlier else ""
         suggestion = "" if change.suggestion is None else as_cell(sorted(change.suggestion))
-        return events.answered(
-            PageAnswer(texts, labels, reason, by, now, earlier_labels, suggestion)
-        )
+        answer = PageAnswer(row.texts, labels, reason, by, now, earlier_labels, suggestion)
+        return events.answered(replace(answer, columns=row.columns))
 
     # Classes
 
@@ -341,13 +351,17 @@ class Session:
         label_map = data.label_map | {
             written: new for written, meant in data.label_map.items() if meant == old
         }
-        if any(old in row.labels for row in self.earlier.values()):
+        is_in_data = any(old in row.labels for row in self.earlier.values())
+        if is_in_data or old in self.machine_answers.values():
             label_map[old] = new
 
         # Both names stand until the answers are saved, so a crash leaves no answer without a class.
         self.project.change(classes=data.classes | classes, label_map=label_map)
         self.file.save([events.renamed(old, new)])
         self.earlier = {place: relabelled(row) for place, row in self.earlier.items()}
+        self.machine_answers = {
+            place: renamed(name) for place, name in self.machine_answers.items()
+        }
         self._read_record()
         self.project.change(classes=classes)
         self.take_edits()
@@ -355,7 +369,7 @@ class Session:
     def remove_class(self, name: str) -> None:
         with self.lock:
             self.take_edits()
-            if self.class_sizes()[name]:
+            if self.class_sizes()[name] or name in self.machine_answers.values():
                 raise UserError(f"{quoted(name)} has rows. Merge it into another class instead.")
             classes = dict(self.project.classes)
             classes.pop(name, None)
@@ -372,36 +386,5 @@ def _checked(rows: dict[int, RowTexts]) -> dict[int, RowTexts]:
     if len({len(texts) for texts in rows.values()}) > 1:
         raise UserError(
             "Some rows are pairs and some are not. Give --text as before, or another --name."
-        )
-    return rows
-
-
-def _source_keys(rows: dict[int, RowTexts]) -> dict[int, int]:
-    """For the key of each visible text, the source's key of the first row that shows it."""
-    source_keys: dict[int, int] = {}
-    for source_key, texts in rows.items():
-        if not any("<" in text for text in texts):  # with no markup, the keys are the same
-            source_keys.setdefault(source_key, source_key)
-        elif all(visible_text(text) for text in texts):
-            source_keys.setdefault(key_of(texts), source_key)
-    return source_keys
-
-
-def _earlier_rows(dataset: Dataset) -> dict[int, EarlierRow]:
-    """A dataset's rows, by their keys."""
-    reviewed = set(dataset.reviewed().tolist())
-    contexts = dataset.context(*SPLITS).to_pylist()
-
-    rows = {}
-    for record, context in zip(dataset.records(), contexts, strict=True):
-        texts = tuple(record[side] for side in ("text", "text_pair") if side in record)
-        label = record["label"]
-        row_hash = ordered_hash(texts)
-        rows[key_of(texts)] = EarlierRow(
-            texts=texts,
-            labels=tuple(sorted(label)) if isinstance(label, list) else (label,),
-            group=context["group"] or row_hash,
-            measures=not (context["picked"] or context["followed"]),
-            is_checked=row_hash in reviewed,
         )
     return rows

@@ -4,6 +4,7 @@ import { answer, call, shared, who } from "./api.js";
 import {
   $,
   button,
+  columns,
   context,
   empty,
   fill,
@@ -49,6 +50,7 @@ function suspectCard(row) {
     "article.card.suspect",
     {},
     texts(row),
+    columns(row),
     context(row),
     h("h3", {}, "The nearest labelled texts"),
     h("ul.neighbours", {}, row.neighbours.map(neighbour)),

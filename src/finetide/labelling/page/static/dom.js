@@ -73,11 +73,14 @@ export const texts = (row) => row.texts.map((text) => h("p.text", { dir: "auto" 
 /** A row's texts on one line, as a list shows them. */
 export const oneLine = (row) => h("span", { dir: "auto" }, row.texts.join(" | "));
 
+const cell = ([name, value]) =>
+  h("div", {}, h("dt", {}, name), h("dd", { dir: "auto" }, value || "–"));
+
+/** The columns that the model reads beside the text. */
+export const columns = (row) => h("dl.columns", {}, row.columns.map(cell));
+
 /** A row's other columns. */
-export function context(row) {
-  const cell = ([name, value]) => h("div", {}, h("dt", {}, name), h("dd", { dir: "auto" }, value));
-  return h("dl.context", {}, Object.entries(row.context).map(cell));
-}
+export const context = (row) => h("dl.context", {}, Object.entries(row.context).map(cell));
 
 export const tags = (labels) =>
   (labels.length ? labels : ["none"]).map((name) => h("span.tag", {}, name));

@@ -3,6 +3,7 @@
 import { answer, call, shared, undo } from "./api.js";
 import {
   button,
+  columns,
   context,
   counted,
   empty,
@@ -104,7 +105,8 @@ export function tickList() {
         button("More like this", () => likeThis(row), "quiet"),
       );
     }
-    return h("li", {}, h("label", {}, box, h("div", {}, texts(row), context(row))), side);
+    const whole = h("div", {}, texts(row), columns(row), context(row));
+    return h("li", {}, h("label", {}, box, whole), side);
   }
 
   async function labelRows(chosen) {

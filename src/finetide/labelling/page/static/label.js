@@ -4,6 +4,7 @@ import { answer, call, change, editClass, shared, tab, undo } from "./api.js";
 import {
   $,
   button,
+  columns,
   context,
   counted,
   empty,
@@ -17,12 +18,14 @@ import {
   texts,
 } from "./dom.js";
 import { likeThis } from "./find.js";
+import { below } from "./paths.js";
 import { picker } from "./picker.js";
 import { figure } from "./progress.js";
 
 const REASONS = {
   "chosen at random": "Chosen at random. It measures the model, so nothing is suggested.",
   "model is undecided": "The model would learn much from this one.",
+  "model and machine disagree": "The model and the machine disagree about this one.",
   "unlike anything known": "Unlike anything labelled so far.",
   "may be of a rare class": "It may be of a class that has few rows.",
 };
@@ -36,7 +39,8 @@ addEventListener("pagehide", () => {
 });
 
 function rowCard(row) {
-  return [h("p.reason", {}, REASONS[row.reason]), h("div.texts", {}, texts(row)), context(row)];
+  const whole = h("div.whole", {}, h("div.texts", {}, texts(row)), columns(row));
+  return [h("p.reason", {}, REASONS[row.reason]), whole, context(row)];
 }
 
 function noRowCard({ waiting, skipped }) {
@@ -124,6 +128,8 @@ export function labelView() {
     if (await change("unskip", {})) await next();
   });
 
+  const newClass = () => editClass(null, { name: below(chooser?.path(), "") });
+
   function newPicker() {
     if (!ticks.has(row.id)) ticks.set(row.id, new Set(row.suggested));
     const ticked = shared.state.multilabel ? ticks.get(row.id) : new Set();
@@ -140,15 +146,20 @@ export function labelView() {
       row && button([kbd("→"), "Skip"], skip, "quiet"),
       !row && reply.skipped && button("Ask the skipped ones again", unskip, "quiet"),
       row && button([kbd("="), "More like this"], () => likeThis(row), "quiet"),
-      button([kbd("+"), "New class"], () => editClass(), "quiet"),
+      button([kbd("+"), "New class"], newClass, "quiet"),
     );
     $("main").focus({ preventScroll: true });
     scrollTo(0, 0);
   }
 
   function onState() {
-    const { classes, labelled, estimate } = shared.state;
-    fill(tally, `${number(labelled)} labelled`, estimate && ` · ${figure(estimate)}`);
+    const { classes, labelled, estimate, by_machine: byMachine } = shared.state;
+    fill(
+      tally,
+      `${number(labelled)} labelled`,
+      byMachine && ` · ${number(byMachine)} only by a machine`,
+      estimate && ` · ${figure(estimate)}`,
+    );
     firstClasses.hidden = classes.length > 1;
 
     const currentClasses = JSON.stringify(
@@ -172,9 +183,9 @@ export function labelView() {
     if (event.repeat && !event.key.match(/Up|Down/)) return true;
 
     const command = {
-      ArrowLeft: back,
+      ArrowLeft: !chooser?.path() && back, // within a path, it goes up a level
       ArrowRight: skip,
-      "+": editClass,
+      "+": newClass,
       "=": () => row && likeThis(row),
     }[event.key];
     if (!command) return chooser?.onKey(event);

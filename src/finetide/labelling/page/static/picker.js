@@ -1,9 +1,11 @@
 // Choosing a row's labels: a key for each class, or type-ahead when there are many.
+// Classes that are paths are picked level by level.
 
 import { editClass, named, shared } from "./api.js";
-import { button, fill, h, kbd } from "./dom.js";
+import { button, fill, h, isUnseen, kbd } from "./dom.js";
+import { below, depth, isWithin, nextSteps, parent, rest } from "./paths.js";
 
-const DIGIT_KEYS = 9; // with more classes than that, they are ranked and can be typed
+const DIGIT_KEYS = 9; // with more choices than that, they are ranked and can be typed
 
 /** How well a class's name matches what was typed. The lower, the better. */
 function rankOfName(name, query) {
@@ -13,32 +15,46 @@ function rankOfName(name, query) {
   return lowered.includes(query) ? 2 : 3;
 }
 
-/** The classes that fit the query, the best first. With no query, the `preferred` come first. */
-function rankedClasses(query, preferred) {
+/** The classes below a path that fit the query, the best first. */
+function matchingClasses(query, path) {
   function fits({ name, description }) {
-    const words = `${name} ${description}`.toLowerCase();
-    return query.split(/\s+/).every((word) => words.includes(word));
+    const words = `${rest(name, path)} ${description}`.toLowerCase();
+    const isBelow = name !== path && isWithin(name, path);
+    return isBelow && query.split(/\s+/).every((word) => words.includes(word));
   }
 
-  function rank({ name }) {
-    if (query) return rankOfName(name, query);
-    return preferred.includes(name) ? preferred.indexOf(name) : preferred.length;
-  }
-
+  const rank = ({ name }) => rankOfName(rest(name, path), query);
   return shared.state.classes.filter(fits).sort((a, b) => rank(a) - rank(b));
+}
+
+/** Whether picking a choice gives this class, or comes nearer to it. */
+const leadsTo = (choice, name) =>
+  choice.isBranch ? isWithin(name, choice.name) : choice.name === name;
+
+function preferredFirst(choices, preferred) {
+  function rank(choice) {
+    const index = preferred.findIndex((name) => leadsTo(choice, name));
+    return index < 0 ? preferred.length : index;
+  }
+
+  return [...choices].sort((a, b) => rank(a) - rank(b));
 }
 
 /**
  * Lets a person pick a row's labels, and calls `choose` with them.
  * `chosen` holds the ticks. It is the caller's, so that they outlast the picker.
  */
-export function picker({ suggested = [], likely = [] }, chosen, choose) {
+export function picker({ suggested = [], likely = [], machine = [] }, chosen, choose) {
   const { multilabel } = shared.state;
   const firstTicked = [...chosen];
-  let isMany = false;
+  let path = ""; // the levels that have been picked so far
+  let canType = false;
+  let isRanked = false;
   let shown = [];
-  let active = multilabel || !suggested.length ? -1 : 0; // which of those Enter would pick
+  // Which of those Enter would pick. With none, it takes the suggestion or saves the ticks.
+  let active = multilabel || shared.state.levels || !suggested.length ? -1 : 0;
 
+  const trail = h("div.trail", { "aria-live": "polite" });
   const list = h("div.choices");
   const summary = h("span.tags");
   const search = h("input.filter", {
@@ -47,7 +63,7 @@ export function picker({ suggested = [], likely = [] }, chosen, choose) {
     "aria-label": "Class",
     autocomplete: "off",
     oninput: () => {
-      active = 0;
+      active = shared.state.levels && !search.value ? -1 : 0;
       draw();
     },
   });
@@ -58,21 +74,43 @@ export function picker({ suggested = [], likely = [] }, chosen, choose) {
     button([kbd("0"), "None of these"], () => choose([])),
     button([kbd("Enter"), "Save"], saveTicked, "primary"),
   );
-  const element = h("div.picker", {}, search, list, multilabel && actions);
+  const element = h("div.picker", { tabIndex: -1 }, trail, search, list, multilabel && actions);
+
+  const canStopHere = () => shared.state.classes.some(({ name }) => name === path);
 
   function followRenames() {
     const renamed = named(chosen);
     chosen.clear();
     for (const name of renamed) chosen.add(name);
     suggested = named(suggested);
+    machine = named(machine);
+    if (!nextSteps(shared.state.classes, path).length) path = "";
   }
 
-  function choiceButton({ name, description }, index) {
+  /** Says who would give this choice, and for a branch how their path goes on. */
+  function marks(choice) {
+    function mark(tag, words, labels, key = null) {
+      const label = labels.find((name) => leadsTo(choice, name));
+      const goesOn = label && rest(label, choice.name);
+      return label && h(tag, {}, goesOn ? `${words}: ${goesOn}` : words, key);
+    }
+
+    const enterKey = !multilabel && !(canType && shown[active]) && kbd("Enter");
+    return h(
+      "span.marks",
+      {},
+      mark("span.suggested", "suggested", suggested, enterKey),
+      mark("span.machine", "machine's answer", machine),
+    );
+  }
+
+  function choiceButton(choice, index) {
+    const { name, description, isBranch } = choice;
     const properties = {
       type: "button",
-      onclick: () => pick(name),
+      onclick: () => pick(choice),
       title: description,
-      tabIndex: isMany ? -1 : 0,
+      tabIndex: isRanked ? -1 : 0,
     };
     if (multilabel) properties["aria-pressed"] = chosen.has(name);
 
@@ -80,44 +118,77 @@ export function picker({ suggested = [], likely = [] }, chosen, choose) {
     const words = h(
       "span.words",
       {},
-      h("span.name", {}, name),
+      h("span.name", {}, rest(name, path)),
       description && h("small", {}, description),
     );
-    const mark = h("span.suggested", {}, "suggested", !multilabel && kbd("Enter"));
-    const choice = h("button.choice", properties, digit, words, suggested.includes(name) && mark);
-    choice.classList.toggle("active", isMany && index === active);
-    return choice;
+    const entry = h("button.choice", properties, digit, words, marks(choice));
+    entry.classList.toggle("branch", Boolean(isBranch));
+    entry.classList.toggle("active", canType && index === active);
+    return entry;
+  }
+
+  function drawTrail() {
+    const { levels } = shared.state;
+    trail.hidden = !levels;
+    if (!levels) return;
+    const stop = [kbd("0"), `Only ${path}`, marks({ name: path })];
+    fill(
+      trail,
+      path && button([kbd("←"), "Back"], goUp, "quiet"),
+      path && h("span.tag", {}, path),
+      h("span.hint", {}, levels[depth(path)] ?? `Level ${depth(path) + 1}`),
+      canStopHere() && button(stop, () => choose([path])),
+    );
   }
 
   function draw() {
     const focused = [...list.children].indexOf(document.activeElement);
     followRenames();
 
-    isMany = shared.state.classes.length > DIGIT_KEYS;
-    element.classList.toggle("many", isMany);
-    search.hidden = !isMany;
-    if (isMany) {
-      const query = search.value.trim().toLowerCase();
-      shown = rankedClasses(query, [...suggested, ...firstTicked, ...likely]);
-    } else {
-      search.value = "";
-      shown = shared.state.classes;
-    }
+    const { classes, levels } = shared.state;
+    const choices = levels ? nextSteps(classes, path) : classes;
+    canType = classes.length > DIGIT_KEYS;
+    isRanked = choices.length > DIGIT_KEYS;
+    element.classList.toggle("many", canType);
+    search.hidden = !canType;
+    if (!canType) search.value = "";
+
+    const query = search.value.trim().toLowerCase();
+    const preferred = [...suggested, ...machine, ...firstTicked, ...likely];
+    if (query) shown = matchingClasses(query, path);
+    else shown = isRanked ? preferredFirst(choices, preferred) : choices;
 
     if (search.value && !shown.length) {
-      fill(list, button(`New class “${search.value}”`, add, "choice"));
+      fill(list, button(`New class “${below(path, search.value)}”`, add, "choice"));
     } else {
       fill(list, shown.map(choiceButton));
     }
+    drawTrail();
     list.children[focused]?.focus();
-    fill(summary, isMany && [...chosen].map((name) => h("span.tag", {}, name)));
+    fill(summary, canType && [...chosen].map((name) => h("span.tag", {}, name)));
   }
 
-  function pick(name) {
-    if (!multilabel) {
-      choose([name]);
-      return;
-    }
+  function goTo(newPath) {
+    if (isUnseen()) return; // the second of a double press would open a branch of the next text
+    path = newPath;
+    search.value = "";
+    active = -1;
+    element.focus({ preventScroll: true }); // or Enter would press a button of the new level
+    draw();
+    list.scrollTop = 0;
+  }
+
+  function goUp() {
+    goTo(parent(path));
+  }
+
+  function pick({ name, isBranch }) {
+    if (isBranch) goTo(name);
+    else if (multilabel) toggle(name);
+    else choose([name]);
+  }
+
+  function toggle(name) {
     if (chosen.has(name)) chosen.delete(name);
     else chosen.add(name);
     search.value = "";
@@ -126,10 +197,10 @@ export function picker({ suggested = [], likely = [] }, chosen, choose) {
   }
 
   async function add() {
-    const name = await editClass(null, { name: search.value });
+    const name = await editClass(null, { name: below(path, search.value) });
     if (!name) return;
     chosen.delete(name); // so that picking it ticks it
-    pick(name);
+    pick({ name });
   }
 
   function saveTicked() {
@@ -137,10 +208,10 @@ export function picker({ suggested = [], likely = [] }, chosen, choose) {
   }
 
   function enter() {
-    if (isMany && shown[active]) pick(shown[active].name);
+    if (canType && shown[active]) pick(shown[active]);
     else if (search.value) add();
     else if (multilabel) saveTicked();
-    else if (suggested.length) choose(suggested);
+    else if (suggested.some((name) => isWithin(name, path))) choose(suggested);
   }
 
   function moveActive(step) {
@@ -156,13 +227,15 @@ export function picker({ suggested = [], likely = [] }, chosen, choose) {
       const isOnTick = multilabel && target.closest(".choice");
       return target.closest("button, a") && !isOnTick ? null : enter;
     }
-    if (isMany && key === "ArrowDown") return () => moveActive(1);
-    if (isMany && key === "ArrowUp") return () => moveActive(-1);
+    if (canType && key === "ArrowDown") return () => moveActive(1);
+    if (canType && key === "ArrowUp") return () => moveActive(-1);
 
-    const isPartOfName = search.value || (isMany && shown.some(({ name }) => name.startsWith(key)));
-    if (isPartOfName) return null;
-    if (/^[1-9]$/.test(key) && shown[key - 1]) return () => pick(shown[key - 1].name);
+    const beginsName = isRanked && shown.some(({ name }) => rest(name, path).startsWith(key));
+    if (search.value || beginsName) return null;
+    if (/^[1-9]$/.test(key) && shown[key - 1]) return () => pick(shown[key - 1]);
     if (key === "0" && multilabel) return () => choose([]);
+    if (key === "0" && canStopHere()) return () => choose([path]);
+    if (path && ["ArrowLeft", "Backspace"].includes(key)) return goUp;
     return null;
   }
 
@@ -170,12 +243,19 @@ export function picker({ suggested = [], likely = [] }, chosen, choose) {
   function onKey(event) {
     const command = commandFor(event);
     if (command) command();
-    else if (isMany && /^\S$/.test(event.key)) search.focus();
+    else if (canType && /^\S$/.test(event.key)) search.focus();
     return Boolean(command);
   }
 
   draw();
-  return { element, onKey, draw, add, isTyping: () => Boolean(search.value) };
+  return {
+    element,
+    onKey,
+    draw,
+    add,
+    isTyping: () => Boolean(search.value),
+    path: () => path,
+  };
 }
 
 /** The same in a sheet of its own. Resolves to the labels, or to null. */

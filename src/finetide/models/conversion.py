@@ -19,7 +19,7 @@ from finetide.data.dataset import Texts
 from finetide.errors import UserError
 from finetide.models import onnx_model
 from finetide.models.model import Outputs
-from finetide.models.onnx_model import ONNX_FILE, ROW_BY_ROW, OnnxModel
+from finetide.models.onnx_model import COLUMNS, ONNX_FILE, ROW_BY_ROW, OnnxModel
 from finetide.models.sessions import TOKENIZER_FILE
 from finetide.models.transformer.forward import Transformer
 from finetide.models.transformer.heads import inputs_to, output_layer
@@ -230,7 +230,11 @@ def _one_row_graph(graph: Any, inputs: list[str], outputs: list[str]) -> Any:
 
     nodes = [node("Cast", ["padded/attention_mask"], ["is_real"], to=TensorProto.BOOL)]
     for name in inputs:
-        nodes.append(node("Compress", [f"padded/{name}", "is_real"], [f"real/{name}"], axis=0))
+        padded = f"padded/{name}"
+        if name == COLUMNS:
+            nodes.append(node("Identity", [padded], [f"real/{name}"]))
+        else:
+            nodes.append(node("Compress", [padded, "is_real"], [f"real/{name}"], axis=0))
         nodes.append(node("Unsqueeze", [f"real/{name}", "first_axis"], [f"row/{name}"]))
     nodes += inner.node
     for name in outputs:
@@ -239,7 +243,10 @@ def _one_row_graph(graph: Any, inputs: list[str], outputs: list[str]) -> Any:
     return helper.make_graph(
         nodes,
         name="row",
-        inputs=[value_info(f"padded/{name}", TensorProto.INT64, [None]) for name in inputs],
+        inputs=[
+            value_info(f"padded/{value.name}", value.type.tensor_type.elem_type, [None])
+            for value in graph.input
+        ],
         outputs=[value_info(f"one/{name}", TensorProto.FLOAT, None) for name in outputs],
         initializer=[*inner.initializer, numpy_helper.from_array(np.array([0]), "first_axis")],
     )

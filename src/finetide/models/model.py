@@ -8,6 +8,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Protocol
 
+import numpy as np
+
 from finetide.data.beside import Columns
 from finetide.data.dataset import Texts
 from finetide.evaluation.scores import Array
@@ -59,7 +61,8 @@ class Model(Protocol):
 
     def erasers(self, texts: Texts, columns: Columns | None = None) -> Iterator[Eraser]:
         """One for each row. A kind may have a cheaper way than to score every copy."""
-        return (partial(_scores_without, self, row) for row in zip(*texts, strict=True))
+        for index, row in enumerate(zip(*texts, strict=True)):
+            yield partial(_scores_without, self, row, None if columns is None else columns[index])
 
     def scores(self, texts: Texts, columns: Columns | None = None) -> Array:
         return self.outputs(texts, columns).scores
@@ -68,13 +71,16 @@ class Model(Protocol):
         return self.outputs(texts).features
 
 
-def _scores_without(model: Model, row: Sequence[str], deleted: list[set[str]]) -> Array:
+def _scores_without(
+    model: Model, row: Sequence[str], columns: Array | None, deleted: list[set[str]]
+) -> Array:
     spaced = re.compile(f" ?({WORD.pattern})")
 
     def without(text: str, words: set[str]) -> str:
         return spaced.sub(lambda match: "" if match[1].lower() in words else match[0], text)
 
-    return model.scores([[without(text, words) for words in deleted] for text in row])
+    texts = [[without(text, words) for words in deleted] for text in row]
+    return model.scores(texts, None if columns is None else np.tile(columns, (len(deleted), 1)))
 
 
 def load(folder: Path, device: str = "auto", trust_remote_code: bool = False) -> Model:

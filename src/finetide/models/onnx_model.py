@@ -1,7 +1,7 @@
 """A classifier in ONNX form, run by ONNX Runtime with no torch."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -21,6 +21,7 @@ from finetide.models.sessions import TOKENIZER_FILE
 from finetide.spec import SPEC_FILE, STATES, Spec
 
 ONNX_FILE = "model.onnx"
+COLUMNS = "columns"  # the graph's input for the columns beside the text
 ROW_BY_ROW = "row by row"  # the name of an int8 model's graph
 # The settings of a tokenizer's padding that `Encoding.pad` takes.
 _PADDING_SETTINGS = ("direction", "pad_id", "pad_type_id")
@@ -30,6 +31,17 @@ _ENCODING_FIELDS = {
     "token_type_ids": "type_ids",
     "attention_mask": "attention_mask",
 }
+
+
+@dataclass(frozen=True)
+class Row:
+    """What a graph reads of one row. Its length is that of its tokens."""
+
+    encoding: Any
+    columns: Array
+
+    def __len__(self) -> int:
+        return len(self.encoding)
 
 
 @dataclass
@@ -47,10 +59,9 @@ class OnnxModel(Model):
 
     def outputs(self, texts: Texts, columns: Columns | None = None) -> Outputs:
         names = [output.name for output in self.session.get_outputs() if output.name != STATES]
-        run = partial(self.run, names)
         by_chunk = [
-            sessions.in_batches(run, encodings, self.side_by_side)
-            for encodings in sessions.encoded(self.tokenizer, texts)
+            sessions.in_batches(partial(self.run, names), rows, self.side_by_side)
+            for rows in self._rows(texts, columns)
         ]
         arrays = [np.concatenate(parts) for parts in zip(*by_chunk, strict=True)]
         outputs: dict[str, Array] = dict(zip(names, arrays, strict=True))
@@ -61,6 +72,11 @@ class OnnxModel(Model):
         if self.outlier_score:
             distances = self.outlier_score.distances(features)
         return Outputs(scores_of(logits, self.spec), features, distances)
+
+    def features(self, texts: Texts) -> Array:
+        """Columns have no part in them."""
+        missing = np.full((len(texts[0]), len(self.spec.columns or ())), np.nan)
+        return self.outputs(texts, missing).features
 
     def tokens(self, row: Sequence[str]) -> tuple[int, int]:
         count = len(self._uncut_tokenizer.encode(*row))
@@ -78,15 +94,32 @@ class OnnxModel(Model):
         tokenizer.no_truncation()
         return tokenizer
 
-    def run(self, names: list[str], batch: list[Any]) -> list[Array]:
-        """The graph's outputs of these names, for encodings of which the first is the longest."""
-        for encoding in batch:
-            encoding.pad(len(batch[0]), **self.padding)
+    def _rows(self, texts: Texts, columns: Columns | None) -> Iterator[list[Row]]:
+        """In chunks of bounded size."""
+        values = iter(self.checked(columns, len(texts[0])))
+        for encodings in sessions.encoded(self.tokenizer, texts):
+            yield [Row(encoding, next(values)) for encoding in encodings]
+
+    def checked(self, columns: Columns | None, rows: int) -> Columns:
+        """The columns' values, of which a model without any has none for each row."""
+        if not self.spec.columns:
+            return np.empty((rows, 0))
+        if columns is None or columns.shape != (rows, len(self.spec.columns)):
+            raise ValueError(f"The model needs each row's {', '.join(self.spec.columns)}.")
+        return columns
+
+    def run(self, names: list[str], batch: list[Row]) -> list[Array]:
+        """The graph's outputs of these names, for rows of which the first is the longest."""
+        for row in batch:
+            row.encoding.pad(len(batch[0]), **self.padding)
 
         inputs = {}
         for graph_input in self.session.get_inputs():
+            if graph_input.name == COLUMNS:
+                inputs[COLUMNS] = np.array([row.columns for row in batch])
+                continue
             field = _ENCODING_FIELDS[graph_input.name]
-            values = [getattr(encoding, field) for encoding in batch]
+            values = [getattr(row.encoding, field) for row in batch]
             inputs[graph_input.name] = np.array(values, np.int64)
         return list(self.session.run(names, inputs))
 

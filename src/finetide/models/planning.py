@@ -47,6 +47,7 @@ def make_plans(config: Config, spec: Spec, is_english: Callable[[], bool], fetch
     plans = []
     for recipe in recipes:
         _refuse_what_it_cannot_obey(config, recipe, bases[0])
+        _refuse_unread_columns(config, spec, recipe, why)
         for base in bases:
             companions = _companions(config, spec, recipe, base)
             encoders = [base, *(fetch(other.in_config(config.model)) for other in companions)]
@@ -95,10 +96,12 @@ def _recipes(config: Config, spec: Spec, base: Base) -> tuple[list[str], str]:
     beyond = _settings_beyond(config, "blend")
     if beyond:
         return ["adaptive"], f", because a blend cannot obey {' or '.join(beyond)}"
-    if spec.is_pair:
-        return ["adaptive"], ", because frozen vectors say little about how two texts relate"
     if base.obstacle_to_a_ridge:
         return ["adaptive"], f", because it {base.obstacle_to_a_ridge}"
+    if spec.columns:
+        return ["blend"], ""
+    if spec.is_pair:
+        return ["adaptive"], ", because frozen vectors say little about how two texts relate"
 
     is_thorough = config.effort == "thorough"
     is_own_choice = config.model.checkpoint == AUTO and not config.model.revision
@@ -160,6 +163,21 @@ def _refuse_what_it_cannot_obey(config: Config, recipe: str, base: Base) -> None
             f"{cause} trains a {recipe}, and {base.checkpoint} {base.obstacle_to_a_ridge}. "
             "Give another model, or set train.recipe=adaptive."
         )
+
+
+def _refuse_unread_columns(config: Config, spec: Spec, recipe: str, why: str) -> None:
+    if not spec.columns:
+        return
+    if config.model.stock_only:
+        cause = "model.stock_only asks for one"
+    elif recipe not in RIDGES:
+        cause = f"the {recipe} recipe makes one{why}"
+    else:
+        return
+    raise UserError(
+        f"A stock transformers checkpoint has no input for columns, and {cause}. "
+        "Remove that setting, or put the columns into the text with data.join."
+    )
 
 
 def _settings_beyond(config: Config, recipe: str) -> list[str]:

@@ -12,6 +12,7 @@ from finetide.data.dataset import Dataset
 from finetide.evaluation.predictions import Predictions
 from finetide.evaluation.record import TrainingLog, Trial
 from finetide.models.plan import PARENT_ROWS_FILE, Plan, TrainingRequest
+from finetide.spec import SPLITS
 from finetide.store.store import Store
 from finetide.system.files import digest_of_json
 
@@ -24,6 +25,8 @@ TRAINERS = {
 }
 # In the selected rows' folder: the block and the moment of each row that may be learned from.
 ROW_METADATA_FILE = "row-metadata.arrow"
+# There too, for each split: the rows' columns, and who gave their labels.
+BESIDE_FILES = {split: f"beside-{split}.arrow" for split in SPLITS}
 
 
 @dataclass(frozen=True)

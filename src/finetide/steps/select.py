@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from finetide.data.dataset import SIDES, Dataset, truth_of
 from finetide.evaluation.scores import Array
-from finetide.models.trainer import ROW_METADATA_FILE
+from finetide.models.trainer import BESIDE_FILES, ROW_METADATA_FILE
 from finetide.spec import SPLITS, Spec
 from finetide.steps.context import Context, step
 from finetide.steps.tokenize import SUMMARY_FILE
@@ -24,6 +24,7 @@ REMOVED_COLUMNS = ("idx", *SIDES)
 def select(context: Context, tokenized: Ref, dataset: Dataset, blocks: Array | None) -> Ref:
     """Remove the texts, rename the label, and apply data.limit. Pretraining has no `blocks`."""
     store = context.store
+    may_teach = _may_teach(dataset, context.learns_from_all)
 
     def build(folder: Path) -> None:
         source = store.folder(tokenized)
@@ -39,12 +40,14 @@ def select(context: Context, tokenized: Ref, dataset: Dataset, blocks: Array | N
                 counts[split] = len(read_table(folder / split))
         write_json(folder / SUMMARY_FILE, {"rows": counts})
         if blocks is not None:
-            write_table(_row_metadata(dataset, blocks), folder / ROW_METADATA_FILE)
+            write_table(_row_metadata(dataset, blocks, may_teach), folder / ROW_METADATA_FILE)
+            for split, name in BESIDE_FILES.items():
+                write_table(_beside(dataset, split), folder / name)
 
-    inputs = {"tokenize": tokenized.digest(), "rows": dataset.digest("context")}
+    inputs = {"tokenize": tokenized.digest(), "rows": dataset.digest("context", "columns")}
     inputs["blocks"] = digest_of_json(None if blocks is None else blocks.tolist())
-    settings = {"limit": dataset.limit, "spec": dataset.spec.as_json()}
-    return store.run(Step("select", 3, build, inputs, settings))
+    settings = {"limit": dataset.limit, "spec": dataset.spec.as_json(), "teach": may_teach}
+    return store.run(Step("select", 4, build, inputs, settings))
 
 
 def rows_in(store: Store, selected: Ref) -> dict[str, int]:
@@ -74,13 +77,28 @@ def _for_the_model(rows: pa.Table, spec: Spec) -> pa.Table:
     return splits.with_class_names(rows, "labels", spec.labels) if spec.labels else rows
 
 
-def _row_metadata(dataset: Dataset, blocks: Array) -> pa.Table:
-    """Of the rows that a trainer may learn from, if it needs no validation rows to choose by.
+def _may_teach(dataset: Dataset, learns_from_all: bool) -> list[str]:
+    """The splits that a trainer may learn from, if it needs no validation rows to choose by.
 
     The validation rows are among those, unless they stand in for test rows or there is a limit.
     """
-    may_teach = ["train"]
-    if dataset.held_out == "test" and not dataset.limit:
-        may_teach.append("validation")
+    is_validation_free = dataset.held_out == "test" or learns_from_all
+    return ["train", "validation"] if is_validation_free and not dataset.limit else ["train"]
+
+
+def _row_metadata(dataset: Dataset, blocks: Array, may_teach: list[str]) -> pa.Table:
     moments = dataset.context(*may_teach)["moment"].combine_chunks()
     return pa.table({"block": blocks[: len(moments)], "moment": moments})
+
+
+def _beside(dataset: Dataset, split: str) -> pa.Table:
+    context = dataset.context(split)
+    fields = {
+        "machine": dataset.machine_answers(split),
+        "by_machine": dataset.by_machine(split),
+        "picked": context["picked"].to_numpy() | context["followed"].to_numpy(),
+    }
+    columns = dataset.columns(split)
+    if columns is not None:
+        fields["columns"] = pa.FixedSizeListArray.from_arrays(columns.ravel(), columns.shape[1])
+    return pa.table(fields)

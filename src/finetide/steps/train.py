@@ -69,7 +69,7 @@ class TrainedModel:
         own = self.result.predictions and self.result.predictions.among(rows)
         if own and len(own.rows):
             return own
-        outputs = self.model().outputs(dataset.texts(split))
+        outputs = self.model().outputs(dataset.texts(split), dataset.columns(split))
         return Predictions(rows, outputs.scores, outputs.features)
 
 
@@ -102,7 +102,7 @@ def training(store: Store, request: TrainingRequest, report: Report = lambda _: 
             result = trainer_for(request.plan.recipe).fit(request, store, folder, report_twice)
         _save(result, folder)
 
-    return Step("train", 4, build, {"request": training_key(request)})
+    return Step("train", 5, build, {"request": training_key(request)})
 
 
 def train_best(

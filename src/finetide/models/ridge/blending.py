@@ -14,10 +14,9 @@ from finetide.evaluation.scores import Array
 from finetide.models.encoders.architecture import lower_layers
 from finetide.models.encoders.tokens import Tokens, cut
 from finetide.models.plan import Plan
-from finetide.models.ridge import kernel
 from finetide.models.ridge.graph import Tuned
-from finetide.models.ridge.kernel import Ridge
 from finetide.models.ridge.left_out import CalibratedRegression
+from finetide.models.ridge.machine_labels import AnyRidge, best_ridge
 from finetide.models.ridge.rows import Embedded
 from finetide.models.trainer import Report, Update
 from finetide.models.transformer.cpu import release_memory
@@ -37,13 +36,13 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Blend:
-    fitted: CalibratedRegression[Ridge]  # its ridge reads the encoder below the tuned layers
+    fitted: CalibratedRegression[AnyRidge]  # its ridge reads the encoder below the tuned layers
     tuned: Tuned
     precision: str  # of the tuning
 
 
 def tuned_blend(
-    plan: Plan, embedded: Embedded, ridge: CalibratedRegression[Ridge], report: Report
+    plan: Plan, embedded: Embedded, ridge: CalibratedRegression[AnyRidge], report: Report
 ) -> Blend | None:
     """None if tuning cannot pay, or if the first fold shows no gain."""
     examples = ridge.examples
@@ -59,7 +58,7 @@ def tuned_blend(
     from finetide.models.ridge.top_layers import Tuner  # only now, as it loads torch
 
     lower = embedded.below_top_layers()
-    lower_ridge = CalibratedRegression.calibrated(lower, kernel.fit(lower), ridge.rows)
+    lower_ridge = CalibratedRegression.calibrated(lower, best_ridge(lower), ridge.rows)
     encoder = embedded.ensemble.first
     release_memory()
     tuner = Tuner(encoder, inputs, examples.truth[rows], examples.spec, plan.settings.precision)

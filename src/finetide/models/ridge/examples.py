@@ -8,14 +8,28 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse, special
 
+from finetide.data.beside import Columns
 from finetide.evaluation.calibration import calibrated_logits, fit_calibration
 from finetide.evaluation.scores import Array
 from finetide.models.encoders.tokens import Tokens
-from finetide.spec import Spec
+from finetide.spec import PATH_SEPARATOR, Spec
 
 CALIBRATION_ROWS = 3000
+FEWEST_MEASURING = 10
 RARITY_POWER = 0.3  # a label's outputs shrink with about this power of its share of the rows
 LEAST_SLOPE = 2.0  # that of the ridge's own probabilities, near a half
+
+
+@dataclass(frozen=True)
+class MachineLabels:
+    """For each labelled row."""
+
+    answers: Array  # the class that the machine gave, or NO_ANSWER
+    is_only_label: Array  # whether no person gave one
+    is_picked: Array  # whether a model chose the row for a person, or its suggestion was taken
+
+    def only(self, rows: Array) -> "MachineLabels":
+        return MachineLabels(self.answers[rows], self.is_only_label[rows], self.is_picked[rows])
 
 
 @dataclass(frozen=True)
@@ -29,6 +43,8 @@ class Examples:
     blocks: Array  # of the labelled rows
     # How far the class prior is evened out: at 1, every class is as likely as any other.
     class_balance: float = 0.0
+    columns: Columns | None = None  # those of a class's name are missing
+    machine: MachineLabels | None = None
 
     def only(self, rows: Array) -> Self:
         """These labelled rows, and the names."""
@@ -40,7 +56,27 @@ class Examples:
             vectors=[vectors[kept] for vectors in self.vectors],
             truth=self.truth[kept],
             blocks=self.blocks[rows],
+            columns=None if self.columns is None else self.columns[kept],
+            machine=self.machine and self.machine.only(rows),
         )
+
+    @cached_property
+    def by_people(self) -> Array:
+        """Whether a person gave each labelled row's label."""
+        return ~self.machine.is_only_label if self.machine else np.ones(len(self.blocks), bool)
+
+    @cached_property
+    def is_trusted(self) -> Array:
+        """For every row: whether it is a person's, or a class's name."""
+        return np.pad(self.by_people, (0, len(self.truth) - len(self.blocks)), constant_values=True)
+
+    def measuring(self, rows: Array) -> Array:
+        """Those of these rows that show best what is true: people's, and of those the unpicked."""
+        if self.machine:
+            for is_kept in (self.by_people, ~self.machine.is_picked):
+                if is_kept[rows].sum() >= FEWEST_MEASURING:
+                    rows = rows[is_kept[rows]]
+        return rows
 
     def some(self, most: int) -> Array:
         """So many labelled rows at most, drawn block by block, and the same each time."""
@@ -56,8 +92,19 @@ class Examples:
 
     @cached_property
     def class_prior(self) -> Array:
-        """Each class's share of the rows."""
-        return np.asarray(self.targets.sum(0).clip(1) / len(self.truth))
+        """Each class's share of the rows, or of people's rows if there are any."""
+        targets = self.targets[self.is_trusted] if self.by_people.any() else self.targets
+        return np.asarray(targets.sum(0).clip(1) / targets.shape[0])
+
+    @cached_property
+    def kinships(self) -> list[Array]:
+        """For each level above the last, whether two labels share their path down to it."""
+        paths = self.spec.paths
+        kinships = []
+        for depth in range(1, max(map(len, paths), default=0)):
+            ancestors = np.array([PATH_SEPARATOR.join(path[:depth]) for path in paths])
+            kinships.append((ancestors[:, None] == ancestors).astype(np.float32))
+        return kinships
 
 
 def name_in_words(label: str) -> str:
@@ -67,15 +114,26 @@ def name_in_words(label: str) -> str:
 
 @dataclass(frozen=True)
 class Calibration:
-    """Logits are `scale · outputs + tuned · (a tuned model's logits) + bias`."""
+    """Logits are `scale · outputs + tuned · (a tuned model's logits) + bias`.
+
+    With levels, a leaf's logit also gets a part of each ancestor's output. A ridge is linear in
+    its targets, so that output is the sum of the ancestor's leaves', and rests on all their rows.
+    """
 
     scale: Array  # by label
     tuned: float
     bias: Array
     loss: float  # on the left-out rows that it was fitted to
+    from_ancestors: Array | None = None  # [leaf, leaf]: what each output adds to each logit
 
     def logits(self, outputs: Array, tuned_logits: Array | float = 0) -> Array:
-        return np.asarray(outputs * self.scale + self.tuned * tuned_logits + self.bias)
+        return np.asarray(self.scaled(outputs) + self.tuned * tuned_logits + self.bias)
+
+    def scaled(self, outputs: Array) -> Array:
+        """The linear part, which applies to a ridge's weights as it does to its outputs."""
+        if self.from_ancestors is None:
+            return np.asarray(outputs * self.scale)
+        return np.asarray(outputs * self.scale + outputs @ self.from_ancestors)
 
     def in_units(self, spread: float, mean: float) -> Self:
         """From standard units to a regression's own."""
@@ -87,19 +145,25 @@ class Calibration:
         cls, examples: Examples, rows: Array, outputs: Array, tuned_logits: Array | None = None
     ) -> Self:
         """Fit it to these rows' left-out outputs."""
-        sample = slice(None, None, len(rows) // CALIBRATION_ROWS + 1)
+        sample = np.flatnonzero(np.isin(rows, examples.measuring(rows)))
+        sample = sample[:: len(sample) // CALIBRATION_ROWS + 1]
         truth = examples.truth[rows[sample]]
         scale = np.ones(outputs.shape[1])
         if examples.spec.task == "multilabel":
             scale = examples.class_prior**-RARITY_POWER
-        parts = [outputs[sample] * scale]
+
+        kinships = examples.kinships
+        parts = [outputs[sample] * scale, *(outputs[sample] @ kinship for kinship in kinships)]
         if tuned_logits is not None:
             parts.append(tuned_logits[sample])
 
         fit_weights = _fit_for_one_class if examples.spec.is_single_label else _fit_by_output
         weights, bias, loss = fit_weights(examples, parts, truth)
-        tuned = 0.0 if tuned_logits is None else float(weights[1])
-        return cls(weights[0] * scale, tuned, bias, loss)
+        tuned = 0.0 if tuned_logits is None else float(weights[len(parts) - 1])
+        from_ancestors = None
+        if kinships:
+            from_ancestors = calibrated_logits(weights[1 : 1 + len(kinships)], kinships)
+        return cls(weights[0] * scale, tuned, bias, loss, from_ancestors)
 
 
 def _fit_for_one_class(
@@ -111,9 +175,9 @@ def _fit_for_one_class(
     2021): each logit falls by a share of the logarithm of its class's prior.
     """
     weights, loss = fit_calibration(parts, [], truth, examples.spec)
-    if len(parts) == 1:
+    if len(parts) == 1 + len(examples.kinships):
         # Where the left-out rows show nothing, the bias alone would else decide the answers.
-        weights = weights.clip(LEAST_SLOPE)
+        weights[0] = max(weights[0], LEAST_SLOPE)
 
     log_prior = np.log(examples.class_prior)
     bias = -examples.class_balance * (log_prior - log_prior.mean())

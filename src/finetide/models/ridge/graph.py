@@ -7,6 +7,7 @@ the graph. What follows them is built here, and computes what `kernel.py` does.
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -18,8 +19,10 @@ from finetide.evaluation.scores import Array
 from finetide.models.encoders.architecture import LAST_STATES, LOWER_STATES, OPSET, StoredTensor
 from finetide.models.encoders.encoder import Encoder, Ensemble
 from finetide.models.encoders.tokens import Translation
+from finetide.models.onnx_model import COLUMNS
+from finetide.models.ridge import columns
 from finetide.models.ridge.examples import Calibration
-from finetide.models.ridge.kernel import Ridge
+from finetide.models.ridge.machine_labels import AnyRidge
 from finetide.models.ridge.words import Words
 from finetide.models.transformer import POOLED_SIZE
 from finetide.spec import STATES
@@ -66,9 +69,9 @@ class Graph:
 
         return add
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: Any, floats: type = np.float32) -> str:
         array = np.asarray(value)
-        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+        array = array.astype(floats if array.dtype.kind == "f" else np.int64)
         name = f"{self.prefix}tensor_{len(self.tensors)}"
         self.tensors.append(numpy_helper.from_array(array, name))
         return name
@@ -91,7 +94,7 @@ class Graph:
 def whole_graph(
     ensemble: Ensemble,
     tensors: list[dict[str, StoredTensor]],
-    ridge: Ridge,
+    ridge: AnyRidge,
     calibration: Calibration,
     tuned: Tuned | None,
 ) -> ModelProto:
@@ -126,6 +129,10 @@ def whole_graph(
         outputs.append(_floats(STATES, 3))
 
     model = _model(graph, first.architecture.inputs, outputs)
+    spec = ridge.examples.spec
+    if spec.columns:
+        shape = ["rows", len(spec.columns)]
+        model.graph.input.append(helper.make_tensor_value_info(COLUMNS, TensorProto.DOUBLE, shape))
     if not tuned:
         bases = {encoder.base.key: asdict(encoder.options) for encoder in ensemble.encoders}
         helper.set_model_props(model, {BASES: json.dumps(bases)})
@@ -201,16 +208,38 @@ def _features(graph: Graph, vectors: list[str], centres: list[Array]) -> list[st
 
 
 def _ridge_logits(
-    graph: Graph, features: list[str], ridge: Ridge, calibration: Calibration
+    graph: Graph, features: list[str], ridge: AnyRidge, calibration: Calibration
 ) -> list[str]:
-    """The terms of the vectors and of the words."""
+    """The terms of the vectors, of the words, and of the columns."""
     weights = ridge.weights()
     pairs = zip(features, ridge.kernel.basis_vectors, strict=True)
     likeness = graph.Sum(*(graph.Exp(graph.MatMul(rows, basis.T)) for rows, basis in pairs))
     bias = calibration.logits(weights.bias)
-    by_vectors = graph.Gemm(likeness, weights.by_basis_row * calibration.scale, bias)
-    tfidf = _tfidf(graph, ridge.kernel.words)
-    return [by_vectors, graph.MatMul(tfidf, weights.by_token * calibration.scale)]
+    terms = [
+        graph.Gemm(likeness, calibration.scaled(weights.by_vectors), bias),
+        graph.MatMul(_tfidf(graph, ridge.kernel.words), calibration.scaled(weights.by_token)),
+    ]
+    if ridge.kernel.columns:
+        likeness = graph.Sum(*(_column_likeness(graph, column) for column in ridge.kernel.columns))
+        terms.append(graph.MatMul(likeness, calibration.scaled(weights.by_columns)))
+    return terms
+
+
+def _column_likeness(graph: Graph, column: columns.ColumnKernel) -> str:
+    """What `ColumnKernel.likeness` computes. Only 64 bits hold a category's code."""
+    exact = partial(graph.constant, floats=np.float64)
+    values = graph.Gather(COLUMNS, [column.index], axis=1)
+    positions = values
+    if column.quantiles is not None:
+        quantiles = exact(column.quantiles)
+        passed = [graph.Greater(values, quantiles), graph.GreaterOrEqual(values, quantiles)]
+        counted = graph.Cast(graph.Concat(*passed, axis=1), to=TensorProto.DOUBLE)
+        positions = graph.ReduceMean(counted, [1])
+    positions = graph.Where(graph.IsNaN(values), exact(columns.MISSING), positions)
+
+    distances = graph.Abs(graph.Sub(positions, exact(column.basis)))
+    distances = graph.Min(graph.Cast(distances, to=TensorProto.FLOAT), columns.FAR)
+    return graph.Mul(graph.Exp(graph.Mul(distances, -columns.STEEPNESS)), column.weight)
 
 
 def _tuned_logits(graph: Graph, vector: str, head: Tuned, weight: float) -> str:

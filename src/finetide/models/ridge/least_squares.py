@@ -72,6 +72,21 @@ class LeastSquares:
         return outputs
 
 
+def left_out_by_kernel(kernel: Array, targets: Array, blocks: Array, penalty: float) -> Array:
+    """The same from the kernel among few rows, which is quicker where only one penalty is tried.
+
+    With A = (K + λI)⁻¹, a block b that is left out has the errors (A_bb)⁻¹ (A Y)_b.
+    `blocks` has a number for each of the first rows, which are those that get outputs.
+    """
+    inverse = linalg.inv(kernel + penalty * np.eye(len(kernel)), assume_a="pos")
+    dual = inverse @ targets
+    errors = dual / np.diag(inverse)[:, None]
+    for block in np.flatnonzero(np.bincount(blocks) > 1):
+        rows = np.flatnonzero(blocks == block)
+        errors[rows] = np.linalg.solve(inverse[np.ix_(rows, rows)], dual[rows])
+    return np.asarray(targets - errors)[: len(blocks)]
+
+
 def _leave_blocks_out(
     whitened: Array, scored: Array, targets: Array, weights: Array, blocks: Array
 ) -> Array:

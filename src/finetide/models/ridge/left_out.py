@@ -58,6 +58,8 @@ class CalibratedRegression(Generic[Regression]):
         """
         blocks = self.examples.blocks
         dated = np.argsort(moments, kind="stable")[: np.isfinite(moments).sum()]
+        if self.examples.by_people[dated].any():
+            dated = dated[self.examples.by_people[dated]]
         count = max(min(len(dated) // 2, LATEST_ROWS), least)
         latest = dated[-count:]
 

@@ -20,7 +20,7 @@ from finetide.models.encoders.base import Base, tokenizer_settings
 from finetide.models.encoders.tokens import MAX_TOKENS, padded, plain_tokenizer, prefix_length
 from finetide.models.hub import needed_files
 from finetide.models.model import WORD, Eraser, Outputs
-from finetide.models.onnx_model import ONNX_FILE, OnnxModel, require_files
+from finetide.models.onnx_model import COLUMNS, ONNX_FILE, OnnxModel, Row, require_files
 from finetide.spec import RIDGE_FILE, STATES, Spec
 from finetide.store.store import Store
 
@@ -34,7 +34,7 @@ class RidgeModel(OnnxModel):
             self._ensembles[store] = self._ensemble_in(store)
         ensemble = self._ensembles[store]
         if not ensemble:
-            return self.outputs(texts)
+            return self.outputs(texts, columns)
         from finetide.models.encoders.encoder import LAST
 
         rows = [row for chunk in sessions.encoded(self.tokenizer, texts) for row in chunk]
@@ -44,11 +44,14 @@ class RidgeModel(OnnxModel):
             [encoder.vectors(own, types)[:, LAST] for encoder, own in ensemble.tokens(ids)]
         )
 
+        columns = self.checked(columns, len(ids))
         batches = []
         for start in range(0, len(ids), ROWS_AT_ONCE):
             batch = slice(start, start + ROWS_AT_ONCE)
             mask = padded([np.ones_like(row) for row in ids[batch]])
-            batches.append(self._after_encoders(means[batch], padded(ids[batch]), mask))
+            batches.append(
+                self._after_encoders(means[batch], padded(ids[batch]), mask, columns[batch])
+            )
         logits, features = map(np.concatenate, zip(*batches, strict=True))
         distances = self.outlier_score.distances(features) if self.outlier_score else None
         return Outputs(scores_of(logits, self.spec), features, distances)
@@ -56,25 +59,33 @@ class RidgeModel(OnnxModel):
     def erasers(self, texts: Texts, columns: Columns | None = None) -> Iterator[Eraser]:
         """The encoders run once. A deleted word leaves the word counts and the states' mean."""
         if STATES not in [output.name for output in self.session.get_outputs()]:
-            yield from super().erasers(texts)
+            yield from super().erasers(texts, columns)
             return
 
         def run(batch: list[Any]) -> sessions.Arrays:
             [states] = self.run([STATES], batch)
             return [np.fromiter(states, object)]  # batches differ in width
 
+        columns = self.checked(columns, len(texts[0]))
         skipped = 1 + prefix_length(self.tokenizer)
         for start in range(0, len(texts[0]), ROWS_AT_ONCE):
             batch = texts[0][start : start + ROWS_AT_ONCE]
-            rows = self.tokenizer.encode_batch(batch)
-            ids = [np.array(row.ids) for row in rows]  # before a batch pads them
-            places = list(map(partial(_places_of_words, skipped), rows, batch))
+            encodings = self.tokenizer.encode_batch(batch)
+            ids = [np.array(encoding.ids) for encoding in encodings]  # before a batch pads them
+            places = list(map(partial(_places_of_words, skipped), encodings, batch))
+            rows = list(map(Row, encodings, columns[start:]))
             [states] = sessions.in_batches(run, rows, self.side_by_side)
-            for row_ids, row_places, row_states in zip(ids, places, states, strict=True):
-                yield partial(self._scores_without, row_ids, row_places, row_states[: len(row_ids)])
+            for row, row_ids, row_places, row_states in zip(rows, ids, places, states, strict=True):
+                unpadded = row_states[: len(row_ids)]
+                yield partial(self._scores_without, row_ids, row.columns, row_places, unpadded)
 
     def _scores_without(
-        self, ids: Array, places: dict[str, list[int]], states: Array, deleted: list[set[str]]
+        self,
+        ids: Array,
+        columns: Array,
+        places: dict[str, list[int]],
+        states: Array,
+        deleted: list[set[str]],
     ) -> Array:
         is_kept = np.ones((len(deleted), len(ids)), bool)
         for marks, words in zip(is_kept, deleted, strict=True):
@@ -84,14 +95,17 @@ class RidgeModel(OnnxModel):
         means = shares @ states / shares.sum(1, keepdims=True)
         kept_first = np.argsort(~is_kept, 1, kind="stable")
         mask = np.take_along_axis(is_kept, kept_first, 1)
-        logits, _ = self._after_encoders(means, ids[kept_first], mask)
+        copies = np.tile(columns, (len(deleted), 1))
+        logits, _ = self._after_encoders(means, ids[kept_first], mask, copies)
         return scores_of(logits, self.spec)
 
-    def _after_encoders(self, means: Array, ids: Array, mask: Array) -> list[Array]:
+    def _after_encoders(
+        self, means: Array, ids: Array, mask: Array, columns: Columns
+    ) -> list[Array]:
         """The logits and the features, given what the encoders would give."""
-        values = (means, ids.astype(np.int64), mask.astype(np.int64))
-        names = (item.name for item in self._rest_of_graph.get_inputs())
-        return list(self._rest_of_graph.run(None, dict(zip(names, values, strict=True))))
+        values = (means, ids.astype(np.int64), mask.astype(np.int64), columns)
+        names = (item.name for item in self._rest_of_graph.get_inputs())  # perhaps not the last
+        return list(self._rest_of_graph.run(None, dict(zip(names, values, strict=False))))
 
     @cached_property
     def _rest_of_graph(self) -> Any:
@@ -101,6 +115,8 @@ class RidgeModel(OnnxModel):
 
         whole = onnx.load(self._folder / RIDGE_FILE, load_external_data=False)
         inputs = [MEANS, "input_ids", "attention_mask"]
+        if self.spec.columns:
+            inputs.append(COLUMNS)
         rest = onnx.utils.Extractor(whole).extract_model(inputs, ["logits", "features"])
         return sessions.session(rest.SerializeToString(), 1)
 

@@ -19,9 +19,9 @@ from finetide.models.encoders.base import TOKENIZER_SETTINGS, tokenizer_settings
 from finetide.models.encoders.encoder import BATCH_ROWS, HEAD_INPUT, LAST, LOWER, Encoder, Ensemble
 from finetide.models.encoders.tokens import LONG_TEXT_TOKENS, Tokens, plain_tokenizer
 from finetide.models.plan import Plan, TrainingRequest
-from finetide.models.ridge.examples import Examples, name_in_words
+from finetide.models.ridge.examples import Examples, MachineLabels, name_in_words
 from finetide.models.sessions import TOKENIZER_FILE
-from finetide.models.trainer import Encoded, Report, Tokenization, Update
+from finetide.models.trainer import BESIDE_FILES, Encoded, Report, Tokenization, Update
 from finetide.models.transformer.loading import checked_limit
 from finetide.spec import Spec
 from finetide.store.arrow import read_table
@@ -146,8 +146,24 @@ def embed(request: TrainingRequest, store: Store, blocks: Array, report: Report)
         truth = ((truth.astype(np.float64) - mean) / spread).astype(np.float32)
 
     last = [by_row[:, LAST].copy() for by_row in vectors]
-    examples = Examples(spec, tokens, last, truth, blocks, _class_balance(request.plan))
+    beside = pa.concat_tables(read_table(folder / name) for name in BESIDE_FILES.values())
+    beside = beside[: len(blocks)]
+    columns = None
+    if spec.columns:
+        values = np.array(beside["columns"].to_pylist())
+        columns = np.pad(values, [(0, len(names)), (0, 0)], constant_values=np.nan)
+    balance = _class_balance(request.plan)
+    examples = Examples(
+        spec, tokens, last, truth, blocks, balance, columns, _machine_labels(beside)
+    )
     return Embedded(ensemble, examples, types, vectors[0], spread, mean)
+
+
+def _machine_labels(beside: pa.Table) -> MachineLabels | None:
+    is_only_label = np.asarray(beside["by_machine"])
+    if not is_only_label.any():
+        return None
+    return MachineLabels(np.asarray(beside["machine"]), is_only_label, np.asarray(beside["picked"]))
 
 
 def encoders_of(plan: Plan, spec: Spec, store: Store) -> list[Encoder]:

@@ -60,7 +60,7 @@ class LinearHead:
         weights = self.solution.weights(self.penalty)
         slopes = weights[:-1] / self.spread
         intercept = CONSTANT * weights[-1] - self.mean @ slopes
-        return {"weight": (slopes * calibration.scale).T, "bias": calibration.logits(intercept)}
+        return {"weight": calibration.scaled(slopes).T, "bias": calibration.logits(intercept)}
 
 
 def write_checkpoint(

@@ -17,14 +17,20 @@ from finetide.evaluation.scores import Array, scores_of
 from finetide.evaluation.threshold import metric_at_best
 from finetide.models.encoders.encoder import WEIGHTS_FILE
 from finetide.models.plan import Plan, TrainingRequest
-from finetide.models.ridge import kernel, rows
+from finetide.models.ridge import rows
 from finetide.models.ridge.blending import Blend, tuned_blend
 from finetide.models.ridge.graph import Tuned, whole_graph
-from finetide.models.ridge.kernel import Ridge
 from finetide.models.ridge.left_out import CalibratedRegression
+from finetide.models.ridge.machine_labels import AnyRidge, best_ridge
 from finetide.models.ridge.rows import NAMES_FILE, Embedded
 from finetide.models.ridge.stock import LinearHead, write_checkpoint
-from finetide.models.trainer import ROW_METADATA_FILE, Report, Tokenization, TrainingResult
+from finetide.models.trainer import (
+    BESIDE_FILES,
+    ROW_METADATA_FILE,
+    Report,
+    Tokenization,
+    TrainingResult,
+)
 from finetide.spec import RIDGE_FILE, SPEC_FILE
 from finetide.store.arrow import read_table
 from finetide.store.store import Store
@@ -52,6 +58,7 @@ log = logging.getLogger(__name__)
 class RidgeTrainer:
     reads: tuple[str, ...] = (
         *("train", "validation", "tokenizer"),
+        *(BESIDE_FILES["train"], BESIDE_FILES["validation"]),
         *(ROW_METADATA_FILE, NAMES_FILE, SPEC_FILE),
     )
 
@@ -83,7 +90,7 @@ class RidgeTrainer:
             trial = scoring.trial("ridge", stock, started)
             return scoring.result(stock, [trial], started, precision="fp32", penalty=head.penalty)
 
-        best = CalibratedRegression.calibrated(examples, kernel.fit(examples), scoring.rows)
+        best = CalibratedRegression.calibrated(examples, best_ridge(examples), scoring.rows)
         trials = [scoring.trial("ridge", best, started)]
         tuned = None
         precision = "fp32"
@@ -97,7 +104,9 @@ class RidgeTrainer:
 
         _write_graph(embedded, best, tuned, model)
         replace(request.spec, kind="ridge").save(model)
-        settings = {"penalty": best.regression.penalty, "word_share": best.regression.word_share}
+        settings = best.regression.settings._asdict()
+        names = request.spec.columns or ()
+        settings["column_weights"] = dict(zip(names, settings["column_weights"], strict=True))
         chosen = "blend" if tuned else "ridge"
         trials = [replace(trial, chosen=trial.recipe == chosen) for trial in trials]
         result = scoring.result(best, trials, started, precision=precision, **settings)
@@ -107,7 +116,7 @@ class RidgeTrainer:
         self,
         plan: Plan,
         embedded: Embedded,
-        ridge: CalibratedRegression[Ridge],
+        ridge: CalibratedRegression[AnyRidge],
         has_time: bool,
         report: Report,
     ) -> Blend | None:
@@ -124,7 +133,7 @@ class BlendTrainer(RidgeTrainer):
         self,
         plan: Plan,
         embedded: Embedded,
-        ridge: CalibratedRegression[Ridge],
+        ridge: CalibratedRegression[AnyRidge],
         has_time: bool,
         report: Report,
     ) -> Blend | None:
@@ -146,8 +155,11 @@ class _Scoring:
         self.has_time = self.moments.null_count < len(self.moments)
         self.validation_rows = np.arange(train_rows, len(metadata))
 
-        blocks = embedded.examples.blocks
-        wanted = np.concatenate([embedded.examples.some(MEASURED_ROWS), self.validation_rows])
+        examples = embedded.examples
+        blocks = examples.blocks
+        wanted = np.concatenate([examples.some(MEASURED_ROWS), self.validation_rows])
+        if examples.machine:  # among a machine's many rows, the sample would miss people's
+            wanted = np.concatenate([wanted, np.flatnonzero(examples.by_people)[:MEASURED_ROWS]])
         self.rows = np.flatnonzero(np.isin(blocks, blocks[wanted]))
 
     def left_out(self, fitted: CalibratedRegression[Any]) -> Predictions:
@@ -155,8 +167,9 @@ class _Scoring:
 
     def score(self, fitted: CalibratedRegression[Any]) -> float:
         """The run's metric on the left-out rows."""
-        truth = fitted.examples.truth[fitted.rows]
-        scores = scores_of(fitted.logits, self.request.spec)
+        measures = np.isin(fitted.rows, fitted.examples.measuring(fitted.rows))
+        truth = fitted.examples.truth[fitted.rows[measures]]
+        scores = scores_of(fitted.logits[measures], self.request.spec)
         return metric_at_best(self.request.plan.metric, truth, scores, self.request.spec)
 
     def trial(self, recipe: str, fitted: CalibratedRegression[Any], started: float) -> Trial:
@@ -209,7 +222,7 @@ class _Scoring:
 
 
 def _pays(
-    blend: CalibratedRegression[Ridge], ridge: CalibratedRegression[Ridge], scoring: _Scoring
+    blend: CalibratedRegression[AnyRidge], ridge: CalibratedRegression[AnyRidge], scoring: _Scoring
 ) -> bool:
     """A blend must have the lower loss on the left-out rows, and with many also the better metric.
 
@@ -217,11 +230,12 @@ def _pays(
     """
     if blend.calibration.loss >= GAIN * ridge.calibration.loss:
         return False
-    return len(ridge.rows) < METRIC_ROWS or scoring.score(blend) > scoring.score(ridge)
+    measuring = ridge.examples.measuring(ridge.rows)
+    return len(measuring) < METRIC_ROWS or scoring.score(blend) > scoring.score(ridge)
 
 
 def _write_graph(
-    embedded: Embedded, best: CalibratedRegression[Ridge], tuned: Tuned | None, model: Path
+    embedded: Embedded, best: CalibratedRegression[AnyRidge], tuned: Tuned | None, model: Path
 ) -> None:
     """Write the graph, and the weights that it points to beside the stock checkpoint's."""
     first, *others = embedded.ensemble.encoders

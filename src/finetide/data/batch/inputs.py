@@ -3,6 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
@@ -28,7 +29,7 @@ from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
 from finetide.data.sources import finding
 from finetide.data.sources.listing import File, require_no_unread_data, without_ignored
-from finetide.data.sources.queries import selection_of
+from finetide.data.sources.queries import Selection, selection_of
 from finetide.data.sources.transfer import fetch_url, is_remote, is_web
 from finetide.errors import UserError
 from finetide.spec import Spec
@@ -138,6 +139,20 @@ def read_input(
     return rows
 
 
+def stream_input(
+    selection: Selection, data: DataConfig, spec: Spec | None, count: int | None, size: int
+) -> Iterator[Input]:
+    """Every row of a database, `size` at a time. The first rows decide which columns are read."""
+    request = TextRequest(data, spec, count, every_row=True)
+    with closing(database.read_chunks(selection, data.id, size)) as tables:
+        table = next(tables)
+        first = with_texts([table], request) if len(table.lines) else without_rows([table], request)
+        yield first
+        for table in tables:
+            renamed = _renamed([table], data)
+            yield Input([table], first.chosen, _parts(renamed, first.chosen), renamed)
+
+
 def with_texts(tables: list[Table], request: TextRequest) -> Input:
     """The input of some tables that have rows."""
     if not any(table.columns for table in tables):
@@ -176,21 +191,26 @@ def _read_source(source: str, request: TextRequest) -> list[Table]:
     listing = without_ignored(finding.list_at_rest(source), data.ignore)
     require_no_unread_data(listing, data.ignore or ())
 
-    # The model's own columns show where the header is, but are no sign that a .txt is a table.
-    model_columns = [name for name in request.model_columns if not name.isdecimal()]
-    for_tables = data.model_copy(update={"text": data.text or data.join or model_columns or None})
-
     tables = []
     with tempfile.TemporaryDirectory() as scratch:
         for file in listing.files:
             path = local_path(source, file, Path(scratch))
-            settings = data if file.format == "txt" else for_tables
+            settings = reader_settings(file, request)
             try:
                 tables += read_file(path, file.name, settings, every_row=request.every_row)
             except PermissionError as error:
                 raise UserError(f"{path} cannot be read. Check its permissions.") from error
             finding.check_unchanged(file)
     return [table for table in tables if not is_left_out(table, data)]
+
+
+def reader_settings(file: File, request: TextRequest) -> DataConfig:
+    """The model's own columns show where the header is, but are no sign that a .txt is a table."""
+    data = request.data
+    if file.format == "txt":
+        return data
+    model_columns = [name for name in request.model_columns if not name.isdecimal()]
+    return data.model_copy(update={"text": data.text or data.join or model_columns or None})
 
 
 def local_path(source: str, file: File, scratch: Path) -> Path:

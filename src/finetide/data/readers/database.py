@@ -2,7 +2,7 @@
 
 import datetime as dt
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -36,7 +36,9 @@ def read_database(selection: Selection, id_column: str | None) -> Table:
     return _table_of(selection.name, rows, values, id_column)
 
 
-def read_chunks(selection: Selection, id_column: str | None, size: int) -> Iterator[Table]:
+def read_chunks(
+    selection: Selection, id_column: str | None, size: int
+) -> Generator[Table, None, None]:
     """A table for each `size` rows. With no rows there is one, which has the columns."""
     with streamed(selection, size) as rows:
         yield _table_of(selection.name, rows, next(rows.chunks, []), id_column)

@@ -3,7 +3,7 @@
 import re
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -129,11 +129,20 @@ def _open_sqlite(file: Path, *, is_read_only: bool) -> sqlite3.Connection:
     if not file.exists():
         raise UserError(f"There is no database at {file}. Check its path.")
 
+    _recover(file)
     address = f"{file.resolve().as_uri()}?mode=ro"
     # A stream of rows may be closed by another thread than the one that began it.
     connection = sqlite3.connect(address, timeout=LOCK_SECONDS, uri=True, check_same_thread=False)
     connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)  # an attached file could be written
     return connection
+
+
+def _recover(file: Path) -> None:
+    """Have SQLite undo a killed writer's half-done work, which no read-only connection can."""
+    file = file.resolve()
+    if Path(f"{file}-journal").exists():
+        with closing(sqlite3.connect(file, timeout=LOCK_SECONDS)) as connection:
+            connection.execute("PRAGMA schema_version")  # any reading does it
 
 
 def _allow_infinite_dates(connection: Any) -> None:
@@ -177,6 +186,8 @@ def _connected(place: str, engine: sa.Engine, verb: str) -> Iterator[sa.Connecti
 def _failed_to_connect(place: str, engine: sa.Engine, error: sa.exc.DBAPIError) -> Exception:
     shown = without_secrets(place)
     words = _words_of(error, engine)
+    if _is_passing(error):
+        return Unavailable(f"{shown} cannot be opened ({words}). Try again.")
     if engine.dialect.name == "sqlite":
         return UserError(f"{shown} cannot be opened ({words}). Check its path and permissions.")
     if _REFUSED_LOGIN.search(words):
@@ -189,19 +200,29 @@ def _failed_to_connect(place: str, engine: sa.Engine, error: sa.exc.DBAPIError) 
 
 def _failed(place: str, engine: sa.Engine, error: sa.exc.DBAPIError, verb: str) -> Exception:
     problem = f"{without_secrets(place)} cannot be {verb} ({_words_of(error, engine)})."
-    state = getattr(error.orig, "sqlstate", None) or ""
-    sqlite_error = getattr(error.orig, "sqlite_errorname", "")
-
-    is_locked = sqlite_error.startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
-    if error.connection_invalidated or is_locked or state.startswith(_PASSING_STATES):
+    sqlite_error = _sqlite_error(error)
+    if _is_passing(error):
         return Unavailable(f"{problem} Try again.")
     if sqlite_error in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
         return UserError(f"{problem} Give a SQLite file that is whole and not encrypted.")
     if verb == "written":
         return UserError(f"{problem} Check the table, and that this user may write to it.")
-    if state == _READ_ONLY_STATE or sqlite_error == "SQLITE_READONLY":
+    if _state(error) == _READ_ONLY_STATE or sqlite_error == "SQLITE_READONLY":
         return UserError(f"{problem} finetide only reads, so give a SELECT that changes nothing.")
     return UserError(f"{problem} Check the query or the table, and that this user may read it.")
+
+
+def _is_passing(error: sa.exc.DBAPIError) -> bool:
+    is_locked = _sqlite_error(error).startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
+    return error.connection_invalidated or is_locked or _state(error).startswith(_PASSING_STATES)
+
+
+def _state(error: sa.exc.DBAPIError) -> str:
+    return getattr(error.orig, "sqlstate", None) or ""
+
+
+def _sqlite_error(error: sa.exc.DBAPIError) -> str:
+    return getattr(error.orig, "sqlite_errorname", None) or ""
 
 
 def _words_of(error: sa.exc.DBAPIError, engine: sa.Engine) -> str:

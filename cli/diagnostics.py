@@ -6,11 +6,16 @@ import typer
 
 from finetide.cli.common import (
     Checkpoint,
+    Columns,
     Json,
     Label,
+    Levels,
+    MachineLabel,
     Model,
+    Query,
     Settings,
     Source,
+    TableName,
     Texts,
     config_from,
     out,
@@ -82,11 +87,14 @@ def evaluate(
     source: Source,
     text: Texts = None,
     label: Label = None,
+    levels: Levels = None,
+    query: Query = None,
+    table: TableName = None,
     settings: Settings = None,
     as_json: Json = False,
 ) -> None:
     """Score a model on every row of a labelled source."""
-    config = config_from(source, text, label, settings)
+    config = config_from(source, text, label, settings, query=query, table=table, levels=levels)
     with status("Scoring"):
         from finetide.diagnostics.assessment import assess_on
         from finetide.steps.context import Context
@@ -100,7 +108,7 @@ def evaluate(
 
 
 def _print_assessment(assessment: dict[str, Any]) -> None:
-    print_estimate(assessment["estimate"], assessment["classes"])
+    print_estimate(assessment["estimate"], assessment["classes"], assessment["levels"])
     out.print()
 
     trained_on = assessment["rows_trained_on"]
@@ -129,13 +137,29 @@ def inspect(
     model: Checkpoint = None,
     text: Texts = None,
     label: Label = None,
+    columns: Columns = None,
+    levels: Levels = None,
+    machine_label: MachineLabel = None,
+    query: Query = None,
+    table: TableName = None,
     examples: Annotated[int, typer.Option(min=1, help="How many rows to show.")] = 2,
     effort: EffortOption = None,
     settings: Settings = None,
     as_json: Json = False,
 ) -> None:
     """Show what the model sees: tokens, lengths, batches and padding."""
-    config = config_from(source, text, label, with_effort(effort, settings), model=model)
+    config = config_from(
+        source,
+        text,
+        label,
+        with_effort(effort, settings),
+        model=model,
+        query=query,
+        table=table,
+        columns=columns,
+        levels=levels,
+        machine_label=machine_label,
+    )
     from finetide.diagnostics import inspection
     from finetide.steps.context import Context
 

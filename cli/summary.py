@@ -5,18 +5,22 @@ from typing import TYPE_CHECKING
 
 from finetide.cli.common import out, print_table, say
 from finetide.spec import Spec
-from finetide.system.text import quoted
+from finetide.system.text import listed, quoted
 
 if TYPE_CHECKING:
-    from finetide.evaluation.record import ClassFigures, Estimate
+    from finetide.evaluation.record import ClassFigures, ColumnUse, Estimate, LevelFigures
     from finetide.flows import RunResult
 
 
 def summarise(result: "RunResult") -> None:
-    print_estimate(result.estimate, result.classes)
+    print_estimate(result.estimate, result.classes, result.levels)
     _print_tables(result)
     out.print()
 
+    if result.takeover:
+        out.print(result.takeover.in_words(), style="bold")
+        say(result.takeover.grounds())
+    _print_columns(result.columns)
     if result.about_automation:
         say(result.about_automation)
     for sentence in result.advice:
@@ -27,14 +31,30 @@ def summarise(result: "RunResult") -> None:
     _print_next_command(result)
 
 
-def print_estimate(estimate: "Estimate | None", classes: list["ClassFigures"]) -> None:
-    from finetide.evaluation.tables import classes_table
+def print_estimate(
+    estimate: "Estimate | None",
+    classes: list["ClassFigures"],
+    levels: list["LevelFigures"] | None = None,
+) -> None:
+    from finetide.evaluation.tables import classes_table, levels_table
 
     if estimate:
         out.print(f"\n{estimate.in_words()}", style="bold")
+    if levels:
+        out.print()
+        print_table(*levels_table(levels))
     if classes:
         out.print()
         print_table(*classes_table(classes))
+
+
+def _print_columns(columns: list["ColumnUse"]) -> None:
+    used = [f"{quoted(column.name)} (a {column.kind})" for column in columns if column.used]
+    unused = [f"{quoted(column.name)} (a {column.kind})" for column in columns if not column.used]
+    if used:
+        say(f"Beside the text it uses {listed(used, len(used))}.")
+    if unused:
+        say(f"Left-out rows show no gain from {listed(unused, len(unused))}.")
 
 
 def _print_tables(result: "RunResult") -> None:
@@ -95,6 +115,8 @@ def _print_next_command(result: "RunResult") -> None:
     spec = Spec.load(Path(model.path))
     if spec.task == "mlm":
         command = f"run SOURCE --model {handle}"
+    elif spec.columns:
+        command = f"predict {handle} --input FILE"
     elif len(spec.text) == 2:
         command = f'predict {handle} "A sentence." "Another sentence."'
     else:

@@ -4,7 +4,17 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from finetide.evaluation.decision import Decision, Verdict
-from finetide.evaluation.record import Abstention, ClassFigures, Estimate, Record, Trial
+from finetide.evaluation.record import (
+    Abstention,
+    ClassFigures,
+    ColumnUse,
+    Estimate,
+    LevelFigures,
+    Record,
+    SurePaths,
+    Trial,
+)
+from finetide.evaluation.takeover_verdict import Takeover
 from finetide.registry.versions import Version
 from finetide.steps.context import Context
 
@@ -60,6 +70,11 @@ class RunResult:
     about_automation: str | None = None  # in words, also if it is not
     estimate: Estimate | None = None  # the headline figure
     classes: list[ClassFigures] = field(default_factory=list)
+    levels: list[LevelFigures] = field(default_factory=list)
+    sure_paths: SurePaths | None = None  # with levels, if evaluate.target_accuracy is set
+    columns: list[ColumnUse] = field(default_factory=list)
+    takeover: Takeover | None = None  # with machine labels
+    about_takeover: str | None = None  # the verdict in one sentence
 
 
 def result_of(
@@ -105,8 +120,13 @@ def result_of(
         thresholds=spec.thresholds,
         unmeasured_classes=record.unmeasured,
         advice=record.advice,
-        automation=None if spec.min_confidence is None else record.automation,
+        automation=record.automation if record.has_target else None,
         about_automation=record.about_automation,
         estimate=record.estimate,
         classes=record.classes,
+        levels=record.levels,
+        sure_paths=record.sure_paths,
+        columns=record.columns,
+        takeover=record.takeover,
+        about_takeover=record.takeover.in_words() if record.takeover else None,
     )

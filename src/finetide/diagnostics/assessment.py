@@ -14,10 +14,11 @@ from finetide.data.columns import NoColumn
 from finetide.data.dataset import Dataset
 from finetide.errors import UserError
 from finetide.evaluation.comparison import ScoredAnswers
-from finetide.evaluation.estimate import classes_of, estimate_of
+from finetide.evaluation.estimate import classes_of, estimate_of, figures_by_level
 from finetide.evaluation.metrics import all_metrics, rows_by_class
+from finetide.evaluation.predictions import may_measure, measures_agreement, with_columns
 from finetide.evaluation.scores import Array
-from finetide.inference.predicting import load_classifier, model_input
+from finetide.inference.predicting import load_classifier, model_columns, model_input
 from finetide.registry.exposure import exposure_of
 from finetide.registry.locate import locate
 from finetide.registry.versions import Version
@@ -35,15 +36,18 @@ log = logging.getLogger(__name__)
 class _AssessedRows:
     """A source's rows with their truth, and what the model made of them."""
 
-    hashes: Array
+    hashes: Array  # of their texts
+    keys: Array  # of their texts and columns
     truth: Array
     model: ScoredAnswers
 
     def on(self, rows: Array) -> "_AssessedRows":
-        return _AssessedRows(self.hashes[rows], self.truth[rows], self.model.on(rows))
+        return _AssessedRows(
+            self.hashes[rows], self.keys[rows], self.truth[rows], self.model.on(rows)
+        )
 
-    def each_text_once(self) -> "_AssessedRows":
-        _, firsts = np.unique(self.hashes, return_index=True)
+    def each_once(self) -> "_AssessedRows":
+        _, firsts = np.unique(self.keys, return_index=True)
         return self.on(np.sort(firsts))
 
     def metrics(self) -> dict[str, float]:
@@ -70,20 +74,26 @@ def assess_on(context: Context, model: str, config: Config) -> dict[str, Any]:
         log.warning("%s", warning)
 
     spec, truth = _in_the_models_terms(dataset, classifier.spec)
-    scores = classifier.scores(model_input(dataset.texts("test"), classifier.spec))
+    columns = model_columns(dataset.cells("test"), classifier.spec)
+    scores = classifier.scores(model_input(dataset.texts("test"), classifier.spec), columns)
     answered = _widened(ScoredAnswers.from_scores(classifier.spec, scores), spec)
-    rows = _AssessedRows(dataset.hashes("test"), truth, answered)
+    hashes = dataset.hashes("test")
+    measuring = may_measure(dataset)
+    rows = _AssessedRows(hashes, with_columns(hashes, columns), truth, answered).on(measuring)
 
     is_seen = None  # nothing says what a model from elsewhere was trained on
     if isinstance(place, Version) and not place.is_imported:
-        is_seen = _is_seen(context, place, dataset)
+        is_seen = _is_seen(context, place, dataset)[measuring]
     if metric is None or metric not in spec.metrics:
         metric = spec.metrics[0]
-    return {"model": model} | _figures(rows, is_seen, metric)
+
+    figures = _figures(rows, is_seen, metric)
+    figures["estimate"] = replace(figures["estimate"], is_agreement=measures_agreement(dataset))
+    return {"model": model} | figures
 
 
 def _figures(rows: _AssessedRows, is_seen: Array | None, metric: str) -> dict[str, Any]:
-    """The headline goes by each text once, and by the new ones if there are any."""
+    """The headline goes by each row once, and by the new ones if there are any."""
     new_rows = None
     if is_seen is None:
         method = "given"
@@ -94,10 +104,11 @@ def _figures(rows: _AssessedRows, is_seen: Array | None, metric: str) -> dict[st
         new_rows = rows.on(~is_seen)
 
     spec = rows.model.spec
-    headline = (new_rows or rows).each_text_once()
+    headline = (new_rows or rows).each_once()
     return {
         "estimate": estimate_of(metric, headline.truth, headline.model.answers, spec, method),
         "classes": classes_of(headline.truth, headline.model.answers, spec),
+        "levels": figures_by_level(headline.truth, headline.model.answers, spec, method),
         "new_rows": None if is_seen is None else int((~is_seen).sum()),
         "rows": len(rows.truth),
         "rows_trained_on": None if is_seen is None else len(np.unique(rows.hashes[is_seen])),
@@ -133,14 +144,19 @@ def _read(context: Context, data: DataConfig, spec: Spec) -> Dataset:
     """Read all rows as test rows, by the model's own columns as far as the source has them."""
     task = "multiclass" if spec.is_single_label else spec.task
     unset = dict.fromkeys(("group", "time", "split", "limit"))
-    data = data.model_copy(update={"task": task, **unset})
+    beside = list(spec.columns) if spec.columns else None
+    data = data.model_copy(update={"task": task, "columns": beside, **unset})
     files = download(context, data)
 
     text: dict[str, Any] = {}
     if not (data.text or data.join):
         text = {"join": spec.join} if spec.join else {"text": spec.text or None}
-    label = {"label": data.label or spec.label}
-    for columns in (text | label, text, label):
+    labels: list[dict[str, Any]] = [{}]
+    if not (data.label or data.levels):
+        labels = [{"levels": spec.levels}] if spec.levels else []
+        labels.append({"label": spec.label})
+
+    for columns in (*(text | label for label in labels), text, *labels):
         with suppress(NoColumn):
             return read(context, files, data.model_copy(update=columns), whole=True)
     return read(context, files, data, whole=True)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from finetide.evaluation.record import Abstention
+from finetide.evaluation.levels import are_right_by_level, familiar_level_scores
+from finetide.evaluation.record import Abstention, SurePaths
 from finetide.evaluation.scores import Array, answers_of, are_right, confidence_of
 from finetide.spec import Spec
 
@@ -47,11 +48,21 @@ class _ThresholdCandidates:
 
 
 def fit_abstention(
-    spec: Spec, target: float | None, validation: UnseenRows, test: UnseenRows, risk: float = RISK
+    spec: Spec,
+    target: float | None,
+    validation: UnseenRows,
+    test: UnseenRows,
+    risk: float = RISK,
+    floor: float = 0,
 ) -> Abstention:
-    """How much the model can answer alone. Validation chooses the threshold, and test judges it."""
+    """How much the model can answer alone. Validation chooses the threshold, and test judges it.
+
+    The threshold is no lower than `floor`, and is certified on the rows above that.
+    """
     confidence, is_right = _confidence_and_outcome(validation, spec)
+    confidence = np.where(confidence > floor, confidence, 0)
     cutoff = fit_cutoff(confidence, is_right, target or USUAL_TARGET, risk)
+    cutoff = replace(cutoff, threshold=max(cutoff.threshold, floor))
     if target and not cutoff.certified:  # answers go out unchecked, so an estimate will not do
         cutoff = replace(cutoff, threshold=NEVER)
 
@@ -65,6 +76,31 @@ def fit_abstention(
         target=target or USUAL_TARGET,
         rows=len(confidence),
         rows_needed=cutoff.rows_needed,
+    )
+
+
+def fit_sure_paths(
+    spec: Spec, target: float, validation: UnseenRows, test: UnseenRows, risk: float = RISK
+) -> SurePaths:
+    """The same where each row gets its path as deep as that is above the threshold."""
+    cutoff = fit_cutoff(*_confidence_and_outcome_by_level(validation, spec), target, risk)
+    threshold = cutoff.threshold if cutoff.certified else NEVER
+
+    confidence, is_right = _confidence_and_outcome_by_level(test, spec)
+    is_sure = confidence > threshold
+    depths = is_sure.sum(axis=1)
+    is_answered = depths > 0
+    is_path_right = (is_right | ~is_sure).all(axis=1)
+    rows_by_depth = np.bincount(depths, minlength=confidence.shape[1] + 1)
+    return SurePaths(
+        threshold,
+        coverage=float(is_answered.mean()),
+        accuracy=float(is_path_right[is_answered].mean()) if is_answered.any() else None,
+        certified=cutoff.certified,
+        target=target,
+        rows=len(validation.truth),
+        rows_needed=cutoff.rows_needed,
+        shares=(rows_by_depth[1:] / len(depths)).tolist(),
     )
 
 
@@ -85,6 +121,8 @@ def fit_cutoff(confidence: Array, is_right: Array, target: float, risk: float = 
 
     Thresholds are tested from high to low, and the first failure ends it. In a fixed sequence like
     this, many tests carry no more risk than one (Angelopoulos et al., "Learn then Test", 2021).
+
+    For paths, both arrays are [rows, levels]. A lower threshold then also makes answers deeper.
     """
     if not (confidence > 0).any():
         return Cutoff(NEVER, certified=False)
@@ -114,12 +152,26 @@ def _confidence_and_outcome(rows: UnseenRows, spec: Spec) -> tuple[Array, Array]
     return confidence, are_right(rows.truth, answers_of(rows.scores, spec))
 
 
+def _confidence_and_outcome_by_level(rows: UnseenRows, spec: Spec) -> tuple[Array, Array]:
+    answers = answers_of(rows.scores, spec)
+    confidence = familiar_level_scores(rows.scores, answers, rows.distances, spec)
+    return confidence, are_right_by_level(rows.truth, answers, spec)
+
+
 def _candidates(confidence: Array, is_right: Array) -> _ThresholdCandidates:
+    # As the threshold falls, it passes a row's levels one by one. A flat label has one level.
+    confidence = confidence.reshape(len(confidence), -1)
+    is_wrong = ~is_right.reshape(confidence.shape)
+    is_top = np.broadcast_to(np.arange(confidence.shape[1]) == 0, confidence.shape)
+    is_first_error = np.diff(is_wrong.astype(int), prepend=0)
+    added_doubt = -np.diff(confidence, prepend=1)
+
     # A row with no confidence is never answered.
-    surest_first = np.argsort(-confidence, kind="stable")[: (confidence > 0).sum()]
-    ranked = confidence[surest_first]
-    errors = np.cumsum(~is_right[surest_first])
-    doubt = np.cumsum(1 - ranked + 1e-12)
+    surest_first = np.argsort(-confidence.ravel(), kind="stable")[: (confidence > 0).sum()]
+    ranked = confidence.ravel()[surest_first]
+    answered = np.cumsum(is_top.ravel()[surest_first])
+    errors = np.cumsum(is_first_error.ravel()[surest_first])
+    doubt = np.cumsum(added_doubt.ravel()[surest_first] + 1e-12)
 
     # Nothing is known of confidences below the lowest, so the last threshold stays close to it.
     next_below = np.append(ranked[1:], 0.999 * ranked[-1])
@@ -127,7 +179,7 @@ def _candidates(confidence: Array, is_right: Array) -> _ThresholdCandidates:
     return _ThresholdCandidates(
         # Midway, so that rounding moves no row across one.
         thresholds=((ranked + next_below) / 2)[last_answered],
-        answered=last_answered + 1,
+        answered=answered[last_answered],
         errors=errors[last_answered],
         expected_errors=(doubt / doubt[-1] * errors[-1])[last_answered],
     )

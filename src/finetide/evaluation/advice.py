@@ -7,11 +7,13 @@ from finetide.evaluation.record import Record
 from finetide.system.text import listed, quoted
 
 FEW_ROWS = 100  # with fewer to measure by, the figures are called rough
+CHECKED_ROWS = 300  # with fewer, more would often let the model take over more
 
 
 def advice(record: Record, measured: Measured) -> list[str]:
     sentences = (
         _about_rows(record, measured),
+        _about_checked_rows(record),
         measured.dataset.flattery(),
         _about_yardstick(record, measured),
         _about_choice(record),
@@ -34,6 +36,18 @@ def _about_rows(record: Record, measured: Measured) -> str:
             f"({len(absent)} of {len(record.classes)}: {listed(map(quoted, absent))})."
         )
     return " ".join(sentences)
+
+
+def _about_checked_rows(record: Record) -> str | None:
+    """What would make the verdict on the machine firmer."""
+    takeover = record.takeover
+    if not takeover or takeover.rows >= CHECKED_ROWS or takeover.local_share > 0.9:
+        return None
+    gain = "learn how often the machine and the model are right, and " * record.measures_agreement
+    return (
+        f"To {gain}see whether the model can take over more, have people label more of the "
+        "machine's rows, chosen at random. `finetide review` picks some."
+    )
 
 
 def _about_yardstick(record: Record, measured: Measured) -> str | None:

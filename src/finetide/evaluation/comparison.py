@@ -81,6 +81,7 @@ class Comparison:
     challenger_errors: Array  # each row's Brier score, or a regression's squared error
     champion_errors: Array
     is_update: bool = False  # the champion's own recipe on other data
+    is_first_checked: bool = False  # people's labels measure it, and only a machine's the champion
     new: NewClasses | None = None
     gone: tuple[str, ...] = ()  # classes that the champion answers with, and the data has no more
     relabelled: float = 0.0  # the share of the champion's rows that have another label now

@@ -1,14 +1,15 @@
 """The headline figure and each class's, from all the rows that can honestly measure a model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from finetide.data.dataset import Dataset
 from finetide.evaluation.bootstrap import Evidence, difference_bounds, value_and_range
+from finetide.evaluation.levels import levels_of
 from finetide.evaluation.metrics import class_counts, metric_of, ratio
-from finetide.evaluation.predictions import Predictions
-from finetide.evaluation.record import LEFT_OUT, ClassFigures, Estimate
+from finetide.evaluation.predictions import Predictions, measures_agreement
+from finetide.evaluation.record import LEFT_OUT, ClassFigures, Estimate, LevelFigures
 from finetide.evaluation.scores import Array, answers_of
 from finetide.spec import Spec
 
@@ -28,11 +29,17 @@ class Measured:
     trivial: Array  # the answers of a model that ignores the text
     tfidf: Evidence  # against TF-IDF, on the rows that both have scores for
     all_blocks: Array  # of every train, validation and test row, measured or not
+    takeover_curve: list[tuple[float, float]] = field(default_factory=list)  # accuracy by share
 
     def estimate(self, metric: str) -> Estimate:
         own = estimate_of(metric, self.truth, self.answers, self.spec, self.method, self.blocks)
         tfidf = metric_of(metric, self.tfidf.truth, self.tfidf.champion, self.spec)
-        return replace(own, tfidf=tfidf, tfidf_rows=len(self.tfidf.truth))
+        return replace(
+            own,
+            tfidf=tfidf,
+            tfidf_rows=len(self.tfidf.truth),
+            is_agreement=measures_agreement(self.dataset),
+        )
 
     def against_trivial(self) -> Evidence:
         return Evidence(self.spec, self.truth, self.answers, self.trivial, self.blocks)
@@ -63,6 +70,27 @@ def estimate_of(
 ) -> Estimate:
     value, low, high = value_and_range(metric, truth, answers, spec, blocks, method in LEFT_OUT)
     return Estimate(metric, value, low, high, len(truth), method)
+
+
+def figures_by_level(
+    truth: Array, answers: Array, spec: Spec, method: str, blocks: Array | None = None
+) -> list[LevelFigures]:
+    """The figures with all paths cut to each level in turn. Flat labels have none."""
+    if not spec.levels:
+        return []
+
+    figures = []
+    for name, level in zip(spec.levels, levels_of(spec), strict=False):
+        cut = Spec("multiclass", spec.text, spec.label, level.labels)
+        cut_truth = level.numbers[truth]
+        cut_answers = level.numbers[answers]
+        accuracy = estimate_of("accuracy", cut_truth, cut_answers, cut, method, blocks)
+        macro_f1 = metric_of("macro_f1", cut_truth, cut_answers, cut)
+        classes = classes_of(cut_truth, cut_answers, cut)
+        figures.append(
+            LevelFigures(name, accuracy.value, accuracy.low, accuracy.high, macro_f1, classes)
+        )
+    return figures
 
 
 def classes_of(truth: Array, answers: Array, spec: Spec) -> list[ClassFigures]:

@@ -17,6 +17,7 @@ from finetide.spec import FAMILIARITY_FILE, Spec
 MAX_ROWS = 3000  # to fit on, and to measure at once
 SHRINKAGE = 0.05  # of the mean variance, added to each: there are often fewer rows than features
 FAMILIAR_SHARE = 0.97  # of held-out rows lie within the limit
+FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,17 @@ class OutlierScore:
             raise UserError(f"{folder} lacks its {FAMILIARITY_FILE}. Export the model again.")
         with np.load(folder / FAMILIARITY_FILE) as arrays:
             return cls(**arrays)
+
+
+def out_of_fold_distances(features: Array, groups: Array) -> Array:
+    """Each row's distance by a score that was fitted without it, as a new text's is."""
+    folds = np.arange(len(groups)) % FOLDS
+    distances = np.zeros(len(groups))
+    for fold in np.unique(folds):
+        is_left_out = folds == fold
+        score = OutlierScore.fit(features[~is_left_out], groups[~is_left_out])
+        distances[is_left_out] = score.distances(features[is_left_out])
+    return distances
 
 
 def distance_limit(held_out_distances: Array) -> float:

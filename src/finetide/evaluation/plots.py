@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from finetide.evaluation.record import Abstention, TrainingLog
 from finetide.evaluation.scores import Array
+from finetide.evaluation.takeover_verdict import Takeover
 
 BLUE = "#1f6feb"
 LOSS_POINTS = 80  # each is the mean of a stretch of steps
@@ -52,6 +53,26 @@ def coverage(confidence: Array, is_right: Array, abstention: Abstention | None) 
         axes.plot(100 * abstention.coverage, 100 * abstention.accuracy, "o", color=BLUE)
     axes.set(xlabel="% of rows answered, the surest first", ylabel="% of those right")
     axes.set_xlim(0, 102)
+    return _data_url(figure)
+
+
+def takeover(curve: list[tuple[float, float]], verdict: Takeover) -> str:
+    """The accuracy of the model and the machine together, by the share that the model answers."""
+    shares, accuracies = 100 * np.array(curve).T
+    machine = accuracies[0]  # the model answers nothing there
+    combined, low, high = 100 * np.array(
+        [verdict.combined_accuracy, verdict.combined_low, verdict.combined_high]
+    )
+
+    figure = Figure(figsize=(6, 3), layout="constrained")
+    axes = figure.subplots()
+    axes.axhspan(machine - 100 * verdict.margin, machine, color="grey", alpha=0.15, linewidth=0)
+    axes.axhline(machine, color="grey", linestyle="--", linewidth=1)
+    axes.plot(shares, accuracies, BLUE)
+    ends = [[combined - low], [high - combined]]
+    axes.errorbar(100 * verdict.local_share, combined, ends, fmt="o", color=BLUE, capsize=3)
+    axes.set(xlabel="% of rows that the model answers, the surest first", ylabel="% of all right")
+    axes.set_xlim(-2, 102)
     return _data_url(figure)
 
 

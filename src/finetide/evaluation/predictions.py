@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from finetide.data.beside import Columns
 from finetide.data.dataset import Dataset, Texts
 from finetide.evaluation.likeness import near_duplicates
 from finetide.evaluation.scores import Array
@@ -50,11 +51,20 @@ class Predictions:
         """Those that may measure the model."""
         return self if self.measures is None else self.on(self.measures)
 
-    def with_rows(self, rows: Array, scores: Array) -> "Predictions":
-        """These scores added, in place of any for the same rows. Only rows and scores are kept."""
+    def with_rows(
+        self, rows: Array, scores: Array, distances: Array | None = None
+    ) -> "Predictions":
+        """These added, in place of any for the same rows. The features are not kept."""
         own = self.on(~np.isin(self.rows, rows))
-        all_rows = np.concatenate([own.rows, rows])
-        return Predictions(all_rows, np.concatenate([own.scores, scores]), method=self.method)
+        if distances is not None:
+            assert own.distances is not None
+            distances = np.concatenate([own.distances, distances])
+        return Predictions(
+            np.concatenate([own.rows, rows]),
+            np.concatenate([own.scores, scores]),
+            distances=distances,
+            method=self.method,
+        )
 
     def save(self, folder: Path) -> None:
         arrays: dict[str, Any] = self._by_row() | {"method": np.array(self.method)}
@@ -106,29 +116,66 @@ def _components(links: Array, rows: int) -> Array:
     return np.asarray(connected_components(graph, directed=False)[1])
 
 
+def measures_agreement(dataset: Dataset) -> bool:
+    """Whether a machine's labels judge the model, for want of people's."""
+    return bool(dataset.by_machine("validation", "test").any())
+
+
+def may_measure(dataset: Dataset) -> Array:
+    """A mask of the rows whose labels are taken for the truth: people's, if there are any."""
+    return np.asarray(dataset.by_machine(*SPLITS) == measures_agreement(dataset))
+
+
+def are_steered(dataset: Dataset) -> Array:
+    """A mask of the rows that a model picked, or that took its suggestion."""
+    context = dataset.context(*SPLITS)
+    return np.asarray(context["picked"].to_numpy() | context["followed"].to_numpy())
+
+
+def rivals_training_rows(dataset: Dataset) -> Array:
+    """The rows that TF-IDF and the trivial answer learn from: people's, unless they are too few."""
+    rows = row_numbers_of(dataset, "train")
+    trusted = rows[may_measure(dataset)[rows]]
+    return trusted if len(trusted) >= ENOUGH_ROWS else rows
+
+
 def representative_predictions(
     predictions: Predictions, dataset: Dataset, blocks: Array, learned: Sequence[str]
 ) -> Predictions:
     """The predictions that tell how a model does on new texts.
 
-    Two kinds of row are dropped, each unless fewer than ENOUGH_ROWS would remain. One is the rows
-    that a model steered: it picked them, or they took its suggestion. The other is held-out rows
+    They are among the rows that `may_measure`. Two more kinds of row are dropped, each unless fewer
+    than ENOUGH_ROWS would remain. One is the rows that a model steered. The other is held-out rows
     that share a block with a row of the `learned` splits. Of the rest, each block counts once.
     """
-    context = dataset.context(*SPLITS)
-    is_steered = context["picked"].to_numpy() | context["followed"].to_numpy()
+    predictions = predictions.on(may_measure(dataset)[predictions.rows])
+
     learned_rows = row_numbers_of(dataset, *learned)
     is_leaked = np.isin(blocks, blocks[learned_rows])
     is_leaked[learned_rows] = False
 
-    for is_dropped in (is_steered, is_leaked):
+    for is_dropped in (are_steered(dataset), is_leaked):
         is_kept = ~is_dropped[predictions.rows]
         if is_kept.sum() >= ENOUGH_ROWS:
             predictions = predictions.on(is_kept)
+    return distinct_predictions(predictions, dataset, blocks)
 
+
+def distinct_predictions(predictions: Predictions, dataset: Dataset, blocks: Array) -> Predictions:
+    """One of each block's rows, or one for each set of columns that they have."""
     # A group is one block, but its rows are different texts. So only exact repeats go there.
-    has_groups = context["group"].null_count < len(context)
-    return first_per_key(predictions, dataset.hashes(*SPLITS) if has_groups else blocks)
+    groups = dataset.context(*SPLITS)["group"]
+    keys = dataset.hashes(*SPLITS) if groups.null_count < len(groups) else blocks
+    return first_per_key(predictions, with_columns(keys, dataset.columns(*SPLITS)))
+
+
+def with_columns(keys: Array, columns: Columns | None) -> Array:
+    """Keys that also tell apart the rows whose columns differ."""
+    if columns is None:
+        return keys
+    # Numbered first, because a hash does not fit a float, and NaN equals nothing.
+    numbered = [np.unique(values, return_inverse=True)[1] for values in (keys, *columns.T)]
+    return np.unique(np.column_stack(numbered), axis=0, return_inverse=True)[1].ravel()
 
 
 def first_per_key(predictions: Predictions, keys: Array) -> Predictions:

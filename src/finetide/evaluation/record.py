@@ -11,7 +11,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, field_serializer
 
 from finetide.config import Config
-from finetide.spec import Spec
+from finetide.evaluation.takeover_verdict import Takeover
+from finetide.spec import ColumnKind, Spec
 from finetide.system.files import write_json
 
 FORMAT = 2  # raise it when a stored record needs a migration
@@ -28,6 +29,7 @@ METHODS = {
     "given": "rows, which it may or may not have been trained on",
 }
 LEFT_OUT = ("left-out", "later", "folds")  # the methods whose scores come from many fits
+AGREEMENT = "Only a machine labelled them, so this measures agreement with it, and not accuracy."
 
 _METRIC_NAMES = {"macro_f1": "Macro-F1", "micro_f1": "Micro-F1", "mcc": "MCC"}
 
@@ -44,6 +46,7 @@ class Estimate:
     method: str  # one of METHODS
     tfidf: float | None = None
     tfidf_rows: int | None = None  # of these rows; with many, it has scores for only some
+    is_agreement: bool = False  # with a machine's labels, where no person gave any
 
     def in_words(self) -> str:
         name = _METRIC_NAMES.get(self.metric, self.metric.capitalize())
@@ -52,6 +55,8 @@ class Estimate:
             f"{self.low:.3f} and {self.high:.3f}.",
             f"That rests on {self.rows:,} {METHODS[self.method]}.",
         ]
+        if self.is_agreement:
+            sentences.append(AGREEMENT)
 
         is_lopsided = self.high - self.value > 1.5 * (self.value - self.low)
         if self.method in LEFT_OUT and is_lopsided:
@@ -73,6 +78,27 @@ class ClassFigures:
     precision: float | None
     recall: float | None
     f1: float | None
+
+
+@dataclass(frozen=True)
+class LevelFigures:
+    """How often a path is right from the top down to one level, with the 90% range."""
+
+    name: str
+    accuracy: float
+    low: float
+    high: float
+    macro_f1: float
+    classes: list[ClassFigures]  # the paths, cut to this level
+
+
+@dataclass(frozen=True)
+class ColumnUse:
+    """A column beside the text. It is used if left-out rows showed that it helps."""
+
+    name: str
+    kind: ColumnKind
+    used: bool
 
 
 @dataclass(frozen=True)
@@ -110,13 +136,29 @@ class Abstention:
 
         # Rounded down, so that a miss looks like one.
         percent = math.floor(self.accuracy * 1000 + 1e-6) / 10
-        verb = "marks as confident" if is_applied else "is surest of"
-        words = (
-            f"It {verb} {self.coverage:.0%} of the test rows, and {percent:g}% of those are right."
-        )
+        rows = f"{self._verb(is_applied)} {self.coverage:.0%} of the test rows"
+        words = f"It {rows}, and {percent:g}% of those are right."
         if self.accuracy < self.target:
             words += f" On these few rows, that is under {self.target * 100:g}%."
         return words
+
+    def _verb(self, is_applied: bool) -> str:
+        return "marks as confident" if is_applied else "is surest of"
+
+
+@dataclass(frozen=True)
+class SurePaths(Abstention):
+    """The same for paths, where an answer stops at the deepest level that is sure."""
+
+    shares: list[float]  # of the test rows, whose sure path ends at each level
+
+    def in_words(self, is_applied: bool = True) -> str:
+        if self.certified:
+            return super().in_words(is_applied)
+        return f"No path is sure at any level. To certify that takes {self._remedy()}."
+
+    def _verb(self, is_applied: bool) -> str:
+        return "gives a sure path at some level to"
 
 
 @dataclass(frozen=True)
@@ -221,7 +263,11 @@ class Record(_Frozen):
     estimate: Estimate | None = None
     classes: list[ClassFigures] = []  # on the estimate's rows
     unmeasured: list[str] = []  # the classes with no test row
+    levels: list[LevelFigures] = []  # on the estimate's rows, the top first
+    columns: list[ColumnUse] = []
     automation: Abstention | None = None
+    sure_paths: SurePaths | None = None  # with levels and a target accuracy
+    takeover: Takeover | None = None  # with machine labels
     unmet: list[str] = []  # where evaluate.threshold's precision is missed
     advice: list[str] = []
 
@@ -231,15 +277,32 @@ class Record(_Frozen):
         return Config.model_validate(self.config)
 
     @property
-    def about_automation(self) -> str | None:
-        if not self.automation:
-            return None
+    def measures_agreement(self) -> bool:
+        """Whether its figures compare it with a machine's labels, and not with people's."""
+        return bool(self.estimate and self.estimate.is_agreement)
 
-        is_applied = self.spec.min_confidence is not None
-        words = self.automation.in_words(is_applied)
-        if self.automation.certified and not is_applied:
+    @property
+    def has_target(self) -> bool:
+        """Whether its confident answers are held to a target accuracy."""
+        return self.spec.max_distance is not None
+
+    @property
+    def about_automation(self) -> str | None:
+        # Without a target, the verdict alone says which answers are confident.
+        if not self.automation or (self.takeover and not self.has_target):
+            return None
+        if self.measures_agreement:
+            return (
+                "No answer is marked confident, because only people's labels can certify a target "
+                "accuracy. Label some rows, or unset evaluate.target_accuracy."
+            )
+
+        words = self.automation.in_words(self.has_target)
+        if self.automation.certified and not self.has_target:
             setting = f"evaluate.target_accuracy={self.automation.target:g}"
             words += f" Set {setting} to have such answers marked."
+        if self.sure_paths:
+            words += f" {self.sure_paths.in_words()}"
         return words
 
     @field_serializer("spec")

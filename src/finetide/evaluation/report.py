@@ -87,6 +87,7 @@ class ReportContent(BaseModel):
     # Each plot is a `data:` address.
     loss_plot: str | None = None
     coverage_plot: str | None = None
+    takeover_plot: str | None = None
     scatter_plot: str | None = None
 
     def without_quotes(self) -> Self:

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from finetide.data.beside import Columns
 from finetide.data.dataset import Texts
 from finetide.evaluation import plots
 from finetide.evaluation.bootstrap import Evidence, value_and_range
 from finetide.evaluation.estimate import Measured
 from finetide.evaluation.metrics import metric_of, rows_by_class
+from finetide.evaluation.predictions import rivals_training_rows
 from finetide.evaluation.record import LEFT_OUT, ClassFigures, Record
 from finetide.evaluation.report import (
     ChampionThen,
@@ -36,7 +38,7 @@ EXPLAINING_WORDS = 3
 SHOWN_CHARACTERS = 600
 
 # The words that weigh most for the marked labels of each text, as `weighty_words` gives them.
-Explain = Callable[[Texts, Array], list[list[dict[str, Any]]]]
+Explain = Callable[[Texts, Array, Columns | None], list[list[dict[str, Any]]]]
 
 
 def report_content(
@@ -67,9 +69,12 @@ def report_content(
     if spec.labels:
         confidence = confidence_of(measured.scores, measured.answers, spec)
         is_right = are_right(measured.truth, measured.answers)
-        content.coverage_plot = plots.coverage(confidence, is_right, record.automation)
+        abstention = record.automation if record.about_automation else None
+        content.coverage_plot = plots.coverage(confidence, is_right, abstention)
     else:
         content.scatter_plot = plots.scatter(measured.truth, measured.answers)
+    if record.takeover and measured.takeover_curve:
+        content.takeover_plot = plots.takeover(measured.takeover_curve, record.takeover)
     if spec.is_single_label:
         content.confusion = _confusion_matrix(measured)
     content.mistakes = _worst_mistakes(measured, explain)
@@ -144,7 +149,9 @@ def _worst_mistakes(measured: Measured, explain: Explain) -> list[WrongAnswer]:
     explained = worst[:EXPLAINED_MISTAKES]
     if len(explained):
         shown = [[text[:SHOWN_CHARACTERS] for text in side[: len(explained)]] for side in texts]
-        explanations = explain(shown, _wrongly_given(measured, explained))
+        columns = measured.dataset.columns(*SPLITS)
+        beside = None if columns is None else columns[measured.rows[explained]]
+        explanations = explain(shown, _wrongly_given(measured, explained), beside)
         for mistake, words in zip(mistakes, explanations, strict=False):
             mistake.words = [word["text"] for word in words[:EXPLAINING_WORDS]]
     return mistakes
@@ -199,6 +206,8 @@ def _against_what(
 
     tfidf = _performs(measured.tfidf.truth, measured.tfidf.champion, spec)
     sentences.append(f"A simple model that counts words (TF-IDF) {tfidf}.")
+    if len(rivals_training_rows(measured.dataset)) < len(measured.dataset.table("train")):
+        sentences.append("It learned from people's labels alone.")
     trivial = _performs(measured.truth, measured.trivial, spec)
     sentences.append(f"Giving every row the same answer {trivial}.")
     return " ".join(sentences)

@@ -135,6 +135,13 @@ def _break_tie(comparison: Comparison, config: GateConfig, figures: str, remedy:
         summary = f"{_TIE}, and the settings favour the new one."
         return Decision("inconclusive", True, reason, summary)
 
+    if comparison.is_first_checked and config.on_inconclusive != "keep":
+        reason = (
+            "Promoted, because no person's label had measured the champion, and this is not shown "
+            f"to be worse: {figures}."
+        )
+        return Decision("inconclusive", True, reason, f"{_TIE}, but people have checked this one.")
+
     if config.on_inconclusive == "keep" or not len(comparison.evidence.truth):
         reason = f"Inconclusive, so not promoted: {figures}; {remedy}."
         return Decision("inconclusive", False, reason, f"{_TIE}.")

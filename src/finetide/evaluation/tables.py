@@ -1,6 +1,6 @@
 """A run's figures as tables, for the terminal and the Prefect UI alike."""
 
-from finetide.evaluation.record import ClassFigures, Metrics, Trial
+from finetide.evaluation.record import ClassFigures, LevelFigures, Metrics, Trial
 
 FiguresTable = tuple[list[str], list[list[object]]]  # a header, and the rows
 
@@ -38,6 +38,16 @@ def trials_table(trials: list[Trial], metric: str) -> FiguresTable:
 def classes_table(classes: list[ClassFigures]) -> FiguresTable:
     header = ["class", "rows", "precision", "recall", "f1"]
     return header, [_class_row(figures) for figures in classes]
+
+
+def levels_table(levels: list[LevelFigures]) -> FiguresTable:
+    header = ["right down to", "classes", "accuracy", "90% range", "macro_f1"]
+    return header, [_level_row(figures) for figures in levels]
+
+
+def _level_row(figures: LevelFigures) -> list[object]:
+    ends = f"{figures.low:.3f} to {figures.high:.3f}"
+    return [figures.name, len(figures.classes), figures.accuracy, ends, figures.macro_f1]
 
 
 def _trial_row(trial: Trial) -> list[object]:

@@ -15,7 +15,12 @@ from sklearn.svm import LinearSVC
 from finetide.data.dataset import Dataset, Texts
 from finetide.evaluation.calibration import calibrated_logits, fit_calibration
 from finetide.evaluation.linear import Linear, fit_linear
-from finetide.evaluation.predictions import Predictions, row_numbers_of
+from finetide.evaluation.predictions import (
+    Predictions,
+    may_measure,
+    rivals_training_rows,
+    row_numbers_of,
+)
 from finetide.evaluation.scores import Array, scores_of
 from finetide.evaluation.threshold import metric_at_best
 from finetide.spec import Spec
@@ -56,7 +61,7 @@ def fit_tfidf(
     spec = dataset.spec
     truth = dataset.truth("train", "validation")
     features = _features(dataset)
-    if blocks is not None:
+    if blocks is not None and may_measure(dataset)[features.train_rows].all():
         features = _folded_if_few(features, blocks, has_test_rows=dataset.held_out == "test")
     choosing_truth = truth[features.choosing_rows]
 
@@ -84,7 +89,7 @@ def fit_tfidf(
 
 
 def _features(dataset: Dataset) -> _Features:
-    train_rows = row_numbers_of(dataset, "train")
+    train_rows = rivals_training_rows(dataset)
     evenly_spread = np.linspace(0, len(train_rows) - 1, min(len(train_rows), MAX_ROWS))
     train_rows = train_rows[evenly_spread.astype(int)]
     texts = [[side[row] for row in train_rows] for side in dataset.texts("train")]

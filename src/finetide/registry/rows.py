@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from finetide.data.batch.row_tables import with_cells
 from finetide.data.dataset import SIDES, Dataset
 from finetide.evaluation.scores import Array
 from finetide.spec import SPLITS
@@ -24,6 +25,7 @@ SCHEMA = pa.schema(
         "id": pa.uint64(),  # a hash of data.id
     }
 )
+BY_MACHINE = "by_machine"  # one more column, if some rows have only a machine's label
 SAMPLE_ROWS = 5000  # of each split
 
 
@@ -55,13 +57,13 @@ def rows_of(dataset: Dataset, learned: Sequence[str] = ()) -> pa.Table:
         uses = [_use(split, learned)] * used + ["unused"] * (len(hashes) - used)
         ids = whole.context(split)["id"]
         tables.append(pa.table({"hash": hashes, "label": labels, "use": uses, "id": ids}, SCHEMA))
-    return pa.concat_tables(tables)
+    return _with_machine_marks(pa.concat_tables(tables), whole.by_machine(*SPLITS))
 
 
 def sample_of(
     dataset: Dataset, learned: Sequence[str] = (), **vector_columns: tuple[Any, Any]
 ) -> pa.Table:
-    """Some of each split's texts and labels: those with the lowest hashes, whatever their order.
+    """Some of each split's rows: people's first, and of those the ones with the lowest hashes.
 
     Each of `vector_columns` is some rows' numbers and a vector for each. Other rows get null.
     """
@@ -70,14 +72,15 @@ def sample_of(
     start = 0
     for split in SPLITS:
         table = dataset.table(split)
-        chosen = np.sort(dataset.hashes(split).argsort()[:SAMPLE_ROWS])
+        order = np.lexsort([dataset.hashes(split), dataset.by_machine(split)])
+        chosen = np.sort(order[:SAMPLE_ROWS])
         columns = [name for name in (*SIDES, "label") if name in table.column_names]
-        rows = table.select(columns).take(chosen)
+        rows = with_cells(table.select(columns), dataset.cells(split)).take(chosen)
         tables.append(rows.append_column("use", pa.repeat(_use(split, learned), len(rows))))
         numbers += (start + chosen).tolist()
         start += len(table)
 
-    sample = pa.concat_tables(tables)
+    sample = _with_machine_marks(pa.concat_tables(tables), dataset.by_machine(*SPLITS)[numbers])
     for name, (vector_rows, vectors) in vector_columns.items():
         column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
         places = pc.index_in(numbers, pa.array(vector_rows))
@@ -95,13 +98,20 @@ def used_as(rows: pa.Table, *uses: str) -> pa.Table:
     return rows.filter(pc.field("use").isin(uses))
 
 
+def are_by_machine(rows: pa.Table) -> Array:
+    """Whether each row's label is only a machine's."""
+    if BY_MACHINE not in rows.column_names:
+        return np.zeros(len(rows), bool)
+    return np.asarray(rows[BY_MACHINE].fill_null(False), bool)
+
+
 def with_ancestors(rows: pa.Table, parent: pa.Table) -> pa.Table:
     """A version's rows, and those that only the model that it started from has learned from."""
     own = used_as(rows, "train")["hash"].combine_chunks()
     inherited = used_as(parent, "train", "ancestor").filter(~pc.field("hash").isin(own))
     uses = pa.repeat("ancestor", len(inherited))
     inherited = inherited.set_column(SCHEMA.get_field_index("use"), "use", uses)
-    return pa.concat_tables([rows, inherited])
+    return pa.concat_tables([rows, inherited], promote_options="default")
 
 
 def labelled_hashes(rows: pa.Table) -> list[tuple[int, str]]:
@@ -109,13 +119,20 @@ def labelled_hashes(rows: pa.Table) -> list[tuple[int, str]]:
 
 
 def changes_between(before: pa.Table, after: pa.Table) -> RowChanges:
-    """Count the differences. A text that went and came with another label is relabelled."""
-    old = Counter(labelled_hashes(before))
-    new = Counter(labelled_hashes(after))
-    went = Counter(text for text, _ in (old - new).elements())
-    came = Counter(text for text, _ in (new - old).elements())
+    """Count the differences. A text that went and came with another label is relabelled.
+
+    So is one whose machine's label a person has confirmed, as it can now measure.
+    """
+    old = Counter(zip(labelled_hashes(before), are_by_machine(before).tolist(), strict=True))
+    new = Counter(zip(labelled_hashes(after), are_by_machine(after).tolist(), strict=True))
+    went = Counter(text for (text, _), _ in (old - new).elements())
+    came = Counter(text for (text, _), _ in (new - old).elements())
     relabelled = (went & came).total()
     return RowChanges(came.total() - relabelled, relabelled, went.total() - relabelled)
+
+
+def _with_machine_marks(rows: pa.Table, by_machine: Array) -> pa.Table:
+    return rows.append_column(BY_MACHINE, pa.array(by_machine)) if by_machine.any() else rows
 
 
 def _use(split: str, learned: Sequence[str]) -> str:

@@ -9,8 +9,20 @@ from pydantic import TypeAdapter
 from finetide.config import Config
 from finetide.data.dataset import Dataset
 from finetide.evaluation.estimate import Measured
-from finetide.evaluation.held_out import Assessment, assess, threshold_rule
-from finetide.evaluation.outlier_score import OutlierScore, rows_to_fit, strata_of
+from finetide.evaluation.held_out import (
+    Assessment,
+    HeldOut,
+    assess,
+    threshold_rule,
+    with_confidence,
+)
+from finetide.evaluation.machine_rows import has_machine_labels, machine_rows
+from finetide.evaluation.outlier_score import (
+    OutlierScore,
+    out_of_fold_distances,
+    rows_to_fit,
+    strata_of,
+)
 from finetide.evaluation.predictions import (
     Predictions,
     blocks_of,
@@ -72,13 +84,13 @@ def yardstick(
         )
         validation = Predictions(row_numbers_of(dataset, "validation"), scores["validation"])
         test = Predictions(row_numbers_of(dataset, dataset.held_out), scores[dataset.held_out])
-        assessment = assess(dataset, validation, test, left_out, blocks, rule)
+        assessment = assess(HeldOut(dataset, blocks, validation, test, left_out), rule)
         _save(folder, assessment, left_out.with_rows(test.rows, test.scores))
 
     settings = {"limit": dataset.limit, "balanced": balanced, "threshold": rule, "metric": metric}
     settings["positive"] = dataset.spec.positive_label
     ref = context.store.run(
-        Step("yardstick", 4, build, {"rows": dataset.digest("context")}, settings)
+        Step("yardstick", 5, build, {"rows": dataset.digest("context")}, settings)
     )
     return _load(context.store.folder(ref))
 
@@ -94,38 +106,26 @@ def evaluate(
     """Fit the model's thresholds, score it on rows that it has not seen, and make its record."""
     rule = threshold_rule(config.evaluate.threshold, dataset.spec)
     target = config.evaluate.target_accuracy
+    margin = config.evaluate.machine_margin
     is_pretraining = dataset.spec.task == "mlm"
 
     def build(folder: Path) -> None:
         if is_pretraining:
             after = language_model_figures(context, trained, trained.folder)
             before = language_model_figures(context, trained, None)
-            _save(folder, Assessment(dataset.spec, after, before, [], None), None)
+            _save(folder, Assessment(dataset.spec, after, before, []), None)
             return
 
-        predictions = trained.result.predictions
-        assert predictions
-        blocks = find_blocks(context, dataset)
-        left_out = representative_predictions(
-            predictions.honest(), dataset, blocks, trained.result.learned
-        )
-        validation = trained.predictions_for(dataset, "validation")
-        test = trained.predictions_for(dataset, dataset.held_out)
-        if target:
-            outlier_score = _fit_outlier_score(trained, dataset)
-            outlier_score.save(folder)
-            left_out = _with_distances(left_out, outlier_score)
-            validation = _with_distances(validation, outlier_score)
-            test = _with_distances(test, outlier_score)
+        rows, scored = _held_out(trained, dataset, find_blocks(context, dataset), target, folder)
+        assessment = assess(rows, rule)
+        if dataset.spec.labels:
+            assessment = with_confidence(assessment, rows, target, margin)
+        _save(folder, assessment, replace(scored, distances=None))
 
-        usable = left_out if len(left_out.rows) else None
-        assessment = assess(dataset, validation, test, usable, blocks, rule, target)
-        _save(folder, assessment, predictions.honest().with_rows(test.rows, test.scores))
-
-    inputs = {"model": trained.ref.digest(), "rows": dataset.digest("context")}
-    settings = {"threshold": rule, "target": target, "limit": dataset.limit}
+    inputs = {"model": trained.ref.digest(), "rows": dataset.digest("context", "columns")}
+    settings = {"threshold": rule, "target": target, "margin": margin, "limit": dataset.limit}
     settings["positive"] = dataset.spec.positive_label
-    folder = context.store.folder(context.store.run(Step("evaluate", 3, build, inputs, settings)))
+    folder = context.store.folder(context.store.run(Step("evaluate", 4, build, inputs, settings)))
 
     own = _load(folder)
     measured = None
@@ -141,20 +141,53 @@ def language_model_figures(context: Context, trained: TrainedModel, model: Path 
     return pretraining.figures(job, model, trained.scoring_device)
 
 
-def _fit_outlier_score(trained: TrainedModel, dataset: Dataset) -> OutlierScore:
-    """On training rows: those that the trainer gave features for, or else any."""
-    assert trained.result.predictions
+def _held_out(
+    trained: TrainedModel, dataset: Dataset, blocks: Array, target: float | None, folder: Path
+) -> tuple[HeldOut, Predictions]:
+    """The rows by their use, and all honest scores. A target's outlier score is saved."""
+    predictions = trained.result.predictions
+    assert predictions
+    validation = trained.predictions_for(dataset, "validation")
+    test = trained.predictions_for(dataset, dataset.held_out)
+    if target:
+        outlier_score, predictions = _fit_outlier_score(trained, dataset)
+        outlier_score.save(folder)
+        validation = _with_distances(validation, outlier_score)
+        test = _with_distances(test, outlier_score)
+
+    learned = trained.result.learned
+    left_out = representative_predictions(predictions.honest(), dataset, blocks, learned)
+    usable = left_out if len(left_out.rows) else None
+    scored = predictions.honest().with_rows(test.rows, test.scores, test.distances)
+    machine = machine_rows(scored, dataset, blocks, learned)
+    return HeldOut(dataset, blocks, validation, test, usable, machine), scored
+
+
+def _fit_outlier_score(trained: TrainedModel, dataset: Dataset) -> tuple[OutlierScore, Predictions]:
+    """The score, and the trainer's predictions with their distances by it.
+
+    It is fitted on training rows: those that the trainer gave features for, or else any.
+    """
+    predictions = trained.result.predictions
+    assert predictions
     train_rows = row_numbers_of(dataset, "train")
-    known = trained.result.predictions.among(train_rows)
-    rows = known.rows if len(known.rows) else train_rows
+    known = np.flatnonzero(np.isin(predictions.rows, train_rows))
+    rows = predictions.rows[known] if len(known) else train_rows
     groups = strata_of(dataset.truth("train")[rows], dataset.spec)
     chosen = rows_to_fit(groups)
 
-    if len(known.rows) and known.features is not None:
-        features = known.features[chosen]
+    if len(known) and predictions.features is not None:
+        features = predictions.features[known[chosen]]
     else:
         features = trained.model().features(dataset.texts_at(rows[chosen]))
-    return OutlierScore.fit(features, groups[chosen])
+    outlier_score = OutlierScore.fit(features, groups[chosen])
+    predictions = _with_distances(predictions, outlier_score)
+
+    # The verdict's local share rests on these rows, which look too familiar to their own score.
+    if len(known) > 1 and has_machine_labels(dataset):
+        assert predictions.distances is not None
+        predictions.distances[known[chosen]] = out_of_fold_distances(features, groups[chosen])
+    return outlier_score, predictions
 
 
 def _with_distances(predictions: Predictions, outlier_score: OutlierScore) -> Predictions:

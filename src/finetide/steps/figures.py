@@ -9,11 +9,23 @@ from finetide.config import Config
 from finetide.data.dataset import Dataset
 from finetide.evaluation.advice import advice
 from finetide.evaluation.bootstrap import Evidence
-from finetide.evaluation.estimate import Measured, classes_of
+from finetide.evaluation.estimate import Measured, classes_of, figures_by_level
 from finetide.evaluation.held_out import Assessment, threshold_rule
+from finetide.evaluation.machine_rows import has_machine_labels
 from finetide.evaluation.metrics import all_metrics
-from finetide.evaluation.predictions import Predictions, representative_predictions
-from finetide.evaluation.record import LEFT_OUT, BaseCheckpoint, DataProfile, Record, StockFigures
+from finetide.evaluation.predictions import (
+    Predictions,
+    representative_predictions,
+    rivals_training_rows,
+)
+from finetide.evaluation.record import (
+    LEFT_OUT,
+    BaseCheckpoint,
+    ColumnUse,
+    DataProfile,
+    Record,
+    StockFigures,
+)
 from finetide.evaluation.scores import Array, answers_of, trivial_answers, trivial_scores
 from finetide.models.encoders.base import Base
 from finetide.registry import packaging
@@ -50,6 +62,7 @@ def measured_rows(
 
     shared, places, tfidf_places = np.intersect1d(rows, tfidf.predictions.rows, return_indices=True)
     tfidf_answers = answers_of(tfidf.predictions.scores[tfidf_places], tfidf.assessment.spec)
+    trivial = trivial_scores(truth[rivals_training_rows(dataset)], len(rows), spec)
     return Measured(
         dataset=dataset,
         method=predictions.method,
@@ -59,9 +72,10 @@ def measured_rows(
         truth=truth[rows],
         scores=predictions.scores,
         answers=answers,
-        trivial=trivial_answers(trivial_scores(dataset.truth("train"), len(rows), spec), spec),
+        trivial=trivial_answers(trivial, spec),
         tfidf=Evidence(spec, truth[shared], answers[places], tfidf_answers, blocks[shared]),
         all_blocks=blocks,
+        takeover_curve=own.assessment.takeover_curve,
     )
 
 
@@ -92,7 +106,7 @@ def record_of(
         metric=plan.metric,
         base=_lineage(registry, plan.base),
         parents=parents,
-        data=DataProfile(digest=dataset.digest(), rows=rows, **dataset.profile()),
+        data=DataProfile(digest=_data_digest(dataset), rows=rows, **dataset.profile()),
         config=config.shareable(),
         settings_digest=settings_digest(config, plan.base),
         training=trained.result.log.model_copy(update={"full_learning_rate": full_rate}),
@@ -103,13 +117,30 @@ def record_of(
         baseline=own.assessment.baseline,
         yardstick=tfidf.assessment.metrics if tfidf else None,
         unmeasured=dataset.absent_classes(dataset.held_out),
+        columns=_columns_of(trained),
         automation=own.assessment.abstention,
+        sure_paths=own.assessment.sure_paths,
+        takeover=own.assessment.takeover,
         unmet=own.assessment.unmet,
     )
     if not measured:
         return record
     record = record.model_copy(update=_figures_on(measured, record, trained))
     return record.model_copy(update={"advice": advice(record, measured)})
+
+
+def _data_digest(dataset: Dataset) -> str:
+    """The data is other data too if a column changes, or a person confirms a machine's label."""
+    parts = ["columns"] if dataset.spec.columns else []
+    if has_machine_labels(dataset):
+        parts.append("context")
+    return dataset.digest(*parts)
+
+
+def _columns_of(trained: TrainedModel) -> list[ColumnUse]:
+    weights = trained.result.log.column_weights
+    kinds = trained.request.spec.columns or {}
+    return [ColumnUse(name, kind, used=weights.get(name, 0) > 0) for name, kind in kinds.items()]
 
 
 def _lineage(registry: Registry, base: Base) -> BaseCheckpoint:
@@ -123,6 +154,9 @@ def _figures_on(measured: Measured, record: Record, trained: TrainedModel) -> di
     figures: dict[str, Any] = {
         "estimate": measured.estimate(record.metric),
         "classes": classes_of(truth, measured.answers, record.spec),
+        "levels": figures_by_level(
+            truth, measured.answers, record.spec, measured.method, measured.blocks
+        ),
     }
     if record.config["effort"] == "thorough" and measured.method in LEFT_OUT:
         figures["out_of_fold"] = all_metrics(truth, measured.scores, measured.answers, record.spec)

@@ -64,6 +64,9 @@ def _decision_key(record: Record, dataset: Dataset, config: Config, broken_rules
     if broken_rules:
         settings.append(broken_rules)
 
+    if record.takeover:  # the same model is judged anew once people's rows measure it
+        settings.append(record.measures_agreement)
+
     test_rows = dataset.ref.digest(f"{dataset.held_out}.arrow")
     return digest_of_json([test_rows, settings])[:16]
 

@@ -10,9 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from finetide.config import Config
+from finetide.data.beside import Columns
 from finetide.data.dataset import Texts
 from finetide.evaluation import rules
 from finetide.evaluation.bootstrap import Evidence
+from finetide.evaluation.champion_columns import champion_columns, lacking_columns, new_columns
 from finetide.evaluation.comparison import Comparison, ScoredAnswers, compare
 from finetide.evaluation.decision import Decision
 from finetide.evaluation.estimate import Measured
@@ -35,7 +37,7 @@ from finetide.registry.changes import (
 from finetide.registry.decisions import unopposed
 from finetide.registry.exposure import Exposure, exposure_of
 from finetide.registry.reports import store_content
-from finetide.registry.rows import rows_of, used_as
+from finetide.registry.rows import are_by_machine, rows_of, used_as
 from finetide.registry.versions import Registry, Version
 from finetide.spec import SPLITS
 from finetide.system.text import listed, quoted
@@ -114,6 +116,9 @@ def _by_rows(
     if doubts:
         decision = rules.held(decision, doubts, challenger.version.name, challenger.version.version)
 
+    if challenger.record.measures_agreement:
+        decision = decision.adding("These figures are agreement with a machine, not accuracy.")
+
     metric = challenger.record.metric
     defeat = measured.lost_to_tfidf(metric, challenger.config.gate.confidence)
     if defeat:
@@ -153,7 +158,13 @@ def _against_champion(
     doubts = list(changes.doubts)
     if not decision.promote:
         doubts += _why_rows_may_flatter(champion.record, exposure, evidence)
-    for caveat in _caveats(champion, changes, comparison):
+    lacking = lacking_columns(champion.record, measured.dataset)
+    if lacking and decision.promote:
+        doubts.append(
+            f"the champion uses {listed(map(quoted, lacking))}, which these rows do not have in "
+            "the form that it knows, so it was compared at a disadvantage"
+        )
+    for caveat in _caveats(challenger, champion, changes, comparison):
         decision = decision.adding(caveat)
     return Judgement(decision, evidence, doubts)
 
@@ -161,11 +172,27 @@ def _against_champion(
 def _data_changes(challenger: Challenger, measured: Measured, champion: Champion) -> DataChanges:
     old_spec = champion.record.spec
     label_map = challenger.config.data.label_map
+    then = champion.rows
     today = rows_of(measured.dataset)
-    changes = changes_since(champion.rows, today, old_spec, measured.spec, label_map)
+    if not challenger.record.measures_agreement:
+        then, today = _peoples_rows(then, today)
+
+    changes = changes_since(then, today, old_spec, measured.spec, label_map)
     if champion.version.is_imported:
         return changes_since_import(changes, old_spec, measured.spec)
+    if challenger.record.measures_agreement and not champion.record.measures_agreement:
+        doubt = "only a machine's labels measure it, where people's measured the champion"
+        return replace(changes, doubts=[*changes.doubts, doubt])
     return changes
+
+
+def _peoples_rows(then: pa.Table, today: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """The champion's and today's. A machine's labels may come, go and change without a doubt."""
+    is_machine = are_by_machine(today)
+    was_machine = are_by_machine(then)
+    if not was_machine.any():  # it may have been given a machine's labels as if they were people's
+        was_machine = np.isin(then["hash"], today["hash"].filter(is_machine))
+    return then.filter(~was_machine), today.filter(~is_machine)
 
 
 def _compare_on_fresh_rows(
@@ -184,7 +211,9 @@ def _compare_on_fresh_rows(
 
     model = _load(registry, champion.version, challenger.config)
     if is_fresh.any():
-        champion_scores = model.scores(measured.dataset.texts_at(measured.rows[is_fresh]))
+        rows = measured.rows[is_fresh]
+        columns = champion_columns(model.spec, measured.dataset, rows)
+        champion_scores = model.scores(measured.dataset.texts_at(rows), columns)
     else:
         champion_scores = np.empty((0, len(model.spec.labels)) if model.spec.labels else 0)
 
@@ -197,7 +226,13 @@ def _compare_on_fresh_rows(
         blocks=measured.blocks[is_fresh],
     )
     gone = _classes_worth_replacing(champion, measured, changes, comparison.gone)
-    return replace(comparison, gone=gone, relabelled=changes.relabelled)
+    is_checked = not challenger.record.measures_agreement
+    return replace(
+        comparison,
+        gone=gone,
+        relabelled=changes.relabelled,
+        is_first_checked=is_checked and champion.record.measures_agreement,
+    )
 
 
 def _classes_worth_replacing(
@@ -246,7 +281,9 @@ def _why_rows_may_flatter(champion: Record, exposure: Exposure, evidence: Eviden
     ]
 
 
-def _caveats(champion: Champion, changes: DataChanges, comparison: Comparison) -> list[str]:
+def _caveats(
+    challenger: Challenger, champion: Champion, changes: DataChanges, comparison: Comparison
+) -> list[str]:
     """What a reader of the verdict should know of how the two were compared."""
     caveats = []
     if comparison.likely_renames:
@@ -259,6 +296,9 @@ def _caveats(champion: Champion, changes: DataChanges, comparison: Comparison) -
     if changes.renames:
         renames = listed(f"{quoted(old)} as {quoted(new)}" for old, new in changes.renames.items())
         caveats.append(f"The champion's answers were read with {renames}.")
+    added = new_columns(challenger.record.spec, champion.record.spec)
+    if added:
+        caveats.append(f"Unlike the champion, it must be given {listed(map(quoted, added))}.")
     return caveats
 
 
@@ -287,8 +327,9 @@ def _by_loss(registry: Registry, challenger: Challenger, champion: Champion | No
 def _store_report_content(
     registry: Registry, challenger: Challenger, champion: Champion | None, judgement: Judgement
 ) -> None:
-    def explain(texts: Texts, marks: Array) -> list[list[dict[str, Any]]]:
-        return weighty_words(_load(registry, challenger.version, challenger.config), texts, marks)
+    def explain(texts: Texts, marks: Array, columns: Columns | None) -> list[list[dict[str, Any]]]:
+        model = _load(registry, challenger.version, challenger.config)
+        return weighty_words(model, texts, marks, columns)
 
     rival = None
     if champion:

@@ -73,8 +73,10 @@ def _digest(trained: TrainedModel, spec: Spec) -> str:
     """The same weights are another version if anything else that decides the answers differs."""
     threshold = None if spec.threshold is None else [spec.threshold, spec.positive_index]
     parts: list[Any] = [trained.ref.digest("model"), spec.thresholds or threshold]
-    if spec.max_distance is not None:
+    if spec.min_confidence is not None:
         parts += [spec.min_confidence, spec.max_distance]
+    if spec.min_path_confidence is not None:
+        parts.append(spec.min_path_confidence)
     if spec.task != "mlm":
         parts += [spec.visible_text, spec.usual_columns]
     return digest_of_json(parts)

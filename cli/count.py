@@ -1,12 +1,22 @@
 """`finetide count`."""
 
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from finetide.cli import batch
-from finetide.cli.common import Json, Settings, Texts, print_json, print_table, say
+from finetide.cli.common import (
+    Json,
+    Query,
+    Settings,
+    TableName,
+    Texts,
+    print_json,
+    print_table,
+    say,
+)
 from finetide.errors import UserError
 from finetide.system.progress import console, status
 from finetide.system.text import listed, quoted, without_secrets
@@ -20,18 +30,22 @@ FORMATS = (".csv", ".xlsx", ".html")
 
 def count(
     model: Annotated[str, typer.Argument(help="NAME (its champion), NAME@3 or NAME@latest.")],
-    source: Annotated[str, typer.Option("--input", help="A file of texts.")],
+    source: Annotated[str, typer.Option("--input", help="A file of texts, or a database.")],
     by: Annotated[
         list[str] | None,
         typer.Option(metavar="COL", help="Count by this column too. Dates go by the month."),
     ] = None,
     output: Annotated[Path | None, typer.Option(help="Write .csv, .xlsx or .html.")] = None,
+    query: Query = None,
+    table: TableName = None,
     columns: Texts = None,
     settings: Settings = None,
     as_json: Json = False,
 ) -> None:
     """Say how many rows have each class, corrected for the model's mistakes."""
-    config = batch.checked_settings([], source, output, columns, settings, FORMATS)
+    config = batch.checked_settings(
+        [], source, output, columns, settings, FORMATS, query=query, table=table
+    )
     with status("Loading the model"):
         import numpy as np
 
@@ -56,13 +70,22 @@ def count(
     groups = groups_in(rows.table, by or [], source_name, config.data.date_format)
 
     scorer = _Scorer(classifier)
-    scores = np.concatenate(list(batch.in_chunks(rows, spec, scorer.score, 2048)))
+    chunks = batch.chunks_of([rows], len(rows), spec, 2048)
+    scores = np.concatenate(list(map(scorer.score, chunks)))
     if not len(scores):
         raise UserError(f"Every text in {source_name} is empty. Check --text.")
 
     empty_rows = len(rows) - len(scores)
     groups = _among_scored(groups, scorer.has_text)
-    counts = counting.count(str(version), correction, scores, groups, empty_rows, scorer.cut_rows)
+    counts = counting.count(
+        str(version),
+        correction,
+        scores,
+        groups,
+        measures_agreement=registry.record(version).measures_agreement,
+        empty_rows=empty_rows,
+        cut_rows=scorer.cut_rows,
+    )
 
     if output:
         counting.write(counts, output)
@@ -83,21 +106,24 @@ class _Scorer:
         self.cut_rows = 0
         self._classifier = classifier
 
-    def score(self, columns: batch.TextsByColumn) -> Any:
+    def score(self, chunk: batch.Chunk) -> Any:
         import numpy as np
 
         from finetide.data.batch.inputs import is_empty
-        from finetide.inference.predicting import cut_tokens, model_input
+        from finetide.inference.predicting import cut_tokens, model_columns, model_input
 
         spec = self._classifier.spec
-        rows = list(zip(*model_input(columns, spec), strict=True))
-        self.has_text += [not is_empty(row) for row in rows]
-        rows = [row for row in rows if not is_empty(row)]
+        rows = list(zip(*model_input(chunk.texts, spec), strict=True))
+        has_text = [not is_empty(row) for row in rows]
+        self.has_text += has_text
+        rows = list(compress(rows, has_text))
         if not rows:
             return np.empty((0, len(spec.labels)))
 
         self.cut_rows += sum(cut_tokens(self._classifier, row) > 0 for row in rows)
-        return self._classifier.scores([list(side) for side in zip(*rows, strict=True)])
+        texts = [list(side) for side in zip(*rows, strict=True)]
+        cells = {name: list(compress(column, has_text)) for name, column in chunk.cells.items()}
+        return self._classifier.scores(texts, model_columns(cells, spec))
 
 
 def _among_scored(groups: list[tuple[Any, Any]], has_text: list[bool]) -> list[tuple[Any, Any]]:
@@ -115,11 +141,13 @@ def _among_scored(groups: list[tuple[Any, Any]], has_text: list[bool]) -> list[t
 
 
 def _show(counts: "Counts", *, with_groups: bool) -> None:
-    _show_table(counts.overall, counts.uncountable)
+    _show_table(counts.overall)
     if with_groups:
-        _show_table(counts.counts, counts.uncountable)
+        _show_table(counts.counts)
 
     say(f"The estimates correct for its mistakes on {counts.measured_rows:,} labelled rows.")
+    if counts.measures_agreement:
+        say("A machine labelled those, so the estimates keep its mistakes.")
     if counts.uncountable:
         say(
             f"* It cannot count {listed(map(quoted, counts.uncountable))}. Such figures mostly "
@@ -127,11 +155,16 @@ def _show(counts: "Counts", *, with_groups: bool) -> None:
         )
 
 
-def _show_table(lines: list["Count"], uncountable: list[str]) -> None:
+def _show_table(lines: list["Count"]) -> None:
+    level_title = [] if lines[0].level is None else ["level"]
     table = []
     for line in lines:
-        label = f"{line.label} *" if line.label in uncountable else line.label
+        level = [line.level] if level_title else []
+        label = line.label if line.countable else f"{line.label} *"
         figures = [f"{number:,.0f}" for number in (line.rows, line.predicted, line.estimate)]
-        table.append([*line.group.values(), label, *figures, f"{line.low:,} to {line.high:,}"])
-    print_table([*lines[0].group, "label", "rows", "answered", "estimate", "90% range"], table)
+        figures.append(f"{line.low:,} to {line.high:,}")
+        table.append([*line.group.values(), *level, label, *figures])
+
+    titles = [*lines[0].group, *level_title, "label", "rows", "answered", "estimate", "90% range"]
+    print_table(titles, table)
     say("")

@@ -24,7 +24,9 @@ def test_html_and_blank_rows_in_python_and_mlflow(run, tmp_path, recipe):
     texts = [PLAIN, MARKED_UP, " ", "<p><br></p>"]
     plain, marked_up, *blanks = Predictor("toy").predict(texts)
     assert marked_up["scores"] == pytest.approx(plain["scores"], abs=1e-5)
-    assert blanks == [{"label": None, "score": None, "scores": None, "empty": True}] * 2
+    assert (
+        blanks == [{"label": None, "score": None, "scores": None, "empty": True, "version": 1}] * 2
+    )
 
     pyfunc = mlflow.pyfunc.load_model(str(Path(result.model.path).parent))
     answer = {"label": plain["label"], "score": pytest.approx(plain["score"], abs=1e-4)}

@@ -8,11 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from finetide.data.batch import outputs
+from finetide.data.batch.row_tables import columns_of
 from finetide.data.dataset import texts_of, truth_of
 from finetide.data.groups import Group
 from finetide.errors import UserError
-from finetide.evaluation.scores import Array, answers_of, marks_of
-from finetide.inference.prevalence import Quantifier
+from finetide.evaluation.scores import Array
+from finetide.inference.level_counts import LevelQuantifier
 from finetide.models.model import Model
 from finetide.registry.rows import as_matrix, used_as
 from finetide.system.files import replacing
@@ -24,12 +25,14 @@ class Count:
     """How many rows of one group have one class."""
 
     group: Group
+    level: str | None  # its name, if the labels are paths
     label: str
     rows: int  # of the group
     predicted: int  # by the model's plain answers
     estimate: float  # corrected for its mistakes
     low: int
     high: int
+    countable: bool  # whether the model can tell the class from the others
 
 
 @dataclass(frozen=True)
@@ -38,15 +41,19 @@ class Counts:
 
     model: str
     counts: list[Count]  # by group; with no columns to go by, the same as `overall`
-    overall: list[Count]  # the commonest class first
+    overall: list[Count]  # level by level, the commonest class first
     uncountable: list[str]  # the classes that the model cannot tell from the others
     measured_rows: int  # the labelled rows on which its mistakes were measured
+    measures_agreement: bool  # whether those have only a machine's labels
     empty_rows: int
     cut_rows: int
 
 
-def fit_quantifier(classifier: Model, sample: pa.Table) -> Quantifier:
-    """A quantifier fitted on those of a version's labelled rows that it had not learned from."""
+def fit_quantifier(classifier: Model, sample: pa.Table) -> LevelQuantifier:
+    """A quantifier fitted on those of a version's labelled rows that it had not learned from.
+
+    Those are people's rows, unless there are too few: no other row has scores or is held out.
+    """
     spec = classifier.spec
     if not spec.labels:
         raise UserError("The model gives values, so it has no classes to count. Use `predict`.")
@@ -54,59 +61,65 @@ def fit_quantifier(classifier: Model, sample: pa.Table) -> Quantifier:
     if "scores" in sample.column_names:
         rows = sample.filter(pc.field("scores").is_valid())
         if len(rows):
-            return Quantifier.fit(truth_of(rows["label"], spec), as_matrix(rows["scores"]), spec)
+            scores = as_matrix(rows["scores"])
+            return LevelQuantifier.fit(truth_of(rows["label"], spec), scores, spec)
 
     # A sample without left-out scores has its held-out rows scored now.
     rows = used_as(sample, "validation", "test")
-    return Quantifier.fit(truth_of(rows["label"], spec), classifier.scores(texts_of(rows)), spec)
+    scores = classifier.scores(texts_of(rows), columns_of(rows, spec))
+    return LevelQuantifier.fit(truth_of(rows["label"], spec), scores, spec)
 
 
 def count(
     model: str,
-    quantifier: Quantifier,
+    quantifier: LevelQuantifier,
     scores: Array,
     groups: list[tuple[Group, Array]],
+    *,
+    measures_agreement: bool,
     empty_rows: int,
     cut_rows: int,
 ) -> Counts:
     """Count each class in all rows, and in each group, which comes with its rows' indexes."""
     overall = _count_group({}, scores, quantifier)
-    commonest_first = np.argsort([-count.estimate for count in overall], kind="stable")
+    levels = list(dict.fromkeys(line.level for line in overall))
+    depths = [levels.index(line.level) for line in overall]
+    order = np.lexsort([[-line.estimate for line in overall], depths])
+    overall = [overall[index] for index in order]
 
     by_group = []
     for group, rows in groups:
         by_class = _count_group(group, scores[rows], quantifier)
-        by_group += [by_class[index] for index in commonest_first]
+        by_group += [by_class[index] for index in order]
 
-    labels = quantifier.spec.labels
-    uncountable = [labels[index] for index in commonest_first if not quantifier.is_countable[index]]
     return Counts(
         model=model,
         counts=by_group,
-        overall=[overall[index] for index in commonest_first],
-        uncountable=uncountable,
+        overall=overall,
+        uncountable=list(dict.fromkeys(line.label for line in overall if not line.countable)),
         measured_rows=quantifier.rows,
+        measures_agreement=measures_agreement,
         empty_rows=empty_rows,
         cut_rows=cut_rows,
     )
 
 
-def _count_group(group: Group, scores: Array, quantifier: Quantifier) -> list[Count]:
-    """A count for each class, in the model's order."""
-    spec = quantifier.spec
-    predicted = marks_of(answers_of(scores, spec), spec).sum(0)
-    corrected = quantifier.counts(scores)
+def _count_group(group: Group, scores: Array, quantifier: LevelQuantifier) -> list[Count]:
+    """A count for each class of each level, in the model's order."""
     return [
         Count(
             group=group,
+            level=level.name,
             label=label,
             rows=len(scores),
-            predicted=int(predicted[index]),
-            estimate=float(corrected.estimate[index]),
-            low=int(corrected.low[index]),
-            high=int(corrected.high[index]),
+            predicted=int(level.predicted[index]),
+            estimate=float(level.ranges.estimate[index]),
+            low=int(level.ranges.low[index]),
+            high=int(level.ranges.high[index]),
+            countable=bool(level.is_countable[index]),
         )
-        for index, label in enumerate(spec.labels)
+        for level in quantifier.counts(scores)
+        for index, label in enumerate(level.labels)
     ]
 
 
@@ -124,8 +137,9 @@ def _write_table(counts: Counts, path: Path) -> None:
     group_names = list(counts.counts[0].group)
     lines = counts.overall + counts.counts if group_names else counts.overall
 
-    records = [vars(line) | {"countable": line.label not in counts.uncountable} for line in lines]
-    figures = pa.Table.from_pylist(records).drop_columns("group")
+    figures = pa.Table.from_pylist(list(map(vars, lines))).drop_columns("group")
+    if lines[0].level is None:
+        figures = figures.drop_columns("level")
 
     groups = figures.select([])  # no column yet, but as many rows
     for name in group_names:

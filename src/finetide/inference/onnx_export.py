@@ -1,11 +1,15 @@
 """`models export --format onnx`: a folder that runs with neither Python nor torch."""
 
+import json
+import shlex
 import shutil
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from finetide.data.batch.row_tables import columns_of
+from finetide.data.cell_values import MISSING
 from finetide.data.dataset import texts_of, truth_of
 from finetide.errors import UserError
 from finetide.evaluation.abstaining import familiar_confidence
@@ -15,10 +19,16 @@ from finetide.evaluation.scores import Array, answers_of, are_right
 from finetide.models.model import export_onnx as to_onnx
 from finetide.models.onnx_model import ONNX_FILE, OnnxModel
 from finetide.models.sessions import TOKENIZER_FILE
-from finetide.registry.export import CARD_FILE, export_draft, report_files, shareable_folder
+from finetide.registry.export import (
+    CARD_FILE,
+    export_draft,
+    note_version,
+    report_files,
+    shareable_folder,
+)
 from finetide.registry.rows import used_as
 from finetide.registry.versions import Registry, Version
-from finetide.spec import SPEC_FILE
+from finetide.spec import SPEC_FILE, Spec
 from finetide.system.templates import render
 
 MAX_METRIC_DROP = 0.01  # by which int8 may lower the metric
@@ -46,6 +56,7 @@ def export_onnx(
         if sample is not None:
             metric = registry.record(version).metric
             figures = _quantize_and_compare(version, model, draft, sample, metric, force)
+        note_version(draft, version)
         (draft / CARD_FILE).write_text(_readme(version, model, figures), "utf-8")
     return figures
 
@@ -79,7 +90,7 @@ def _figures(model: OnnxModel, rows: pa.Table, metric: str) -> tuple[dict[str, f
     """A model's figures on these rows, and its answers."""
     spec = model.spec
     truth = truth_of(rows["label"], spec)
-    outputs = model.outputs(texts_of(rows))
+    outputs = model.outputs(texts_of(rows), columns_of(rows, spec))
     answers = answers_of(outputs.scores, spec)
     figures = {metric: metric_of(metric, truth, answers, spec)}
     if spec.min_confidence is not None:
@@ -98,5 +109,18 @@ def _readme(version: Version, model: OnnxModel, figures: dict[str, Any] | None) 
         "figures": figures,
         "inputs": [graph_input.name for graph_input in model.session.get_inputs()],
         "cut": model.tokenizer.truncation,
+        # In a list, as JavaScript would put the keys of an object that are numbers first.
+        "column_names": json.dumps(list(model.spec.columns or ())),
+        "missing": json.dumps(sorted(MISSING)),
+        "arguments": _example_arguments(model.spec),
     }
     return render(__package__, "onnx_readme.md.jinja", values)
+
+
+def _example_arguments(spec: Spec) -> str:
+    """For the README's programs, as a shell takes them."""
+    texts = '"A sentence." "Another sentence."' if spec.is_pair else '"Some text."'
+    if not spec.columns:
+        return texts
+    cells = {name: 12.5 if kind == "number" else "a value" for name, kind in spec.columns.items()}
+    return f"{texts} {shlex.quote(json.dumps(cells))}"

@@ -4,6 +4,7 @@ import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
@@ -13,7 +14,7 @@ from finetide.evaluation.record import Record
 from finetide.registry import migrations
 from finetide.registry.versions import REPORT_FILE, Registry, Version
 from finetide.spec import Spec
-from finetide.system.text import markdown
+from finetide.system.text import listed, markdown, quoted
 
 CARD_FILE = "README.md"
 
@@ -29,7 +30,22 @@ def export(registry: Registry, version: Version, target: Path, with_texts: bool 
         for name, file in files.items():
             # Without the file's mode, as safetensors makes its files readable by their owner alone.
             shutil.copyfile(file, draft / name)
+        spec = note_version(draft, version)
         (draft / CARD_FILE).write_text(model_card(version, registry.record(version)), "utf-8")
+
+    if spec.columns:
+        log.warning(
+            "transformers would read only the text, and not %s. Use the folder with finetide, "
+            "or export it with --format onnx.",
+            listed(map(quoted, spec.columns)),
+        )
+
+
+def note_version(folder: Path, version: Version) -> Spec:
+    """Write the version into a folder's spec, so that its answers say which gave them."""
+    spec = replace(Spec.load(folder), version=version.version)
+    spec.save(folder)
+    return spec
 
 
 def shareable_folder(registry: Registry, version: Version, with_texts: bool) -> Path:
@@ -135,6 +151,13 @@ def _card_opening(version: Version, record: Record) -> list[str]:
 
 
 def _card_usage(spec: Spec) -> list[str]:
+    if spec.columns:
+        return [
+            f"## Use\n\nIt reads {', '.join(map(markdown, spec.columns))} beside the text. "
+            "The `pipeline` of transformers would leave those out.\n",
+            "```\nfinetide predict path/to/this/folder --input rows.csv\n```\n",
+        ]
+
     if spec.task == "mlm":
         arguments = 'f"... {model.tokenizer.mask_token} ..."'
     elif spec.is_pair:
@@ -172,7 +195,9 @@ def _card_stock_notes(record: Record) -> list[str]:
             "these figures use."
         )
     shortfall = stock_shortfall(record)
-    if shortfall:
+    if shortfall and record.spec.columns:
+        lines.append(shortfall)
+    elif shortfall:
         lines.append(f"{shortfall} `model.stock_only` trains a checkpoint that needs no more.")
     return lines
 

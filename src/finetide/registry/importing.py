@@ -27,6 +27,7 @@ def import_model(registry: Registry, source: str, config: Config, labels: list[s
     place = locate(registry, source)
     folder = fetch_folder(registry, place, config.model.trust_remote_code, config.model.revision)
     model = _load_classifier(source, folder, config.model.trust_remote_code)
+    model.spec = replace(model.spec, version=None)  # an export's, and it now gets another
     if labels:
         model.spec = _with_labels(model.spec, labels)
     _check_same_task(registry, name, model.spec)
@@ -72,6 +73,11 @@ def _load_classifier(source: str, folder: Path, trust_remote_code: bool) -> Mode
 
 
 def _with_labels(spec: Spec, labels: list[str]) -> Spec:
+    if spec.levels:
+        raise UserError(
+            "The model's labels are paths, whose names decide which classes share a parent. "
+            "Import it without --class, or train it again with the new names."
+        )
     if not len(labels) == len(set(labels)) == len(spec.labels):
         raise UserError(
             f"The model has {len(spec.labels)} classes. Give --class for each, in the order of its "

@@ -6,13 +6,13 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from finetide.data import markup
+from finetide.data import cell_values, markup
 from finetide.spec import FAMILIARITY_FILE, SPEC_FILE, Spec
 from finetide.system.files import read_json
 
 # Python imports a name once, and a process may load versions of several releases. So the copied
 # modules get a new name whenever their code changes.
-LOADER_MODULE = "finetide_pyfunc_2"
+LOADER_MODULE = "finetide_pyfunc_3"
 
 
 def library_versions() -> dict[str, str]:
@@ -43,10 +43,15 @@ def _signature(spec: Spec) -> Any:
     """The inputs by name. Without names, pyfunc silently drops a pair's second text."""
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, Schema
+    from mlflow.types.schema import AnyType
+
+    from finetide.registry.pyfunc import input_name
 
     inputs = [ColSpec("string", "text")]
     if spec.task != "mlm" and len(spec.text) != 1:  # an imported model may take either
         inputs.append(ColSpec("string", "text_pair", required=bool(spec.text)))
+    # As "double", MLflow would refuse whole numbers, and as "string" a category that is a code.
+    inputs += [ColSpec(AnyType(), input_name(name)) for name in spec.columns or ()]
     return ModelSignature(Schema([*inputs]))
 
 
@@ -71,6 +76,7 @@ def _add_loader(target: Path) -> None:
     (target / "code").mkdir()
     shutil.copyfile(pyfunc.__file__, target / "code" / f"{LOADER_MODULE}.py")
     shutil.copyfile(markup.__file__, target / "code" / f"{pyfunc.MARKUP_MODULE}.py")
+    shutil.copyfile(cell_values.__file__, target / "code" / f"{pyfunc.CELLS_MODULE}.py")
     model = Model.load(target)
     model.flavors["python_function"] |= {"loader_module": LOADER_MODULE, "code": "code"}
     model.save(str(target / "MLmodel"))

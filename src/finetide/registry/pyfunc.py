@@ -2,6 +2,8 @@
 
 import json
 import os
+import threading
+from abc import ABC, abstractmethod
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,16 @@ import pandas as pd
 from tokenizers import Tokenizer
 
 MAX_TOKENS = 100_000
-MARKUP_MODULE = "finetide_markup_1"  # a copy of data/markup.py, which lies beside this one's
+TEXT_INPUTS = ("text", "text_pair")
+PATH_SEPARATOR = " > "
+# Copies of data/markup.py and data/cell_values.py, which lie beside this one's.
+MARKUP_MODULE = "finetide_markup_1"
+CELLS_MODULE = "finetide_cell_values_1"
+
+
+def input_name(column: str) -> str:
+    """A column beside the text keeps its name, unless the texts have that."""
+    return f"{column}_column" if column in TEXT_INPUTS else column
 
 
 class Classifier:
@@ -23,9 +34,12 @@ class Classifier:
 
     def predict(self, rows: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         # MLflow takes {"text": [...]} for one row that holds a list.
-        texts = rows.explode(list(rows.columns), ignore_index=True).map(self.read)
-        is_blank = texts.map(str.strip).eq("").any(axis="columns")
-        answers = self.model.predict(texts, params)
+        rows = rows.explode(list(rows.columns), ignore_index=True)
+        sides = [name for name in TEXT_INPUTS if name in rows]
+        rows[sides] = rows[sides].fillna("").map(self.read)
+
+        is_blank = rows[sides].map(str.strip).eq("").any(axis="columns")
+        answers = self.model.predict(rows, params)
         if is_blank.any():
             answers = answers.astype(object)
             answers.loc[is_blank] = None
@@ -35,48 +49,146 @@ class Classifier:
         return self.model.get_raw_model()
 
 
-class OnnxPipeline:
-    """A ridge's graph, which answers as MLflow's wrapper for a transformers pipeline does."""
+class Pipeline(ABC):
+    """Answers as MLflow's wrapper for a transformers pipeline does, and adds a path's levels."""
+
+    def __init__(self, folder: Path, spec: dict[str, Any]) -> None:
+        self.spec = spec
+        self.familiarity = {}
+        if "min_path_confidence" in spec and "max_distance" in spec:
+            with np.load(folder / "familiarity.npz") as arrays:
+                self.familiarity = dict(arrays)
+
+    @abstractmethod
+    def outputs(self, texts: list[str], row: dict[str, Any]) -> tuple[Any, Any]:
+        """One row's logits and features."""
+
+    def predict(self, rows: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+        answers = []
+        for row in rows.to_dict("records"):
+            texts = [row[name] for name in TEXT_INPUTS[: len(self.spec["text"])]]
+            answers.append(self._answer(*self.outputs(texts, row)))
+
+        table = pd.DataFrame(answers)
+        if "confident_label" in table:  # as objects, or pandas would make NaN of None
+            paths = [answer["confident_label"] for answer in answers]
+            table["confident_label"] = pd.Series(paths, dtype=object)
+        return table
+
+    def _answer(self, logits: Any, features: Any) -> Any:
+        task = self.spec["task"]
+        if task == "regression":
+            return {"label": self.spec["label"] or "value", "score": float(logits[0])}
+
+        whole = np.logaddexp(logits, 0) if task == "multilabel" else np.logaddexp.reduce(logits)
+        scores = dict(zip(self.spec["labels"], np.exp(logits - whole).tolist(), strict=True))
+        if self.spec.get("levels"):
+            return self._path_answer(scores, features)
+
+        likeliest_first = sorted(scores, key=scores.__getitem__, reverse=True)
+        ranked = [{"label": label, "score": scores[label]} for label in likeliest_first]
+        return ranked if task == "multilabel" else ranked[0]
+
+    def _path_answer(self, scores: dict[str, float], features: Any) -> dict[str, Any]:
+        label = max(scores, key=scores.__getitem__)
+        levels = _levels(label, scores)
+        answer = {"label": label, "score": scores[label], "levels": levels}
+        if "min_path_confidence" in self.spec:
+            needed = self.spec["min_path_confidence"]
+            sure = [level["label"] for level in levels if level["score"] > needed]
+            is_sure = sure and self._is_familiar(features)
+            answer["confident_label"] = PATH_SEPARATOR.join(sure) if is_sure else None
+        return answer
+
+    def _is_familiar(self, features: Any) -> bool:
+        """Whether a row lies near enough to the training rows."""
+        if not self.familiarity:
+            return True
+        offsets = features @ self.familiarity["whitening"] - self.familiarity["centres"]
+        return bool(np.linalg.norm(offsets, axis=1).min() <= self.spec["max_distance"])
+
+
+def _levels(label: str, scores: dict[str, float]) -> list[dict[str, Any]]:
+    """Each level of a path, with the sum over all paths that are the same down to it."""
+    by_path = {tuple(other.split(PATH_SEPARATOR)): score for other, score in scores.items()}
+    path = tuple(label.split(PATH_SEPARATOR))
+    levels = []
+    for depth, name in enumerate(path, 1):
+        total = sum(score for other, score in by_path.items() if other[:depth] == path[:depth])
+        levels.append({"label": name, "score": min(total, 1.0)})
+    return levels
+
+
+class OnnxPipeline(Pipeline):
+    """A ridge's graph."""
 
     def __init__(self, folder: Path, spec: dict[str, Any]) -> None:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         from onnxruntime import InferenceSession
 
-        self.spec = spec
+        super().__init__(folder, spec)
         self.session = InferenceSession(folder / "ridge.onnx", providers=["CPUExecutionProvider"])
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         # The graph cuts a single text for its encoders. Only a tokenizer can cut a pair.
         settings = json.loads((folder / "tokenizer_config.json").read_bytes())
         is_pair = len(spec["text"]) == 2
         self.tokenizer.enable_truncation(settings["model_max_length"] if is_pair else MAX_TOKENS)
+        self.cells: Any = import_module(CELLS_MODULE) if spec.get("columns") else None
 
-    def predict(self, rows: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        texts = rows[["text", "text_pair"][: len(self.spec["text"])]].itertuples(index=False)
-        return pd.DataFrame([self._answer(self._logits(*row)) for row in texts])
-
-    def _logits(self, text: str, pair: str | None = None) -> Any:
-        row = self.tokenizer.encode(text, pair)
-        columns = {
-            "input_ids": row.ids,
-            "attention_mask": row.attention_mask,
-            "token_type_ids": row.type_ids,
+    def outputs(self, texts: list[str], row: dict[str, Any]) -> tuple[Any, Any]:
+        tokens = self.tokenizer.encode(*texts)
+        given = {
+            "input_ids": np.array([tokens.ids], np.int64),
+            "attention_mask": np.array([tokens.attention_mask], np.int64),
+            "token_type_ids": np.array([tokens.type_ids], np.int64),
+            "columns": np.array([self._column_values(row)], np.float64),
         }
-        names = [wanted.name for wanted in self.session.get_inputs()]
-        inputs = {name: np.array([columns[name]], np.int64) for name in names}
-        [[logits]] = self.session.run(["logits"], inputs)
-        return logits
+        inputs = {wanted.name: given[wanted.name] for wanted in self.session.get_inputs()}
+        [logits], [features] = self.session.run(["logits", "features"], inputs)
+        return logits, features
 
-    def _answer(self, logits: Any) -> Any:
-        task = self.spec["task"]
-        if task == "regression":
-            return {"label": self.spec["label"] or "value", "score": float(logits[0])}
-        whole = np.logaddexp(logits, 0) if task == "multilabel" else np.logaddexp.reduce(logits)
-        scores = np.exp(logits - whole)
-        ranked = [
-            {"label": self.spec["labels"][index], "score": float(scores[index])}
-            for index in np.argsort(-scores, kind="stable")
-        ]
-        return ranked if task == "multilabel" else ranked[0]
+    def _column_values(self, row: dict[str, Any]) -> list[float]:
+        values = []
+        for name, kind in self.spec.get("columns", {}).items():
+            cell = row[input_name(name)]
+            if kind == "category":
+                values.append(self.cells.code_of(cell))
+                continue
+            decimal_mark = "," if name in self.spec.get("decimal_commas", ()) else "."
+            number = self.cells.number_in(cell, decimal_mark)
+            if number is None:
+                raise ValueError(f"The column {name!r} takes a number or null, not {cell!r:.60}.")
+            values.append(number)
+        return values
+
+
+class TorchPipeline(Pipeline):
+    """A stock checkpoint, run so that it gives all that a path's levels need."""
+
+    def __init__(self, folder: Path, spec: dict[str, Any], pipeline: Any) -> None:
+        from torch.nn import Linear
+
+        super().__init__(folder, spec)
+        self.pipeline = pipeline
+        layers = [layer for layer in pipeline.model.modules() if isinstance(layer, Linear)]
+        heads = [layer for layer in layers if layer.out_features == len(spec["labels"])]
+        self.output_layer = heads[-1]
+        self.lock = threading.Lock()  # a hook would see the passes of other threads too
+
+    def outputs(self, texts: list[str], row: dict[str, Any]) -> tuple[Any, Any]:
+        import torch
+
+        inputs = self.pipeline.tokenizer(*texts, truncation=True, return_tensors="pt")
+        seen = []  # the features are what the output layer reads
+        hook = self.output_layer.register_forward_pre_hook
+        with self.lock, torch.no_grad(), hook(lambda _, given: seen.append(given[0][0])):
+            [logits] = self.pipeline.model(**inputs.to(self.pipeline.device)).logits
+        # A decoder's output layer reads every token, and offers no one vector for a row.
+        features = seen[0] if seen[0].dim() == 1 else torch.zeros(1)
+        return logits.float().cpu().numpy(), features.float().cpu().numpy()
+
+    def get_raw_model(self) -> Any:
+        return self.pipeline
 
 
 def _load_pyfunc(path: str, model_config: dict[str, Any] | None = None) -> Classifier:
@@ -86,4 +198,7 @@ def _load_pyfunc(path: str, model_config: dict[str, Any] | None = None) -> Class
         return Classifier(OnnxPipeline(folder, spec), spec)
     import mlflow.transformers
 
-    return Classifier(mlflow.transformers._load_pyfunc(path, model_config), spec)
+    stock = mlflow.transformers._load_pyfunc(path, model_config)
+    if spec.get("levels"):
+        return Classifier(TorchPipeline(folder, spec, stock.get_raw_model()), spec)
+    return Classifier(stock, spec)

@@ -19,10 +19,11 @@ from finetide.inference.predicting import load_classifier
 from finetide.labelling.drift import Drift, drift
 from finetide.labelling.next_rows import Pick, choose_next
 from finetide.labelling.scored import Reference, ScoredRows
-from finetide.labelling.suspects import LearningCurve, ridge_curve
+from finetide.labelling.suspects import CURVE_ROWS, LearningCurve, ridge_curve
+from finetide.labelling.tuning import Tuning
 from finetide.models.plan import Plan, TrainingRequest
-from finetide.models.ridge import kernel
 from finetide.models.ridge.left_out import CalibratedRegression
+from finetide.models.ridge.machine_labels import best_ridge
 from finetide.models.ridge.rows import embed
 from finetide.models.trainer import Update, training_key
 from finetide.models.transformer.loading import if_present
@@ -47,7 +48,7 @@ RESULT_FILE = "result.json"
 @dataclass(frozen=True)
 class LeftOutScores:
     scores: Array  # of every labelled row
-    curve: LearningCurve
+    curve: LearningCurve | None  # beside a machine's labels, it takes enough of people's
 
 
 @step
@@ -125,17 +126,18 @@ def leave_out(context: Context, request: TrainingRequest, blocks: Array) -> Left
 
         # A bias towards rare classes would make the labels of common ones look wrong.
         examples = replace(embedded.examples, class_balance=0)
-        ridge = kernel.fit(examples)
+        ridge = best_ridge(examples)
         logits = CalibratedRegression.calibrated(examples, ridge, np.arange(len(blocks))).logits
         scores = scores_of(logits * embedded.spread + embedded.mean, request.spec)
         np.save(folder / SCORES_FILE, scores)
-        curve = ridge_curve(embedded.examples, ridge.settings, request.plan.metric)
-        write_json(folder / RESULT_FILE, asdict(curve))
+        if not examples.machine or examples.by_people.sum() >= CURVE_ROWS:
+            curve = ridge_curve(embedded.examples, Tuning.of(ridge), request.plan.metric)
+            write_json(folder / RESULT_FILE, asdict(curve))
 
     inputs = {"request": training_key(request), "rows": request.rows.digest()}
     inputs["blocks"] = digest_of_json(blocks.tolist())
-    ref = store.run(Step("leave-out", 2, build, inputs))
-    curve = LearningCurve(**store.read_json(ref, RESULT_FILE))
+    ref = store.run(Step("leave-out", 3, build, inputs))
+    curve = LearningCurve(**store.read_json(ref, RESULT_FILE)) if RESULT_FILE in ref.files else None
     return LeftOutScores(np.load(store.folder(ref) / SCORES_FILE), curve)
 
 

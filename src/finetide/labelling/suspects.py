@@ -6,7 +6,7 @@ import numpy as np
 
 from finetide.evaluation.scores import Array, scores_of
 from finetide.evaluation.threshold import metric_at_best
-from finetide.models.ridge import kernel
+from finetide.labelling.tuning import Tuning
 from finetide.models.ridge.examples import Calibration, Examples
 from finetide.spec import Spec
 
@@ -15,6 +15,7 @@ DOUBTFUL = 0.8  # a model from few rows is often wrong itself, so it has to be f
 LEAST_CLASS_ROWS = 3  # with fewer, the others cannot teach a model what the class is
 SHARES = (1 / 8, 1 / 4, 1 / 2)  # of the rows, at the points of a learning curve before its last
 MEASURED_ROWS = 3000  # for each of those points, at most
+CURVE_ROWS = 100  # with fewer labels, chance alone often makes the curve look flat
 CLEAR_GAIN = 0.02  # in the metric, from the last doubling of the rows
 SLIGHT_GAIN = 0.005
 
@@ -110,25 +111,30 @@ class LearningCurve:
         return " ".join(sentences)
 
 
-def ridge_curve(examples: Examples, settings: tuple[float, float], metric: str) -> LearningCurve:
-    """The ridge's learning curve. Every point is measured on the same rows, each left out."""
-    sizes = [max(round(share * len(examples.blocks)), 2) for share in (*SHARES, 1)]
-    measured = examples.some(MEASURED_ROWS)
+def ridge_curve(examples: Examples, tuning: Tuning, metric: str) -> LearningCurve:
+    """The ridge's learning curve. Every point is measured on the same rows, each left out.
+
+    It counts people's rows, and is measured on those. A machine's are in every fit.
+    """
+    people = np.flatnonzero(examples.by_people)
+    by_machine = np.flatnonzero(~np.isin(examples.blocks, examples.blocks[people]))
+    theirs = examples.only(people)
+    sizes = [max(round(share * len(people)), 2) for share in (*SHARES, 1)]
+    measured = people[theirs.some(MEASURED_ROWS)]
 
     points = []
     for size in sizes:
-        outputs = _left_out_outputs(examples, settings, examples.some(size), measured)
+        trained = np.union1d(people[theirs.some(size)], by_machine)
+        outputs = _left_out_outputs(examples, tuning, trained, measured)
         logits = Calibration.fit(examples, measured, outputs).logits(outputs)
         scores = scores_of(logits, examples.spec)
         points.append(metric_at_best(metric, examples.truth[measured], scores, examples.spec))
     return LearningCurve(metric, sizes, points)
 
 
-def _left_out_outputs(
-    examples: Examples, settings: tuple[float, float], trained: Array, measured: Array
-) -> Array:
+def _left_out_outputs(examples: Examples, tuning: Tuning, trained: Array, measured: Array) -> Array:
     """For the measured rows, from a ridge on the trained ones. A row that is both is left out."""
-    ridge = kernel.fit(examples.only(trained), settings)
+    ridge = tuning.fit(examples.only(trained))
     outputs = np.zeros((len(examples.blocks), examples.targets.shape[1]))
 
     unseen = np.setdiff1d(measured, trained)

@@ -20,6 +20,7 @@ from finetide.labelling.next_rows import reserved_rows
 from finetide.labelling.page import learning
 from finetide.labelling.page.learning import Analysis, Refit, TrainingSet
 from finetide.labelling.page.session import Session
+from finetide.labelling.tuning import Tuning
 from finetide.models.ridge.examples import name_in_words
 from finetide.models.ridge.kernel import BASIS_ROWS
 from finetide.spec import Spec, Task
@@ -45,7 +46,7 @@ class _RefitInputs:
     revision: int
     labelled_rows_read: int
     doublings_of_rows_read: int | None  # None once all are read
-    settings: tuple[float, float]
+    tuning: Tuning
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class _AnalysisInputs:
 
     classes: dict[str, str]
     growth_steps_of_labels: int
+    doublings_of_machine_labels: int
     doublings_of_candidates: int
 
 
@@ -125,7 +127,7 @@ class ActiveLearner:
                 revision=self.session.revision,
                 labelled_rows_read=int(is_read[list(self.session.labels)].sum()),
                 doublings_of_rows_read=None if is_read.all() else int(is_read.sum()).bit_length(),
-                settings=self.analysis.settings,
+                tuning=self.analysis.tuning,
             )
 
     def learn(self) -> bool:
@@ -142,7 +144,8 @@ class ActiveLearner:
         analysis_inputs = _AnalysisInputs(
             classes=dict(self.session.project.classes),
             # Ten are added, or each of the first labels would be a step.
-            growth_steps_of_labels=int(math.log(len(training_set.labelled) + 10, ANALYSIS_GROWTH)),
+            growth_steps_of_labels=int(math.log(len(training_set.by_people) + 10, ANALYSIS_GROWTH)),
+            doublings_of_machine_labels=int(training_set.by_machine.sum()).bit_length(),
             doublings_of_candidates=len(training_set.unlabelled).bit_length(),
         )
         if analysis_inputs != self._last_analysis:
@@ -189,8 +192,14 @@ class ActiveLearner:
         vectors = [pool.vectors[labelled], *class_vectors, pool.vectors[candidates]]
 
         places = np.r_[labelled, np.full(len(class_vectors), -1), candidates].astype(int)
-        levels = session.project.levels
-        spec = Spec(self._task(len(classes)), ["text"] * sides, None, list(classes), levels=levels)
+        spec = Spec(
+            self._task(len(classes)),
+            ["text"] * sides,
+            None,
+            list(classes),
+            columns=session.project.columns or None,
+            levels=session.project.levels,
+        )
         return TrainingSet(
             spec=spec,
             metric=config.metric if config.metric in spec.metrics else spec.metrics[0],
@@ -204,7 +213,7 @@ class ActiveLearner:
             by_machine=np.arange(len(labelled)) >= len(by_people),
             machine_answers=[machine_answers.get(place) for place in places.tolist()],
             cells=self._cells(places),
-            settings=self.analysis.settings,
+            tuning=self.analysis.tuning,
         )
 
     def _cells(self, places: Array) -> Cells:

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from finetide.data.batch.row_tables import machine_answers, with_cells, with_machine_answers
-from finetide.data.beside import Cells
-from finetide.data.dataset import SIDES, Texts
+from finetide.data.beside import Cells, Columns, column_values
+from finetide.data.cell_values import number_in
+from finetide.data.dataset import NO_ANSWER, SIDES, Texts
 from finetide.data.review_format import RARE
 from finetide.evaluation.estimate import estimate_of
 from finetide.evaluation.predictions import ENOUGH_ROWS, blocks_of
@@ -20,15 +21,16 @@ from finetide.evaluation.scores import Array, answers_of, in_words, scores_of
 from finetide.evaluation.threshold import with_left_out_thresholds
 from finetide.labelling.next_rows import choose_next
 from finetide.labelling.scored import Reference, ScoredRows
-from finetide.labelling.suspects import DOUBTFUL, LearningCurve, ridge_curve, suspicion
+from finetide.labelling.suspects import CURVE_ROWS, DOUBTFUL, LearningCurve, ridge_curve, suspicion
 from finetide.labelling.topics import WordWeights, group_by_topic
-from finetide.models.ridge import kernel
-from finetide.models.ridge.examples import Calibration, Examples
+from finetide.labelling.tuning import Tuning
+from finetide.models.ridge.examples import Calibration, Examples, MachineLabels
+from finetide.models.ridge.kernel import Settings
+from finetide.models.ridge.machine_labels import best_ridge
 from finetide.spec import Spec
 
-FIRST_SETTINGS = (0.35, 0.3)  # the words' share and the penalty, until they can be chosen
-TUNING_ROWS = 40  # labels that it takes to choose them
-CURVE_ROWS = 100  # with fewer labels, chance alone often makes the curve look flat
+FIRST_TUNING = Tuning(Settings(word_share=0.35, penalty=0.3))  # until a better can be chosen
+TUNING_ROWS = 40  # labels that it takes to choose one
 RARE_CLASS_PRIOR = 0.5  # at 1, every class would be as likely as any other
 UNCALIBRATED_SLOPE = 10
 
@@ -58,7 +60,7 @@ class TrainingSet:
     by_machine: Array  # for each labelled row, whether no person gave its label
     machine_answers: list[str | None]  # of every row
     cells: Cells  # of every row, in the columns beside the text
-    settings: tuple[float, float] = FIRST_SETTINGS
+    tuning: Tuning = FIRST_TUNING
 
     @property
     def labelled(self) -> Array:
@@ -78,7 +80,23 @@ class TrainingSet:
         if len(rows):
             blocks = blocks_of(self._sides(rows), rows, pa.chunked_array([self.groups]))
         by_encoder = list(self.vectors.swapaxes(0, 1))
-        return Examples(self.spec, self.tokens, by_encoder, self.truth, blocks, RARE_CLASS_PRIOR)
+        texts = Examples(self.spec, self.tokens, by_encoder, self.truth, blocks, RARE_CLASS_PRIOR)
+        return replace(texts, columns=self._columns(), machine=self._machine_labels())
+
+    def _columns(self) -> Columns | None:
+        """A number that cannot be read counts as missing here, so that labelling goes on."""
+        cells = dict(self.cells)
+        for name, kind in (self.spec.columns or {}).items():
+            if kind == "number":
+                cells[name] = [None if number_in(cell) is None else cell for cell in cells[name]]
+        return column_values(cells, self.spec)
+
+    def _machine_labels(self) -> MachineLabels | None:
+        if not self.by_machine.any():
+            return None
+        numbers: dict[str | None, int] = {name: n for n, name in enumerate(self.spec.labels)}
+        answers = [numbers.get(self.machine_answers[row], NO_ANSWER) for row in self.labelled]
+        return MachineLabels(np.array(answers), self.by_machine, ~self.by_machine & ~self.measures)
 
     def features(self, rows: Array) -> Array:
         """The last encoder's vectors, by which rows are compared with one another."""
@@ -128,7 +146,7 @@ class UnclassedTopic:
 class Analysis:
     """What takes longer to find than a refit, and changes slowly."""
 
-    settings: tuple[float, float] = FIRST_SETTINGS
+    tuning: Tuning = FIRST_TUNING
     curve: LearningCurve | None = None
     topics: list[UnclassedTopic] = field(default_factory=list)
 
@@ -145,7 +163,7 @@ class CalibratedOutputs:
 
 def fit(training_set: TrainingSet) -> CalibratedOutputs:
     examples = training_set.examples()
-    ridge = kernel.fit(examples, training_set.settings)
+    ridge = training_set.tuning.fit(examples)
     class_count = len(training_set.spec.labels)
     outputs = np.zeros((0, class_count))
     if len(training_set.unlabelled):
@@ -175,7 +193,7 @@ def refit(training_set: TrainingSet) -> Refit:
     scores = scores_of(fitted.calibration.logits(fitted.left_out), spec)
     if spec.is_single_label:
         # A prior that favours rare classes would make the labels of common ones look wrong.
-        without_prior = scores_of(fitted.left_out * fitted.calibration.scale, spec)
+        without_prior = scores_of(fitted.calibration.scaled(fitted.left_out), spec)
         suspects = _suspects(training_set, without_prior)
     else:
         suspects = _suspects(training_set, scores)
@@ -267,15 +285,16 @@ def analyse(training_set: TrainingSet) -> Analysis:
         return Analysis(topics=_unclassed_topics(training_set, best_outputs))
 
     examples = training_set.examples()
-    label_count = len(training_set.labelled)
-    ridge = kernel.fit(examples, None if label_count >= TUNING_ROWS else FIRST_SETTINGS)
+    can_tune = len(training_set.labelled) >= TUNING_ROWS
+    ridge = best_ridge(examples) if can_tune else FIRST_TUNING.fit(examples)
+    tuning = Tuning.of(ridge)
     if len(unlabelled):
         best_outputs = ridge.outputs(examples, unlabelled).max(axis=1)
 
     curve = None
-    if label_count >= CURVE_ROWS:
-        curve = ridge_curve(examples, ridge.settings, training_set.metric)
-    return Analysis(ridge.settings, curve, _unclassed_topics(training_set, best_outputs))
+    if len(training_set.by_people) >= CURVE_ROWS:
+        curve = ridge_curve(examples, tuning, training_set.metric)
+    return Analysis(tuning, curve, _unclassed_topics(training_set, best_outputs))
 
 
 def _unclassed_topics(training_set: TrainingSet, best_outputs: Array) -> list[UnclassedTopic]:

@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from collections import Counter
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -19,6 +20,7 @@ from finetide.data.answers.record import AnswerRecord, Event, columns_named
 from finetide.data.answers.rows import OWN_COLUMNS
 from finetide.data.batch.outputs import check_output
 from finetide.data.batch.unlabelled import UnlabelledSource, column_names_of
+from finetide.data.column_kinds import read_column
 from finetide.data.dataset import Dataset
 from finetide.data.labels.paths import are_paths, as_path, has_gap, names_of_levels
 from finetide.data.labels.spelling import class_named, label_key, renames_of
@@ -28,7 +30,7 @@ from finetide.data.sources.finding import has_data, list_source, local_files
 from finetide.data.sources.listing import record_of
 from finetide.errors import UserError
 from finetide.registry import database
-from finetide.spec import Spec
+from finetide.spec import ColumnKind, Spec
 from finetide.steps.context import Context
 from finetide.steps.download import download, fetched_with_secrets
 from finetide.steps.validate import read
@@ -52,7 +54,7 @@ class Project:
     source: UnlabelledSource
     earlier: Dataset | None  # the rows that were labelled elsewhere
     class_flags: dict[str, str]  # each `--class`, with its description
-    columns: list[str]  # that the model reads beside the text
+    columns: dict[str, ColumnKind]  # that the model reads beside the text
 
     @property
     def levels(self) -> list[str] | None:
@@ -94,8 +96,8 @@ class Project:
         events: list[Event] = []
         if self.is_multilabel and not file.record.is_multilabel:
             events.append({"event": "multilabel"})
-        if self.columns != file.record.columns and not file.record.answers:
-            events.append(columns_named(self.columns))  # before the file's rows are taken in
+        if list(self.columns) != file.record.columns and not file.record.answers:
+            events.append(columns_named(list(self.columns)))  # before the file's rows are taken in
         if not self.class_flags.items() <= file.record.class_flags.items():
             events.append({"event": "class flags", "flags": self.class_flags})
         file.save(events)
@@ -169,12 +171,12 @@ def open_project(
     if not texts_are_the_data and _has_labels(source, texts_config.data):
         log.warning("The labels in these texts are not used, as '%s' has its own data.", base.name)
 
-    columns = column_names_of(data, spec)
+    names = column_names_of(data, spec)
     earlier = None
     has_own_rows = registered_config or data.machine_label or _has_labels(source, data)
     if texts_are_the_data and not has_own_rows:
         # The answers are all the data that there is.
-        kept = data.model_dump(include={"label_map", "classes", "columns", "accept"})
+        kept = data.model_dump(include={"label_map", "classes", "columns", "decimal", "accept"})
         data = DataConfig(source=str(answers_file), **kept)
     elif Path(str(data.source)).resolve() != answers_file:
         # The answers are corrections to the data.
@@ -195,6 +197,7 @@ def open_project(
         log.warning("For runs with your own config, add %s to its data.corrections.", answers_file)
 
     config = base.model_copy(update={"data": data})
+    columns = {name: _kind_of(name, source, spec, base.data) for name in names}
     project = Project(config, answers_file, source, earlier, class_flags, columns)
     _gather_classes(project, saved.classes, record, spec)
     return project
@@ -247,6 +250,21 @@ def _check_columns(data: DataConfig, *, is_multilabel: bool) -> None:
                 "hold that of data.columns. Rename yours with data.column_map, or use `finetide "
                 "review`."
             )
+
+
+def _kind_of(
+    name: str, source: UnlabelledSource, spec: Spec | None, data: DataConfig
+) -> ColumnKind:
+    if spec and spec.columns and name in spec.columns:
+        return spec.columns[name]
+    cells = Counter(row[name] for row in source.columns.values())
+    content = read_column(name, cells, data.decimal).content
+    if content == "number" or content == "category":
+        return content
+    raise UserError(
+        f"The column {quoted(name)} holds {content}, and a model reads only numbers and categories "
+        "beside the text. Leave it out of data.columns: the page shows it all the same."
+    )
 
 
 def _are_the_same_rows(texts: DataConfig, name_data: DataConfig) -> bool:

@@ -70,7 +70,8 @@ def _source_row(source: UnlabelledSource, source_key: int) -> Row:
 def starting_rows(project: Project, keys: dict[int, int]) -> StartingRows:
     """The name's own rows, and those of the source, whose `source_keys` are given."""
     source = project.source
-    start = _own_rows(project.earlier, project.columns) if project.earlier else StartingRows()
+    columns = list(project.columns)
+    start = _own_rows(project.earlier, columns) if project.earlier else StartingRows()
     for key, source_key in keys.items():
         start.rows[key] = _source_row(source, source_key)
 

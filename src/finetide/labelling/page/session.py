@@ -100,7 +100,7 @@ class Session:
 
         self._source_keys = source_keys(project.source)
         start = starting_rows(project, self._source_keys)
-        self.file.save(moved_answers(self.file.record, start.rows, project.columns))
+        self.file.save(moved_answers(self.file.record, start.rows, list(project.columns)))
         self.file.sync(project.classes)
 
         # An answer keeps a text as the source has it. People and the model get its visible text.

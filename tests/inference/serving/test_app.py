@@ -52,7 +52,7 @@ def test_it_gives_what_predict_gives(client, folder):
     assert client.post("/predict", json={"texts": []}).json()["predictions"] == []
     assert "finetide_rows_total 151.0" in client.get("/metrics").text
     for route in ("/health", "/ping"):
-        about = {"name", "version", "pairs", "fields", "runtime", "problem"}
+        about = {"name", "version", "pairs", "fields", "columns", "runtime", "problem"}
         assert set(client.get(route).json()) == about
     assert {"/predict", "/health"} < set(client.get("/openapi.json").json()["paths"])
 
@@ -175,12 +175,12 @@ def test_waiting_requests_share_a_pass_and_a_full_queue_refuses(follower, folder
     sizes = []
 
     def held_up(judge):
-        def slow(texts):
+        def slow(texts, columns):
             sizes.append(len(texts[0]))
             go.wait(60)
             if "poison" in texts[0]:
                 raise RuntimeError("/a/secret/path")
-            return judge(texts)
+            return judge(texts, columns)
 
         return slow
 
@@ -263,7 +263,7 @@ def test_a_request_whose_client_has_gone_is_dropped(follower):
     seen = []
     model = follower.served.classifier
     outputs = model.outputs
-    model.outputs = lambda texts: (seen.extend(texts[0]), go.wait(60), outputs(texts))[-1]
+    model.outputs = lambda texts, _: (seen.extend(texts[0]), go.wait(60), outputs(texts))[-1]
     server = uvicorn.Server(uvicorn.Config(app.create_app(follower, None, None), log_config=None))
     listener = socket.create_server(("127.0.0.1", 0))
     thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)

@@ -3,13 +3,16 @@
 import json
 import logging
 import re
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import Any
 
+from finetide.data.batch.row_tables import as_text
+from finetide.data.beside import Cells
 from finetide.data.dataset import Texts
 
 CURRENT_FILE = "requests.jsonl"
@@ -17,7 +20,7 @@ FILE_BYTES = 10 * 2**20
 FILES = 10
 RECENT_ROWS = 300  # the fewest by which to judge the traffic
 _TEXT_KEYS = ("text", "text_pair")
-_NOT_LOGGED = ("scores", "words", "similar")
+_NOT_LOGGED = ("scores", "words", "similar", "version")
 log = logging.getLogger(__name__)
 
 
@@ -33,16 +36,23 @@ class RequestLog:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         self.problem: str | None = None
         self._folder = folder
+        self._lock = threading.Lock()
         self._files = _RotatingFiles(folder / CURRENT_FILE, "a", FILE_BYTES, FILES - 1, "utf-8")
         self._files.close()
         self._files.namer = lambda name: str(folder / f"requests.{name.rpartition('.')[2]}.jsonl")
 
-    def add(self, version: int | None, texts: Texts, answers: list[dict[str, Any]]) -> None:
+    def add(
+        self,
+        version: int | None,
+        texts: Texts,
+        answers: list[dict[str, Any]],
+        cells: Cells | None = None,
+    ) -> None:
         """Log some answers. The file is opened anew, since it may have been removed meanwhile."""
         try:
             self._folder.mkdir(0o700, parents=True, exist_ok=True)
-            with closing(self._files):
-                self._write(version, texts, answers)
+            with self._lock, closing(self._files):
+                self._write(version, texts, answers, cells or {})
             self.problem = None
         except OSError as error:  # the answers are given all the same
             problem = f"Requests are not logged: {error.strerror}. Check the log's folder and disk."
@@ -50,11 +60,15 @@ class RequestLog:
                 log.warning("%s", problem)
             self.problem = problem
 
-    def _write(self, version: int | None, texts: Texts, answers: list[dict[str, Any]]) -> None:
+    def _write(
+        self, version: int | None, texts: Texts, answers: list[dict[str, Any]], cells: Cells
+    ) -> None:
         time = datetime.now(UTC).isoformat(timespec="seconds")
-        for *row, answer in zip(*texts, answers, strict=True):
+        for index, (*row, answer) in enumerate(zip(*texts, answers, strict=True)):
             entry: dict[str, Any] = {"time": time, "version": version}
             entry.update(zip(_TEXT_KEYS, row, strict=False))
+            if cells:
+                entry["columns"] = {name: as_text(cells[name][index]) for name in cells}
             for key, value in answer.items():
                 if key not in _NOT_LOGGED:
                     # The prefix keeps an answer from ever being read as a person's label.
@@ -74,10 +88,19 @@ def is_log(path: Path) -> bool:
 
 def read_texts(path: Path) -> list[list[str]]:
     """Each logged row's text, or the two of its pair."""
+    texts, _ = read_rows(path, names=())
+    return texts
+
+
+def read_rows(path: Path, names: Iterable[str]) -> tuple[list[list[str]], dict[str, list[str]]]:
+    """Each logged row's texts, and the cells of these columns. One that it lacks is blank."""
     texts = []
+    cells: dict[str, list[str]] = {name: [] for name in names}
     for entry in _entries(path):
         texts.append([entry[key] for key in _TEXT_KEYS if key in entry])
-    return texts
+        for name, column in cells.items():
+            column.append(entry.get("columns", {}).get(name, ""))
+    return texts, cells
 
 
 def count_recent(path: Path) -> int:

@@ -26,6 +26,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from finetide.data.batch.request_log import RequestLog
+from finetide.data.beside import Cells
 from finetide.data.dataset import Texts
 from finetide.errors import UserError
 from finetide.inference.predicting import Answer, model_input
@@ -43,12 +44,12 @@ NAMED_PROBLEMS = 10  # of one request
 def create_app(follower: Follower, token: str | None, request_log: RequestLog | None) -> ASGIApp:
     metrics = _ServerMetrics()
 
-    def on_batch(served: Served, columns: Texts, answers: list[Answer]) -> None:
+    def on_batch(served: Served, columns: Texts, cells: Cells, answers: list[Answer]) -> None:
         metrics.count_batch(answers)
         if request_log:
             # Joined as the model reads them. Any HTML stays, since the log's readers remove it.
             texts = model_input(columns, replace(served.classifier.spec, visible_text=False))
-            request_log.add(served.version, texts, answers)
+            request_log.add(served.version, texts, answers, cells)
 
     batcher = Batcher(on_batch)
     metrics.waiting_rows.set_function(lambda: batcher.waiting_rows)
@@ -88,8 +89,7 @@ def create_app(follower: Follower, token: str | None, request_log: RequestLog | 
         return {
             "name": served.name,
             "version": served.version,
-            "pairs": served.classifier.spec.is_pair,
-            "fields": formats.row_fields(served.classifier.spec),
+            **formats.description(served.classifier.spec),
             "runtime": served.classifier.runtime,
             "problem": follower.problem or log_problem,
         }
@@ -121,7 +121,9 @@ async def _answer(
 ) -> list[Answer]:
     """Wait for the question's answers, but give up as soon as its client has gone."""
     texts = formats.question_texts(question, served.classifier.spec)
-    prediction = asyncio.create_task(batcher.predict(served, texts, explain=question.explain))
+    cells = formats.question_cells(question, served.classifier.spec)
+    answering = batcher.predict(served, texts, cells, explain=question.explain)
+    prediction = asyncio.create_task(answering)
     # Once the body is read, the only message left is that the client has gone.
     disconnection = asyncio.ensure_future(request.receive())
     try:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 
+from finetide.data.beside import Cells
 from finetide.data.dataset import Texts
 from finetide.inference.predicting import Answer, predict
 from finetide.inference.serving.follower import Served
@@ -26,6 +27,7 @@ class _RequestPart:
 
     served: Served
     texts: Texts
+    cells: Cells
     explain: bool
     answers: asyncio.Future[list[Answer]]  # which is cancelled if the client goes
 
@@ -41,14 +43,16 @@ class _RequestPart:
 class Batcher:
     """Runs requests in batches, each of whatever came in during the pass before it."""
 
-    def __init__(self, on_batch: Callable[[Served, Texts, list[Answer]], None]) -> None:
+    def __init__(self, on_batch: Callable[[Served, Texts, Cells, list[Answer]], None]) -> None:
         self.waiting_rows = 0
         self._on_batch = on_batch  # is called in the model's thread, away from the event loop
         self._queue: deque[_RequestPart] = deque()
         self._model_thread = ThreadPoolExecutor(1, "model")
         self._worker: asyncio.Task[None] | None = None
 
-    async def predict(self, served: Served, texts: Texts, *, explain: bool) -> list[Answer]:
+    async def predict(
+        self, served: Served, texts: Texts, cells: Cells, *, explain: bool
+    ) -> list[Answer]:
         rows = len(texts[0])
         if self.waiting_rows + rows > QUEUE_ROWS:
             raise QueueFull
@@ -60,7 +64,8 @@ class Batcher:
             # A large request queues again after each part, so that small ones get their turn.
             for start in range(0, rows, size):
                 part_texts = [column[start : start + size] for column in texts]
-                part = _RequestPart(served, part_texts, explain, asyncio.Future())
+                part_cells = {name: column[start : start + size] for name, column in cells.items()}
+                part = _RequestPart(served, part_texts, part_cells, explain, asyncio.Future())
                 self._enqueue(part)
                 answers += await part.answers
         finally:
@@ -112,8 +117,11 @@ class Batcher:
         served = batch[0].served
         pieces_by_column = zip(*(part.texts for part in batch), strict=True)
         texts = [list(chain.from_iterable(pieces)) for pieces in pieces_by_column]
+        cells = {}
+        for name in batch[0].cells:
+            cells[name] = [cell for part in batch for cell in part.cells[name]]
         answers = predict(
-            served.classifier, texts, explain=batch[0].explain, labelled=served.labelled
+            served.classifier, texts, cells, explain=batch[0].explain, labelled=served.labelled
         )
-        self._on_batch(served, texts, answers)
+        self._on_batch(served, texts, cells, answers)
         return answers

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from finetide.errors import UserError
-from finetide.inference.predicting import load_classifier, predict
+from finetide.inference.predicting import load_classifier, missing_cells, predict
 from finetide.inference.similar import LabelledRows
 from finetide.models.model import Model
 from finetide.models.transformer.cpu import release_memory
@@ -27,7 +27,7 @@ class Served:
     """A loaded model, with the name and version under which it answers."""
 
     name: str
-    version: int | None  # a folder or a hub model has none
+    version: int | None  # a model from elsewhere has none
     classifier: Model
     labelled: LabelledRows | None = None  # only if they may be quoted
 
@@ -110,10 +110,10 @@ class Follower:
         )
         # The first pass is slow, and no request should have to wait for it.
         sides = len(classifier.spec.text) or 1
-        predict(classifier, [["warm", "warm up"]] * sides)
+        predict(classifier, [["warm", "warm up"]] * sides, missing_cells(classifier.spec, 2))
 
         if not isinstance(location, Version):
-            return Served(Path(location).name, None, classifier)
+            return Served(Path(location).name, classifier.spec.version, classifier)
         labelled = LabelledRows.of(self._registry, location) if self._quote_rows else None
         return Served(location.name, location.version, classifier, labelled)
 

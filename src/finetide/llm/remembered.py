@@ -1,0 +1,39 @@
+"""The LLM settings of each name's last run, by which `predict` and `serve` need no config.
+
+They lie in the workspace and not with a version. So a model that was imported, or that another
+workspace registered, can never have texts and the key sent to an address of its maker's choice.
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from finetide.config.sections import NAME_PATTERN, Config
+from finetide.system import workspace
+from finetide.system.files import read_json, replacing, write_json
+
+
+def remember(config: Config) -> None:
+    """A run without an `llm` section forgets the last one."""
+    path = _file(str(config.name))
+    if not config.llm:
+        path.unlink(missing_ok=True)
+        return
+
+    settings: dict[str, Any] = {"llm": config.llm.model_dump(), "data.classes": config.data.classes}
+    if config.llm.answers_unsure and config.serve and config.serve.log:
+        settings["serve.log"] = config.serve.log
+    with replacing(path) as draft:
+        write_json(draft, settings)
+
+
+def remembered(model: str) -> dict[str, Any]:
+    """The config keys for a MODEL argument. Put the command's own after them, so that those win."""
+    name = model.partition("@")[0]
+    if not re.fullmatch(NAME_PATTERN, name) or not _file(name).exists():
+        return {}
+    return dict(read_json(_file(name)))
+
+
+def _file(name: str) -> Path:
+    return workspace.home() / "llm" / "settings" / f"{name}.json"

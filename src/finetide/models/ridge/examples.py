@@ -92,8 +92,9 @@ class Examples:
 
     @cached_property
     def class_prior(self) -> Array:
-        """Each class's share of the rows, or of people's rows if there are any."""
-        targets = self.targets[self.is_trusted] if self.by_people.any() else self.targets
+        """Each class's share of the rows, or of people's rows if there are enough."""
+        has_enough = self.by_people.sum() >= FEWEST_MEASURING
+        targets = self.targets[self.is_trusted] if has_enough else self.targets
         return np.asarray(targets.sum(0).clip(1) / targets.shape[0])
 
     @cached_property

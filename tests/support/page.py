@@ -25,10 +25,12 @@ DESCRIBED = {name: " ".join(words) for name, words in TOPICS.items()}
 class Page:
     """The real parts, with the work behind the page done when the test says."""
 
-    def __init__(self, source, toy, own=None, classes=DESCRIBED, **options):
+    def __init__(
+        self, source, toy, own=None, classes=DESCRIBED, settings=None, texts=None, **options
+    ):
         context = Context()
-        given = load_config(source, {"name": "inbox"})
-        settings = {"model.checkpoint": str(toy)}
+        given = load_config(source, {"name": "inbox", **(texts or {})})
+        settings = {"model.checkpoint": str(toy), **(settings or {})}
         self.project = open_project(context, given, own, settings, classes=classes, **options)
         self.project.change()
         self.learner = ActiveLearner(Session(context, self.project), ThreadPoolExecutor)

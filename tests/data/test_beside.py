@@ -11,6 +11,7 @@ import pytest
 from finetide.data.beside import column_values
 from finetide.data.cell_values import code_of, number_in
 from finetide.data.column_kinds import read_column
+from finetide.data.hashes import input_hash
 from finetide.errors import UserError
 from finetide.spec import Spec
 from support.tables import dataset_of, rows_of, warnings_of
@@ -159,3 +160,29 @@ def test_a_text_with_the_same_cells_is_a_repeat(saved):
     held_out = [rows[0] | {"amount": rows[0]["amount"] + "0"}, rows[1] | {"amount": "999"}]
     dataset = dataset_of(saved(rows), test=saved(held_out), columns=["amount"])
     assert dataset.summary().set_aside == 1
+
+
+@pytest.mark.parametrize(
+    ("correction", "corrected", "added"),
+    [
+        ({"id": 31}, 1, 0),
+        ({"text": "the shop number 1", "amount": "36.35"}, 1, 0),
+        ({"text": "the shop number 1", "about: amount": "36,35 €"}, 1, 0),
+        ({"text": "the shop number 1", "amount": "5", "channel": "web"}, 1, 1),
+        ({"text": "the shop number 1"}, 4, 0),
+    ],
+)
+def test_a_correction_is_about_the_row_with_its_cells(saved, correction, corrected, added):
+    rows = [row | {"id": number} for number, row in enumerate(purchases())]
+    corrections = saved([correction | {"label": "gifts"}])
+    settings = {"columns": ["amount", "channel"], "classes": ["gifts"], "corrections": corrections}
+    dataset = dataset_of(saved(rows), **settings)
+
+    gifts = [row for row in rows_of(dataset) if row["label"] == "gifts"]
+    assert (len(gifts), len(rows_of(dataset))) == (corrected, len(rows) + added)
+    assert ("5" if added else "36.35") in [row["amount"] for row in gifts]
+    assert (
+        input_hash([gifts[0]["text"]], [gifts[0]["amount"], gifts[0]["channel"]])
+        in dataset.reviewed()
+    )
+    assert ("count for several rows" in warnings_of(dataset)) == (corrected > 1)

@@ -111,3 +111,16 @@ def test_a_machine_may_answer_with_a_path_or_its_end(saved):
     ]
     found = rows_of(dataset_of(saved(rows), levels=LEVELS, machine_label="llm"))
     assert [row["label"] for row in found if row["by_machine"]] == ["loan > Other", "card > lost"]
+
+
+def test_a_correction_gives_a_path_by_its_levels_or_as_it_is_typed(saved):
+    rows = tickets()
+    by_levels = [{"text": rows[0]["text"], "product": "tax", "issue": ""}]
+    typed = [{"text": rows[1]["text"], "label": "Loan>late, twice"}]
+    found = rows_of(dataset_of(saved(rows), levels=LEVELS, corrections=saved(by_levels, typed)))
+    labels = {row["text"]: row["label"] for row in found}
+    assert [labels[row["text"]] for row in rows[:2]] == ["tax", "loan > late, twice"]
+
+    only_its_end = saved([{"text": rows[2]["text"], "label": "lost"}])
+    with pytest.raises(UserError, match="a slip for 'card > lost'"):
+        dataset_of(saved(rows), levels=LEVELS, corrections=only_its_end)

@@ -5,6 +5,7 @@ import pytest
 
 from finetide.config.data import DataConfig
 from finetide.data.labels.matching import ClassMatcher
+from finetide.data.review_format import ANSWER, AT_RANDOM, REASON, SUSPECT
 from finetide.errors import UserError
 from finetide.steps.context import Context
 from finetide.steps.download import download
@@ -191,16 +192,12 @@ def test_only_its_name_makes_a_column_peoples(saved):
         dataset_of(source, machine_label="llm", label="cheked")
 
 
-@pytest.mark.parametrize(("label", "reason"), [("a;b", "several labels"), ("0.{n}37", "a number")])
-def test_only_single_classes_have_machine_labels(saved, label, reason):
-    rows = [
-        {
-            "text": f"ticket number {n}",
-            "label": [label.format(n=n), *label.split(";")][n % 3 * (";" in label)],
-            "llm": "a",
-        }
-        for n in range(40)
-    ]
+@pytest.mark.parametrize(
+    ("labels", "reason"),
+    [(["a;b", "a", "b"] * 9, "several labels"), ([n / 41 for n in range(40)], "a number")],
+)
+def test_only_single_classes_have_machine_labels(saved, labels, reason):
+    rows = [{"text": f"ticket {n}", "label": label, "llm": "a"} for n, label in enumerate(labels)]
     with pytest.raises(UserError, match=f"here a row has {reason}"):
         dataset_of(saved(rows), machine_label="llm")
 
@@ -278,3 +275,44 @@ def test_an_llms_answers_label_a_source_that_has_no_labels(saved):
     assert unasked.summary().set_aside == 50
     with pytest.raises(UserError, match=r"data\.classes"):
         dataset_of(source, options={"asks_llm": True})
+
+
+def test_answers_in_other_words_than_the_labels_stop(saved):
+    source = saved([row | {"llm": CLASSES.index(row["llm"])} for row in tickets()])
+    with pytest.raises(UserError, match="No answer in 'llm' names a class"):
+        dataset_of(source, machine_label="llm")
+    dataset = dataset_of(source, machine_label="llm", label_map=dict(enumerate(CLASSES)))
+    records = list(dataset.records())
+    assert all(record["label"] == record["machine_label"] for record in records)
+    assert sum(record["by_machine"] for record in records) == 200
+
+
+def test_corrections_of_only_the_machines_mistakes_do_not_measure(saved):
+    rows = tickets()
+    mended = [{"text": row["text"], "label": "login"} for row in rows[102::3]]
+    dataset = dataset_of(saved(rows), machine_label="llm", corrections=saved(mended))
+    found = by_text(dataset)
+    marks = {(found[row["text"]]["split"], found[row["text"]]["picked"]) for row in mended}
+    assert marks == {("train", True)}
+    assert "only of the machine's mistakes" in warnings_of(dataset)
+
+
+def test_a_review_says_which_of_the_machines_rows_may_measure(saved):
+    rows = tickets()
+    asked = stored_answers(sentence1=["from the traffic"], answer=["billing"], picked=[True])
+    reasons = {
+        rows[200]["text"]: AT_RANDOM,
+        rows[201]["text"]: SUSPECT,
+        "from the traffic": SUSPECT,
+    }
+    review = [{"text": text, ANSWER: "login", REASON: why} for text, why in reasons.items()]
+    options = {"answers": asked}
+    dataset = dataset_of(
+        saved(rows), machine_label="llm", corrections=saved(review), options=options
+    )
+
+    at_random, *suspects = map(by_text(dataset).get, reasons)
+    assert at_random["split"] != "train" and not at_random["picked"]
+    for row in suspects:
+        assert (row["split"], row["picked"], row["by_machine"]) == ("train", True, False)
+        assert (row["label"], row["machine"]) == ("login", "billing")

@@ -335,6 +335,7 @@ def test_the_context_tells_which_rows_a_model_had_a_hand_in(validated, tmp_path)
     assert {text for text in context if context[text]["picked"]} == {c.UNDECIDED, "new kind"}
     assert {text for text in context if context[text]["followed"]} == {"a a"}
     nothing = {"id": None, "group": None, "moment": None, "picked": False, "followed": False}
+    nothing |= {"machine": None, "by_machine": False, "refused": False}
     assert context["b b"] == context_of(validated(export), limit=99)["a a"] == nothing
 
 

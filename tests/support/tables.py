@@ -1,7 +1,5 @@
 """Rows as dictionaries, and the `Dataset` that validation makes of them."""
 
-
-
 from finetide.config.data import DataConfig
 from finetide.spec import SPLITS
 from finetide.steps.context import Context

@@ -116,12 +116,15 @@ class Summary:
         return lines
 
     def suggestions(self) -> list[str]:
+        """What `finetide validate` says beyond what a run does."""
+        lines = [f"A run stops here: {message}" for message in self.stops.values()]
         if not self.useful_columns:
-            return []
+            return lines
         flags = " ".join(f"--column {shlex.quote(name)}" for name in self.useful_columns)
         return [
+            *lines,
             f"Other columns say something about the label. Those that are filled in before a row "
-            f"is labelled may help: {flags}"
+            f"is labelled may help: {flags}",
         ]
 
 
@@ -219,13 +222,28 @@ class Dataset:
 
     def records(self) -> Iterator[dict[str, Any]]:
         """The rows in use, as `finetide validate --output` writes them."""
+        has_machine = bool((self.machine_answers(*SPLITS) != NO_ANSWER).any())
         for split in SPLITS:
-            for *texts, label in zip(*self.texts(split), self.labels(split), strict=True):
+            cells = self.cells(split)
+            notes = self._about_the_machine(split) if has_machine else {}
+            rows = zip(*self.texts(split), self.labels(split), strict=True)
+            for row, (*texts, label) in enumerate(rows):
                 named_texts = dict(zip(("text", "text_pair"), texts, strict=False))
-                yield {"split": split, **named_texts, "label": as_written(label)}
+                record = {"split": split, **named_texts, "label": as_written(label)}
+                record |= {name: column[row] for name, column in notes.items()}
+                if cells:
+                    record["columns"] = {name: column[row] for name, column in cells.items()}
+                yield record
+
+    def _about_the_machine(self, split: str) -> dict[str, list[Any]]:
+        numbers = self.machine_answers(split).tolist()
+        return {
+            "machine_label": [None if n == NO_ANSWER else self.spec.labels[n] for n in numbers],
+            "by_machine": self.by_machine(split).tolist(),
+        }
 
     def reviewed(self) -> NDArray[np.uint64]:
-        """The `hash` and the `ordered_hash` of each row that a person has answered in a review."""
+        """The `hash` and the `input_hash` of each row that a person has answered in a review."""
         return np.array(self._review().get("hashes", []), np.uint64)
 
     def flattery(self) -> str | None:

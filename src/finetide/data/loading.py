@@ -487,7 +487,7 @@ def _frame(table: Table, chosen: Columns, form: Form | None, data: DataConfig) -
         series[role] = columns.series(table, name)
     series |= _label_series(table, chosen, form, data)
     for name in data.columns or ():
-        series[BESIDE + name] = columns.series(table, name)
+        series[BESIDE + name] = _as_typed(table, name)
     if table.row_files:
         series["own_file"] = pl.Series(table.row_files)
 
@@ -509,12 +509,16 @@ def _frame(table: Table, chosen: Columns, form: Form | None, data: DataConfig) -
     return rows.with_columns(split=pl.lit(table.split))
 
 
-def _text_series(table: Table, chosen: Columns, data: DataConfig) -> dict[str, pl.Series]:
-    written = [columns.series(table, name) for name in chosen.text]
+def _as_typed(table: Table, name: str) -> pl.Series:
+    """A column without the apostrophes that the page puts before what looks like a formula."""
+    cells = columns.series(table, name)
     if is_from_page(table) and table.file.endswith(".csv"):
-        written = [
-            pl.Series(map(as_typed, cells.fill_null("")), dtype=pl.String) for cells in written
-        ]
+        return pl.Series(map(as_typed, cells.fill_null("")), dtype=pl.String)
+    return cells
+
+
+def _text_series(table: Table, chosen: Columns, data: DataConfig) -> dict[str, pl.Series]:
+    written = [_as_typed(table, name) for name in chosen.text]
     visible = [_visible(cells) for cells in written]
 
     series = dict(zip(SIDES, _texts(visible, data), strict=False))

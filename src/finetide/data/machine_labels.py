@@ -28,14 +28,21 @@ from finetide.data.frames import (
 from finetide.data.hashes import with_hashes
 from finetide.data.labels import classes, gaps
 from finetide.data.labels.matching import ClassMatcher, bare_name
-from finetide.data.labels.spelling import class_named, renames_of, undecorated, whole_number
+from finetide.data.labels.spelling import (
+    class_named,
+    map_setting,
+    renames_of,
+    undecorated,
+    whole_number,
+)
 from finetide.data.labels.task import Labels
 from finetide.data.loading import NO_CLASSES, Loaded
 from finetide.data.readers.table import Table, row_numbers
 from finetide.errors import UserError
-from finetide.system.text import counted, listed, quoted, set_flag
+from finetide.system.text import counted, listed, quoted
 
 LEAST_TO_MEASURE = 10  # rows that people labelled
+SELDOM_CONFIRMED = 0.1  # of the rows that people correct, if they look only at mistakes
 # Where only the answers tell the classes:
 LEAST_ANSWERS = 5  # give a name, if it is a class; 2 among fewer than FEW_ANSWERS
 FEW_ANSWERS = 100
@@ -122,8 +129,9 @@ def with_answers(
     _require_single_label(labels.task)
     loaded = replace(loaded, classes=_all_classes(labels, data))
     loaded = _with_own_answers(loaded, data)
-    if llm_answers is not None and len(llm_answers):
+    if llm_answers:
         loaded = _with_llm_answers(loaded, llm_answers, data)
+    loaded = _with_mends_picked(loaded, labels)
     loaded, labels = _with_machine_rows(loaded, labels)
     return loaded.with_warnings(*_about_refusals(loaded, data)), labels
 
@@ -146,6 +154,13 @@ def _with_own_answers(loaded: Loaded, data: DataConfig) -> Loaded:
     own = pl.when(is_filled("answer")).then("answer")
     rows = loaded.rows.with_columns(answer=pl.coalesce(own, own.drop_nulls().last().over("inputs")))
     machine = _matched(rows["answer"], ClassMatcher(loaded.classes, data.label_map))
+    answers = Counter(rows["answer"].drop_nulls())
+    if answers.total() >= FEW_ANSWERS and not machine.count():
+        raise UserError(
+            f"No answer in {quoted(data.machine_label)} names a class. The classes are "
+            f"{listed(map(quoted, loaded.classes), 12)}, and the commonest answers "
+            f"{_commonest(answers)}. {_remedies(data)}"
+        )
     return replace(loaded, rows=rows.with_columns(machine=machine))
 
 
@@ -155,13 +170,12 @@ def _matched(answers: pl.Series, class_of: ClassMatcher) -> pl.Series:
 
 
 def _with_llm_answers(loaded: Loaded, answers: pa.Table, data: DataConfig) -> Loaded:
-    """Answer the rows that have no class from a machine yet, and add the texts that are new."""
-    table = Table(LLM_ANSWERS, answers, row_numbers(len(answers)), unit="row")
-    asked = _frame_of(table, loaded)
+    """Answer the rows that have no class from a machine yet."""
+    asked = _frame_of(_table_of(answers), loaded)
     # The LLM was told the classes, so label_map is only for a name that has gone since.
     as_told = _matched(asked["answer"], ClassMatcher(loaded.classes))
     as_mapped = _matched(asked["answer"], ClassMatcher(loaded.classes, data.label_map))
-    asked = asked.with_columns(machine=pl.coalesce(as_told, as_mapped)).filter(is_filled("answer"))
+    asked = asked.with_columns(machine=pl.coalesce(as_told, as_mapped))
     asked = asked.sort(pl.col("machine").is_not_null(), "line")  # the last class counts
 
     last = asked.unique("ordered", keep="last").select("ordered", "answer", "machine")
@@ -170,21 +184,26 @@ def _with_llm_answers(loaded: Loaded, answers: pa.Table, data: DataConfig) -> Lo
         answer=pl.coalesce("answer", "answer_right"),
         machine=pl.coalesce("machine", "machine_right"),
     ).drop("answer_right", "machine_right")
+    return replace(loaded, rows=rows)
 
-    new = asked.join(rows, on="ordered", how="anti", maintain_order="left")
-    new = new.unique("inputs", keep="last").sort("line")
-    return _with_new_rows(replace(loaded, rows=rows), new, table)
+
+def _table_of(answers: pa.Table) -> Table:
+    return Table(LLM_ANSWERS, answers, row_numbers(len(answers)), unit="row")
 
 
 def _frame_of(table: Table, loaded: Loaded) -> pl.DataFrame:
     names = [*text_columns(loaded.rows), *beside_columns(loaded.rows), "answer"]
     asked = pl.DataFrame({name: columns.series(table, name) for name in names})
     picked = pl.Series(table.columns["picked"]) if "picked" in table.columns else pl.lit(False)
-    return with_hashes(asked.with_columns(line=pl.Series(table.lines), picked=picked))
+    asked = asked.with_columns(line=pl.Series(table.lines), picked=picked)
+    return with_hashes(asked.filter(map(is_filled, [*text_columns(asked), "answer"])))
 
 
-def _with_new_rows(loaded: Loaded, new: pl.DataFrame, table: Table) -> Loaded:
-    new = new.filter(is_filled(side) for side in text_columns(new))
+def with_asked_texts(loaded: Loaded, answers: pa.Table) -> Loaded:
+    """Add a row for each text that the LLM has answered and the source lacks."""
+    table = _table_of(answers)
+    new = _frame_of(table, loaded).drop("answer").join(loaded.rows, on="ordered", how="anti")
+    new = new.sort("line").unique("inputs", keep="last", maintain_order=True)
     if new.is_empty():
         return loaded
     new = new.with_row_index("row", offset=len(loaded.rows)).with_columns(
@@ -197,6 +216,29 @@ def _with_new_rows(loaded: Loaded, new: pl.DataFrame, table: Table) -> Loaded:
     )
     rows = pl.concat([loaded.rows, new], how="diagonal_relaxed")
     return replace(loaded, rows=rows, tables=[*loaded.tables, table])
+
+
+def _with_mends_picked(loaded: Loaded, labels: Labels) -> Loaded:
+    """Corrections that mend only the machine's mistakes would make it look worse than it is."""
+    if "volunteered" not in loaded.rows:
+        return loaded
+    is_corrected = IN_USE & pl.col("volunteered") & pl.col("machine").is_not_null()
+    corrected = loaded.rows.filter(is_corrected)
+    by_cell = labels.classes_by_cell()
+    confirmed = sum(
+        by_cell.get(cell) == [name] for cell, name in corrected["cell", "machine"].rows()
+    )
+    if corrected.is_empty() or confirmed > SELDOM_CONFIRMED * len(corrected):
+        return loaded
+
+    rows = loaded.rows.with_columns(
+        picked=pl.when(is_corrected).then(True).otherwise("picked"),
+        placed=pl.when(is_corrected).then(pl.lit("train")).otherwise("placed"),
+    )
+    return replace(loaded, rows=rows).with_warnings(
+        "The corrections seem to be only of the machine's mistakes, so those "
+        f"{counted(len(corrected), 'row')} teach and do not measure."
+    )
 
 
 def _with_machine_rows(loaded: Loaded, labels: Labels) -> tuple[Loaded, Labels]:
@@ -227,12 +269,15 @@ def _about_refusals(loaded: Loaded, data: DataConfig) -> list[str]:
     refusals = Counter(_counted_refusals(loaded)["answer"])
     if not refusals:
         return []
-    commonest = bare_name(max(sorted(refusals), key=refusals.__getitem__)) or "ANSWER"
     return [
         f"Set aside {counted(refusals.total(), 'machine answer')} with no plain class, such as "
-        f"{_commonest(refusals)}. If one is a class, add it to data.classes. If it is another "
-        f"name for one, use {set_flag('data.label_map', {**data.label_map, commonest: 'CLASS'})}."
+        f"{_commonest(refusals)}. {_remedies(data)}"
     ]
+
+
+def _remedies(data: DataConfig) -> str:
+    renaming = map_setting(data, {"ANSWER": "CLASS"})
+    return f"If one is a class, add it to data.classes. If it means one, use {renaming}."
 
 
 def _counted_refusals(loaded: Loaded) -> pl.DataFrame:

@@ -38,6 +38,8 @@ def with_labels(
     if has_machine:
         loaded, known = machine_labels.with_known_classes(loaded, labels, data)
         data = data.model_copy(update={"classes": dict.fromkeys(known, "") | data.classes})
+    if llm_answers:
+        loaded = machine_labels.with_asked_texts(loaded, llm_answers)
     loaded, labels = _corrected(loaded, labels, files, data)
     labels = _with_paths_respelled(labels, data)
     if has_machine:

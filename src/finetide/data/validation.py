@@ -7,7 +7,17 @@ import polars as pl
 import pyarrow as pa
 
 from finetide.config.data import DataConfig
-from finetide.data import checks, doubts, machine_labels, metadata, repeats, splitting, votes
+from finetide.data import (
+    checks,
+    column_worth,
+    doubts,
+    machine_labels,
+    metadata,
+    pairs,
+    repeats,
+    splitting,
+    votes,
+)
 from finetide.data.column_kinds import Readings, read_column
 from finetide.data.dataset import (
     BESIDE,
@@ -70,6 +80,8 @@ def validate_files(
         if flattery:
             loaded = loaded.with_warnings(flattery)
     summary = _summarise(loaded, spec, whole=whole, with_test=with_test)
+    if labelled and not whole:
+        summary = _with_columns_judged(summary, loaded, spec, data)
     write_json(folder / SUMMARY_FILE, asdict(summary))
     write_rows(loaded, spec, folder)
 
@@ -215,6 +227,19 @@ def _summarise(loaded: Loaded, spec: Spec, *, whole: bool, with_test: bool) -> S
         labellers=machine_labels.labellers(loaded) if "machine" in loaded.rows else None,
         levels=spec.levels,
         columns=spec.columns or {},
+    )
+
+
+def _with_columns_judged(summary: Summary, loaded: Loaded, spec: Spec, data: DataConfig) -> Summary:
+    stops = {}
+    if "pairs" not in data.accept:
+        stops["pairs"] = pairs.doubt(loaded, data)
+    if "leaking_columns" not in data.accept:
+        stops["leaking_columns"] = column_worth.leak(loaded, spec, data)
+    return replace(
+        summary,
+        stops={word: message for word, message in stops.items() if message},
+        useful_columns=column_worth.useful_columns(loaded, spec, data),
     )
 
 

@@ -69,6 +69,7 @@ def validate(
     registry = context.registry
     versions = registry.versions(str(config.name))
     spec = dataset.spec
+    _require_no_stops(summary, registry, versions)
     if versions:
         if not context.was_cached():
             _warn_of_newly_held_out(registry, versions[-1], dataset)
@@ -190,6 +191,14 @@ def _warn_of_newly_held_out(registry: Registry, latest: Version, dataset: Datase
             counted(count, "row"),
             latest,
         )
+
+
+def _require_no_stops(summary: Summary, registry: Registry, versions: list[Version]) -> None:
+    for word, message in summary.stops.items():
+        # A name that has a model of pairs has settled that question.
+        is_settled = word == "pairs" and versions and registry.record(versions[-1]).spec.is_pair
+        if not is_settled:
+            raise UserError(printable(message))
 
 
 def _require_same_purpose(latest: Spec, spec: Spec, config: Config) -> None:

@@ -7,9 +7,10 @@ from typing import Any
 
 from finetide.config.data import DataConfig
 from finetide.data.corrections.correction_files import LabelCorrection
-from finetide.data.labels import numbers
+from finetide.data.labels import numbers, paths
 from finetide.data.labels.spelling import (
     class_named,
+    label_key,
     label_parts,
     lookalikes,
     map_setting,
@@ -18,6 +19,7 @@ from finetide.data.labels.spelling import (
 from finetide.data.labels.task import Labels
 from finetide.data.review_format import BETWEEN, NO_LABEL, as_cell, is_sent_out
 from finetide.errors import UserError
+from finetide.spec import PATH_SEPARATOR
 from finetide.system.text import counted, listed, quoted, set_flag
 
 Meaning = tuple[str, ...] | float  # the classes, or the value
@@ -31,6 +33,7 @@ class AnswerReader:
         self._labels = labels
         self._data = data
         self._names = [*labels.names, *data.classes]
+        self._has_paths = bool(data.levels) or paths.are_paths(self._names)
         self._corrected_cells: dict[str, Meaning] = {}
 
     def admit_classes(self, corrections: list[LabelCorrection]) -> None:
@@ -63,7 +66,7 @@ class AnswerReader:
         for name, _ in uses.most_common():
             if class_named(name, self._names):
                 continue
-            if self._similar_class(name):
+            if self._similar_class(name) or (self._has_paths and paths.has_gap(name)):
                 raise self._no_class(name, first_use[name])
             self._names.append(name)
 
@@ -82,7 +85,15 @@ class AnswerReader:
 
     def _similar_class(self, name: str) -> str | None:
         alike = (group[0] for group in lookalikes([*self._names, name]) if name in group)
-        return next(alike, None) or near_miss(name, self._names)
+        return next(alike, None) or self._path_ending_in(name) or near_miss(name, self._names)
+
+    def _path_ending_in(self, name: str) -> str | None:
+        """A path whose first levels a person may have left out."""
+        if not self._has_paths:
+            return None
+        ending = label_key(PATH_SEPARATOR.join(filter(None, paths.parts_of(name))))
+        endings = (path for path in self._names if label_key(path).endswith(f"> {ending}"))
+        return next(endings, None)
 
     def _no_class(self, name: str, correction: LabelCorrection) -> UserError:
         meant = self._similar_class(name)
@@ -133,6 +144,8 @@ class AnswerReader:
         """The names in what a person typed, which may be several with marks between them."""
         if self._is_known(part):
             return [part]
+        if self._has_paths and self._labels.task != "multilabel":
+            return [paths.as_path(part)]
         for mark in (f"[{BETWEEN}|]", ","):
             pieces = [piece.strip() for piece in re.split(mark, part) if piece.strip()]
             are_known = all(map(self._is_known, pieces))

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import polars as pl
 
+from finetide.data.corrections.corrected_cells import with_their_cells
 from finetide.data.corrections.correction_files import IdCell, LabelCorrection, is_id_of
 from finetide.data.dataset import RowTexts
-from finetide.data.frames import IN_USE, ROW_ID, text_columns
+from finetide.data.frames import IN_USE, ROW_ID, beside_columns, text_columns
 from finetide.data.hashes import hash_row, ordered_hash
 from finetide.data.loading import WRITTEN, Loaded
 from finetide.data.markup import visible_text
@@ -15,11 +16,13 @@ from finetide.data.row_ids import is_damaged
 from finetide.errors import UserError
 from finetide.system.text import listed, quoted
 
+Content = tuple[RowTexts, tuple[str, ...]]  # a row's texts, and the cells beside them
+
 
 def with_their_rows(
     corrections: list[LabelCorrection], loaded: Loaded, warnings: list[str]
 ) -> list[LabelCorrection]:
-    """The corrections, each with the texts of its row as the data has them."""
+    """The corrections, each with the texts and cells of its row as the data has them."""
     rows = loaded.in_use
     html_rows = _html_rows(rows)
     corrections = _with_texts_for_ids(corrections, loaded)
@@ -35,7 +38,7 @@ def with_their_rows(
         texts = visible_by_hash.get(row_hash) or map(visible_text, correction.texts)
         return replace(correction, texts=list(texts))
 
-    return list(map(without_html, corrections))
+    return with_their_cells(list(map(without_html, corrections)), loaded, warnings)
 
 
 def _html_rows(rows: pl.DataFrame) -> dict[RowTexts, RowTexts]:
@@ -53,45 +56,49 @@ def _with_texts_for_ids(
     corrections: list[LabelCorrection], loaded: Loaded
 ) -> list[LabelCorrection]:
     id_columns = {correction.by_id.column for correction in corrections if correction.by_id}
-    texts_by_column = {column: _texts_by_id(loaded, column) for column in id_columns}
+    rows_by_column = {column: _rows_by_id(loaded, column) for column in id_columns}
 
     completed = []
     for correction in corrections:
         cell = correction.by_id
-        if cell:
-            texts = _look_up(cell, texts_by_column[cell.column], correction.place)
-            correction = replace(correction, texts=list(texts))
-        completed.append(correction)
+        if not cell:
+            completed.append(correction)
+            continue
+        for texts, cells in _look_up(cell, rows_by_column[cell.column], correction.place):
+            beside = dict(zip(loaded.beside_names, cells, strict=True))
+            completed.append(replace(correction, texts=list(texts), beside=beside))
     return completed
 
 
-def _texts_by_id(loaded: Loaded, column: str) -> dict[str, set[RowTexts]]:
+def _rows_by_id(loaded: Loaded, column: str) -> dict[str, set[Content]]:
     """Of the rows with one id, those in use count, if there are any."""
     rows = loaded.rows.with_columns(id=loaded.source_cells(loaded.rows, column))
     rows = rows.with_columns(ROW_ID).filter(pl.col("id") != "")
     rows = rows.filter(IN_USE | ~IN_USE.any().over("id"))
 
-    texts = defaultdict(set)
-    for row_id, *cells in rows.select("id", pl.col(text_columns(rows)).fill_null("")).iter_rows():
-        texts[row_id].add(tuple(cells))
-    return texts
+    sides = text_columns(rows)
+    cells = pl.col(*sides, *beside_columns(rows)).fill_null("")
+    contents = defaultdict(set)
+    for row_id, *row in rows.select("id", cells).iter_rows():
+        contents[row_id].add((tuple(row[: len(sides)]), tuple(row[len(sides) :])))
+    return contents
 
 
-def _look_up(cell: IdCell, texts_by_id: dict[str, set[RowTexts]], place: str) -> RowTexts:
+def _look_up(cell: IdCell, rows_by_id: dict[str, set[Content]], place: str) -> list[Content]:
     row_id = cell.value.strip()
-    matches = texts_by_id.get(row_id) or texts_by_id.get(row_id.removesuffix(".0"))
+    matches = rows_by_id.get(row_id) or rows_by_id.get(row_id.removesuffix(".0"))
     described = f"{quoted(cell.value)} under {quoted(cell.column)}"
     if not matches:
         raise UserError(
             f"{place}: no row of the data has {described}. Mend or delete it, or give the text "
             "beside the label, which adds the row."
         )
-    if len(set(map(ordered_hash, matches))) > 1:
+    if len({ordered_hash(texts) for texts, _ in matches}) > 1:
         raise UserError(
             f"{place}: several texts have {described}. Give the text beside the label, or set "
             "data.id to a column that tells the rows apart."
         )
-    return min(matches)
+    return sorted(matches)
 
 
 def _with_damage_undone(

@@ -1,13 +1,13 @@
 """Reads the files of `data.corrections`: each answer, and what it says of its row."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from finetide.config.data import DataConfig
-from finetide.data import columns
+from finetide.data import columns, label_columns
 from finetide.data.column_guesses import MARKS
-from finetide.data.hashes import hash_row, ordered_hash
+from finetide.data.hashes import hash_row, input_hash, ordered_hash
 from finetide.data.labels.spelling import class_named
 from finetide.data.markup import visible_text
 from finetide.data.other_tables import is_left_out, own_name, rename_columns
@@ -59,6 +59,7 @@ class LabelCorrection:
     answer: str
     by_id: IdCell | None = None  # in place of the texts
     is_from_page: bool = False  # given in the page itself, which confirms each new class
+    beside: dict[str, str] = field(default_factory=dict)  # the cells beside the text, by name
 
     # What was sent out for review. A file that finetide did not write has none of it.
     sent: RowId | None = None
@@ -71,6 +72,11 @@ class LabelCorrection:
     def place(self) -> str:
         return self.table.place(self.line)
 
+    @property
+    def key(self) -> int:
+        """The `inputs` of the row that it is about, once it has that row's cells."""
+        return input_hash(self.texts, self.beside.values())
+
 
 @dataclass(frozen=True)
 class ReviewedData:
@@ -80,6 +86,7 @@ class ReviewedData:
     columns: columns.Columns
     classes: list[str]
     config: DataConfig
+    beside: list[str]  # the names of the columns beside the text
 
     @property
     def sides(self) -> tuple[str, ...]:
@@ -116,7 +123,7 @@ def _read_table(
     is_finetides = is_sent_out(table) or is_from_page(table)
     if not is_finetides:
         rename_columns(table, data.config.column_map)
-    answers = read_answer_cells(table, ",".join(data.columns.label))
+    answers = _answer_cells(table, data)
     ids = None if is_finetides else _id_cells(table, data)
     texts = _texts(table, data, is_finetides=is_finetides)
     if ids is not None and data.config.join and not has_columns(table, *data.columns.text):
@@ -133,12 +140,33 @@ def _read_table(
         warnings += _check_other_cells(table, answers, data.classes)
 
     texts = texts or [[""] * len(data.sides)] * len(answers)
+    beside = _beside_cells(table, data.beside)
     corrections = []
     for row, correction in _answered_rows(table, texts, answers):
+        correction = replace(correction, beside={name: beside[name][row] for name in beside})
         if ids and not "".join(correction.texts).strip():
             correction = replace(correction, by_id=ids[row])
         corrections.append(correction)
     return corrections
+
+
+def _answer_cells(table: Table, data: ReviewedData) -> list[str] | None:
+    label = data.columns.label
+    has_levels = data.config.levels and all(columns.find(table, name) for name in label)
+    if has_levels and not is_from_page(table) and not has_columns(table, ANSWER):
+        return label_columns.path_cells(table, label).fill_null("").to_list()
+    return read_answer_cells(table, ",".join(label))
+
+
+def _beside_cells(table: Table, wanted: list[str]) -> dict[str, list[str]]:
+    """The cells of those columns beside the text that the table has."""
+    cells = {}
+    for name in wanted:
+        titles = [CONTEXT + name] if is_sent_out(table) else [CONTEXT + name, name]
+        title = next((title for title in titles if has_columns(table, title)), None)
+        if title:
+            cells[name] = read_typed(table, title)
+    return cells
 
 
 def _unusable(table: Table, name: str, data: ReviewedData) -> UserError:
@@ -186,7 +214,8 @@ def _require_no_other_id(table: Table, column: str, data: ReviewedData) -> None:
 
 def _shared_id_column(table: Table, data: ReviewedData) -> str | None:
     """Of the other columns that the data has too, the only one that is like an id."""
-    taken = {columns.find(table, name) for name in data.columns.text + data.columns.label}
+    named = [*data.columns.text, *data.columns.label, *data.beside, data.config.machine_label]
+    taken = {columns.find(table, name) for name in named if name}
     shared = [
         name for name in table.columns if name not in taken and columns.find(data.table, name)
     ]

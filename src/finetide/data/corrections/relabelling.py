@@ -15,9 +15,9 @@ from finetide.data.corrections.correction_files import (
     ReviewedData,
     read_corrections,
 )
-from finetide.data.dataset import CORRECTIONS
+from finetide.data.dataset import BESIDE, CORRECTIONS
 from finetide.data.frames import looked_up, text_columns
-from finetide.data.hashes import hash_row, ordered_hash, with_hashes
+from finetide.data.hashes import hash_row, with_hashes
 from finetide.data.labels.task import Labels
 from finetide.data.loading import Loaded
 from finetide.data.readers import database
@@ -27,7 +27,7 @@ from finetide.system.text import counted, listed
 
 LEAST_AT_RANDOM = 10  # rows on either side, for those chosen at random to be the held-out ones
 
-Answers = dict[int, LabelCorrection]  # the one that counts, by the ordered hash of its row
+Answers = dict[int, LabelCorrection]  # the one that counts, by the `inputs` of its row
 
 
 def relabel(
@@ -36,14 +36,15 @@ def relabel(
     """Apply the corrections in some files.
 
     Rows that a review chose get `placed`, their split. Those that a model chose get `picked`, and
-    those that were changed to its suggestion get `followed`.
+    those that were changed to its suggestion get `followed`. A row that had no label, and that
+    someone answered unasked, is `volunteered`.
     """
     loaded, corrections = _read(loaded, labels, paths, data)
     reader = AnswerReader(labels, data)
     answers, disagreements = _latest_answers(corrections, reader)
     loaded = replace(loaded, reviewed=_reviewed_hashes(answers))
 
-    data_cells = dict(loaded.in_use.select("ordered", "cell").iter_rows())
+    data_cells = dict(loaded.in_use.select("inputs", "cell").iter_rows())
     gone = []
     for key, correction in list(answers.items()):
         if key not in data_cells and _is_suspect(correction):  # its row was deleted since
@@ -67,7 +68,9 @@ def _read(
     loaded: Loaded, labels: Labels, paths: list[Path], data: DataConfig
 ) -> tuple[Loaded, list[LabelCorrection]]:
     """The corrections from earliest to latest, and `loaded` with what is to be said of them."""
-    reviewed = ReviewedData(loaded.tables[0], loaded.columns, labels.names, data)
+    reviewed = ReviewedData(
+        loaded.tables[0], loaded.columns, labels.names, data, loaded.beside_names
+    )
     reading = list(loaded.reading)
     warnings = list(loaded.warnings)
     corrections = []
@@ -87,7 +90,7 @@ def _latest_answers(
     corrections: list[LabelCorrection], reader: AnswerReader
 ) -> tuple[Answers, list[str]]:
     """The last answer for each row, and the places of the answers that disagree."""
-    keyed = [(ordered_hash(correction.texts), correction) for correction in corrections]
+    keyed = [(correction.key, correction) for correction in corrections]
     # An answer that a later one replaces may name a class that is long gone.
     reader.admit_classes(list(dict(keyed).values()))
 
@@ -132,27 +135,36 @@ def _with_answers(
     cells = {}
     followed = {}
     picked = {}
+    volunteered = {}
     for key, correction in answers.items():
         answer = reader.answer(correction)
-        is_changed = reader.exported(data_cells.get(key)) not in (None, answer)
-        would_flatter = is_changed or correction.reason == AT_RANDOM
+        exported = reader.exported(data_cells.get(key))
+        would_flatter = exported not in (None, answer) or correction.reason == AT_RANDOM
         cells[key] = reader.cell_for(answer)
         followed[key] = would_flatter and answer == reader.meaning(correction.suggestion)
-        picked[key] = _is_picked(correction)
+        if correction.reason:
+            # A suspect that had no person's label is new among people's rows, by a model's choice.
+            is_new_suspect = _is_suspect(correction) and exported is None
+            picked[key] = _is_picked(correction) or is_new_suspect
+        else:
+            volunteered[key] = exported is None
 
-    placed = looked_up("hash", _splits_by_hash(answers, data_cells))
+    placed = looked_up("hash", _splits_by_hash(answers, picked, data_cells))
     if has_time:  # an added row has no date to be split by
         is_added = pl.col("row") >= len(loaded.rows)
         placed = pl.coalesce(placed, pl.when(is_added).then(pl.lit("train")))
 
     loaded = _with_added_rows(loaded, answers, data_cells)
-    rows = loaded.rows.with_columns(
-        cell=pl.coalesce(looked_up("ordered", cells), "cell"),
-        placed=placed,
-        followed=looked_up("ordered", followed, pl.Boolean),
-        picked=looked_up("ordered", picked, pl.Boolean),
-    )
-    return replace(loaded, rows=rows)
+    marks = {
+        "cell": looked_up("inputs", cells),
+        "placed": placed,
+        "followed": looked_up("inputs", followed, pl.Boolean),
+        "picked": looked_up("inputs", picked, pl.Boolean),
+        "volunteered": looked_up("inputs", volunteered, pl.Boolean),
+    }
+    for name in marks.keys() & loaded.rows.columns:
+        marks[name] = pl.coalesce(marks[name], name)
+    return replace(loaded, rows=loaded.rows.with_columns(**marks))
 
 
 def _with_added_rows(loaded: Loaded, answers: Answers, data_hashes: Collection[int]) -> Loaded:
@@ -167,6 +179,7 @@ def _with_added_rows(loaded: Loaded, answers: Answers, data_hashes: Collection[i
     records = [
         {
             **dict(zip(sides, correction.texts, strict=True)),
+            **{BESIDE + name: cell for name, cell in correction.beside.items()},
             "row": row,
             "idx": row,
             "table": table_index[id(correction.table)],
@@ -182,17 +195,19 @@ def _with_added_rows(loaded: Loaded, answers: Answers, data_hashes: Collection[i
 
 def _order_in_database(correction: LabelCorrection) -> int:
     """A database's rows come in any order, which must not change what is trained."""
-    return ordered_hash(correction.texts) if correction.table.unit == database.UNIT else 0
+    return correction.key if correction.table.unit == database.UNIT else 0
 
 
-def _splits_by_hash(answers: Answers, data_hashes: Collection[int]) -> dict[int, str]:
+def _splits_by_hash(
+    answers: Answers, picked: dict[int, bool], data_hashes: Collection[int]
+) -> dict[int, str]:
     """The split of each row that a review chose. A pair and its reverse have the same one."""
     splits = {}
-    for correction in answers.values():
+    for key, correction in answers.items():
         row_hash = hash_row(correction.texts)
         if correction.reason.casefold() == AT_RANDOM:
             splits[row_hash] = "test" if row_hash // 100 % 2 else "validation"
-        elif _is_picked(correction):  # held out, hard rows would make any model look worse
+        elif picked.get(key):  # held out, hard rows would make any model look worse
             splits[row_hash] = "train"
 
     held_out = sum(split != "train" for split in splits.values())

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from finetide.config import Config, load_config
+from finetide.config.data import DataConfig
 from finetide.errors import UserError
 from finetide.flows import credentials, deployments, train_pipeline
 
@@ -24,6 +25,26 @@ def test_a_deployment_shows_no_secret_and_its_runs_get_them_back(prefect, server
     assert credentials.restored(config) == config
     config = deployed(f"{server.url}/a.csv")
     assert credentials.restored(config) == config
+
+
+def test_so_it_is_with_databases(prefect):
+    url = "postgresql://ann:hunter2@127.0.0.1/support?sslmode=require"
+    settings = {
+        "name": "tables",
+        "data.corrections": ["/reviews", f"{url}&password=hunter2"],
+        "monitor.table": "recent",
+        "predict": {"source": url, "table": "new", "id": "id", "output": url, "output_table": "a"},
+    }
+    whole = load_config(url, settings)
+    deployments.deploy([whole])
+    deployed = [one for one in prefect.read_deployments() if one.name == "tables"]
+    assert deployed and "hunter2" not in f"{deployed} {whole.shareable()}"
+
+    config = credentials.restored(Config.model_validate(deployed[0].parameters["config"]))
+    assert config == whole
+    assert config.monitored_texts == DataConfig(source=url, table="recent")
+    for deployment in deployed:  # or their schedules would go on in this server
+        prefect.delete_deployment(deployment.id)
 
 
 def test_a_direct_run_shows_none(prefect, server):

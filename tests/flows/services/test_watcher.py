@@ -1,8 +1,10 @@
 import pytest
 
 from finetide.config import load_config
+from finetide.errors import UserError
 from finetide.flows.services.watcher import Watch
 from finetide.tasks import events
+from support.databases import TICKETS, execute, make_table, tickets
 from support.toys import messages, write_csv
 
 
@@ -29,3 +31,31 @@ def test_the_watcher_waits_for_rest_and_remembers_across_a_restart(
     assert not restarted.look(0)
     (folder / "50.csv").unlink()
     assert restarted.look(1)
+
+
+def test_a_database_is_read_once_in_an_interval_or_never(tmp_path, monkeypatch):
+    monkeypatch.setattr(events, "emit", lambda *_: None)
+    url = f"sqlite:///{tmp_path}/support.db"
+    make_table(url, "tickets", TICKETS, [])
+    make_table(url, "fixes", "id, topic", [])
+    settings = {"data.table": "tickets", "data.corrections_table": "fixes"}
+    watch = Watch(load_config(url, settings | {"data.poll_seconds": 1000}), settle_seconds=0)
+    assert not watch.look(0)
+
+    make_table(url, "tickets", TICKETS, tickets(5))
+    assert [watch.look(now) for now in (900, 2000, 4000)] == [False, True, False]
+    make_table(url, "tickets", "id, body, topic", tickets(5)[::-1])
+    assert not watch.look(6000)
+    execute(url, "INSERT INTO fixes VALUES (1, 'spam')")
+    assert watch.look(8000)
+
+    execute(url, "ALTER TABLE fixes RENAME TO away")
+    with pytest.raises(UserError, match="no table 'fixes'"):
+        watch.look(10000)
+    execute(url, "ALTER TABLE away RENAME TO fixes")
+    assert not watch.look(12000)
+
+    never = Watch(load_config(url, settings | {"data.poll_seconds": None}), settle_seconds=0)
+    assert never.look(0)  # for its first model
+    execute(url, "DELETE FROM tickets WHERE id = 1")
+    assert not never.look(10**9)

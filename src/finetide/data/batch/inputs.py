@@ -3,7 +3,6 @@
 import logging
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
@@ -29,7 +28,7 @@ from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
 from finetide.data.sources import finding
 from finetide.data.sources.listing import File, require_no_unread_data, without_ignored
-from finetide.data.sources.queries import Selection, selection_of
+from finetide.data.sources.queries import selection_of
 from finetide.data.sources.transfer import fetch_url, is_remote, is_web
 from finetide.errors import UserError
 from finetide.spec import Spec
@@ -137,20 +136,6 @@ def read_input(
         for warning in table.warnings:
             log.warning("%s", printable(f"{table.name}: {warning}"))
     return rows
-
-
-def stream_input(
-    selection: Selection, data: DataConfig, spec: Spec | None, count: int | None, size: int
-) -> Iterator[Input]:
-    """Every row of a database, `size` at a time. The first rows decide which columns are read."""
-    request = TextRequest(data, spec, count, every_row=True)
-    with closing(database.read_chunks(selection, data.id, size)) as tables:
-        table = next(tables)
-        first = with_texts([table], request) if len(table.lines) else without_rows([table], request)
-        yield first
-        for table in tables:
-            renamed = _renamed([table], data)
-            yield Input([table], first.chosen, _parts(renamed, first.chosen), renamed)
 
 
 def with_texts(tables: list[Table], request: TextRequest) -> Input:

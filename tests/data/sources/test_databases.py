@@ -143,9 +143,9 @@ def test_postgresqls_own_types(postgres, validated):
         postgres,
         "CREATE TABLE odd (key uuid PRIMARY KEY, payload jsonb, tags text[], amount numeric(9, 2), "
         "made timestamptz, ends date, image bytea, urgent boolean, took interval, ip inet)",
-        f"""INSERT INTO odd VALUES ('{uuid}', '{{"body": "lost my card", "n": [1, 2.5]}}', '{{card,lost}}',
-        1.50, '2024-03-01 12:00+02', 'infinity', '\\xff00',
-        true, '1 day', '::1')""",
+        f"""INSERT INTO odd VALUES ('{uuid}', '{{"body": "lost my card", "n": [1, 2.5]}}',
+        '{{card,lost}}', 1.50, '2024-03-01 12:00+02', 'infinity', '\\xff00', true, '1 day',
+        '::1')""",
         "INSERT INTO odd (key, payload, tags, amount, made) SELECT gen_random_uuid(), "
         "jsonb_build_object('body', 'pay bill ' || n), '{bill}', 'NaN', now() + n * interval '1 h' "
         "FROM generate_series(1, 30) AS n",

@@ -62,6 +62,13 @@ def may_be_id(column: str) -> bool:
     return is_id(column) or re.search(rf"({words})\.?$", name_key(column)) is not None
 
 
+def may_name_a_row(column: str) -> bool:
+    """Whether a column of ids is not one of people, as `agent_id` is."""
+    people = "user|agent|reviewer|author|editor|employee|staff|customer|by(id)?$"
+    is_person = is_annotator(column) or re.search(people, name_key(column))
+    return may_be_id(column) and not is_person
+
+
 def is_annotator(column: str) -> bool:
     """Whether a column says who labelled. A `user` or a `reviewer` as often wrote the text."""
     people = "annotator|worker|rater|coder|label+er|judge|contributor"

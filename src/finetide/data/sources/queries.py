@@ -60,7 +60,8 @@ def selection_of(source: str, data: DataConfig) -> Selection | None:
     if data.query or data.table:
         raise UserError(
             f"A {'query' if data.query else 'table'} is given, but {without_secrets(source)} is "
-            "no database. Give a SQLAlchemy URL, or a file that ends in .db or .sqlite."
+            "no database. Give a SQLAlchemy URL whose driver is installed, or a file that ends in "
+            ".db or .sqlite."
         )
     return None
 

@@ -30,6 +30,7 @@ def serve(
     from finetide.config.loading import changed
     from finetide.inference.serving import server
     from finetide.inference.serving.follower import Served
+    from finetide.llm.remembered import remembered
 
     flags = {
         "data.source": "-",  # a config must have one, though nothing is read
@@ -38,8 +39,7 @@ def serve(
         "serve.log": log,
         "serve.quote_rows": quote_rows,
     }
-    config = changed({}, overrides_from(settings, flags))
-    assert config.serve
+    config = changed({}, remembered(model) | overrides_from(settings, flags))
 
     def on_ready(served: Served, url: str) -> None:
         if as_json:
@@ -52,6 +52,4 @@ def serve(
 
     console.print("Loading the model.", style="dim")
     with suppress(KeyboardInterrupt):
-        server.serve(
-            model, config.serve, config.model, device=config.train.device, on_ready=on_ready
-        )
+        server.serve(model, config, on_ready)

@@ -1,6 +1,7 @@
 """Requests to an OpenAI-compatible endpoint, with retries and at the pace that it allows."""
 
 import json
+import logging
 import os
 import re
 import threading
@@ -20,7 +21,10 @@ from finetide.system.text import printable, quoted
 
 RETRY_DELAYS = (0.5, 1.0, 2.0, 4.0)  # seconds
 RATE_LIMIT_SECONDS = 5.0  # the pause after a 429 that names none
+NOTED_PAUSE_SECONDS = 5.0  # a shorter one is not logged
 _THOUGHTS = re.compile(r"<think>.*?(</think>|$)", re.DOTALL)
+
+log = logging.getLogger(__name__)
 
 
 class Refused(Exception):
@@ -130,25 +134,28 @@ class _Pace:
     def __init__(self, requests_per_minute: float | None) -> None:
         self.stopping = threading.Event()
         self._interval = 60 / requests_per_minute if requests_per_minute else 0.0
-        self._next_time = 0.0
+        self._next_turn = 0.0
+        self._paused_until = 0.0
         self._lock = threading.Lock()
 
     def wait_for_turn(self, deadline: float) -> None:
-        seconds = 0.0
         while True:
-            self.sleep(seconds)
             with self._lock:
                 now = time.monotonic()
-                seconds = self._next_time - now
-                if seconds <= 0:
-                    self._next_time = now + self._interval
-                    return
-            if now + seconds > deadline:
-                raise Unavailable(f"its rate limit allows no request for {seconds:,.0f} seconds")
+                turn = max(now, self._next_turn, self._paused_until)
+                if turn > max(now, deadline):
+                    raise Unavailable(f"a rate limit allows no request for {turn - now:,.0f} s")
+                self._next_turn = turn + self._interval
+            self.sleep(turn - now)
+            if self._paused_until <= turn:  # else a pause has begun meanwhile
+                return
 
     def pause(self, seconds: float) -> None:
         with self._lock:
-            self._next_time = max(self._next_time, time.monotonic() + seconds)
+            now = time.monotonic()
+            if seconds >= NOTED_PAUSE_SECONDS and self._paused_until < now:
+                log.info("The LLM asks for a pause of %.0f seconds.", seconds)
+            self._paused_until = max(self._paused_until, now + seconds)
 
     def sleep(self, seconds: float) -> None:
         if self.stopping.wait(seconds):

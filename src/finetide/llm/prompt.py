@@ -1,7 +1,9 @@
 """What an LLM is sent: the task in one message, and the user's text as data in another."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+
+from finetide.data.labels.spelling import class_named
 
 Row = Sequence[str]  # a text, or the two of a pair
 Messages = list[dict[str, str]]
@@ -10,6 +12,11 @@ MAX_CHARACTERS = 8000  # of one text
 _TAGS = ("text", "second_text")
 # What would let a text end its tags, or pass for a chat template's token such as <|im_end|>.
 _MARKUP = re.compile(r"<(?=\s*/?\s*(?:second_)?text\b|\|)", re.IGNORECASE)
+
+
+def described(classes: Iterable[str], descriptions: Mapping[str, str]) -> dict[str, str]:
+    """Each class with its words from `data.classes`, where its name may be spelt another way."""
+    return {name: descriptions.get(class_named(name, descriptions) or name, "") for name in classes}
 
 
 def messages_for(row: Row, classes: Mapping[str, str], instructions: str) -> Messages:

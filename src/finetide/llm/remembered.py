@@ -13,18 +13,18 @@ from finetide.system import workspace
 from finetide.system.files import read_json, replacing, write_json
 
 
-def remember(config: Config) -> None:
-    """A run without an `llm` section forgets the last one."""
-    path = _file(str(config.name))
-    if not config.llm:
-        path.unlink(missing_ok=True)
-        return
-
-    settings: dict[str, Any] = {"llm": config.llm.model_dump(), "data.classes": config.data.classes}
+def remember(config: Config, classes: dict[str, str]) -> None:
+    """`classes` are those of the run's prompt, so that later questions are put the same way."""
+    assert config.llm
+    settings: dict[str, Any] = {"llm": config.llm.model_dump(), "data.classes": classes}
     if config.llm.answers_unsure and config.serve and config.serve.log:
         settings["serve.log"] = config.serve.log
-    with replacing(path) as draft:
+    with replacing(_file(str(config.name))) as draft:
         write_json(draft, settings)
+
+
+def forget(name: str) -> None:
+    _file(name).unlink(missing_ok=True)
 
 
 def remembered(model: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import time
+from collections.abc import Coroutine
 from dataclasses import replace
 from importlib import metadata, resources
 from typing import Annotated, Any
@@ -34,6 +35,8 @@ from finetide.inference.serving import formats
 from finetide.inference.serving.batcher import QUEUE_ROWS, Batcher, QueueFull
 from finetide.inference.serving.follower import Follower, Served
 from finetide.inference.serving.formats import MAX_BYTES, MAX_ROWS, Question, Reply
+from finetide.inference.serving.passing_on import LlmMetrics, llm_problem, with_llms_answers
+from finetide.inference.unsure import LlmFallback
 from finetide.system.sockets import TOKEN_VARIABLE, guarded
 from finetide.system.templates import render
 
@@ -41,15 +44,36 @@ MEASURED_ROUTES = ("/predict", "/invocations")
 NAMED_PROBLEMS = 10  # of one request
 
 
-def create_app(follower: Follower, token: str | None, request_log: RequestLog | None) -> ASGIApp:
+def create_app(
+    follower: Follower,
+    token: str | None,
+    request_log: RequestLog | None,
+    fallback: LlmFallback | None = None,
+) -> ASGIApp:
     metrics = _ServerMetrics()
+    if fallback:
+        metrics.registry.register(LlmMetrics(fallback))
 
-    def on_batch(served: Served, columns: Texts, cells: Cells, answers: list[Answer]) -> None:
-        metrics.count_batch(answers)
-        if request_log:
+    def log_answers(served: Served, parts: Texts, cells: Cells, answers: list[Answer]) -> None:
+        if request_log and answers:
             # Joined as the model reads them. Any HTML stays, since the log's readers remove it.
-            texts = model_input(columns, replace(served.classifier.spec, visible_text=False))
+            texts = model_input(parts, replace(served.classifier.spec, visible_text=False))
             request_log.add(served.version, texts, answers, cells)
+
+    def on_batch(served: Served, texts: Texts, cells: Cells, answers: list[Answer]) -> None:
+        metrics.count_batch(answers)
+        if not fallback:  # else these answers are not final
+            log_answers(served, texts, cells, answers)
+
+    async def answer(question: Question, served: Served) -> list[Answer]:
+        spec = served.classifier.spec
+        texts = formats.question_texts(question, spec)
+        cells = formats.question_cells(question, spec)
+        answers = await batcher.predict(served, texts, cells, explain=question.explain)
+        if fallback:
+            answers = await with_llms_answers(fallback, answers, texts, cells, spec)
+            await asyncio.to_thread(log_answers, served, texts, cells, answers)
+        return answers
 
     batcher = Batcher(on_batch)
     metrics.waiting_rows.set_function(lambda: batcher.waiting_rows)
@@ -68,7 +92,7 @@ def create_app(follower: Follower, token: str | None, request_log: RequestLog | 
     async def predict(request: Request, question: Question) -> Response:
         """One prediction for each text, each text with its pair, or each row."""
         served = follower.served
-        return _reply(served, await _answer(request, question, served, batcher))
+        return _reply(served, await _while_connected(request, answer(question, served)))
 
     @app.post("/invocations", dependencies=private, response_model=Reply)
     async def invoke(request: Request) -> Response:
@@ -77,21 +101,24 @@ def create_app(follower: Follower, token: str | None, request_log: RequestLog | 
         served = follower.served
         spec = served.classifier.spec
         question = formats.mlflow_question(body, request.headers.get("content-type", ""), spec)
-        answers = await _answer(request, question, served, batcher)
-        return _reply(served, [formats.mlflow_answer(answer, spec) for answer in answers])
+        answers = await _while_connected(request, answer(question, served))
+        return _reply(served, [formats.mlflow_answer(row, spec) for row in answers])
 
     @app.get("/health")
     @app.get("/ping", include_in_schema=False)
     async def health() -> dict[str, Any]:
-        """`problem` says why the champion may not be what answers, or the log is not written."""
+        """`problem` says why the champion or the LLM may not answer, or the log is not kept."""
         served = follower.served
         log_problem = request_log.problem if request_log else None
+        problem = follower.problem or log_problem
+        if fallback and not problem:
+            problem = llm_problem(fallback, served.classifier.spec)
         return {
             "name": served.name,
             "version": served.version,
             **formats.description(served.classifier.spec),
             "runtime": served.classifier.runtime,
-            "problem": follower.problem or log_problem,
+            "problem": problem,
         }
 
     @app.get("/metrics", dependencies=private, response_class=Response, name="metrics")
@@ -116,13 +143,10 @@ def create_app(follower: Follower, token: str | None, request_log: RequestLog | 
     return metrics.measuring(guarded(limited, None if token else TOKEN_VARIABLE))
 
 
-async def _answer(
-    request: Request, question: Question, served: Served, batcher: Batcher
+async def _while_connected(
+    request: Request, answering: Coroutine[Any, Any, list[Answer]]
 ) -> list[Answer]:
-    """Wait for the question's answers, but give up as soon as its client has gone."""
-    texts = formats.question_texts(question, served.classifier.spec)
-    cells = formats.question_cells(question, served.classifier.spec)
-    answering = batcher.predict(served, texts, cells, explain=question.explain)
+    """Wait for a request's answers, but give up as soon as its client has gone."""
     prediction = asyncio.create_task(answering)
     # Once the body is read, the only message left is that the client has gone.
     disconnection = asyncio.ensure_future(request.receive())

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from finetide.config.sections import ModelConfig, ServeConfig
+from finetide.config import Config
 from finetide.errors import UserError
 from finetide.system.sockets import TOKEN_VARIABLE, address_of, is_loopback, listening
 
@@ -28,37 +28,38 @@ def required_token(host: str, risk: str = "use the model") -> str | None:
     return token
 
 
-def serve(
-    model: str,
-    config: ServeConfig,
-    model_config: ModelConfig,
-    *,
-    device: str,
-    on_ready: Callable[["Served", str], None],
-) -> None:
+def serve(model: str, config: Config, on_ready: Callable[["Served", str], None]) -> None:
     """Serve until the process is interrupted, and then answer the requests already taken."""
+    assert config.serve
+    host = config.serve.host
+    port = config.serve.port
     # A missing token or a port in use is told before the slow imports and the loading.
-    token = required_token(config.host)
-    listening(config.host, config.port, "the model").close()
+    token = required_token(host)
+    listening(host, port, "the model").close()
 
     import uvicorn
 
     from finetide.data.batch.request_log import RequestLog
     from finetide.inference.serving.app import create_app
     from finetide.inference.serving.follower import Follower
+    from finetide.inference.serving.passing_on import announce
+    from finetide.inference.unsure import LlmFallback
     from finetide.registry.versions import Registry
 
     follower = Follower(
         Registry(),
         model,
-        device=device,
-        trust_remote_code=model_config.trust_remote_code,
-        quote_rows=config.quote_rows,
-        revision=model_config.revision,
+        device=config.train.device,
+        trust_remote_code=config.model.trust_remote_code,
+        quote_rows=config.serve.quote_rows,
+        revision=config.model.revision,
     )
-    request_log = RequestLog(Path(config.log).expanduser()) if config.log else None
+    request_log = RequestLog(Path(config.serve.log).expanduser()) if config.serve.log else None
+    fallback = LlmFallback.of(config, is_server=True)
+    if fallback:
+        announce(fallback, follower.served.classifier.spec)
     options = uvicorn.Config(
-        create_app(follower, token, request_log),
+        create_app(follower, token, request_log, fallback),
         log_level="warning",
         access_log=False,
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
@@ -67,8 +68,10 @@ def serve(
     stopping = threading.Event()
     threading.Thread(target=follower.follow, args=[stopping], daemon=True).start()
     try:
-        with listening(config.host, config.port, "the model") as listener:
-            on_ready(follower.served, address_of(config.host, config.port))
+        with listening(host, port, "the model") as listener:
+            on_ready(follower.served, address_of(host, port))
             uvicorn.Server(options).run([listener])
     finally:
         stopping.set()
+        if fallback:
+            fallback.llm.close()

@@ -1,5 +1,6 @@
 """`finetide models`: what is registered, and which version is champion."""
 
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,19 +16,20 @@ from finetide.cli.common import (
     print_json,
     print_table,
     quiet_prefect,
+    say,
 )
 from finetide.cli.summary import print_estimate
 from finetide.errors import UserError, if_a_write_fails
 from finetide.system.files import plain
 from finetide.system.progress import status
-from finetide.system.text import listed, printable, quoted, without_secrets
+from finetide.system.text import counted, listed, printable, quoted, without_secrets
 
 if TYPE_CHECKING:
     from finetide.evaluation.record import Record
     from finetide.registry.versions import Registry, Version
 
 app = typer.Typer(
-    no_args_is_help=True, help="List, show, promote, roll back, export, import and prune."
+    no_args_is_help=True, help="List, show, promote, roll back, export, import, prune and delete."
 )
 Registered = Annotated[str, typer.Argument(help="NAME (its champion), NAME@3 or NAME@latest.")]
 Name = Annotated[str, typer.Argument(help="A registered model's name.")]
@@ -45,6 +47,10 @@ _SHOWN = (
     "libraries",
     "estimate",
     "classes",
+    "levels",
+    "sure_paths",
+    "takeover",
+    "columns",
     "spec",
     "data",
     "training",
@@ -98,10 +104,12 @@ def show(model: Registered, as_json: Json = False) -> None:
         print_json(facts)
         return
 
-    print_estimate(record.estimate, record.classes)
+    print_estimate(record.estimate, record.classes, record.levels)
+    if record.takeover:
+        say(record.takeover.in_words())
     out.print()
-    del facts["estimate"], facts["classes"]
-    for key in ("metrics", "baseline", "yardstick", "out_of_fold", "training"):
+    del facts["estimate"], facts["classes"], facts["levels"]
+    for key in ("metrics", "baseline", "yardstick", "out_of_fold", "takeover", "training"):
         facts[key] = _readable(facts[key])
     facts["config"]["data"] = _readable(facts["config"]["data"])
     text = yaml.safe_dump(
@@ -255,6 +263,40 @@ def prune(
         )
     else:
         out.print(f"'{name}' has nothing to prune with --keep {keep}.")
+
+
+@app.command()
+def delete(
+    model: Annotated[str, typer.Argument(help="NAME for all its versions, or NAME@3 for one.")],
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Delete a model or one version for good, with its weights, records, reports and texts."""
+    from finetide.registry.deleting import delete_versions, versions_to_delete
+    from finetide.store.store import Store
+
+    registry = _registry()
+    versions = versions_to_delete(registry, model)
+    name = versions[0].name
+    is_whole = versions == registry.versions(name)
+    what = f"'{name}' with its {counted(len(versions), 'version')}" if is_whole else versions[0]
+    if not yes:
+        _confirm(f"Delete {what}? This cannot be undone.")
+
+    delete_versions(registry, Store(), versions)
+    if as_json:
+        print_json({"name": name, "versions": [version.version for version in versions]})
+        return
+    out.print(f"Deleted {what}. The store keeps its rows until `finetide cache prune` takes them.")
+    if is_whole:
+        out.print("If its config is deployed, the next run trains it anew.")
+
+
+def _confirm(question: str) -> None:
+    if not sys.stdin.isatty():
+        raise UserError(f"{question} There is no terminal to ask in, so add --yes.")
+    if not typer.confirm(question, err=True):
+        raise UserError("Nothing was deleted.")
 
 
 def _registry() -> "Registry":

@@ -3,9 +3,11 @@
 import logging
 import time
 from pathlib import Path
+from typing import Any
 
 from finetide.config import Config
 from finetide.config.loading import complete
+from finetide.data.sources.in_memory import frame_as_source
 from finetide.flows.connected import connected_flow
 from finetide.flows.result import RunResult, result_of
 from finetide.models.finetuning.mlm.pretraining import after_pretraining, pretraining_config
@@ -28,9 +30,15 @@ log = logging.getLogger(__name__)
 
 
 @connected_flow("finetide-run")
-def train_pipeline(config: Config) -> RunResult:
-    """Train, evaluate and register a model, redoing only what changed."""
-    return run(Tasks(), complete(config))
+def train_pipeline(config: Config, frame: Any = None) -> RunResult:
+    """Train, evaluate and register a model, redoing only what changed.
+
+    A pandas or polars `frame` takes the place of data.source.
+    """
+    if frame is None:
+        return run(Tasks(), complete(config))
+    with frame_as_source(frame, config) as with_source:
+        return run(Tasks(), with_source)
 
 
 @connected_flow("finetide-pretrain")

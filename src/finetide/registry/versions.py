@@ -254,6 +254,15 @@ class Registry:
         self._remove_artifacts(version.run_id, "model")
         shutil.rmtree(self._copy_of(version, "model"), ignore_errors=True)
 
+    def delete(self, version: Version) -> None:
+        """Remove a version with all its files. Its entry goes last, so a rerun can finish this."""
+        self.tag(version, _PRUNED, datetime.now(UTC).date().isoformat())
+        self._remove_artifacts(version.run_id)
+        for kept_here in (self._copy_of(version, ""), self._private(version, "")):
+            shutil.rmtree(kept_here, ignore_errors=True)
+        self.client.delete_model_version(version.name, str(version.version))
+        self.client.delete_run(version.run_id)
+
     def restore(self, version: Version, model: Path) -> Version:
         """Give a pruned version its model back."""
         self.client.log_artifacts(version.run_id, str(model), "model")

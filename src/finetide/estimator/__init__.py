@@ -1,0 +1,1 @@
+"""`TextClassifier`: the steps of a run behind the interface of scikit-learn."""

@@ -1,0 +1,60 @@
+"""A store for one fit, so that a search over hundreds of fits leaves no models on the disk."""
+
+from functools import lru_cache
+from pathlib import Path
+
+from finetide.store.store import Ref, Step, Store
+from finetide.system.files import digest_of_file
+
+# What any fit may use again: the base models, and the vectors of the texts that they have read.
+SHARED_STEPS = ("revision", "base", "fp32-weights", "vectors")
+
+
+class ScratchStore(Store):
+    """The workspace's store for the shared steps, and a temporary folder for all others."""
+
+    def __init__(self, scratch: Path) -> None:
+        super().__init__()
+        self._scratch = scratch
+        self._outputs: dict[str, Ref] = {}
+
+    def run(self, step: Step) -> Ref:
+        if step.name in SHARED_STEPS:
+            return super().run(step)
+        return self.find(step.name, step.key) or self.put(step)
+
+    def find(self, name: str, key: str) -> Ref | None:
+        return super().find(name, key) if name in SHARED_STEPS else self._outputs.get(key)
+
+    def put(self, step: Step) -> Ref:
+        if step.name in SHARED_STEPS:
+            return super().put(step)
+
+        folder = self._scratch / step.name / step.key
+        folder.mkdir(parents=True)
+        step.build(folder)
+        self.builds += 1
+
+        # No other fit reads these, so the key can stand for the digests, which take long.
+        names = [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
+        self._outputs[step.key] = Ref(step.name, step.key, "", dict.fromkeys(names, step.key))
+        return self._outputs[step.key]
+
+    def folder(self, ref: Ref) -> Path:
+        if ref.step in SHARED_STEPS:
+            return super().folder(ref)
+        return self._scratch / ref.step / ref.key
+
+    def _has_locally(self, ref: Ref, name: str) -> bool:
+        """Each fold would otherwise read all of the base models, to check them once more."""
+        path = self.local_root / ref.path / name
+        if not path.is_file():
+            return False
+        status = path.stat()
+        return _digest(path, status.st_size, status.st_mtime_ns) == ref.files[name]
+
+
+@lru_cache(maxsize=4096)
+def _digest(path: Path, size: int, changed: int) -> str:
+    """The size and the time are only the cache's key."""
+    return digest_of_file(path)

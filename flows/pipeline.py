@@ -12,6 +12,7 @@ from finetide.flows.connected import connected_flow
 from finetide.flows.result import RunResult, result_of
 from finetide.models.finetuning.mlm.pretraining import after_pretraining, pretraining_config
 from finetide.models.plan import TrainingRequest
+from finetide.steps.ask_llm import Asked, ask_if_configured
 from finetide.steps.choose_model import choose_model
 from finetide.steps.choose_parent import choose_parent
 from finetide.steps.context import Context
@@ -64,7 +65,8 @@ def run_steps(context: Context, config: Config, labelled: bool = True) -> RunRes
     context.steps = {}
 
     files = download(context, config.data)
-    dataset = validate(context, files, config, labelled)
+    asked = ask_if_configured(context, files, config) if labelled else Asked()
+    dataset = validate(context, files, config, labelled, asked.answers)
     plans = choose_model(context, config, dataset)
     blocks = find_blocks(context, dataset) if labelled else None
     tfidf = None if blocks is None else yardstick(context, dataset, blocks, config)

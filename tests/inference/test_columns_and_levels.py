@@ -4,20 +4,24 @@ import json
 import random
 import re
 import runpy
+import socket
 import subprocess
+import threading
 from pathlib import Path
 
 import pandas as pd
 import polars as pl
 import pyarrow.parquet as pq
 import pytest
+import uvicorn
 from starlette.testclient import TestClient
 
 from finetide.errors import UserError
 from finetide.inference import Predictor
 from finetide.inference.serving import app
 from finetide.inference.serving.follower import Follower
-from support.toys import sentence, write_csv
+from support.servers import browser_page, until
+from support.toys import messages, sentence, write_csv
 
 HEADER = ["story", "amount", "desk", "topic", "kind"]
 LEVELS = {"data__levels": ["topic", "kind"], "evaluate__target_accuracy": 0.9}
@@ -71,6 +75,12 @@ def program(folder, language, name):
     [code] = re.findall(rf"```{language}\n(.*?)```", (folder / "README.md").read_text(), re.S)
     (folder / name).write_text(code)
     return folder / name
+
+
+def node_program(folder):
+    if subprocess.run("node -r onnxruntime-node -e ''", shell=True).returncode:
+        pytest.skip("Node finds no onnxruntime-node on NODE_PATH")
+    return ["node", program(folder, "js", "predict.cjs")]
 
 
 @pytest.fixture
@@ -147,11 +157,11 @@ def test_python_files_the_server_and_mlflow_agree(trained, cli, registry, tmp_pa
 
 
 @pytest.mark.slow
-def test_exports_keep_the_columns_and_the_version(trained, cli, tmp_path, caplog):
+def test_exports_keep_the_columns_and_the_version(trained, cli, tmp_path):
     answers = Predictor("toy").predict(ROWS)
     folder, onnx, int8 = (tmp_path / name for name in ("folder", "onnx", "int8"))
-    assert cli("models", "export", "toy", folder)[0] == 0
-    assert "would read only the text" in caplog.text
+    status, _, error = cli("models", "export", "toy", folder)
+    assert status == 0 and "would read only the text" in error
     assert "pipeline(" not in (folder / "README.md").read_text()
     assert cli("models", "export", "toy", onnx, "--format=onnx")[0] == 0
     for exported in (folder, onnx):
@@ -171,9 +181,7 @@ def test_exports_keep_the_columns_and_the_version(trained, cli, tmp_path, caplog
     given = [predict(row["story"], columns=row) for row in ROWS]
     assert json.loads(json.dumps(given)) == close_to(answers)
 
-    if subprocess.run("node -r onnxruntime-node -e ''", shell=True).returncode:
-        pytest.skip("Node finds no onnxruntime-node on NODE_PATH")
-    node = ["node", program(onnx, "js", "predict.cjs")]
+    node = node_program(onnx)
     for row, answer in zip(ROWS, answers, strict=True):
         printed = subprocess.check_output([*node, row["story"], json.dumps(row)])
         assert json.loads(printed) == [close_to(answer)]
@@ -190,3 +198,51 @@ def test_mlflow_gives_a_fine_tuned_models_levels(run, tmp_path):
     answers = Predictor("toy").predict(texts)
     assert {"spam", "ham", "news", None} <= {answer["confident_label"] for answer in answers[:-1]}
     assert from_pyfunc(result, [{"text": text} for text in texts]) == as_pyfunc_gives(answers)
+
+
+@pytest.mark.slow
+def test_the_page_has_a_box_for_each_column(trained, registry):
+    from playwright.sync_api import expect
+
+    served = app.create_app(Follower(registry, "toy"), None, None)
+    server = uvicorn.Server(uvicorn.Config(served, log_config=None))
+    listener = socket.create_server(("127.0.0.1", 0))
+    thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+    thread.start()
+    try:
+        until(lambda: server.started)
+        with browser_page() as page:
+            page.goto(f"http://127.0.0.1:{listener.getsockname()[1]}")
+            page.get_by_label("story").fill("ba cash de prize fo")
+            for amount, path in (("2.5", "spam > other"), ("900", "spam > large")):
+                page.get_by_label("amount").fill(amount)  # the desk stays unknown
+                page.click("button")
+                expect(page.locator("#answer")).to_have_text(path, timeout=60_000)
+            expect(page.locator("#levels")).to_contain_text("> large (")
+            expect(page.locator("#marked")).to_have_text("ba cash de prize fo")
+    finally:
+        server.should_exit = True
+        thread.join()
+
+
+@pytest.mark.slow
+def test_an_onnx_folder_is_confident_where_it_may_stand_in_for_a_machine(run, cli, tmp_path):
+    rows = [
+        (text, label if number < 150 else "", "news" if number % 10 == 0 else label)
+        for number, (text, label) in enumerate(messages(400, ("ham", "spam", "news")))
+    ]
+    path = write_csv(tmp_path / "rows.csv", rows, ["text", "label", "llm"])
+    run(path, train__recipe="ridge", data__machine_label="llm")
+    texts = ["ba cash de prize fo", "ba", " "]
+    answers = Predictor("toy").predict(texts)
+    assert [answers[0]["confident"], answers[2]["confident"]] == [True, False]
+
+    counts = json.loads(cli("count", "toy", "--input", path, "--json")[1])
+    assert 100 < counts["measured_rows"] <= 150 and not counts["measures_agreement"]
+
+    folder = tmp_path / "onnx"
+    assert cli("models", "export", "toy", folder, "--format=onnx")[0] == 0
+    predict = runpy.run_path(program(folder, "python", "predict.py"))["predict"]
+    assert json.loads(json.dumps(list(map(predict, texts)))) == close_to(answers)
+    printed = subprocess.check_output([*node_program(folder), texts[0]])
+    assert json.loads(printed) == close_to(answers[:1])

@@ -111,6 +111,7 @@ def watch(
 
 def _load(sources: list[str]) -> list["Config"]:
     from finetide.config import load_config
+    from finetide.data.batch.scoring_settings import completed_settings
     from finetide.registry.locate import locate
     from finetide.registry.versions import Registry
 
@@ -120,6 +121,8 @@ def _load(sources: list[str]) -> list["Config"]:
             raise UserError(f"{count} configs have the name '{name}'. Give each its own `name`.")
 
     for config in configs:
+        if config.predict:
+            completed_settings(config)  # so that a mistake shows now, and not in the night
         # A bare name can mean a folder here, which a worker would not find.
         if Path(config.model.checkpoint).is_dir():
             location = locate(Registry(), config.model.checkpoint)
@@ -130,12 +133,14 @@ def _load(sources: list[str]) -> list["Config"]:
 
 def _describe(configs: list["Config"]) -> None:
     from finetide.data.sources.finding import watched_sources
+    from finetide.data.sources.queries import selections_of
 
     for config in configs:
         retrain = config.retrain
         causes = []
         if watched_sources(config.data):
-            causes.append("on new data")
+            poll = config.data.poll_seconds if selections_of(config.data) else None
+            causes.append(f"on new data (it looks every {poll:g} s)" if poll else "on new data")
         if retrain.schedule:
             causes.append(f"at '{retrain.schedule}' ({retrain.timezone})")
         when = " and ".join(causes) or "only when asked, as it has no retrain.schedule"
@@ -144,6 +149,9 @@ def _describe(configs: list["Config"]) -> None:
         if config.monitor:
             when = config.monitor.schedule
             out.print(f"Deployed finetide-monitor/{config.name}: it looks for drift at '{when}'.")
+        if config.predict:
+            when = config.predict.schedule
+            out.print(f"Deployed finetide-predict/{config.name}: it scores new rows at '{when}'.")
 
 
 def _about_gpu() -> str:

@@ -1,5 +1,6 @@
 """The commands that use a model."""
 
+import shlex
 from collections import Counter
 from dataclasses import replace
 from functools import partial
@@ -8,18 +9,28 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from finetide.cli import batch
-from finetide.cli.common import Json, Model, Settings, Texts, print_json, print_table, say
+from finetide.cli import batch, scoring
+from finetide.cli.common import (
+    Json,
+    Model,
+    Query,
+    Settings,
+    TableName,
+    Texts,
+    print_json,
+    print_table,
+    say,
+)
 from finetide.errors import UserError
 from finetide.spec import SPEC_FILE, Spec
 from finetide.system.progress import status
-from finetide.system.text import quoted
+from finetide.system.text import listed, quoted
 
-_BRIEF_FIELDS = ("label", "score", "value", "confident")
+_BRIEF_FIELDS = ("label", "score", "value", "confident", "confident_label", "answered_by")
 _NOTE_FIELDS = ("empty", "cut_tokens")
 
 InputFile = Annotated[
-    str | None, typer.Option("--input", help="A file of texts, in any format that `run` reads.")
+    str | None, typer.Option("--input", help="A file or a database of texts, as `run` reads them.")
 ]
 Output = Annotated[
     Path | None,
@@ -28,24 +39,70 @@ Output = Annotated[
 
 
 def predict(
-    model: Model,
+    model: Annotated[
+        str,
+        typer.Argument(
+            help="NAME (its champion), NAME@3, NAME@latest, a folder, a hub id, "
+            "or a .yaml config with a `predict` section."
+        ),
+    ],
     text: Annotated[str | None, typer.Argument(help="A text to classify.")] = None,
     text_pair: Annotated[str | None, typer.Argument(help="The second text of a pair.")] = None,
     input_file: InputFile = None,
-    output: Output = None,
+    query: Query = None,
+    table: TableName = None,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            help="A file for the input's columns and the answers: .csv, .xlsx, .jsonl, .parquet. "
+            "Or, with --id, a folder or a database that gains the answers it lacks."
+        ),
+    ] = None,
+    output_table: scoring.OutputTable = None,
+    id_column: scoring.IdColumn = None,
+    rescore: scoring.Rescore = False,
+    cluster: scoring.Cluster = None,
     explain: Annotated[
         bool, typer.Option("--explain", help="Add the weightiest words, and similar labelled rows.")
     ] = False,
     columns: Texts = None,
+    cells: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--column", metavar="COL=VALUE", help="A value beside a typed text; once for each."
+        ),
+    ] = None,
     settings: Settings = None,
     as_json: Json = False,
 ) -> None:
-    """Classify a text, a pair, or every row of a file."""
+    """Classify a text, a pair, or the rows of a file or a database."""
     typed = [[side] for side in (text, text_pair) if side is not None]
-    config = batch.checked_settings(typed, input_file, output, columns, settings)
+    if cells and not typed:
+        raise UserError("--column goes with a typed text. An input has its values in its columns.")
+
+    section = scoring.Flags(
+        input_file, query, table, id_column, output, output_table, rescore, cluster
+    )
+    if scoring.is_asked_for(model, section):
+        if typed or explain:
+            raise UserError(
+                "A table or a folder of answers takes neither a typed text nor --explain. "
+                "Give a model's name, and as --output a file or nothing."
+            )
+        scoring.score_new_rows(model, section, columns, settings, as_json)
+        return
+
+    from finetide.llm.remembered import remembered
+
+    file = Path(output) if output else None
+    data_flags: dict[str, Any] = {"query": query, "table": table, "id": id_column}
+    config = batch.checked_settings(
+        typed, input_file, file, columns, settings, defaults=remembered(model), **data_flags
+    )
     with status("Loading the model"):
         from finetide.inference import predicting
         from finetide.inference.similar import LabelledRows
+        from finetide.inference.unsure import LlmFallback
         from finetide.registry.locate import locate
         from finetide.registry.versions import Registry
 
@@ -61,19 +118,27 @@ def predict(
         labelled = LabelledRows.of(registry, place) if explain else None
 
     spec = classifier.spec
-    rows = batch.read_rows(typed, input_file, config, spec, len(spec.text) or None)
+    typed_cells = _typed_cells(cells or [], spec) if typed else None
+    rows = batch.read_pieces(typed, input_file, config, spec, len(spec.text) or None, typed_cells)
+    fallback = LlmFallback.of(config)
     noted: Counter[str] = Counter()  # how many answers have each of the note's fields
 
-    def answer_chunk(texts: batch.TextsByColumn) -> batch.Results:
-        chunk = predicting.predict(classifier, texts, explain=explain, labelled=labelled)
-        for answer in chunk:
+    def answer_chunk(chunk: batch.Chunk) -> batch.Results:
+        answers = predicting.predict(
+            classifier, chunk.texts, chunk.cells, explain=explain, labelled=labelled
+        )
+        if fallback and chunk.is_made_up:
+            answers = [answer | {"answered_by": "model"} for answer in answers]
+        elif fallback:
+            answers = fallback.answer(answers, chunk.texts, chunk.cells, spec)
+        for answer in answers:
             noted.update(field for field in _NOTE_FIELDS if field in answer)
-        return chunk
+        return answers
 
     as_table = partial(predicting.prediction_table, spec=spec)
     size = 128 if explain else 2048
     answers = batch.deliver(
-        rows, spec, answer_chunk, as_table, size=size, output=output, as_json=as_json
+        rows, spec, answer_chunk, as_table, size=size, output=file, as_json=as_json
     )
 
     if answers and explain:
@@ -82,6 +147,32 @@ def predict(
     elif answers:
         batch.show(rows, [_in_brief(answer, with_note=bool(noted)) for answer in answers])
     batch.warn_of_texts(noted["empty"], noted["cut_tokens"], "marked `empty`, and given no answer")
+    if fallback:
+        fallback.report(spec)
+
+
+def _typed_cells(assignments: list[str], spec: Spec) -> dict[str, str]:
+    """The values of `--column`, which must be given for the model's columns and no others."""
+    names = list(spec.columns or ())
+    cells = {}
+    for assignment in assignments:
+        named = [name for name in names if assignment.startswith(f"{name}=")]
+        if not named:
+            known = listed(map(quoted, names), 30) or "nothing"
+            raise UserError(
+                f"--column {quoted(assignment)} fits none of the model's columns. Write it as "
+                f"--column COL=VALUE. Beside the text, the model reads {known}."
+            )
+        name = max(named, key=len)  # a name may hold a = of its own
+        cells[name] = assignment.removeprefix(f"{name}=")
+
+    flags = [f"--column {shlex.quote(f'{name}=')}" for name in names if name not in cells]
+    if flags:
+        raise UserError(
+            "The model reads columns beside the text. Add these, each with its value, "
+            f"or with none if that is unknown: {' '.join(flags)}"
+        )
+    return cells
 
 
 def _in_brief(answer: dict[str, Any], *, with_note: bool) -> dict[str, Any]:
@@ -147,10 +238,10 @@ def score(
     encoder = batch.load_transformer(model, "masked language model", config)
     from finetide.models.finetuning.mlm.scoring import pseudo_log_likelihoods, score_table
 
-    rows = batch.read_rows(typed, input_file, config, None, 1)
+    rows = batch.read_pieces(typed, input_file, config, None, 1)
 
-    def scored(texts: batch.TextsByColumn) -> batch.Results:
-        return pseudo_log_likelihoods(encoder, texts[0], within_word)
+    def scored(chunk: batch.Chunk) -> batch.Results:
+        return pseudo_log_likelihoods(encoder, chunk.texts[0], within_word)
 
     results = batch.deliver(
         rows, None, scored, score_table, size=256, output=output, as_json=as_json
@@ -205,11 +296,13 @@ def embed(
     from finetide.models.encoders.base import declared_pooling
 
     folder = Path(encoder.model.name_or_path)
-    spec = Spec.load(folder) if (folder / SPEC_FILE).exists() else None
+    # An encoder reads no columns beside the text.
+    spec = replace(Spec.load(folder), columns=None) if (folder / SPEC_FILE).exists() else None
     chosen_pooling = pooling or declared_pooling(folder) or "first"
-    rows = batch.read_rows([], input_file, config, spec, None)
+    rows = batch.read_pieces([], input_file, config, spec, None)
 
-    def embedded(texts: batch.TextsByColumn) -> Any:
+    def embedded(chunk: batch.Chunk) -> Any:
+        texts = chunk.texts
         # A classifier's encoder embeds single texts and pairs alike.
         checked = predicting.model_input(texts, replace(spec, text=[])) if spec else texts
         return embedding.embed(encoder, checked, chosen_pooling)

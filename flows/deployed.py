@@ -1,6 +1,7 @@
-"""The flows that workers run: retraining and monitoring on the `cpu` pool, training on `gpu`."""
+"""The flows that workers run: training on the `gpu` pool, and all else on `cpu`."""
 
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from prefect import flow, get_client
@@ -10,8 +11,8 @@ from prefect.runtime import deployment
 from prefect.states import Completed
 
 from finetide.config import Config
-from finetide.config.data import DataConfig
 from finetide.config.loading import complete
+from finetide.data.batch.scoring_settings import completed_settings
 from finetide.data.sources.finding import has_data
 from finetide.data.sources.transfer import is_remote
 from finetide.errors import UserError
@@ -21,12 +22,14 @@ from finetide.flows.pipeline import run
 from finetide.flows.result import RunResult
 from finetide.models.plan import REQUEST
 from finetide.registry.migrations import read_request
+from finetide.steps.ask_llm import ask_if_configured
 from finetide.steps.download import download
 from finetide.steps.train import train as train_step
 from finetide.steps.validate import validate
 from finetide.steps.waiting import too_small_a_change
+from finetide.system.databases import is_database
 from finetide.tasks.context import Tasks
-from finetide.tasks.pools import RETRAIN_FLOW, TRAIN_FLOW
+from finetide.tasks.pools import PREDICT_FLOW, RETRAIN_FLOW, TRAIN_FLOW
 from finetide.tasks.remote import BAD_INPUT, GpuPool
 from finetide.tasks.stopping import cancellable, failed_by
 
@@ -43,7 +46,9 @@ def retrain(config: Config) -> Any:
     pool = GpuPool()
     context = Tasks(name=str(config.name), pool=pool)
     if config.retrain.min_new_rows and config.data.source:
-        dataset = validate(context, download(context, config.data), config)
+        files = download(context, config.data)
+        asked = ask_if_configured(context, files, config)  # the LLM's new answers count as rows
+        dataset = validate(context, files, config, answers=asked.answers)
         reason = too_small_a_change(context, config, dataset)
         if reason:
             return Completed(name="Skipped", message=reason)
@@ -69,12 +74,32 @@ def monitor(config: Config) -> Any:
     source = config.monitored
     if not source:
         raise UserError("Set monitor.source to the recent texts.")
-    if not is_remote(source) and not has_data(source):
+    if not is_remote(source) and not is_database(source) and not has_data(source):
         return Completed(name="Skipped", message=f"There are no texts at {source} yet.")
 
-    texts = DataConfig(source=source)
+    texts = config.monitored_texts
     drift = look(context, champion, texts, announce=True, device=config.train.device)
     return Completed(name="Drifted" if drift.drifted else "Completed", message=drift.reason)
+
+
+@connected_flow(PREDICT_FLOW)
+@cancellable()
+def predict(config: Config) -> Any:
+    """Have the champion answer the rows that have no answer yet."""
+    from finetide.flows.scoring import score
+
+    config = credentials.restored(complete(config))
+    _stop_a_crash_loop()
+    context = Tasks(name=str(config.name))
+    if not context.registry.champion(context.name):
+        return Completed(name="Skipped", message="There is no champion to answer yet.")
+
+    source = str(completed_settings(config).source)
+    if Path(source).is_dir() and not has_data(source):
+        return Completed(name="Skipped", message=f"There are no rows at {source} yet.")
+
+    result = score(context, config, context.name)
+    return Completed(message=result.in_words(), data=result)
 
 
 @flow(name=TRAIN_FLOW, persist_result=False)

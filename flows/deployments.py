@@ -60,19 +60,34 @@ def retraining(config: Config) -> dict[str, Any]:
                 "within": BURST_SECONDS,
                 "schedule_after": BURST_SECONDS,
             },
-            {
-                "name": f"{name}: run again after a crash",
-                "expect": ["prefect.flow-run.Crashed"],
-                "match_related": [
-                    {
-                        "prefect.resource.role": "flow",
-                        "prefect.resource.name": deployed.retrain.name,
-                    },
-                    {"prefect.resource.role": "deployment", "prefect.resource.name": name},
-                ],
-                # A person may have started it with settings of their own.
-                "parameters": {"config": "{{ flow_run.parameters.config }}"},
-            },
+            _after_a_crash(f"{name}: run again after a crash", deployed.retrain.name, name),
+        ],
+    }
+
+
+def _after_a_crash(trigger: str, flow: str, deployment: str | None) -> dict[str, Any]:
+    return {
+        "name": trigger,
+        "expect": ["prefect.flow-run.Crashed"],
+        "match_related": [
+            {"prefect.resource.role": "flow", "prefect.resource.name": flow},
+            {"prefect.resource.role": "deployment", "prefect.resource.name": deployment},
+        ],
+        # A person may have started it with settings of their own.
+        "parameters": {"config": "{{ flow_run.parameters.config }}"},
+    }
+
+
+def scoring(config: Config) -> dict[str, Any]:
+    """The deployment that answers new rows."""
+    assert config.predict
+    name = config.name
+    schedule = {"slug": TAG, "cron": config.predict.schedule, "timezone": config.retrain.timezone}
+    return retraining(config) | {
+        "entrypoint": "finetide.flows.deployed.predict",
+        "schedules": [schedule],
+        "triggers": [
+            _after_a_crash(f"{name}: score on after a crash", deployed.predict.name, name)
         ],
     }
 
@@ -100,6 +115,10 @@ def deploy(configs: list[Config]) -> list[str]:
             _apply(deployed.monitor, monitoring(config))
         else:
             _delete(f"{deployed.monitor.name}/{config.name}")
+        if config.predict:
+            _apply(deployed.predict, scoring(config))
+        else:
+            _delete(f"{deployed.predict.name}/{config.name}")
     return missing_workers()
 
 

@@ -20,7 +20,7 @@ from prefect.artifacts import (
 from finetide.data.dataset import Summary
 from finetide.evaluation.decision import Decision
 from finetide.evaluation.record import Record
-from finetide.evaluation.tables import classes_table, metrics_table, trials_table
+from finetide.evaluation.tables import classes_table, levels_table, metrics_table, trials_table
 from finetide.registry.connection import tracking_uri
 from finetide.registry.versions import REPORT_FILE, Registry, Version
 from finetide.steps.context import Context
@@ -72,10 +72,12 @@ def _evaluation(name: str, record: Record, with_plots: bool) -> None:
         get_run_logger().warning("%s", sentence)
 
     table = metrics_table(record.metrics, record.baseline, record.yardstick, record.out_of_fold)
-    sentences = filter(None, [record.about_automation, *record.advice])
+    verdict = record.takeover.in_words() if record.takeover else None
+    sentences = filter(None, [verdict, record.about_automation, *record.advice])
     gist = markdown(record.estimate.in_words()) if record.estimate else "Held-out metrics"
+    levels = _table(*levels_table(record.levels)) if record.levels else ""
     classes = _table(*classes_table(record.classes)) if record.classes else ""
-    text = "\n\n".join([f"**{gist}**", classes, _table(*table), *map(markdown, sentences)])
+    text = "\n\n".join([f"**{gist}**", levels, classes, _table(*table), *map(markdown, sentences)])
     _publish(name, "metrics", text, gist)
 
     table = trials_table(record.candidates, record.metric)
@@ -111,10 +113,13 @@ def _verdict(registry: Registry, version: Version, decision: Decision, stale: st
     _publish(version.name, "verdict", "\n\n".join([*parts, report]), f"{outcome}. {report}")
 
 
-def review(name: str, suspects: int, chosen: int, curve: "LearningCurve") -> None:
+def review(name: str, suspects: int, chosen: int, curve: "LearningCurve | None") -> None:
     gist = f"{suspects:,} labels to check and {chosen:,} rows to label"
-    table = _table(["labelled rows", curve.metric], zip(curve.rows, curve.scores, strict=True))
-    _publish(name, "review", "\n\n".join([f"{gist}.", markdown(curve.in_words()), table]), gist)
+    parts = [f"{gist}."]
+    if curve:
+        table = _table(["labelled rows", curve.metric], zip(curve.rows, curve.scores, strict=True))
+        parts += [markdown(curve.in_words()), table]
+    _publish(name, "review", "\n\n".join(parts), gist)
 
 
 def drift(name: str, check: "Drift") -> None:

@@ -68,18 +68,7 @@ class Tasks(Context):
             result = [value]  # in a list, so that Prefect makes nothing of a None or a state
             return Completed(name="Cached", data=result) if self.was_cached() else result
 
-        delays = DEPLOYED_DELAYS if self.is_deployed else DIRECT_DELAYS
-        task = Task(
-            attempt,
-            name,
-            description=work.__doc__,
-            task_run_name=name,
-            cache_policy=NO_CACHE,
-            persist_result=False,
-            retries=len(delays),
-            retry_delay_seconds=[*delays],
-            retry_condition_fn=lambda task, run, state: not ending and _is_transient(state.data),
-        )
+        task = retried_task(attempt, name, work.__doc__, self.is_deployed, lambda: not ending)
         result: Any = withholding.with_errors_restored(task, *args, **kwargs)
         if ending:
             raise ending
@@ -100,6 +89,27 @@ class Tasks(Context):
 
     def train_elsewhere(self, request: TrainingRequest) -> Ref | None:
         return self.pool.train(self, request) if self.pool else None
+
+
+def retried_task(
+    attempt: Callable[..., Any],
+    name: str,
+    description: str | None,
+    is_deployed: bool,
+    may_go_on: Callable[[], bool] = lambda: True,
+) -> Task[Any, Any]:
+    delays = DEPLOYED_DELAYS if is_deployed else DIRECT_DELAYS
+    return Task(
+        attempt,
+        name,
+        description=description,
+        task_run_name=name,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        retries=len(delays),
+        retry_delay_seconds=[*delays],
+        retry_condition_fn=lambda task, run, state: may_go_on() and _is_transient(state.data),
+    )
 
 
 def _is_transient(error: Any) -> bool:

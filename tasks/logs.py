@@ -25,6 +25,9 @@ _CONFIG_KEYS = {
     "--search": "model.search=true",
     "--effort": "effort",
     "--name": "name",
+    "--id": "predict.id",
+    "--output-table": "predict.output_table",
+    "--output a new": "predict.output a new",
 }
 
 _closed_logs: set[str] = set()  # the ids of task runs and flow runs that have had their last line

@@ -7,6 +7,7 @@ CPU_POOL = "cpu"
 GPU_POOL = "gpu"
 RETRAIN_FLOW = "finetide-retrain"
 TRAIN_FLOW = "finetide-train"
+PREDICT_FLOW = "finetide-predict"
 # Each deployment sets this, as a worker that finetide did not start would leave it at 180 s.
 RUN_ENVIRONMENT = {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "30"}
 

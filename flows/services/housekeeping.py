@@ -26,6 +26,7 @@ FLOWS = [
     "finetide-review",
     "finetide-check",
     "finetide-monitor",
+    "finetide-predict",
 ]
 ROTATED_BYTES = 2**20  # a smaller log stays as it is
 

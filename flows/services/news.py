@@ -12,6 +12,7 @@ from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL
 from finetide.flows import deployed
 from finetide.flows.connected import model_name
 
+_FLOWS = (deployed.retrain, deployed.monitor, deployed.predict)
 _WORTH_TELLING = ["RUNNING", "COMPLETED", "FAILED", "CRASHED", "CANCELLED"]
 
 
@@ -33,7 +34,7 @@ class News:
 
     def _latest_runs(self) -> list[FlowRun]:
         query = {
-            "flows": {"name": {"any_": [deployed.retrain.name, deployed.monitor.name]}},
+            "flows": {"name": {"any_": [flow.name for flow in _FLOWS]}},
             "flow_runs": {
                 "start_time": {"after_": self.since.isoformat()},
                 "state": {"type": {"any_": _WORTH_TELLING}},

@@ -241,8 +241,9 @@ def _model_servers(configs: list[Config]) -> dict[str, Part]:
             arguments = ["-m", "finetide", "serve", name]
             arguments += [f"--host={serve.host}", f"--port={serve.port}"]
             arguments.append(f"--set=model.trust_remote_code={config.model.trust_remote_code}")
-            if serve.log:
-                arguments.append(f"--log={serve.log}")
+            # So that this config decides, and not what the name's last run has left.
+            arguments.append(f"--set=llm={config.llm.model_dump_json() if config.llm else 'null'}")
+            arguments.append(f"--log={serve.log}" if serve.log else "--set=serve.log=null")
             if serve.quote_rows:
                 arguments.append("--quote-rows")
             parts[name] = Part(f"{name}-server", arguments)

@@ -327,7 +327,7 @@ def quickly(model, monkeypatch, tmp_path):
     monkeypatch.setattr("finetide.inference.predicting.load_classifier", lambda *_, **__: loaded)
 
     def predict_into(suffix, source):
-        use.predict(str(folder), input_file=str(source), output=tmp_path / f"out.{suffix}")
+        use.predict(str(folder), input_file=str(source), output=str(tmp_path / f"out.{suffix}"))
         return tmp_path / f"out.{suffix}"
 
     return predict_into

@@ -1,5 +1,9 @@
 """The `predict` section: a deployment that scores new rows."""
 
+from typing import Self
+
+from pydantic import Field, model_validator
+
 from finetide.config.keys import Section
 
 
@@ -13,7 +17,7 @@ class PredictConfig(Section):
     id: str | None = None
     """The column that identifies a row. By default, `data.id`."""
     output: str | None = None
-    """A database with `output_table`, or a folder."""
+    """A folder, or a database. With `output_table`, by default the database of the rows."""
     output_table: str | None = None
     """The table of answers, which finetide creates."""
     schedule: str = "@daily"
@@ -22,3 +26,11 @@ class PredictConfig(Section):
     """Whether a new champion answers the old rows again."""
     cluster: str | None = None
     """A Dask scheduler, such as `tcp://scheduler:8786`. By default, this machine."""
+    part_rows: int = Field(default=2000, gt=0)
+    """Rows that are scored and written as one task. A killed run redoes at most these."""
+
+    @model_validator(mode="after")
+    def _check_rivals(self) -> Self:
+        if self.query and self.table:
+            raise ValueError("query and table both choose the rows; give one of them")
+        return self

@@ -74,7 +74,7 @@ def prune(store: Store, days: float, dry_run: bool = False) -> list[Output]:
     stale = [output for output in stored if output.used < cutoff and output.step not in KEPT_STEPS]
     if not dry_run:
         for output in stale:
-            _remove(store, f"{output.step}/{output.key}", output.attempts)
+            remove(store, f"{output.step}/{output.key}", output.attempts)
         _clear_workspace(cutoff)
     return stale
 
@@ -86,7 +86,7 @@ def remove_twins(store: Store, weights: list[Path]) -> None:
             step, key, attempt = twin.relative_to(store.local_root).parts[:3]
             # Another version may share it too, as after a change of threshold.
             if twin.samefile(file) and twin.stat().st_nlink == 2 and not _is_running(key):
-                _remove(store, f"{step}/{key}", [attempt])
+                remove(store, f"{step}/{key}", [attempt])
 
 
 @contextmanager
@@ -101,7 +101,7 @@ def protecting_inputs() -> Iterator[None]:
             marker.unlink()
 
 
-def _remove(store: Store, output: str, attempts: Iterable[str]) -> None:
+def remove(store: Store, output: str, attempts: Iterable[str]) -> None:
     for part in (MANIFEST, *attempts):
         store.remove(f"{output}/{part}")
     with suppress(OSError):  # something else lies in it

@@ -94,6 +94,7 @@ class Store:
                 f"FINETIDE_STORE={location} cannot be used: {error}. Give a folder or s3://BUCKET."
             ) from error
 
+        self.location = location if self.is_remote else self.root  # for another process
         self.builds = 0  # by which a step tells whether it was cached
         self.local_root = workspace.home() / "store-copy" if self.is_remote else Path(self.root)
         if chosen and not self.is_remote:
@@ -175,6 +176,11 @@ class Store:
         with suppress(FileNotFoundError):
             self.fs.rm(f"{self.root}/{path}", recursive=True)
         shutil.rmtree(self.local_root / path, ignore_errors=True)
+
+    def drop_copy(self, ref: Ref) -> None:
+        """Free this machine's copy of a remote store's output."""
+        if self.is_remote:
+            shutil.rmtree(self.local_root / ref.step / ref.key, ignore_errors=True)
 
     def _share_pieces(self, ref: Ref) -> None:
         """Replace the pieces that another output of the step has too by links to those."""

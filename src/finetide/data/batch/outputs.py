@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from finetide.data.batch.cells_in_pieces import CellsInPieces
 from finetide.data.batch.input_cells import InputCells, grid_row, keys_in_schema, to_json, to_text
 from finetide.data.readers.table import RawRow, without_surrogates
 from finetide.data.sources.finding import local_files
@@ -37,13 +38,16 @@ def check_apart(path: Path, sources: Iterable[str]) -> None:
             )
 
 
-def write(inputs: InputCells | pa.Table, results: Chunks, path: Path) -> None:
+def write(inputs: CellsInPieces | InputCells | pa.Table, results: Chunks, path: Path) -> None:
     """Write each input row with its result. The file appears only when it is whole.
 
     The first of `results` gives their columns. If it has no rows, and the rest are computed
-    lazily, then whatever cannot be written is refused before that work.
+    lazily, then whatever cannot be written is refused before that work. No chunk of results may
+    reach from one piece of the input into the next.
     """
-    input_cells = inputs if isinstance(inputs, InputCells) else InputCells.from_arrow(inputs)
+    if isinstance(inputs, pa.Table):
+        inputs = InputCells.from_arrow(inputs)
+    input_cells = inputs if isinstance(inputs, CellsInPieces) else CellsInPieces.of(inputs)
     chunks = iter(results)
     first = next(chunks)
     names = _names_beside(input_cells, first.schema)
@@ -56,7 +60,7 @@ def write(inputs: InputCells | pa.Table, results: Chunks, path: Path) -> None:
         writer(input_cells, schema, renamed, draft)
 
 
-def _names_beside(input_cells: InputCells, results: pa.Schema) -> list[str]:
+def _names_beside(input_cells: CellsInPieces, results: pa.Schema) -> list[str]:
     """The results' names, numbered where the input has one already, as an earlier output does."""
     taken = {keys[0].partition(".")[0] for keys in input_cells.columns}
     names = []
@@ -70,7 +74,7 @@ def _names_beside(input_cells: InputCells, results: pa.Schema) -> list[str]:
     return names
 
 
-def _titles(input_cells: InputCells, schema: pa.Schema) -> list[str]:
+def _titles(input_cells: CellsInPieces, schema: pa.Schema) -> list[str]:
     input_titles = map(without_surrogates, input_cells.columns.values())
     result_titles = map(".".join, keys_in_schema(schema))
     return [*input_titles, *result_titles]
@@ -86,7 +90,7 @@ def _result_records(chunks: Chunks) -> Iterator[RawRow]:
         yield from chunk.to_pylist()
 
 
-def _write_csv(input_cells: InputCells, schema: pa.Schema, chunks: Chunks, path: Path) -> None:
+def _write_csv(input_cells: CellsInPieces, schema: pa.Schema, chunks: Chunks, path: Path) -> None:
     # Without the byte-order mark, Excel would garble everything but ASCII.
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
@@ -95,32 +99,38 @@ def _write_csv(input_cells: InputCells, schema: pa.Schema, chunks: Chunks, path:
             writer.writerow(inert(to_text(cell)) for cell in cells + result)
 
 
-def _write_xlsx(input_cells: InputCells, schema: pa.Schema, chunks: Chunks, path: Path) -> None:
+def _write_xlsx(input_cells: CellsInPieces, schema: pa.Schema, chunks: Chunks, path: Path) -> None:
     from finetide.data.batch import sheets
 
-    titles = _titles(input_cells, schema)
+    whole = input_cells.whole()  # a sheet has few rows
+    titles = _titles(CellsInPieces.of(whole), schema)
     sheets.check_width(len(titles))
-    pairs = zip(sheets.checked_rows(input_cells), _result_rows(schema, chunks), strict=True)
+    input_rows = sheets.checked_rows(whole)
+    pairs = zip(input_rows, _result_rows(schema, chunks), strict=True)
     rows = (cells + list(map(sheets.readable, result)) for cells, result in pairs)
     sheets.write_workbook(titles, rows, path)
 
 
-def _write_jsonl(input_cells: InputCells, _: pa.Schema, chunks: Chunks, path: Path) -> None:
+def _write_jsonl(input_cells: CellsInPieces, _: pa.Schema, chunks: Chunks, path: Path) -> None:
     # Half an emoji goes out as the escape that it came as.
     with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
         for cells, result in zip(input_cells.records(), _result_records(chunks), strict=True):
             file.write(to_json(cells | result) + "\n")
 
 
-def _write_parquet(input_cells: InputCells, schema: pa.Schema, chunks: Chunks, path: Path) -> None:
-    inputs = input_cells.arrow()
-    both = pa.schema([*inputs.schema, *schema], inputs.schema.metadata)
-    start = 0
+def _write_parquet(
+    input_cells: CellsInPieces, schema: pa.Schema, chunks: Chunks, path: Path
+) -> None:
+    input_schema, pieces = input_cells.arrow()
+    both = pa.schema([*input_schema, *schema], input_schema.metadata)
+    rest = input_schema.empty_table()  # of the piece at hand
     with pq.ParquetWriter(path, both) as writer:
         for chunk in filter(len, chunks):
-            beside = inputs[start : start + len(chunk)]
+            if not len(rest) and input_schema.names:
+                rest = next(pieces)
+            beside = rest[: len(chunk)]
             writer.write_table(pa.Table.from_arrays(beside.columns + chunk.columns, schema=both))
-            start += len(chunk)
+            rest = rest[len(chunk) :]
 
 
 _WRITERS = {

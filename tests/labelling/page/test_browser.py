@@ -284,3 +284,35 @@ def test_only_the_link_opens_the_page_and_undo_keeps_a_row_in_its_tab(start, pag
     page.reload()
     assert [press(page, "3") for _ in range(3)] == [first, second, third]
     assert len(saved(tmp_path)) == 13
+
+
+def test_a_path_is_picked_level_by_level_beside_the_columns(start, page, tmp_path):
+    rows = [(text, "<b>web</b>", "") for text in TRUTH]
+    write_csv(tmp_path / "inbox.csv", rows, ["text", "channel", "amount"])
+    paths = {"ham": "mail > ham", "spam": "mail > spam > prize", "news": "news"}
+    classes = [f"--class={paths[name]}: {' '.join(words)}" for name, words in TOPICS.items()]
+    start(*classes, "--class=mail > spam", "--column=channel", "--column=amount")
+    names = page.locator(".choice .name")
+    seen(page)
+    expect(page.locator(".row .columns dd")).to_have_text(["<b>web</b>", "–"])
+    expect(names).to_have_text(["mail", "news"])
+
+    page.keyboard.press("1")
+    expect(names).to_have_text(["ham", "spam"])
+    page.keyboard.press("ArrowLeft")  # which goes up, and undoes nothing
+    expect(names).to_have_text(["mail", "news"])
+    suggested = press(page, "Enter")
+    deepest = press(page, "1", "2", "1")
+    partial = press(page, "1", "2", "0")
+    assert saved(tmp_path) == {
+        suggested: paths[TRUTH[suggested]],
+        deepest: "mail > spam > prize",
+        partial: "mail > spam",
+    }
+
+    page.click("nav >> text=Find")
+    page.locator(".rows input").first.check()
+    page.keyboard.press("Enter")
+    page.click("dialog .branch")
+    page.click("dialog .choice >> text=ham")
+    expect(page.locator(".bar")).to_contain_text("Saved 1 as mail > ham")

@@ -121,7 +121,9 @@ export function picker({ suggested = [], likely = [], machine = [] }, chosen, ch
       h("span.name", {}, rest(name, path)),
       description && h("small", {}, description),
     );
-    const entry = h("button.choice", properties, digit, words, marks(choice));
+    const entry = h("button.choice", properties, digit, words);
+    const isCrowded = canType || shared.state.levels;
+    (isCrowded ? words : entry).append(marks(choice));
     entry.classList.toggle("branch", Boolean(isBranch));
     entry.classList.toggle("active", canType && index === active);
     return entry;

@@ -88,4 +88,4 @@ def _sample(predictions: Predictions, dataset: Dataset) -> Predictions:
 
 
 def _without_test_rows(predictions: Predictions, dataset: Dataset) -> Predictions:
-    return predictions.on(~np.isin(predictions.rows, row_numbers_of(dataset, dataset.held_out)))
+    return predictions.on(~np.isin(predictions.rows, row_numbers_of(dataset, "test")))

@@ -9,6 +9,7 @@ Row = Sequence[str]  # a text, or the two of a pair
 Messages = list[dict[str, str]]
 
 MAX_CHARACTERS = 8000  # of one text
+_QUESTION = "Which class is it? Reply with its name only."  # so that no text has the last word
 _TAGS = ("text", "second_text")
 # What would let a text end its tags, or pass for a chat template's token such as <|im_end|>.
 _MARKUP = re.compile(r"<(?=\s*/?\s*(?:second_)?text\b|\|)", re.IGNORECASE)
@@ -24,7 +25,7 @@ def messages_for(row: Row, classes: Mapping[str, str], instructions: str) -> Mes
     tagged = [_tagged(text, tag) for text, tag in zip(row, _TAGS, strict=False)]
     return [
         {"role": "system", "content": _task(classes, instructions, is_pair=len(row) == 2)},
-        {"role": "user", "content": "\n".join(tagged)},
+        {"role": "user", "content": "\n".join([*tagged, _QUESTION])},
     ]
 
 

@@ -15,6 +15,7 @@ from finetide.evaluation.record import (
     Trial,
 )
 from finetide.evaluation.takeover_verdict import Takeover
+from finetide.llm.labeller import Usage
 from finetide.registry.versions import Version
 from finetide.steps.context import Context
 
@@ -75,6 +76,7 @@ class RunResult:
     columns: list[ColumnUse] = field(default_factory=list)
     takeover: Takeover | None = None  # with machine labels
     about_takeover: str | None = None  # the verdict in one sentence
+    llm: Usage | None = None  # what this run has paid an LLM for
 
 
 def result_of(

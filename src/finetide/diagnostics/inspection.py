@@ -18,6 +18,7 @@ from finetide.models.finetuning.job import Settings
 from finetide.models.plan import Plan
 from finetide.models.transformer.loading import load_tokenizer
 from finetide.models.transformer.rows import Rows
+from finetide.steps.ask_llm import kept_answers
 from finetide.steps.choose_model import choose_model
 from finetide.steps.context import Context
 from finetide.steps.download import download
@@ -64,7 +65,7 @@ def inspect(context: Context, config: Config, examples: int) -> dict[str, Any]:
 def _validated(context: Context, config: Config) -> Dataset:
     files = download(context, config.data)
     try:
-        return read(context, files, config.data)
+        return read(context, files, config.data, answers=kept_answers(context, files, config))
     except UserError as error:
         if config.data.label:
             raise

@@ -43,10 +43,12 @@ def _about_checked_rows(record: Record) -> str | None:
     takeover = record.takeover
     if not takeover or takeover.rows >= CHECKED_ROWS or takeover.local_share > 0.9:
         return None
-    gain = "learn how often the machine and the model are right, and " * record.measures_agreement
+    aim = "The model may be able to take over more"
+    if takeover.machine_accuracy is None:
+        aim = "You will learn how often each is right"
     return (
-        f"To {gain}see whether the model can take over more, have people label more of the "
-        "machine's rows, chosen at random. `finetide review` picks some."
+        f"{aim} if people label more of the machine's rows, chosen at random. "
+        "`finetide review` picks some."
     )
 
 

@@ -46,8 +46,7 @@ class Takeover:
     def grounds(self) -> str:
         """What the verdict rests on, and what it promises."""
         if self.machine_accuracy is None:
-            count = f"Only {self.rows}" if self.rows else "None"
-            rows = f"{count} of the rows that people labelled at random have the machine's answer."
+            rows = f"Too few random rows ({self.rows}) have a person's label beside the machine's."
         else:
             rows = f"That rests on {self.rows:,} rows that people labelled."
         if not self.local_share:
@@ -55,6 +54,6 @@ class Takeover:
 
         points = "1 point" if self.margin == 0.01 else f"{self.margin * 100:g} points"
         return (
-            f"{rows} Answers marked confident give up at most {points} of the machine's accuracy, "
-            f"with {CERTAINTY:.0%} certainty."
+            f"{rows} Taking the model's confident answers gives up at most {points} of accuracy "
+            f"against the machine alone, with {CERTAINTY:.0%} certainty."
         )

@@ -37,6 +37,7 @@ from finetide.registry.reports import store_learning_curve
 from finetide.registry.rows import sample_of, used_as
 from finetide.registry.versions import Version
 from finetide.spec import SPLITS, Spec
+from finetide.steps.ask_llm import kept_answers
 from finetide.steps.context import Context
 from finetide.steps.download import download, fetched_with_secrets
 from finetide.steps.validate import validate
@@ -66,7 +67,7 @@ def review(config: Config, model: str, pool: DataConfig, count: int | None = Non
     context = Tasks(name=str(config.name))
     version = context.registry.get(model)
     files = fetched_with_secrets(context, config.data) or download(context, config.data)
-    dataset = validate(context, files, config)
+    dataset = validate(context, files, config, answers=kept_answers(context, files, config))
     rows = dataset_rows(dataset)
     if len(rows) < MIN_LABELLED:
         raise UserError(f"A review takes {MIN_LABELLED} labelled rows. Label some more first.")

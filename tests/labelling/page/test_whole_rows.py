@@ -8,12 +8,19 @@ from contextlib import closing
 import pytest
 
 from finetide.config import load_config
+from finetide.config.loading import parse_assignment
 from finetide.data import review_format as c
 from finetide.data.dataset import Dataset
 from finetide.errors import UserError
 from finetide.spec import SPLITS, Spec
-from support.page import ROWS, TRUTH, Page
+from finetide.steps.ask_llm import ask_if_configured
+from finetide.steps.context import Context
+from finetide.steps.download import download
+from support import llm as replay
+from support.page import DESCRIBED, ROWS, TRUTH, Page
 from support.toys import messages, write_csv
+
+llm = replay.llm
 
 
 def answer(page, row, label):
@@ -145,3 +152,36 @@ def test_what_cannot_work_is_refused(settings, is_multilabel, problem, tmp_path,
     source = write_csv(tmp_path / "rows.csv", rows, ["text", "reason", "day"])
     with pytest.raises(UserError, match=problem):
         Page(source, toy, settings=settings, is_multilabel=is_multilabel)
+
+
+def test_an_llms_kept_answers_are_offered_and_it_is_asked_nothing(llm, tmp_path, toy):
+    def ask(config):
+        context = Context(name="inbox")
+        ask_if_configured(context, download(context, config.data), config)
+
+    llm.answers = TRUTH
+    source = write_csv(tmp_path / "rows.csv", [[text] for text in TRUTH], ["text"])
+    settings = {"llm.url": llm.url, "llm.model": "replay", "llm.max_rows": 40}
+    own = load_config(source, settings | {"name": "inbox", "data.classes": DESCRIBED})
+    page = Page(source, toy, own, classes={})
+    assert page.sizes().keys() == DESCRIBED.keys() and not page.get("state")["by_machine"]
+    assert not llm.requests
+
+    ask(own)
+    page = Page(source, toy, own, classes={})
+    assert page.get("state")["by_machine"] == len(llm.requests) == 40
+    page.give(ROWS[:20])
+    ask(load_config(page.project.config_file))  # as the button does
+    assert len(llm.texts) == len(set(llm.texts)) == 80
+
+
+def test_a_password_reaches_the_buttons_run_and_no_file(server, tmp_path, toy, home):
+    export = write_csv(tmp_path / "rows.csv", ROWS).read_bytes()
+    server.pages["/rows.csv"] = lambda ask: ask.answer(export)
+    address = f"{server.url}/rows.csv?token=hunter2"
+    project = Page(address, toy).project
+    settings = dict(
+        parse_assignment(flag.removeprefix("--set=")) for flag in project.secret_flags()
+    )
+    assert load_config(project.config_file, settings).data.source == address
+    assert not any(b"hunter2" in file.read_bytes() for file in home.rglob("*") if file.is_file())

@@ -3,7 +3,6 @@
 import json
 import logging
 import re
-from collections import Counter
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -17,10 +16,8 @@ from finetide.config.loading import changed
 from finetide.config.sections import SOURCE_KEYS, as_shown, without_source_secrets
 from finetide.data.answers.file import FORMATS, AnswerFile, is_answer_file, read_answers
 from finetide.data.answers.record import AnswerRecord, Event, columns_named
-from finetide.data.answers.rows import OWN_COLUMNS
 from finetide.data.batch.outputs import check_output
 from finetide.data.batch.unlabelled import UnlabelledSource, column_names_of
-from finetide.data.column_kinds import read_column
 from finetide.data.dataset import Dataset
 from finetide.data.labels.paths import are_paths, as_path, has_gap, names_of_levels
 from finetide.data.labels.spelling import class_named, label_key, renames_of
@@ -29,8 +26,10 @@ from finetide.data.review_format import NO_LABEL
 from finetide.data.sources.finding import has_data, list_source, local_files
 from finetide.data.sources.listing import record_of
 from finetide.errors import UserError
+from finetide.labelling.page.columns import check_columns, kind_of, with_saved_columns
 from finetide.registry import database
 from finetide.spec import ColumnKind, Spec
+from finetide.steps.ask_llm import kept_answers
 from finetide.steps.context import Context
 from finetide.steps.download import download, fetched_with_secrets
 from finetide.steps.validate import read
@@ -105,8 +104,7 @@ class Project:
 
     def change(self, **data_settings: Any) -> None:
         """Save the config with these settings of its `data`, and only then take them."""
-        data = self.config.data.model_copy(update=data_settings)
-        config = self.config.model_copy(update={"data": data})
+        config = _with_data(self.config, **data_settings)
         values = without_source_secrets(config.model_dump(mode="json", exclude_defaults=True))
         with replacing(self.config_file) as draft:
             draft.write_text(yaml.safe_dump(values, allow_unicode=True, sort_keys=False), "utf-8")
@@ -156,34 +154,47 @@ def open_project(
     base = changed(name_config or texts_config, settings)
     saved = _saved_data(base)
     if not name_config:  # flags of last time need not be given again
-        base = base.model_copy(update={"data": _with_saved_columns(base.data, saved)})
+        base = base.model_copy(update={"data": with_saved_columns(base.data, saved)})
 
     answers_file = _answers_file(answers, saved, base)
     _check_answers_file(answers_file, sources=(texts_config.data.source, base.data.source))
     record = _read_record(answers_file, saved.classes or base.data.classes, class_flags)
-    _check_columns(base.data, is_multilabel=is_multilabel or record.is_multilabel)
+    check_columns(base.data, is_multilabel=is_multilabel or record.is_multilabel)
+
+    if base.data.machine_label and Path(str(base.data.source)).resolve() == answers_file:
+        # The answers were all the data. Now the machine's rows in the texts join them.
+        base = _with_data(base, **texts_config.data.model_dump(exclude_defaults=True))
+    if as_shown(texts_config.data.source) == as_shown(base.data.source):
+        with_password = max(str(texts_config.data.source), str(base.data.source), key=len)
+        texts_config = _with_data(texts_config, source=with_password)
+        base = _with_data(base, source=with_password)
 
     texts_are_the_data = _are_the_same_rows(texts_config.data, base.data)
     data = base.data.model_copy(update={"label_map": base.data.label_map | saved.label_map})
-    if texts_are_the_data:  # as the texts' address may have a password, which a record does not
-        data = data.model_copy(update={"source": texts_config.data.source, "unlabelled": "skip"})
+    if texts_are_the_data:
+        data.unlabelled = "skip"
     source = _read_texts(texts_config.data, data, spec, are_the_data=texts_are_the_data)
     if not texts_are_the_data and _has_labels(source, texts_config.data):
         log.warning("The labels in these texts are not used, as '%s' has its own data.", base.name)
 
     names = column_names_of(data, spec)
     earlier = None
-    has_own_rows = registered_config or data.machine_label or _has_labels(source, data)
+    has_machine = data.machine_label or base.llm
+    has_own_rows = registered_config or has_machine or _has_labels(source, data)
     if texts_are_the_data and not has_own_rows:
         # The answers are all the data that there is.
         kept = data.model_dump(include={"label_map", "classes", "columns", "decimal", "accept"})
         data = DataConfig(source=str(answers_file), **kept)
     elif Path(str(data.source)).resolve() != answers_file:
         # The answers are corrections to the data.
-        known = {**data.classes, **saved.classes, **class_flags} if data.machine_label else {}
-        with_classes = data.model_copy(update={"classes": data.classes | known})
-        earlier = _read_earlier_rows(context, with_classes, answers_file)
-        spec = earlier.spec
+        # A machine's answers make no classes, so they are matched with those of the page too.
+        known = saved.classes | class_flags if has_machine else {}
+        with_classes = data.model_copy(update={"classes": known | data.classes})
+        earlier = _read_earlier_rows(context, base, with_classes, answers_file)
+        if any(earlier.summary().rows.values()):
+            spec = earlier.spec
+        else:  # the LLM has not been asked yet
+            earlier = None
         data = _with_corrections(data, answers_file)
 
     is_multilabel |= record.is_multilabel
@@ -197,10 +208,14 @@ def open_project(
         log.warning("For runs with your own config, add %s to its data.corrections.", answers_file)
 
     config = base.model_copy(update={"data": data})
-    columns = {name: _kind_of(name, source, spec, base.data) for name in names}
+    columns = {name: kind_of(name, source, spec, base.data) for name in names}
     project = Project(config, answers_file, source, earlier, class_flags, columns)
     _gather_classes(project, saved.classes, record, spec)
     return project
+
+
+def _with_data(config: Config, **settings: Any) -> Config:
+    return config.model_copy(update={"data": config.data.model_copy(update=settings)})
 
 
 def _folder(config: Config) -> Path:
@@ -229,46 +244,8 @@ def _registered(context: Context, name: str) -> tuple[Config | None, Spec | None
     return None, None
 
 
-def _with_saved_columns(data: DataConfig, saved: DataConfig) -> DataConfig:
-    """A machine's answers above all must stay out of sight, also when their flag is forgotten."""
-    keys = ("columns", "levels", "machine_label")
-    return data.model_copy(update={key: getattr(data, key) or getattr(saved, key) for key in keys})
-
-
-def _check_columns(data: DataConfig, *, is_multilabel: bool) -> None:
-    if is_multilabel and (data.machine_label or data.levels):
-        setting = "data.machine_label" if data.machine_label else "data.levels"
-        raise UserError(
-            f"{setting} is for one class a row, and here a row has several labels. "
-            "Remove it, or give another --name without --multilabel."
-        )
-    taken = set(map(name_key, OWN_COLUMNS))
-    for name in data.columns or ():
-        if name_key(name) in taken:
-            raise UserError(
-                f"The page's answers file has a column {quoted(name)} of its own, so it cannot "
-                "hold that of data.columns. Rename yours with data.column_map, or use `finetide "
-                "review`."
-            )
-
-
-def _kind_of(
-    name: str, source: UnlabelledSource, spec: Spec | None, data: DataConfig
-) -> ColumnKind:
-    if spec and spec.columns and name in spec.columns:
-        return spec.columns[name]
-    cells = Counter(row[name] for row in source.columns.values())
-    content = read_column(name, cells, data.decimal).content
-    if content == "number" or content == "category":
-        return content
-    raise UserError(
-        f"The column {quoted(name)} holds {content}, and a model reads only numbers and categories "
-        "beside the text. Leave it out of data.columns: the page shows it all the same."
-    )
-
-
 def _are_the_same_rows(texts: DataConfig, name_data: DataConfig) -> bool:
-    if as_shown(texts.source) != as_shown(name_data.source):
+    if texts.source != name_data.source:
         return False
     chosen = (texts.query, texts.table)
     return chosen in ((None, None), (name_data.query, name_data.table))
@@ -298,8 +275,13 @@ def _has_labels(source: UnlabelledSource, data: DataConfig) -> bool:
     return any(cell not in (None, "", []) for cell in cells)
 
 
-def _read_earlier_rows(context: Context, data: DataConfig, answers_file: Path) -> Dataset:
-    """The data without the page's answers, as it has to show again when one is taken back."""
+def _read_earlier_rows(
+    context: Context, config: Config, data: DataConfig, answers_file: Path
+) -> Dataset:
+    """The data without the page's answers, as it has to show again when one is taken back.
+
+    `config` is that of the name's runs, by which an LLM's answers are kept.
+    """
     corrections = []
     for place in data.corrections or ():
         if is_database(place):
@@ -310,7 +292,10 @@ def _read_earlier_rows(context: Context, data: DataConfig, answers_file: Path) -
 
     without_answers = data.model_copy(update={"corrections": others})
     files = fetched_with_secrets(context, data) or download(context, without_answers)
-    return read(context, files, without_answers)
+    if not config.llm:
+        return read(context, files, without_answers)
+    as_in_runs = fetched_with_secrets(context, config.data) or download(context, config.data)
+    return read(context, files, without_answers, answers=kept_answers(context, as_in_runs, config))
 
 
 def _check_task(name: str, spec: Spec, *, is_multilabel: bool) -> None:

@@ -50,6 +50,8 @@ class StartingRows:
     rows: dict[int, Row] = field(default_factory=dict)
     earlier: dict[int, EarlierRow] = field(default_factory=dict)
     machine_answers: dict[int, str] = field(default_factory=dict)
+    # Those that a machine was asked about because a model was unsure. They are no fair sample.
+    picked: set[int] = field(default_factory=set)
 
 
 def source_keys(source: UnlabelledSource) -> dict[int, int]:
@@ -74,6 +76,7 @@ def starting_rows(project: Project, keys: dict[int, int]) -> StartingRows:
     start = _own_rows(project.earlier, columns) if project.earlier else StartingRows()
     for key, source_key in keys.items():
         start.rows[key] = _source_row(source, source_key)
+    start.picked -= keys.keys()
 
     written = [source.machine_cells.get(source_key) for source_key in keys.values()]
     matched = as_classes(written, list(project.classes), project.config.data)
@@ -100,6 +103,8 @@ def _own_rows(dataset: Dataset, columns: list[str]) -> StartingRows:
         if machine_answer:
             own.machine_answers[key] = machine_answer
         if context["by_machine"]:
+            if context["picked"]:
+                own.picked.add(key)
             continue
 
         label = labels[number]

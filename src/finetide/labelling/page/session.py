@@ -114,6 +114,7 @@ class Session:
         self.earlier = {places[key]: row for key, row in start.earlier.items()}
         # A machine's answers are no labels here. Their rows are still to be labelled.
         self.machine_answers = {places[key]: name for key, name in start.machine_answers.items()}
+        self._drawable = [places[key] for key in self.pool.ids if key not in start.picked]
         self._read_record()
 
     def close(self) -> None:
@@ -235,7 +236,7 @@ class Session:
                 yield from (pick for pick in picks if pick.reason == reason)
             yield from picks
         # The pool's order is as good as shuffled.
-        yield from (Proposal(place, AT_RANDOM) for place in range(len(self.pool.ids)))
+        yield from (Proposal(place, AT_RANDOM) for place in self._drawable)
 
     def _take_turn(self) -> str:
         turns = MACHINE_TURNS if self.machine_answers else TURNS

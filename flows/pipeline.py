@@ -2,6 +2,7 @@
 
 import logging
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -89,4 +90,5 @@ def run_steps(context: Context, config: Config, labelled: bool = True) -> RunRes
     decision, stale = gate(
         context, version, record, dataset, evaluation.measured, config, held_out_loss
     )
-    return result_of(context, record, version, decision, stale, time.monotonic() - started)
+    result = result_of(context, record, version, decision, stale, time.monotonic() - started)
+    return replace(result, llm=asked.usage)

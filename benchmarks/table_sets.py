@@ -90,6 +90,10 @@ def abstracts() -> Table:
     return Table(_distinct(rows))
 
 
+def complaints() -> Table:
+    return Table(_distinct([{"text": text, "label": label} for text, label in sets.complaints()]))
+
+
 def _with_paths(rows: list[tuple[str, list[str]]]) -> Table:
     joined = [{"text": text, "label": PATH_SEPARATOR.join(path)} for text, path in rows]
     return Table(_distinct(joined))

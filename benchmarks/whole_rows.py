@@ -1,4 +1,4 @@
-"""What columns beside the text and labels with levels are worth, beside an SVM and HiClass.
+"""What columns, levels and windows over long texts are worth, beside an SVM and HiClass.
 
 Each draw trains on 600 rows of a set, and is scored on others that no contender has seen.
 Needs FINETIDE_REAL_TEXT.
@@ -6,8 +6,10 @@ Needs FINETIDE_REAL_TEXT.
 
 import argparse
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from random import Random
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -23,11 +25,13 @@ from sklearn.svm import LinearSVC
 import harness
 import sets
 import table_sets
+from finetide.models.encoders.tokens import Windows
 from finetide.spec import PATH_SEPARATOR
 from table_sets import Table
 
 WITH_COLUMNS = ("purchases", "pets", "claims")
 WITH_LEVELS = ("questions", "injuries", "hazards")
+WITH_LONG_TEXTS = ("abstracts", "complaints")
 UNSEEN_ROWS = {"hazards": 500}  # it is small. The others have 800
 POOL_ROWS = 1400  # that the draws are from
 FLAT_SEPARATOR = " - "
@@ -68,6 +72,12 @@ def finetide(source: Path, settings: dict, unseen: Rows) -> list[str]:
     scores = model.outputs_with(context.store, texts, column_values(cells, model.spec)).scores
     labels = [model.spec.labels[number] for number in scores.argmax(1)]
     return [label.replace(FLAT_SEPARATOR, PATH_SEPARATOR) for label in labels]
+
+
+def from_the_start(source: Path, settings: dict, unseen: Rows) -> list[str]:
+    """With one window. A ridge ignores its seed, which only keeps the two models apart."""
+    with patch.object(Windows, "over_whole_text", partial(Windows, count=1)):
+        return finetide(source, settings | {"train.seed": 1}, unseen)
 
 
 def words_and_letters():
@@ -122,6 +132,8 @@ def ways_of(name: str, table: Table, train: Rows) -> dict[str, tuple[Rows, list[
     """The rows and the columns of a run without the feature, and of one with it."""
     if name in WITH_LEVELS:
         return {"flat": (flattened(train), []), "levels": (train, [])}
+    if name in WITH_LONG_TEXTS:
+        return {"start": (train, []), "windows": (train, [])}
     return {"text": (train, []), "columns": (train, table.columns)}
 
 
@@ -134,7 +146,8 @@ def measure(name: str, options: argparse.Namespace, scratch: Path) -> None:
         answers = {}
         for way, (rows, columns) in ways_of(name, table, train).items():
             source = write(scratch / f"{name}-{draw}-{way}.csv", rows)
-            answers[way] = finetide(source, settings_for(source, columns, options.effort), unseen)
+            contender = from_the_start if way == "start" else finetide
+            answers[way] = contender(source, settings_for(source, columns, options.effort), unseen)
         if name in WITH_LEVELS:
             answers["HiClass"] = hiclass(train, unseen)
         else:
@@ -166,7 +179,7 @@ def time_whole_runs(name: str, options: argparse.Namespace, scratch: Path) -> No
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sets", nargs="*", default=[*WITH_COLUMNS, *WITH_LEVELS])
+    parser.add_argument("sets", nargs="*", default=[*WITH_COLUMNS, *WITH_LEVELS, *WITH_LONG_TEXTS])
     parser.add_argument("--draws", type=int, default=5)
     parser.add_argument("--rows", type=int, default=600)
     parser.add_argument("--unseen", type=int, help="score on only so many rows")

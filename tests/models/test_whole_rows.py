@@ -9,6 +9,7 @@ from finetide.data.beside import column_values
 from finetide.errors import UserError
 from finetide.evaluation.scores import scores_of
 from finetide.models import conversion
+from finetide.models.encoders.tokens import Windows, cut
 from finetide.models.model import export_onnx
 from finetide.models.ridge import kernel
 from finetide.models.ridge.examples import Calibration, Examples, MachineLabels
@@ -17,7 +18,7 @@ from finetide.models.ridge.left_out import CalibratedRegression
 from finetide.models.ridge.machine_labels import best_ridge
 from finetide.spec import Spec
 from finetide.store.store import Store
-from support.toys import TOPICS, sentence, write_csv
+from support.toys import TOPICS, messages, sentence, write_csv
 from support.trainings import always_blending, fitted
 
 COLUMNS = ["amount", "channel", "noise"]
@@ -162,3 +163,32 @@ def test_a_leaf_gains_from_its_siblings_rows():
         outputs = kernel.fit(examples).left_out(rows, rows)
         losses.append(Calibration.fit(examples, rows, outputs).loss)
     assert losses[1] < 0.9 * losses[0]
+
+
+@pytest.mark.parametrize("tokens", [2, 191, 192, 193, 5000])
+def test_windows_open_and_close_a_text_and_are_evenly_spaced(tokens):
+    places = Windows.over_whole_text(192).places(tokens)
+    assert len(places) == len(set(places)) == min(tokens, 192)
+    assert places[0] == 0 and places[-1] == tokens - 1
+    assert places.mean() == pytest.approx((tokens - 1) / 2, abs=1)
+
+    ids = np.arange(tokens)
+    assert list(ids[Windows(192, 1).places(tokens)]) == list(cut(ids, 192))
+
+
+def test_the_encoders_read_all_parts_of_a_long_text(toy_catalog, tmp_path):
+    rng = random.Random(0)
+    first, second = sorted(TOPICS)[:2]
+    trained, _ = fitted(write_csv(tmp_path / "rows.csv", messages(80)), "auto")
+    model = trained.model()
+
+    def about(topic, sentences):
+        return " ".join(sentence(rng, topic, topic, topic) for _ in range(sentences))
+
+    opening = about(first, 40)
+    texts = [[f"{opening} {about(topic, 200)}" for topic in (first, second)] + ["cash"]]
+    outputs = model.outputs(texts)
+    assert not np.allclose(outputs.features[0], outputs.features[1], atol=0.01)
+    assert model.outputs_with(Store(), texts).features == pytest.approx(outputs.features, abs=1e-4)
+    whole_rows = [erase([set()])[0] for erase in model.erasers(texts)]
+    assert np.array(whole_rows) == pytest.approx(outputs.scores, abs=1e-3)

@@ -32,7 +32,7 @@ from finetide.models.encoders.architecture import (
     StoredTensor,
 )
 from finetide.models.encoders.base import Base
-from finetide.models.encoders.tokens import Tokens, Translation, cut, padded, plain_tokenizer
+from finetide.models.encoders.tokens import Tokens, Translation, Windows, padded, plain_tokenizer
 from finetide.models.transformer.cpu import release_memory
 from finetide.store.store import Ref, Step, Store
 from finetide.system import workspace
@@ -240,6 +240,13 @@ class Ensemble:
 
     encoders: list[Encoder]
     length: int
+    window_count: int | None = None  # by default, as many as suit the length
+
+    @cached_property
+    def windows(self) -> Windows:
+        if self.window_count:
+            return Windows(self.length, self.window_count)
+        return Windows.over_whole_text(self.length)
 
     @property
     def first(self) -> Encoder:
@@ -253,10 +260,10 @@ class Ensemble:
 
     def tokens(self, ids: Tokens) -> Iterator[tuple[Encoder, Tokens]]:
         """Each encoder, and what it reads of these rows."""
-        starts = [cut(row, self.length) for row in ids]
-        yield self.first, starts
+        read = [row[self.windows.places(len(row))] for row in ids]
+        yield self.first, read
         for encoder, translate in zip(self.encoders[1:], self.translations, strict=True):
-            yield encoder, [translate(row) for row in starts]
+            yield encoder, [translate(row) for row in read]
 
 
 def hashes_of(ids: Tokens) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +16,7 @@ from finetide.models.transformer.loading import load_tokenizer
 Tokens = Sequence[Array]  # the ids of each row
 MAX_TOKENS = 100_000  # of one text, which is some 150 pages
 LONG_TEXT_TOKENS = 192  # what an encoder reads of each text, where texts are long
+WINDOW_TOKENS = 64  # about two sentences
 
 
 def plain_tokenizer(checkpoint: Path, limit: int = MAX_TOKENS) -> Tokenizer:
@@ -38,6 +40,39 @@ def cut(ids: Array, length: int) -> Array:
     if len(ids) <= length:
         return ids
     return np.append(ids[: length - 1], ids[-1])
+
+
+@dataclass(frozen=True)
+class Windows:
+    """What an encoder reads of a text that is too long for it: evenly spaced runs of tokens.
+
+    The first opens the text and the last closes it. They are read as one row, so the encoder's
+    mean is over all of them. One window alone is the text's start, which stock tools read.
+    """
+
+    length: int  # of all together
+    count: int
+
+    @classmethod
+    def over_whole_text(cls, length: int) -> Self:
+        return cls(length, max(length // WINDOW_TOKENS, 2))
+
+    @property
+    def gaps(self) -> int:
+        """Between the windows. The tokens that are left out are shared evenly among them."""
+        return max(self.count - 1, 1)
+
+    @cached_property
+    def gaps_before(self) -> Array:
+        """For each place in the row that is read. The closing token always stays."""
+        gaps = np.arange(self.length) * self.count // self.length
+        gaps[-1] = self.gaps
+        return gaps
+
+    def places(self, tokens: int) -> Array:
+        """Which of a text's tokens are read."""
+        left_out = max(tokens - self.length, 0)
+        return (np.arange(self.length) + self.gaps_before * left_out // self.gaps)[:tokens]
 
 
 def padded(rows: Tokens) -> Array:

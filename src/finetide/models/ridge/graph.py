@@ -18,7 +18,7 @@ from finetide.evaluation.outlier_score import OutlierScore
 from finetide.evaluation.scores import Array
 from finetide.models.encoders.architecture import LAST_STATES, LOWER_STATES, OPSET, StoredTensor
 from finetide.models.encoders.encoder import Encoder, Ensemble
-from finetide.models.encoders.tokens import Translation
+from finetide.models.encoders.tokens import Translation, Windows
 from finetide.models.onnx_model import COLUMNS
 from finetide.models.ridge import columns
 from finetide.models.ridge.examples import Calibration
@@ -30,6 +30,7 @@ from finetide.spec import STATES
 IR_VERSION = 10
 MEANS = "means"  # the encoders' pooled vectors, side by side. All that follows reads only these
 BASES = "bases"  # in the graph's metadata: the store's keys of its encoders, if all are frozen
+WINDOWS = "windows"  # there too: how many its encoders read of a long text
 
 
 @dataclass(frozen=True)
@@ -101,8 +102,7 @@ def whole_graph(
     """`tensors` are each encoder's weights, in the files of the model's folder."""
     graph = Graph()
     first = ensemble.first
-    closing_token = ridge.examples.tokens[0][-1]
-    inputs = _start_of_text(graph, first, ensemble.length, closing_token)
+    inputs = _windows(graph, first, ensemble.windows)
 
     # A blend's ridge reads the first encoder below its tuned layers, and its head above them.
     wanted = [LOWER_STATES, LAST_STATES] if tuned else [LAST_STATES]
@@ -133,9 +133,11 @@ def whole_graph(
     if spec.columns:
         shape = ["rows", len(spec.columns)]
         model.graph.input.append(helper.make_tensor_value_info(COLUMNS, TensorProto.DOUBLE, shape))
+    metadata = {WINDOWS: str(ensemble.windows.count)}
     if not tuned:
         bases = {encoder.base.key: asdict(encoder.options) for encoder in ensemble.encoders}
-        helper.set_model_props(model, {BASES: json.dumps(bases)})
+        metadata[BASES] = json.dumps(bases)
+    helper.set_model_props(model, metadata)
     return model
 
 
@@ -166,13 +168,16 @@ class _Part:
         return graph.Slice(states, [0], width, [1])  # a blank text has had no prefix
 
 
-def _start_of_text(graph: Graph, encoder: Encoder, length: int, closing: int) -> dict[str, str]:
-    """What `tokens.cut` gives: the words read a whole text, and the encoders only its start."""
-    inputs = {name: graph.Slice(name, [0], [length], [1]) for name in encoder.architecture.inputs}
-    width = graph.Gather(graph.Shape(inputs["input_ids"]), 1)
-    places = graph.Mul(graph.Range(1, graph.Add(width, 1), 1), inputs["attention_mask"])
-    inputs["input_ids"] = graph.Where(graph.Equal(places, length), closing, inputs["input_ids"])
-    return inputs
+def _windows(graph: Graph, encoder: Encoder, windows: Windows) -> dict[str, str]:
+    """What `Windows.places` picks. The words read a whole text, and the encoders only these."""
+    tokens = graph.ReduceSum("attention_mask", [1])
+    left_out = graph.Max(graph.Sub(tokens, windows.length), 0)
+    skipped = graph.Div(graph.Mul(windows.gaps_before, left_out), windows.gaps)
+    places = graph.Add(np.arange(windows.length), skipped)
+    places = graph.Slice(places, [0], graph.Shape("input_ids", start=1), [1])
+    return {
+        name: graph.GatherElements(name, places, axis=1) for name in encoder.architecture.inputs
+    }
 
 
 def _companion(

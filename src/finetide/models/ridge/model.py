@@ -17,7 +17,13 @@ from finetide.evaluation.outlier_score import OutlierScore
 from finetide.evaluation.scores import Array, scores_of
 from finetide.models import onnx_model, sessions
 from finetide.models.encoders.base import Base, tokenizer_settings
-from finetide.models.encoders.tokens import MAX_TOKENS, padded, plain_tokenizer, prefix_length
+from finetide.models.encoders.tokens import (
+    MAX_TOKENS,
+    Windows,
+    padded,
+    plain_tokenizer,
+    prefix_length,
+)
 from finetide.models.hub import needed_files
 from finetide.models.model import WORD, Eraser, Outputs
 from finetide.models.onnx_model import COLUMNS, ONNX_FILE, OnnxModel, Row, require_files
@@ -91,7 +97,7 @@ class RidgeModel(OnnxModel):
         for marks, words in zip(is_kept, deleted, strict=True):
             marks[[place for word in words for place in places.get(word, ())]] = False
 
-        shares = is_kept[:, : len(states)].astype(np.float32)
+        shares = is_kept[:, self._windows.places(len(ids))].astype(np.float32)
         means = shares @ states / shares.sum(1, keepdims=True)
         kept_first = np.argsort(~is_kept, 1, kind="stable")
         mask = np.take_along_axis(is_kept, kept_first, 1)
@@ -132,13 +138,22 @@ class RidgeModel(OnnxModel):
         from finetide.models.ridge.graph import BASES
 
         encoders = []
-        metadata = self.session.get_modelmeta().custom_metadata_map
-        for key, options in json.loads(metadata.get(BASES, "{}")).items():
+        for key, options in json.loads(self._metadata.get(BASES, "{}")).items():
             ref = store.find("base", key)
             if not ref or options["trust_remote_code"]:
                 return None
             encoders.append(Encoder(store, Base(**vars(ref)), EncoderOptions(**options)))
-        return Ensemble(encoders, _encoders_length(self._folder)) if encoders else None
+        return Ensemble(encoders, self._windows.length, self._windows.count) if encoders else None
+
+    @cached_property
+    def _windows(self) -> Windows:
+        from finetide.models.ridge.graph import WINDOWS
+
+        return Windows(_encoders_length(self._folder), int(self._metadata.get(WINDOWS, 1)))
+
+    @property
+    def _metadata(self) -> dict[str, str]:
+        return dict(self.session.get_modelmeta().custom_metadata_map)
 
     @property
     def _folder(self) -> Path:
@@ -217,7 +232,7 @@ def _read_in(tensor: Any, folder: Path) -> None:
 
 
 def _tokenizer(folder: Path, spec: Spec) -> Tokenizer:
-    """The graph cuts a single text for its encoders. Only a tokenizer can cut a pair."""
+    """The graph picks the windows of a single text. Only a tokenizer can cut a pair."""
     return plain_tokenizer(folder, _encoders_length(folder) if spec.is_pair else MAX_TOKENS)
 
 

@@ -30,7 +30,7 @@ from finetide.system.files import read_json, write_json
 
 NAMES_FILE = "class-names.json"
 USUAL_LENGTH = 512
-LONG_SHARE = 0.1  # if more of the texts are long, the encoders read only their start
+LONG_SHARE = 0.1  # if more of the texts are long, the encoders read less of each
 SAMPLED_ROWS = 2000
 HAS_A_WORD = re.compile(r"[^\W\d_]{2}")
 
@@ -129,7 +129,8 @@ def embed(request: TrainingRequest, store: Store, blocks: Array, report: Report)
     types = _arrays(rows["token_type_ids"]) if spec.is_pair else None
 
     length = tokenizer_settings(folder / "tokenizer")["model_max_length"]
-    ensemble = Ensemble(encoders_of(request.plan, spec, store), length)
+    window_count = 1 if request.plan.stock_only else None
+    ensemble = Ensemble(encoders_of(request.plan, spec, store), length, window_count)
     vectors = []
     for encoder, ids in ensemble.tokens(tokens):
         vectors.append(encoder.vectors(ids, types, partial(_report_texts, report, encoder)))

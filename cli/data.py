@@ -162,6 +162,7 @@ def _write_config(path: Path, content: str, *, is_private: bool) -> None:
 
 
 def _validated(config: "Config") -> "Dataset":
+    from finetide.steps.ask_llm import kept_answers
     from finetide.steps.context import Context
     from finetide.steps.download import download
     from finetide.steps.validate import read
@@ -169,8 +170,8 @@ def _validated(config: "Config") -> "Dataset":
     context = Context()
     with status("Reading"):
         files = download(context, config.data)
-        dataset = read(context, files, config.data, asks_llm=config.llm is not None)
-        return replace(dataset, limit=None)
+        answers = kept_answers(context, files, config)
+        return replace(read(context, files, config.data, answers=answers), limit=None)
 
 
 def _show(summary: "Summary") -> None:

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -255,8 +255,7 @@ class Ensemble:
     @cached_property
     def translations(self) -> list[Translation]:
         """One for each encoder after the first."""
-        first = self.first.tokenizer
-        return [Translation.between(first, other.tokenizer) for other in self.encoders[1:]]
+        return [_translation(self.first.folder, other.folder) for other in self.encoders[1:]]
 
     def tokens(self, ids: Tokens) -> Iterator[tuple[Encoder, Tokens]]:
         """Each encoder, and what it reads of these rows."""
@@ -264,6 +263,12 @@ class Ensemble:
         yield self.first, read
         for encoder, translate in zip(self.encoders[1:], self.translations, strict=True):
             yield encoder, [translate(row) for row in read]
+
+
+@lru_cache(maxsize=8)
+def _translation(first: Path, other: Path) -> Translation:
+    """Kept from one fit to the next, as the store's folders never change."""
+    return Translation.between(plain_tokenizer(first), plain_tokenizer(other))
 
 
 def hashes_of(ids: Tokens) -> Array:

@@ -53,20 +53,19 @@ class Words:
 
     def transform(self, tokens: Tokens) -> sparse.csr_array:
         """Unknown tokens count in a row's length, so a new row is like one that was left out."""
-        columns = []
-        values = []
-        for row in tokens:
-            ids, counts = np.unique(row, return_counts=True)
-            places = np.searchsorted(self.ids, ids).clip(max=len(self.ids) - 1)
-            is_known = self.ids[places] == ids
-            weights = (1 + np.log(counts[is_known])) * self.idf[places[is_known]]
-            unknown = counts[~is_known].sum() * self.unknown_idf**2
-            columns.append(places[is_known])
-            values.append(weights / np.sqrt(weights @ weights + unknown))
+        rows = np.repeat(np.arange(len(tokens)), [len(ids) for ids in tokens])
+        ids = np.concatenate(tokens)
+        places = np.searchsorted(self.ids, ids).clip(max=len(self.ids) - 1)
+        is_known = self.ids[places] == ids
 
-        starts = np.cumsum([0, *map(len, columns)])
-        parts = (np.concatenate(values), np.concatenate(columns), starts)
-        return sparse.csr_array(parts, shape=(len(tokens), len(self.ids)))
+        ones = (np.ones(is_known.sum()), (rows[is_known], places[is_known]))
+        words = sparse.csr_array(ones, shape=(len(tokens), len(self.ids)))  # which sums repeats
+        words.data = (1 + np.log(words.data)) * self.idf[words.indices]
+
+        unknown = np.bincount(rows[~is_known], minlength=len(tokens)) * self.unknown_idf**2
+        lengths = np.sqrt(words.power(2).sum(1) + unknown)
+        words.data /= np.repeat(lengths, np.diff(words.indptr))
+        return words
 
     def transform_left_out(self, tokens: Tokens, blocks: Array, folds: Array) -> sparse.csr_array:
         """Transform, but drop the tokens that are kept only thanks to a row's own fold.

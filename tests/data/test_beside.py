@@ -14,6 +14,7 @@ from finetide.data.column_kinds import read_column
 from finetide.data.hashes import input_hash
 from finetide.errors import UserError
 from finetide.spec import Spec
+from support.remedies import offered
 from support.tables import dataset_of, rows_of, warnings_of
 
 
@@ -82,6 +83,7 @@ def test_numbers_as_people_write_them(cell, number):
         ("customer_id", ["1", "22"], "category"),
         ("ZipCode", ["1010", "902"], "category"),
         ("rooms", ["1", "2", "3", "4", "5", "6+"], "category"),
+        ("tags", ['["a", "b"]', "[]"], "lists"),
         ("paid", ["True", "False"], "category"),
         ("created", ["2024-01-05 10:00", "31/01/2024"], "dates"),
     ],
@@ -142,7 +144,8 @@ def test_cells_that_are_no_value_stop(saved):
     rows = [row | {"note": f"this is what was bought on day {n}"} for n, row in enumerate(rows)]
     with pytest.raises(UserError, match="free text") as error:
         dataset_of(saved(rows), text="text", columns=["note"])
-    assert "data.join" in str(error.value)
+    [joining] = offered(error)
+    assert dataset_of(saved(rows), **joining).spec.join == ["note", "text"]
 
 
 @pytest.mark.parametrize("settings", [{}, {"time": "day"}, {"annotator": "clerk"}])

@@ -73,20 +73,17 @@ def test_a_leak_of_a_number_is_named(saved):
     assert dataset.summary().stops["leaking_columns"].startswith("On its own, 'rounded' all")
 
 
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
+def test_a_run_stops_until_it_is_told(saved):
+    source = saved(tickets(100))
+    for settings, message in [
         ({"columns": ["handled by"]}, "all but gives the label away"),
         ({"text": ["colour", "text"]}, "--text text --column colour"),
         ({"text": ["text", "amount"]}, "--text text --column amount"),
-    ],
-)
-def test_a_run_stops_until_it_is_told(saved, settings, message):
-    source = saved(tickets(100))
-    with pytest.raises(UserError, match=message) as error:
-        checked(source, **settings)
-    [accepting] = offered(error)
-    assert checked(source, **settings, **accepting).summary().stops == {}
+    ]:
+        with pytest.raises(UserError, match=message) as error:
+            checked(source, **settings)
+        [accepting] = offered(error)
+        assert checked(source, **settings, **accepting).summary().stops == {}
 
 
 def test_a_few_queries_against_many_documents_are_pairs(saved):

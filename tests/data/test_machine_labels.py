@@ -316,3 +316,19 @@ def test_a_review_says_which_of_the_machines_rows_may_measure(saved):
     for row in suspects:
         assert (row["split"], row["picked"], row["by_machine"]) == ("train", True, False)
         assert (row["label"], row["machine"]) == ("login", "billing")
+
+
+def test_peoples_labels_under_another_name_are_not_passed_over(saved):
+    rows = tickets()
+    renamed = [row | {"team": row["llm"]} for row in without(rows[200:], "label")]
+    source = saved(rows[:200], renamed)
+    with pytest.raises(UserError, match="'team' holds classes") as error:
+        dataset_of(source, machine_label="llm")
+    assert """{"team": "label"}""" in str(error.value)
+    mapped = dataset_of(source, machine_label="llm", column_map={"team": "label"})
+    assert mapped.summary().labellers.people == 200
+
+
+def test_judging_a_model_counts_only_peoples_rows(saved):
+    dataset = dataset_of(saved(tickets()), machine_label="llm", options={"whole": True})
+    assert dataset.summary().rows == {"train": 0, "validation": 0, "test": 100}

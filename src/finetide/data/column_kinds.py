@@ -15,10 +15,11 @@ FEW_VALUES = 12  # numbers beside a word are then steps, such as 1, 2, 3 and 4+
 PROSE_WORDS = 8  # in a cell of free text; a name or an address has fewer
 
 CellCounts = Mapping[str, int]  # rows, by what their cell holds
-Content = Literal["number", "category", "dates", "text"]
+Content = Literal["number", "category", "dates", "lists", "text"]
 
 _CODE_WORDS = {"code", "cd", "zip", "zipcode", "postcode", "postal", "plz", "phone", "sku", "mcc"}
 _CODE_WORDS |= {"id", "key", "nr", "ref", "iban", "ean", "isbn"}
+_LIST = re.compile(r'\[(".*")?\]')  # as the readers write one into a cell
 _DATE = re.compile(
     r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d"
     r"|(\w{3}, )?\d\d?[ -][A-Za-z]{3,9}[ -]\d\d(\d\d)?|[A-Za-z]{3,9} \d\d?, \d{4})([ T,].*)?"
@@ -37,27 +38,30 @@ Readings = dict[str, ColumnReading]  # by the column's name
 
 def read_column(name: str, counts: CellCounts, decimal: str | None = None) -> ColumnReading:
     """What a column holds. `decimal` is the setting of that name."""
-    filled = {cell.strip(): rows for cell, rows in counts.items() if category_key(cell)}
+    filled = {cell: rows for cell, rows in counts.items() if category_key(cell)}
     if not filled:
         return ColumnReading("category")
     if _share(filled, _DATE.fullmatch) >= MOSTLY:
         return ColumnReading("dates")
+    if _share(filled, _LIST.fullmatch) >= MOSTLY:
+        return ColumnReading("lists")
     if _is_free_text(filled):
         return ColumnReading("text")
 
     numbers = {cell: rows for cell, rows in filled.items() if number_in(cell) is not None}
-    are_mostly_numbers = _share(filled, numbers.__contains__) >= MOSTLY
+    are_mostly_numbers = sum(numbers.values()) >= MOSTLY * sum(filled.values())
     are_steps = len(numbers) < len(filled) <= FEW_VALUES
-    are_booleans = all(cell.isalpha() for cell in filled)
+    are_booleans = all(cell.strip().isalpha() for cell in filled)
     if not are_mostly_numbers or are_steps or are_booleans or _are_codes(name, numbers):
         return ColumnReading("category")
 
-    unreadable = [cell for cell in counts if number_in(cell) is None]
+    unreadable = [cell for cell in filled if cell not in numbers]
     return ColumnReading("number", _decimal_mark(name, numbers, decimal), unreadable)
 
 
 def _share(counts: CellCounts, applies: Callable[[str], object]) -> float:
-    return sum(rows for cell, rows in counts.items() if applies(cell)) / sum(counts.values())
+    fitting = sum(rows for cell, rows in counts.items() if applies(cell.strip()))
+    return fitting / sum(counts.values())
 
 
 def _is_free_text(counts: CellCounts) -> bool:
@@ -86,7 +90,8 @@ def _are_codes(name: str, counts: CellCounts) -> bool:
 
 def _decimal_mark(name: str, cells: CellCounts, decimal: str | None) -> str:
     """The mark that the cells with one reading have. It decides for those with two."""
-    doubtful = [cell for cell in cells if number_in(cell, ".") != number_in(cell, ",")]
+    may_be_grouped = filter(re.compile("[.,][0-9]{3}(?![0-9])").search, cells)
+    doubtful = [cell for cell in may_be_grouped if number_in(cell, ".") != number_in(cell, ",")]
     proven = set(filter(None, map(_proven_mark, cells.keys() - doubtful)))
     if len(proven) == 1:
         return proven.pop()

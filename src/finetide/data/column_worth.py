@@ -53,8 +53,10 @@ class _Sample:
 
 def leak(loaded: Loaded, spec: Spec, data: DataConfig) -> str | None:
     """Why a run has to stop, if the named columns all but give the label away."""
-    sample = _sample(loaded, spec) if spec.columns else None
-    if not sample or not spec.columns:
+    if not spec.columns or "leaking_columns" in data.accept:
+        return None
+    sample = _sample(loaded, spec)
+    if not sample:
         return None
     cells = {name: sample.rows[BESIDE + name].to_list() for name in spec.columns}
     values = dict(zip(spec.columns, np.asarray(column_values(cells, spec)).T, strict=True))

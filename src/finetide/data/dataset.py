@@ -73,6 +73,8 @@ class Labellers:
     no_class: int  # answers of the machine's that name no class, in all rows
 
     def __str__(self) -> str:
+        if not self.people:
+            return f"A machine labelled {counted(self.machine_only, 'row')}, and people none."
         return (
             f"People labelled {counted(self.people, 'row')}, of which a machine answered "
             f"{self.both:,}. Only a machine labelled {self.machine_only:,}."

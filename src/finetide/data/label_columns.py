@@ -16,7 +16,7 @@ from finetide.data.labels.spelling import label_key
 from finetide.data.readers.table import Table
 from finetide.errors import UserError
 from finetide.spec import PATH_SEPARATOR
-from finetide.system.text import quoted
+from finetide.system.text import quoted, set_flag
 
 ONE_PARENT = 0.95  # of a name's rows stand under the same parent; the others may be slips
 UNDER_ONE_PARENT = 0.6  # of the names; the others are like "Other", which every parent has
@@ -181,3 +181,20 @@ def _whose_labels(table: Table, name: str) -> UserError:
         f"  the labels that people gave, with --label {shlex.quote(name)}\n"
         "  something else. If no column holds people's labels, use --set 'data.label=\"\"'"
     )
+
+
+def require_no_renamed_label(
+    table: Table, reference: Table, chosen: Columns, data: DataConfig
+) -> None:
+    """Stop at a table of a machine's rows that may have people's labels under another name."""
+    samples = columns.samples_of(table, data)
+    spare = [sample for sample in samples if not columns.find(reference, sample.name)]
+    labels = set(ColumnSample.take("", columns.as_text(reference, chosen.label[0])).values)
+    alike = [sample.name for sample in spare if _holds_classes(sample, labels, data)]
+    if alike:
+        renaming = set_flag("data.column_map", data.column_map | {alike[0]: chosen.label[0]})
+        raise UserError(
+            f"{table.name} has no column {quoted(chosen.label[0])}, and {quoted(alike[0])} holds "
+            f"classes. If people gave those, use {renaming}. If not, take that column out, or add "
+            f"a blank {quoted(chosen.label[0])}."
+        )

@@ -182,6 +182,8 @@ def load_rows(
     frames = []
     for table in tables:
         needed = _needed_columns(table, chosen, data, asks_llm=asks_llm)
+        if needed != chosen:
+            label_columns.require_no_renamed_label(table, reference, chosen, data)
         reason = _reason_to_ignore(table, tables, reference, needed, data)
         if reason:
             ignored.append(table)

@@ -7,6 +7,7 @@ import polars as pl
 from finetide.config.data import DataConfig
 from finetide.data.cell_values import number_in
 from finetide.data.dataset import SIDES
+from finetide.data.frames import is_filled
 from finetide.data.loading import Loaded
 from finetide.data.readers import names
 from finetide.system.text import quoted, set_flag
@@ -18,9 +19,11 @@ REPEATING = 0.5  # of the rows have a value that another row has too
 
 def doubt(loaded: Loaded, data: DataConfig) -> str | None:
     """Why a run has to stop, if one of a pair is a number or a name that comes again and again."""
-    rows = loaded.in_use
     given = loaded.text_names
-    if len(given) < 2 or not data.text or len(rows) < LEAST_ROWS or _are_named_as_a_pair(given):
+    if len(given) < 2 or not data.text or "pairs" in data.accept or _are_named_as_a_pair(given):
+        return None
+    rows = loaded.in_use.filter(map(is_filled, SIDES))
+    if len(rows) < LEAST_ROWS:
         return None
     is_value = [_holds_values(rows[side]) for side in SIDES]
     if not any(is_value):

@@ -124,7 +124,13 @@ def _checked(
     if data.time:
         loaded = _with_moments(loaded, data.time, data.date_format)
     beside = _read_beside(loaded, data)
-    return Checked(checks.without_bad_rows(loaded, labels, beside, data), labels, beside)
+    try:
+        return Checked(checks.without_bad_rows(loaded, labels, beside, data), labels, beside)
+    except UserError as error:
+        doubt = pairs.doubt(loaded, data)  # a blank is bad in a text, and ordinary beside one
+        if doubt:
+            raise UserError(f"{error}\n{doubt}") from error
+        raise
 
 
 def _read_beside(loaded: Loaded, data: DataConfig) -> Readings:
@@ -140,10 +146,11 @@ def _read_beside(loaded: Loaded, data: DataConfig) -> Readings:
                 "has seen. Give a column made from it, such as the weekday or an age in days. To "
                 "hold out the newest rows, set data.time."
             )
-        if readings[name].content == "text":
+        if readings[name].content in ("text", "lists"):
+            content = "free text" if readings[name].content == "text" else "lists"
             raise UserError(
-                f"{quoted(name)} holds free text, not a number or a category. To read it with the "
-                f"text, use {set_flag('data.join', [name, *loaded.columns.text])}."
+                f"{quoted(name)} holds {content}, not a number or a category. To read it with the "
+                f"text, use {set_flag('data.join', [name, *loaded.columns.text])}"
             )
     return readings
 
@@ -231,11 +238,10 @@ def _summarise(loaded: Loaded, spec: Spec, *, whole: bool, with_test: bool) -> S
 
 
 def _with_columns_judged(summary: Summary, loaded: Loaded, spec: Spec, data: DataConfig) -> Summary:
-    stops = {}
-    if "pairs" not in data.accept:
-        stops["pairs"] = pairs.doubt(loaded, data)
-    if "leaking_columns" not in data.accept:
-        stops["leaking_columns"] = column_worth.leak(loaded, spec, data)
+    stops = {
+        "pairs": pairs.doubt(loaded, data),
+        "leaking_columns": column_worth.leak(loaded, spec, data),
+    }
     return replace(
         summary,
         stops={word: message for word, message in stops.items() if message},

@@ -202,7 +202,7 @@ def _require_no_other_id(table: Table, column: str, data: ReviewedData) -> None:
         return
 
     data_ids = set(read_cells(data.table, data_column))
-    for other in filter(names.may_be_id, table.columns):
+    for other in filter(names.may_name_a_row, table.columns):
         is_own = other != column and not columns.find(data.table, other)
         if is_own and data_ids.intersection(filter(None, read_cells(table, other))):
             raise UserError(

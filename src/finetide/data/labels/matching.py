@@ -11,8 +11,8 @@ from finetide.data.readers.names import name_key
 
 LONGEST_ANSWER = 20_000  # characters
 
-_FIELDS = ("label", "class", "category", "classification", "answer", "intent", "prediction")
-_FIELDS += ("topic", "sentiment", "output", "result")
+_FIELDS = ["label", "class", "category", "classification", "answer", "intent", "prediction"]
+_FIELDS += ["topic", "sentiment", "output", "result"]
 _FIELD = rf"(?:(?:the|my|final|correct|best|predicted) )*(?:{'|'.join(_FIELDS)})"
 _LEAD_IN = re.compile(rf"(?i)[\W_]*{_FIELD}(?:[*_\"' ]*[:=]| is\b:?)(.*)")
 _THOUGHTS = re.compile(r"(?s)\A\s*<think>.*?</think>")

@@ -208,6 +208,8 @@ def review(
     if query or table:
         unlabelled = unlabelled or config.data.source
     pool = _texts_config(unlabelled, columns, reader_settings, query, table)
+    if pool.source and without_secrets(pool.source) == config.data.source:
+        config = changed(config, {"data.source": pool.source})  # which may have its password
     _check_data_is_there(config)
 
     with before_a_flow():

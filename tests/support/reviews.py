@@ -26,14 +26,15 @@ def filled(path, answers, spec=SPEC):
     said = [answer for _, answer in answers]
     if path.suffix == ".xlsx":
         book = openpyxl.load_workbook(path)
+        column = [cell.value for cell in book.active[1]].index(c.ANSWER) + 1
         for number, answer in enumerate(said, 2):
-            book.active.cell(number, len(spec.text) + 1, answer).data_type = "s"
+            book.active.cell(number, column, answer).data_type = "s"
         book.save(path)
     elif path.suffix == ".csv":
         with path.open(encoding="utf-8-sig", newline="") as file:
             header, *lines = csv.reader(file)
         for line, answer in zip(lines, said, strict=True):
-            line[len(spec.text)] = answer
+            line[header.index(c.ANSWER)] = answer
         write_csv(path, lines, header)
     else:
         tasks = json.loads(path.read_text())

@@ -18,7 +18,7 @@ from finetide.flows.connected import connected_flow
 from finetide.inference.predicting import Answer
 from finetide.inference.unsure import LlmFallback
 from finetide.steps import scoring
-from finetide.steps.scoring import PinnedModel
+from finetide.steps.scoring import AnsweredPart, PinnedModel
 from finetide.store import pruning
 from finetide.system import workspace
 from finetide.system.progress import progress_bar
@@ -93,7 +93,8 @@ def score(context: Tasks, config: Config, model_argument: str) -> ScoringResult:
             for part, answers in _scored_parts(context, settings, model, backlog, destination):
                 if fallback:
                     answers = fallback.answer(answers, part.texts, part.cells, model.spec)
-                scoring.write_answers(context, destination, part, layout.rows(part.ids, answers))
+                rows = layout.rows(part.ids, answers)
+                scoring.write_answers(context, destination, AnsweredPart(rows, part.places))
                 result.count(part, answers)
                 show(result.scored)
 

@@ -71,7 +71,7 @@ class Cluster:
 
 @contextmanager
 def connected_cluster(context: Tasks, address: str) -> Iterator[Cluster]:
-    from prefect_dask import DaskTaskRunner
+    from prefect_dask.task_runners import DaskTaskRunner
 
     shown = without_secrets(address)
     with DaskTaskRunner(address=address, client_kwargs={"timeout": CONNECT_SECONDS}) as runner:

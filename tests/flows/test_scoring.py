@@ -16,6 +16,7 @@ import pytest
 from finetide.config.loading import changed
 from finetide.data.batch.answer_folder import AnswerFolder
 from finetide.data.batch.answer_table import AnswerTable
+from finetide.data.sources.engines import writing
 from finetide.errors import Unavailable, UserError
 from finetide.flows.scoring import score
 from finetide.inference import predicting
@@ -189,6 +190,52 @@ def test_a_table_gains_the_columns_that_a_later_version_needs(tmp_path):
     assert new["predicted_confident_label"] == "a"
 
 
+def test_a_models_columns_are_read_from_flags_files_and_tables(run, cli, database, tmp_path):
+    # The text says nothing, so only a model that gets the amount can be right.
+    rows = [(text, n % 2 * 90 + n % 7, "ab"[n % 2]) for n, (text, _) in enumerate(messages(80))]
+    labels = write_csv(tmp_path / "paid.csv", rows, ["text", "the amount", "label"])
+    run(labels, train__recipe="ridge", data__columns=["the amount"], data__text="text")
+
+    for amount, label in (("2", "a"), ("95", "b")):
+        _, printed, _ = cli("predict", "toy", "lunch", f"--column=the amount={amount}", "--json")
+        assert json.loads(printed)[0]["label"] == label
+    assert "--column 'the amount='" in cli("predict", "toy", "lunch")[2]
+    assert "reads 'the amount'" in cli("predict", "toy", "lunch", "--column=amount=2")[2]
+
+    query = 'SELECT id, text, id % 2 * 95 AS "the amount" FROM mail'
+    scored(database, query=query, output_table="answers")
+    in_table = sql(database, "SELECT predicted_label FROM answers ORDER BY id")
+    file = tmp_path / "out.parquet"
+    cli("predict", "toy", "--input", database, "--query", query, "--output", file)
+    assert in_table == pq.read_table(file, columns=["predicted_label"]).to_pylist()
+    assert "".join(row["predicted_label"] for row in in_table) == "ab" * 12 + "a"
+
+    query = """SELECT id, text, iif(id = 9, 'much', 1) AS "the amount" FROM mail"""
+    assert "id 9: The column" in cli("predict", "toy", "--input", database, "--query", query)[2]
+    with pytest.raises(UserError, match="The row '9': The column 'the amount' holds 'much'"):
+        scored(database, query=query, output_table="other")
+
+
+@pytest.mark.slow
+def test_on_postgresql_the_answers_join_their_rows_whatever_the_id_is(trained, postgresql):
+    url = f"postgresql://{postgresql}/postgres"
+    with writing(url) as connection:
+        connection.exec_driver_sql(
+            "CREATE SCHEMA reports; CREATE TABLE mail AS SELECT n AS whole, n::numeric(12) AS"
+            ' exact, gen_random_uuid() AS random, gen_random_uuid()::text AS "Odd\'s",'
+            " 'cash' AS text FROM generate_series(1, 15) n"
+        )
+    for id in ("whole", "exact", "random", "Odd's"):
+        section = {"table": "mail", "id": id, "output_table": f"reports.by {id}"}
+        assert [scored(url, **section).scored for _ in range(2)] == [15, 0]
+        with writing(url) as connection:
+            connection.exec_driver_sql(f'UPDATE reports."by {id}" SET predicted_version = 0')
+        assert scored(url, **section, rescore=True).rescored == 15
+        with writing(url) as connection:
+            joined = f'SELECT predicted_version FROM mail JOIN reports."by {id}" USING ("{id}")'
+            assert connection.exec_driver_sql(joined).scalars().all() == [1] * 15
+
+
 def by_hand(database, *more):
     rows = ["--input", database, "--table=mail", "--id=id"]
     return ["predict", "toy", *rows, "--output", database, "--output-table=answers", *more]
@@ -212,12 +259,12 @@ def test_parts_are_retried_tasks_and_a_kill_loses_at_most_one(
     write = AnswerTable.write
     failures = [Unavailable("The database is away.")]
 
-    def writing(self, *arguments):
+    def failing_once(self, *arguments):
         if failures:
             raise failures.pop()
         write(self, *arguments)
 
-    monkeypatch.setattr(AnswerTable, "write", writing)
+    monkeypatch.setattr(AnswerTable, "write", failing_once)
     status, printed, _ = cli(*by_hand(database, "--json"))
     assert status == 0 and json.loads(printed)["scored"] == 25
 

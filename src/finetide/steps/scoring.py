@@ -52,6 +52,14 @@ class StagedPart:
     rows: Ref
 
 
+class AnsweredPart:
+    """No dataclass, as Prefect would search each of its cells for other tasks' results."""
+
+    def __init__(self, rows: list[Row], places: list[str]) -> None:
+        self.rows = rows
+        self.places = places
+
+
 @step
 def pin_model(context: Context, model: str, config: Config) -> PinnedModel:
     """Choose the version that answers every row of this run."""
@@ -154,9 +162,9 @@ def answers_in(store: Store, scored: Ref, model: PinnedModel) -> list[Answer]:
 
 
 @step
-def write_answers(context: Context, destination: Destination, part: Part, rows: list[Row]) -> None:
+def write_answers(context: Context, destination: Destination, part: AnsweredPart) -> None:
     """Write a part's answers. Doing so twice does no harm."""
-    destination.write(rows, part.places)
+    destination.write(part.rows, part.places)
     context.cached = False
 
 

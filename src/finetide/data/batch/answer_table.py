@@ -159,4 +159,5 @@ def _present(connection: sa.Connection, id_column: sa.Column[Any], ids: list[Any
 def _add_column(connection: sa.Connection, column: sa.Column[Any]) -> None:
     """For a field that the earlier versions' answers did not have."""
     definition = sa.schema.CreateColumn(column).compile(connection)
-    connection.execute(sa.DDL(f"ALTER TABLE %(fullname)s ADD {definition}").against(column.table))
+    statement = sa.DDL(f"ALTER TABLE %(fullname)s ADD {definition}")  # type: ignore[no-untyped-call]
+    connection.execute(statement.against(column.table))

@@ -62,9 +62,9 @@ def test_a_rows_outputs_are_its_own_and_survive_saving(kind, make, tmp_path):
     long, _ = model.tokens([TEXTS[-1]])
     assert (short, long) == (4, 802) and limit in (130, MAX_TOKENS)
     if model.spec.labels:
-        start = "be " * 130 * (kind == "ridge")  # which is exact only beyond what its encoders read
-        whole = f"{start}cash lunch ba Cash"
-        less = f"{start}lunch ba"
+        around = " be " * 200 * (kind == "ridge")  # it is exact only between its encoders' windows
+        whole = f"{around}cash lunch ba Cash{around}"
+        less = f"{around}lunch ba{around}"
         erase = list(model.erasers([["ba", whole]]))[1]
         assert erase([set(), {"cash"}]) == pytest.approx(model.scores([[whole, less]]), rel=1e-3)
 

@@ -90,7 +90,7 @@ def test_without_checked_rows_every_disagreement_counts_as_lost():
     verdict = takeover_at(NEVER, rows, rows.on(np.arange(9)), MARGIN, SPEC)
     assert verdict.machine_accuracy is None and verdict.local_share == 0
     assert "unknown" in verdict.in_words() and "cannot stand in" in verdict.in_words()
-    assert verdict.grounds().startswith("Too few random rows (9)")
+    assert verdict.grounds().startswith("Too few random rows")
 
 
 def test_a_refusal_is_a_wrong_answer_that_the_model_can_gain_on():

@@ -115,6 +115,15 @@ def test_from_agreement_to_accuracy_through_the_gate(run, cli, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_fine_tuned_model_has_too_few_rows_to_stand_in(run, tmp_path):
+    rows = answered(distinct(200), wrong_every=5)
+    source = write_csv(tmp_path / "rows.csv", rows[:100] + unchecked(rows[100:]), HEADER)
+    result = run(source, evaluate__target_accuracy=0.5, **MACHINE | {"train__recipe": "adaptive"})
+    assert result.takeover.rows == result.rows["validation"] + result.rows["test"]
+    assert result.takeover.local_share == 0
+
+
+@pytest.mark.slow
 def test_picked_rows_count_as_disagreements_but_do_not_measure(run, tmp_path):
     rows = answered(distinct(600), wrong_every=5)
     source = write_csv(tmp_path / "rows.csv", rows[:100] + unchecked(rows[100:]), HEADER)

@@ -90,7 +90,7 @@ def fit_sure_paths(
     is_sure = confidence > threshold
     depths = is_sure.sum(axis=1)
     is_answered = depths > 0
-    is_path_right = (is_right | ~is_sure).all(axis=1)
+    is_path_right = np.asarray((is_right | ~is_sure).all(axis=1))
     rows_by_depth = np.bincount(depths, minlength=confidence.shape[1] + 1)
     return SurePaths(
         threshold,

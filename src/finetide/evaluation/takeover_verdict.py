@@ -46,7 +46,7 @@ class Takeover:
     def grounds(self) -> str:
         """What the verdict rests on, and what it promises."""
         if self.machine_accuracy is None:
-            rows = f"Too few random rows ({self.rows}) have a person's label beside the machine's."
+            rows = "Too few random rows have a person's label beside the machine's."
         else:
             rows = f"That rests on {self.rows:,} rows that people labelled."
         if not self.local_share:

@@ -159,7 +159,10 @@ def _held_out(
     left_out = representative_predictions(predictions.honest(), dataset, blocks, learned)
     usable = left_out if len(left_out.rows) else None
     scored = predictions.honest().with_rows(test.rows, test.scores, test.distances)
-    machine = machine_rows(scored, dataset, blocks, learned)
+    compared = scored
+    if not usable:  # the validation rows then choose, as they do for the other thresholds
+        compared = scored.with_rows(validation.rows, validation.scores, validation.distances)
+    machine = machine_rows(compared, dataset, blocks, learned)
     return HeldOut(dataset, blocks, validation, test, usable, machine), scored
 
 

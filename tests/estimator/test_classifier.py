@@ -83,6 +83,7 @@ def test_every_row_teaches_and_measures(quick, monkeypatch):
 
     quick().fit(texts[:4], y[:4])
     assert taught == [55, 4]
+    assert quick().fit(texts[:6] * 5, y[:6] * 5).predict(texts[:2]).tolist() == [False, True]
 
 
 def test_columns_paths_and_a_machines_labels_together(quick):

@@ -1,5 +1,6 @@
 """The estimator: its parameters become a config, and X and y a table."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -23,7 +24,7 @@ from finetide.system.text import listed, quoted
 
 LABEL = "y"
 SPLIT = "finetide split"
-VALIDATION_EVERY = 10
+VALIDATION_SHARE = 0.1
 # The others are parameters, or are about files, servers and versions.
 OBEYED_SECTIONS = ("model.", "tokenize.", "train.")
 OBEYED_SETTINGS = (
@@ -216,18 +217,24 @@ def _table(rows: Rows, targets: Targets, data: DataConfig) -> pa.Table:
 
 
 def _splits(texts: list[Column], labels: Column) -> Column:
-    """Every tenth row of each class is for validation, which a ridge learns from all the same.
+    """A tenth of the texts are for validation, which a ridge learns from all the same.
 
-    A split by hash would set repeated texts aside, and could leave a small X with no such row.
+    A split by hash could leave a small X with none, or take a rare class out of training.
     """
     hashes = [hash_row([text or "" for text in row]) for row in zip(*texts, strict=True)]
-    repeats = Counter(hashes)
-    rows_by_label = defaultdict(list)
-    for row, label in enumerate(labels):
-        if label is not None and repeats[hashes[row]] == 1:
-            rows_by_label[label].append(row)
+    texts_by_label: dict[str, dict[int, None]] = defaultdict(dict)  # distinct, and in order
+    for text, label in zip(hashes, labels, strict=True):
+        if label is not None:
+            texts_by_label[label][text] = None
+    # Each class keeps its first text for training.
+    spare = [text for own in texts_by_label.values() for text in list(own)[1:]]
+    if not spare:
+        return ["train"] * len(labels)
 
-    # Each class keeps its first row for training.
-    spare = [row for rows in rows_by_label.values() for row in rows[1:]]
-    chosen = set(spare[::VALIDATION_EVERY])
-    return ["validation" if row in chosen else "train" for row in range(len(labels))]
+    # Validation keeps one row of a text, so it takes those that are repeated least.
+    repeats = Counter(hashes)
+    wanted = math.ceil(len(spare) * VALIDATION_SHARE)
+    most_repeats = sorted(repeats[text] for text in spare)[wanted - 1]
+    rarest = [text for text in spare if repeats[text] <= most_repeats]
+    chosen = {rarest[place * len(rarest) // wanted] for place in range(wanted)}
+    return ["validation" if text in chosen else "train" for text in hashes]

@@ -128,11 +128,10 @@ class LlmFallback:
             return
 
         outcomes = self.outcomes
-        log.info(
-            "The LLM answered %s. It was paid for %s.",
-            counted(outcomes["answered"], "row"),
-            self.llm.labeller.usage.in_words(),
-        )
+        usage = self.llm.labeller.usage
+        if outcomes["answered"] or usage.rows:
+            answered = counted(outcomes["answered"], "row")
+            log.info("The LLM answered %s. It was paid for %s.", answered, usage.in_words())
         audits = outcomes["audit_agreed"] + outcomes["audit_disagreed"]
         if audits:
             checked = counted(audits, "confident row")

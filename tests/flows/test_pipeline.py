@@ -49,7 +49,7 @@ def test_regression_on_large_values_with_an_unlabelled_test_file(run, tmp_path, 
     assert "validation stands in" in caplog.text.lower()
     assert result.metrics["test"]["pearson"] > 0.95 and result.metrics["test"]["mae"] < 800
     assert Predictor("toy").predict("ba de cash prize fo") == [
-        {"value": pytest.approx(9000, abs=1000)}
+        {"value": pytest.approx(9000, abs=1000), "version": 1}
     ]
     served = pyfunc(result).predict([{"text": "cash"}, {"text": "lunch"}])["score"].tolist()
     ours = [answer["value"] for answer in Predictor("toy").predict(["cash", "lunch"])]

@@ -194,7 +194,8 @@ def test_a_models_columns_are_read_from_flags_files_and_tables(run, cli, databas
     # The text says nothing, so only a model that gets the amount can be right.
     rows = [(text, n % 2 * 90 + n % 7, "ab"[n % 2]) for n, (text, _) in enumerate(messages(80))]
     labels = write_csv(tmp_path / "paid.csv", rows, ["text", "the amount", "label"])
-    run(labels, train__recipe="ridge", data__columns=["the amount"], data__text="text")
+    columns = {"data__columns": ["the amount"], "data__accept": ["leaking_columns"]}
+    run(labels, train__recipe="ridge", data__text="text", **columns)
 
     for amount, label in (("2", "a"), ("95", "b")):
         _, printed, _ = cli("predict", "toy", "lunch", f"--column=the amount={amount}", "--json")

@@ -164,10 +164,10 @@ def _row(line: _Line) -> SavedRow:
 
     labels = _several_labels(cells["labels"]) if is_multilabel else _single_label(cells["label"])
     texts = tuple(_as_text(cells[name]) for name in TEXTS if name in cells)
-    notes = (_as_text(cells.get(name)) for name in _NOTES)
+    reason, by, time, present, suggestion, answer_id = (_as_text(cells.get(n)) for n in _NOTES)
     return SavedRow(
         line.number,
-        PageAnswer(texts, tuple(labels or ()), *notes),
+        PageAnswer(texts, tuple(labels or ()), reason, by, time, present, suggestion, answer_id),
         is_cleared=labels is None,
         is_multilabel=is_multilabel,
         own_cells={name: cell for name, cell in cells.items() if name not in OWN_COLUMNS},

@@ -136,20 +136,24 @@ def _in_python(message: str) -> str:
 def quietly() -> Iterator[None]:
     """Draw no bar and print no line. A program that has set logging up still gets the log."""
     set_defaults(NO_TELEMETRY | QUIET)
-    from huggingface_hub import utils
+    from huggingface_hub.utils.tqdm import (
+        are_progress_bars_disabled,
+        disable_progress_bars,
+        enable_progress_bars,
+    )
 
     handler = logging.NullHandler()  # without any, Python prints the warnings
     was_interactive = console.is_interactive
-    had_bars = not utils.are_progress_bars_disabled()
+    had_bars = not are_progress_bars_disabled()
 
     logging.getLogger("finetide").addHandler(handler)
     console.is_interactive = False
     if had_bars:
-        utils.disable_progress_bars()
+        disable_progress_bars()
     try:
         yield
     finally:
         logging.getLogger("finetide").removeHandler(handler)
         console.is_interactive = was_interactive
         if had_bars:
-            utils.enable_progress_bars()
+            enable_progress_bars()

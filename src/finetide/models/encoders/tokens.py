@@ -72,7 +72,8 @@ class Windows:
     def places(self, tokens: int) -> Array:
         """Which of a text's tokens are read."""
         left_out = max(tokens - self.length, 0)
-        return (np.arange(self.length) + self.gaps_before * left_out // self.gaps)[:tokens]
+        places = np.arange(self.length) + self.gaps_before * left_out // self.gaps
+        return np.asarray(places[:tokens])
 
 
 def padded(rows: Tokens) -> Array:

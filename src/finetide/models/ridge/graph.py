@@ -131,7 +131,7 @@ def whole_graph(
     model = _model(graph, first.architecture.inputs, outputs)
     spec = ridge.examples.spec
     if spec.columns:
-        shape = ["rows", len(spec.columns)]
+        shape: list[str | int] = ["rows", len(spec.columns)]
         model.graph.input.append(helper.make_tensor_value_info(COLUMNS, TensorProto.DOUBLE, shape))
     metadata = {WINDOWS: str(ensemble.windows.count)}
     if not tuned:

@@ -155,10 +155,9 @@ class Ridge:
     def weights(self) -> Weights:
         weights = self.solution.weights(self.settings.penalty)
         dual = linalg.solve_triangular(self.cholesky, weights, lower=True, trans="T")
-        by_token = self.settings.word_share * (self.kernel.basis_words.T @ dual)
-        vector_share = (
-            (1 - self.settings.word_share) * VECTOR_SCALE / np.e / len(self.kernel.centres)
-        )
+        word_share = self.settings.word_share
+        by_token = word_share * (self.kernel.basis_words.T @ dual)
+        vector_share = (1 - word_share) * VECTOR_SCALE * np.exp(-1) / len(self.kernel.centres)
         return Weights(by_token, vector_share * dual, dual, dual.sum(0))
 
     def _whitened(self, likeness: Likeness) -> Array:

@@ -84,7 +84,7 @@ def count(
     overall = _count_group({}, scores, quantifier)
     levels = list(dict.fromkeys(line.level for line in overall))
     depths = [levels.index(line.level) for line in overall]
-    order = np.lexsort([[-line.estimate for line in overall], depths])
+    order = sorted(range(len(overall)), key=lambda index: (depths[index], -overall[index].estimate))
     overall = [overall[index] for index in order]
 
     by_group = []

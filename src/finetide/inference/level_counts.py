@@ -45,7 +45,7 @@ class LevelQuantifier:
     @classmethod
     def fit(cls, truth: Array, scores: Array, spec: Spec) -> Self:
         *upper_levels, leaves = levels_of(spec)
-        names: list[str | None] = [*(spec.levels or [None])]
+        names: list[str | None] = [*spec.levels] if spec.levels else [None]
 
         fitted = []
         for name, level in zip(names, upper_levels, strict=False):

@@ -128,7 +128,7 @@ class OnnxPipeline(Pipeline):
 
         super().__init__(folder, spec)
         self.session = InferenceSession(folder / "ridge.onnx", providers=["CPUExecutionProvider"])
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.tokenizer: Any = Tokenizer.from_file(str(folder / "tokenizer.json"))
         # The graph cuts a single text for its encoders. Only a tokenizer can cut a pair.
         settings = json.loads((folder / "tokenizer_config.json").read_bytes())
         is_pair = len(spec["text"]) == 2

@@ -15,12 +15,14 @@ import pytest
 
 from finetide.config.loading import changed
 from finetide.data.batch.answer_folder import AnswerFolder
+from finetide.data.batch.answer_rows import Layout
 from finetide.data.batch.answer_table import AnswerTable
 from finetide.data.sources.engines import writing
 from finetide.errors import Unavailable, UserError
 from finetide.flows.scoring import score
 from finetide.inference import predicting
 from finetide.registry.versions import CHAMPION
+from finetide.spec import Spec
 from finetide.steps.context import Context
 from finetide.store.store import Store
 from finetide.system.processes import running
@@ -173,10 +175,22 @@ def test_what_is_not_its_own_or_has_two_readings_is_refused(trained, registry, d
     assert answers == {"id": ["007", "7"], "predicted_label": ["spam", "ham"]}
 
 
-def test_a_table_gains_the_columns_that_a_later_version_needs(tmp_path):
-    from finetide.data.batch.answer_rows import Layout
-    from finetide.spec import Spec
+@pytest.mark.parametrize(
+    ("task", "answer"),
+    [("multilabel", {"labels": ["a"], "scores": {"a": 0.75}}), ("regression", {"value": 2.5})],
+)
+def test_other_tasks_have_columns_of_their_own(task, answer, tmp_path):
+    layout = Layout.of("toy", "id", Spec(task, ["text"], "label", ["a"]), has_llm=False)
+    folder = AnswerFolder(tmp_path / "answers", layout)
+    for destination in (folder, AnswerTable(str(tmp_path / "new.db"), "answers", layout)):
+        destination.prepare("text")
+        destination.write(layout.rows(["x"], [answer]), [""])
+    in_folder = pq.read_table(tmp_path / "answers").to_pylist()
+    for row in (*in_folder, *sql(tmp_path / "new.db", "SELECT * FROM answers")):
+        assert {field: json.loads(str(row[f"predicted_{field}"])) for field in answer} == answer
 
+
+def test_a_table_gains_the_columns_that_a_later_version_needs(tmp_path):
     spec = Spec("binary", ["text"], "label", ["a > b", "a > c"])
     levels = [{"label": "a", "score": 1.0}]
     answer = {"label": "a > b", "version": 1, "levels": levels, "confident_label": "a"}

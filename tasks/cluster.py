@@ -1,5 +1,6 @@
 """Scoring parts on a Dask cluster, through Prefect's task runner for it."""
 
+import asyncio
 import logging
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,8 @@ from typing import Any
 
 import httpx
 from prefect.context import FlowRunContext
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL
 from prefect.states import Completed, Failed
 
@@ -86,7 +89,10 @@ def connected_cluster(context: Tasks, address: str) -> Iterator[Cluster]:
                 f"The Dask scheduler at {shown} cannot be used: {error}. "
                 "Give an address such as tcp://scheduler:8786."
             ) from error
+
+        runner.client.run(_send_reports, on_error="ignore")  # those that a killed run has left
         yield Cluster(context, runner)
+        runner.client.run(_send_reports, on_error="ignore")
 
 
 def _finished(part: StagedPart, future: Any) -> tuple[StagedPart, Ref]:
@@ -125,6 +131,15 @@ def _score(part: StagedPart, location: str, withholds: bool) -> Any:
     for output in (part.rows, scored):
         context.store.drop_copy(output)
     return Completed(name="Completed" if context.store.builds else "Cached", data=[scored])
+
+
+async def _send_reports() -> None:
+    """Have a worker send its tasks' states and logs, while a temporary server is still there.
+
+    That also ends the sender of states, which would keep the first server's address for good.
+    """
+    for sender in (EventsWorker, APILogWorker):
+        await asyncio.to_thread(sender.drain_all, timeout=CONNECT_SECONDS)
 
 
 def _what_a_worker_lacks(release: str, location: str, prefect_url: str, model: Ref) -> str | None:

@@ -31,6 +31,7 @@ from finetide.steps.context import Context
 from finetide.store.pruning import outputs
 from finetide.store.store import Store
 from support.toys import TOPICS, messages, write_csv
+from support.trainings import as_sentence_encoder
 
 pytestmark = pytest.mark.slow
 FOLDER = Path(__file__).parents[1] / "benchmarks"
@@ -63,6 +64,7 @@ FIGURES = {
     "estimates sentiments --draws=1": Figure(
         "all, plain: off by NUMBER points", 0, 10, {"FEWEST": 60, "MOST": 80}
     ),
+    "estimator --sets=goemotions --rows=60 --rounds=1": Figure("macro-F1: folds NUMBER", 0.6, 1),
     "gate sentiments --draws=1": Figure(
         "auto: .* promoted NUMBER% of good, 0.0% of damaged", 50, 100, {"SIZES": [30, 40, 50]}
     ),
@@ -84,6 +86,9 @@ FIGURES = {
         r"quick, mean: \[ *NUMBER", 70, 100, {"SIZES": {"clinc150": (30, 50)}}
     ),
     "shared_words sentiments --draws=1": Figure("60 rows: NUMBER", 85, 100, {"SIZES": [60]}),
+    "takeover media-bias --people=60 --draws=1": Figure("draw 0: .* model NUMBER%", 85, 100),
+    "whole_rows claims --draws=1 --rows=80": Figure("columns: macro-F1 NUMBER", 80, 100),
+    "whole_rows questions --draws=1 --rows=80": Figure("levels: .* top level NUMBER", 80, 100),
     "warm few.csv --model=small": Figure("after, warm: accuracy NUMBER", 0.7, 1),
 }
 # How many steps the optimizers take in all.
@@ -95,6 +100,7 @@ STEPS = {
 # The command that starts the server which each times, and its constants.
 PROCESSES = {
     "labelling_page speed --model=./base": ("label", {"LARGE_POOL": 200}),
+    "scoring --rows=5 --ways=csv": ("predict", {"LABELS": 60}),
     "serving toy": ("serve", {}),
 }
 
@@ -104,6 +110,10 @@ def write_sets(folder):
     write_csv(folder / "banking77/train.csv", rows[:200])
     write_csv(folder / "banking77/test.csv", messages(60, list(TOPICS), seed=1))
     write_csv(folder / "few.csv", rows[:100])
+
+    judged = [(text, int(topic == "spam"), int(topic == "spam")) for text, topic in rows[:250]]
+    path = folder / "llm-annotations-annomatic/benchmark/zero-shot/all_runs_with_errors.csv"
+    write_csv(path, judged, ["text", "label", "gpt_4_label"])
 
     clinc = {
         "train": messages(750),
@@ -121,6 +131,12 @@ def write_sets(folder):
             f"{number % 2}\t\t\t{rows[number][0]}\t{rows[number + 1][0]}" for number in range(900)
         ],
         "blimp.jsonl": [json.dumps(blimp)],
+        "liar_dataset/train.tsv": [
+            f"1\t{topic}\t{text}\t\tsomeone\t\t\tnone" for text, topic in rows
+        ],
+        "TREC-HindiData/train_5500.label": [
+            f"{'WANTED' if topic != 'spam' else 'UNWANTED'}:{topic} {text}" for text, topic in rows
+        ],
     }
     for name, lines in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
@@ -148,9 +164,11 @@ def load(cli, registry, toy, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(data)
     monkeypatch.syspath_prepend(FOLDER)
     monkeypatch.setenv("FINETIDE_TEST_DATA", str(data))
+    monkeypatch.setenv("FINETIDE_REAL_TEXT", str(data))
     monkeypatch.setenv("FINETIDE_MRPC_MIRROR", str(data))
-    for name in ("E5", "MINILM", "MULTILINGUAL"):
-        monkeypatch.setattr(catalog, name, catalog.Checkpoint(base, None))
+    second = str(as_sentence_encoder(toy, data / "second"))
+    for name, folder in {"E5": base, "MINILM": second, "MULTILINGUAL": base}.items():
+        monkeypatch.setattr(catalog, name, catalog.Checkpoint(folder, None))
     monkeypatch.setattr(pipeline, "train_pipeline", without_prefect)
     monkeypatch.setattr(pipeline, "pretrain_pipeline", pretrain_without_prefect)
 

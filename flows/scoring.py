@@ -12,7 +12,12 @@ from finetide.config.loading import complete
 from finetide.config.predict import PredictConfig
 from finetide.data.batch.answer_rows import Destination, Layout
 from finetide.data.batch.backlog import Backlog, Part
-from finetide.data.batch.scoring_settings import completed_settings, destination_of, rows_to_score
+from finetide.data.batch.scoring_settings import (
+    completed_settings,
+    destination_of,
+    output_key,
+    rows_to_score,
+)
 from finetide.errors import UserError
 from finetide.flows.connected import connected_flow
 from finetide.inference.predicting import Answer
@@ -75,7 +80,7 @@ def score(context: Tasks, config: Config, model_argument: str) -> ScoringResult:
         require_dask()
 
     # Before the version is chosen: a run that has waited must not undo a later champion's answers.
-    with _alone(f"{settings.output}/{settings.output_table}"):
+    with _alone(output_key(settings)):
         model = scoring.pin_model(context, model_argument, config)
         if settings.rescore and model.spec.version is None:
             raise UserError(

@@ -14,9 +14,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from finetide.config.loading import changed
+from finetide.config.predict import PredictConfig
 from finetide.data.batch.answer_folder import AnswerFolder
 from finetide.data.batch.answer_rows import Layout
 from finetide.data.batch.answer_table import AnswerTable
+from finetide.data.batch.scoring_settings import output_key
 from finetide.data.sources.engines import writing
 from finetide.errors import Unavailable, UserError
 from finetide.flows.scoring import score
@@ -147,7 +149,9 @@ def test_what_is_not_its_own_or_has_two_readings_is_refused(trained, registry, d
     odd = 'new "answers"; DROP TABLE mail; -- 100%'
     assert scored(database, table="mail", output_table=odd).scored == 25
     sql(database, "CREATE TABLE copy (id, predicted_model, predicted_version, predicted_at)")
-    for name in ("mail", "MAIL", "copy"):
+    stamps = "predicted_model, predicted_version, predicted_at"
+    sql(database, f"CREATE TABLE churn (id PRIMARY KEY, predicted_churn, {stamps})")
+    for name in ("mail", "MAIL", "copy", "churn"):
         refused("is not finetide's", output_table=name)
     refused("go by 'id', not 'text'", output_table=odd, id="text")
     folder = registry.model_folder(registry.get("toy"))
@@ -190,7 +194,7 @@ def test_other_tasks_have_columns_of_their_own(task, answer, tmp_path):
         assert {field: json.loads(str(row[f"predicted_{field}"])) for field in answer} == answer
 
 
-def test_a_table_gains_the_columns_that_a_later_version_needs(tmp_path):
+def test_a_table_gains_the_columns_that_a_version_needs_and_keeps_no_stale_cell(tmp_path):
     spec = Spec("binary", ["text"], "label", ["a > b", "a > c"])
     levels = [{"label": "a", "score": 1.0}]
     answer = {"label": "a > b", "version": 1, "levels": levels, "confident_label": "a"}
@@ -202,6 +206,40 @@ def test_a_table_gains_the_columns_that_a_later_version_needs(tmp_path):
     old, new = sql(tmp_path / "new.db", 'SELECT * FROM "100% sure"')
     assert (old["predicted_levels"], json.loads(new["predicted_levels"])) == (None, levels)
     assert new["predicted_confident_label"] == "a"
+
+    layout = Layout.of("toy", "the id", spec, has_llm=False)
+    table = AnswerTable(str(tmp_path / "new.db"), "100% sure", layout)
+    table.prepare("integer")
+    table.write(layout.rows(["1"], [{"label": "a > c", "version": 2}]), [""])
+    _, again = sql(tmp_path / "new.db", 'SELECT * FROM "100% sure"')
+    assert again["predicted_label"] == "a > c"
+    assert again["predicted_levels"] is again["predicted_confident_label"] is None
+
+
+def test_runs_wait_for_each_other_however_their_output_is_written(tmp_path):
+    def key(output, table=None):
+        return output_key(PredictConfig(output=str(output), output_table=table))
+
+    (tmp_path / "link").symlink_to(tmp_path / "answers")
+    assert key(tmp_path / "link") == key(f"file://{tmp_path}/answers/") != key(tmp_path)
+    assert key(tmp_path / "a.db", "topics") == key(f"sqlite:///{tmp_path}/a.db", "Topics")
+    nightly = key("postgresql://ann:hunter2@db/shop?sslmode=require", "topics")
+    assert nightly == key("postgresql+psycopg://bo@db/shop", "topics")
+    assert nightly != key("postgresql://bo@db/other", "topics")
+
+
+def test_ids_that_look_alike_each_get_one_answer(trained, tmp_path):
+    ids = [1, "01", 1.5, "a", "A", " a", "a ", "NULL", "None", "nan", 2**63 - 1, "é", "e\u0301"]
+    database = tmp_path / "odd.db"
+    sql(database, "CREATE TABLE mail (id, text)")
+    sql(database, "INSERT INTO mail VALUES (?, 'cash prize')", [(id,) for id in [*ids, "1", 1.0]])
+
+    for output in ({"output_table": "answers"}, {"output": str(tmp_path / "answers")}):
+        nights = [scored(database, table="mail", **output).scored for _ in range(2)]
+        assert nights == [len(ids), 0]
+    in_folder = pq.read_table(tmp_path / "answers").to_pylist()
+    for answers in (in_folder, sql(database, "SELECT id FROM answers")):
+        assert sorted(row["id"] for row in answers) == sorted(map(str, ids))
 
 
 def test_a_models_columns_are_read_from_flags_files_and_tables(run, cli, database, tmp_path):

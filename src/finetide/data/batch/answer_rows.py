@@ -21,13 +21,22 @@ PREFIX = "predicted_"
 MODEL = "predicted_model"
 VERSION = "predicted_version"
 TIME = "predicted_at"
+# Every field that an answer may have. Lists and objects are JSON text, which any database has.
 _TYPES = {
+    "label": pa.string(),
     "score": pa.float64(),
+    "labels": pa.string(),
+    "scores": pa.string(),
     "value": pa.float64(),
     "confident": pa.bool_(),
+    "levels": pa.string(),
+    "confident_label": pa.string(),
+    "answered_by": pa.string(),
+    "model": pa.string(),
     "version": pa.int64(),
     "at": pa.timestamp("us", "UTC"),
 }
+COLUMN_TYPES = {PREFIX + field: kind for field, kind in _TYPES.items()}
 
 IdKind = Literal["integer", "uuid", "text"]  # as in the source, so that the two can be joined
 Row = dict[str, Any]
@@ -76,8 +85,8 @@ class Layout:
 
     @property
     def types(self) -> dict[str, pa.DataType]:
-        """Of the columns after the id. Lists and objects are JSON text, which any database has."""
-        return {PREFIX + field: _TYPES.get(field, pa.string()) for field in self.fields}
+        """Of the columns after the id."""
+        return {PREFIX + field: _TYPES[field] for field in self.fields}
 
     def rows(self, ids: list[str], answers: list[dict[str, Any]]) -> list[Row]:
         stamp = {"model": self.model, "at": datetime.now(UTC)}
@@ -91,7 +100,7 @@ class Layout:
     def require_own_columns(self, names: Iterable[str], place: str, remedy: str) -> None:
         """Answers have an id, say which model gave them and when, and hold nothing of a user's."""
         names = list(names)
-        others = [name for name in names if not name.startswith(PREFIX)]
+        others = [name for name in names if name not in COLUMN_TYPES]
         if len(others) != 1 or not {MODEL, VERSION, TIME} <= set(names):
             raise not_its_own(place, remedy)
         if others != [self.id_column]:

@@ -1,12 +1,13 @@
 """Answers in a table of their own, with the id as its primary key. A part is one transaction."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
 
 from finetide.data.batch.answer_rows import (
+    COLUMN_TYPES,
     MODEL,
     VERSION,
     Answered,
@@ -31,7 +32,7 @@ _ID_TYPES: dict[IdKind, Any] = {
     # These cannot index a text of any length.
     "text": sa.Text().with_variant(sa.Unicode(255), "mysql", "mariadb", "mssql", "oracle"),
 }
-_COLUMN_TYPES: dict[pa.DataType, Any] = {
+_SQL_TYPES: dict[pa.DataType, Any] = {
     pa.string(): sa.UnicodeText(),
     pa.float64(): sa.Double(),
     pa.bool_(): sa.Boolean(),
@@ -72,7 +73,7 @@ class AnswerTable:
                 self._table.create(connection)
                 return
 
-            self._table = self._defined(connection, self._id_kind(existing))
+            self._table = self._defined(connection, self._id_kind(existing), existing.c.keys())
             for column in self._table.columns:
                 if column.name not in existing.columns:
                     _add_column(connection, column)
@@ -87,11 +88,12 @@ class AnswerTable:
 
         with writing(self._database) as connection:
             taken = _present(connection, id_column, list(by_id))
-            fields = self._layout.types
+            fields = [column.name for column in table.columns if column is not id_column]
             new = []
             changed = []
             for row_id, row in by_id.items():
-                cells = {name: row[name] for name in fields}
+                # A field that only an earlier version gave is emptied.
+                cells = {name: row.get(name) for name in fields}
                 if row_id in taken:
                     changed.append(cells | {"predicted_for": row_id})
                 else:
@@ -104,13 +106,19 @@ class AnswerTable:
             if new:
                 connection.execute(table.insert(), new)
 
-    def _defined(self, connection: sa.Connection, id_kind: IdKind) -> sa.Table:
+    def _defined(
+        self, connection: sa.Connection, id_kind: IdKind, present: Iterable[str] = ()
+    ) -> sa.Table:
+        """The table with this version's columns, and any others that are present already."""
         layout = self._layout
+        types = layout.types | {
+            name: COLUMN_TYPES[name] for name in present if name in COLUMN_TYPES
+        }
         if id_kind == "uuid" and not connection.dialect.supports_native_uuid:
             id_kind = "text"
         id_type = _ID_TYPES[id_kind]
         columns = [sa.Column(layout.id_column, id_type, primary_key=True, autoincrement=False)]
-        columns += [sa.Column(name, _COLUMN_TYPES[kind]) for name, kind in layout.types.items()]
+        columns += [sa.Column(name, _SQL_TYPES[kind]) for name, kind in types.items()]
         schema, name = self._schema_and_name(connection)
         return sa.Table(name, sa.MetaData(), *columns, schema=schema)
 

@@ -11,7 +11,7 @@ from finetide.data.batch.outputs import FORMATS
 from finetide.data.sources.queries import selection_of
 from finetide.data.sources.transfer import is_remote
 from finetide.errors import UserError
-from finetide.system.databases import is_database
+from finetide.system.databases import is_database, sqlite_file
 from finetide.system.text import quoted, without_secrets
 
 
@@ -52,6 +52,19 @@ def destination_of(settings: PredictConfig, layout: Layout) -> Destination:
     from finetide.data.batch.answer_table import AnswerTable  # SQLAlchemy is slow to import
 
     return AnswerTable(str(settings.output), settings.output_table, layout)
+
+
+def output_key(settings: PredictConfig) -> str:
+    """The same for one table or folder, whichever link, login or driver it is reached by."""
+    output = str(settings.output)
+    if not settings.output_table:
+        return str(_folder(output))
+
+    file = sqlite_file(output)
+    if file:
+        return f"{file.resolve()}/{settings.output_table.lower()}"
+    address = without_secrets(output).partition("://")[2].partition("?")[0]
+    return f"{address.rpartition('@')[2]}/{settings.output_table}"
 
 
 def _check_output(settings: PredictConfig) -> None:

@@ -8,12 +8,17 @@ from finetide.config.sections import NAME_PATTERN
 from finetide.errors import UserError
 from finetide.models import hub
 from finetide.registry.versions import Registry, Version
+from finetide.system.text import without_secrets
 
 
 def locate(registry: Registry, model: str) -> Version | Path | str:
     """The version, the folder, or the hub id."""
     if model.startswith("hf://"):
         return model.removeprefix("hf://")
+    if "://" in model:
+        raise UserError(
+            f"{without_secrets(model)} is no model. Give a registered name, a folder or a hub id."
+        )
 
     folder = Path(model).expanduser()
     name = model.partition("@")[0]

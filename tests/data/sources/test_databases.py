@@ -290,6 +290,14 @@ def failure_of(url, kind):
     return "".join(traceback.format_exception(error.value))
 
 
+def test_a_url_in_the_wrong_place_shows_no_password(cli, registry):
+    url = "postgresql://ann:hunter2@127.0.0.1:1/shop"
+    as_model = cli("predict", url, "A text.")[2]
+    as_file = cli("count", "toy", "--input", "rows.csv", "--output", url)[2]
+    assert "is no model" in as_model and "cannot be written" in as_file
+    assert "hunter2" not in as_model + as_file
+
+
 def test_no_error_holds_a_password(cli):
     host = f"127.0.0.1:{free_port()}"
     for login, kind in (("hunter2", Unreachable), ("a@127.0.0.1/hunter2", UserError)):

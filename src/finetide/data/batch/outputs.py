@@ -23,8 +23,10 @@ Chunks = Iterable[pa.Table]
 
 def check_output(path: Path, formats: tuple[str, ...] = FORMATS) -> None:
     if path.suffix.lower() not in formats or path.is_dir():
+        # Only its last part is shown, as it may be a database's URL with a password.
+        shown = path.name or path
         raise UserError(
-            f"{path} cannot be written. Give a file that ends in {' or '.join(formats)}."
+            f"{shown} cannot be written. Give a file that ends in {' or '.join(formats)}."
         )
 
 

@@ -128,6 +128,7 @@ def test_a_matrix_gives_several_labels_a_row(quick):
         ({}, CLEAR, [0, 1], "3 rows, and y has 2"),
         ({}, CLEAR, [0.5, 1.5, 2], "classes of one type"),
         ({}, CLEAR, ["a", 1, 2], "classes of one type"),
+        ({}, CLEAR, [["a"], ["a", "b"], []], "MultiLabelBinarizer"),
         ({}, CLEAR, ["a", np.nan, "b"], "missing in 1 row"),
         ({}, [*CLEAR, None], [0, 1, 0, 1], "X.*row 4.*empty(.|\n)*the setting data.max_bad_rows"),
         ({}, [*CLEAR, "ba"], ["Ham", "spam", "ham", "spam"], "'Ham' and 'ham' differ only"),

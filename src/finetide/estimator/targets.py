@@ -28,9 +28,7 @@ class Targets:
 
 def read_targets(y: Any) -> Targets:
     """One class for each row, or a matrix of 0 and 1 with a column for each label."""
-    values = y.toarray() if sparse.issparse(y) else np.asarray(y)
-    if values.dtype.kind == "U" and values is not y:  # NumPy would write a NaN as 'nan'
-        values = np.asarray(y, dtype=object)
+    values = _as_array(y)
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.ndim == 1:
@@ -41,6 +39,19 @@ def read_targets(y: Any) -> Targets:
         "y must be one class for each row, or a matrix of 0 and 1 with a column for each label. "
         f"Write a path as one string, such as 'card{PATH_SEPARATOR}lost'."
     )
+
+
+def _as_array(y: Any) -> Array:
+    try:
+        values = y.toarray() if sparse.issparse(y) else np.asarray(y)
+    except ValueError:
+        raise UserError(
+            "The rows of y are lists of several lengths. For several labels a row, give a matrix "
+            "of 0 and 1, as MultiLabelBinarizer makes it."
+        ) from None
+    if values.dtype.kind == "U" and values is not y:  # NumPy would write a NaN as 'nan'
+        return np.asarray(y, dtype=object)
+    return values
 
 
 def _one_class_each(values: Array) -> Targets:

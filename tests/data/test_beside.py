@@ -1,13 +1,19 @@
 """The columns beside the text: their kinds, their values, and the rows that they tell apart."""
 
 import math
+import sqlite3
 from collections import Counter
+from contextlib import closing
+from dataclasses import replace
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
+from finetide.config.data import DataConfig
+from finetide.data.batch.inputs import read_input
 from finetide.data.beside import column_values
 from finetide.data.cell_values import code_of, number_in
 from finetide.data.column_kinds import read_column
@@ -49,7 +55,9 @@ def test_missing_values_and_codes():
     for cell in (None, math.nan, pd.NA, pd.NaT, "", " ", "NULL", "N/A", "\\N"):
         assert math.isnan(code_of(cell)) and math.isnan(number_in(cell))
     assert code_of(" New  York") == code_of("new york")
-    assert code_of("007") != code_of("7")
+    assert code_of("Cafe\u0301") == code_of("\uff43af\u00e9")
+    assert code_of("007") == code_of(7) != code_of("70")
+    assert code_of("0a") != code_of("a")
 
 
 @pytest.mark.parametrize(
@@ -133,6 +141,38 @@ def test_the_decimal_mark_of_training_holds_in_answering(saved):
     spec = dataset_of(saved(rows), columns=["amount"]).spec
     values = column_values({"amount": ["1,250", "1.250", 1.250]}, spec)
     assert values.tolist() == [[1.25], [1250], [1.25]]
+
+
+@pytest.mark.parametrize("decimal_commas", [None, ["weight"]])
+def test_a_table_of_new_rows_may_have_the_other_decimal_mark(tmp_path, decimal_commas):
+    spec = Spec("binary", ["text"], "label", ["a", "b"], columns={"weight": "number"})
+    spec = replace(spec, decimal_commas=decimal_commas)
+    frame = pl.DataFrame({"text": ["a parcel", "a letter"], "weight": [1.234, 2.125]})
+    frame.write_parquet(tmp_path / "typed.parquet")
+    frame.write_excel(tmp_path / "typed.xlsx")
+    frame.write_ndjson(tmp_path / "typed.jsonl")
+    with closing(sqlite3.connect(tmp_path / "typed.db")) as database:
+        pd.DataFrame(frame.to_dict(as_series=False)).to_sql("parcels", database, index=False)
+    (tmp_path / "point.csv").write_text("text;weight\na parcel;1.234\na letter;2.1250\n")
+    (tmp_path / "comma.csv").write_text("text;weight\na parcel;1,234\na letter;2,1250\n")
+
+    def weights(name):
+        data = DataConfig(source=str(tmp_path / name), table="parcels" if ".db" in name else None)
+        found = read_input(str(tmp_path / name), data, spec, 1, every_row=True)
+        return column_values(found.beside(spec).to_pydict(), spec).ravel().tolist()
+
+    for name in (
+        "typed.parquet",
+        "typed.xlsx",
+        "typed.jsonl",
+        "typed.db",
+        "point.csv",
+        "comma.csv",
+    ):
+        assert weights(name) == [1.234, 2.125], name
+
+    (tmp_path / "open.csv").write_text("text;weight\na parcel;1,234\n")
+    assert weights("open.csv") == [1.234 if decimal_commas else 1234]
 
 
 def test_cells_that_are_no_value_stop(saved):

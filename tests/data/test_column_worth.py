@@ -67,6 +67,14 @@ def test_a_leak_is_named(saved, leaking):
     assert "amount" not in message
 
 
+def test_a_leak_of_the_top_level_is_named_and_not_suggested(saved):
+    source = saved(tickets())
+    levels = ["label", "colour"]
+    assert dataset_of(source, levels=levels).summary().useful_columns == ["form", "amount"]
+    summary = dataset_of(source, levels=levels, columns=["form", "handled by"]).summary()
+    assert summary.stops["leaking_columns"].startswith("On its own, 'handled by' all")
+
+
 def test_a_leak_of_a_number_is_named(saved):
     rows = [row | {"label": row["amount"], "rounded": round(row["amount"])} for row in tickets()]
     dataset = dataset_of(saved(rows), columns=["form", "rounded"], task="regression")

@@ -155,6 +155,16 @@ def test_python_files_the_server_and_mlflow_agree(trained, cli, registry, tmp_pa
     assert work["predicted"] == pytest.approx(sum(row[-1] == "work" for row in new), abs=3)
     assert "ham > work" in cli("count", "toy", "--input", path)[1]
 
+    german = [(story, f"{amount:.3f}".replace(".", ","), *rest) for story, amount, *rest in new[1:]]
+    german[0] = (german[0][0], german[0][1] + "0", *german[0][2:])  # which shows the mark
+    figures = []
+    for rows, header in ((new[1:], HEADER), (german, ["story", "Amount", *HEADER[2:]])):
+        path = write_csv(tmp_path / "judged.csv", rows, header)
+        status, output, error = cli("evaluate", "toy", path, "--json")
+        assert status == 0, error
+        figures.append(json.loads(output)["estimate"]["value"])
+    assert figures[0] == figures[1] > 0.8
+
 
 @pytest.mark.slow
 def test_exports_keep_the_columns_and_the_version(trained, cli, tmp_path):
@@ -180,9 +190,11 @@ def test_exports_keep_the_columns_and_the_version(trained, cli, tmp_path):
     predict = runpy.run_path(program(onnx, "python", "predict.py"))["predict"]
     given = [predict(row["story"], columns=row) for row in ROWS]
     assert json.loads(json.dumps(given)) == close_to(answers)
+    with_zeros = ROWS[3] | {"desk": "00\uff17"}  # a wide 7
+    assert predict(with_zeros["story"], columns=with_zeros) == given[3]
 
     node = node_program(onnx)
-    for row, answer in zip(ROWS, answers, strict=True):
+    for row, answer in zip([*ROWS, with_zeros], [*answers, answers[3]], strict=True):
         printed = subprocess.check_output([*node, row["story"], json.dumps(row)])
         assert json.loads(printed) == [close_to(answer)]
     assert (

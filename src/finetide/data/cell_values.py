@@ -15,6 +15,7 @@ from typing import Any
 MISSING = {"", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null", "\\n"}
 _BOOLEANS = {"true": "1", "false": "0"}
 _FLOAT = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+|(\.[0-9]+)?e[+-][0-9]{1,2})")
+_LEADING_ZEROS = re.compile("^0+(?=[0-9]+$)")
 _CURRENCY_CODE = re.compile("usd|eur|gbp|chf|cad|aud|nzd|jpy|cny|inr|brl|sek|nok|dkk|pln|czk|kr|zł")
 # The last group has three digits. India's others have two.
 _WHOLE_PART = r"[0-9]*|[1-9][0-9]{0,2}(?:MARK[0-9]{2,3})*MARK[0-9]{3}"
@@ -29,7 +30,8 @@ _NUMERALS = {
 
 def category_key(cell: Any) -> str | None:
     """A cell in lower case and without stray spaces. 1.0 and true are 1. None if it is missing."""
-    key = " ".join(str(cell).lower().split())
+    normal = unicodedata.normalize("NFKC", str(cell))  # an é may be one character or two
+    key = " ".join(normal.lower().split())
     if key in MISSING:
         return None
     if _FLOAT.fullmatch(key):
@@ -40,7 +42,10 @@ def category_key(cell: Any) -> str | None:
 def code_of(cell: Any) -> float:
     """A category's checksum, so that a model holds no list of senders. NaN if it is missing."""
     key = category_key(cell)
-    return math.nan if key is None else zlib.crc32(key.encode(errors="replace"))
+    if key is None:
+        return math.nan
+    # A workbook and a frame hold the postcode 02035 as 2035.
+    return zlib.crc32(_LEADING_ZEROS.sub("", key).encode(errors="replace"))
 
 
 def number_in(cell: Any, decimal_mark: str = ".") -> float | None:

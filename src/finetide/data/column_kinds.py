@@ -1,7 +1,7 @@
 """Whether a column beside the text holds numbers or categories, from its distinct cells."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -90,9 +90,8 @@ def _are_codes(name: str, counts: CellCounts) -> bool:
 
 def _decimal_mark(name: str, cells: CellCounts, decimal: str | None) -> str:
     """The mark that the cells with one reading have. It decides for those with two."""
-    may_be_grouped = filter(re.compile("[.,][0-9]{3}(?![0-9])").search, cells)
-    doubtful = [cell for cell in may_be_grouped if number_in(cell, ".") != number_in(cell, ",")]
-    proven = set(filter(None, map(_proven_mark, cells.keys() - doubtful)))
+    doubtful = with_two_readings(cells)
+    proven = proven_marks(cells.keys() - doubtful)
     if len(proven) == 1:
         return proven.pop()
     if decimal:
@@ -105,6 +104,18 @@ def _decimal_mark(name: str, cells: CellCounts, decimal: str | None) -> str:
             "Choose with --set data.decimal=comma or --set data.decimal=point."
         )
     return "."
+
+
+def with_two_readings(cells: Iterable[str]) -> list[str]:
+    """The cells such as 1,234, in which a mark may stand before decimals or thousands."""
+    may_be_grouped = filter(re.compile("[.,][0-9]{3}(?![0-9])").search, cells)
+    return [cell for cell in may_be_grouped if number_in(cell, ".") != number_in(cell, ",")]
+
+
+def proven_marks(cells: Iterable[str]) -> set[str]:
+    """The decimal marks of some cells that each have one reading."""
+    numbers = (cell for cell in cells if number_in(cell) is not None)
+    return set(filter(None, map(_proven_mark, numbers)))
 
 
 def _proven_mark(cell: str) -> str | None:

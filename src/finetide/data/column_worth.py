@@ -5,8 +5,8 @@ left out. For classes that is the Brier skill score. It is 0 for a useless colum
 """
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -48,7 +48,11 @@ Groups = NDArray[np.intp]  # each row's, numbered from 0
 class _Sample:
     rows: pl.DataFrame
     targets: Array  # [rows, classes] of 0 and 1, or [rows, 1] of a number's ranks
+    upper_targets: list[Array]  # the same for each level above the last, if the labels are paths
     texts: Groups  # rows with one text are left out together
+
+    def by_level(self) -> list["_Sample"]:
+        return [self, *(replace(self, targets=targets) for targets in self.upper_targets)]
 
 
 def leak(loaded: Loaded, spec: Spec, data: DataConfig) -> str | None:
@@ -63,7 +67,7 @@ def leak(loaded: Loaded, spec: Spec, data: DataConfig) -> str | None:
     numbers = {name: values[name] for name, kind in spec.columns.items() if kind == "number"}
 
     leaking = [name for name in values if _gives_away(values[name], name in numbers, sample)]
-    tallies = _tallies(numbers, sample.targets) if spec.labels else []
+    tallies = _tallies(numbers, sample) if spec.labels else []
     if leaking:
         finding = f"On its own, {listed(map(quoted, leaking))} all but gives the label away."
     elif tallies:
@@ -102,7 +106,7 @@ def useful_columns(loaded: Loaded, spec: Spec, data: DataConfig) -> list[str]:
         if skill >= USEFUL_SKILL and not _gives_away(values, is_number, sample):
             skills[name] = skill
 
-    tallies = _tallies(numbers, sample.targets) if spec.labels else []
+    tallies = _tallies(numbers, sample) if spec.labels else []
     best_first = sorted(skills, key=skills.__getitem__, reverse=True)
     return [name for name in best_first if name not in tallies][:SUGGESTED]
 
@@ -151,12 +155,22 @@ def _sample(loaded: Loaded, spec: Spec) -> _Sample | None:
         targets = (rows["label"].rank() / len(rows)).to_numpy()[:, None]
     else:
         labels = rows["label"].to_list()
-        labels = labels if spec.task == "multilabel" else [[label] for label in labels]
-        counts = Counter(label for row in labels for label in row)
-        commonest = [label for label, _ in counts.most_common(MOST_CLASSES)]
-        targets = np.array([[label in row for label in commonest] for row in labels])
+        targets = _marks(labels if spec.task == "multilabel" else [[label] for label in labels])
+
+    paths = spec.paths
+    upper_targets = [
+        _marks([[paths[label][:depth]] for label in rows["label"]])
+        for depth in range(1, len(spec.levels or ()))
+    ]
     texts = np.unique(rows["hash"].to_numpy(), return_inverse=True)[1]
-    return _Sample(rows, targets.astype(np.float64), texts)
+    return _Sample(rows, targets, upper_targets, texts)
+
+
+def _marks(labels: Sequence[Sequence[Hashable]]) -> Array:
+    """Which of the commonest classes each row has."""
+    counts = Counter(label for row in labels for label in row)
+    commonest = [label for label, _ in counts.most_common(MOST_CLASSES)]
+    return np.array([[label in row for label in commonest] for row in labels], np.float64)
 
 
 def _groups(values: Array, bins: int | None = None) -> Groups:
@@ -201,12 +215,15 @@ def _sure_skill(groups: Groups, sample: _Sample) -> float:
 
 
 def _gives_away(values: Array, is_number: bool, sample: _Sample) -> bool:
+    """Whether a column all but gives the label, or a path down to any of its levels."""
     groupings = [_groups(values)]
     if is_number:
         groupings.append(_groups(values, bins=min(len(values) // 5, 100)))
-    return any(
-        skill >= LEAK_SKILL for groups in groupings for skill in _skills(groups, values, sample)
-    )
+    for level in sample.by_level():
+        skills = (skill for groups in groupings for skill in _skills(groups, values, level))
+        if any(skill >= LEAK_SKILL for skill in skills):
+            return True
+    return False
 
 
 def _skills(groups: Groups, values: Array, sample: _Sample) -> Iterator[float]:
@@ -221,7 +238,12 @@ def _skills(groups: Groups, values: Array, sample: _Sample) -> Iterator[float]:
             yield float(1 - errors / without) if without else 0.0
 
 
-def _tallies(numbers: dict[str, Array], targets: Array) -> list[str]:
+def _tallies(numbers: dict[str, Array], sample: _Sample) -> list[str]:
+    by_level = (_counting_columns(numbers, level.targets) for level in sample.by_level())
+    return max(by_level, key=len)
+
+
+def _counting_columns(numbers: dict[str, Array], targets: Array) -> list[str]:
     """The columns that each count one class, with the row's own label in the count.
 
     Alone, such a column only rules its class out. With those of the other classes, it gives the

@@ -13,6 +13,7 @@ from finetide.config.data import DataConfig
 from finetide.data.columns import NoColumn
 from finetide.data.dataset import Dataset
 from finetide.errors import UserError
+from finetide.evaluation.champion_columns import as_in
 from finetide.evaluation.comparison import ScoredAnswers
 from finetide.evaluation.estimate import classes_of, estimate_of, figures_by_level
 from finetide.evaluation.metrics import all_metrics, rows_by_class
@@ -74,7 +75,7 @@ def assess_on(context: Context, model: str, config: Config) -> dict[str, Any]:
         log.warning("%s", warning)
 
     spec, truth = _in_the_models_terms(dataset, classifier.spec)
-    columns = model_columns(dataset.cells("test"), classifier.spec)
+    columns = model_columns(dataset.cells("test"), as_in(dataset, classifier.spec))
     scores = classifier.scores(model_input(dataset.texts("test"), classifier.spec), columns)
     answered = _widened(ScoredAnswers.from_scores(classifier.spec, scores), spec)
     hashes = dataset.hashes("test")
@@ -146,6 +147,8 @@ def _read(context: Context, data: DataConfig, spec: Spec) -> Dataset:
     unset = dict.fromkeys(("group", "time", "split", "limit"))
     beside = list(spec.columns) if spec.columns else None
     data = data.model_copy(update={"task": task, "columns": beside, **unset})
+    if spec.decimal_commas:  # for cells that do not show their decimal mark
+        data.decimal = data.decimal or "comma"
     files = download(context, data)
 
     text: dict[str, Any] = {}

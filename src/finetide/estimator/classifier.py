@@ -135,7 +135,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if len(rows.names) == 1 and len(names) == 1 and not (rows.is_table and self.text):
             names = rows.names  # the only column is the text, as in `fit`
         texts = [[text or "" for text in rows.column(name)] for name in names]
-        cells = {name: rows.column(name) for name in spec.columns or ()}
+        cells = {name: rows.cells(name) for name in spec.columns or ()}
         with quietly():
             return self._model.scores(texts, cells)
 

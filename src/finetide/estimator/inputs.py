@@ -30,14 +30,18 @@ class Rows:
         return max(map(len, self._cells.values()), default=0)
 
     def column(self, name: str) -> Column:
-        """Written the same way for `fit` and for `predict`, so that a category stays itself."""
+        """Its cells as text."""
+        return [as_text(cell) for cell in self.cells(name)]
+
+    def cells(self, name: str) -> list[Any]:
+        """A column in its own types, in which 1.234 cannot be taken for 1234."""
         if name not in self._cells:
             if not self.is_table:
                 raise UserError(f"X is texts alone. Give a frame that has {quoted(name)}.")
             raise UserError(
                 f"X has no column {quoted(name)}. It has {listed(map(quoted, self.names), 20)}."
             )
-        return [as_text(cell) for cell in self._cells[name]]
+        return list(self._cells[name])
 
 
 def as_text(cell: Any) -> str | None:

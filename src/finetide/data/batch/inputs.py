@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from finetide.config.data import DataConfig
 from finetide.data import columns
+from finetide.data.batch.decimal_marks import with_decimal_mark
 from finetide.data.batch.input_cells import InputCells
 from finetide.data.batch.text_columns import TextColumns, TextRequest, choose_text_columns
 from finetide.data.beside import Cells
@@ -70,11 +71,13 @@ class Input:
 
     def beside(self, spec: Spec | None) -> pa.Table:
         """The model's columns beside the text, as text. A blank cell is null."""
-        names = list(spec.columns or ()) if spec else []
+        if not spec or not spec.columns:
+            return pa.table({})
+        names = list(spec.columns)
         tables = [table for table in self.renamed or self.tables if len(table.lines)]
         for table in tables:
             _require_model_columns(table, names)
-        return pa.table({name: _blank_as_null(_column(tables, name)) for name in names})
+        return pa.table({name: _blank_as_null(_cells(tables, name, spec)) for name in names})
 
 
 def cells_between(beside: pa.Table, start: int, stop: int) -> Cells:
@@ -99,6 +102,17 @@ def _has_column(table: Table, name: str) -> bool:
     column = name.partition(".")[0]
     is_json = any(other.partition(".")[0] == column for other in table.columns)
     return table.unit == database.UNIT and is_json
+
+
+def _cells(tables: list[Table], name: str, spec: Spec) -> pa.ChunkedArray:
+    """One of the model's columns. Numbers get the decimal mark that it reads them with."""
+    if (spec.columns or {})[name] == "category":
+        return _column(tables, name)
+    mark = "," if name in (spec.decimal_commas or ()) else "."
+    chunks = []
+    for table in tables:
+        chunks += with_decimal_mark(_column([table], name), mark, table, name).chunks
+    return pa.chunked_array(chunks, pa.string())
 
 
 def _blank_as_null(cells: pa.ChunkedArray) -> pa.ChunkedArray:

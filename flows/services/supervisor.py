@@ -1,5 +1,6 @@
 """`finetide up`: the servers, workers and watcher as child processes."""
 
+import json
 import logging
 import os
 import sys
@@ -243,6 +244,9 @@ def _model_servers(configs: list[Config]) -> dict[str, Part]:
             arguments.append(f"--set=model.trust_remote_code={config.model.trust_remote_code}")
             # So that this config decides, and not what the name's last run has left.
             arguments.append(f"--set=llm={config.llm.model_dump_json() if config.llm else 'null'}")
+            if config.llm:
+                classes = json.dumps(config.data.classes, ensure_ascii=False)
+                arguments.append(f"--set=data.classes={classes}")
             arguments.append(f"--log={serve.log}" if serve.log else "--set=serve.log=null")
             if serve.quote_rows:
                 arguments.append("--quote-rows")

@@ -136,6 +136,7 @@ def test_people_are_split_as_usual_and_the_machine_only_teaches(saved):
         "machine_only": 197,
         "both": 98,
         "no_class": 3,
+        "unknown_share": pytest.approx(2 / 298),  # 'refunds' may be a class, and a refusal is none
     }
     assert summary.set_aside == 3
     assert "3 machine answers with no plain class, such as 'refunds' (2)" in warnings_of(dataset)
@@ -143,6 +144,8 @@ def test_people_are_split_as_usual_and_the_machine_only_teaches(saved):
 
     named = dataset_of(saved(rows), machine_label="llm", classes=["refunds", "unused"])
     assert named.spec.labels == [*sorted(CLASSES), "refunds"]
+    all_named = dataset_of(saved(rows), machine_label="llm", classes=CLASSES)
+    assert all_named.summary().labellers.unknown_share == 0
 
 
 @pytest.mark.parametrize("settings", [{}, {"id": "id"}])
@@ -156,6 +159,7 @@ def test_the_two_kinds_of_label_may_be_in_two_files(saved, settings, order):
         "machine_only": 200,
         "both": 100,
         "no_class": 0,
+        "unknown_share": 0,
     }
 
 

@@ -127,6 +127,16 @@ def test_the_model_answers_while_the_llm_is_away(llm, follower, monkeypatch, fau
     assert client.get("/health").json()["problem"] is None
 
 
+def test_an_endpoint_that_refuses_every_text_is_a_problem(llm, follower, caplog):
+    llm.fault = lambda request: error(400, "No such model")
+    client = TestClient(create_app(follower, None, None, fallback_of(llm)), URL)
+    assert answerers(client.post("/predict", json=rows("cash"))) == ["model"]
+    assert client.get("/health").json()["problem"] is None
+
+    client.post("/predict", json=rows("lunch", "vote"))
+    assert client.get("/health").json()["problem"] and "No such model" in caplog.text
+
+
 def test_a_command_keeps_to_its_budget_and_its_audit_share(llm, follower, caplog):
     model = follower.served.classifier
     bodies = [f"cash {number}" for number in range(400)]

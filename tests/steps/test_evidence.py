@@ -11,6 +11,7 @@ import pytest
 
 from finetide.data.review_format import DISPUTED
 from finetide.inference import Predictor
+from finetide.registry.rows import left_out_scores
 from support.reviews import filled, row
 from support.toys import TOPICS, messages, write_csv
 
@@ -63,6 +64,38 @@ def test_peoples_rows_measure_the_model_and_the_machine(run, registry, tmp_path)
 
     report = Path(result.model.report).read_text()
     assert result.about_takeover in report and "share of rows that are kept local" in report
+
+
+def test_labels_for_rows_that_the_champion_learned_reach_the_gate(run, registry, tmp_path, caplog):
+    rows = answered(distinct(200), wrong_every=4)
+    source = write_csv(tmp_path / "rows.csv", rows[:30] + unchecked(rows[30:]), HEADER)
+    first = run(source, **MACHINE)
+    kept = left_out_scores(registry.rows(registry.get("toy")))
+    assert len(kept) == 170
+
+    write_csv(source, rows[:130] + unchecked(rows[130:]), HEADER)
+    second = run(source, **MACHINE)
+    assert f" on {100 + first.rows['test']} rows" in second.gate.reason
+    assert "now held out" not in caplog.text
+
+
+def test_a_class_that_no_person_gave_yet_is_not_taken_over(run, tmp_path):
+    rows = [(text, label, label) for text, label in distinct(300)]
+    checked = [row for row in rows if row[1] != "news"][:5]
+    table = checked + unchecked([row for row in rows if row not in checked])
+    result = run(write_csv(tmp_path / "rows.csv", table, HEADER), **MACHINE)
+
+    news = [text for text, label in distinct(300, seed=1) if label == "news"]
+    lost = sum(answer["confident"] for answer in Predictor("toy@1").predict(news))
+    assert lost / 300 <= result.takeover.margin
+    assert any("Name every class in data.classes" in sentence for sentence in result.advice)
+
+
+def test_labels_for_only_the_machines_mistakes_are_held(run, tmp_path):
+    rows = answered(distinct(120), wrong_every=4)
+    table = [(text, "" if label == said else label, said) for text, label, said in rows]
+    result = run(write_csv(tmp_path / "rows.csv", table, HEADER), **MACHINE)
+    assert result.gate.verdict == "held" and "only its mistakes" in result.gate.reason
 
 
 @pytest.mark.slow

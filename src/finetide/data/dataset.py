@@ -71,6 +71,7 @@ class Labellers:
     machine_only: int
     both: int  # of people's rows, those with a machine's answer too
     no_class: int  # answers of the machine's that name no class, in all rows
+    unknown_share: float = 0.0  # of its answers, which may name a class that no person gave yet
 
     def __str__(self) -> str:
         if not self.people:

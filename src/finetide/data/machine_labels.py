@@ -101,8 +101,8 @@ def _common_names(counts: Counter[str], data: DataConfig) -> dict[str, int]:
     """The rows of each name that may be a class, under its commonest spelling."""
     spellings: dict[str, Counter[str]] = {}
     for answer, rows in sorted(counts.items()):
-        name = bare_name(answer)
-        if name and len(name.replace(">", "").split()) <= LONGEST_NAME:
+        name = _possible_name(answer)
+        if name:
             key = whole_number(name) or undecorated(name)
             spellings.setdefault(key, Counter())[name] += rows
 
@@ -115,6 +115,12 @@ def _common_names(counts: Counter[str], data: DataConfig) -> dict[str, int]:
     no_answers = gaps.find(common) | set(filter(_NO_ANSWER.fullmatch, common))
     vouched = {name for name in no_answers if class_named(name, data.label_map)}
     return {name: rows for name, rows in common.items() if name not in no_answers - vouched}
+
+
+def _possible_name(answer: str) -> str | None:
+    """The answer without its dress, unless it is a refusal or too long for a class's name."""
+    name = bare_name(answer)
+    return name if name and len(name.replace(">", "").split()) <= LONGEST_NAME else None
 
 
 def _commonest(answers: Counter[str]) -> str:
@@ -284,14 +290,40 @@ def _counted_refusals(loaded: Loaded) -> pl.DataFrame:
     return loaded.rows.filter("refused", IN_USE | (pl.col("reason") == NO_CLASS))
 
 
-def labellers(loaded: Loaded) -> Labellers:
+def labellers(loaded: Loaded, data: DataConfig) -> Labellers:
     people = loaded.in_use.filter(~BY_MACHINE)
     return Labellers(
         people=len(people),
         machine_only=len(loaded.in_use) - len(people),
         both=people["machine"].count(),
         no_class=len(_counted_refusals(loaded)),
+        unknown_share=_unknown_share(loaded, data),
     )
+
+
+def _unknown_share(loaded: Loaded, data: DataConfig) -> float:
+    """The share of answers that were set aside, and may be right all the same.
+
+    Where people's labels are what tells the classes, none of their rows can show that the machine
+    is right with another. How much such classes may hold shows in those that people gave only once
+    (Good, "The population frequencies of species", 1953).
+    """
+    are_all_named = all(class_named(name, data.classes) for name in loaded.classes)
+    if are_all_named or loaded.declared or not data.machine_label:
+        return 0.0
+
+    answers = Counter(loaded.rows.filter(reason=NO_CLASS)["answer"])
+    names = {answer: _possible_name(answer) or "" for answer in answers}
+    unknown = sum(
+        answers[answer]
+        for answer, name in names.items()
+        if not _NO_ANSWER.fullmatch(name) and not class_named(name, data.label_map)
+    )
+    answered = loaded.in_use["answer"].count() + answers.total()
+
+    given = Counter(loaded.in_use.filter(~BY_MACHINE)["label"])
+    given_once = sum(rows == 1 for rows in given.values())
+    return min(unknown / max(answered, 1), (given_once + 1) / (given.total() + 1))
 
 
 def with_measuring_rows(loaded: Loaded) -> Loaded:

@@ -79,7 +79,7 @@ def validate_files(
         write_json(folder / REVIEWED_FILE, {"hashes": loaded.reviewed, "flattery": flattery})
         if flattery:
             loaded = loaded.with_warnings(flattery)
-    summary = _summarise(loaded, spec, whole=whole, with_test=with_test)
+    summary = _summarise(loaded, spec, data, whole=whole, with_test=with_test)
     if labelled and not whole:
         summary = _with_columns_judged(summary, loaded, spec, data)
     write_json(folder / SUMMARY_FILE, asdict(summary))
@@ -203,7 +203,9 @@ def _usual_columns(loaded: Loaded) -> list[str]:
     ]
 
 
-def _summarise(loaded: Loaded, spec: Spec, *, whole: bool, with_test: bool) -> Summary:
+def _summarise(
+    loaded: Loaded, spec: Spec, data: DataConfig, *, whole: bool, with_test: bool
+) -> Summary:
     used = loaded.in_use
     sizes = {split: int((used["split"] == split).sum()) for split in SPLITS}
     train_labels = _class_counts(used.filter(IS_TRAIN), spec)
@@ -231,7 +233,7 @@ def _summarise(loaded: Loaded, spec: Spec, *, whole: bool, with_test: bool) -> S
         reading=loaded.reading,
         ignored=loaded.ignored,
         agreement=loaded.agreement,
-        labellers=machine_labels.labellers(loaded) if "machine" in loaded.rows else None,
+        labellers=machine_labels.labellers(loaded, data) if "machine" in loaded.rows else None,
         levels=spec.levels,
         columns=spec.columns or {},
     )

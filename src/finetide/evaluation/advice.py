@@ -3,16 +3,19 @@
 import numpy as np
 
 from finetide.evaluation.estimate import Measured
+from finetide.evaluation.machine_rows import unknown_share
 from finetide.evaluation.record import Record
 from finetide.system.text import listed, quoted
 
 FEW_ROWS = 100  # with fewer to measure by, the figures are called rough
 CHECKED_ROWS = 300  # with fewer, more would often let the model take over more
+NOTED_SHARE = 0.005  # of the rows; unknown classes with fewer use up little of the margin
 
 
 def advice(record: Record, measured: Measured) -> list[str]:
     sentences = (
         _about_rows(record, measured),
+        _about_unknown_classes(record, measured),
         _about_checked_rows(record),
         measured.dataset.flattery(),
         _about_yardstick(record, measured),
@@ -36,6 +39,17 @@ def _about_rows(record: Record, measured: Measured) -> str:
             f"({len(absent)} of {len(record.classes)}: {listed(map(quoted, absent))})."
         )
     return " ".join(sentences)
+
+
+def _about_unknown_classes(record: Record, measured: Measured) -> str | None:
+    share = unknown_share(measured.dataset)
+    if not record.takeover or share < NOTED_SHARE:
+        return None
+    return (
+        f"About {share:.1%} of the machine's answers may be classes that the model lacks. The "
+        "figures leave those rows out, and the model takes over less for fear of them. Name every "
+        "class in data.classes."
+    )
 
 
 def _about_checked_rows(record: Record) -> str | None:

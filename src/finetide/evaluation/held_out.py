@@ -12,7 +12,7 @@ from finetide.evaluation.abstaining import (
     fit_abstention,
     fit_sure_paths,
 )
-from finetide.evaluation.machine_rows import MachineRows
+from finetide.evaluation.machine_rows import MachineRows, unknown_share
 from finetide.evaluation.metrics import all_metrics
 from finetide.evaluation.outlier_score import distance_limit
 from finetide.evaluation.predictions import (
@@ -107,7 +107,8 @@ def with_confidence(
     floor = 0.0
     if machine:
         sample = machine.answered(machine.sample, spec)
-        floor = takeover_threshold(sample, machine.answered(machine.choosing, spec), margin)
+        checked = machine.answered(machine.choosing, spec)
+        floor = takeover_threshold(sample, checked, margin, unknown_share(rows.dataset))
         spec = replace(spec, min_confidence=floor)
 
     assessment = _with_abstention(replace(assessment, spec=spec), rows, target, floor)

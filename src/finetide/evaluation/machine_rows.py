@@ -17,6 +17,9 @@ from finetide.evaluation.scores import Array, answers_of
 from finetide.evaluation.takeover import AnsweredRows
 from finetide.spec import SPLITS, Spec
 
+LEAST_TO_DOUBT = 20  # rows with both labels
+BELOW_CHANCE = 0.2  # of the agreement that guessing would reach
+
 
 @dataclass(frozen=True)
 class MachineRows:
@@ -45,6 +48,25 @@ class MachineRows:
 
 def has_machine_labels(dataset: Dataset) -> bool:
     return bool((dataset.machine_answers(*SPLITS) != NO_ANSWER).any())
+
+
+def has_only_mistakes_labelled(dataset: Dataset) -> bool:
+    """Whether people confirm the machine far less often than they would confirm a guess."""
+    machine = dataset.machine_answers(*SPLITS)
+    by_machine = dataset.by_machine(*SPLITS)
+    has_both = (machine != NO_ANSWER) & ~by_machine & ~are_steered(dataset)
+    if has_both.sum() < LEAST_TO_DOUBT or not by_machine.any():
+        return False
+
+    answers = machine[has_both]
+    truth = dataset.truth(*SPLITS)[has_both]
+    return bool(np.mean(answers == truth) < BELOW_CHANCE / len(dataset.spec.labels))
+
+
+def unknown_share(dataset: Dataset) -> float:
+    """The share of rows on which the machine may be right with a class that the model lacks."""
+    labellers = dataset.summary().labellers
+    return labellers.unknown_share if labellers else 0.0
 
 
 def machine_rows(

@@ -49,11 +49,15 @@ class AnsweredRows:
         return float(np.mean(answers == self.truth))
 
 
-def takeover_threshold(sample: AnsweredRows, checked: AnsweredRows, margin: float) -> float:
+def takeover_threshold(
+    sample: AnsweredRows, checked: AnsweredRows, margin: float, unknown_share: float = 0.0
+) -> float:
     """The lowest confidence above which the model may answer, or NEVER.
 
     `sample` stands for all the rows that the machine gives a class. `checked` are random rows that
     people labelled. With none of those, the machine is taken to be right in every disagreement.
+    `unknown_share` of all rows may be of classes that the model lacks. It is taken to answer those
+    as often as any others, and to lose each.
 
     Thresholds are tested from high to low, and the first failure ends it, so that many tests carry
     no more risk than one. But a high one may fail for want of checked rows. So testing starts again
@@ -61,10 +65,12 @@ def takeover_threshold(sample: AnsweredRows, checked: AnsweredRows, margin: floa
     """
     thresholds = _candidates(sample.confidence)
     machine_hits = np.sum(checked.machine == checked.truth)
+    local_shares = np.mean(sample.confidence[:, None] > thresholds, axis=0)
+    bounds = loss_bounds(sample, checked, thresholds) + unknown_share * local_shares
 
     lowest = NEVER
     allowed = margin
-    for threshold, bound in zip(thresholds, loss_bounds(sample, checked, thresholds), strict=True):
+    for threshold, bound in zip(thresholds, bounds, strict=True):
         # The verdict prints this plain count, which should not contradict the margin.
         rows_lost = machine_hits - np.sum(checked.combined(threshold) == checked.truth)
         if bound <= allowed and rows_lost <= margin * len(checked):

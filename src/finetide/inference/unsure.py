@@ -137,7 +137,7 @@ class LlmFallback:
             checked = counted(audits, "confident row")
             log.info("Of %s that it checked, it agreed on %s.", checked, outcomes["audit_agreed"])
         if outcomes["unanswered"]:
-            cause = "llm.max_rows was reached" if self.llm.over_budget else "it gave no class"
+            cause = "llm.max_rows was reached" if self.llm.over_budget else "the LLM gave no class"
             unanswered = counted(outcomes["unanswered"], "unsure row")
             log.warning("The model's own answer stands for %s, as %s.", unanswered, cause)
         if outcomes["answered"] + audits and not self.log_folder:

@@ -54,6 +54,7 @@ class OnDemand:
         self._threads = ThreadPoolExecutor(config.concurrency, "llm")
         self._lock = threading.Lock()
         self._failures = 0
+        self._refusals = 0
         self._resting_until = 0.0
         self._logged: set[str] = set()  # digests of rows
 
@@ -81,7 +82,8 @@ class OnDemand:
                     return None
                 reply = self.labeller.ask(question, time.monotonic() + self._config.wait_seconds)
                 self._succeeded()
-        except Refused:  # only this text
+        except Refused as error:
+            self._refused(error)
             return None
         except UserError as error:
             self._failed(str(error), MOST_FAILURES)
@@ -108,7 +110,16 @@ class OnDemand:
     def _succeeded(self) -> None:
         with self._lock:
             self._failures = 0
+            self._refusals = 0
             self.problem = None
+
+    def _refused(self, error: Refused) -> None:
+        """One text may be filtered. If all are refused, the settings are wrong."""
+        with self._lock:
+            self._refusals += 1
+            refuses_all = self._refusals >= MOST_FAILURES
+        if refuses_all:
+            self._failed(f"The LLM refuses every text: {error}. Check llm.model.", 0)
 
     def _failed(self, problem: str, weight: int) -> None:
         with self._lock:

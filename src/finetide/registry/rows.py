@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from finetide.data.batch.row_tables import with_cells
 from finetide.data.dataset import SIDES, Dataset
+from finetide.evaluation.predictions import Predictions
 from finetide.evaluation.scores import Array
 from finetide.spec import SPLITS
 
@@ -26,6 +27,7 @@ SCHEMA = pa.schema(
     }
 )
 BY_MACHINE = "by_machine"  # one more column, if some rows have only a machine's label
+LEFT_OUT = "left_out_scores"  # and one with some of those rows' scores, each from a fit without it
 SAMPLE_ROWS = 5000  # of each split
 
 
@@ -103,6 +105,30 @@ def are_by_machine(rows: pa.Table) -> Array:
     if BY_MACHINE not in rows.column_names:
         return np.zeros(len(rows), bool)
     return np.asarray(rows[BY_MACHINE].fill_null(False), bool)
+
+
+def with_left_out_scores(rows: pa.Table, predictions: Predictions) -> pa.Table:
+    """Keep the scores of the rows that a machine's label taught, as people may yet label them."""
+    used = np.flatnonzero(pc.not_equal(rows["use"], "unused"))  # the predictions number only those
+    places = used[predictions.rows]
+    is_taught = are_by_machine(rows) & np.asarray(pc.equal(rows["use"], "train"))
+    is_kept = is_taught[places]
+    if not is_kept.any():
+        return rows
+
+    scores = pa.array(list(predictions.scores[is_kept]), pa.list_(pa.float32()))
+    by_row = pc.index_in(np.arange(len(rows)), pa.array(places[is_kept]))
+    return rows.append_column(LEFT_OUT, scores.take(by_row))
+
+
+def left_out_scores(rows: pa.Table) -> dict[int, list[float]]:
+    """Those scores by hash. A text that has several rows has no one score."""
+    if LEFT_OUT not in rows.column_names:
+        return {}
+    counts = Counter(rows["hash"].to_pylist())
+    scored = used_as(rows, "train").filter(pc.field(LEFT_OUT).is_valid())
+    pairs = zip(scored["hash"].to_pylist(), scored[LEFT_OUT].to_pylist(), strict=True)
+    return {key: scores for key, scores in pairs if counts[key] == 1}
 
 
 def with_ancestors(rows: pa.Table, parent: pa.Table) -> pa.Table:

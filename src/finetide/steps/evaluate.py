@@ -16,7 +16,7 @@ from finetide.evaluation.held_out import (
     threshold_rule,
     with_confidence,
 )
-from finetide.evaluation.machine_rows import has_machine_labels, machine_rows
+from finetide.evaluation.machine_rows import has_machine_labels, machine_rows, unknown_share
 from finetide.evaluation.outlier_score import (
     OutlierScore,
     out_of_fold_distances,
@@ -125,6 +125,7 @@ def evaluate(
     inputs = {"model": trained.ref.digest(), "rows": dataset.digest("context", "columns")}
     settings = {"threshold": rule, "target": target, "margin": margin, "limit": dataset.limit}
     settings["positive"] = dataset.spec.positive_label
+    settings["unknown_share"] = unknown_share(dataset)
     folder = context.store.folder(context.store.run(Step("evaluate", 4, build, inputs, settings)))
 
     own = _load(folder)

@@ -18,6 +18,7 @@ from finetide.evaluation.champion_columns import champion_columns, lacking_colum
 from finetide.evaluation.comparison import Comparison, ScoredAnswers, compare
 from finetide.evaluation.decision import Decision
 from finetide.evaluation.estimate import Measured
+from finetide.evaluation.machine_rows import has_only_mistakes_labelled
 from finetide.evaluation.record import Record
 from finetide.evaluation.report import ChampionThen
 from finetide.evaluation.report_content import report_content
@@ -37,7 +38,7 @@ from finetide.registry.changes import (
 from finetide.registry.decisions import unopposed
 from finetide.registry.exposure import Exposure, exposure_of
 from finetide.registry.reports import store_content
-from finetide.registry.rows import are_by_machine, rows_of, used_as
+from finetide.registry.rows import are_by_machine, left_out_scores, rows_of, used_as
 from finetide.registry.versions import Registry, Version
 from finetide.spec import SPLITS
 from finetide.system.text import listed, quoted
@@ -113,6 +114,12 @@ def _by_rows(
 
     decision = judgement.decision
     doubts = judgement.doubts + challenger.broken_rules
+    if has_only_mistakes_labelled(measured.dataset):
+        doubts.append(
+            "people's labels hardly ever equal the machine's. If they labelled only its mistakes, "
+            "every figure is wrong: give them as data.corrections, or label the rows that it got "
+            "right too"
+        )
     if doubts:
         decision = rules.held(decision, doubts, challenger.version.name, challenger.version.version)
 
@@ -203,24 +210,38 @@ def _compare_on_fresh_rows(
     changes: DataChanges,
     exposure: Exposure,
 ) -> Comparison:
-    """Compare the two on the measured rows whose blocks neither has learned from."""
+    """Compare the two on the measured rows that both have honest scores for."""
+    hashes = measured.dataset.hashes(*SPLITS)
     # The challenger's scores are honest for all measured rows, unless it inherited some.
     inherited = used_as(registry.rows(challenger.version), "ancestor")["hash"]
-    is_seen = exposure.is_seen | np.isin(measured.dataset.hashes(*SPLITS), inherited)
-    is_fresh = ~np.isin(measured.blocks, measured.all_blocks[is_seen])
+    is_inherited = np.isin(measured.blocks, measured.all_blocks[np.isin(hashes, inherited)])
+    is_seen = np.isin(measured.blocks, measured.all_blocks[exposure.is_seen])
 
     model = _load(registry, champion.version, challenger.config)
+    shape = (
+        (len(measured.rows), len(model.spec.labels)) if model.spec.labels else len(measured.rows)
+    )
+    champion_scores = np.zeros(shape)
+    is_fresh = ~is_seen & ~is_inherited
     if is_fresh.any():
         rows = measured.rows[is_fresh]
         columns = champion_columns(model.spec, measured.dataset, rows)
-        champion_scores = model.scores(measured.dataset.texts_at(rows), columns)
-    else:
-        champion_scores = np.empty((0, len(model.spec.labels)) if model.spec.labels else 0)
+        champion_scores[is_fresh] = model.scores(measured.dataset.texts_at(rows), columns)
+
+    # People mostly label rows that the champion has learned from a machine. Without the scores
+    # that it had for them when they were left out, no such label would ever reach the gate.
+    if not challenger.record.measures_agreement:
+        left_out = left_out_scores(champion.rows)
+        for place in np.flatnonzero(is_seen & ~is_inherited):
+            key = int(hashes[measured.rows[place]])
+            if key in left_out:
+                champion_scores[place] = left_out[key]
+                is_fresh[place] = True
 
     comparison = compare(
         measured.truth[is_fresh],
         ScoredAnswers(measured.spec, measured.scores, measured.answers).on(is_fresh),
-        ScoredAnswers.from_scores(model.spec, champion_scores),
+        ScoredAnswers.from_scores(model.spec, champion_scores[is_fresh]),
         is_update=is_update(registry.record(challenger.version), champion.record),
         renames=changes.renames,
         blocks=measured.blocks[is_fresh],

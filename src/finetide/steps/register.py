@@ -12,7 +12,13 @@ from finetide.data.batch import unlabelled
 from finetide.data.dataset import Dataset
 from finetide.registry import packaging
 from finetide.registry.reports import refresh_report
-from finetide.registry.rows import SAMPLE_ROWS, rows_of, sample_of, with_ancestors
+from finetide.registry.rows import (
+    SAMPLE_ROWS,
+    rows_of,
+    sample_of,
+    with_ancestors,
+    with_left_out_scores,
+)
 from finetide.registry.versions import (
     RECORD_FILE,
     ROWS_FILE,
@@ -110,4 +116,6 @@ def _rows(registry: Registry, dataset: Dataset, trained: TrainedModel) -> pa.Tab
     start = trained.plan.start
     if start.is_registered and start.has_learned_labels:
         return with_ancestors(rows, registry.rows(registry.get(start.checkpoint)))
-    return rows
+
+    predictions = trained.result.predictions
+    return with_left_out_scores(rows, predictions.honest()) if predictions else rows

@@ -20,7 +20,7 @@ from finetide.data.dataset import (
     with_file_names,
 )
 from finetide.errors import UserError
-from finetide.registry.rows import used_as
+from finetide.registry.rows import are_by_machine, used_as
 from finetide.registry.versions import Registry, Version
 from finetide.spec import Spec
 from finetide.steps.context import Context, step
@@ -183,6 +183,7 @@ def _warn_of_newly_held_out(registry: Registry, latest: Version, dataset: Datase
     rows = registry.rows(latest)
     # A version that kept no validation rows has learned from them, as a matter of course.
     splits = ["validation", "test"] if len(used_as(rows, "validation")) else ["test"]
+    rows = rows.filter(~are_by_machine(rows))  # as it has from those that people label only now
     count = int(np.isin(dataset.hashes(*splits), used_as(rows, "train")["hash"]).sum())
     if count:
         log.warning(

@@ -174,7 +174,7 @@ def open_project(
     if texts_are_the_data:
         data.unlabelled = "skip"
     source = _read_texts(texts_config.data, data, spec, are_the_data=texts_are_the_data)
-    if not texts_are_the_data and _has_labels(source, texts_config.data):
+    if not texts_are_the_data and _brings_labels(source, texts_config.data):
         log.warning("The labels in these texts are not used, as '%s' has its own data.", base.name)
 
     names = column_names_of(data, spec)
@@ -273,6 +273,13 @@ def _has_labels(source: UnlabelledSource, data: DataConfig) -> bool:
     names = [name for name in source.cells.column_names if name_key(name) in wanted]
     cells = chain.from_iterable(source.cells[name].to_pylist() for name in names)
     return any(cell not in (None, "", []) for cell in cells)
+
+
+def _brings_labels(source: UnlabelledSource, texts: DataConfig) -> bool:
+    """A config's `label` is about its own rows. Another query of its database may not have it."""
+    if texts.query and texts.label:
+        return name_key(texts.label) in map(name_key, source.cells.column_names)
+    return _has_labels(source, texts)
 
 
 def _read_earlier_rows(

@@ -31,7 +31,21 @@ ROOT = HERE.parents[1]
 SOURCE_FOLDERS = ("src", "cli", "flows", "tasks")
 PACKAGES = ["finetide", *(f"finetide.{name}" for name in ("cli", "config", "flows", "inference"))]
 # The keys below these are the user's own, or are listed as config keys.
-OPEN_ENDED = ("scores", "labels", "has", "group", "thresholds", "config", "tokenized", "selected")
+OPEN_ENDED = (
+    "column_weights",
+    "spec columns",
+    "validate: columns",
+    "predicted_level",
+    "scores",
+    "labels",
+    "has",
+    "group",
+    "thresholds",
+    "config",
+    "tokenized",
+    "selected",
+)
+SCORING = {"predict.source": "new.csv", "predict.id": "id", "predict.output": "answers"}
 
 
 def commands(command=None, path="finetide"):
@@ -85,15 +99,16 @@ def described(path, thing):
         how = "keyword" if one.kind == one.KEYWORD_ONLY else place
         yield f"python {path}({how}: {one.name}{'' if one.default is one.empty else '='})"
     for name, method in vars(thing).items() if isinstance(thing, type) else ():
-        if not name.startswith("_"):
+        if not name.startswith("_") and callable(method):
             yield from described(f"{path}.{name}", method)
 
 
 def deployed_names():
-    config = load_config("mrpc", {"monitor.source": "recent.csv"})
+    config = load_config("mrpc", {"monitor.source": "recent.csv"} | SCORING)
     for one in (
         deployments.retraining(config),
         deployments.monitoring(config),
+        deployments.scoring(config),
         deployments.TRAINING,
     ):
         module, _, name = one["entrypoint"].rpartition(".")
@@ -179,6 +194,14 @@ def test_json_fields(run, cli, inbox, toy, toy_catalog, tmp_path, hub, monkeypat
     note("models import", "models", "import", tmp_path / "exported", "--name=imported")
     note("run, a target", "run", inbox, "--name=sure", "--set=evaluate.target_accuracy=0.9")
     note("predict, a target", "predict", "sure@1", "cash")
+    whole = [
+        (text, len(text), *[f"{topic} > {'ab'[n % 2]}"] * 2) for n, (text, topic) in enumerate(rows)
+    ]
+    whole = write_csv(tmp_path / "whole.csv", whole, ["text", "size", "label", "llm"])
+    flags = ["--column=size", "--machine-label=llm", "--set=evaluate.target_accuracy=0.8"]
+    note("run, whole rows", "run", whole, "--effort=quick", *flags)
+    note("predict, whole rows", "predict", "whole@1", "cash", "--column=size=4")
+    note("models delete", "models", "delete", "whole", "--yes")
     note("evaluate", "evaluate", "binary", write_csv(tmp_path / "new.csv", messages(450)))
     new = write_csv(tmp_path / "unlabelled.csv", messages(60, ["news"]))
     review = ["--output", tmp_path / "review.csv", "--unlabelled", new, "--rows=2"]

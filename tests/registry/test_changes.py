@@ -14,7 +14,9 @@ def changes(after, before=BEFORE, label_map=None, task="multiclass"):
         columns = {"hash": list(rows), "label": list(rows.values()), "use": ["train"] * len(rows)}
         tables.append(pa.table(columns | {"id": [None] * len(rows)}, SCHEMA))
         labels = sorted({label for cell in rows.values() for label in cell.split("\n")})
-        specs.append(Spec(task, ["text"], "label", [] if task == "regression" else labels))
+        labels = [] if task == "regression" else labels
+        levels = ["product", "issue"] if any(" > " in label for label in labels) else None
+        specs.append(Spec(task, ["text"], "label", labels, levels=levels))
     return changes_since(*tables, *specs, label_map or {})
 
 
@@ -27,6 +29,7 @@ def relabelled(**names):
     [
         (BEFORE | dict.fromkeys(range(200, 900), "e"), {}, []),
         (BEFORE | dict.fromkeys(range(20), "a"), {}, []),  # corrections
+        (relabelled(a="a > x", b="b > y"), {}, []),  # a level more
         (BEFORE | {n: "a" if n % 10 else f"typo {n}" for n in range(200, 300)}, {}, []),
         (relabelled(a="x"), {"a": "x"}, ["a"]),
         (relabelled(a="b"), {"a": "b"}, ["a"]),

@@ -9,7 +9,7 @@ import numpy as np
 from finetide.evaluation.bootstrap import Evidence
 from finetide.evaluation.metrics import rows_by_class
 from finetide.evaluation.scores import Array, answers_of, marks_of
-from finetide.spec import Spec
+from finetide.spec import PATH_SEPARATOR, Spec
 from finetide.system.text import counted
 
 INVERSE_TEMPERATURES = 2.0 ** np.arange(-2.5, 2.1, 0.5)  # that the Brier score tries
@@ -100,6 +100,7 @@ def compare(
     """Match classes by name, and set apart those that the champion does not know.
 
     The truth is in the challenger's terms, and `renames` puts the champion's classes in them.
+    Paths that have gained a level are compared as deep as the champion's go.
     """
     spec = challenger.spec
     if spec.task == "regression":
@@ -110,9 +111,11 @@ def compare(
             is_update=is_update,
         )
 
-    shared = _shared_classes(spec, champion.spec, renames or {})
-    ideal = ScoredAnswers(spec, marks_of(truth, spec).astype(float), truth).in_terms_of(shared)
-    shared_challenger = challenger.in_terms_of(shared)
+    parents = refined_classes(spec, champion.spec)
+    shared = _shared_classes(spec, champion.spec, renames or {}, parents)
+    ideal = ScoredAnswers(spec, marks_of(truth, spec).astype(float), truth)
+    ideal = ideal.in_terms_of(shared, parents)
+    shared_challenger = challenger.in_terms_of(shared, parents)
     shared_champion = champion.in_terms_of(shared, renames)
 
     # The champion cannot be right about a row whose only class it does not know.
@@ -131,14 +134,29 @@ def compare(
         is_update=is_update,
         new=_new_classes(truth, challenger, shared),
         gone=_gone_classes(champion, spec),
-        likely_renames=_likely_renames(truth, challenger, shared_champion),
+        likely_renames=() if parents else _likely_renames(truth, challenger, shared_champion),
     )
 
 
-def _shared_classes(challenger: Spec, champion: Spec, renames: dict[str, str]) -> Spec:
+def refined_classes(today: Spec, champion: Spec) -> dict[str, str]:
+    """By path, the champion's class above it, if that class has given way to deeper paths."""
+    gone = set(champion.labels) - set(today.labels)
+    parents = {}
+    for label, path in zip(today.labels, today.paths, strict=True):
+        for depth in range(1, len(path)):
+            start = PATH_SEPARATOR.join(path[:depth])
+            if start in gone and label not in champion.labels:
+                parents[label] = start
+    return parents
+
+
+def _shared_classes(
+    challenger: Spec, champion: Spec, renames: dict[str, str], parents: dict[str, str]
+) -> Spec:
     """The challenger's spec with only the classes that both know."""
     known = {renames.get(name, name) for name in champion.labels}
-    labels = [name for name in challenger.labels if name in known]
+    cut = dict.fromkeys(parents.get(name, name) for name in challenger.labels)
+    labels = [name for name in cut if name in known]
     positive = challenger.spelled_out().positive_label
     return replace(
         challenger,

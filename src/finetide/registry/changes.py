@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from finetide.data.readers.names import name_key
+from finetide.evaluation.comparison import refined_classes
 from finetide.evaluation.record import Record
 from finetide.registry.rows import labelled_hashes, used_as
 from finetide.spec import Spec
@@ -71,7 +72,8 @@ def changes_since(
         doubts += _unrelated_values(history)
         return DataChanges(doubts=doubts, relabelled=_relabelled_share(history, {}))
 
-    gone = [name for name in old.labels if name not in new.labels]
+    refined = set(refined_classes(new, old).values())
+    gone = [name for name in old.labels if name not in new.labels and name not in refined]
     dropped = {name.casefold() for name, target in label_map.items() if target is None}
     missing = [name for name in gone if name.casefold() not in dropped]
     renames = _renames(history, missing, new, label_map)

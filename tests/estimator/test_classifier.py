@@ -178,3 +178,10 @@ def test_a_dump_needs_no_workspace_and_a_fit_is_silent(quick, tmp_path):
     command = [sys.executable, "-c", LOAD_AND_FIT, tmp_path / "dump"]
     ended = subprocess.run(command, env=os.environ | elsewhere, capture_output=True, text=True)
     assert (ended.returncode, ended.stdout, ended.stderr) == (0, "", "")
+
+
+def test_numbered_columns_and_half_an_emoji(quick):
+    texts, topics = texts_and_topics(40)
+    rows = [(number, f"{text} \ud83d") for number, text in enumerate(texts)]
+    table = pd.DataFrame(rows, dtype=object)
+    assert quick(text=1).fit(table, topics).score(table, topics) > 0.8

@@ -178,7 +178,9 @@ class TextClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 def _names(names: str | Sequence[str] | None) -> list[str] | None:
     if names is None:
         return None
-    return [names] if isinstance(names, str) else [str(name) for name in names] or None
+    if isinstance(names, str | int):  # a frame's columns may be numbered
+        return [str(names)]
+    return [str(name) for name in names] or None
 
 
 def _refuse_what_it_cannot_obey(settings: Mapping[str, Any]) -> None:

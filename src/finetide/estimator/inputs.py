@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from finetide.data.readers.table import without_surrogates
 from finetide.errors import UserError
 from finetide.inference.records import is_table
 from finetide.system.text import listed, quoted
@@ -50,7 +51,7 @@ def as_text(cell: Any) -> str | None:
         return None
     if isinstance(cell, float | np.floating) and float(cell).is_integer():
         return str(int(cell))
-    return str(cell)
+    return without_surrogates(str(cell))
 
 
 def _columns_of(table: Any) -> dict[str, Any]:

@@ -80,6 +80,13 @@ def test_a_model_that_is_clearly_better_takes_everything():
     assert np.mean([share for *_, share in verdicts(machine_of(0.6), 100, 10)]) > 0.95
 
 
+def test_a_text_that_scores_lower_than_nearly_any_row_is_left_to_the_machine():
+    rows = rows_where(np.linspace(0.2, 1, 600), np.ones(600, bool), np.zeros(600, bool))
+    threshold = takeover_threshold(rows, rows, MARGIN)
+    assert threshold > 0.2
+    assert takeover_at(threshold, rows, rows, MARGIN, SPEC).local_share == pytest.approx(0.99)
+
+
 def test_without_checked_rows_every_disagreement_counts_as_lost():
     rows = machine_of(0.8)(np.random.default_rng(0), 1000)
     nobody = rows.on(np.arange(0))
@@ -99,7 +106,7 @@ def test_a_refusal_is_a_wrong_answer_that_the_model_can_gain_on():
     checked = answered.on(np.arange(300))
     refusing = replace(checked, machine=np.where(np.arange(300) < 90, NO_ANSWER, 0))
     assert takeover_threshold(answered, checked, MARGIN) > 0.7
-    assert takeover_threshold(answered, refusing, MARGIN) == 0
+    assert takeover_threshold(answered, refusing, MARGIN) < 0.02
 
     verdict = takeover_at(0, answered, refusing, MARGIN, SPEC)
     assert (verdict.machine_accuracy, verdict.combined_accuracy) == (0.7, 0.9)
@@ -108,5 +115,5 @@ def test_a_refusal_is_a_wrong_answer_that_the_model_can_gain_on():
 def test_rows_of_one_group_prove_less_than_as_many_apart():
     rows = rows_where(np.linspace(0.5, 1, 600), np.ones(600, bool), np.ones(600, bool))
     grouped = replace(rows, blocks=np.arange(600) % 12)
-    assert takeover_threshold(rows, rows, MARGIN) == 0
+    assert takeover_threshold(rows, rows, MARGIN) == 0.5
     assert takeover_threshold(grouped, grouped, MARGIN) == NEVER

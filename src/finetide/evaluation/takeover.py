@@ -9,6 +9,7 @@ with the last two among those rows. Where the machine refuses, the model can onl
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -23,6 +24,9 @@ from finetide.spec import Spec
 
 STEPS = 50  # thresholds that are tried, evenly spread over the share of rows
 RESAMPLES = 2000
+# Texts of another kind mostly score lower than all but so many of the rows that were seen.
+UNUSUAL_SHARE = 0.01
+LIKELY = 0.5  # no confidence above this is unusually low
 
 
 @dataclass(frozen=True)
@@ -124,9 +128,18 @@ def takeover_at(
     if len(checked) < ENOUGH_ROWS:
         return Takeover(**verdict)  # type: ignore[arg-type]
 
-    combined, low, high = value_and_range(
-        "accuracy", checked.truth, checked.combined(threshold), spec, checked.blocks, True
+    figures = partial(
+        value_and_range,
+        "accuracy",
+        checked.truth,
+        checked.combined(threshold),
+        spec,
+        checked.blocks,
     )
+    # The range is widened for left-out answers, which only the model's share of them are.
+    share = np.mean(checked.confidence > threshold)
+    plain = np.array(figures(are_left_out=False))
+    combined, low, high = (plain + share * (figures(are_left_out=True) - plain)).tolist()
     return Takeover(
         **verdict,  # type: ignore[arg-type]
         machine_accuracy=checked.accuracy(checked.machine),
@@ -185,12 +198,16 @@ class _Resamples:
 
 
 def _candidates(confidence: Array) -> Array:
-    """Thresholds from high to low. The last lets the model answer every row."""
+    """Thresholds from high to low. The last lets the model answer all but unusually unsure rows.
+
+    The rows say nothing about texts that are unlike them, so those stay with the machine.
+    """
     ranked = np.unique(confidence)[::-1]
     # Midway, so that rounding moves no row across one.
     midpoints = np.append((ranked[:-1] + ranked[1:]) / 2, 0)
     places = np.ceil(np.linspace(0, len(ranked), STEPS + 1)[1:]).astype(int) - 1
-    return np.asarray(midpoints[np.unique(places)])
+    floor = min(float(np.quantile(confidence, UNUSUAL_SHARE)), LIKELY)
+    return np.unique(midpoints[places].clip(min=floor))[::-1]
 
 
 def _column(marks: Array) -> Array:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from safetensors.numpy import save_file
+from threadpoolctl import threadpool_limits
 
 from finetide.data.dataset import Dataset
 from finetide.evaluation.predictions import Predictions
@@ -38,6 +39,7 @@ from finetide.store.store import Store
 SECOND_ENCODER_FILE = "second-encoder.safetensors"
 TUNED_LAYERS_FILE = "tuned-layers.safetensors"
 MEASURED_ROWS = 5000  # about so many, and the validation rows, get left-out scores
+THREADED_ROWS = 1500
 GAIN = 0.99  # of the ridge's loss, which a blend must get below
 METRIC_ROWS = 2000  # with so many left-out rows, a blend must also have the better metric
 # It obeys any value of these. A ridge draws nothing at random, records no CUDA graph, and needs
@@ -79,6 +81,16 @@ class RidgeTrainer:
         embedded = rows.embed(request, store, metadata["block"].to_numpy(), report)
         scoring = _Scoring(request, embedded, metadata, len(read_table(source / "train")))
 
+        # On small matrices, NumPy's threads and SciPy's mostly wait for one another.
+        threads = 1 if len(metadata) < THREADED_ROWS else None
+        with threadpool_limits(threads, user_api="blas"):
+            return self._fit_to(scoring, source, folder, report, started)
+
+    def _fit_to(
+        self, scoring: "_Scoring", source: Path, folder: Path, report: Report, started: float
+    ) -> TrainingResult:
+        request = scoring.request
+        embedded = scoring.embedded
         examples = embedded.examples
         head = LinearHead.fit(examples, embedded.head_inputs, scoring.rows)
         stock = CalibratedRegression.calibrated(examples, head, scoring.rows)

@@ -45,12 +45,19 @@ def request_for(model):
 
 def predicted(model):
     [answer] = Predictor(model).predict(*request_for(model).values())
-    return answer
+    return without_version(answer, model)
 
 
 def served(model):
     client = TestClient(create_app(Follower(Registry(), model), None, None), "http://127.0.0.1")
     [answer] = client.post("/predict", json=request_for(model)).json()["predictions"]
+    return without_version(answer, model)
+
+
+def without_version(answer, model):
+    """The stored answers have none. Nor has a folder that a release exported."""
+    expected = None if Path(model).is_dir() else Registry().get(model).version
+    assert answer.pop("version") == expected
     return answer
 
 

@@ -117,8 +117,10 @@ def test_the_manual_lists_every_setting_with_its_default():
         r"^\| `([\w.]+)` \| (?:`(.*?)`)? ?\|", (ROOT / "docs/configuration.md").read_text(), re.M
     )
     listed = {key: yaml.safe_load(default) for key, default in rows if not key.isupper()}
-    whole = Config(pretrain={}, serve={}, monitor={"source": "recent.csv"})
-    assert listed == dict(settings(whole)) | {"pretrain.train": None, "monitor.source": None}
+    llm = {"url": "http://localhost/v1", "model": "any"}
+    whole = Config(pretrain={}, serve={}, predict={}, monitor={"source": "recent.csv"}, llm=llm)
+    without_default = ("pretrain.train", "monitor.source", "llm.url", "llm.model")
+    assert listed == dict(settings(whole)) | dict.fromkeys(without_default)
 
 
 def test_a_schedule_is_read_as_prefect_will_read_it(caplog):

@@ -5,18 +5,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import polars as pl
-import pyarrow as pa
 
 from finetide.config.data import AUTO, DataConfig
-from finetide.data import columns, label_columns, metadata
+from finetide.data import columns, label_columns
 from finetide.data.columns import Columns
-from finetide.data.dataset import BESIDE, SIDES, Agreement, ignored_line
-from finetide.data.frames import IN_USE, beside_columns, looked_up, set_aside
+from finetide.data.dataset import BESIDE, Agreement, ignored_line
+from finetide.data.frames import IN_USE, beside_columns
 from finetide.data.hashes import with_hashes
 from finetide.data.labels import multilabel, paths
 from finetide.data.labels.multilabel import Form
 from finetide.data.labels.task import CellCounts, Labels, parse_labels
-from finetide.data.markup import visible_text
 from finetide.data.other_tables import (
     FEW_ROWS,
     is_left_out,
@@ -25,21 +23,20 @@ from finetide.data.other_tables import (
     require_unrelated,
 )
 from finetide.data.readers.formats import read_file
-from finetide.data.readers.lists import FASTTEXT
 from finetide.data.readers.table import Table
 from finetide.data.review_format import TEXTS, has_answers, is_from_page, is_review
 from finetide.data.sources.listing import IGNORED, split_in
 from finetide.data.sources.split_names import require_clear_splits
+from finetide.data.table_rows import require_role_columns, rows_of
 from finetide.data.tools.submitted import with_submitted_labels
 from finetide.errors import UserError
 from finetide.spec import SPLITS
-from finetide.system.text import as_typed, counted, listed, quoted
+from finetide.system.text import counted, listed, quoted
 
 WARNINGS_KEPT = 10
 NO_CLASSES = (
     "If no row has a label, tell the LLM the classes: --set 'data.classes=[billing, login]'."
 )
-WRITTEN = ("written1", "written2")  # the columns of the texts with their HTML
 
 
 @dataclass(frozen=True)
@@ -192,10 +189,10 @@ def load_rows(
                 warning = f"{table.name} has texts but no labels, so it is not learned from."
                 notes.warnings.append(warning)
         else:
-            _require_role_columns(table, data)
+            require_role_columns(table, data)
             notes.warnings += _about_absent_columns(table, data)
             table.require_one_reading()
-            frames.append(_frame(table, chosen, form, data).with_columns(table=pl.lit(len(used))))
+            frames.append(rows_of(table, chosen, form, data).with_columns(table=pl.lit(len(used))))
             used.append(table)
             notes.use(table, with_split=has_splits)
     _require_mostly_used(used, ignored)
@@ -453,119 +450,3 @@ def _mismatch(table: Table, reference: Table, chosen: Columns) -> str | None:
 
 def _has_texts(table: Table, reference: Table, chosen: Columns) -> bool:
     return not _mismatch(table, reference, Columns(chosen.text, []))
-
-
-def _require_role_columns(table: Table, data: DataConfig) -> None:
-    if table.split == "train" and table.columns:
-        for role, name in _role_columns(data).items():
-            columns.require(table, name, f"data.{role}", by_number=False)
-
-
-def _role_columns(data: DataConfig) -> dict[str, str]:
-    """The columns beside text and label that settings name, by the setting."""
-    roles = {"id": data.id, "group": data.group, "time": data.time, "annotator": data.annotator}
-    return {role: name for role, name in roles.items() if name}
-
-
-def _has_tags(cells: pl.Series) -> bool:
-    return cells.str.contains("<", literal=True).any()
-
-
-def _visible(cells: pl.Series) -> pl.Series:
-    return cells.map_elements(visible_text, return_dtype=pl.String) if _has_tags(cells) else cells
-
-
-def _texts(cells: list[pl.Series], data: DataConfig) -> list[pl.Series]:
-    """The model's texts: joined if the config says so, and without fastText's labels."""
-    if data.join:
-        cells = [pl.Series(map(columns.joined, zip(*cells, strict=True)), dtype=pl.String)]
-    return [text.str.replace(rf"^({FASTTEXT}\S+\s+)+", "") for text in cells]
-
-
-def _frame(table: Table, chosen: Columns, form: Form | None, data: DataConfig) -> pl.DataFrame:
-    """One table's rows, in the columns that `Loaded` describes."""
-    series = _text_series(table, chosen, data)
-    for role, name in _role_columns(data).items():
-        series[role] = columns.series(table, name)
-    series |= _label_series(table, chosen, form, data)
-    for name in data.columns or ():
-        series[BESIDE + name] = _as_typed(table, name)
-    if table.row_files:
-        series["own_file"] = pl.Series(table.row_files)
-
-    # GLUE's `idx`, so that a row can be looked up in other people's results.
-    has_idx = "idx" in table.columns and table.columns["idx"].type == pa.int32()
-    rows = pl.DataFrame(series).with_row_index("position")
-    rows = rows.with_columns(line=pl.Series(table.lines), is_malformed=False)
-    rows = rows.with_columns(
-        idx=pl.Series(table.columns["idx"]) if has_idx else pl.lit(None, pl.Int32),
-        reason=looked_up("line", table.set_aside),
-    )
-    rows = _with_metadata(rows, table, chosen, data)
-
-    if table.malformed:
-        schema = {"line": pl.Int32, "reason": pl.String, "sentence1": pl.String}
-        cells = [(row.line, row.reason, row.content) for row in table.malformed]
-        malformed = pl.DataFrame(cells, schema, orient="row").with_columns(is_malformed=True)
-        rows = pl.concat([rows, malformed], how="diagonal").sort("line")
-    return rows.with_columns(split=pl.lit(table.split))
-
-
-def _as_typed(table: Table, name: str) -> pl.Series:
-    """A column without the apostrophes that the page puts before what looks like a formula."""
-    cells = columns.series(table, name)
-    if is_from_page(table) and table.file.endswith(".csv"):
-        return pl.Series(map(as_typed, cells.fill_null("")), dtype=pl.String)
-    return cells
-
-
-def _text_series(table: Table, chosen: Columns, data: DataConfig) -> dict[str, pl.Series]:
-    written = [_as_typed(table, name) for name in chosen.text]
-    visible = [_visible(cells) for cells in written]
-
-    series = dict(zip(SIDES, _texts(visible, data), strict=False))
-    if data.corrections and any(map(_has_tags, written)):
-        series |= dict(zip(WRITTEN, _texts(written, data), strict=False))
-    if data.join:
-        has_text = [cells.fill_null("").str.strip_chars() != "" for cells in visible]
-        series["filled"] = pl.select(pl.concat_list(has_text)).to_series()
-    return series
-
-
-def _label_series(
-    table: Table, chosen: Columns, form: Form | None, data: DataConfig
-) -> dict[str, pl.Series]:
-    series = {}
-    if form:
-        series = multilabel.combined(table, chosen.label, form, data)
-    elif data.levels:
-        series["cell"] = label_columns.path_cells(table, chosen.label)
-    elif chosen.label:
-        series["cell"] = columns.series(table, chosen.label[0])
-    if data.machine_label:
-        series["answer"] = columns.series(table, data.machine_label)
-    if table.answers:
-        series["votes"] = pl.Series(table.answers, dtype=pl.List(pl.String))
-    return series
-
-
-def _with_metadata(
-    rows: pl.DataFrame, table: Table, chosen: Columns, data: DataConfig
-) -> pl.DataFrame:
-    """Add the splits and annotators that other columns give, and set rejected work aside."""
-    named = [*chosen.text, *chosen.label, *(data.columns or ()), data.machine_label]
-    taken = {columns.find(table, name) for name in named if name}
-    taken.update(table.not_inferred)
-    others = [name for name in table.columns if name not in taken]
-
-    if table.split == "train" and table.columns:
-        own_splits = metadata.splits(table, others, data)
-        if own_splits is not None:
-            rows = rows.with_columns(own_split=own_splits)
-
-    annotator = metadata.annotator(table, others, data)
-    if chosen.label and annotator:
-        rows = rows.with_columns(annotator=columns.series(table, annotator))
-        is_rejected = metadata.is_rejected(table, others, data)
-        rows = set_aside(rows, pl.lit(is_rejected), metadata.REJECTED)
-    return rows

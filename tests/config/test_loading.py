@@ -160,3 +160,10 @@ def test_classes_have_any_name_and_need_no_description(tmp_path):
     assert data.classes == {"Bills, refunds": "money", "007": "", "v1.2": "old, slow"}
     assert data.keyed() == load_config("a.csv").data.keyed()
     assert load_config("a.csv", {"data.classes": ["a"]}).data.classes == {"a": ""}
+
+
+@pytest.mark.parametrize("start", ["postgresql:/", "postgresql+psycopg:", "https:/"])
+def test_an_address_that_lacks_a_slash_is_refused_without_its_password(start):
+    with pytest.raises(UserError, match="two slashes") as refusal:
+        load_config(f"{start}user:hunter2@127.0.0.1/support")
+    assert "hunter2" not in str(refusal.value)

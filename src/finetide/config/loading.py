@@ -174,6 +174,11 @@ def _anchored(place: Any, folder: Path) -> Any:
 
 
 def _absolute(place: str, folder: Path) -> str:
+    if re.match(r"[a-z][\w+]+:/?[^/:]+:.*@", place):  # as a path, messages would show the password
+        raise UserError(
+            "An address with a login lacks the two slashes after its scheme. Write it as in "
+            "postgresql://USER@HOST/DATABASE, and in Python give it as text and not as a Path."
+        )
     return os.path.normpath(folder / Path(place).expanduser())
 
 

@@ -51,7 +51,10 @@ class EncodedSet:
         return self.examples.truth
 
     def fit(
-        self, rows: np.ndarray, settings: tuple | None = None, truth: np.ndarray | None = None
+        self,
+        rows: np.ndarray,
+        settings: kernel.Settings | None = None,
+        truth: np.ndarray | None = None,
     ) -> CalibratedRegression:
         """Fit a ridge to these rows, with their own labels or with `truth`."""
         examples = replace(self.examples.only(rows), blocks=self._blocks(rows))

@@ -6,9 +6,14 @@ from typing import Self
 import numpy as np
 
 from finetide.models.ridge import kernel
-from finetide.models.ridge.examples import FEWEST_MEASURING, Examples
+from finetide.models.ridge.examples import Examples
 from finetide.models.ridge.kernel import Settings
-from finetide.models.ridge.machine_labels import USUAL_WEIGHTS, AnyRidge, TwoRidges
+from finetide.models.ridge.machine_labels import (
+    USUAL_WEIGHTS,
+    AnyRidge,
+    TwoRidges,
+    takes_two_ridges,
+)
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ class Tuning:
 
     def fit(self, examples: Examples) -> AnyRidge:
         pooled = kernel.fit(examples, self.settings)
-        if not FEWEST_MEASURING <= examples.by_people.sum() < len(examples.blocks):
+        if not takes_two_ridges(examples):
             return pooled
         own_settings = self.own_settings or self.settings
         own = kernel.fit_with(pooled.kernel, examples, own_settings, only_people=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from finetide.data.dataset import SIDES, Dataset, truth_of
+from finetide.evaluation.predictions import are_steered, row_numbers_of
 from finetide.evaluation.scores import Array
 from finetide.models.trainer import BESIDE_FILES, ROW_METADATA_FILE
 from finetide.spec import SPLITS, Spec
@@ -92,11 +93,10 @@ def _row_metadata(dataset: Dataset, blocks: Array, may_teach: list[str]) -> pa.T
 
 
 def _beside(dataset: Dataset, split: str) -> pa.Table:
-    context = dataset.context(split)
     fields = {
         "machine": dataset.machine_answers(split),
         "by_machine": dataset.by_machine(split),
-        "picked": context["picked"].to_numpy() | context["followed"].to_numpy(),
+        "picked": are_steered(dataset)[row_numbers_of(dataset, split)],
     }
     columns = dataset.columns(split)
     if columns is not None:

@@ -32,7 +32,7 @@ def examples_of(rows):
 
 def test_with_few_rows_it_is_exact_kernel_ridge():
     examples, rows = examples_of(60), np.arange(60)
-    ridge = kernel.fit(examples, (0.35, 0.3))
+    ridge = kernel.fit(examples, kernel.Settings(0.35, 0.3))
     parts = ridge.kernel.likeness(examples, rows)
     likeness = 0.35 * parts.by_words + 0.65 * parts.by_vectors + 1
     exact = KernelRidge(0.3, kernel="precomputed").fit(likeness, examples.targets.toarray())
@@ -48,7 +48,7 @@ def test_a_left_out_row_gets_no_help_from_a_token_that_only_it_lets_in():
         codes = rows // rows_a_code
         tokens = [np.array([10 + code, 3]) for code in codes]
         examples = Examples(spec, tokens, [rng.normal(size=(240, 8))], codes % 3, rows)
-        outputs = kernel.fit(examples, (0.7, 0.3)).left_out(rows, rows)
+        outputs = kernel.fit(examples, kernel.Settings(0.7, 0.3)).left_out(rows, rows)
         return np.mean(outputs.argmax(1) == examples.truth)
 
     assert accuracy(3) < 0.5 and accuracy(4) > 0.95

@@ -10,12 +10,12 @@ from scipy import sparse, special
 
 from finetide.data.beside import Columns
 from finetide.evaluation.calibration import calibrated_logits, fit_calibration
+from finetide.evaluation.predictions import ENOUGH_ROWS
 from finetide.evaluation.scores import Array
 from finetide.models.encoders.tokens import Tokens
 from finetide.spec import PATH_SEPARATOR, Spec
 
 CALIBRATION_ROWS = 3000
-FEWEST_MEASURING = 10
 RARITY_POWER = 0.3  # a label's outputs shrink with about this power of its share of the rows
 LEAST_SLOPE = 2.0  # that of the ridge's own probabilities, near a half
 
@@ -74,7 +74,7 @@ class Examples:
         """Those of these rows that show best what is true: people's, and of those the unpicked."""
         if self.machine:
             for is_kept in (self.by_people, ~self.machine.is_picked):
-                if is_kept[rows].sum() >= FEWEST_MEASURING:
+                if is_kept[rows].sum() >= ENOUGH_ROWS:
                     rows = rows[is_kept[rows]]
         return rows
 
@@ -93,7 +93,7 @@ class Examples:
     @cached_property
     def class_prior(self) -> Array:
         """Each class's share of the rows, or of people's rows if there are enough."""
-        has_enough = self.by_people.sum() >= FEWEST_MEASURING
+        has_enough = self.by_people.sum() >= ENOUGH_ROWS
         targets = self.targets[self.is_trusted] if has_enough else self.targets
         return np.asarray(targets.sum(0).clip(1) / targets.shape[0])
 

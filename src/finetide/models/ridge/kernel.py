@@ -166,7 +166,7 @@ class Ridge:
 
 def fit(examples: Examples, settings: Settings | None = None) -> Ridge:
     """By default with the best settings."""
-    settings = Settings(*settings) if settings else best_settings(examples)
+    settings = settings or best_settings(examples)
     return fit_with(Kernel.fit(examples, settings.column_weights), examples, settings)
 
 

@@ -17,9 +17,10 @@ from typing import Self
 import numpy as np
 from scipy import optimize, special
 
+from finetide.evaluation.predictions import ENOUGH_ROWS
 from finetide.evaluation.scores import Array
 from finetide.models.ridge import kernel
-from finetide.models.ridge.examples import FEWEST_MEASURING, Examples
+from finetide.models.ridge.examples import Examples
 from finetide.models.ridge.kernel import Kernel, Ridge, Settings, Weights
 
 USUAL_WEIGHTS = np.array([2.0, 3.0, 0.0])  # of the three parts, where people's rows are few
@@ -89,10 +90,13 @@ class TwoRidges:
 AnyRidge = Ridge | TwoRidges
 
 
+def takes_two_ridges(examples: Examples) -> bool:
+    """Whether a machine has labelled rows, and people enough to judge it by."""
+    return bool(ENOUGH_ROWS <= examples.by_people.sum() < len(examples.blocks))
+
+
 def best_ridge(examples: Examples) -> AnyRidge:
-    """It takes two only if a machine has labelled rows, and people enough to judge it by."""
-    has_both = FEWEST_MEASURING <= examples.by_people.sum() < len(examples.blocks)
-    return TwoRidges.fit(examples) if has_both else kernel.fit(examples)
+    return TwoRidges.fit(examples) if takes_two_ridges(examples) else kernel.fit(examples)
 
 
 def _left_out_parts(own: Ridge, pooled: Ridge, rows: Array, blocks: Array) -> Array:

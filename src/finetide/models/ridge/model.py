@@ -109,9 +109,15 @@ class RidgeModel(OnnxModel):
         self, means: Array, ids: Array, mask: Array, columns: Columns
     ) -> list[Array]:
         """The logits and the features, given what the encoders would give."""
-        values = (means, ids.astype(np.int64), mask.astype(np.int64), columns)
-        names = (item.name for item in self._rest_of_graph.get_inputs())  # perhaps not the last
-        return list(self._rest_of_graph.run(None, dict(zip(names, values, strict=False))))
+        from finetide.models.ridge.graph import MEANS
+
+        inputs: dict[str, Array] = {
+            "input_ids": ids.astype(np.int64),
+            "attention_mask": mask.astype(np.int64),
+        }
+        if self.spec.columns:
+            inputs[COLUMNS] = columns
+        return list(self._rest_of_graph.run(None, {MEANS: means, **inputs}))
 
     @cached_property
     def _rest_of_graph(self) -> Any:

@@ -101,13 +101,14 @@ def read(
     options = {"labelled": labelled, "whole": whole, "with_test": not context.learns_from_all}
 
     def build(folder: Path) -> None:
-        from finetide.data import validation  # a cached run needs no polars
+        # A cached run needs no polars.
+        from finetide.data.validation.validate import NO_ANSWERS, validate_files
 
-        table = validation.NO_ANSWERS if asks_llm else None
+        table = NO_ANSWERS if asks_llm else None
         if asks_llm and answers:
             table = read_table(store.folder(answers) / ANSWERS_FILE)
         with _stored_files(store, download) as files:
-            validation.validate_files(files, data, folder, llm_answers=table, **options)
+            validate_files(files, data, folder, llm_answers=table, **options)
 
     inputs = {"download": download.ref.digest()}
     if answers:
@@ -127,7 +128,7 @@ def unanswered(context: Context, download: Download, data: DataConfig) -> Unansw
     store = context.store
 
     def build(folder: Path) -> None:
-        from finetide.data.validation import unanswered_rows
+        from finetide.data.validation.validate import unanswered_rows
 
         with _stored_files(store, download) as files:
             classes, texts = unanswered_rows(files, data)

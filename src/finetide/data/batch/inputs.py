@@ -17,7 +17,7 @@ from finetide.data.batch.decimal_marks import with_decimal_mark
 from finetide.data.batch.input_cells import InputCells
 from finetide.data.batch.text_columns import TextColumns, TextRequest, choose_text_columns
 from finetide.data.beside import Cells
-from finetide.data.other_tables import (
+from finetide.data.loading.other_tables import (
     FEW_ROWS,
     is_left_out,
     own_name,

@@ -20,7 +20,7 @@ from finetide.data.batch.inputs import Input
 from finetide.data.batch.pieces import Irregular
 from finetide.data.batch.text_columns import TextRequest
 from finetide.data.beside import Cells, column_values
-from finetide.data.other_tables import is_left_out
+from finetide.data.loading.other_tables import is_left_out
 from finetide.data.readers.database import read_chunks
 from finetide.data.readers.table import Table
 from finetide.data.sources import finding

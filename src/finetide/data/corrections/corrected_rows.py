@@ -10,10 +10,10 @@ from finetide.data.corrections.correction_files import IdCell, LabelCorrection, 
 from finetide.data.dataset import RowTexts
 from finetide.data.frames import IN_USE, ROW_ID, beside_columns, text_columns
 from finetide.data.hashes import hash_row, ordered_hash
-from finetide.data.loading import Loaded
+from finetide.data.loading.load import Loaded
+from finetide.data.loading.table_rows import WRITTEN
 from finetide.data.markup import visible_text
 from finetide.data.row_ids import is_damaged
-from finetide.data.table_rows import WRITTEN
 from finetide.errors import UserError
 from finetide.system.text import listed, quoted
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from finetide.config.data import DataConfig
-from finetide.data import columns, label_columns
+from finetide.data import columns
 from finetide.data.column_guesses import MARKS
 from finetide.data.hashes import hash_row, input_hash, ordered_hash
 from finetide.data.labels.spelling import class_named
+from finetide.data.loading import label_columns
+from finetide.data.loading.other_tables import is_left_out, own_name, rename_columns
 from finetide.data.markup import visible_text
-from finetide.data.other_tables import is_left_out, own_name, rename_columns
 from finetide.data.readers import database, names
 from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table

@@ -7,14 +7,14 @@ import polars as pl
 import pyarrow as pa
 
 from finetide.config.data import DataConfig
-from finetide.data import machine_labels
 from finetide.data.corrections.relabelling import relabel
 from finetide.data.dataset import CORRECTIONS, NOT_YET_LABELLED
 from finetide.data.frames import BY_MACHINE, IS_TRAIN, set_aside
 from finetide.data.labels import paths
 from finetide.data.labels.task import Labels
-from finetide.data.loading import Loaded
+from finetide.data.loading.load import Loaded
 from finetide.data.review_format import is_from_page
+from finetide.data.validation import machine_labels
 
 # Reasons to set a row aside.
 UNWANTED = "data.label_map gives its label null"

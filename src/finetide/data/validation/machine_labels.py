@@ -36,7 +36,7 @@ from finetide.data.labels.spelling import (
     whole_number,
 )
 from finetide.data.labels.task import Labels
-from finetide.data.loading import NO_CLASSES, Loaded
+from finetide.data.loading.load import NO_CLASSES, Loaded
 from finetide.data.readers.table import Table, row_numbers
 from finetide.errors import UserError
 from finetide.system.text import counted, listed, quoted

@@ -8,7 +8,7 @@ from finetide.config.data import DataConfig
 from finetide.data.cell_values import number_in
 from finetide.data.dataset import SIDES
 from finetide.data.frames import is_filled
-from finetide.data.loading import Loaded
+from finetide.data.loading.load import Loaded
 from finetide.data.readers import names
 from finetide.system.text import quoted, set_flag
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from finetide.config.data import AUTO, DataConfig
-from finetide.data import columns, label_columns
+from finetide.data import columns
 from finetide.data.columns import Columns
 from finetide.data.dataset import BESIDE, Agreement, ignored_line
 from finetide.data.frames import IN_USE, beside_columns
@@ -15,19 +15,20 @@ from finetide.data.hashes import with_hashes
 from finetide.data.labels import multilabel, paths
 from finetide.data.labels.multilabel import Form
 from finetide.data.labels.task import CellCounts, Labels, parse_labels
-from finetide.data.other_tables import (
+from finetide.data.loading import label_columns
+from finetide.data.loading.other_tables import (
     FEW_ROWS,
     is_left_out,
     own_name,
     rename_columns,
     require_unrelated,
 )
+from finetide.data.loading.table_rows import require_role_columns, rows_of
 from finetide.data.readers.formats import read_file
 from finetide.data.readers.table import Table
 from finetide.data.review_format import TEXTS, has_answers, is_from_page, is_review
 from finetide.data.sources.listing import IGNORED, split_in
 from finetide.data.sources.split_names import require_clear_splits
-from finetide.data.table_rows import require_role_columns, rows_of
 from finetide.data.tools.submitted import with_submitted_labels
 from finetide.errors import UserError
 from finetide.spec import SPLITS

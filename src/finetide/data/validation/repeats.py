@@ -9,8 +9,8 @@ import polars as pl
 from finetide.config.data import DataConfig
 from finetide.data.frames import IN_USE, ROW_ID, is_filled, set_aside
 from finetide.data.labels.task import Labels
-from finetide.data.loading import Loaded
-from finetide.data.metadata import REJECTED
+from finetide.data.loading.load import Loaded
+from finetide.data.loading.metadata import REJECTED
 from finetide.data.readers import names
 from finetide.data.readers.lists import cell_of
 from finetide.data.tools.export import JOINED

@@ -4,12 +4,13 @@ import polars as pl
 import pyarrow as pa
 
 from finetide.config.data import DataConfig
-from finetide.data import columns, label_columns, metadata
+from finetide.data import columns
 from finetide.data.columns import Columns
 from finetide.data.dataset import BESIDE, SIDES
 from finetide.data.frames import looked_up, set_aside
 from finetide.data.labels import multilabel
 from finetide.data.labels.multilabel import Form
+from finetide.data.loading import label_columns, metadata
 from finetide.data.markup import visible_text
 from finetide.data.readers.lists import FASTTEXT
 from finetide.data.readers.table import Table

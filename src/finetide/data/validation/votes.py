@@ -11,10 +11,10 @@ from finetide.config.data import DataConfig
 from finetide.data.dataset import Agreement
 from finetide.data.frames import IN_USE, is_filled, looked_up
 from finetide.data.labels.task import Labels
-from finetide.data.loading import Loaded
+from finetide.data.loading.load import Loaded
 from finetide.data.readers.lists import cell_of
-from finetide.data.repeats import joined_into_last
 from finetide.data.tools.export import EMPTY
+from finetide.data.validation.repeats import joined_into_last
 from finetide.system.text import counted
 
 # Reasons to set a row aside.

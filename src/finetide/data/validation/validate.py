@@ -7,17 +7,6 @@ import polars as pl
 import pyarrow as pa
 
 from finetide.config.data import DataConfig
-from finetide.data import (
-    checks,
-    column_worth,
-    doubts,
-    machine_labels,
-    metadata,
-    pairs,
-    repeats,
-    splitting,
-    votes,
-)
 from finetide.data.column_kinds import Readings, read_column
 from finetide.data.dataset import (
     BESIDE,
@@ -27,14 +16,25 @@ from finetide.data.dataset import (
     SUMMARY_FILE,
     Summary,
 )
-from finetide.data.dataset_files import write_rows
 from finetide.data.dates import moments
 from finetide.data.frames import IN_USE, IS_TRAIN, is_filled, set_aside, text_columns
 from finetide.data.labels import paths
 from finetide.data.labels.task import Labels
-from finetide.data.loading import Loaded, load_rows
-from finetide.data.row_labels import UNLABELLED_SPLIT, UNWANTED, with_labels
+from finetide.data.loading import metadata
+from finetide.data.loading.load import Loaded, load_rows
 from finetide.data.tools.export import JOINED
+from finetide.data.validation import (
+    checks,
+    column_worth,
+    doubts,
+    machine_labels,
+    pairs,
+    repeats,
+    splitting,
+    votes,
+)
+from finetide.data.validation.dataset_files import write_rows
+from finetide.data.validation.row_labels import UNLABELLED_SPLIT, UNWANTED, with_labels
 from finetide.errors import UserError
 from finetide.spec import SPLITS, ColumnKind, Spec
 from finetide.system.files import write_json

@@ -1,0 +1,1 @@
+"""Joins a source's tables into one frame of rows. `load` is the way in."""

@@ -1,0 +1,1 @@
+"""Checks, labels and splits the loaded rows. `validate` has the order."""

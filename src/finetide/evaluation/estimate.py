@@ -1,15 +1,18 @@
 """The headline figure and each class's, from all the rows that can honestly measure a model."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy.special import stdtrit
 
 from finetide.data.dataset import Dataset
-from finetide.evaluation.bootstrap import Evidence, difference_bounds, value_and_range
+from finetide.evaluation.bootstrap import LEVEL, Evidence, difference_bounds, value_and_range
+from finetide.evaluation.headline import Headline, headline_metric
 from finetide.evaluation.levels import levels_of
 from finetide.evaluation.metrics import class_counts, metric_of, ratio
 from finetide.evaluation.predictions import Predictions, measures_agreement
-from finetide.evaluation.record import LEFT_OUT, ClassFigures, Estimate, LevelFigures
+from finetide.evaluation.record import DEPENDENCE, LEFT_OUT, ClassFigures, Estimate, LevelFigures
 from finetide.evaluation.scores import Array, answers_of
 from finetide.spec import Spec
 
@@ -41,6 +44,18 @@ class Measured:
             is_agreement=measures_agreement(self.dataset),
         )
 
+    def headline(self, metric: str) -> Headline:
+        """The one figure, for a run that goes by this metric."""
+        own = headline_on(metric, self.truth, self.answers, self.spec, self.method, self.blocks)
+        tfidf = self.tfidf
+        return replace(
+            own,
+            is_agreement=measures_agreement(self.dataset),
+            trivial=figure_of(own.metric, self.truth, self.trivial, self.spec),
+            tfidf=figure_of(own.metric, tfidf.truth, tfidf.champion, self.spec),
+            tfidf_rows=len(tfidf.truth),
+        )
+
     def against_trivial(self) -> Evidence:
         return Evidence(self.spec, self.truth, self.answers, self.trivial, self.blocks)
 
@@ -70,6 +85,45 @@ def estimate_of(
 ) -> Estimate:
     value, low, high = value_and_range(metric, truth, answers, spec, blocks, method in LEFT_OUT)
     return Estimate(metric, value, low, high, len(truth), method)
+
+
+def headline_on(
+    metric: str, truth: Array, answers: Array, spec: Spec, method: str, blocks: Array | None = None
+) -> Headline:
+    """The one figure on these rows, without rivals, for a run that goes by `metric`."""
+    shown = headline_metric(metric, spec)
+    are_left_out = method in LEFT_OUT
+    if shown == "mae":
+        value, low, high = _mean_and_range(np.abs(answers - truth), blocks, are_left_out)
+    else:
+        value, low, high = value_and_range(shown, truth, answers, spec, blocks, are_left_out)
+    return Headline(shown, value, low, high, len(truth), classes=len(spec.labels))
+
+
+def figure_of(shown: str, truth: Array, answers: Array, spec: Spec) -> float:
+    """What a headline measures, for any model's answers."""
+    if shown == "mae":
+        return float(np.abs(answers - truth).mean())
+    return metric_of(shown, truth, answers, spec)
+
+
+def _mean_and_range(
+    errors: Array, blocks: Array | None, are_left_out: bool
+) -> tuple[float, float, float]:
+    """The mean error with Student's range, in which the rows of a block err together.
+
+    The range is taken of the mean's logarithm, as errors are never below 0 and have a long tail.
+    """
+    mean = float(errors.mean())
+    blocks = np.arange(len(errors)) if blocks is None else np.unique(blocks, return_inverse=True)[1]
+    deviations = np.bincount(blocks, errors - mean)
+    freedom = max(len(deviations) - 1, 1)
+    standard_error = math.sqrt((deviations**2).sum() * len(deviations) / freedom) / len(errors)
+    if are_left_out:
+        standard_error *= DEPENDENCE
+
+    factor = math.exp(stdtrit(freedom, 0.5 + LEVEL / 2) * standard_error / mean) if mean else 1
+    return mean, mean / factor, mean * factor
 
 
 def figures_by_level(

@@ -4,13 +4,14 @@ The summary, the report, `--json` and Prefect's artifacts are all views of the o
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, field_serializer
 
 from finetide.config import Config
+from finetide.evaluation.headline import Headline, headline_metric, share_range
 from finetide.evaluation.takeover_verdict import Takeover
 from finetide.spec import ColumnKind, Spec
 from finetide.system.files import write_json
@@ -29,6 +30,8 @@ METHODS = {
     "given": "rows, which it may or may not have been trained on",
 }
 LEFT_OUT = ("left-out", "later", "folds")  # the methods whose scores come from many fits
+# Such fits share most rows, so their scores vary more than independent ones. This was measured.
+DEPENDENCE = 1.4
 AGREEMENT = "Only a machine labelled them, so this measures agreement with it, and not accuracy."
 
 _METRIC_NAMES = {"macro_f1": "Macro-F1", "micro_f1": "Micro-F1", "mcc": "MCC"}
@@ -36,7 +39,7 @@ _METRIC_NAMES = {"macro_f1": "Macro-F1", "micro_f1": "Micro-F1", "mcc": "MCC"}
 
 @dataclass(frozen=True)
 class Estimate:
-    """The headline figure, with the range that holds the truth nine times in ten."""
+    """The run's metric, with the range that holds the truth nine times in ten."""
 
     metric: str
     value: float
@@ -261,6 +264,7 @@ class Record(_Frozen):
     yardstick: Metrics | None = None  # of TF-IDF
     out_of_fold: dict[str, float] | None = None
     estimate: Estimate | None = None
+    measured_headline: Headline | None = None  # on the estimate's rows. Views read `headline`
     classes: list[ClassFigures] = []  # on the estimate's rows
     unmeasured: list[str] = []  # the classes with no test row
     levels: list[LevelFigures] = []  # on the estimate's rows, the top first
@@ -275,6 +279,15 @@ class Record(_Frozen):
     def settings(self) -> Config:
         """The config, checked only here so that a version opens whatever its settings were."""
         return Config.model_validate(self.config)
+
+    @property
+    def headline(self) -> Headline | None:
+        """The one figure that every view shows. An imported version has none."""
+        if self.measured_headline:
+            return self.measured_headline
+        if self.estimate:
+            return _headline_of_estimate(self.estimate, self.classes, self.spec)
+        return _headline_of_metrics(self)
 
     @property
     def measures_agreement(self) -> bool:
@@ -312,3 +325,50 @@ class Record(_Frozen):
     def save(self, path: Path) -> None:
         # Not pydantic's own JSON, which would write a loss of NaN as null.
         write_json(path, self.model_dump())
+
+
+def _headline_of_estimate(estimate: Estimate, classes: list[ClassFigures], spec: Spec) -> Headline:
+    """For a record that has no headline of its own. Its classes still give the accuracy."""
+    headline = Headline(
+        estimate.metric,
+        estimate.value,
+        estimate.low,
+        estimate.high,
+        estimate.rows,
+        classes=len(classes),
+        is_agreement=estimate.is_agreement,
+        tfidf=estimate.tfidf,
+        tfidf_rows=estimate.tfidf_rows,
+    )
+    wanted = headline_metric(estimate.metric, spec)
+    if wanted != "accuracy" or estimate.metric == "accuracy" or not classes:
+        return headline
+
+    accuracy = sum((figures.recall or 0) * figures.rows for figures in classes) / estimate.rows
+    dependence = DEPENDENCE if estimate.method in LEFT_OUT else 1
+    low, high = share_range(accuracy, estimate.rows / dependence**2)
+    trivial = max(figures.rows for figures in classes) / estimate.rows
+    return replace(
+        headline,
+        metric="accuracy",
+        value=accuracy,
+        low=low,
+        high=high,
+        trivial=trivial,
+        tfidf=None,
+        tfidf_rows=None,
+    )
+
+
+def _headline_of_metrics(record: Record) -> Headline | None:
+    """For a record that has only its held-out metrics, as a masked language model's has."""
+    split = "test" if record.metrics.get("test") else "validation"
+    metric = headline_metric(record.metric, record.spec)
+    value = record.metrics.get(split, {}).get(metric)
+    rows = record.data.rows.get(split)
+    if value is None or not rows:
+        return None
+
+    low, high = share_range(value, rows) if metric == "accuracy" else (None, None)
+    trivial = record.baseline.get(split, {}).get(metric)
+    return Headline(metric, value, low, high, rows, len(record.spec.labels), trivial=trivial)

@@ -175,6 +175,8 @@ def _validated(config: "Config") -> "Dataset":
 
 
 def _show(summary: "Summary") -> None:
+    from finetide.data.remarks import needs_action
+
     splits = ", ".join(f"{count:,} {split}" for split, count in summary.rows.items())
     classes = [f"{shorten(name, 40)} ({count:,})" for name, count in summary.labels.items()]
     if len(classes) > CLASSES_SHOWN:
@@ -192,7 +194,9 @@ def _show(summary: "Summary") -> None:
     lines += [f"{name:<10} {value}" for name, value in facts.items() if value]
     lines += summary.suggestions()
     if summary.warnings:
-        lines += ["", *(f"Warning: {warning}" for warning in summary.warnings)]
+        lines.append("")
+    for finding in summary.warnings:
+        lines.append(f"{'Warning' if needs_action(finding) else 'Note'}: {finding}")
     out.print("\n".join(map(printable, lines)))
 
 

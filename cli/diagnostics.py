@@ -23,8 +23,8 @@ from finetide.cli.common import (
     print_table,
     quiet_prefect,
 )
+from finetide.cli.details import print_estimate
 from finetide.cli.run import EffortOption, with_effort
-from finetide.cli.summary import print_estimate
 from finetide.system.progress import status
 from finetide.system.text import listed, printable, quoted, shorten, without_secrets
 

@@ -18,13 +18,15 @@ from finetide.cli.common import (
     quiet_prefect,
     say,
 )
-from finetide.cli.summary import print_estimate
+from finetide.cli.details import print_estimate
+from finetide.cli.summary import weakest_classes
 from finetide.errors import UserError, if_a_write_fails
 from finetide.system.files import plain
 from finetide.system.progress import status
 from finetide.system.text import counted, listed, printable, quoted, without_secrets
 
 if TYPE_CHECKING:
+    from finetide.evaluation.headline import Headline
     from finetide.evaluation.record import Record
     from finetide.registry.versions import Registry, Version
 
@@ -83,19 +85,23 @@ def list_versions(
     versions = [version for model in names for version in registry.versions(model)]
 
     if as_json:
-        print_json([_as_json(version) for version in versions])
+        print_json([_as_json(registry, version) for version in versions])
     elif versions:
-        header = ["model", "aliases", "held-out", "gate", "created (UTC)"]
-        print_table(header, [_as_table_row(version) for version in versions])
+        header = ["model", "aliases", "how good (90% range)", "gate", "created (UTC)"]
+        print_table(header, [_as_table_row(registry, version) for version in versions])
     else:
         out.print("No model is registered yet. `finetide quickstart` makes one.")
 
 
 @app.command()
-def show(model: Registered, as_json: Json = False) -> None:
-    """Show a version's metrics, the gate's decision, and where it came from."""
-    import yaml
-
+def show(
+    model: Registered,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Add all its figures and settings.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Show how good a version is, the gate's decision, and where it came from."""
     registry = _registry()
     version = registry.get(model)
     record = registry.record(version)
@@ -104,18 +110,9 @@ def show(model: Registered, as_json: Json = False) -> None:
         print_json(facts)
         return
 
-    print_estimate(record.estimate, record.classes, record.levels)
-    if record.takeover:
-        say(record.takeover.in_words())
-    out.print()
-    del facts["estimate"], facts["classes"], facts["levels"]
-    for key in ("metrics", "baseline", "yardstick", "out_of_fold", "takeover", "training"):
-        facts[key] = _readable(facts[key])
-    facts["config"]["data"] = _readable(facts["config"]["data"])
-    text = yaml.safe_dump(
-        plain(facts), sort_keys=False, default_flow_style=None, allow_unicode=True, width=100
-    )
-    out.print(printable(text.rstrip()))
+    _print_in_brief(version, record, facts["report"])
+    if verbose:
+        _print_all(record, facts)
 
 
 @app.command()
@@ -227,7 +224,7 @@ def import_version(
             version = import_model(registry, source, config, classes or [])
 
     if as_json:
-        print_json(_as_json(version))
+        print_json(_as_json(registry, version))
         return
 
     labels = registry.record(version).spec.labels
@@ -272,6 +269,7 @@ def delete(
     as_json: Json = False,
 ) -> None:
     """Delete a model or one version for good, with its weights, records, reports and texts."""
+    from finetide.data import remarks
     from finetide.llm.remembered import forget
     from finetide.registry.deleting import delete_versions, versions_to_delete
     from finetide.store.store import Store
@@ -287,6 +285,7 @@ def delete(
     delete_versions(registry, Store(), versions)
     if not registry.versions(name):
         forget(name)  # or a later model of this name would send its texts to this one's LLM
+        remarks.forget(name)
     if as_json:
         print_json({"name": name, "versions": [version.version for version in versions]})
         return
@@ -308,7 +307,18 @@ def _registry() -> "Registry":
     return Registry()
 
 
-def _as_json(version: "Version") -> dict[str, Any]:
+def _headline(registry: "Registry", version: "Version") -> "Headline | None":
+    try:
+        return registry.record(version).headline
+    except UserError:  # a version with no record is still listed
+        return None
+
+
+def _when(version: "Version") -> str:
+    return version.created[:16].replace("T", " ")
+
+
+def _as_json(registry: "Registry", version: "Version") -> dict[str, Any]:
     from finetide.registry.decisions import decision_of
 
     decision = decision_of(version)
@@ -317,25 +327,25 @@ def _as_json(version: "Version") -> dict[str, Any]:
         "version": version.version,
         "aliases": version.aliases,
         "created": version.created,
+        "headline": _headline(registry, version),
         "metrics": version.metrics,
         "pruned": version.is_pruned,
         "gate": {"verdict": decision.verdict, "reason": decision.reason} if decision else None,
     }
 
 
-def _as_table_row(version: "Version") -> list[object]:
+def _as_table_row(registry: "Registry", version: "Version") -> list[object]:
     from finetide.registry.decisions import decision_of
 
     decision = decision_of(version)
     unjudged = "(imported)" if version.is_imported else ""
-    held_out = version.metrics.get("test") or version.metrics.get("validation", {})
-    first_two = list(held_out.items())[:2]
+    headline = _headline(registry, version)
     return [
         version,
         "(pruned)" if version.is_pruned else ", ".join(version.aliases),
-        ", ".join(f"{name} {value:.3f}" for name, value in first_two),
+        headline.in_brief() if headline else "",
         decision.in_brief() if decision else unjudged,
-        version.created[:16].replace("T", " "),
+        _when(version),
     ]
 
 
@@ -354,7 +364,49 @@ def _facts(registry: "Registry", version: "Version", record: "Record") -> dict[s
     shown["data"] = {key: values["data"][key] for key in _SHOWN_OF_DATA}
     training = {} if version.is_imported else values["training"]
     shown["training"] = {key: training.get(key) for key in _SHOWN_OF_TRAINING}
-    return _as_json(version) | places | shown
+    return _as_json(registry, version) | places | shown
+
+
+def _print_in_brief(version: "Version", record: "Record", report: str | None) -> None:
+    from finetide.registry.decisions import decision_of
+
+    if record.headline:
+        say(record.headline.in_words(str(version)))
+    else:
+        say(f"{version} has no figures. `finetide evaluate {version} SOURCE` measures it.")
+    if record.takeover:
+        say(record.takeover.in_words())
+    for line in weakest_classes(record.classes):
+        say(line)
+
+    decision = decision_of(version)
+    origin = next(iter(record.parents), record.base.checkpoint)
+    rows = "" if version.is_imported else f", with {counted(sum(record.data.rows.values()), 'row')}"
+    facts = {
+        "In use": "yes, it is the champion" if "champion" in version.aliases else "no",
+        "Gate": decision.in_words() if decision else None,
+        "Made": f"{_when(version)} UTC from {origin}{rows}",
+        "Weights": "pruned" if version.is_pruned else None,
+        "Report": report,
+    }
+    for title, fact in facts.items():
+        if fact:
+            out.print(printable(f"{title + ':':<8} {fact}"))
+
+
+def _print_all(record: "Record", facts: dict[str, Any]) -> None:
+    import yaml
+
+    print_estimate(record.estimate, record.classes, record.levels)
+    out.print()
+    del facts["estimate"], facts["classes"], facts["levels"], facts["headline"]
+    for key in ("metrics", "baseline", "yardstick", "out_of_fold", "takeover", "training"):
+        facts[key] = _readable(facts[key])
+    facts["config"]["data"] = _readable(facts["config"]["data"])
+    text = yaml.safe_dump(
+        plain(facts), sort_keys=False, default_flow_style=None, allow_unicode=True, width=100
+    )
+    out.print(printable(text.rstrip()))
 
 
 def _readable(value: Any) -> Any:
@@ -381,7 +433,8 @@ def _left_by_import(registry: "Registry", name: str, versions_before: int) -> st
 def _announce(what: str, version: "Version", as_json: bool) -> None:
     """Tell the user of a new champion, and any Prefect server too."""
     if as_json:
-        print_json(_as_json(_registry().get(str(version))))
+        registry = _registry()
+        print_json(_as_json(registry, registry.get(str(version))))
     else:
         out.print(f"{version} is the champion.")
 

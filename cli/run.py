@@ -2,6 +2,7 @@
 
 import atexit
 import logging
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -24,6 +25,8 @@ from finetide.cli.common import (
     overrides_from,
     print_json,
 )
+from finetide.cli.details import print_details
+from finetide.cli.notices import without_details
 from finetide.cli.summary import summarise
 from finetide.errors import Unreachable
 from finetide.system.environment import torchrun_rank
@@ -39,11 +42,19 @@ EffortOption = Annotated[
         "thorough spends more on that and also tries fine-tuning."
     ),
 ]
+Verbose = Annotated[
+    bool, typer.Option("--verbose", "-v", help="Show each step's log, and all the figures.")
+]
 
 log = logging.getLogger(__name__)
 
 
-def quickstart(model: Checkpoint = None, settings: Settings = None, as_json: Json = False) -> None:
+def quickstart(
+    model: Checkpoint = None,
+    settings: Settings = None,
+    verbose: Verbose = False,
+    as_json: Json = False,
+) -> None:
     """Train a small model on MRPC, in a few minutes on a CPU."""
     from finetide.steps.download import check_mrpc_reachable
     from finetide.store.store import Store
@@ -54,7 +65,7 @@ def quickstart(model: Checkpoint = None, settings: Settings = None, as_json: Jso
     except Unreachable as error:
         log.warning("%s Training on the bundled sample instead, under the name 'sample'.", error)
         source = "sample"
-    _run(config_from(source, settings=settings, model=model), as_json)
+    _run(config_from(source, settings=settings, model=model), verbose, as_json)
 
 
 def run(
@@ -74,6 +85,7 @@ def run(
         typer.Option("--search", help="Choose the base model afresh, whichever the name has now."),
     ] = False,
     settings: Settings = None,
+    verbose: Verbose = False,
     as_json: Json = False,
 ) -> None:
     """Validate, train, evaluate and register, redoing only what changed."""
@@ -93,7 +105,7 @@ def run(
         levels=levels,
         machine_label=machine_label,
     )
-    _run(config, as_json)
+    _run(config, verbose, as_json)
 
 
 def pretrain(
@@ -104,6 +116,7 @@ def pretrain(
     query: Query = None,
     table: TableName = None,
     settings: Settings = None,
+    verbose: Verbose = False,
     as_json: Json = False,
 ) -> None:
     """Adapt an encoder to unlabelled text, as a masked language model."""
@@ -121,7 +134,7 @@ def pretrain(
         f"pretrain.{setting}" if setting.startswith("train.") else setting
         for setting in settings or ()
     ]
-    _run(changed(config, overrides_from(settings, {})), as_json, pretraining=True)
+    _run(changed(config, overrides_from(settings, {})), verbose, as_json, pretraining=True)
 
 
 def with_effort(effort: Effort | None, settings: list[str] | None) -> list[str] | None:
@@ -129,7 +142,7 @@ def with_effort(effort: Effort | None, settings: list[str] | None) -> list[str] 
     return [f"effort={effort}", *(settings or ())] if effort else settings
 
 
-def _run(config: "Config", as_json: bool, pretraining: bool = False) -> None:
+def _run(config: "Config", verbose: bool, as_json: bool, pretraining: bool = False) -> None:
     rank = torchrun_rank()
     if rank is not None:
         from finetide.models.finetuning import distributed
@@ -141,7 +154,7 @@ def _run(config: "Config", as_json: bool, pretraining: bool = False) -> None:
             return
         atexit.register(distributed.announce, b"")  # which lets them go
 
-    with before_a_flow():
+    with nullcontext() if verbose or as_json else without_details(), before_a_flow():
         from finetide.flows import pretrain_pipeline, train_pipeline
 
         pipeline = pretrain_pipeline if pretraining else train_pipeline
@@ -149,5 +162,7 @@ def _run(config: "Config", as_json: bool, pretraining: bool = False) -> None:
 
     if as_json:
         print_json(result)
-    else:
-        summarise(result)
+        return
+    if verbose:
+        print_details(result)
+    summarise(result)

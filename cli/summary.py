@@ -1,128 +1,170 @@
-"""What a run prints when it ends."""
+"""The few lines that a run prints when it ends."""
 
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from finetide.cli.common import out, print_table, say
+from finetide.cli.common import out, say
 from finetide.spec import Spec
-from finetide.system.text import listed, quoted
+from finetide.system.text import counted, listed, printable, quoted
 
 if TYPE_CHECKING:
-    from finetide.evaluation.record import ClassFigures, ColumnUse, Estimate, LevelFigures
+    from finetide.evaluation.headline import Headline
+    from finetide.evaluation.record import ClassFigures, ColumnUse
     from finetide.flows import RunResult
+
+MOST_LINES = 15
+WEAKEST_CLASSES = 3
+CLASS_WIDTH = 44  # so that a class and its figures fit a line of 80
+RARE_BELOW = 5  # rows of a class
+_MORE = "--verbose says more."
 
 
 def summarise(result: "RunResult") -> None:
-    print_estimate(result.estimate, result.classes, result.levels)
-    _print_tables(result)
-    out.print()
+    headline = [result.about_headline] if result.about_headline else []
+    rivals = _against_rivals(result)
+    verdict = [result.gate.summary, *result.gate.caveats, *filter(None, [result.gate.stale])]
+    weakest = weakest_classes(result.classes)
+    report = [f"Report: {result.model.report}"] if result.model.report else []
+    ending = [*report, *_next_steps(result)]
 
-    if result.takeover:
-        out.print(result.takeover.in_words(), style="bold")
-        say(result.takeover.grounds())
-    _print_columns(result.columns)
-    if result.about_automation:
-        say(result.about_automation)
-    for sentence in result.advice:
-        say(sentence)
-    _print_threshold(result)
-    _print_steps(result)
-    _print_verdict(result)
-    _print_next_command(result)
+    needed = _height([*headline, *rivals, *verdict, *weakest, *ending])
+    further = _those_that_fit(_further_facts(result), MOST_LINES - needed)
 
-
-def print_estimate(
-    estimate: "Estimate | None",
-    classes: list["ClassFigures"],
-    levels: list["LevelFigures"] | None = None,
-) -> None:
-    from finetide.evaluation.tables import classes_table, levels_table
-
-    if estimate:
-        out.print(f"\n{estimate.in_words()}", style="bold")
-    if levels:
-        out.print()
-        print_table(*levels_table(levels))
-    if classes:
-        out.print()
-        print_table(*classes_table(classes))
+    for sentence in headline:
+        out.print(printable(sentence), style="bold", soft_wrap=not out.is_terminal)
+    for line in [*rivals, *verdict, *weakest, *further]:
+        say(line)
+    for line in ending:  # a path or a command is never broken, so that it can be copied
+        out.print(printable(line))
 
 
-def _print_columns(columns: list["ColumnUse"]) -> None:
-    used = [f"{quoted(column.name)} (a {column.kind})" for column in columns if column.used]
-    unused = [f"{quoted(column.name)} (a {column.kind})" for column in columns if not column.used]
+def weakest_classes(classes: list["ClassFigures"]) -> list[str]:
+    """A line for each of the weakest classes that has a mistake. The weakest come first."""
+    flawed = [figures for figures in classes if figures.rows and figures.f1 != 1]
+    shown = flawed[:WEAKEST_CLASSES]
+    if not shown:
+        return []
+
+    names = [quoted(figures.label, CLASS_WIDTH) for figures in shown]
+    width = max(map(len, names))
+    lines = ["Weakest classes:" if len(shown) > 1 else "Weakest class:"]
+    for name, figures in zip(names, shown, strict=True):
+        lines.append(f"  {name:<{width}}  {_how_it_is_found(figures)}")
+    return lines
+
+
+def _how_it_is_found(figures: "ClassFigures") -> str:
+    hits = round((figures.recall or 0) * figures.rows)
+    words = f"finds {hits:,} of {figures.rows:,}"
+    wrongly_given = round(hits / figures.precision) - hits if figures.precision else 0
+    return f"{words}, with {counted(wrongly_given, 'false alarm')}" if wrongly_given else words
+
+
+def _against_rivals(result: "RunResult") -> list[str]:
+    headline = result.headline
+    if not headline:
+        return []
+
+    lines = []
+    # A lead over counting words would make a hopeless model look like a success.
+    if headline.tfidf is not None and not headline.is_hopeless:
+        lines.append(f"  {_against_counting_words(headline, headline.tfidf)}")
+    champion = result.gate.against
+    if champion:
+        rival = f"version {champion.version}"
+        lead = headline.against(rival, champion.figure, champion.champion_figure)
+        lines.append(f"  {lead} on the {counted(champion.rows, 'row')} new to both")
+    return lines
+
+
+def _against_counting_words(headline: "Headline", tfidf: float) -> str:
+    if headline.tfidf_rows == headline.rows:
+        return f"{headline.against('counting words', headline.value, tfidf)} on the same rows"
+    return f"counting words {headline.predicate(tfidf)} on {headline.tfidf_rows:,} of those rows"
+
+
+def _further_facts(result: "RunResult") -> list[str]:
+    """What only some runs have to say, the most important first."""
+    from finetide.evaluation.advice import needs_action
+    from finetide.evaluation.headline import percent
+
+    facts = [result.about_takeover]
+    if result.automation:
+        facts.append(result.about_automation)
+    if len(result.levels) > 1:  # the deepest is the headline
+        upper = (f"{percent(one.accuracy)} at {quoted(one.name)}" for one in result.levels[:-1])
+        facts.append(f"That is for whole paths. Higher up it has {listed(upper)}.")
+    facts.append(_about_columns(result.columns))
+    if result.metric == "f1" and result.positive_label is not None:
+        facts.append(f"F1 is about {quoted(result.positive_label)} (data.positive_label).")
+
+    is_new = result.steps["register"] == "ran"
+    if is_new:
+        facts += filter(needs_action, result.advice)
+    return [fact for fact in facts if fact]
+
+
+def _about_columns(columns: list["ColumnUse"]) -> str | None:
+    used = listed(quoted(column.name) for column in columns if column.used)
+    unused = listed(quoted(column.name) for column in columns if not column.used)
+    if used and unused:
+        return f"Beside the text it uses {used}, and gains nothing from {unused}."
     if used:
-        say(f"Beside the text it uses {listed(used, len(used))}.")
-    if unused:
-        say(f"Left-out rows show no gain from {listed(unused, len(unused))}.")
+        return f"Beside the text it uses {used}."
+    return f"It gains nothing from {unused}." if unused else None
 
 
-def _print_tables(result: "RunResult") -> None:
-    from finetide.evaluation.tables import metrics_table, trials_table
+def _those_that_fit(facts: list[str], room: int) -> list[str]:
+    if _height(facts) <= room:
+        return facts
 
-    out.print()
-    print_table(*trials_table(result.candidates, result.metric))
-    out.print()
-    print_table(
-        *metrics_table(result.metrics, result.baseline, result.yardstick, result.out_of_fold)
-    )
-
-
-def _print_threshold(result: "RunResult") -> None:
-    if result.thresholds:
-        say("Each label has a threshold of its own; `finetide models show` lists them.")
-    elif result.threshold is not None:
-        say(f"Threshold: {result.threshold:.4f}.")
-
-    if result.positive_label is not None:
-        figures = "F1, precision and recall"
-        if result.threshold is not None:
-            figures = "F1, precision, recall and the threshold"
-        say(f"{figures} are about {quoted(result.positive_label)} (data.positive_label).")
+    kept: list[str] = []
+    for fact in facts:
+        if _height([*kept, fact, _MORE]) <= room:
+            kept.append(fact)
+    return [*kept, _MORE] if room > 0 else []
 
 
-def _print_steps(result: "RunResult") -> None:
-    for state in ("ran", "cached"):
-        steps = [step for step in result.steps if result.steps[step] == state]
-        if steps:
-            say(f"{state.capitalize()}: {', '.join(steps)}.")
+def _height(lines: list[str]) -> int:
+    """The lines that these take up. Only a terminal breaks them."""
+    if not out.is_terminal:
+        return len(lines)
+    return sum(len(textwrap.wrap(line, out.width)) for line in lines)
 
 
-def _print_verdict(result: "RunResult") -> None:
+def _next_steps(result: "RunResult") -> list[str]:
     model = result.model
-    version = f"{model.name}@{model.version}"
-    if result.steps["register"] == "cached":
-        say(f"No new version was made: these rows and settings gave {version}.")
-    say(result.gate.reason)
+    spec = Spec.load(Path(model.path))
+    promote = f"finetide models promote {model.name} {model.version}"
+    if result.gate.verdict == "held":
+        return [f"Next:   check that, and if all is well: {promote}"]
+    if result.headline and result.headline.is_hopeless and spec.task != "mlm":
+        return [f"Next:   {_more_labels(result.classes)}, and run again"]
 
     if model.champion:
-        standing = "is the champion"
-    elif result.gate.champion_version:
-        standing = f"is registered; the champion is version {result.gate.champion_version}"
+        return [f"Next:   finetide {_use(model.name, spec)}"]
+    if result.gate.champion_version:
+        stays = f"version {result.gate.champion_version} stays in use"
     else:
-        standing = "is registered; there is no champion yet"
-    out.print(f"{version} {standing}.", style="bold")
-
-    if result.gate.stale:
-        say(result.gate.stale)
-    if model.report:
-        out.print(f"Report: {model.report}")
+        stays = "no version is in use"
+    return [f"Next:   {stays}. To use this one anyway: {promote}"]
 
 
-def _print_next_command(result: "RunResult") -> None:
-    model = result.model
-    handle = model.name if model.champion else f"{model.name}@{model.version}"
-    spec = Spec.load(Path(model.path))
+def _more_labels(classes: list["ClassFigures"]) -> str:
+    rare = [quoted(figures.label) for figures in classes if figures.rows < RARE_BELOW]
+    if len(rare) == len(classes):
+        return "label more rows of every class" if classes else "label more rows"
+    if rare:
+        return f"label more rows of {listed(rare, WEAKEST_CLASSES)}"
+    return "check the text and label columns or label more rows"
+
+
+def _use(name: str, spec: Spec) -> str:
     if spec.task == "mlm":
-        command = f"run SOURCE --model {handle}"
-    elif spec.columns:
-        command = f"predict {handle} --input FILE"
-    elif len(spec.text) == 2:
-        command = f'predict {handle} "A sentence." "Another sentence."'
-    else:
-        command = f'predict {handle} "Some text."'
-
-    out.print(f"Next:   finetide {command}")
-    if not model.champion:
-        promote = f"models promote {model.name} {model.version}"
-        out.print(f"        finetide {promote}  # to use it anyway")
+        return f"run SOURCE --model {name}"
+    if spec.columns:
+        return f"predict {name} --input FILE"
+    if spec.is_pair:
+        return f'predict {name} "A sentence." "Another sentence."'
+    return f'predict {name} "Some text."'

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from finetide.evaluation.decision import Decision, Verdict
+from finetide.evaluation.headline import Headline
 from finetide.evaluation.record import (
     Abstention,
     ClassFigures,
@@ -40,11 +41,24 @@ class RegisteredModel:
 
 
 @dataclass(frozen=True)
+class AgainstChampion:
+    """The headline's figure for both models, on the rows that were new to both."""
+
+    version: int
+    rows: int
+    figure: float
+    champion_figure: float
+
+
+@dataclass(frozen=True)
 class Gate:
     verdict: Verdict
     reason: str
     champion_version: int | None  # as it stands at the end of the run
     stale: str | None = None  # why the champion may be out of date
+    summary: str = ""  # the verdict in one short sentence
+    caveats: list[str] = field(default_factory=list)
+    against: AgainstChampion | None = None
 
 
 @dataclass(frozen=True)
@@ -69,7 +83,9 @@ class RunResult:
     advice: list[str] = field(default_factory=list)
     automation: Abstention | None = None  # if evaluate.target_accuracy is set
     about_automation: str | None = None  # in words, also if it is not
-    estimate: Estimate | None = None  # the headline figure
+    estimate: Estimate | None = None  # the run's metric, with its range
+    headline: Headline | None = None  # the one figure that every view shows
+    about_headline: str | None = None  # in one sentence
     classes: list[ClassFigures] = field(default_factory=list)
     levels: list[LevelFigures] = field(default_factory=list)
     sure_paths: SurePaths | None = None  # with levels, if evaluate.target_accuracy is set
@@ -113,7 +129,15 @@ def result_of(
             str(registry.model_folder(version)),
             str(report) if report else None,
         ),
-        gate=Gate(decision.verdict, decision.reason, champion.version if champion else None, stale),
+        gate=Gate(
+            decision.verdict,
+            decision.reason,
+            champion.version if champion else None,
+            stale,
+            decision.in_words(is_repeat=context.steps["gate"]),
+            decision.caveats,
+            _against_champion(decision),
+        ),
         positive_label=None if spec.positive_index is None else spec.labels[spec.positive_index],
         metric=record.metric,
         candidates=record.candidates,
@@ -125,6 +149,8 @@ def result_of(
         automation=record.automation if record.has_target else None,
         about_automation=record.about_automation,
         estimate=record.estimate,
+        headline=record.headline,
+        about_headline=_about_headline(context, record, version),
         classes=record.classes,
         levels=record.levels,
         sure_paths=record.sure_paths,
@@ -132,3 +158,22 @@ def result_of(
         takeover=record.takeover,
         about_takeover=record.takeover.in_words() if record.takeover else None,
     )
+
+
+def _against_champion(decision: Decision) -> AgainstChampion | None:
+    if decision.against is None or decision.figure is None or decision.champion_figure is None:
+        return None
+    return AgainstChampion(
+        decision.against, decision.rows, decision.figure, decision.champion_figure
+    )
+
+
+def _about_headline(context: Context, record: Record, version: Version) -> str | None:
+    """Other test rows or another metric measure a version anew, while it keeps its first figure."""
+    if not record.headline:
+        return None
+    sentence = record.headline.in_words(str(version))
+    first = context.registry.record(version).headline if context.steps["register"] else None
+    if first and first.predicate() != record.headline.predicate():
+        sentence += f" It is listed as it was first measured: {first.in_brief()}."
+    return sentence

@@ -3,6 +3,7 @@
 import numpy as np
 
 from finetide.evaluation.estimate import Measured
+from finetide.evaluation.headline import METRIC_NAMES
 from finetide.evaluation.machine_rows import unknown_share
 from finetide.evaluation.record import Record
 from finetide.system.text import listed, quoted
@@ -10,6 +11,12 @@ from finetide.system.text import listed, quoted
 FEW_ROWS = 100  # with fewer to measure by, the figures are called rough
 CHECKED_ROWS = 300  # with fewer, more would often let the model take over more
 NOTED_SHARE = 0.005  # of the rows; unknown classes with fewer use up little of the margin
+
+# The beginnings of the sentences that only explain the figures.
+_FEW_ROWS = "With only"
+_UNMEASURED = "A class with no"
+_RIDGE_OR_BLEND = "The choice between the ridge and the blend"
+_NOT_CHOSEN = "A candidate with a higher score was not chosen"
 
 
 def advice(record: Record, measured: Measured) -> list[str]:
@@ -25,17 +32,22 @@ def advice(record: Record, measured: Measured) -> list[str]:
     return [sentence for sentence in sentences if sentence]
 
 
+def needs_action(sentence: str) -> bool:
+    """Whether a sentence of a record's advice is worth a warning, and a line of the summary."""
+    return not sentence.startswith((_FEW_ROWS, _UNMEASURED, _RIDGE_OR_BLEND, _NOT_CHOSEN))
+
+
 def _about_rows(record: Record, measured: Measured) -> str:
     row = "test row" if measured.method == "held-out" else "row"
     absent = [figures.label for figures in record.classes if not figures.rows]
     sentences = []
     if len(measured.rows) < FEW_ROWS:
         sentences.append(
-            f"With only {len(measured.rows)} {row}s to measure it, the figures are rough."
+            f"{_FEW_ROWS} {len(measured.rows)} {row}s to measure it, the figures are rough."
         )
     if absent:
         sentences.append(
-            f"A class with no {row} to measure it is left out of the averages "
+            f"{_UNMEASURED} {row} to measure it is left out of the averages "
             f"({len(absent)} of {len(record.classes)}: {listed(map(quoted, absent))})."
         )
     return " ".join(sentences)
@@ -67,17 +79,13 @@ def _about_checked_rows(record: Record) -> str | None:
 
 
 def _about_yardstick(record: Record, measured: Measured) -> str | None:
-    figures = measured.lost_to_tfidf(record.metric)
-    if not figures:
+    if not measured.lost_to_tfidf(record.metric):
         return None
-    own, tfidf = figures
     remedy = "a model.checkpoint that knows this language and field"
     if record.spec.is_stock and not record.spec.is_pair:
         remedy = "train.recipe=blend, which counts words too"
-    return (
-        f"TF-IDF won: on {len(measured.tfidf.truth):,} rows its {record.metric} is {tfidf:.3f}, "
-        f"and this model's {own:.3f}. Try {remedy}, or more labels."
-    )
+    metric = METRIC_NAMES.get(record.metric, record.metric)
+    return f"TF-IDF won by more than chance, in {metric}. Try {remedy}, or more labels."
 
 
 def _about_choice(record: Record) -> str | None:
@@ -88,12 +96,12 @@ def _about_choice(record: Record) -> str | None:
         return None
     if all(trial.scored_on == chosen.scored_on == "left-out rows" for trial in higher):
         return (
-            "The choice between the ridge and the blend goes by how well their scores fit the "
+            f"{_RIDGE_OR_BLEND} goes by how well their scores fit the "
             f"left-out rows, and not by their {record.metric}. The blend's figure errs lower, as "
             "its tuned layers had only two thirds of the rows for it."
         )
     return (
-        "A candidate with a higher score was not chosen: on the validation rows, which all of "
+        f"{_NOT_CHOSEN}: on the validation rows, which all of "
         "them have scores for, it did not lead by more than chance."
     )
 

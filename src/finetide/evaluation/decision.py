@@ -1,6 +1,6 @@
 """What the gate decides about a version."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 Verdict = Literal["promoted", "worse", "inconclusive", "held"]
@@ -23,6 +23,7 @@ class Decision:
     promote: bool  # an inconclusive verdict can go either way
     reason: str  # with its figures
     summary: str = ""  # why, in one short sentence
+    caveats: list[str] = field(default_factory=list)  # sentences of the reason that need action
 
     # The headline's figure for both models, on the rows that were new to it and to the champion.
     rows: int = 0
@@ -36,9 +37,16 @@ class Decision:
     def adding(self, sentence: str) -> Self:
         return replace(self, reason=f"{self.reason} {sentence}")
 
-    def in_words(self) -> str:
-        """The verdict in one short sentence, as every view gives it."""
+    def with_caveat(self, sentence: str) -> Self:
+        return replace(self.adding(sentence), caveats=[*self.caveats, sentence])
+
+    def in_words(self, *, is_repeat: bool = False) -> str:
+        """The verdict in one short sentence. A repeat is that of a run which judged nothing."""
+        if is_repeat and self.promote:
+            return "Nothing has changed: it is the champion already."
         outcome = "Promoted" if self.promote else "Not promoted"
+        if is_repeat:
+            outcome += ", as before"
         why = self.summary or _USUAL_SUMMARIES[self.verdict]
         return f"{outcome}: {why[0].lower()}{why[1:]}"
 

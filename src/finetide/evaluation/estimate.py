@@ -10,7 +10,7 @@ from finetide.data.dataset import Dataset
 from finetide.evaluation.bootstrap import LEVEL, Evidence, difference_bounds, value_and_range
 from finetide.evaluation.headline import Headline, headline_metric
 from finetide.evaluation.levels import levels_of
-from finetide.evaluation.metrics import class_counts, metric_of, ratio
+from finetide.evaluation.metrics import class_counts, metric_of, ratio, rows_by_class
 from finetide.evaluation.predictions import Predictions, measures_agreement
 from finetide.evaluation.record import DEPENDENCE, LEFT_OUT, ClassFigures, Estimate, LevelFigures
 from finetide.evaluation.scores import Array, answers_of
@@ -47,11 +47,13 @@ class Measured:
     def headline(self, metric: str) -> Headline:
         """The one figure, for a run that goes by this metric."""
         own = headline_on(metric, self.truth, self.answers, self.spec, self.method, self.blocks)
+        by_metric, trivial_by_metric = self.against_trivial().figures(metric)
         tfidf = self.tfidf
         return replace(
             own,
             is_agreement=measures_agreement(self.dataset),
             trivial=figure_of(own.metric, self.truth, self.trivial, self.spec),
+            has_learned=by_metric > trivial_by_metric,
             tfidf=figure_of(own.metric, tfidf.truth, tfidf.champion, self.spec),
             tfidf_rows=len(tfidf.truth),
         )
@@ -97,7 +99,8 @@ def headline_on(
         value, low, high = _mean_and_range(np.abs(answers - truth), blocks, are_left_out)
     else:
         value, low, high = value_and_range(shown, truth, answers, spec, blocks, are_left_out)
-    return Headline(shown, value, low, high, len(truth), classes=len(spec.labels))
+    classes = int(np.count_nonzero(rows_by_class(truth, spec))) if spec.labels else 0
+    return Headline(shown, value, low, high, len(truth), classes=classes)
 
 
 def figure_of(shown: str, truth: Array, answers: Array, spec: Spec) -> float:

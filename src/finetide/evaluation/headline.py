@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from statistics import NormalDist
 
 from finetide.spec import Spec
+from finetide.system.text import counted
 
 METRIC_NAMES = {
     "macro_f1": "macro-F1",
@@ -20,8 +21,9 @@ METRIC_NAMES = {
     "spearman": "Spearman",
     "pearson": "Pearson",
 }
+SAME_ANSWER = "always giving one answer"
 ENOUGH_ROWS = 30  # with fewer, a figure is hardly more than a guess
-ENOUGH_ROWS_A_CLASS = 5
+ENOUGH_ROWS_A_CLASS = 3  # on average
 LOPSIDED_SHARE = 0.6  # of the rows in one class, from which an accuracy needs its baseline
 
 
@@ -32,6 +34,10 @@ def headline_metric(metric: str, spec: Spec) -> str:
     if spec.task == "regression":
         return "mae"
     return "accuracy" if spec.is_single_label else metric
+
+
+def are_too_few(rows: int, classes: int) -> bool:
+    return rows < max(ENOUGH_ROWS, ENOUGH_ROWS_A_CLASS * classes)
 
 
 def share_range(share: float, trials: float) -> tuple[float, float]:
@@ -71,6 +77,7 @@ class Headline:
     classes: int = 0
     is_agreement: bool = False  # with a machine's labels, where no person gave any
     trivial: float | None = None  # of giving every row the same answer
+    has_learned: bool = True  # whether it beats that by the run's metric, as the gate demands
     tfidf: float | None = None
     tfidf_rows: int | None = None  # of these rows; with many, it has scores for only some
 
@@ -87,20 +94,21 @@ class Headline:
 
     @property
     def has_too_few_rows(self) -> bool:
-        return self.rows < max(ENOUGH_ROWS, ENOUGH_ROWS_A_CLASS * self.classes)
+        return are_too_few(self.rows, self.classes)
 
     @property
-    def is_lopsided(self) -> bool:
-        """Whether one answer for all rows would look good by this figure."""
-        return self.metric == "accuracy" and (self.trivial or 0) >= LOPSIDED_SHARE
+    def is_hopeless(self) -> bool:
+        """Whether the figure, however high, is no sign of a useful model."""
+        return self.has_too_few_rows or not self.has_learned
 
     @property
-    def beats_trivial(self) -> bool:
-        if self.trivial is None:
-            return True
-        if self.metric in ("mae", "loss"):
-            return self.value < self.trivial
-        return self.value > self.trivial + 1e-9
+    def needs_baseline(self) -> bool:
+        """Whether one answer for all rows would look good by this figure, or even as good."""
+        if self.trivial is None or self.metric not in ("accuracy", "mae"):
+            return False
+        if self.metric == "mae":
+            return self.trivial <= self.value
+        return self.trivial >= min(LOPSIDED_SHARE, self.value)
 
     def predicate(self, value: float | None = None) -> str:
         """Such as `gets 83% right`. A rival's `value` is put in the same words."""
@@ -126,22 +134,40 @@ class Headline:
         else:
             words = f"{METRIC_NAMES.get(self.metric, self.metric)} {self.figure}"
             words += " against the machine" if self.is_agreement else ""
-        return f"{words} ({self.span})" if self.span else words
+        if self.span:
+            words += f" ({self.span})"
+
+        if self.has_too_few_rows:
+            return f"{words}, on too few rows"
+        return words if self.has_learned else f"{words}, has learned nothing"
 
     def in_words(self, subject: str = "It") -> str:
         """One sentence. What would make the figure mislead comes before it."""
         span = f"probably {self.span}, " if self.span else ""
-        rows = f"{self.rows:,} {'row' if self.rows == 1 else 'rows'}"
-        claim = f"{self.predicate()} ({span}on {rows})"
-
+        claim = f"{self.predicate()} ({span}on {counted(self.rows, 'row')})"
         if self.has_too_few_rows:
             return f"{subject} has too few rows to be measured well: it {claim}."
-        if not self.beats_trivial:
-            return f"{subject} does no better than {self._trivial_name()}: it {claim}."
-        if self.is_lopsided:
-            assert self.trivial is not None
-            return f"{subject} {claim}; {self._trivial_name()} gets {percent(self.trivial)}."
+        if not self.has_learned:
+            rival = "its base model" if self.metric == "loss" else SAME_ANSWER
+            return f"{subject} is no better than {rival}, though it {claim}."
+        if self.needs_baseline:
+            return f"{subject} {claim}; {SAME_ANSWER} {self.predicate(self.trivial)}."
         return f"{subject} {claim}."
 
-    def _trivial_name(self) -> str:
-        return "the model that it began as" if self.metric == "loss" else "one answer for all rows"
+    def against(self, rival: str, own: float, theirs: float) -> str:
+        """Such as `4 points ahead of version 1, which gets 80% right`, from the same rows."""
+        if self.metric == "mae":
+            is_level = figure_in_words("mae", own) == figure_in_words("mae", theirs)
+            lead = 0 if is_level else theirs - own
+        else:
+            # From the figures as they are printed, so that a reader's own subtraction agrees.
+            lead = round(round(own, 2) - round(theirs, 2), 2)
+
+        if not lead:
+            return f"level with {rival}, which {self.predicate(theirs)}"
+        if self.metric == "accuracy":
+            size = counted(round(abs(lead) * 100), "point")
+        else:
+            size = figure_in_words(self.metric, abs(lead))
+        place = "ahead of" if lead > 0 else "behind"
+        return f"{size} {place} {rival}, which {self.predicate(theirs)}"

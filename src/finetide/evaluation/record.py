@@ -335,7 +335,7 @@ def _headline_of_estimate(estimate: Estimate, classes: list[ClassFigures], spec:
         estimate.low,
         estimate.high,
         estimate.rows,
-        classes=len(classes),
+        classes=sum(figures.rows > 0 for figures in classes),
         is_agreement=estimate.is_agreement,
         tfidf=estimate.tfidf,
         tfidf_rows=estimate.tfidf_rows,
@@ -355,6 +355,7 @@ def _headline_of_estimate(estimate: Estimate, classes: list[ClassFigures], spec:
         low=low,
         high=high,
         trivial=trivial,
+        has_learned=sum(bool(figures.recall) for figures in classes) > 1,
         tfidf=None,
         tfidf_rows=None,
     )
@@ -371,4 +372,8 @@ def _headline_of_metrics(record: Record) -> Headline | None:
 
     low, high = share_range(value, rows) if metric == "accuracy" else (None, None)
     trivial = record.baseline.get(split, {}).get(metric)
-    return Headline(metric, value, low, high, rows, len(record.spec.labels), trivial=trivial)
+    has_learned = metric != "loss" or trivial is None or value < trivial
+    classes = len(record.spec.labels)
+    return Headline(
+        metric, value, low, high, rows, classes, trivial=trivial, has_learned=has_learned
+    )

@@ -1,6 +1,7 @@
 """The gate's rules: a challenger against the champion, or a first model against chance."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,7 +9,9 @@ from finetide.config.sections import GateConfig
 from finetide.evaluation.bootstrap import RESAMPLES, Evidence, difference_bounds
 from finetide.evaluation.comparison import Comparison
 from finetide.evaluation.decision import Decision
-from finetide.evaluation.metrics import metric_of
+from finetide.evaluation.estimate import figure_of
+from finetide.evaluation.headline import METRIC_NAMES, are_too_few, headline_metric
+from finetide.evaluation.metrics import metric_of, rows_by_class
 from finetide.system.text import listed, quoted
 
 SHUFFLES = 400  # of a first model's answers, to see what luck reaches
@@ -19,7 +22,7 @@ BRIER_ALLOWANCE = 0.25
 MANY_RELABELLED = 0.1  # of the champion's rows
 FORECAST_ROWS = 200  # with fewer, a lead is mostly chance, and a forecast from it would mislead
 UNLIKELY_ROWS = 10_000_000
-_TIE = "The rows are too few to tell the two apart"
+_TIE = "The rows cannot tell the two apart"
 
 
 def against_chance(evidence: Evidence, metric: str, config: GateConfig, why: str) -> Decision:
@@ -37,13 +40,46 @@ def against_chance(evidence: Evidence, metric: str, config: GateConfig, why: str
             f"Promoted: {why}, and it beats the trivial baseline, with {figures}; "
             f"lucky guessing reaches {luck:.3f}."
         )
-        return Decision("promoted", True, reason, "It clearly does better than guessing.")
+        return Decision("promoted", True, reason, _beats_guessing(evidence, metric))
 
     reason = (
         f"Not promoted: {why}, and its {metric} of {value:.3f} on {rows:,} rows is within the "
         f"{luck:.3f} that lucky guessing reaches. Add labelled rows."
     )
-    return Decision("inconclusive", False, reason, "A lucky guesser could have done as well.")
+    return Decision("inconclusive", False, reason, "Lucky guessing could have done as well.")
+
+
+def _beats_guessing(evidence: Evidence, metric: str) -> str:
+    """That in words which agree with the headline, whose figure may not show it."""
+    spec = evidence.spec
+    classes = int(np.count_nonzero(rows_by_class(evidence.truth, spec))) if spec.labels else 0
+    if are_too_few(len(evidence.truth), classes):
+        return "It beats guessing, which is all that so few rows can show."
+    if _headline_lead(evidence, metric) <= 0:
+        return f"It clearly beats guessing {_by_metric(metric)}."
+    return "It clearly does better than guessing."
+
+
+def _headline_figures(evidence: Evidence, metric: str) -> tuple[float, float]:
+    """The challenger's figure and its rival's, in the terms of the headline."""
+    shown = headline_metric(metric, evidence.spec)
+    own = figure_of(shown, evidence.truth, evidence.challenger, evidence.spec)
+    rival = figure_of(shown, evidence.truth, evidence.champion, evidence.spec)
+    return own, rival
+
+
+def _headline_lead(evidence: Evidence, metric: str) -> float:
+    own, rival = _headline_figures(evidence, metric)
+    return rival - own if headline_metric(metric, evidence.spec) == "mae" else own - rival
+
+
+def _by_metric(metric: str) -> str:
+    """What the gate goes by, for a verdict that the headline's figure would not explain."""
+    if metric == "macro_f1":
+        return "when small classes count as much as large ones"
+    if metric == "spearman":
+        return "at putting rows in order"
+    return f"in {METRIC_NAMES.get(metric, metric)}"
 
 
 def _reach_of_luck(evidence: Evidence, metric: str, confidence: float) -> float:
@@ -65,13 +101,23 @@ def against_champion(
     champion: int,
     resamples: int = RESAMPLES,
 ) -> Decision:
-    """A test of non-inferiority: the challenger leads, and is not worse by the margin."""
-    evidence = comparison.evidence
-    rows = len(evidence.truth)
+    """The decision, with the headline's figure for both models."""
+    rows = len(comparison.evidence.truth)
     if not rows:
         figures = f"no row is new to both it and version {champion}"
         return _break_tie(comparison, config, figures, "add labelled rows")
 
+    decision = _by_bounds(comparison, metric, config, champion, resamples)
+    own, rival = _headline_figures(comparison.evidence, metric)
+    return replace(decision, rows=rows, figure=own, champion_figure=rival)
+
+
+def _by_bounds(
+    comparison: Comparison, metric: str, config: GateConfig, champion: int, resamples: int
+) -> Decision:
+    """A test of non-inferiority: the challenger leads, and is not worse by the margin."""
+    evidence = comparison.evidence
+    rows = len(evidence.truth)
     challenger_value, champion_value = evidence.figures(metric)
     lead = challenger_value - champion_value
     lower, upper = difference_bounds(evidence, metric, config.confidence, resamples)
@@ -85,9 +131,15 @@ def against_champion(
 
     if upper < 0:
         reason = f"Not promoted: it is worse, with {figures}."
-        return Decision("worse", False, reason, "It makes clearly more mistakes.")
+        summary = "It is clearly worse than the champion."
+        if _headline_lead(evidence, metric) >= 0:
+            summary = f"It is clearly worse {_by_metric(metric)}."
+        return Decision("worse", False, reason, summary)
     if lead >= 0 and lower > -config.margin:
-        summary = "The rows show that it is at least as good."
+        how_good = "clearly better" if lower > 0 else "at least as good"
+        summary = f"It is {how_good} {'than' if lower > 0 else 'as'} the champion."
+        if _headline_lead(evidence, metric) < 0:
+            summary = f"It is {how_good} {_by_metric(metric)}."
         return Decision("promoted", True, f"Promoted: {figures}.", summary)
     if comparison.new and comparison.new.are_learned:
         summary = "It knows new classes, and is not shown to be worse on the old ones."
@@ -122,17 +174,20 @@ def _round_up(number: float) -> int:
 
 def _break_tie(comparison: Comparison, config: GateConfig, figures: str, remedy: str) -> Decision:
     """The decision when the metric shows neither model to be the better."""
+    tie = _TIE if len(comparison.evidence.truth) else "No row is new to both it and the champion"
     if comparison.gone:
         gone = listed(map(quoted, comparison.gone))
         reason = (
             f"Promoted, because the champion answers with classes that are gone ({gone}) and this "
             f"is not shown to be worse: {figures}."
         )
-        return Decision("promoted", True, reason, "The old one answers with classes that are gone.")
+        return Decision(
+            "promoted", True, reason, "The champion answers with classes that are gone."
+        )
 
     if config.on_inconclusive == "promote":
         reason = f"Inconclusive, so promoted as gate.on_inconclusive asks: {figures}; {remedy}."
-        summary = f"{_TIE}, and the settings favour the new one."
+        summary = f"{tie}, and the settings favour the new one."
         return Decision("inconclusive", True, reason, summary)
 
     if comparison.is_first_checked and config.on_inconclusive != "keep":
@@ -140,18 +195,18 @@ def _break_tie(comparison: Comparison, config: GateConfig, figures: str, remedy:
             "Promoted, because no person's label had measured the champion, and this is not shown "
             f"to be worse: {figures}."
         )
-        return Decision("inconclusive", True, reason, f"{_TIE}, but people have checked this one.")
+        return Decision("inconclusive", True, reason, f"{tie}, but people have checked this one.")
 
     if config.on_inconclusive == "keep" or not len(comparison.evidence.truth):
         reason = f"Inconclusive, so not promoted: {figures}; {remedy}."
-        return Decision("inconclusive", False, reason, f"{_TIE}.")
+        return Decision("inconclusive", False, reason, f"{tie}.")
 
     if not comparison.is_update:
         reason = (
             "Inconclusive, so not promoted, as another model or recipe has to prove itself: "
             f"{figures}; {remedy}."
         )
-        summary = f"{_TIE}, and it was trained in another way."
+        summary = f"{tie}, and another recipe has to prove itself."
         return Decision("inconclusive", False, reason, summary)
 
     return _by_brier_score(comparison, figures, remedy)
@@ -175,13 +230,13 @@ def _by_brier_score(comparison: Comparison, figures: str, remedy: str) -> Decisi
             f"Promoted as the champion's own recipe on newer data, with {errors}; otherwise it is "
             f"inconclusive: {figures}."
         )
-        summary = f"{_TIE}, but it has learned from newer data and its scores are about as good."
+        summary = f"{_TIE}, and this one has the newer data."
         return Decision("inconclusive", True, reason, summary)
 
     if is_suspect:
         errors += f" and {comparison.relabelled:.0%} of the old rows relabelled"
     reason = f"Inconclusive, so not promoted, with {errors}: {figures}; {remedy}."
-    return Decision("inconclusive", False, reason, f"{_TIE}, and its scores do not speak for it.")
+    return Decision("inconclusive", False, reason, f"{_TIE}, so the champion stays.")
 
 
 def against_losses(loss: float, rivals: dict[str, float]) -> Decision:
@@ -205,4 +260,4 @@ def held(decision: Decision, doubts: list[str], name: str, version: int) -> Deci
     )
     if not decision.promote:
         reason += f" {decision.reason}"
-    return Decision("held", False, reason, f"A person should check it first: {all_doubts}.")
+    return Decision("held", False, reason, f"A person should check it, as {all_doubts}.")

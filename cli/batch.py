@@ -215,10 +215,10 @@ def warn_of_texts(empty: int, cut: int, fate: str) -> None:
         )
 
 
-def show(pieces: "Spool", results: Results) -> None:
+def show(texts: list[str], results: Results) -> None:
     """Print a table of the results, each with the start of its text."""
     lines = []
-    for text, result in zip(joined_texts(pieces), results, strict=True):
+    for text, result in zip(texts, results, strict=True):
         cells = [f"{value:.5f}" if isinstance(value, float) else value for value in result.values()]
         lines.append([*cells, shorten(text, 80)])
     print_table([*results[0], "text"], lines)

@@ -1,6 +1,5 @@
 """`predict` into a table or a folder of answers, which is a flow."""
 
-import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +10,7 @@ from finetide.cli import batch
 from finetide.cli.common import before_a_flow, overrides_from, print_json, say
 from finetide.errors import UserError
 from finetide.system.databases import is_database
+from finetide.system.names import is_model_name
 
 if TYPE_CHECKING:
     from finetide.config import Config
@@ -47,8 +47,6 @@ class Flags:
 
 def is_asked_for(model: str, flags: Flags) -> bool:
     """Whether the answers are to be added to a table or a folder, and not to be a file."""
-    from finetide.data.batch.outputs import FORMATS
-
     if _is_config(model) or flags.output_table or flags.rescore or flags.cluster:
         return True
     output = flags.output
@@ -56,6 +54,8 @@ def is_asked_for(model: str, flags: Flags) -> bool:
         return False
     if "://" in output or is_database(output):
         return True
+    from finetide.data.batch.outputs import FORMATS
+
     return bool(flags.id) and not output.lower().endswith(FORMATS)
 
 
@@ -87,7 +87,6 @@ def _config(
 ) -> "Config":
     from finetide.config import load_config
     from finetide.config.loading import changed
-    from finetide.config.sections import NAME_PATTERN
     from finetide.llm.remembered import remembered
 
     keys = {f"predict.{key}": value for key, value in asdict(flags).items()}
@@ -104,5 +103,5 @@ def _config(
     if not flags.source:
         raise UserError("Give the rows to score as --input.")
     name = model.partition("@")[0]
-    named = {"name": name} if re.fullmatch(NAME_PATTERN, name) else {}
+    named = {"name": name} if is_model_name(name) else {}
     return changed(named, remembered(model) | {"data.source": flags.source} | overrides)

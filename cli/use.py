@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -28,6 +28,7 @@ from finetide.system.text import listed, quoted
 
 _BRIEF_FIELDS = ("label", "score", "value", "confident", "confident_label", "answered_by")
 _NOTE_FIELDS = ("empty", "cut_tokens")
+_FATE_OF_EMPTY = "marked `empty`, and given no answer"
 
 InputFile = Annotated[
     str | None, typer.Option("--input", help="A file or a database of texts, as `run` reads them.")
@@ -80,6 +81,8 @@ def predict(
     if cells and not typed:
         raise UserError("--column goes with a typed text. An input has its values in its columns.")
 
+    from finetide.llm.remembered import remembered
+
     section = scoring.Flags(
         input_file, query, table, id_column, output, output_table, rescore, cluster
     )
@@ -92,15 +95,19 @@ def predict(
         scoring.score_new_rows(model, section, columns, settings, as_json)
         return
 
-    from finetide.llm.remembered import remembered
+    defaults = remembered(model)
+    if typed and not any([*astuple(section), explain, columns, cells, settings, defaults]):
+        _predict_at_once(model, typed, as_json)
+        return
 
     file = Path(output) if output else None
     data_flags: dict[str, Any] = {"query": query, "table": table, "id": id_column}
     config = batch.checked_settings(
-        typed, input_file, file, columns, settings, defaults=remembered(model), **data_flags
+        typed, input_file, file, columns, settings, defaults=defaults, **data_flags
     )
     with status("Loading the model"):
         from finetide.inference import predicting
+        from finetide.inference.answer_columns import prediction_table
         from finetide.inference.similar import LabelledRows
         from finetide.inference.unsure import LlmFallback
         from finetide.registry.locate import locate
@@ -135,7 +142,7 @@ def predict(
             noted.update(field for field in _NOTE_FIELDS if field in answer)
         return answers
 
-    as_table = partial(predicting.prediction_table, spec=spec)
+    as_table = partial(prediction_table, spec=spec)
     size = 128 if explain else 2048
     answers = batch.deliver(
         rows, spec, answer_chunk, as_table, size=size, output=file, as_json=as_json
@@ -145,10 +152,33 @@ def predict(
         for row_text, answer in zip(batch.joined_texts(rows), answers, strict=True):
             _show_explanation(row_text, answer)
     elif answers:
-        batch.show(rows, [_in_brief(answer, with_note=bool(noted)) for answer in answers])
-    batch.warn_of_texts(noted["empty"], noted["cut_tokens"], "marked `empty`, and given no answer")
+        _show_answers(batch.joined_texts(rows), answers)
+    batch.warn_of_texts(noted["empty"], noted["cut_tokens"], _FATE_OF_EMPTY)
     if fallback:
         fallback.report(spec)
+
+
+def _predict_at_once(model: str, typed: batch.TextsByColumn, as_json: bool) -> None:
+    """A typed text with no setting needs neither a config nor tables, which are slow to import."""
+    with status("Loading the model"):
+        from finetide.inference import predicting
+        from finetide.registry.catalog import Catalog
+        from finetide.registry.locate import locate
+
+        catalog = Catalog()
+        classifier = predicting.load_classifier(catalog, locate(catalog, model))
+
+    [answer] = predicting.predict(classifier, typed, _typed_cells([], classifier.spec))
+    if as_json:
+        print_json([answer])
+    else:
+        _show_answers([" | ".join(text for [text] in typed)], [answer])
+    batch.warn_of_texts("empty" in answer, "cut_tokens" in answer, _FATE_OF_EMPTY)
+
+
+def _show_answers(texts: list[str], answers: batch.Results) -> None:
+    with_note = any(map(_note, answers))
+    batch.show(texts, [_in_brief(answer, with_note=with_note) for answer in answers])
 
 
 def _typed_cells(assignments: list[str], spec: Spec) -> dict[str, str]:
@@ -250,7 +280,7 @@ def score(
         for result in results:
             tokens = (f"{token['token']} {token['score']:.2f}" for token in result["tokens"])
             result["tokens"] = "  ".join(tokens)
-        batch.show(rows, results)
+        batch.show(batch.joined_texts(rows), results)
 
 
 def fill_mask(

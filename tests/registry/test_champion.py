@@ -10,7 +10,8 @@ from finetide.errors import UserError
 from finetide.evaluation.decision import Decision
 from finetide.evaluation.record import Record
 from finetide.registry.champion import promote, rollback, settle
-from finetide.registry.versions import RECORD_FILE, _every_page
+from finetide.registry.entries import _every_page
+from finetide.registry.versions import RECORD_FILE
 from finetide.spec import Spec
 
 WIN = Decision("promoted", True, "Promoted: it won.")

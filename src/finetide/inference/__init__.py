@@ -1,16 +1,21 @@
 """Using a model: predictions, explanations, counts, exports and the HTTP server."""
 
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from finetide.inference.predictor import Predictor
+if TYPE_CHECKING:
+    from finetide.inference.predictor import Predictor
+    from finetide.models.finetuning.mlm.scoring import mask_at_indexes
 
 __all__ = ["Predictor", "mask_at_indexes"]
+_MODULES = {
+    "Predictor": "finetide.inference.predictor",
+    "mask_at_indexes": "finetide.models.finetuning.mlm.scoring",
+}
 
 
 def __getattr__(name: str) -> Any:
-    """`mask_at_indexes` is imported only when it is asked for, as that loads torch."""
-    if name != "mask_at_indexes":
-        raise AttributeError(name)
-    from finetide.models.finetuning.mlm.scoring import mask_at_indexes
-
-    return mask_at_indexes
+    """Each is imported only when it is asked for, as one loads pyarrow and the other torch."""
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)

@@ -4,34 +4,34 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 
-from finetide.data.batch.inputs import is_empty
 from finetide.data.beside import Cells, Columns, column_values
-from finetide.data.columns import joined
-from finetide.data.dataset import Texts
 from finetide.data.markup import visible_text
+from finetide.data.texts import Texts, is_empty, joined
 from finetide.errors import UserError
 from finetide.evaluation.abstaining import familiar_confidence
 from finetide.evaluation.levels import level_scores, sure_paths
 from finetide.evaluation.scores import Array, answers_of, marks_of
-from finetide.inference.similar import LabelledRows
 from finetide.inference.words import weighty_words
 from finetide.models.model import Model, Outputs, load
+from finetide.registry.catalog import Catalog
+from finetide.registry.entries import Version
 from finetide.registry.locate import fetch_folder
-from finetide.registry.versions import Registry, Version
 from finetide.spec import PATH_SEPARATOR, Spec
 from finetide.system.text import listed, quoted
+
+if TYPE_CHECKING:
+    from finetide.inference.similar import LabelledRows
 
 Answer = dict[str, Any]  # as in `predict --json`
 COUNTED_CHARACTERS = 100_000  # of one text; the tokens of the rest are estimated
 
 
 def load_classifier(
-    registry: Registry,
+    registry: Catalog,
     place: Version | Path | str,
     device: str = "auto",
     trust_remote_code: bool = False,
@@ -56,7 +56,7 @@ def predict(
     cells: Cells | None = None,
     *,
     explain: bool = False,
-    labelled: LabelledRows | None = None,
+    labelled: "LabelledRows | None" = None,
 ) -> list[Answer]:
     """One answer for each row. A model of joined columns takes them apart, or as one text.
 
@@ -202,7 +202,7 @@ def _add_explanations(
     texts: Texts,
     columns: Columns | None,
     outputs: Outputs,
-    labelled: LabelledRows | None,
+    labelled: "LabelledRows | None",
 ) -> None:
     words = weighty_words(model, texts, _labels_to_explain(outputs.scores, model.spec), columns)
     similar = labelled.nearest(texts, outputs.features, model.spec) if labelled else None
@@ -234,69 +234,3 @@ def cut_tokens(model: Model, row: Sequence[str]) -> int:
     counted_tokens, limit = model.tokens(counted)
     all_tokens = counted_tokens * sum(map(len, row)) // sum(map(len, counted))
     return max(all_tokens - limit, 0)
-
-
-def prediction_table(answers: list[Answer], spec: Spec) -> pa.Table:
-    """The answers as columns. Their names have a prefix, as the input often has a `label` too."""
-    types = _field_types(spec)
-    columns = {}
-    for field in answers[0]:
-        if field in types:
-            columns[field] = pa.array([answer[field] for answer in answers], types[field])
-
-    columns["empty"] = pa.array(["empty" in answer for answer in answers])
-    columns["cut_tokens"] = pa.array([answer.get("cut_tokens", 0) for answer in answers])
-    if spec.task == "multilabel":
-        indicators = [_indicators(answer["labels"], spec) for answer in answers]
-        columns["has"] = pa.array(indicators, _by_label(pa.int64(), spec))
-    if spec.levels:
-        names = [_by_level(answer["levels"], spec.levels) for answer in answers]
-        columns["level"] = pa.array(names, pa.struct([(name, pa.string()) for name in spec.levels]))
-    columns["version"] = pa.array([answer["version"] for answer in answers], pa.int64())
-    return pa.table({f"predicted_{field}": column for field, column in columns.items()})
-
-
-def _field_types(spec: Spec) -> dict[str, pa.DataType]:
-    """Each field's type, which could not be inferred from a chunk of empty rows."""
-    word = {"text": pa.string(), "weight": pa.float64()}
-    similar_row = {"text": pa.string()}
-    if spec.is_pair:
-        similar_row["text_pair"] = pa.string()
-
-    if spec.task == "multilabel":
-        word["label"] = pa.string()
-        similar_row["label"] = pa.list_(pa.string())
-    else:
-        similar_row["label"] = pa.string() if spec.labels else pa.float64()
-
-    return {
-        "answered_by": pa.string(),
-        "confident": pa.bool_(),
-        "confident_label": pa.string(),
-        "label": pa.string(),
-        "levels": pa.list_(pa.struct({"label": pa.string(), "score": pa.float64()})),
-        "labels": pa.list_(pa.string()),
-        "score": pa.float64(),
-        "scores": _by_label(pa.float64(), spec),
-        "value": pa.float64(),
-        "words": pa.list_(pa.struct(word)),
-        "similar": pa.list_(pa.struct(similar_row)),
-    }
-
-
-def _by_label(value_type: pa.DataType, spec: Spec) -> pa.DataType:
-    return pa.struct([(label, value_type) for label in spec.labels])
-
-
-def _indicators(labels: list[str] | None, spec: Spec) -> dict[str, int] | None:
-    """1 or 0 for each of the model's labels, or None for an empty row."""
-    if labels is None:
-        return None
-    return {label: int(label in labels) for label in spec.labels}
-
-
-def _by_level(levels: list[dict[str, Any]] | None, names: list[str]) -> dict[str, str] | None:
-    """A path's parts under the names of their levels, or None for an empty row."""
-    if levels is None:
-        return None
-    return {name: level["label"] for name, level in zip(names, levels, strict=False)}

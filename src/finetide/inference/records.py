@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from finetide.data.beside import Cells
-from finetide.data.dataset import Texts
 from finetide.data.readers.names import name_key
+from finetide.data.texts import Texts
 from finetide.errors import UserError
 from finetide.spec import Spec
 from finetide.system.text import listed, quoted

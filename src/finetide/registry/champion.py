@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from finetide.errors import UserError
 from finetide.evaluation.decision import Decision
 from finetide.registry.connection import exclusively
-from finetide.registry.decisions import decision_of, standing_decision, store_decision
+from finetide.registry.decisions import standing_decision, store_decision
 from finetide.registry.reports import write_report
 from finetide.registry.versions import CHAMPION, Registry, Version
 
@@ -106,7 +106,7 @@ def staleness(registry: Registry, version: Version, hashes: NDArray[np.uint64]) 
 
     signs = []
     newer = [other for other in registry.versions(version.name) if other.version > champion.version]
-    refusals = sum(not decision.promote for decision in map(decision_of, newer) if decision)
+    refusals = sum(not other.decision.promote for other in newer if other.decision)
     if refusals >= STALE_AFTER_REFUSALS:
         signs.append(f"{refusals} newer versions have been refused")
     if not champion.is_imported:

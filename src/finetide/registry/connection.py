@@ -26,6 +26,11 @@ def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or workspace_uri()
 
 
+def is_in_workspace(uri: str) -> bool:
+    """Whether both the runs and the models are in the workspace's own database."""
+    return uri == workspace_uri() and os.environ.get("MLFLOW_REGISTRY_URI") in (None, "", uri)
+
+
 def is_server(uri: str) -> bool:
     return uri.startswith(("http:", "https:"))
 

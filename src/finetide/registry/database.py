@@ -1,4 +1,4 @@
-"""The workspace's own MLflow database: making it, following a move, and backing it up."""
+"""The workspace's own MLflow database: reading and making it, a move, and its backup."""
 
 import atexit
 import logging
@@ -6,14 +6,17 @@ import shlex
 import shutil
 import sqlite3
 import tempfile
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 from finetide.errors import UserError
 from finetide.system import workspace
 from finetide.system.files import replacing
 
 EXPERIMENT = "finetide"
+_STORED_ROOT = "SELECT artifact_location FROM experiments WHERE name = ?"
 _PATH_COLUMNS = (
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
@@ -30,6 +33,34 @@ def artifact_root() -> Path:
     return workspace.home() / "models"
 
 
+@contextmanager
+def reading() -> Iterator[Callable[..., list[Any]]]:
+    """A function from a query and its values to the rows. All its queries see one state."""
+    if path().exists():
+        with _connected(path()) as connection:
+            connection.execute("BEGIN")
+            if _is_made(connection):
+                yield lambda query, *values: connection.execute(query, values).fetchall()
+                return
+
+    _require_no_models()
+    yield lambda *_: []
+
+
+def artifact_uri(run_id: str) -> str | None:
+    """Where a run's files are now, even if a move of the workspace is not yet followed."""
+    with reading() as query:
+        runs = query("SELECT artifact_uri FROM runs WHERE run_uuid = ?", run_id)
+        roots = query(_STORED_ROOT, EXPERIMENT)
+    if not runs:
+        return None
+
+    stored: str = runs[0][0]
+    if roots and stored.startswith(roots[0][0]):
+        return artifact_root().as_uri() + stored.removeprefix(roots[0][0])
+    return stored
+
+
 def opened(as_copy: bool) -> Path:
     """The file for MLflow to open. Opening writes, so a read-only workspace needs a copy."""
     file = _copy() if as_copy else path()
@@ -38,29 +69,43 @@ def opened(as_copy: bool) -> Path:
             back_up()
         return file
 
-    if any(artifact_root().glob("*/artifacts")):
-        raise _lost(f"is missing or empty, though {artifact_root()} holds models")
+    _require_no_models()
     _create(file)
     return file
 
 
 def _check_and_repair(file: Path) -> bool:
     """Refuse a damaged file, and follow a move. Gives whether the file holds a registry."""
+    with _connected(file) as connection:
+        if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+            raise _lost("is damaged")
+
+        is_made = _is_made(connection)
+        if is_made:
+            _follow_move(connection, artifact_root().as_uri())
+        return is_made
+
+
+@contextmanager
+def _connected(file: Path) -> Iterator[sqlite3.Connection]:
+    """Readers open it for writing too, if they may, so that SQLite can undo a killed write."""
     try:
         with closing(sqlite3.connect(file, timeout=60)) as connection, connection:
-            if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
-                raise _lost("is damaged")
-
-            tables = ("experiments", "registered_models")
-            is_made = any(_has_rows(connection, table) for table in tables)
-            if is_made:
-                _follow_move(connection, artifact_root().as_uri())
-            return is_made
+            yield connection
     except sqlite3.DatabaseError as error:
         primary_code = error.sqlite_errorcode & 0xFF
         if primary_code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             raise _lost("is damaged") from error
         raise
+
+
+def _is_made(connection: sqlite3.Connection) -> bool:
+    return any(_has_rows(connection, table) for table in ("experiments", "registered_models"))
+
+
+def _require_no_models() -> None:
+    if any(artifact_root().glob("*/artifacts")):
+        raise _lost(f"is missing or empty, though {artifact_root()} holds models")
 
 
 def back_up() -> None:
@@ -113,8 +158,7 @@ def _create(file: Path) -> None:
 
 def _follow_move(connection: sqlite3.Connection, new: str) -> None:
     """MLflow stores absolute paths, so rewrite them if the workspace was moved or copied."""
-    query = "SELECT artifact_location FROM experiments WHERE name = ?"
-    row = connection.execute(query, (EXPERIMENT,)).fetchone()
+    row = connection.execute(_STORED_ROOT, (EXPERIMENT,)).fetchone()
     if not row or row[0] == new:
         return
 

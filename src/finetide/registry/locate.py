@@ -1,17 +1,17 @@
 """What a MODEL argument names: a registered version, else a folder, else a hub model."""
 
 import difflib
-import re
 from pathlib import Path
 
-from finetide.config.sections import NAME_PATTERN
 from finetide.errors import UserError
 from finetide.models import hub
-from finetide.registry.versions import Registry, Version
+from finetide.registry.catalog import Catalog
+from finetide.registry.entries import Version
+from finetide.system.names import is_model_name
 from finetide.system.text import without_secrets
 
 
-def locate(registry: Registry, model: str) -> Version | Path | str:
+def locate(registry: Catalog, model: str) -> Version | Path | str:
     """The version, the folder, or the hub id."""
     if model.startswith("hf://"):
         return model.removeprefix("hf://")
@@ -23,7 +23,7 @@ def locate(registry: Registry, model: str) -> Version | Path | str:
     folder = Path(model).expanduser()
     name = model.partition("@")[0]
     asks_for_version = "@" in model and not folder.is_dir()
-    if re.fullmatch(NAME_PATTERN, name) and (asks_for_version or registry.model(name)):
+    if is_model_name(name) and (asks_for_version or registry.model(name)):
         return registry.get(model)
 
     if folder.is_dir():
@@ -34,7 +34,7 @@ def locate(registry: Registry, model: str) -> Version | Path | str:
 
 
 def fetch_folder(
-    registry: Registry,
+    registry: Catalog,
     place: Version | Path | str,
     trust_remote_code: bool = False,
     revision: str | None = None,
@@ -48,7 +48,7 @@ def fetch_folder(
     return place
 
 
-def resolve_on_hub(registry: Registry, repo: str, revision: str | None = None) -> hub.Revision:
+def resolve_on_hub(registry: Catalog, repo: str, revision: str | None = None) -> hub.Revision:
     """Resolve a hub id. A bare name that the hub lacks was more likely meant for the registry."""
     try:
         return hub.resolve(repo, revision)

@@ -13,154 +13,42 @@ hold them stay in the workspace, and the registry gets a report that quotes no r
 """
 
 import json
-import re
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 import pyarrow as pa
 
-from finetide.config.sections import NAME_PATTERN
 from finetide.errors import UserError
-from finetide.evaluation.record import Metrics, Record
+from finetide.evaluation.record import Record
 from finetide.registry import connection, database, migrations
-from finetide.registry.connection import has_code
+from finetide.registry.catalog import CHAMPION as CHAMPION
+from finetide.registry.catalog import Catalog
 from finetide.registry.database import EXPERIMENT
+from finetide.registry.entries import DIGEST, MADE_BY_FINETIDE, METRICS, PRUNED
+from finetide.registry.entries import IMPORTED as IMPORTED
+from finetide.registry.entries import Version as Version
 from finetide.store.arrow import read_table, write_table
 from finetide.system import workspace
 from finetide.system.files import replacing
 
-CHAMPION = "champion"
 RECORD_FILE = "record.json"
 ROWS_FILE = "rows.arrow"
 REPORT_FILE = "report.html"
 SAMPLE_FILE = "sample.arrow"
 UNLABELLED_FILE = "unlabelled.arrow"
 
-# Tags of a version.
-IMPORTED = "finetide.imported"
-_DIGEST = "finetide.digest"
-_PRUNED = "finetide.pruned"
-_METRICS = "finetide.metrics"
-
-_MADE_BY_FINETIDE = "finetide.format"  # on a registered model that finetide made
 _PENDING_NAME = "finetide.name"  # on a run, by which one that never got its version is found
 _UPLOAD_SECONDS = 86400  # after so long, such a run is no longer being written
 
 
-@dataclass(frozen=True)
-class Version:
-    """A version as it was when it was read. Two readings of one version are equal."""
-
-    name: str
-    version: int
-    created: str
-    run_id: str
-    aliases: list[str] = field(compare=False)
-    tags: dict[str, str] = field(compare=False)
-
-    def __str__(self) -> str:
-        return f"{self.name}@{self.version}"
-
-    @property
-    def digest(self) -> str:
-        """The digest of the model's files, or nothing if finetide did not make the version."""
-        return self.tags.get(_DIGEST, "")
-
-    @property
-    def metrics(self) -> Metrics:
-        return dict(json.loads(self.tags.get(_METRICS, "{}")))
-
-    @property
-    def is_pruned(self) -> bool:
-        return _PRUNED in self.tags
-
-    @property
-    def is_imported(self) -> bool:
-        """Whether it came from elsewhere, so that nothing is known of its rows or training."""
-        return IMPORTED in self.tags
-
-    def require_weights(self) -> None:
-        if self.is_pruned:
-            raise UserError(
-                f"The weights of {self} were pruned. Use another version, or run again on its "
-                "data and settings."
-            )
-
-
-class Registry:
-    """The versions of every name, and the files that are kept with each."""
-
-    def __init__(self) -> None:
-        self.uri = connection.tracking_uri()
-
-    @property
-    def is_own(self) -> bool:
-        """Whether it is the workspace's, and not one that the environment points to."""
-        return self.uri == connection.workspace_uri()
-
-    @property
-    def client(self) -> Any:
-        """MLflow is loaded only when something is asked of it."""
-        return connection.connect(self.uri)
-
-    def names(self) -> list[str]:
-        models = _every_page(self.client.search_registered_models)
-        return sorted(model.name for model in models if _MADE_BY_FINETIDE in model.tags)
-
-    def model(self, name: str) -> Any:
-        """MLflow's registered model, or None."""
-        try:
-            return self.client.get_registered_model(name)
-        except Exception as error:
-            if has_code(error, "RESOURCE_DOES_NOT_EXIST"):
-                return None
-            raise
-
-    def versions(self, name: str) -> list[Version]:
-        """A name's versions, the oldest first."""
-        # The name goes into a query, so only one that finetide could have given will do.
-        model = self.model(name) if re.fullmatch(NAME_PATTERN, name) else None
-        if not model:
-            return []
-
-        entries = _every_page(self.client.search_model_versions, filter_string=f"name = '{name}'")
-        versions = [_version(entry, model.aliases) for entry in entries]
-        return sorted(versions, key=lambda version: version.version)
-
-    def champion(self, name: str) -> Version | None:
-        return next(
-            (version for version in self.versions(name) if CHAMPION in version.aliases), None
-        )
-
-    def get(self, model: str) -> Version:
-        """The version that NAME, NAME@3, NAME@latest or NAME@ALIAS stands for."""
-        name, _, which = model.partition("@")
-        which = which or CHAMPION
-        versions = self.versions(name)
-        if not versions:
-            known = ", ".join(self.names()) or "none yet; `finetide run` makes one"
-            raise UserError(f"No model is registered as '{name}'. Registered: {known}.")
-
-        for version in reversed(versions):
-            if which in ("latest", str(version.version), *version.aliases):
-                return version
-
-        if which == CHAMPION:
-            raise UserError(
-                f"'{name}' has no champion. Use {name}@latest, or make one with "
-                f"`finetide models promote {name} {versions[-1].version}`."
-            )
-        numbers = ", ".join(str(version.version) for version in versions)
-        raise UserError(f"'{name}' has no version '{which}'. Its versions are {numbers}.")
+class Registry(Catalog):
+    """The catalog, with all that changes it and with every file that is kept with a version."""
 
     def with_digest(self, name: str, digest: str) -> Version | None:
         return next((version for version in self.versions(name) if version.digest == digest), None)
@@ -177,8 +65,8 @@ class Registry:
         record = migrations.read_record(artifacts / RECORD_FILE)
         run = self._upload(name, record, artifacts)
         tags = tags | {
-            _DIGEST: digest,
-            _METRICS: json.dumps(record.metrics),
+            DIGEST: digest,
+            METRICS: json.dumps(record.metrics),
             "finetide.data_digest": record.data.digest,
             "finetide.flow_run_id": record.flow_run_id,
         }
@@ -191,7 +79,7 @@ class Registry:
 
             if not self.model(name):
                 self.client.create_registered_model(name)
-            self.client.set_registered_model_tag(name, _MADE_BY_FINETIDE, "1")
+            self.client.set_registered_model_tag(name, MADE_BY_FINETIDE, "1")
             source = f"{run.artifact_uri}/model"
             entry = self.client.create_model_version(name, source, run.run_id, tags)
             self.client.update_run(run.run_id, name=f"{name}@{entry.version}")
@@ -245,7 +133,7 @@ class Registry:
 
     def prune(self, version: Version) -> None:
         """Remove the model and the texts. The rest stays, for lineage and for the gate."""
-        self.tag(version, _PRUNED, datetime.now(UTC).date().isoformat())
+        self.tag(version, PRUNED, datetime.now(UTC).date().isoformat())
         for name in (SAMPLE_FILE, UNLABELLED_FILE):
             if self.has(version, name):
                 self._remove_artifacts(version.run_id, name)
@@ -256,7 +144,7 @@ class Registry:
 
     def delete(self, version: Version) -> None:
         """Remove a version with all its files. Its entry goes last, so a rerun can finish this."""
-        self.tag(version, _PRUNED, datetime.now(UTC).date().isoformat())
+        self.tag(version, PRUNED, datetime.now(UTC).date().isoformat())
         self._remove_artifacts(version.run_id)
         for kept_here in (self._copy_of(version, ""), self._private(version, "")):
             shutil.rmtree(kept_here, ignore_errors=True)
@@ -266,7 +154,7 @@ class Registry:
     def restore(self, version: Version, model: Path) -> Version:
         """Give a pruned version its model back."""
         self.client.log_artifacts(version.run_id, str(model), "model")
-        self.untag(version, _PRUNED)
+        self.untag(version, PRUNED)
         return self.get(str(version))
 
     def model_bytes(self, version: Version) -> int:
@@ -275,7 +163,7 @@ class Registry:
 
     def local_weights(self, version: Version) -> list[Path]:
         """The registry's own files, if it keeps them on this machine."""
-        folder = self._local_folder(version)
+        folder = self._entries.local_folder(version)
         return sorted(folder.glob("model/model/*.safetensors")) if folder else []
 
     def tag(self, version: Version, key: str, value: str) -> None:
@@ -292,10 +180,6 @@ class Registry:
 
     def rows(self, version: Version) -> pa.Table:
         return migrations.read_rows(self.artifact(version, ROWS_FILE))
-
-    def model_folder(self, version: Version) -> Path:
-        version.require_weights()
-        return self.artifact(version, "model/model")
 
     def report(self, version: Version) -> Path | None:
         return self.find(version, REPORT_FILE)
@@ -324,7 +208,7 @@ class Registry:
     @contextmanager
     def _writing(self, version: Version, name: str) -> Iterator[Path]:
         """A draft, which becomes the registry's file of this name."""
-        folder = self._local_folder(version)
+        folder = self._entries.local_folder(version)
         if folder:  # where MLflow's own copying could leave half
             with replacing(folder / name) as draft:
                 yield draft
@@ -376,39 +260,10 @@ class Registry:
         return workspace.home() / "model-texts" / version.run_id / name
 
     def has(self, version: Version, name: str) -> bool:
-        return name in [entry.path for entry in self.client.list_artifacts(version.run_id)]
-
-    def artifact(self, version: Version, name: str) -> Path:
-        """A local path: the registry's own file, or a copy that is fetched once."""
-        if not version.digest:
-            raise UserError(f"{version} was not registered by finetide. Use another name.")
-
-        folder = self._local_folder(version)
+        folder = self._entries.local_folder(version)
         if folder:
-            path = folder / name
-            if not path.exists():
-                raise UserError(
-                    f"{path}, a part of {version}, is missing. Restore it from a backup, "
-                    "or delete the version in MLflow and run again."
-                )
-            return path
-
-        path = self._copy_of(version, name)
-        if path.exists():
-            return path
-        with workspace.lock(str(path)):
-            if not path.exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-                    shutil.move(self.client.download_artifacts(version.run_id, name, scratch), path)
-        return path
-
-    def _local_folder(self, version: Version) -> Path | None:
-        address = urlsplit(self.client.get_run(version.run_id).info.artifact_uri)
-        return Path(url2pathname(address.path)) if address.scheme in ("", "file") else None
-
-    def _copy_of(self, version: Version, name: str) -> Path:
-        return workspace.home() / "model-copies" / version.run_id / name
+            return (folder / name).exists()
+        return name in [entry.path for entry in self.client.list_artifacts(version.run_id)]
 
     def _experiment(self) -> str:
         with connection.exclusively(self.uri, EXPERIMENT):
@@ -419,25 +274,3 @@ class Registry:
             if experiment.lifecycle_stage == "deleted":
                 self.client.restore_experiment(experiment.experiment_id)
             return str(experiment.experiment_id)
-
-
-def _version(entry: Any, aliases: dict[str, str]) -> Version:
-    """MLflow's search results leave the aliases out, so they come from the registered model."""
-    number = int(entry.version)
-    return Version(
-        name=entry.name,
-        version=number,
-        created=datetime.fromtimestamp(entry.creation_timestamp // 1000, UTC).isoformat(),
-        run_id=entry.run_id,
-        aliases=sorted(alias for alias, target in aliases.items() if int(target) == number),
-        tags=dict(entry.tags),
-    )
-
-
-def _every_page(search: Callable[..., Any], **query: str) -> list[Any]:
-    page = search(**query)
-    entries = list(page)
-    while page.token:
-        page = search(**query, page_token=page.token)
-        entries += page
-    return entries

@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import compress
@@ -31,6 +31,8 @@ from finetide.data.sources import finding
 from finetide.data.sources.listing import File, require_no_unread_data, without_ignored
 from finetide.data.sources.queries import selection_of
 from finetide.data.sources.transfer import fetch_url, is_remote, is_web
+from finetide.data.texts import is_empty as is_empty
+from finetide.data.texts import joined
 from finetide.errors import UserError
 from finetide.spec import Spec
 from finetide.system.text import counted, listed, printable, quoted, set_flag
@@ -62,7 +64,7 @@ class Input:
         """One column of texts, or the two of pairs."""
         if not self.chosen.are_joined:
             return self.parts
-        return [pa.chunked_array([map(columns.joined, as_rows(self.parts))], pa.string())]
+        return [pa.chunked_array([map(joined, as_rows(self.parts))], pa.string())]
 
     @cached_property
     def table(self) -> pa.Table:
@@ -121,11 +123,6 @@ def _blank_as_null(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def as_rows(arrays: list[pa.ChunkedArray]) -> Iterator[tuple[str, ...]]:
     return zip(*(array.to_pylist() for array in arrays), strict=True)
-
-
-def is_empty(row: Sequence[str]) -> bool:
-    """Whether a text, or either of a pair, is blank."""
-    return not all(text.strip() for text in row)
 
 
 def read_input(

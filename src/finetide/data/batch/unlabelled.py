@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from finetide.config.data import DataConfig
 from finetide.data import columns
 from finetide.data.batch import request_log
-from finetide.data.batch.inputs import Input, as_rows, is_empty, read_input
+from finetide.data.batch.inputs import Input, as_rows, read_input
 from finetide.data.batch.row_tables import (
     RowCells,
     as_text,
@@ -26,6 +26,7 @@ from finetide.data.labels.matching import ClassMatcher
 from finetide.data.markup import visible_text
 from finetide.data.readers.names import name_key
 from finetide.data.readers.table import BATCH_ROWS
+from finetide.data.texts import is_empty, joined
 from finetide.spec import Spec
 from finetide.system.text import shorten
 
@@ -130,8 +131,8 @@ class UnlabelledSource:
         for place, written in enumerate(as_rows(rows.parts)):
             visible = tuple(_visible(written))
             if rows.chosen.are_joined:
-                written = (columns.joined(written),)
-                visible = (columns.joined(visible),)
+                written = (joined(written),)
+                visible = (joined(visible),)
             if is_empty(visible):
                 continue
 

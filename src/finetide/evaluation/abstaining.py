@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from finetide.evaluation.levels import are_right_by_level, familiar_level_scores
+from finetide.evaluation.levels import are_right_by_level, path_confidence
 from finetide.evaluation.record import Abstention, SurePaths
-from finetide.evaluation.scores import Array, answers_of, are_right, confidence_of
+from finetide.evaluation.scores import Array, answers_of, are_right, familiar_confidence
 from finetide.spec import Spec
 
 RISK = 0.05  # that a certified target is missed
@@ -82,8 +82,13 @@ def fit_abstention(
 def fit_sure_paths(
     spec: Spec, target: float, validation: UnseenRows, test: UnseenRows, risk: float = RISK
 ) -> SurePaths:
-    """The same where each row gets its path as deep as that is above the threshold."""
-    cutoff = fit_cutoff(*_confidence_and_outcome_by_level(validation, spec), target, risk)
+    """The same where a row that is not `confident` gets the start of its path, if that is sure.
+
+    `spec` has the threshold for `confident` already. The target is for all sure paths together.
+    """
+    confidence, is_right = _confidence_and_outcome_by_level(validation, spec)
+    cutoff = fit_cutoff(confidence.clip(max=1), is_right, target, risk)
+    has_whole_paths = bool(np.isinf(confidence).any())  # those have a certificate of their own
     threshold = cutoff.threshold if cutoff.certified else NEVER
 
     confidence, is_right = _confidence_and_outcome_by_level(test, spec)
@@ -96,20 +101,12 @@ def fit_sure_paths(
         threshold,
         coverage=float(is_answered.mean()),
         accuracy=float(is_path_right[is_answered].mean()) if is_answered.any() else None,
-        certified=cutoff.certified,
+        certified=cutoff.certified or has_whole_paths,
         target=target,
         rows=len(validation.truth),
         rows_needed=cutoff.rows_needed,
         shares=(rows_by_depth[1:] / len(depths)).tolist(),
     )
-
-
-def familiar_confidence(scores: Array, distances: Array | None, spec: Spec) -> Array:
-    """Each answer's confidence, or 0 for a text that is unlike the training rows."""
-    confidence = confidence_of(scores, answers_of(scores, spec), spec)
-    if distances is None or spec.max_distance is None:
-        return confidence
-    return np.where(distances <= spec.max_distance, confidence, 0)
 
 
 def fit_cutoff(confidence: Array, is_right: Array, target: float, risk: float = RISK) -> Cutoff:
@@ -154,7 +151,7 @@ def _confidence_and_outcome(rows: UnseenRows, spec: Spec) -> tuple[Array, Array]
 
 def _confidence_and_outcome_by_level(rows: UnseenRows, spec: Spec) -> tuple[Array, Array]:
     answers = answers_of(rows.scores, spec)
-    confidence = familiar_level_scores(rows.scores, answers, rows.distances, spec)
+    confidence = path_confidence(rows.scores, answers, rows.distances, spec)
     return confidence, are_right_by_level(rows.truth, answers, spec)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from finetide.evaluation.scores import Array
+from finetide.evaluation.scores import Array, confidence_of
 from finetide.spec import PATH_SEPARATOR, Spec
 
 
@@ -55,23 +55,32 @@ def are_right_by_level(truth: Array, answers: Array, spec: Spec) -> Array:
     )
 
 
-def familiar_level_scores(
-    scores: Array, answers: Array, distances: Array | None, spec: Spec
-) -> Array:
-    """The `level_scores`, with 0 for NaN and for a text that is unlike the training rows."""
-    by_level = np.nan_to_num(level_scores(scores, answers, spec))
-    if distances is None or spec.max_distance is None:
-        return by_level
-    return np.where(distances[:, None] <= spec.max_distance, by_level, 0)
+def path_confidence(scores: Array, answers: Array, distances: Array | None, spec: Spec) -> Array:
+    """[rows, levels]: how sure each answer's path is down to each level.
+
+    A whole path is sure just if its answer is `confident`, and then has infinity at every level.
+    Of any other, only the levels above its last count. An unfamiliar text has 0 throughout.
+    """
+    assert spec.min_confidence is not None, "only a target accuracy makes a path sure"
+    by_level = level_scores(scores, answers, spec)
+    is_in_path = ~np.isnan(by_level)
+    is_above_last = np.arange(by_level.shape[1]) < is_in_path.sum(axis=1, keepdims=True) - 1
+
+    is_confident = confidence_of(scores, answers, spec) > spec.min_confidence
+    confidence = np.where(is_above_last, by_level, 0)
+    confidence[is_in_path & is_confident[:, None]] = np.inf
+    if distances is not None and spec.max_distance is not None:
+        confidence[distances > spec.max_distance] = 0
+    return confidence
 
 
 def sure_paths(
     scores: Array, answers: Array, distances: Array | None, spec: Spec
 ) -> list[str | None]:
     """Each answer's path as deep as it is above `spec.min_path_confidence`, or None."""
-    assert spec.min_path_confidence is not None, "only a target accuracy makes a path sure"
-    by_level = familiar_level_scores(scores, answers, distances, spec)
-    depths = (by_level > spec.min_path_confidence).sum(axis=1)
+    assert spec.min_path_confidence is not None
+    confidence = path_confidence(scores, answers, distances, spec)
+    depths = (confidence > spec.min_path_confidence).sum(axis=1)
 
     paths = spec.paths
     return [

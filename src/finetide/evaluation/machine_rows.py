@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from finetide.data.dataset import NO_ANSWER, Dataset
-from finetide.evaluation.abstaining import familiar_confidence
 from finetide.evaluation.predictions import (
     Predictions,
     are_steered,
@@ -13,7 +12,7 @@ from finetide.evaluation.predictions import (
     representative_predictions,
     row_numbers_of,
 )
-from finetide.evaluation.scores import Array, answers_of
+from finetide.evaluation.scores import Array, answers_of, familiar_confidence
 from finetide.evaluation.takeover import AnsweredRows
 from finetide.spec import SPLITS, Spec
 

@@ -72,6 +72,14 @@ def confidence_of(scores: Array, answers: Array, spec: Spec) -> Array:
     return np.asarray(by_label.prod(axis=1))
 
 
+def familiar_confidence(scores: Array, distances: Array | None, spec: Spec) -> Array:
+    """Each answer's confidence, or 0 for a text that is unlike the training rows."""
+    confidence = confidence_of(scores, answers_of(scores, spec), spec)
+    if distances is None or spec.max_distance is None:
+        return confidence
+    return np.where(distances <= spec.max_distance, confidence, 0)
+
+
 def trivial_scores(train_truth: Array, rows: int, spec: Spec) -> Array:
     """The scores of a model that ignores the text: the mean, or each label's share."""
     if spec.task == "regression":

@@ -13,10 +13,9 @@ from scipy import sparse, stats
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
-from finetide.evaluation.abstaining import familiar_confidence
 from finetide.evaluation.outlier_score import FAMILIAR_SHARE, strata_of
 from finetide.evaluation.record import Abstention
-from finetide.evaluation.scores import Array, answers_of
+from finetide.evaluation.scores import Array, answers_of, familiar_confidence
 from finetide.labelling.scored import ScoredRows
 from finetide.labelling.topics import WordWeights, group_by_topic
 from finetide.spec import Spec

@@ -12,6 +12,7 @@ from finetide.config.data import DataConfig, Names
 from finetide.config.keys import Section
 from finetide.config.llm import LlmConfig
 from finetide.config.predict import PredictConfig
+from finetide.system.names import is_model_name
 from finetide.system.text import without_secrets
 
 # The settings that hold a path or a URL, or a list of them.
@@ -26,7 +27,6 @@ SOURCE_KEYS = (
     ("predict", "output"),
     ("llm", "url"),
 )
-NAME_PATTERN = r"\w[\w.-]{0,99}"
 # Sections about what happens around a training. A change to them starts no run.
 OPERATIONAL = {"retrain", "retention", "serve", "monitor", "predict"}
 Threshold = float | str | dict[str, float] | None
@@ -279,7 +279,7 @@ class Config(Section):
     @field_validator("name")
     @classmethod
     def _check_name(cls, name: str | None) -> str | None:
-        if name is not None and not re.fullmatch(NAME_PATTERN, name):
+        if name is not None and not is_model_name(name):
             raise ValueError("use up to 100 letters, digits, '_', '-' and '.'")
         return name
 

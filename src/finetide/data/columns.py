@@ -5,7 +5,6 @@ import json
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -219,11 +218,6 @@ def choose_text(table: Table, data: DataConfig, count: int | None = None) -> lis
 def _given_text(table: Table, data: DataConfig) -> list[str]:
     setting = "data.join" if data.join else "--text"
     return [require(table, name, setting) for name in data.join or data.text or ()]
-
-
-def joined(parts: Iterable[str | None]) -> str:
-    """The one text that `data.join` makes of a row's cells."""
-    return "\n".join(part for part in parts if part and not part.isspace())
 
 
 def samples_of(table: Table, data: DataConfig) -> list[ColumnSample]:

@@ -14,6 +14,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from finetide.data.beside import Cells, Columns, column_values
+from finetide.data.texts import RowTexts as RowTexts
+from finetide.data.texts import Texts as Texts
 from finetide.errors import UserError
 from finetide.spec import PATH_SEPARATOR, SPEC_FILE, SPLITS, ColumnKind, Spec, Task
 from finetide.store.arrow import read_table
@@ -32,9 +34,6 @@ NO_ANSWER = -1  # in place of a class's number
 FILES_SHOWN = 8
 BESIDE = "beside: "  # before the name of a column beside the text, in a table of other things too
 SIDES = ("sentence1", "sentence2")
-
-Texts = list[list[str]]  # one column, or the two of a pair
-RowTexts = tuple[str, ...]  # one row's text, or the two of its pair
 
 
 @dataclass(frozen=True)

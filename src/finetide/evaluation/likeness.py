@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from finetide.data.dataset import Texts
+from finetide.data.texts import Texts
 from finetide.evaluation.scores import Array
 
 NEAR = 0.7  # the cosine of near-duplicates

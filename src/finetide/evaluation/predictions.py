@@ -14,7 +14,8 @@ import pyarrow as pa
 from scipy import sparse
 
 from finetide.data.beside import Columns
-from finetide.data.dataset import Dataset, Texts
+from finetide.data.dataset import Dataset
+from finetide.data.texts import Texts
 from finetide.evaluation.likeness import near_duplicates
 from finetide.evaluation.scores import Array
 from finetide.spec import SPLITS

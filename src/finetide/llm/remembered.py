@@ -4,16 +4,18 @@ They lie in the workspace and not with a version. So a model that was imported, 
 workspace registered, can never have texts and the key sent to an address of its maker's choice.
 """
 
-import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from finetide.config.sections import NAME_PATTERN, Config
 from finetide.system import workspace
 from finetide.system.files import read_json, replacing, write_json
+from finetide.system.names import is_model_name
+
+if TYPE_CHECKING:  # `predict` reads these settings, and loads no pydantic
+    from finetide.config import Config
 
 
-def remember(config: Config, classes: dict[str, str]) -> None:
+def remember(config: "Config", classes: dict[str, str]) -> None:
     """`classes` are those of the run's prompt, so that later questions are put the same way."""
     assert config.llm
     settings: dict[str, Any] = {"llm": config.llm.model_dump(), "data.classes": classes}
@@ -30,7 +32,7 @@ def forget(name: str) -> None:
 def remembered(model: str) -> dict[str, Any]:
     """The config keys for a MODEL argument. Put the command's own after them, so that those win."""
     name = model.partition("@")[0]
-    if not re.fullmatch(NAME_PATTERN, name) or not _file(name).exists():
+    if not is_model_name(name) or not _file(name).exists():
         return {}
     return dict(read_json(_file(name)))
 

@@ -36,6 +36,7 @@ from finetide.data.review_format import (
 )
 from finetide.data.row_ids import RowId, seal_of
 from finetide.data.sources.listing import ignore_setting
+from finetide.data.texts import joined
 from finetide.errors import UserError
 from finetide.system.text import as_typed, listed, quoted
 
@@ -237,7 +238,7 @@ def _texts(table: Table, data: ReviewedData, *, is_finetides: bool) -> list[list
 
     rows = zip(*(read_cells(table, name) for name in text_columns), strict=True)
     if len(text_columns) > len(data.sides):
-        return [[columns.joined(map(visible_text, cells))] for cells in rows]
+        return [[joined(map(visible_text, cells))] for cells in rows]
     return list(map(list, rows))
 
 

@@ -15,6 +15,7 @@ from finetide.data.markup import visible_text
 from finetide.data.readers.lists import FASTTEXT
 from finetide.data.readers.table import Table
 from finetide.data.review_format import is_from_page
+from finetide.data.texts import joined
 from finetide.system.text import as_typed
 
 WRITTEN = ("written1", "written2")  # the columns of the texts with their HTML
@@ -43,7 +44,7 @@ def _visible(cells: pl.Series) -> pl.Series:
 def _texts(cells: list[pl.Series], data: DataConfig) -> list[pl.Series]:
     """The model's texts: joined if the config says so, and without fastText's labels."""
     if data.join:
-        cells = [pl.Series(map(columns.joined, zip(*cells, strict=True)), dtype=pl.String)]
+        cells = [pl.Series(map(joined, zip(*cells, strict=True)), dtype=pl.String)]
     return [text.str.replace(rf"^({FASTTEXT}\S+\s+)+", "") for text in cells]
 
 

@@ -32,7 +32,8 @@ from finetide.system.text import printable, shorten, without_secrets, without_se
 
 if TYPE_CHECKING:
     from finetide.config import Config
-    from finetide.data.dataset import Dataset, Summary
+    from finetide.data.dataset import Dataset
+    from finetide.data.summary import Summary
 
 CLASSES_SHOWN = 12
 

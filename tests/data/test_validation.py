@@ -9,8 +9,8 @@ import openpyxl
 import pyarrow as pa
 import pytest
 
-from finetide.data.dataset import require_trainable
 from finetide.data.hashes import hash_text
+from finetide.data.summary import require_trainable
 from finetide.errors import UserError
 from finetide.spec import Spec
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pytest
 
 from finetide.config.data import DataConfig
-from finetide.data.dataset import Summary
+from finetide.data.summary import Summary
 from finetide.spec import SPLITS, Spec
 from finetide.steps.context import Context
 from finetide.steps.download import download

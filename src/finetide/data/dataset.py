@@ -1,8 +1,7 @@
-"""Validated rows, as every later step reads them, and what validation found."""
+"""Validated rows, as every later step reads them."""
 
 import csv
 import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,15 +13,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from finetide.data.beside import Cells, Columns, column_values
+from finetide.data.summary import Agreement, Labellers, Summary, ignored_line
 from finetide.data.texts import RowTexts as RowTexts
 from finetide.data.texts import Texts as Texts
-from finetide.errors import UserError
-from finetide.spec import PATH_SEPARATOR, SPEC_FILE, SPLITS, ColumnKind, Spec, Task
+from finetide.spec import SPEC_FILE, SPLITS, Spec
 from finetide.store.arrow import read_table
 from finetide.store.store import Ref
 from finetide.system import workspace
 from finetide.system.files import digest_of_json, read_json, replacing
-from finetide.system.text import counted, inert, listed, quoted
+from finetide.system.text import inert
 
 SUMMARY_FILE = "summary.json"
 SET_ASIDE_FILE = "set-aside.csv"
@@ -31,115 +30,8 @@ UNLABELLED_FILE = "unlabelled.arrow"
 CORRECTIONS = "corrections"  # in a stored file's name, where others have their split
 NOT_YET_LABELLED = "has no label yet"
 NO_ANSWER = -1  # in place of a class's number
-FILES_SHOWN = 8
 BESIDE = "beside: "  # before the name of a column beside the text, in a table of other things too
 SIDES = ("sentence1", "sentence2")
-
-
-@dataclass(frozen=True)
-class Agreement:
-    """How often two people gave a text the same answer, with the 90% range."""
-
-    value: float
-    low: float
-    high: float
-    texts: int  # that several people answered
-
-    @classmethod
-    def from_shares(cls, shares: list[float]) -> "Agreement":
-        """The mean of each text's share of agreeing pairs, with Wilson's score interval."""
-        from scipy.stats import binomtest
-
-        texts = len(shares)
-        mean = sum(shares) / texts
-        low, high = binomtest(round(mean * texts), texts).proportion_ci(0.9, "wilson")
-        return cls(mean, float(low), float(high), texts)
-
-    def __str__(self) -> str:
-        return (
-            f"Two people agree {self.value:.0%} of the time ({self.low:.0%} to {self.high:.0%}), "
-            f"on {counted(self.texts, 'text')}. Expect no more of a model against one person."
-        )
-
-
-@dataclass(frozen=True)
-class Labellers:
-    """Who labelled the rows in use."""
-
-    people: int
-    machine_only: int
-    both: int  # of people's rows, those with a machine's answer too
-    no_class: int  # answers of the machine's that name no class, in all rows
-    unknown_share: float = 0.0  # of its answers, which may name a class that no person gave yet
-
-    def __str__(self) -> str:
-        if not self.people:
-            return f"A machine labelled {counted(self.machine_only, 'row')}, and people none."
-        return (
-            f"People labelled {counted(self.people, 'row')}, of which a machine answered "
-            f"{self.both:,}. Only a machine labelled {self.machine_only:,}."
-        )
-
-
-@dataclass(frozen=True)
-class Summary:
-    """What validation found. `finetide validate --json` prints these fields."""
-
-    rows_read: int  # always the sum of `rows` and `set_aside`
-    rows: dict[str, int]  # by split
-    set_aside: int
-    task: Task
-    text: list[str]
-    label: str | None
-    labels: dict[str, int]  # rows in use, by class
-    train_labels: dict[str, int]  # the same, in the training split
-    warnings: list[str]
-    reading: list[str]  # one line a file: how it was read, or why it was not
-    ignored: list[str] = field(default_factory=list)  # those of the lines that say why not
-    set_aside_file: str | None = None
-    agreement: Agreement | None = None
-    labellers: Labellers | None = None  # with machine labels
-    levels: list[str] | None = None
-    columns: dict[str, ColumnKind] = field(default_factory=dict)  # beside the text
-    useful_columns: list[str] = field(default_factory=list)  # of those that are not named
-    stops: dict[str, str] = field(default_factory=dict)  # of a run, by their word in data.accept
-
-    def brief_reading(self) -> list[str]:
-        """The first few files that were read, the first few that were not, and the agreement."""
-        ignored = set(self.ignored)
-        read = [line for line in self.reading if line not in ignored]
-        lines = _first_few(read, "read") + _first_few(self.ignored, "ignored")
-        lines += [str(fact) for fact in (self.agreement, self.labellers) if fact]
-        if self.levels:
-            lines.append(f"The labels are paths: {PATH_SEPARATOR.join(map(quoted, self.levels))}.")
-        if self.columns:
-            kinds = (f"{quoted(name)} ({kind})" for name, kind in self.columns.items())
-            lines.append(f"Beside the text: {listed(kinds, 20)}.")
-        return lines
-
-    def suggestions(self) -> list[str]:
-        """What `finetide validate` says beyond what a run does."""
-        lines = [f"A run stops here: {message}" for message in self.stops.values()]
-        if not self.useful_columns:
-            return lines
-        flags = " ".join(f"--column {shlex.quote(name)}" for name in self.useful_columns)
-        return [
-            *lines,
-            f"Other columns say something about the label. Those that are filled in before a row "
-            f"is labelled may help: {flags}",
-        ]
-
-
-def ignored_line(name: str, reason: str) -> str:
-    return f"{name}: ignored, {reason}"
-
-
-def _first_few(lines: list[str], verb: str) -> list[str]:
-    more = len(lines) - FILES_SHOWN
-    if more <= 0:
-        return list(lines)
-    rest = f"and {more:,} more {verb}, which `finetide validate --json` lists"
-    return [*lines[:FILES_SHOWN], rest]
 
 
 @dataclass(frozen=True)
@@ -359,22 +251,3 @@ def truth_of(labels: pa.ChunkedArray, spec: Spec) -> NDArray[Any]:
 
 def _percentiles(values: Any) -> dict[str, float]:
     return {str(level): float(np.percentile(values, level)) for level in (10, 50, 90, 99)}
-
-
-def require_trainable(summary: Summary) -> None:
-    """Stop if the data is sound but too little to train on."""
-    empty = [split for split in ("train", "validation") if not summary.rows[split]]
-    if empty:
-        counts = ", ".join(f"{count:,} {split}" for split, count in summary.rows.items())
-        raise UserError(
-            f"There are too few rows to train on: the {empty[0]} split is empty ({counts}). Add "
-            "rows (a few hundred is a good start), or give held-out rows as data.validation."
-        )
-
-    present = [name for name, count in summary.train_labels.items() if count]
-    if summary.task not in ("regression", "mlm") and len(present) < 2:
-        classes = f"only the class '{present[0]}'" if present else "no class"
-        raise UserError(
-            f"The training rows have {classes}, and a classifier needs two. Add rows of another "
-            f"class, or give --label if '{summary.label}' is not the label column."
-        )

@@ -11,14 +11,8 @@ import numpy as np
 
 from finetide.config.data import DataConfig
 from finetide.config.sections import Config
-from finetide.data.dataset import (
-    Dataset,
-    Summary,
-    Texts,
-    require_trainable,
-    texts_of,
-    with_file_names,
-)
+from finetide.data.dataset import Dataset, Texts, texts_of, with_file_names
+from finetide.data.summary import Summary, require_trainable
 from finetide.errors import UserError
 from finetide.registry.rows import are_by_machine, used_as
 from finetide.registry.versions import Registry, Version

@@ -9,7 +9,7 @@ import polars as pl
 from finetide.config.data import AUTO, DataConfig
 from finetide.data import columns
 from finetide.data.columns import Columns
-from finetide.data.dataset import BESIDE, Agreement, ignored_line
+from finetide.data.dataset import BESIDE
 from finetide.data.frames import IN_USE, beside_columns
 from finetide.data.hashes import with_hashes
 from finetide.data.labels import multilabel, paths
@@ -29,6 +29,7 @@ from finetide.data.readers.table import Table
 from finetide.data.review_format import TEXTS, has_answers, is_from_page, is_review
 from finetide.data.sources.listing import IGNORED, split_in
 from finetide.data.sources.split_names import require_clear_splits
+from finetide.data.summary import Agreement, ignored_line
 from finetide.data.tools.submitted import with_submitted_labels
 from finetide.errors import UserError
 from finetide.spec import SPLITS

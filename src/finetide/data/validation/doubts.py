@@ -81,7 +81,8 @@ def about_classes(train_rows: dict[str, int]) -> Iterator[str]:
     if most >= IMBALANCE * least:
         yield (
             f"The classes are imbalanced: {quoted(commonest)} has {most:,} training rows and "
-            f"{quoted(rarest)} has {least:,}. Judge the model by macro-F1, not by accuracy."
+            f"{quoted(rarest)} has {least:,}. Accuracy says little of the small ones, so read "
+            "each class's figures."
         )
 
 

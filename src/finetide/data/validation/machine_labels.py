@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from finetide.config.data import DataConfig
 from finetide.data import columns
-from finetide.data.dataset import NOT_YET_LABELLED, Labellers
+from finetide.data.dataset import NOT_YET_LABELLED
 from finetide.data.frames import (
     BY_MACHINE,
     IN_USE,
@@ -38,6 +38,7 @@ from finetide.data.labels.spelling import (
 from finetide.data.labels.task import Labels
 from finetide.data.loading.load import NO_CLASSES, Loaded
 from finetide.data.readers.table import Table, row_numbers
+from finetide.data.summary import Labellers
 from finetide.errors import UserError
 from finetide.system.text import counted, listed, quoted
 

@@ -8,20 +8,14 @@ import pyarrow as pa
 
 from finetide.config.data import DataConfig
 from finetide.data.column_kinds import Readings, read_column
-from finetide.data.dataset import (
-    BESIDE,
-    CORRECTIONS,
-    NOT_YET_LABELLED,
-    REVIEWED_FILE,
-    SUMMARY_FILE,
-    Summary,
-)
+from finetide.data.dataset import BESIDE, CORRECTIONS, NOT_YET_LABELLED, REVIEWED_FILE, SUMMARY_FILE
 from finetide.data.dates import moments
 from finetide.data.frames import IN_USE, IS_TRAIN, is_filled, set_aside, text_columns
 from finetide.data.labels import paths
 from finetide.data.labels.task import Labels
 from finetide.data.loading import metadata
 from finetide.data.loading.load import Loaded, load_rows
+from finetide.data.summary import Summary
 from finetide.data.tools.export import JOINED
 from finetide.data.validation import (
     checks,

@@ -8,11 +8,11 @@ from typing import Any
 import polars as pl
 
 from finetide.config.data import DataConfig
-from finetide.data.dataset import Agreement
 from finetide.data.frames import IN_USE, is_filled, looked_up
 from finetide.data.labels.task import Labels
 from finetide.data.loading.load import Loaded
 from finetide.data.readers.lists import cell_of
+from finetide.data.summary import Agreement
 from finetide.data.tools.export import EMPTY
 from finetide.data.validation.repeats import joined_into_last
 from finetide.system.text import counted

@@ -26,6 +26,7 @@ from finetide.data.sources.transfer import bucket, fetch_object, is_remote, is_w
 from finetide.errors import Unavailable, UserError
 from finetide.system.databases import is_database, sqlite_file
 
+BUNDLED_SOURCES = ("sample", "sample-tickets")
 REST_SECONDS = 2.0  # for which a file must not have changed, before it is read
 REST_TRIES = 15
 
@@ -49,8 +50,9 @@ def sources_of(data: DataConfig) -> dict[str, str]:
 
 def list_source(source: str) -> Listing:
     """The data files of a file, folder, glob or URL, in the order of their names."""
-    if source == "sample":
-        return Listing([File(str(resources("finetide.bundled") / "sample.csv"), "sample.csv")], {})
+    if source in BUNDLED_SOURCES:
+        name = f"{source}.csv"
+        return Listing([File(str(resources("finetide.bundled") / name), name)], {})
     if is_web(source):
         return Listing([File(source, public(source))], {})
     if source.startswith("hf://"):
@@ -63,7 +65,7 @@ def list_source(source: str) -> Listing:
     if not listing.files:
         raise UserError(
             f"There is no data at {public(source)}.{listing.instead_of_data()} Give mrpc, sample, "
-            f"a URL, hf://OWNER/NAME, or the path of {FORMAT_NAMES} files."
+            f"sample-tickets, a URL, hf://OWNER/NAME, or the path of {FORMAT_NAMES} files."
         )
     require_mostly_data(listing, public(source))
     return listing
@@ -159,7 +161,7 @@ def _members(archive: File) -> list[File]:
 
 
 def _age(file: File) -> float:
-    """Seconds since a local file changed. The bundled sample has no stamp, and never does."""
+    """Seconds since a local file changed. A bundled sample has no stamp, and never does."""
     if not file.stamp:
         return math.inf
     changed_ns = int(file.stamp.rpartition("-")[2])

@@ -1,105 +1,103 @@
-"""The plots of a report and of Prefect's artifacts."""
-
-import base64
-import io
+"""The plots of a report and of Prefect's artifacts. Each is a `data:` address."""
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from finetide.evaluation.record import Abstention, TrainingLog
 from finetide.evaluation.scores import Array
+from finetide.evaluation.svg import Axis, Chart, axis_for, data_url
 from finetide.evaluation.takeover_verdict import Takeover
 
-BLUE = "#1f6feb"
 LOSS_POINTS = 80  # each is the mean of a stretch of steps
+CURVE_POINTS = 300
+SCATTER_POINTS = 1000
 
 
 def loss_curve(training: TrainingLog, metric: str) -> str:
-    """The training loss by step, beside the validation metric by epoch."""
-    figure = Figure(figsize=(9, 2.8), layout="constrained")
-    left, right = figure.subplots(1, 2, width_ratios=(2, 1))
-
+    """The training loss by step, above the validation metric by epoch."""
     stretches = np.array_split(np.array(training.losses), min(len(training.losses), LOSS_POINTS))
     steps, losses = np.array([stretch.mean(axis=0) for stretch in stretches]).T
-    left.plot(steps, losses, ".-", color=BLUE, markersize=3)
-    left.set(xlabel="step", ylabel="training loss")
+    by_step = Chart(axis_for("step", steps, min_step=1), axis_for("training loss", losses))
+    by_step.line(steps, losses)
+    by_step.dots(steps, losses, radius=2)
 
     scores = np.array(training.scores)
     if metric == "loss":  # it is stored negated, so that higher is better
         scores = -scores
-    kept = training.best_epoch
-    right.plot(range(1, len(scores) + 1), scores, "o-", color=BLUE)
-    right.plot(kept, scores[kept - 1], "o", markersize=12, fillstyle="none", color=BLUE)
-    right.set(xlabel="epoch (the ring was kept)", ylabel=f"validation {metric}")
-    right.locator_params(axis="x", integer=True, min_n_ticks=1)
-    right.margins(0.15)
-    return _data_url(figure)
+    epochs = range(1, len(scores) + 1)
+    by_epoch = Chart(
+        axis_for("epoch (the large dot was kept)", epochs, min_step=1),
+        axis_for(f"validation {metric}", scores, min_step=0.001),
+    )
+    by_epoch.line(epochs, scores)
+    by_epoch.dots(epochs, scores, radius=3)
+    by_epoch.dots([training.best_epoch], [scores[training.best_epoch - 1]], radius=7)
+    return data_url(by_step, by_epoch)
 
 
 def coverage(confidence: Array, is_right: Array, abstention: Abstention | None) -> str:
-    """The accuracy of the surest answers, by their share of all."""
+    """The accuracy of the surest answers by their share of all, with a dot at the threshold."""
+    rows = len(is_right)
     surest_first = np.argsort(-confidence, kind="stable")
-    answered = np.arange(1, len(is_right) + 1)
-    percent_answered = 100 * answered / len(answered)
+    answered = np.arange(1, rows + 1)
+    percent_answered = 100 * answered / rows
     percent_right = 100 * is_right[surest_first].cumsum() / answered
-    shown = slice(len(answered) // 20, None)  # the first few rows would only show noise
 
-    figure = Figure(figsize=(6, 3), layout="constrained")
-    axes = figure.subplots()
-    axes.plot(percent_answered[shown], percent_right[shown], BLUE)
-    if abstention:
-        axes.axhline(100 * abstention.target, color="grey", linestyle="--", linewidth=1)
-    if abstention and abstention.accuracy is not None:
-        axes.plot(100 * abstention.coverage, 100 * abstention.accuracy, "o", color=BLUE)
-    axes.set(xlabel="% of rows answered, the surest first", ylabel="% of those right")
-    axes.set_xlim(0, 102)
-    return _data_url(figure)
+    # The dot is read off the curve. The abstention's own figures are from other rows.
+    sure_rows = int((confidence > abstention.threshold).sum()) if abstention else 0
+    dot = [sure_rows - 1] if sure_rows else []
+    # The first few rows would only show noise.
+    evenly = np.linspace(rows // 20, rows - 1, CURVE_POINTS).astype(int)
+    shown = sorted({*evenly, *dot})
+
+    targets = [100 * abstention.target] if abstention else []
+    chart = Chart(
+        axis_for("rows that it answers, the surest first", [0, 100], "%"),
+        axis_for("right among those", [*percent_right[shown], *targets, 100], "%", min_step=1),
+    )
+    for target in targets:
+        chart.guide([0, 100], [target, target])
+    chart.line(percent_answered[shown], percent_right[shown])
+    chart.dots(percent_answered[dot], percent_right[dot])
+    return data_url(chart)
 
 
 def takeover(curve: list[tuple[float, float]], verdict: Takeover) -> str:
     """The accuracy of the model and the machine together, by the share that the model answers."""
     shares, accuracies = 100 * np.array(curve).T
     machine = accuracies[0]  # the model answers nothing there
+    allowed = max(machine - 100 * verdict.margin, 0)
+    local = 100 * verdict.local_share
     combined, low, high = 100 * np.array(
         [verdict.combined_accuracy, verdict.combined_low, verdict.combined_high]
     )
 
-    figure = Figure(figsize=(6, 3), layout="constrained")
-    axes = figure.subplots()
-    axes.axhspan(machine - 100 * verdict.margin, machine, color="grey", alpha=0.15, linewidth=0)
-    axes.axhline(machine, color="grey", linestyle="--", linewidth=1)
-    axes.plot(shares, accuracies, BLUE)
-    ends = [[combined - low], [high - combined]]
-    axes.errorbar(100 * verdict.local_share, combined, ends, fmt="o", color=BLUE, capsize=3)
-    axes.set(xlabel="% of rows that the model answers, the surest first", ylabel="% of all right")
-    axes.set_xlim(-2, 102)
-    return _data_url(figure)
+    chart = Chart(
+        axis_for("rows that the model answers, the surest first", [0, 100], "%"),
+        axis_for("right among all rows", [*accuracies, allowed, low, high], "%", min_step=1),
+    )
+    chart.band(allowed, machine)
+    chart.guide([0, 100], [machine, machine])
+    chart.line(shares, accuracies)
+    chart.line([local, local], [low, high])
+    chart.dots([local], [combined])
+    return data_url(chart)
 
 
 def learning_curve(metric: str, rows: list[int], scores: list[float]) -> str:
-    figure = Figure(figsize=(5, 2.8), layout="constrained")
-    axes = figure.subplots()
-    axes.semilogx(rows, scores, "o-", color=BLUE)
-    axes.set(xlabel="labelled rows", ylabel=metric)
-    axes.set_xticks(rows, [f"{count:,}" for count in rows])
-    axes.minorticks_off()
-    return _data_url(figure)
+    places = np.log2(rows).tolist()
+    ticks = {place: f"{count:,}" for place, count in zip(places, rows, strict=True)}
+    by_rows = Axis("labelled rows", min(places) - 0.2, max(places) + 0.2, ticks)
+    chart = Chart(by_rows, axis_for(metric, scores, min_step=0.01))
+    chart.line(places, scores)
+    chart.dots(places, scores, radius=4)
+    return data_url(chart)
 
 
 def scatter(truth: Array, values: Array) -> str:
-    figure = Figure(figsize=(4.5, 4), layout="constrained")
-    axes = figure.subplots()
-    axes.plot(truth, values, ".", color=BLUE, alpha=0.3)
-    mean = float(truth.mean())
-    axes.axline((mean, mean), slope=1, color="grey", linewidth=1)
-    axes.set(xlabel="label", ylabel="predicted")
-    return _data_url(figure)
-
-
-def _data_url(figure: Figure) -> str:
-    """The picture as a `data:` address, which both the report and Prefect's artifacts can show."""
-    for axes in figure.axes:
-        axes.spines[["top", "right"]].set_visible(False)
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=110)
-    return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()
+    shown = np.random.default_rng(0).permutation(len(truth))[:SCATTER_POINTS]
+    both = [*truth[shown], *values[shown]]
+    chart = Chart(axis_for("label", both), axis_for("predicted", both))
+    ends = [chart.x.low, chart.x.high]
+    chart.guide(ends, ends)
+    chart.dots(truth[shown], values[shown], radius=2.5, opacity=0.35)
+    return data_url(chart)

@@ -8,11 +8,13 @@ import html
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 from pydantic import BaseModel
 
+from finetide.evaluation import report_words
 from finetide.evaluation.decision import Decision
-from finetide.evaluation.record import DataProfile, Record
+from finetide.evaluation.headline import percent
+from finetide.evaluation.record import METHODS, DataProfile, Record
+from finetide.evaluation.report_standing import Standing, date_in_words
 from finetide.system.templates import render
 
 QUOTES_WITHHELD = (
@@ -28,13 +30,17 @@ class ChampionThen(BaseModel):
     labels: list[str]
     data: DataProfile
 
+    @property
+    def number(self) -> str:
+        return self.version.rpartition("@")[2]
+
 
 class PlainAnswers(BaseModel):
-    """The report's opening, for a reader who knows no metric."""
+    """Those of the opening's sentences that take the rows."""
 
-    how_good: str
-    against_what: str
     where_it_fails: str
+    labels_found: str = ""  # with several labels a row, where the one figure is no share
+    rivals_saw_less: bool = False  # they learned from no machine's labels
 
 
 class MetricsTable(BaseModel):
@@ -120,35 +126,42 @@ class LabelShare:
 
 
 def render_report(
-    version: str,
+    name: str,
     content: ReportContent,
     decisions: list[Decision],
     curve: CurveSection | None,
-    *,
-    is_champion: bool,
+    standing: Standing,
 ) -> str:
     """The page. `decisions` are all that the gate has made about the version, the oldest first."""
+    record = content.record
+    latest = decisions[-1]
     values = dict(content) | {
-        "version": version,
-        "standing": standing_line(is_champion=is_champion),
+        "name": name,
+        "standing": standing,
+        "headline": record.headline,
+        "verdict": report_words.verdict(latest, standing),
+        "rivals": report_words.rivals(record.headline, latest) if record.headline else [],
+        "sure_answers": report_words.sure_answers(record),
+        "measured_on": METHODS[record.estimate.method] if record.estimate else None,
         "decisions": decisions,
         "curve": curve,
         "shares": _label_shares(content),
         "quotes_withheld": QUOTES_WITHHELD,
     }
-    return render(__package__, "report.html.jinja", values, plain=plain_number)
+    return render(
+        __package__,
+        "report.html.jinja",
+        values,
+        plain=report_words.plain_number,
+        percent=percent,
+        when=date_in_words,
+    )
 
 
 def standing_line(*, is_champion: bool) -> str:
     if is_champion:
         return '<p id="standing" class="verdict promoted"><b>This version is in use.</b></p>'
     return '<p id="standing" class="verdict"><b>This version is not in use.</b></p>'
-
-
-def plain_number(number: float) -> str:
-    """A number to three digits, and never with an exponent."""
-    rounded = np.format_float_positional(number, 3, fractional=False, trim="-")
-    return f"{float(rounded):,.0f}" if abs(number) >= 1000 else rounded
 
 
 def _label_shares(content: ReportContent) -> list[LabelShare]:

@@ -22,8 +22,8 @@ from finetide.evaluation.report import (
     PlainAnswers,
     ReportContent,
     WrongAnswer,
-    plain_number,
 )
+from finetide.evaluation.report_words import plain_number
 from finetide.evaluation.scores import Array, are_right, confidence_of, marks_of
 from finetide.spec import SPLITS, Spec
 from finetide.system.text import listed, printable, quoted, shorten
@@ -79,10 +79,11 @@ def report_content(
         content.confusion = _confusion_matrix(measured)
     content.mistakes = _worst_mistakes(measured, explain)
 
+    dataset = measured.dataset
     content.plain = PlainAnswers(
-        how_good=_how_good(measured, content.against_trivial),
-        against_what=_against_what(measured, champion, evidence),
         where_it_fails=_where_it_fails(content),
+        labels_found=_labels_found(measured) if spec.task == "multilabel" else "",
+        rivals_saw_less=len(rivals_training_rows(dataset)) < len(dataset.table("train")),
     )
     return content
 
@@ -184,51 +185,16 @@ def _as_text(answer: Any, spec: Spec) -> str:
     return spec.labels[answer] if spec.labels else plain_number(answer)
 
 
-def _how_good(measured: Measured, table: MetricsTable) -> str:
-    words = f"On those rows it {_performs(measured.truth, measured.answers, measured.spec)}."
-    if measured.spec.is_single_label:
-        _, low, high = table.own["accuracy"]
-        words += f" On more rows like these, expect between {low:.0%} and {high:.0%}."
-    return words
-
-
-def _against_what(
-    measured: Measured, champion: ChampionThen | None, evidence: Evidence | None
-) -> str:
-    spec = measured.spec
-    sentences = []
-    if champion and evidence and len(evidence.truth):
-        sentences.append(
-            f"On the {len(evidence.truth):,} rows that are fair to both, the model that was in use "
-            f"({champion.version}) {_performs(evidence.truth, evidence.champion, spec)}, and this "
-            f"one {_performs(evidence.truth, evidence.challenger, spec)}."
-        )
-
-    tfidf = _performs(measured.tfidf.truth, measured.tfidf.champion, spec)
-    sentences.append(f"A simple model that counts words (TF-IDF) {tfidf}.")
-    if len(rivals_training_rows(measured.dataset)) < len(measured.dataset.table("train")):
-        sentences.append("It learned from people's labels alone.")
-    trivial = _performs(measured.truth, measured.trivial, spec)
-    sentences.append(f"Giving every row the same answer {trivial}.")
-    return " ".join(sentences)
-
-
-def _performs(truth: Array, answers: Array, spec: Spec) -> str:
-    """How good some answers are, as the predicate of a sentence."""
-    if not spec.labels:
-        return f"is off by {plain_number(np.abs(answers - truth).mean())} on average"
-    if spec.is_single_label:
-        return f"gets {(truth == answers).mean():.0%} right"
-
-    hits = (truth * answers).sum()
-    recall = hits / max(truth.sum(), 1)
-    precision = hits / max(answers.sum(), 1)
-    return f"finds {recall:.0%} of the labels, and {precision:.0%} of those it gives are right"
+def _labels_found(measured: Measured) -> str:
+    hits = (measured.truth * measured.answers).sum()
+    recall = hits / max(measured.truth.sum(), 1)
+    precision = hits / max(measured.answers.sum(), 1)
+    return f"It finds {recall:.0%} of the labels, and {precision:.0%} of those it gives are right."
 
 
 def _rows_found(figures: ClassFigures) -> str:
     hits = (figures.recall or 0) * figures.rows
-    return f"{quoted(figures.label)} ({hits:.0f} of {figures.rows})"
+    return f"{quoted(figures.label)} (finds {hits:,.0f} of {figures.rows:,})"
 
 
 def _where_it_fails(content: ReportContent) -> str:
@@ -236,11 +202,10 @@ def _where_it_fails(content: ReportContent) -> str:
         return "It made no mistake on these rows."
 
     sentences = []
-    missed = [figures for figures in content.record.classes if figures.rows and figures.recall != 1]
-    missed.sort(key=lambda figures: (figures.recall, figures.label))
-    if missed:
-        weakest = listed(map(_rows_found, missed[:WEAKEST_CLASSES]))
-        sentences.append(f"It finds the fewest rows of {weakest}.")
+    weak = [figures for figures in content.record.classes if figures.rows and figures.f1 != 1]
+    if weak:
+        weakest = listed(map(_rows_found, weak[:WEAKEST_CLASSES]))
+        sentences.append(f"It is weakest at {weakest}.")
 
     pairs = content.confusion.commonest if content.confusion else []
     if pairs and pairs[0].rows >= COMMON_MISTAKE:

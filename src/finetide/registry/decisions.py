@@ -6,22 +6,21 @@ from dataclasses import asdict, replace
 
 from finetide.evaluation.decision import Decision
 from finetide.registry import migrations
+from finetide.registry.entries import GATE
 from finetide.registry.versions import Registry, Version
 from finetide.system.text import markdown
 
-_LATEST = "finetide.gate"  # and below it every decision, as finetide.gate.KEY.NUMBER
 _UNANNOUNCED = "finetide.unannounced"
 
 
 def decision_of(version: Version) -> Decision | None:
     """The gate's latest decision about a version."""
-    stored = version.tags.get(_LATEST)
-    return _parsed(stored) if stored else None
+    return version.decision
 
 
 def decisions_of(version: Version, key: str = "") -> list[Decision]:
     """A version's decisions, the oldest first. A `key` picks those on some rows and settings."""
-    tags = [tag for tag in version.tags if tag.startswith(f"{_LATEST}.{key}")]
+    tags = [tag for tag in version.tags if tag.startswith(f"{GATE}.{key}")]
     tags.sort(key=migrations.decision_number)
     return [_parsed(version.tags[tag]) for tag in tags]
 
@@ -30,8 +29,8 @@ def store_decision(registry: Registry, version: Version, key: str, decision: Dec
     registry.describe(version, markdown(f"{decision.date[:10]}: {decision.reason}"))
 
     # The numbered tag comes last, as it says that the decision is made.
-    numbered = f"{_LATEST}.{key}.{len(decisions_of(version)) + 1}"
-    for tag in (_UNANNOUNCED, _LATEST, numbered):
+    numbered = f"{GATE}.{key}.{len(decisions_of(version)) + 1}"
+    for tag in (_UNANNOUNCED, GATE, numbered):
         registry.tag(version, tag, json.dumps(asdict(decision)))
 
 
@@ -40,7 +39,7 @@ def standing_decision(version: Version, champion: Version | None, key: str) -> D
     decisions = decisions_of(version, key)
     last = decisions[-1] if decisions else None
 
-    if version == champion and decision_of(version):
+    if version == champion and version.decision:
         decision = unopposed(version)
         return decision.adding(_recalled(last)) if last and last.promote else decision
 

@@ -1,4 +1,4 @@
-# `finetide up` in a container. docs/operations.md says how to run it, and what is tested.
+# `finetide up` in a container. docs/deployment.md says how to run it, and what is tested.
 FROM python:3.11-slim-bookworm
 
 # All state lies in this user's home: the workspace, and the base models from the hub.

@@ -1,4 +1,4 @@
-# `finetide up`, with Prefect's runs in PostgreSQL. docs/operations.md says how to run it.
+# `finetide up`, with Prefect's runs in PostgreSQL. docs/deployment.md says how to run it.
 # The passwords come from the environment, or from a file .env beside this one.
 services:
   finetide:

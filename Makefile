@@ -25,8 +25,8 @@ test: install
 	$(BIN)/pytest -n 2 --dist loadgroup -m 'not slow'
 
 # A third worker, as the one that has the drills mostly waits.
-test-all: test
-	$(BIN)/pytest -n 3 --dist loadgroup -m slow
+test-all: install
+	$(BIN)/pytest -n 3 --dist loadgroup --durations=40
 
 lint: install
 	$(BIN)/ruff check .

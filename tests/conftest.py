@@ -35,12 +35,20 @@ FINE_TUNINGS = ("adaptive", "classic")
 pytest_plugins = ["support.servers", "support.sources", "support.toys", "support.trainings"]
 
 
-@pytest.hookimpl(tryfirst=True)  # before xdist reads the marks
+def pytest_configure(config):
+    config.addinivalue_line("markers", "quick: runs in `make test`, though it needs Prefect")
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` and xdist read the marks
 def pytest_collection_modifyitems(items):
-    """The quick tests that need a Prefect server share a worker, so that it starts once."""
     for item in items:
-        if "prefect_url" in item.fixturenames and not item.get_closest_marker("slow"):
-            item.add_marker(pytest.mark.xdist_group("prefect"))
+        if "prefect_url" in item.fixturenames and not item.get_closest_marker("quick"):
+            item.add_marker(pytest.mark.slow)
+        # These share a worker, so that a file's object store starts once.
+        if "object_store" in item.fixturenames and not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group("bucket"))
+    # Slow tests go first, so that the quick ones fill the gaps at the end.
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
 
 
 def run_steps(config):

@@ -49,6 +49,7 @@ class Team:
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("up")
 def test_the_page(postgresql, registry, cli, toy, tmp_path, monkeypatch):
     monkeypatch.delenv("PREFECT_HOME")
     monkeypatch.chdir(tmp_path)

@@ -21,10 +21,13 @@ from support.labelling import fill_in
 from support.servers import free_port, until
 
 DOCS = Path(__file__).parents[1] / "docs"
+# These need no server, so this process runs them, which has loaded the libraries already.
+IN_PROCESS = ("finetide validate ", "finetide predict ", "finetide models list ")
 
 
 @pytest.mark.slow
-def test_the_tutorial(public_data, registry, tmp_path, monkeypatch):
+@pytest.mark.xdist_group("up")
+def test_the_tutorial(public_data, registry, cli, tmp_path, monkeypatch):
     monkeypatch.delenv("PREFECT_HOME")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
@@ -46,6 +49,10 @@ def test_the_tutorial(public_data, registry, tmp_path, monkeypatch):
                     background.enter_context(running([*shlex.split(command), f"--port={port}"], 60))
                     until(lambda: httpx.get(f"http://127.0.0.1:{serving}/health").is_success)
                     until(lambda: api.ended("tickets"), 240)
+                    continue
+                if command.startswith(IN_PROCESS):
+                    status, printed[command], notices = cli(*shlex.split(command)[1:])
+                    assert status == 0, notices
                     continue
                 if command.startswith("mv review.xlsx"):
                     fill_in("review.xlsx", truth)

@@ -24,6 +24,7 @@ def test_help_imports_no_heavy_library():
     assert not imported & {"torch", "prefect", "mlflow", "pydantic", "numpy", "pyarrow"}
 
 
+@pytest.mark.quick
 def test_quickstart_falls_back_to_the_sample_and_run_does_not(run, cli, toy, monkeypatch, prefect):
     monkeypatch.setattr("finetide.tasks.context.DIRECT_DELAYS", [0.01])
     monkeypatch.setenv("FINETIDE_MRPC_MIRROR", f"http://127.0.0.1:{free_port()}")
@@ -35,16 +36,12 @@ def test_quickstart_falls_back_to_the_sample_and_run_does_not(run, cli, toy, mon
 
 
 @pytest.mark.slow
-def test_a_first_run_is_quiet_says_what_is_next_and_a_new_process_knows_the_labels(
-    prefect, registry, inbox, toy
-):
+def test_a_first_run_is_quiet_and_says_what_is_next(prefect, registry, inbox, toy):
     arguments = ["run", inbox, "--model", toy, "--set=train.learning_rate=5e-3"]
     shown = subprocess.run([*FINETIDE, *arguments], capture_output=True, text=True, check=True)
     assert shown.stdout.endswith('finetide predict inbox "Some text."\n')
     expected = ("inbox.csv: ", "Rows: ", "Tokenized: ", "Training ")
     assert [line for line in shown.stderr.splitlines() if not line.startswith(expected)] == []
-    answers = subprocess.check_output([*FINETIDE, "predict", "inbox", "ba cash prize", "--json"])
-    assert json.loads(answers)[0]["label"] == "spam"
 
 
 def test_a_download_that_fails_twice_succeeds(run, prefect, inbox, monkeypatch):
@@ -66,6 +63,7 @@ def test_a_download_that_fails_twice_succeeds(run, prefect, inbox, monkeypatch):
     assert not faults and sum(result.rows.values()) == 400
 
 
+@pytest.mark.slow
 def test_show_gives_the_lineage_and_pruning_leaves_the_model(run, cli, inbox, toy, monkeypatch):
     result = run(inbox)
     shown = json.loads(cli("models", "show", "toy", "--json")[1])

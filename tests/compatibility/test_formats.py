@@ -68,6 +68,7 @@ def test_released_versions_predict_and_serve_as_before(released_answers):
         assert served(model) == answer, model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("released_answers", WITH_ONE_NAME, indirect=True)
 def test_a_released_workspace_opens_whole(released_answers, cli):
     listed = json.loads(cli("models", "list", "toy", "--json")[1])

@@ -75,6 +75,7 @@ def test_a_rare_class_keeps_its_rows_in_a_sample():
     assert np.unique(groups[rows_to_fit(groups, 42)], return_counts=True)[1].tolist() == [20, 2, 20]
 
 
+@pytest.mark.slow
 def test_a_target_marks_answers_without_training_again(run, cli, tmp_path):
     source = write_csv(tmp_path / "inbox.csv", messages(1000))
     plain = run(source)

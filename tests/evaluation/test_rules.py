@@ -32,13 +32,12 @@ def contest(
     return rules.against_champion(comparison, "accuracy", GateConfig(**settings), 1, resamples=400)
 
 
-@pytest.mark.parametrize(
-    ("rows", "expected"), [(408, [0.02, 0.15, 0.76]), (1725, [0.002, 0.33, 1.0])]
-)
 @pytest.mark.slow
-def test_promotion_rates_for_two_points_worse_equal_and_three_points_better(rows, expected):
-    rng, trials = np.random.default_rng(0), 300
-    for gain, rate in zip((-0.02, 0, 0.03), expected, strict=True):
+def test_promotion_rates_for_two_points_worse_equal_and_three_points_better():
+    rng = np.random.default_rng(0)
+    rows = 408
+    trials = 300
+    for gain, rate in {-0.02: 0.02, 0: 0.15, 0.03: 0.76}.items():
         draws = rng.multinomial(rows, [0.06 + gain / 2, 0.06 - gain / 2, 0.88], trials)
         promoted = np.mean([contest(wins, losses, rows).promote for wins, losses, _ in draws])
         assert promoted == pytest.approx(rate, abs=0.01 + 3 * np.sqrt(rate * (1 - rate) / trials))

@@ -1,9 +1,10 @@
 """Things break in mid-training, and the run must still end in exactly one version, unaided.
 
-A real server, two workers with separate homes, and a real object store. The model is the default
-kind, a blend, but in the two drills that are about a fine-tuning's checkpoints.
+A real server, two workers with separate homes, and a real object store. The model is a ridge, which
+loads no torch, but in the drills that are about checkpoints or about several trainings.
 """
 
+import shutil
 import subprocess
 from contextlib import contextmanager
 
@@ -20,7 +21,7 @@ from support.servers import FINETIDE, until
 from support.toys import messages, write_csv
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("drills")]
-BLENDS = ["server", "storage", "parent", "child", "unheard", "paused", "paused-child"]
+RIDGES = ["server", "storage", "parent", "child", "unheard", "paused", "paused-child"]
 RESUMED_RATE = 0.00101  # by which that training is known in the workers' logs
 FINE_TUNINGS = {
     # Each must still be at work when its last blow falls.
@@ -32,9 +33,10 @@ FINE_TUNINGS = {
 def write_configs(folder, toy):
     write_csv(folder / "rows.csv", messages(400))
     settings = {name: {"train": train} for name, train in FINE_TUNINGS.items()}
-    for seed, name in enumerate(BLENDS):  # or one would find another's training in the store
-        settings[name] = {"train": {"recipe": "blend", "seed": seed}}
-    settings["thorough"] = {"effort": "thorough", "train": {"seed": 100}}
+    for seed, name in enumerate(RIDGES):  # or one would find another's training in the store
+        settings[name] = {"train": {"recipe": "ridge", "seed": seed}}
+    write_csv(folder / "few.csv", messages(150))
+    settings["thorough"] = {"effort": "thorough", "data": {"source": "few.csv"}}
 
     for name, own in settings.items():
         config = {"name": name, "data": {"source": "rows.csv"}, "model": {"checkpoint": str(toy)}}
@@ -84,25 +86,25 @@ class Drill:
             return set(self.files.glob("bucket/drills/checkpoint/*/manifest.json"))
 
         before = checkpoints()
-        until(lambda: checkpoints() - before, 240, pause=0.5)
+        until(lambda: checkpoints() - before, 240)
 
     @contextmanager
     def held_in_training(self, name, **more):
         """Start a run, and keep its training task from ending meanwhile.
 
-        A toy's blend takes a moment. So this takes the step's lock before the worker can.
+        A toy's ridge takes a moment. So this takes the step's lock before the worker can.
         """
         self.cluster.wait_for_worker("gpu")
         with suspended(psutil.Process(self.cluster.parts["gpu"].process.pid)):
             self.start(name, **more)
-            [queued] = until(self.trainings, 240, pause=0.5)
+            [queued] = until(self.trainings, 240)
             step = training(None, REQUEST.validate_python(queued["parameters"]["request"]))
             with pytest.MonkeyPatch.context() as patch:
                 patch.setenv("FINETIDE_HOME", str(self.cluster.folder / "gpu"))
                 lock = workspace.lock(step.key)
             lock.acquire()
         try:
-            until(lambda: self.task_states(queued) == ["Running"], 240, pause=0.5)
+            until(lambda: self.task_states(queued) == ["Running"], 240)
             yield
         finally:
             lock.release()
@@ -126,7 +128,7 @@ class Drill:
             trainings = [run["state_type"] for run in self.trainings()]
             return all(state in FINAL for state in runs + trainings) and [runs, trainings]
 
-        return until(ended, 400, pause=1)
+        return until(ended, 400)
 
     def cancel(self, run):
         self.api.post(f"flow_runs/{run['id']}/set_state", state={"type": "CANCELLING"})
@@ -154,7 +156,7 @@ class Drill:
         assert version.aliases == ["champion"]
         return registry.record(version)
 
-    def trained_one_blend(self):
+    def trained_once(self):
         """Checks that there is one version, from one training, and gives its record."""
         record = self.one_version()
         assert record.spec.kind == "ridge"
@@ -182,24 +184,21 @@ def test_a_fine_tuning_resumes_after_a_stop_a_kill_and_the_loss_of_its_machine(d
     assert "finetide.flows.services.standby" in drill.training_process().cmdline()
     drill.training_process().terminate()
     drill.api.start("resumed")  # which must never queue for the GPU
-    until(lambda: has_resumed(1), 240, pause=0.5)
+    until(lambda: has_resumed(1), 240)
 
     drill.wait_for_a_checkpoint()
     drill.training_process().kill()
-    until(lambda: has_resumed(2), 240, pause=0.5)
+    until(lambda: has_resumed(2), 240)
 
     drill.wait_for_a_checkpoint()
     cluster.kill("gpu")
-    cluster.start_worker("gpu", "another-gpu")
-    try:
-        assert drill.states() == [["COMPLETED"] * 2, ["CRASHED"] * 3 + ["COMPLETED"]]
-    finally:
-        cluster.kill("another-gpu")
-        cluster.start_worker("gpu", "gpu")
+    shutil.rmtree(cluster.folder / "gpu")  # so the next worker is on a new machine
+    cluster.start_worker("gpu", "gpu")
+    assert drill.states() == [["COMPLETED"] * 2, ["CRASHED"] * 3 + ["COMPLETED"]]
 
     assert drill.one_version().training.resumed_from_step > 0
     assert all(run["parent_task_run_id"] for run in drill.trainings())
-    logs = "".join(log.read_text() for log in cluster.folder.glob("*gpu.log"))
+    logs = (cluster.folder / "gpu.log").read_text()
     starts = [line for line in logs.splitlines() if f"learning rate {RESUMED_RATE}" in line]
     assert sorted("resuming" in line for line in starts) == [False, True, True, True]
 
@@ -220,7 +219,7 @@ def test_the_server_restarts(drill, cluster):
         cluster.kill("server")
         cluster.start_server()
     assert drill.states()[0][-1] == "COMPLETED"
-    drill.trained_one_blend()
+    drill.trained_once()
 
 
 def test_cancelling_the_training_ends_the_run_and_nothing_starts_it_again(drill):
@@ -259,7 +258,7 @@ def test_the_run_itself_is_killed_and_starts_again_with_its_own_settings(drill):
         drill.run_process().kill()
         until(lambda: len(drill.api.runs("parent")) == 2)
     assert drill.states()[0] == ["CRASHED", "COMPLETED"]
-    assert {trial.seed for trial in drill.trained_one_blend().candidates} == {24}
+    assert {trial.seed for trial in drill.trained_once().candidates} == {24}
 
 
 def test_thorough_spreads_over_the_pools_workers_of_which_one_is_prefects_own(drill, cluster):
@@ -284,4 +283,4 @@ def test_the_object_store_stops_for_a_while(drill, object_store):
     finally:
         object_store.start()
     assert drill.states() == [["COMPLETED"], ["COMPLETED"]]
-    drill.trained_one_blend()
+    drill.trained_once()

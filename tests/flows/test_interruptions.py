@@ -92,7 +92,7 @@ def test_a_killed_blend_leaves_no_temporary_server_and_the_next_run_goes_on(
 
 
 def test_two_processes_resume_and_equal_two_machines_under_torchrun(
-    prefect, registry, finish, inbox, toy, home, tmp_path
+    prefect, registry, empty_database, finish, inbox, toy, home, tmp_path
 ):
     launched = command(inbox, toy, "train.processes=2", "train.checkpoint_seconds=0.2")
     with subprocess.Popen(launched) as process:
@@ -109,6 +109,8 @@ def test_two_processes_resume_and_equal_two_machines_under_torchrun(
         "--master-addr=127.0.0.1",
     ]
     torchrun += [f"--master-port={free_port()}"]
+    (tmp_path / "node0").mkdir()
+    shutil.copyfile(empty_database, tmp_path / "node0/mlflow.db")
     nodes = [
         subprocess.Popen(
             [*torchrun, f"--node-rank={rank}", *command(inbox, toy)[1:]],

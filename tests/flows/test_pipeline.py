@@ -18,6 +18,7 @@ def pyfunc(result):
     return mlflow.pyfunc.load_model(str(Path(result.model.path).parent))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["distilbert", "roberta", "modernbert"])
 def test_each_family_learns(run, inbox, tmp_path, family, caplog):
     result = run(inbox, model__checkpoint=str(save_toy(tmp_path / family, family)))
@@ -56,6 +57,7 @@ def test_regression_on_large_values_with_an_unlabelled_test_file(run, tmp_path, 
     assert served == pytest.approx(ours, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_with_its_own_code_trains_when_it_is_trusted(run, cli, inbox, tmp_path):
     folder = save_toy(tmp_path / "custom")
     (folder / "net.py").write_text(
@@ -72,6 +74,7 @@ def test_a_checkpoint_with_its_own_code_trains_when_it_is_trusted(run, cli, inbo
     assert "spam" in cli("predict", "toy", "cash prize", "--set=model.trust_remote_code=true")[1]
 
 
+@pytest.mark.slow
 def test_random_init_needs_no_weights(run, inbox, tmp_path):
     (save_toy(tmp_path / "bare") / "model.safetensors").unlink()
     with pytest.raises(UserError, match=r"model\.init=random"):
@@ -99,6 +102,7 @@ def test_settings_that_do_not_suit_the_task_stop_before_training(run, inbox, tmp
     assert not (home / "store" / "train").exists()
 
 
+@pytest.mark.slow
 def test_another_positive_class_is_measured_anew_with_the_same_model(run, tmp_path):
     rows = [
         (text, "spam" if n % 4 == 0 else label) for n, (text, label) in enumerate(messages(200))
@@ -112,6 +116,7 @@ def test_another_positive_class_is_measured_anew_with_the_same_model(run, tmp_pa
     assert second.yardstick["test"]["recall"] != first.yardstick["test"]["recall"]
 
 
+@pytest.mark.slow
 def test_a_name_keeps_its_task(run, inbox):
     run(inbox)
     with pytest.raises(
@@ -120,6 +125,7 @@ def test_a_name_keeps_its_task(run, inbox):
         run(inbox, data__task="multilabel")
 
 
+@pytest.mark.slow
 def test_rows_that_move_from_training_to_a_held_out_split_are_announced(run, tmp_path, caplog):
     rows = [(text, label, n) for n, (text, label) in enumerate(messages(200))]
     path = write_csv(tmp_path / "rows.csv", rows, ["text", "label", "week"])

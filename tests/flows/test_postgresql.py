@@ -21,7 +21,7 @@ def test_both_servers_on_postgresql_with_models_in_a_bucket_and_a_source_with_a_
     )
     (config := tmp_path / "team.yaml").write_text(
         f"name: team\ndata: {{source: '{server.url}/rows.csv?token=hunter2'}}\n"
-        f"model: {{checkpoint: {toy}}}\ntrain: {{recipe: blend}}"
+        f"model: {{checkpoint: {toy}}}\ntrain: {{recipe: ridge}}"
     )
     with mlflow_server(tmp_path, f"postgresql://{postgresql}/mlflow", f"{s3}/models") as url:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", url)

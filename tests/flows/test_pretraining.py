@@ -42,6 +42,7 @@ def test_plain_text_is_split_learned_and_usable_by_name(
     assert registry.record(registry.get("toy")).base.checkpoint == "notes@1"
 
 
+@pytest.mark.slow
 def test_a_pretrain_section_chains_both_in_one_flow(run, inbox, toy, registry):
     settings = {"pretrain__train__learning_rate": 3e-3, "model__init": "random"}
     result = run(inbox, **settings)

@@ -1,4 +1,4 @@
-"""The small BERT on real data sets."""
+"""The small BERT on MRPC. benchmarks/quality.py measures the larger public sets."""
 
 import json
 
@@ -56,24 +56,3 @@ def test_mrpc_is_learned(run, mrpc):
     # Six other seeds gave an MCC of 0.294 and a loss of 0.586, with deviations of 0.013 and 0.005.
     # Answering the commoner class gives 0 and 0.638.
     assert test["mcc"] > 0.24 and test["loss"] < 0.61
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("source", "settings", "metric", "floor"),
-    [
-        ("banking77", {}, "accuracy", 0.5),
-        ("stsb", {"train__epochs": 1}, "spearman", 0.6),
-        (
-            "goemotions",
-            {"data__text": "0", "data__label": "1", "evaluate__threshold": "best_f1"},
-            "micro_f1",
-            0.35,
-        ),
-    ],
-)
-def test_public_sets_clearly_beat_their_baseline(run, public_data, source, settings, metric, floor):
-    result = run(public_data / source, train__learning_rate=None, **SMALL_BERT_SETTINGS, **settings)
-    print(source, result.metrics["test"], result.baseline["test"])
-    assert result.metrics["test"][metric] > floor > result.baseline["test"][metric]
-    assert result.model.champion

@@ -82,6 +82,16 @@ def test_the_folder_answers_as_predict_does(kind, run, cli, tmp_path):
 def test_int8_is_scored_and_does_not_depend_on_the_batch(
     run, cli, registry, inbox, tmp_path, monkeypatch
 ):
+    write_graph = conversion._write_graph
+    traced = tmp_path / "traced.onnx"
+
+    def trace_once(source, path):
+        """Every export here is of one model, and tracing it takes most of the time."""
+        if not traced.exists():
+            write_graph(source, traced)
+        shutil.copyfile(traced, path)
+
+    monkeypatch.setattr(conversion, "_write_graph", trace_once)
     run(inbox, evaluate__target_accuracy=0.9)
     shutil.rmtree(tmp_path / "home/store")
     out, flags = tmp_path / "out", ["--format=onnx", "--int8", "--json"]

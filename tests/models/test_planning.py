@@ -156,7 +156,7 @@ def test_the_manual_lists_each_model_at_its_revision():
 
 
 @pytest.mark.slow
-def test_with_no_flags_few_labels_beat_tf_idf(cli, prefect, registry, public_data, tmp_path):
+def test_with_no_flags_few_labels_beat_tf_idf(cli, registry, public_data, tmp_path):
     for split in ("train", "test"):
         with (public_data / f"banking77/{split}.csv").open(newline="") as file:
             rows = list(csv.reader(file))[1:]

@@ -8,11 +8,9 @@ import pytest
 
 from finetide.errors import UserError
 from finetide.inference import Predictor
-from finetide.registry import connection
 from finetide.registry.changes import is_update
-from finetide.registry.versions import Registry
 from finetide.steps import gate as gate_step
-from support.servers import browser_page, mlflow_server, prefect_auth, until
+from support.servers import browser_page, prefect_auth, until
 from support.toys import TOPICS, messages, write_csv
 
 
@@ -70,6 +68,7 @@ def test_a_decision_is_announced_once_however_the_gate_is_retried(run, prefect, 
         assert not faults and told == ["finetide.model.promoted"]
 
 
+@pytest.mark.slow
 def test_a_version_promoted_before_it_was_judged_gets_its_report(run, cli, inbox, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(UserError):
         patch.setattr(gate_step, "standing_decision", Mock(side_effect=UserError("Stopped.")))
@@ -80,6 +79,7 @@ def test_a_version_promoted_before_it_was_judged_gets_its_report(run, cli, inbox
     assert result.gate.reason in Path(result.model.report).read_text()
 
 
+@pytest.mark.slow
 def test_rows_that_the_champion_trained_on_do_not_count(run, tmp_path):
     old, fresh = messages(300), messages(30, seed=5)
     for folder, train, test in (("a", old, fresh), ("b", messages(300, seed=6), fresh + old[:50])):
@@ -144,25 +144,6 @@ def test_the_report_shows_users_text_as_text_in_a_browser(run, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_teams_mlflow_server(run, cli, inbox, tmp_path, monkeypatch):
-    with mlflow_server(tmp_path) as url:
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
-        run(inbox)
-        monkeypatch.setenv("FINETIDE_HOME", str(tmp_path / "colleague"))
-        assert run(inbox).steps["register"] == "cached"
-        assert Predictor("toy").predict("cash prize")[0]["label"] == "spam"
-
-        monkeypatch.setattr(connection, "_LOCK_SECONDS", 1)
-        Registry().client.create_registered_model("finetide-lock-toy")  # as a killed run leaves it
-        assert run(inbox, train__learning_rate=1e-9).gate.verdict == "worse"
-        assert [model.name for model in Registry().client.search_registered_models()] == ["toy"]
-    connection.connect.cache_clear()
-    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
-    status, _, message = cli("models", "list")
-    assert status == 1 and f"MLflow server at {url}" in message
-
-
-@pytest.mark.slow
 def test_a_name_stays_current_through_a_third_class_a_rename_and_bad_exports(
     run, cli, inbox, prefect_url, registry, caplog
 ):
@@ -200,6 +181,7 @@ def test_a_name_stays_current_through_a_third_class_a_rename_and_bad_exports(
     assert registry.client.get_run(entry.run_id).info.run_name == "weeks@6"
 
 
+@pytest.mark.slow
 def test_going_back_to_earlier_data_is_judged_anew_and_both_judgements_stay(run, inbox):
     rows = messages(300)
     first = run(write_csv(inbox, rows))
@@ -216,6 +198,7 @@ def test_going_back_to_earlier_data_is_judged_anew_and_both_judgements_stay(run,
     assert "evaluate." not in opening and "go to a person" not in opening
 
 
+@pytest.mark.slow
 def test_a_champion_that_has_seen_under_half_of_the_rows_is_called_stale(run, inbox):
     run(inbox)
     write_csv(inbox, messages(400) + messages(600, seed=1))

@@ -8,6 +8,7 @@ import pytest
 
 from support.toys import FILLER, messages, write_csv
 
+pytestmark = pytest.mark.slow
 RIDGE = {"train__recipe": "ridge", "data__label": "label"}
 
 NOTICE = " ".join(f"clause{number}" for number in range(100))

@@ -13,6 +13,8 @@ from finetide.store.checkpoints import StoredCheckpoints
 from finetide.store.store import Step, Store
 from finetide.system import workspace
 
+IN_A_BUCKET = [pytest.mark.slow, pytest.mark.xdist_group("bucket")]
+
 
 def writing(content, name="demo", **settings):
     return Step(name, 1, lambda folder: (folder / "out").write_text(content), settings=settings)
@@ -22,7 +24,7 @@ def content(store, ref):
     return (store.folder(ref) / "out").read_text()
 
 
-@pytest.fixture(params=["local", pytest.param("s3", marks=pytest.mark.slow)])
+@pytest.fixture(params=["local", pytest.param("s3", marks=IN_A_BUCKET)])
 def store(request):
     return Store(request.getfixturevalue("s3") if request.param == "s3" else None)
 

@@ -32,14 +32,18 @@ def free_port(offsets=(0,)):
             return port
 
 
-def until(condition, seconds=120, pause=0.25):
-    """The condition's first true value. The limit only keeps a broken test from hanging."""
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
+def until(condition, seconds=120, pause=None):
+    """The condition's first true value. The limit only keeps a broken test from hanging.
+
+    Asking a server takes processor time from it, so by default the pauses grow with the wait.
+    """
+    start = time.monotonic()
+    while time.monotonic() < start + seconds:
         with contextlib.suppress(httpx.TransportError):
             if value := condition():
                 return value
-        time.sleep(pause)
+        waited = time.monotonic() - start
+        time.sleep(pause or min(0.05 + waited / 5, 1))
     raise AssertionError(f"Still not so after {seconds} s: {inspect.getsource(condition)}")
 
 

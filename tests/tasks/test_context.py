@@ -139,14 +139,13 @@ def test_mistakes_and_a_full_disk_are_not_retried_and_lose_nothing(
 
 @pytest.mark.slow
 def test_two_runs_at_once_on_a_fresh_workspace_make_one_version(inbox, toy, monkeypatch):
-
     monkeypatch.delenv("PREFECT_HOME")
     # Neither may come between a run and its own temporary server.
     monkeypatch.setenv("PREFECT_SERVER_API_AUTH_STRING", "me:secret")
     monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{free_port()}")
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
-    command = [*FINETIDE, "run", inbox, "--model", toy, "--set=train.epochs=3", "--json"]
+    command = [*FINETIDE, "run", inbox, "--model", toy, "--effort=quick", "--json"]
     runs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
     results = [json.loads(process.communicate()[0]) for process in runs]
     assert [result["model"]["version"] for result in results] == [1, 1]

@@ -19,7 +19,7 @@ from support.cluster import Api
 from support.servers import FINETIDE, browser_page, free_port, until
 from support.toys import messages, write_csv
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("up")]
 
 
 def test_up(toy, registry, home, tmp_path, monkeypatch):

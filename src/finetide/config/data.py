@@ -8,7 +8,9 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from finetide.config.keys import Section
 
 AUTO = "auto"
-BUILT_IN_SOURCES = ("mrpc", "sample")
+TICKETS = "sample-tickets"
+BUNDLED_SOURCES = ("sample", TICKETS)
+BUILT_IN_SOURCES = ("mrpc", *BUNDLED_SOURCES)
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
 Quoting = Literal["double", "backslash", "single", "none"]
 
@@ -39,7 +41,7 @@ class DataConfig(Section):
     )
 
     source: str | None = None
-    """`mrpc`, `sample`, a file, a folder, a glob, a URL, a database or `hf://OWNER/NAME`."""
+    """A file, folder, glob, URL, database, `hf://OWNER/NAME`, `mrpc` or a bundled sample."""
     query: str | None = None
     """The SELECT that gives the rows, if `source` is a database."""
     table: str | None = None

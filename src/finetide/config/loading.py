@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from pydantic import ValidationError
 
-from finetide.config.data import BUILT_IN_SOURCES
+from finetide.config.data import BUILT_IN_SOURCES, TICKETS
 from finetide.config.sections import AUTO, SOURCE_KEYS, Config
 from finetide.config.yaml_text import blaming_odd_spaces, parse_yaml
 from finetide.errors import UserError
@@ -29,12 +29,20 @@ log = logging.getLogger(__name__)
 def load_config(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
     """The config for a SOURCE (data, or a YAML file), changed by keys like `train.epochs`."""
     if not _is_config(str(source)):
-        return _with_usable_schedule(changed({"data": {"source": str(source)}}, overrides or {}))
+        data = _data_section(str(source), overrides or {})
+        return _with_usable_schedule(changed({"data": data}, overrides or {}))
     path = Path(source).expanduser()
     with blaming_odd_spaces(path):
         values = _read_file(path)
         _anchor_paths(values, path.resolve().parent)
         return _with_usable_schedule(changed(values, overrides or {}))
+
+
+def _data_section(source: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The bundled tickets need no flags. A user who names a label says what else to read, too."""
+    if source != TICKETS or overrides.get("data.label"):
+        return {"source": source}
+    return {"source": source, "columns": ["channel"], "levels": ["topic", "issue"]}
 
 
 def _is_config(source: str) -> bool:

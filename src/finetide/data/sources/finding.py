@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from importlib.resources import files as resources
 from pathlib import Path
 
-from finetide.config.data import BUILT_IN_SOURCES, DataConfig
+from finetide.config.data import BUILT_IN_SOURCES, BUNDLED_SOURCES, DataConfig
 from finetide.data.sources import hub_datasets
 from finetide.data.sources.listing import (
     FORMAT_NAMES,
@@ -26,7 +26,6 @@ from finetide.data.sources.transfer import bucket, fetch_object, is_remote, is_w
 from finetide.errors import Unavailable, UserError
 from finetide.system.databases import is_database, sqlite_file
 
-BUNDLED_SOURCES = ("sample", "sample-tickets")
 REST_SECONDS = 2.0  # for which a file must not have changed, before it is read
 REST_TRIES = 15
 

@@ -119,10 +119,12 @@ def _outcome(result: RunResult) -> str:
     gate = result.gate
     is_new = result.steps["register"] == "ran"
     sentences = [f"Version {result.model.version} is {'new' if is_new else 'unchanged'}."]
+    if result.about_headline:
+        sentences.append(result.about_headline)
 
     # A schedule mostly finds nothing new, and need not repeat how the champion once won.
     if is_new or not result.model.champion:
-        sentences.append(gate.reason)
+        sentences.append(gate.summary)
 
     if gate.champion_version:
         sentences.append(f"The champion is version {gate.champion_version}.")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
+from uuid import UUID
 
 import httpx
 from prefect import get_run_logger
@@ -16,16 +17,20 @@ from prefect.artifacts import (
     create_progress_artifact,
     update_progress_artifact,
 )
+from prefect.runtime import flow_run
 
-from finetide.data.dataset import Summary
+from finetide.data import remarks
+from finetide.data.summary import Summary
+from finetide.evaluation import advice
 from finetide.evaluation.decision import Decision
 from finetide.evaluation.record import Record
 from finetide.evaluation.tables import classes_table, levels_table, metrics_table, trials_table
 from finetide.registry.connection import tracking_uri
-from finetide.registry.versions import REPORT_FILE, Registry, Version
+from finetide.registry.reports import report_link
+from finetide.registry.versions import Version
 from finetide.steps.context import Context
 from finetide.system import workspace
-from finetide.system.text import markdown, without_secrets
+from finetide.system.text import counted, markdown, without_secrets
 from finetide.tasks import withholding
 from finetide.tasks.logs import without_flags
 
@@ -37,44 +42,50 @@ PROGRESS_SECONDS = 3  # between updates of the progress artifact
 LOG_SECONDS = 20  # between lines of progress in the log
 MOST_LABELS = 100  # in the table of a validation
 
+_cards: dict[tuple[str, str], UUID] = {}  # the progress artifacts, by flow run and key
+
 
 def show(context: Context, step: str, value: Any, *arguments: Any) -> None:
     """Publish what a step has returned, if it is worth a look."""
     if step == "validate":
         _validation(context.name, value.summary())
     elif step == "evaluate":
-        _evaluation(context.name, value.record, with_plots=not context.was_cached())
+        _evaluation(context.name, value.record, is_new=not context.was_cached())
     elif step == "register":
         _model_link(value)
     elif step == "gate":
-        _verdict(context.registry, arguments[0], *value)
+        _verdict(context, arguments[0], arguments[1], *value)
 
 
 def _validation(name: str, summary: Summary) -> None:
     rows = {"read": summary.rows_read, **summary.rows, "set aside": summary.set_aside}
     reading = map(withholding.message, summary.brief_reading())
-    warnings = map(withholding.message, summary.warnings)
+    warnings = [finding for finding in summary.warnings if remarks.needs_action(finding)]
+    notes = [finding for finding in summary.warnings if finding not in warnings]
     parts = [
         markdown(f"Task {summary.task}; text {', '.join(summary.text)}; label {summary.label}."),
         _table(list(rows), [[f"{count:,}" for count in rows.values()]]),
         "\n".join(f"- {markdown(line)}" for line in reading),
-        "\n".join(f"- **Warning:** {markdown(warning)}" for warning in warnings),
+        "\n".join(f"- **Warning:** {markdown(withholding.message(one))}" for one in warnings),
+        "\n".join(f"- Note: {markdown(withholding.message(one))}" for one in notes),
         _table(["label", "rows"], list(summary.labels.items())[:MOST_LABELS])
         if summary.labels
         else "",
     ]
-    gist = f"{summary.rows_read:,} rows read, {len(summary.warnings)} warnings"
+    gist = f"{summary.rows_read:,} rows read, {counted(len(warnings), 'warning')}"
     _publish(name, "validation", "\n\n".join(parts), gist)
 
 
-def _evaluation(name: str, record: Record, with_plots: bool) -> None:
-    for sentence in record.advice:  # a terminal shows these in the summary
-        get_run_logger().warning("%s", sentence)
+def _evaluation(name: str, record: Record, is_new: bool) -> None:
+    if is_new:
+        for sentence in filter(advice.needs_action, record.advice):  # a terminal has the summary
+            get_run_logger().warning("%s", sentence)
 
     table = metrics_table(record.metrics, record.baseline, record.yardstick, record.out_of_fold)
     verdict = record.takeover.in_words() if record.takeover else None
-    sentences = filter(None, [verdict, record.about_automation, *record.advice])
-    gist = markdown(record.estimate.in_words()) if record.estimate else "Held-out metrics"
+    by_metric = record.estimate.in_words() if record.estimate else None
+    sentences = filter(None, [verdict, by_metric, record.about_automation, *record.advice])
+    gist = markdown(record.headline.in_words()) if record.headline else "Held-out metrics"
     levels = _table(*levels_table(record.levels)) if record.levels else ""
     classes = _table(*classes_table(record.classes)) if record.classes else ""
     text = "\n\n".join([f"**{gist}**", levels, classes, _table(*table), *map(markdown, sentences)])
@@ -83,34 +94,33 @@ def _evaluation(name: str, record: Record, with_plots: bool) -> None:
     table = trials_table(record.candidates, record.metric)
     _publish(name, "candidates", _table(*table), "What was tried; a star marks the one chosen")
 
-    if with_plots and record.training.losses:
+    if is_new and record.training.losses:
         from finetide.evaluation.plots import loss_curve
 
         title = "Loss and validation metric"
         _publish(name, "plots", f"![{title}]({loss_curve(record.training, record.metric)})", title)
 
 
-def _verdict(registry: Registry, version: Version, decision: Decision, stale: str | None) -> None:
+def _verdict(
+    context: Context, version: Version, record: Record, decision: Decision, stale: str | None
+) -> None:
+    registry = context.registry
     if stale:
         get_run_logger().warning("%s", stale)
 
-    ui = _mlflow_ui()
-    if ui:
-        experiment = registry.client.get_run(version.run_id).info.experiment_id
-        address = f"{ui}/#/experiments/{experiment}/runs/{version.run_id}/artifacts/{REPORT_FILE}"
+    address = report_link(registry, version)
+    if address:
         report = f"[Read the report]({address})"
     else:
         address = str(registry.report(version))
         report = f"The report is {markdown(address)}"
-    get_run_logger().info("%s The report: %s", decision.reason, address)
 
-    outcome = "promoted" if decision.promote else decision.verdict
-    parts = [
-        f"**{markdown(str(version))}: {outcome}**",
-        markdown(decision.reason),
-        markdown(stale or ""),
-    ]
-    _publish(version.name, "verdict", "\n\n".join([*parts, report]), f"{outcome}. {report}")
+    headline = record.headline.in_words(str(version)) if record.headline else f"{version}."
+    gist = f"{headline} {decision.in_words(is_repeat=context.was_cached())}"
+    get_run_logger().info("%s The report: %s", gist, address)
+
+    parts = [f"**{markdown(gist)}**", report, markdown(stale or ""), markdown(decision.reason)]
+    _publish(version.name, "verdict", "\n\n".join(parts), f"{markdown(gist)} {report}")
 
 
 def review(name: str, suspects: int, chosen: int, curve: "LearningCurve | None") -> None:
@@ -148,12 +158,16 @@ def _model_link(version: Version) -> None:
 
 @contextmanager
 def live_progress(name: str, what: str) -> Iterator[Callable[[float, str], None]]:
-    """Show progress in the UI. It yields a function to call with a percentage and a note."""
+    """Show progress in the UI. It yields a function to call with a percentage and a note.
+
+    A run has one card for each `what`. Another candidate or another attempt goes on with that card.
+    """
     sender = _ProgressSender(name, what)
     thread = threading.Thread(target=contextvars.copy_context().run, args=[sender.run], daemon=True)
     thread.start()
     try:
         yield sender.report
+        sender.complete()
     finally:
         sender.finished.set()
         thread.join(5)
@@ -167,14 +181,19 @@ class _ProgressSender:
 
     def __init__(self, name: str, what: str) -> None:
         self.finished = threading.Event()
-        self._key = _key(name, "progress")
+        self._key = _key(name, f"{what.lower()}-progress")
+        self._card = (str(flow_run.id), self._key)
         self._what = what
         self._latest: tuple[float, str] | None = None
-        self._artifact: Any = None
         self._next_log = 0.0
 
     def report(self, percent: float, note: str) -> None:
         self._latest = (round(percent, 1), note)
+
+    def complete(self) -> None:
+        """Work that ends early, or between two reports, must not leave its bar part full."""
+        if self._latest:
+            self._latest = (100, "Done.")
 
     def run(self) -> None:
         while not self.finished.wait(PROGRESS_SECONDS):
@@ -191,10 +210,10 @@ class _ProgressSender:
             if time.monotonic() > self._next_log:
                 get_run_logger().info("%s is at %.0f%%. %s", self._what, percent, note)
                 self._next_log = time.monotonic() + LOG_SECONDS
-            if self._artifact:
-                update_progress_artifact(self._artifact, percent, note)
+            if self._card in _cards:
+                update_progress_artifact(_cards[self._card], percent, note)
             else:
-                self._artifact = create_progress_artifact(percent, self._key, note)
+                _cards[self._card] = create_progress_artifact(percent, self._key, note)
 
 
 def _mlflow_ui() -> str | None:

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from finetide.data.dataset import Summary
+from finetide.data.summary import Summary
 from finetide.system import workspace
 from finetide.system.files import digest_of_json, read_json, replacing, write_json
 

@@ -153,6 +153,7 @@ def _figures_on(measured: Measured, record: Record, trained: TrainedModel) -> di
     truth = measured.truth
     figures: dict[str, Any] = {
         "estimate": measured.estimate(record.metric),
+        "measured_headline": measured.headline(record.metric),
         "classes": classes_of(truth, measured.answers, record.spec),
         "levels": figures_by_level(
             truth, measured.answers, record.spec, measured.method, measured.blocks

@@ -172,7 +172,7 @@ def _against_champion(
             "the form that it knows, so it was compared at a disadvantage"
         )
     for caveat in _caveats(challenger, champion, changes, comparison):
-        decision = decision.adding(caveat)
+        decision = decision.with_caveat(caveat)
     return Judgement(decision, evidence, doubts)
 
 

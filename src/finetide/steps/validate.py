@@ -12,6 +12,7 @@ import numpy as np
 from finetide.config.data import DataConfig
 from finetide.config.sections import Config
 from finetide.data.dataset import Dataset, Texts, texts_of, with_file_names
+from finetide.data.remarks import remark_on
 from finetide.data.summary import Summary, require_trainable
 from finetide.errors import UserError
 from finetide.registry.rows import are_by_machine, used_as
@@ -57,11 +58,12 @@ def validate(
         context, files, config.data, labelled=labelled, asks_llm=asks_llm, answers=answers
     )
     summary = dataset.summary()
+    registry = context.registry
+    versions = registry.versions(str(config.name))
+    remark_on(summary, context.name, is_known=bool(versions))
     _log_summary(summary)
     require_trainable(summary)
 
-    registry = context.registry
-    versions = registry.versions(str(config.name))
     spec = dataset.spec
     _require_no_stops(summary, registry, versions)
     if versions:
@@ -156,10 +158,6 @@ def _keyed_settings(data: DataConfig, *, labelled: bool) -> dict[str, Any]:
 
 
 def _log_summary(summary: Summary) -> None:
-    for line in summary.brief_reading():
-        log.info("%s", line)
-    for warning in summary.warnings:
-        log.warning("%s", warning)
     counts = ", ".join(f"{count:,} {split}" for split, count in summary.rows.items())
     log.info("Rows: %s, %s set aside. Task: %s.", counts, f"{summary.set_aside:,}", summary.task)
 

@@ -1,10 +1,11 @@
-"""Run as a module, this is the registry's UI on loopback, behind the workspace's secret."""
+"""Run as a module, this is the registry's UI and the reports, on loopback and behind the secret."""
 
 import sys
 
 import uvicorn
 from starlette.types import Scope
 
+from finetide.flows.services.report_pages import with_reports
 from finetide.registry import connection, database
 from finetide.system import secret
 from finetide.system.sockets import guarded
@@ -16,8 +17,8 @@ def serve(port: int) -> None:
 
     uri = connection.tracking_uri()
     initialize_backend_stores(uri, uri, database.artifact_root().as_uri())
-    protected = secret.protected(app, secret.of_workspace(), _is_health_check)
-    # MLflow itself refuses other names than this machine's.
+    protected = secret.protected(with_reports(app), secret.of_workspace(), _is_health_check)
+    # MLflow itself refuses other names than this machine's, which have no cookie either.
     uvicorn.run(guarded(protected, None), host="127.0.0.1", port=port, log_level="warning")
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from finetide.config import Config
 from finetide.evaluation.report import CurveSection
+from finetide.evaluation.report_standing import Standing
 from finetide.registry.champion import rollback
 from finetide.registry.migrations import page_without_quotes, read_record, read_rows, updated_page
 from finetide.registry.rows import SCHEMA
@@ -63,12 +64,14 @@ def test_stored_rows_have_todays_columns(stored):
 
 
 def test_a_stored_page_keeps_its_content_and_tells_only_todays_standing_and_curve(stored):
+    in_use = Standing(version=1, champion=1, promotion=None, date="2026-05-03T14:05")
+    replaced = Standing(version=1, champion=2, promotion=None, date="2026-05-03T14:05")
     for folder in artifacts(stored):
         original = (folder / "report.html").read_text()
-        page = updated_page(original, CurveSection(answer="Older.", plot=""), is_champion=True)
+        page = updated_page(original, CurveSection(answer="Older.", plot=""), in_use)
         assert page.count("This version is") == page.count("This version is in use.") == 1
 
-        page = updated_page(page, CurveSection(answer="A <b> helps.", plot=""), is_champion=False)
+        page = updated_page(page, CurveSection(answer="A <b> helps.", plot=""), replaced)
         assert page.count("This version is") == page.count("This version is not in use.") == 1
         assert page.count("Would more labels help?") == 1
         assert "A &lt;b&gt; helps." in page and "Older." not in page
@@ -95,3 +98,4 @@ def test_a_rollback_updates_the_reports_of_an_earlier_release(registry, tmp_path
     rollback(registry, "toy")
     assert "is in use." in first.read_text() and "not in use." not in first.read_text()
     assert "not in use." in second.read_text() and "is in use." not in second.read_text()
+    assert "put version 1 back in use on" in second.read_text()

@@ -158,12 +158,6 @@ def render_report(
     )
 
 
-def standing_line(*, is_champion: bool) -> str:
-    if is_champion:
-        return '<p id="standing" class="verdict promoted"><b>This version is in use.</b></p>'
-    return '<p id="standing" class="verdict"><b>This version is not in use.</b></p>'
-
-
 def _label_shares(content: ReportContent) -> list[LabelShare]:
     """Each label's share of the training rows now and for the champion, the largest move first."""
     now = content.record.data.label_shares

@@ -1,7 +1,6 @@
 """Moving the champion alias: by the gate, or by a person, whose word is final."""
 
 import json
-import logging
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -12,7 +11,8 @@ from finetide.errors import UserError
 from finetide.evaluation.decision import Decision
 from finetide.registry.connection import exclusively
 from finetide.registry.decisions import standing_decision, store_decision
-from finetide.registry.reports import write_report
+from finetide.registry.promotions import store_promotion
+from finetide.registry.reports import update_reports, write_report
 from finetide.registry.versions import CHAMPION, Registry, Version
 
 STALE_AFTER_REFUSALS = 3
@@ -22,8 +22,6 @@ REMEMBERED_CHAMPIONS = 500  # a tag holds 5,000 characters
 # Tags of the registered model.
 _EARLIER = "finetide.earlier_champions"  # a stack, for rollback
 _HELD = "finetide.held_through"  # a person chose among the versions up to this one
-
-log = logging.getLogger(__name__)
 
 
 def settle(
@@ -78,8 +76,8 @@ def rollback(registry: Registry, name: str) -> Version:
         _hold(registry, name)
         registry.client.set_registered_model_alias(name, CHAMPION, str(restored.version))
         _remember(registry, name, earlier)
-        _update_report(registry, restored)
-        _update_report(registry, champion)
+        store_promotion(registry, restored, "rollback")
+        update_reports(registry, restored, champion)
     return restored
 
 
@@ -140,27 +138,20 @@ def _overruled(decision: Decision, version: Version) -> Decision:
         verdict="held",
         promote=False,
         reason=f"Not promoted, because {why}, though the gate would have passed it.",
-        summary=f"It passed, but {why}.",
+        summary=f"{why.capitalize()}.",
     )
 
 
 def _crown(
     registry: Registry, version: Version, outgoing: Version | None, pending: Decision | None = None
 ) -> None:
+    """`pending` is the gate's decision. Without one, the choice is a person's."""
     if outgoing:
         _remember(registry, version.name, [*earlier_champions(registry, version.name), outgoing])
     registry.client.set_registered_model_alias(version.name, CHAMPION, str(version.version))
 
-    _update_report(registry, version, pending)
-    if outgoing:
-        _update_report(registry, outgoing)
-
-
-def _update_report(registry: Registry, version: Version, pending: Decision | None = None) -> None:
-    try:
-        write_report(registry, version, pending=pending)
-    except Exception as error:  # the alias has moved, and that must not look like a failure
-        log.warning("The report of %s could not be brought up to date: %s", version, error)
+    store_promotion(registry, version, "gate" if pending else "promote")
+    update_reports(registry, version, outgoing, pending)
 
 
 def _remember(registry: Registry, name: str, earlier: list[Version]) -> None:

@@ -7,12 +7,14 @@ import pyarrow as pa
 
 from finetide.evaluation.decision import Decision
 from finetide.evaluation.record import FORMAT, Record
-from finetide.evaluation.report import QUOTES_WITHHELD, CurveSection, standing_line
+from finetide.evaluation.report import QUOTES_WITHHELD, CurveSection
+from finetide.evaluation.report_standing import Standing
 from finetide.spec import RIDGE_FILE
 from finetide.store.arrow import read_table
 from finetide.system.files import read_json
 
 FIRST_DEFAULT_EPOCHS = 3  # release 0.1.0 wrote this out, where today's config leaves it unset
+_AS_WRITTEN = "The rest of this page tells how things stood when it was checked."
 
 
 def read_record(path: Path) -> Record:
@@ -101,7 +103,7 @@ def was_against(decision: Decision, champion: int | None) -> bool:
     return not decision.date or decision.against == champion
 
 
-def updated_page(page: str, curve: CurveSection | None, *, is_champion: bool) -> str:
+def updated_page(page: str, curve: CurveSection | None, standing: Standing) -> str:
     """A report of releases up to 0.3.0, with today's standing and any later learning curve.
 
     They stored the page alone, and it cannot be rendered again without the rows. So these two
@@ -111,7 +113,7 @@ def updated_page(page: str, curve: CurveSection | None, *, is_champion: bool) ->
     head, heading_end, body = page.partition("</h1>")
     if body.startswith('<p id="standing"'):
         body = body.partition("</p>")[2]
-    page = head + heading_end + standing_line(is_champion=is_champion) + body
+    page = head + heading_end + standing.as_html(_AS_WRITTEN) + body
     if not curve:
         return page
 

@@ -128,7 +128,7 @@ def _pages(
     if not page_file:
         return None
     stored = page_file.read_text("utf-8")
-    whole = migrations.updated_page(stored, curve, is_champion=standing.is_in_use)
+    whole = migrations.updated_page(stored, curve, standing)
     return whole, migrations.page_without_quotes(whole)
 
 

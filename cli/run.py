@@ -55,7 +55,8 @@ def quickstart(
     verbose: Verbose = False,
     as_json: Json = False,
 ) -> None:
-    """Train a small model on MRPC, in a few minutes on a CPU."""
+    """Train a small model on MRPC, or on the bundled tickets if that cannot be downloaded."""
+    from finetide.config.data import TICKETS
     from finetide.steps.download import check_mrpc_reachable
     from finetide.store.store import Store
 
@@ -63,8 +64,8 @@ def quickstart(
     try:
         check_mrpc_reachable(Store())
     except Unreachable as error:
-        log.warning("%s Training on the bundled sample instead, under the name 'sample'.", error)
-        source = "sample"
+        log.warning("%s Training on the bundled %s instead.", error, TICKETS)
+        source = TICKETS
     _run(config_from(source, settings=settings, model=model), verbose, as_json)
 
 

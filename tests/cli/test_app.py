@@ -29,8 +29,8 @@ def test_quickstart_falls_back_to_the_sample_and_run_does_not(run, cli, toy, mon
     monkeypatch.setattr("finetide.tasks.context.DIRECT_DELAYS", [0.01])
     monkeypatch.setenv("FINETIDE_MRPC_MIRROR", f"http://127.0.0.1:{free_port()}")
     status, output, notices = cli("quickstart", "--model", toy, "--set=train.epochs=1", "--json")
-    assert (status, json.loads(output)["model"]["name"]) == (0, "sample")
-    assert "bundled sample instead" in notices
+    assert (status, json.loads(output)["model"]["name"]) == (0, "sample-tickets")
+    assert "bundled sample-tickets instead" in notices
     status, output, notices = cli("run", "mrpc", "--model", toy)
     assert (status, output) == (1, "") and "cannot be reached" in notices
 

@@ -28,7 +28,7 @@ from finetide.cli.common import (
 from finetide.cli.details import print_details
 from finetide.cli.notices import without_details
 from finetide.cli.summary import summarise
-from finetide.errors import Unreachable
+from finetide.errors import Unavailable
 from finetide.system.environment import torchrun_rank
 
 if TYPE_CHECKING:
@@ -63,8 +63,12 @@ def quickstart(
     source = "mrpc"
     try:
         check_mrpc_reachable(Store())
-    except Unreachable as error:
-        log.warning("%s Training on the bundled %s instead.", error, TICKETS)
+    except Unavailable:
+        log.warning(
+            "MRPC cannot be downloaded, so this trains on the bundled %s instead. "
+            "`finetide run mrpc` says why.",
+            TICKETS,
+        )
         source = TICKETS
     _run(config_from(source, settings=settings, model=model), verbose, as_json)
 

@@ -22,7 +22,7 @@ from finetide.data.sources.listing import File, ignore_setting, is_ignored, spli
 from finetide.data.sources.queries import Selection, selections_of
 from finetide.data.sources.split_names import require_clear_splits
 from finetide.data.sources.transfer import is_remote
-from finetide.errors import Unavailable, Unreachable, UserError
+from finetide.errors import UserError
 from finetide.spec import SPLITS
 from finetide.steps.context import Context, step
 from finetide.store.shards import copy_in_pieces, digest_of_whole
@@ -186,16 +186,12 @@ def _corrections(context: Context, data: DataConfig, scratch: Path) -> list[Copy
 
 
 def check_mrpc_reachable(store: Store) -> None:
-    """Raise Unreachable if MRPC is neither cached nor to be had. Nothing is stored."""
+    """Raise Unavailable if MRPC is neither cached nor to be had just now. Nothing is stored."""
     wanted = _mrpc_step()
     if store.find(wanted.name, wanted.key):
         return
     with tempfile.TemporaryDirectory() as scratch:
-        try:
-            wanted.build(Path(scratch))
-        except Unavailable as error:  # a slow or broken transfer is for the flow to retry
-            if isinstance(error, Unreachable):
-                raise
+        wanted.build(Path(scratch))
 
 
 def _mrpc_step() -> Step:

@@ -40,8 +40,7 @@ def test_a_first_run_is_quiet_and_says_what_is_next(prefect, registry, inbox, to
     arguments = ["run", inbox, "--model", toy, "--set=train.learning_rate=5e-3"]
     shown = subprocess.run([*FINETIDE, *arguments], capture_output=True, text=True, check=True)
     assert shown.stdout.endswith('finetide predict inbox "Some text."\n')
-    expected = ("inbox.csv: ", "Rows: ", "Tokenized: ", "Training ")
-    assert [line for line in shown.stderr.splitlines() if not line.startswith(expected)] == []
+    assert [line for line in shown.stderr.splitlines() if not line.startswith("Training ")] == []
 
 
 def test_a_download_that_fails_twice_succeeds(run, prefect, inbox, monkeypatch):
@@ -72,7 +71,8 @@ def test_show_gives_the_lineage_and_pruning_leaves_the_model(run, cli, inbox, to
         str(toy),
         5e-3,
     )
-    assert "torch" in shown["libraries"] and result.flow_run_id in cli("models", "show", "toy")[1]
+    assert "torch" in shown["libraries"]
+    assert result.flow_run_id in cli("models", "show", "toy", "--verbose")[1]
     assert "champion" in cli("models", "list")[1] and "tokenize" in cli("cache", "list")[1]
 
     assert json.loads(cli("cache", "prune", "--days=0", "--json")[1])["outputs"] == 0
@@ -97,11 +97,11 @@ def test_the_summary_names_the_positive_class_a_repeat_and_a_way_round_the_gate(
     run, cli, inbox, toy
 ):
     arguments = ["run", inbox, "--model", toy, "--set=train.learning_rate=5e-3"]
-    arguments.append("--set=train.epochs=3")
+    arguments += ["--set=train.epochs=3", "--verbose"]
     first = cli(*arguments)[1]
-    assert "are about 'spam'" in first and "No new version" not in first and "promote " not in first
+    assert "are about 'spam'" in first and "Promoted: " in first and "promote " not in first
     again = cli(*arguments, "--set=data.positive_label=ham")[1]
-    assert "are about 'ham'" in again and "No new version was made" in again
+    assert "are about 'ham'" in again and "Nothing has changed" in again
     assert "finetide models promote inbox 2" in cli(*arguments, "--set=train.learning_rate=1e-9")[1]
     assert cli("models", "promote", "inbox")[0] == 2
     assert cli("models", "promote", "inbox@2")[1] == "inbox@2 is the champion.\n"

@@ -190,8 +190,8 @@ def test_levels_and_columns_in_the_summary_the_gate_and_evaluate(run, cli, toy, 
     flags = ["--name=toy", f"--model={toy}", "--effort=quick", "--text=text"]
     flags += ["--level=team", "--level=topic", "--column=channel", "--column=amount"]
     status, summary, _ = cli("run", source, *flags)
-    assert status == 0 and "toy@2 is the champion" in summary and "right down to" in summary
-    assert "uses 'channel' (a category)" in summary and "must be given 'channel'" in summary
+    assert status == 0 and "\nPromoted: " in summary and "at 'team'" in summary
+    assert "uses 'channel'" in summary and "must be given 'channel'" in summary
 
     # One text with two channels is two rows.
     twice = [(text, team, f"by {way}", way, 5) for text, team, *_ in rows[400:] for way in CHANNELS]

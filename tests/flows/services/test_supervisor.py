@@ -85,7 +85,7 @@ def test_up(toy, registry, home, tmp_path, monkeypatch):
         until(lambda: "inbox: Completed. Version 2 is new." in log.read_text())
         for news in (
             "inbox: Running.",
-            "Version 1 is new. Promoted:",
+            "Version 1 is new. inbox@1 gets ",
             "inbox: Failed. Found 1 bad",
         ):
             assert news in log.read_text()
@@ -115,14 +115,14 @@ def test_up(toy, registry, home, tmp_path, monkeypatch):
             plot = page.get_by_alt_text("Loss and validation metric").first
             until(lambda: plot.evaluate("image => image.naturalWidth"))
             [progress] = api.post(
-                "artifacts/latest/filter", artifacts={"key": {"any_": ["inbox-progress"]}}
+                "artifacts/latest/filter", artifacts={"key": {"any_": ["inbox-training-progress"]}}
             )
             assert api.get(f"artifacts/{progress['latest_id']}")["data"] == 100
             [verdict] = api.post(
                 "artifacts/latest/filter", artifacts={"key": {"any_": ["inbox-verdict"]}}
             )
             page.goto(re.search(r"report\]\((.*?)\)", verdict["data"])[1])
-            page.frame_locator("iframe").get_by_text("How good is it?").wait_for(timeout=60_000)
+            page.get_by_text("How good is it?").wait_for(timeout=60_000)
             page.goto(f"http://127.0.0.1:{port + 1}/#/models/inbox/versions/1")
             page.get_by_text("finetide.flow_run_id").first.wait_for(timeout=60_000)
 

@@ -122,6 +122,7 @@ def test_the_report_shows_users_text_as_text_in_a_browser(run, tmp_path):
         requests = []
         page.on("request", lambda request: requests.append(request.url))
         page.goto(address := f"file://{result.model.report}")
+        page.eval_on_selector_all("details", "all => all.forEach((one) => one.open = true)")
         text = page.inner_text("body")
         assert page.locator("script, i").count() == 0 and requests == [address]
         assert page.locator("img").evaluate_all("all => all.map(i => i.naturalWidth > 0)") == [1, 1]
@@ -134,11 +135,11 @@ def test_the_report_shows_users_text_as_text_in_a_browser(run, tmp_path):
         label,
         "Confusion matrix",
         "TF-IDF",
-        "How good is it?\nMacro-F1",
+        "It gets ",
         "rows that it was not trained on",
         "test.csv, line 42",
-        "champion, toy@1",
-        "moved since toy@1",
+        "Version 1, which was in use at the time",
+        "moved since version 1",
     ):
         assert part in text
 

@@ -129,7 +129,7 @@ def test_from_no_labels_to_a_champion(start, page, registry, prefect, tmp_path):
     expect(page.locator(".progress")).to_contain_text("Train again")
     assert "inbox@1 is the champion" in page.inner_text(".progress")
     page.click("text=Show the report")
-    expect(page.frame_locator("iframe").locator("h1")).to_have_text("inbox@1")
+    expect(page.frame_locator("iframe").locator("h1")).to_have_text("inbox version 1")
 
 
 def test_many_labels_on_a_phone_behind_a_token(start, page, tmp_path, monkeypatch):

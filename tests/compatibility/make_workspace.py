@@ -1,6 +1,7 @@
 """Makes the workspace that later releases are held to: `python make_workspace.py NAME.tar.xz`.
 
 Run it once for each release, and never replace an archive that has been released.
+test_formats.py takes every such archive beside it.
 The model is a toy, and the rows are generated.
 """
 
@@ -17,6 +18,7 @@ from pathlib import Path
 import pytest
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from support.released import request_for
 from support.toys import TOPICS, messages, save_toy, sentence, write_csv
 
 TOY = """\
@@ -29,6 +31,11 @@ retention: {versions: 5}
 serve: {log: requests}
 monitor:
 """
+WHOLE_ROWS = """\
+data: {source: whole.csv, text: text, columns: [amount, desk], levels: [topic, kind]}
+effort: quick
+evaluate: {target_accuracy: 0.9}
+"""
 CONFIGS = {
     "toy": TOY,
     "quick": "data: {source: tags.csv, label_separator: '|'}\neffort: quick\n",
@@ -37,15 +44,36 @@ CONFIGS = {
     "pretrained": "data: {source: rows.csv}\npretrain: {train: {epochs: 1}}\ntrain: {epochs: 1}\n",
     "blend": "data: {source: rows.csv}\ntrain: {recipe: blend}\nevaluate: {target_accuracy: 0.9}\n",
     "page": "data: {source: answers.jsonl, classes: {spam: cash offer}}\neffort: quick\n",
+    "whole": WHOLE_ROWS,
+    "machine": "data: {source: machine.csv, machine_label: llm}\neffort: quick\n",
 }
-TEXT = "ba cash prize"
+
+
+def write_whole_rows(path, rng):
+    """The text tells the topic. The amount tells the kind of spam, and the desk that of ham."""
+    rows = []
+    for text, topic in messages(300):
+        amount = rng.randint(1, 1000)
+        desk = rng.choice(["web", "phone"])
+        size = "large" if amount > 500 else "small"
+        rows.append((text, amount, desk, topic, size if topic == "spam" else f"by {desk}"))
+    write_csv(path, rows, ("text", "amount", "desk", "topic", "kind"))
+
+
+def write_machine_labels(path):
+    """A machine has answered all rows and is wrong on some. People have labelled half."""
+    rows = [
+        (text, label if number < 150 else "", "ham" if number % 10 == 0 else label)
+        for number, (text, label) in enumerate(messages(300))
+    ]
+    write_csv(path, rows, ("text", "label", "llm"))
 
 
 def make(folder):
     os.chdir(folder)  # MLflow records the working folder
     os.environ["FINETIDE_HOME"] = str(folder / "home")
     from finetide.config import load_config
-    from finetide.flows import train_pipeline
+    from finetide.flows import server, train_pipeline
     from finetide.inference import Predictor
     from support.page import Page
     from support.trainings import always_blending
@@ -57,6 +85,8 @@ def make(folder):
     pairs = [(sentence(rng, one[0]), sentence(rng, one[-1]), len(one) / 4) for one in tags]
     write_csv(folder / "pairs.csv", pairs, ("a", "b", "label"))
     write_csv(folder / "mended.csv", messages(5, seed=2))
+    write_whole_rows(folder / "whole.csv", rng)
+    write_machine_labels(folder / "machine.csv")
     for name, config in CONFIGS.items():
         head = f"name: {name}\nmodel: {{checkpoint: ./base}}\n"
         (folder / f"{name}.yaml").write_text(head + config)
@@ -67,18 +97,18 @@ def make(folder):
     page = Page(texts, folder / "base", answers=folder / "answers.jsonl")
     page.give(messages(80)[:20], insist=True)
     page.give(messages(80)[20:], "model is undecided", insist=True)
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, server.connected(or_temporary=True):
         always_blending(patch, steps=4)
         for name in CONFIGS:
             train_pipeline(load_config(folder / f"{name}.yaml"))
     exported = []
-    for name, form in itertools.product(("toy", "blend"), ("transformers", "onnx")):
+    for name, form in itertools.product(("toy", "blend", "whole"), ("transformers", "onnx")):
         exported.append(f"./{name}-{form}")
         command = ["-m", "finetide", "models", "export", name, exported[-1], "--format", form]
         subprocess.run([sys.executable, *command], check=True)
     models = ["toy@1", *(f"{name}@latest" for name in CONFIGS)]
     answers = {
-        model: Predictor(model).predict(TEXT, TEXT if model.startswith("pairs") else None)
+        model: Predictor(model).predict(*request_for(model).values())
         for model in (*models, *exported)
     }
     (folder / "answers.json").write_text(json.dumps(answers))

@@ -15,12 +15,14 @@ from finetide.inference.serving.follower import Follower
 from finetide.registry import champion
 from finetide.registry.versions import Registry
 from finetide.steps.context import Context
+from support.page import Page
+from support.released import request_for
+from support.toys import messages
 from support.trainings import always_blending
 
 WITH_ONE_NAME = ["format-1.tar.gz", "release-0.2.0.tar.gz"]
-WITH_EVERY_KIND = ["f2b1590.tar.xz", "release-0.3.0.tar.xz"]
-TEXT = "ba cash prize"
-NUMBERS = {"score", "scores", "value"}
+WITH_EVERY_KIND = sorted(path.name for path in Path(__file__).parent.glob("*.tar.xz"))
+WITH_ANSWERS = [name for name in WITH_EVERY_KIND if name.startswith("release-")]
 
 
 @pytest.fixture
@@ -30,34 +32,31 @@ def released_answers(request, tmp_path, monkeypatch):
         packed.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     stored = json.loads(Path("answers.json").read_text())
-    return {model: with_tolerance(answer) for model, [answer] in stored.items()}
+    return {model: close_to(with_version(answer, model)) for model, [answer] in stored.items()}
 
 
-def with_tolerance(answer):
-    return answer | {key: pytest.approx(answer[key], abs=1e-4) for key in NUMBERS & answer.keys()}
+def with_version(answer, model):
+    """Answers had none before release 0.4.0. Nor has a folder that was exported before it."""
+    version = None if Path(model).is_dir() else Registry().get(model).version
+    return {"version": version} | answer
 
 
-def request_for(model):
-    if model.startswith("pairs"):
-        return {"texts": [TEXT], "pairs": [TEXT]}
-    return {"texts": [TEXT]}
+def close_to(value):
+    if isinstance(value, dict):
+        return {key: close_to(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(close_to, value))
+    return pytest.approx(value, abs=1e-4) if isinstance(value, float) else value
 
 
 def predicted(model):
     [answer] = Predictor(model).predict(*request_for(model).values())
-    return without_version(answer, model)
+    return answer
 
 
 def served(model):
     client = TestClient(create_app(Follower(Registry(), model), None, None), "http://127.0.0.1")
     [answer] = client.post("/predict", json=request_for(model)).json()["predictions"]
-    return without_version(answer, model)
-
-
-def without_version(answer, model):
-    """The stored answers have none. Nor has a folder that a release exported."""
-    expected = None if Path(model).is_dir() else Registry().get(model).version
-    assert answer.pop("version") == expected
     return answer
 
 
@@ -107,6 +106,12 @@ def test_every_kind_of_released_name_runs_on_and_can_be_rolled_back(released_ans
         assert champion.promote(registry, name, "latest").version > released.version, name
         champion.rollback(registry, name)
         assert predicted(name) == released_answers[f"{name}@latest"], name
+
+
+@pytest.mark.parametrize("released_answers", WITH_ANSWERS, indirect=True)
+def test_the_page_has_every_answer_that_a_release_saved(released_answers, tmp_path):
+    page = Page(tmp_path / "texts.csv", tmp_path / "base", answers=tmp_path / "answers.jsonl")
+    assert page.labelled() == dict(messages(80))
 
 
 def test_a_stored_config_that_names_frozen_gives_a_stock_checkpoint(run, inbox):

@@ -1,5 +1,6 @@
 """`finetide count`."""
 
+from collections import Counter
 from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -87,8 +88,12 @@ def count(
         cut_rows=scorer.cut_rows,
     )
 
-    if output:
-        counting.write(counts, output)
+    if output and output.suffix.lower() == ".html":
+        from finetide.inference.counts_page import write_page
+
+        write_page(counts, table or _short_name(source_name), output, is_pair=spec.is_pair)
+    elif output:
+        counting.write_table(counts, output)
     if as_json:
         print_json(counts)
     else:
@@ -96,6 +101,11 @@ def count(
     if output:
         console.print(f"Wrote {output}.")
     batch.warn_of_texts(empty_rows, scorer.cut_rows, "not counted")
+
+
+def _short_name(source: str) -> str:
+    """A file's or a database's own name, for a page that is passed on."""
+    return Path(source.partition("?")[0]).name or source
 
 
 class _Scorer:
@@ -109,7 +119,7 @@ class _Scorer:
     def score(self, chunk: batch.Chunk) -> Any:
         import numpy as np
 
-        from finetide.data.batch.inputs import is_empty
+        from finetide.data.texts import is_empty
         from finetide.inference.predicting import cut_tokens, model_columns, model_input
 
         spec = self._classifier.spec
@@ -145,6 +155,8 @@ def _show(counts: "Counts", *, with_groups: bool) -> None:
     if with_groups:
         _show_table(counts.counts)
 
+    if counts.counts[0].group:
+        say(_about_differences(counts))
     say(f"The estimates correct for its mistakes on {counts.measured_rows:,} labelled rows.")
     if counts.measures_agreement:
         say("A machine labelled those, so the estimates keep its mistakes.")
@@ -155,16 +167,27 @@ def _show(counts: "Counts", *, with_groups: bool) -> None:
         )
 
 
+def _about_differences(counts: "Counts") -> str:
+    differences = Counter(line.difference for line in counts.counts)
+    clear = differences["higher"] + differences["lower"]
+    compared = clear + differences["not clearly different"]
+    if not compared:
+        return "There are too few rows to compare the groups."
+    return f"Clearly higher or lower than overall: {clear:,} of the {compared:,} shares compared."
+
+
 def _show_table(lines: list["Count"]) -> None:
     level_title = [] if lines[0].level is None else ["level"]
+    difference_title = ["against overall"] if lines[0].group else []
     table = []
     for line in lines:
         level = [line.level] if level_title else []
         label = line.label if line.countable else f"{line.label} *"
         figures = [f"{number:,.0f}" for number in (line.rows, line.predicted, line.estimate)]
-        figures.append(f"{line.low:,} to {line.high:,}")
-        table.append([*line.group.values(), *level, label, *figures])
+        figures += [f"{line.low:,} to {line.high:,}", f"{line.share:.1%}"]
+        difference = [line.difference or ""] if difference_title else []
+        table.append([*line.group.values(), *level, label, *figures, *difference])
 
-    titles = [*lines[0].group, *level_title, "label", "rows", "answered", "estimate", "90% range"]
-    print_table(titles, table)
+    figure_titles = ["rows", "answered", "estimate", "90% range", "share"]
+    print_table([*lines[0].group, *level_title, "label", *figure_titles, *difference_title], table)
     say("")

@@ -17,6 +17,13 @@ from finetide.errors import UserError
         (["Wed, 31 Jan 2024 23:00:00 EST", "1 Mar 2024 08:00 GMT"], ["2024-01", "2024-03"]),
         (["Ward 10", "ward 9", "Ward 10 "], ["ward 9", "Ward 10"]),
         (["1.2.10", "2024"], ["1.2.10", "2024"]),
+        (["Apr 2024", "unknown", "Dec 2023", "April 2024"], ["Dec 2023", "Apr 2024", "unknown"]),
+        (["01/2024", "11/2023", "2.2024", "2023M12"], ["11/2023", "2023M12", "01/2024", "2.2024"]),
+        (["Feb-24", "Jan-24", "Sept '23"], ["Sept '23", "Jan-24", "Feb-24"]),
+        (["März 2024", "févr. 2024", "2024 Jan"], ["2024 Jan", "févr. 2024", "März 2024"]),
+        (["August", "January", "Apr"], ["January", "Apr", "August"]),
+        (["May", "June", "Ann", "Bob", "Eve"], ["Ann", "Bob", "Eve", "June", "May"]),
+        (["Marketing 2023", "Decor 2024"], ["Decor 2024", "Marketing 2023"]),
     ],
 )
 def test_dates_go_by_the_month_and_other_values_stay(cells, values):

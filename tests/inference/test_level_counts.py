@@ -3,6 +3,7 @@ import pytest
 from scipy import special
 
 from finetide.inference import counting
+from finetide.inference.counts_page import write_page
 from finetide.inference.level_counts import LevelQuantifier
 from finetide.spec import Spec
 
@@ -52,15 +53,15 @@ def test_files_go_level_by_level_and_say_whose_labels_correct_them(tmp_path):
         ("issue", "loan > rate"),
     ]
 
-    counting.write(counts, tmp_path / "counts.csv")
+    counting.write_table(counts, tmp_path / "counts.csv")
     header, line, *_ = (tmp_path / "counts.csv").read_text("utf-8-sig").splitlines()
     assert header.startswith("team,level,label,") and line.startswith("(all),product,loan,500,")
 
-    counting.write(counts, tmp_path / "counts.html")
+    write_page(counts, "new.csv", tmp_path / "counts.html")
     page = (tmp_path / "counts.html").read_text()
     assert "<h3>product</h3>" in page and "<h3>issue</h3>" in page and "<b>fraud" not in page
     assert "a machine had labelled" in page
-    assert page.count('<th scope="row">') == 9 + 9 * 2  # `card` is on both levels, and kept apart
+    assert page.count('class="name"') == 9 + 9 * 2  # `card` is on both levels, and kept apart
 
 
 def test_a_level_with_one_label_is_left_out():

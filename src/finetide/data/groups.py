@@ -1,5 +1,6 @@
 """Putting a table's rows into groups by some of its columns. Dates go by the month."""
 
+import math
 import re
 from datetime import UTC, datetime, timedelta
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from finetide.data import columns
 from finetide.data.dates import moments
+from finetide.data.months import month_numbers
 from finetide.data.readers.table import Table
 from finetide.errors import UserError
 
@@ -29,6 +31,7 @@ def groups_in(
     """Each group with the indexes of its rows. If `by` is empty, all rows are one group."""
     table = Table(source, cells, pa.array([], pa.int32()))
     values = [_values(table, columns.require(table, name, "--by"), date_format) for name in by]
+    values = list(map(_with_one_spelling_a_month, values))
     rows_by_key: dict[tuple[str, ...], list[int]] = {}
     for row, *row_values in zip(range(len(cells)), *values, strict=True):
         rows_by_key.setdefault(tuple(row_values), []).append(row)
@@ -38,8 +41,9 @@ def groups_in(
             "Give fewer columns, or ones with fewer values."
         )
 
+    months = [month_numbers(set(column)) for column in values]
     groups = []
-    for key in sorted(rows_by_key, key=lambda key: list(map(_in_natural_order, key))):
+    for key in sorted(rows_by_key, key=lambda key: list(map(_place, key, months))):
         group: Group = {name: value or None for name, value in zip(by, key, strict=True)}
         groups.append((group, np.array(rows_by_key[key])))
     return groups
@@ -59,6 +63,20 @@ def _values(table: Table, name: str, date_format: str | None) -> list[str]:
     seconds = moments(sorted(set(days.values())), name, day_format)
     months = {day: f"{epoch + timedelta(seconds=seconds[day]):%Y-%m}" for day in seconds}
     return [months.get(days.get(cell, ""), cell) for cell in cells]
+
+
+def _with_one_spelling_a_month(values: list[str]) -> list[str]:
+    """Where "Jan 2024" and "January 2024" both occur, the first stands for both."""
+    months = month_numbers(dict.fromkeys(values))
+    spellings: dict[int, str] = {}
+    for value, number in months.items():
+        spellings.setdefault(number, value)
+    return [spellings[months[value]] if value in months else value for value in values]
+
+
+def _place(value: str, months: dict[str, int]) -> tuple[float, str]:
+    """A blank comes first, then months in the order of time, and then all else."""
+    return months.get(value, math.inf if value else 0), _in_natural_order(value)
 
 
 def _in_natural_order(value: str) -> str:

@@ -58,6 +58,14 @@ class LevelQuantifier:
         fitted.append(_FittedLevel(names[len(upper_levels)], leaves, leaf_quantifier))
         return cls(spec, fitted, len(truth))
 
+    def calibrated(self, scores: Array) -> Array:
+        """Each row's calibrated score for each label of each level, in the order of `counts`."""
+        *upper_levels, leaves = self.levels
+        by_level = [
+            fitted.quantifier.calibrated(fitted.level.summed(scores)) for fitted in upper_levels
+        ]
+        return np.hstack([*by_level, leaves.quantifier.calibrated(scores)])
+
     def counts(self, scores: Array) -> list[LevelCounts]:
         """How many of the rows that got these scores have each label of each level."""
         predicted = marks_of(answers_of(scores, self.spec), self.spec).sum(0)

@@ -78,11 +78,14 @@ class Quantifier:
             explained=float(np.mean(calibrated.var(0) / (priors * (1 - priors)))),
         )
 
+    def calibrated(self, scores: Array) -> Array:
+        tempered = scores_of(_logits(scores, self.spec) * self.inverse_temperature, self.spec)
+        return _with_odds(tempered, self.odds, self.spec)
+
     def counts(self, scores: Array) -> CountRanges:
         """How many of the rows that got these scores have each class."""
         rows = len(scores)
-        tempered = scores_of(_logits(scores, self.spec) * self.inverse_temperature, self.spec)
-        calibrated = _with_odds(tempered, self.odds, self.spec)
+        calibrated = self.calibrated(scores)
         adjusted = self._adjusted_to_new_priors(calibrated)
 
         shares = adjusted.mean(0)

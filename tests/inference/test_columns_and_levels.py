@@ -67,7 +67,7 @@ def from_pyfunc(result, records):
 
 
 def as_pyfunc_gives(answers):
-    fields = ("label", "score", "levels", "confident_label")
+    fields = ("label", "score", "levels", "confident", "confident_label", "version")
     return [{field: close_to(answer[field]) for field in fields} for answer in answers]
 
 

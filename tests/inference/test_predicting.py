@@ -51,10 +51,8 @@ def test_stock_tools_give_the_same_scores(pair_model, cli, registry, tmp_path, m
     )
     assert "is in use" in cli("models", "export", "toy", tmp_path / "out")[2]
     monkeypatch.setenv("MLFLOW_TRACKING_URI", registry.uri)
-    assert (
-        mlflow.pyfunc.load_model("models:/toy@champion").predict(PAIRS).to_dict("records")
-        == pair_model
-    )
+    served = mlflow.pyfunc.load_model("models:/toy@champion").predict(PAIRS)
+    assert served.to_dict("records") == [answer | {"version": 1} for answer in pair_model]
     with pytest.raises(UserError, match="Give two texts"):
         Predictor("toy").predict("alone")
 
@@ -78,7 +76,7 @@ def test_mlflow_serves_the_same_scores(pair_model, registry, monkeypatch):
     ):
         until(lambda: httpx.get(f"{url}/ping").is_success)
         reply = httpx.post(f"{url}/invocations", json={"dataframe_records": PAIRS}, timeout=60)
-    assert reply.json()["predictions"] == pair_model
+    assert reply.json()["predictions"] == [answer | {"version": 1} for answer in pair_model]
 
 
 def test_files_keep_their_order_and_columns_and_text_stays_text(run, cli, inbox, tmp_path):

@@ -32,7 +32,7 @@ def test_html_and_blank_rows_in_python_and_mlflow(run, tmp_path, recipe):
     answer = {"label": plain["label"], "score": pytest.approx(plain["score"], abs=1e-4)}
     nothing = {"label": None, "score": None}
     served = pyfunc.predict([{"text": text} for text in texts])
-    assert served.to_dict("records") == [answer, answer, nothing, nothing]
+    assert served.drop(columns="version").to_dict("records") == [answer, answer, nothing, nothing]
 
     folder = Path(result.model.path)
     replace(Spec.load(folder), visible_text=None).save(folder)  # as release 0.3.0 saved it

@@ -12,7 +12,7 @@ from finetide.system.files import read_json
 
 # Python imports a name once, and a process may load versions of several releases. So the copied
 # modules get a new name whenever their code changes.
-LOADER_MODULE = "finetide_pyfunc_3"
+LOADER_MODULE = "finetide_pyfunc_4"
 
 
 def library_versions() -> dict[str, str]:

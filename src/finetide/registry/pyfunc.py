@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import threading
 from abc import ABC, abstractmethod
 from importlib import import_module
@@ -15,6 +16,7 @@ from tokenizers import Tokenizer
 MAX_TOKENS = 100_000
 TEXT_INPUTS = ("text", "text_pair")
 PATH_SEPARATOR = " > "
+VERSION_FILE = "version.txt"  # the registry adds it, once the version has a number
 # Copies of data/markup.py and data/cell_values.py, which lie beside this one's.
 MARKUP_MODULE = "finetide_markup_1"
 CELLS_MODULE = "finetide_cell_values_1"
@@ -26,10 +28,12 @@ def input_name(column: str) -> str:
 
 
 class Classifier:
-    """Reads texts as training did, and gives a blank row no answer."""
+    """Reads texts as training did, gives a blank row no answer, and says which version answered."""
 
-    def __init__(self, model: Any, spec: dict[str, Any]) -> None:
+    def __init__(self, model: Any, spec: dict[str, Any], version: int | None = None) -> None:
         self.model = model
+        self.version = version
+        self.is_multilabel = spec.get("task") == "multilabel"
         self.read = import_module(MARKUP_MODULE).visible_text if spec.get("visible_text") else str
 
     def predict(self, rows: pd.DataFrame, params: Any = None) -> pd.DataFrame:
@@ -43,19 +47,27 @@ class Classifier:
         if is_blank.any():
             answers = answers.astype(object)
             answers.loc[is_blank] = None
-        return answers
+            if "confident" in answers:
+                answers.loc[is_blank, "confident"] = False
+        return self._with_version(answers)
+
+    def _with_version(self, answers: pd.DataFrame) -> pd.DataFrame:
+        if not self.is_multilabel:
+            return answers.assign(version=self.version)
+        # Callers take each of a row's cells for a label with its score, so it gets no further one.
+        return answers.map(lambda cell: cell | {"version": self.version}, na_action="ignore")
 
     def get_raw_model(self) -> Any:
         return self.model.get_raw_model()
 
 
 class Pipeline(ABC):
-    """Answers as MLflow's wrapper for a transformers pipeline does, and adds a path's levels."""
+    """Answers as MLflow's wrapper for a transformers pipeline does, with finetide's thresholds."""
 
     def __init__(self, folder: Path, spec: dict[str, Any]) -> None:
         self.spec = spec
         self.familiarity = {}
-        if "min_path_confidence" in spec and "max_distance" in spec:
+        if "max_distance" in spec:
             with np.load(folder / "familiarity.npz") as arrays:
                 self.familiarity = dict(arrays)
 
@@ -67,7 +79,8 @@ class Pipeline(ABC):
         answers = []
         for row in rows.to_dict("records"):
             texts = [row[name] for name in TEXT_INPUTS[: len(self.spec["text"])]]
-            answers.append(self._answer(*self.outputs(texts, row)))
+            logits, features = self.outputs(texts, row)
+            answers.append(self._answer(logits, self._is_familiar(texts, features)))
 
         table = pd.DataFrame(answers)
         if "confident_label" in table:  # as objects, or pandas would make NaN of None
@@ -75,37 +88,58 @@ class Pipeline(ABC):
             table["confident_label"] = pd.Series(paths, dtype=object)
         return table
 
-    def _answer(self, logits: Any, features: Any) -> Any:
+    def _answer(self, logits: Any, is_familiar: bool) -> Any:
         task = self.spec["task"]
         if task == "regression":
             return {"label": self.spec["label"] or "value", "score": float(logits[0])}
 
         whole = np.logaddexp(logits, 0) if task == "multilabel" else np.logaddexp.reduce(logits)
         scores = dict(zip(self.spec["labels"], np.exp(logits - whole).tolist(), strict=True))
+        if task == "multilabel":
+            likeliest_first = sorted(scores, key=scores.__getitem__, reverse=True)
+            return [{"label": label, "score": scores[label]} for label in likeliest_first]
+
+        label = self._label(scores)
+        answer: dict[str, Any] = {"label": label, "score": scores[label]}
         if self.spec.get("levels"):
-            return self._path_answer(scores, features)
-
-        likeliest_first = sorted(scores, key=scores.__getitem__, reverse=True)
-        ranked = [{"label": label, "score": scores[label]} for label in likeliest_first]
-        return ranked if task == "multilabel" else ranked[0]
-
-    def _path_answer(self, scores: dict[str, float], features: Any) -> dict[str, Any]:
-        label = max(scores, key=scores.__getitem__)
-        levels = _levels(label, scores)
-        answer = {"label": label, "score": scores[label], "levels": levels}
+            answer["levels"] = _levels(label, scores)
+        if "min_confidence" in self.spec:
+            answer["confident"] = is_familiar and scores[label] > self.spec["min_confidence"]
         if "min_path_confidence" in self.spec:
-            needed = self.spec["min_path_confidence"]
-            sure = [level["label"] for level in levels if level["score"] > needed]
-            is_sure = sure and self._is_familiar(features)
-            answer["confident_label"] = PATH_SEPARATOR.join(sure) if is_sure else None
+            answer["confident_label"] = self._sure_path(answer) if is_familiar else None
         return answer
 
-    def _is_familiar(self, features: Any) -> bool:
-        """Whether a row lies near enough to the training rows."""
+    def _label(self, scores: dict[str, float]) -> str:
+        """The likeliest, unless a threshold decides between two."""
+        if self.spec["threshold"] is None or len(scores) != 2:
+            return max(scores, key=scores.__getitem__)
+        positive = _positive_label(self.spec)
+        [negative] = scores.keys() - {positive}
+        return positive if scores[positive] >= self.spec["threshold"] else negative
+
+    def _sure_path(self, answer: dict[str, Any]) -> str | None:
+        """The whole path of a confident answer, or else the levels above its last that are sure."""
+        if answer["confident"]:
+            return str(answer["label"])
+        needed = self.spec["min_path_confidence"]
+        sure = [level["label"] for level in answer["levels"][:-1] if level["score"] > needed]
+        return PATH_SEPARATOR.join(sure) or None
+
+    def _is_familiar(self, texts: list[str], features: Any) -> bool:
+        """Whether a row has a line for each usual joined column, and is near the training rows."""
+        if len(texts[0].strip().splitlines()) < len(self.spec.get("usual_columns", ())):
+            return False
         if not self.familiarity:
             return True
         offsets = features @ self.familiarity["whitening"] - self.familiarity["centres"]
         return bool(np.linalg.norm(offsets, axis=1).min() <= self.spec["max_distance"])
+
+
+def _positive_label(spec: dict[str, Any]) -> str:
+    """As `Spec.positive_index` has it."""
+    first, second = spec["labels"]
+    is_negation = re.fullmatch(rf"(?i)(not?|non|un)[ _-]?{re.escape(first)}", second)
+    return str(spec["positive_label"] or (first if is_negation else second))
 
 
 def _levels(label: str, scores: dict[str, float]) -> list[dict[str, Any]]:
@@ -163,7 +197,7 @@ class OnnxPipeline(Pipeline):
 
 
 class TorchPipeline(Pipeline):
-    """A stock checkpoint, run so that it gives all that a path's levels need."""
+    """A stock checkpoint, run so that it gives every score, and the features."""
 
     def __init__(self, folder: Path, spec: dict[str, Any], pipeline: Any) -> None:
         from torch.nn import Linear
@@ -194,11 +228,14 @@ class TorchPipeline(Pipeline):
 def _load_pyfunc(path: str, model_config: dict[str, Any] | None = None) -> Classifier:
     folder = Path(path, "model")
     spec = json.loads((folder / "finetide.json").read_bytes())
+    version_file = Path(path, VERSION_FILE)
+    version = int(version_file.read_text()) if version_file.exists() else None
     if (folder / "ridge.onnx").exists():
-        return Classifier(OnnxPipeline(folder, spec), spec)
+        return Classifier(OnnxPipeline(folder, spec), spec, version)
     import mlflow.transformers
 
-    stock = mlflow.transformers._load_pyfunc(path, model_config)
-    if spec.get("levels"):
-        return Classifier(TorchPipeline(folder, spec, stock.get_raw_model()), spec)
-    return Classifier(stock, spec)
+    model = mlflow.transformers._load_pyfunc(path, model_config)
+    has_threshold = spec["threshold"] is not None or "min_confidence" in spec
+    if spec.get("levels") or (has_threshold and spec["task"] in ("binary", "multiclass")):
+        model = TorchPipeline(folder, spec, model.get_raw_model())
+    return Classifier(model, spec, version)

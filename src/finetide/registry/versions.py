@@ -42,6 +42,7 @@ ROWS_FILE = "rows.arrow"
 REPORT_FILE = "report.html"
 SAMPLE_FILE = "sample.arrow"
 UNLABELLED_FILE = "unlabelled.arrow"
+_NUMBER_FILE = "model/version.txt"  # MLflow does not tell a pyfunc which version it is
 
 _PENDING_NAME = "finetide.name"  # on a run, by which one that never got its version is found
 _UPLOAD_SECONDS = 86400  # after so long, such a run is no longer being written
@@ -82,6 +83,7 @@ class Registry(Catalog):
             self.client.set_registered_model_tag(name, MADE_BY_FINETIDE, "1")
             source = f"{run.artifact_uri}/model"
             entry = self.client.create_model_version(name, source, run.run_id, tags)
+            self.client.log_text(run.run_id, str(entry.version), _NUMBER_FILE)
             self.client.update_run(run.run_id, name=f"{name}@{entry.version}")
             self.client.delete_tag(run.run_id, _PENDING_NAME)
         return self.get(f"{name}@{entry.version}")
@@ -154,6 +156,7 @@ class Registry(Catalog):
     def restore(self, version: Version, model: Path) -> Version:
         """Give a pruned version its model back."""
         self.client.log_artifacts(version.run_id, str(model), "model")
+        self.client.log_text(version.run_id, str(version.version), _NUMBER_FILE)
         self.untag(version, PRUNED)
         return self.get(str(version))
 

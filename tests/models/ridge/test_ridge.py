@@ -144,7 +144,7 @@ def test_with_no_settings_a_blend_is_champion_and_every_tool_gives_its_scores(
 
     packaged = str(Path(result.model.path).parent)
     answers = mlflow.pyfunc.load_model(packaged).predict([{"text": text} for text in TEXTS])
-    assert answers.to_dict("records") == [
+    assert answers[["label", "score"]].to_dict("records") == [
         {"label": one["label"], "score": pytest.approx(one["score"], abs=1e-4)} for one in expected
     ]
     assert mlflow.transformers.load_model(packaged)("cash prize")[0]["label"] in TOPICS

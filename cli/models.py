@@ -269,8 +269,6 @@ def delete(
     as_json: Json = False,
 ) -> None:
     """Delete a model or one version for good, with its weights, records, reports and texts."""
-    from finetide.data import remarks
-    from finetide.llm.remembered import forget
     from finetide.registry.deleting import delete_versions, versions_to_delete
     from finetide.store.store import Store
 
@@ -283,9 +281,6 @@ def delete(
         _confirm(f"Delete {what}? This cannot be undone.")
 
     delete_versions(registry, Store(), versions)
-    if not registry.versions(name):
-        forget(name)  # or a later model of this name would send its texts to this one's LLM
-        remarks.forget(name)
     if as_json:
         print_json({"name": name, "versions": [version.version for version in versions]})
         return

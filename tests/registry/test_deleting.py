@@ -49,4 +49,4 @@ def test_deleting_asks_first_spares_the_champion_and_leaves_no_file(
     assert registry.names() == []
     assert not [path for path in (home / "models").rglob("*") if path.is_file()]
     assert not list(home.glob("store/train/**/model.safetensors"))
-    assert train(60).model.version == 1
+    assert train(60).model.version == 4  # as stored answers name theirs by its number

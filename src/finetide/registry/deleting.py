@@ -2,8 +2,10 @@
 
 import shutil
 
+from finetide.data import remarks
 from finetide.data.sources.in_memory import frame_folder
 from finetide.errors import UserError
+from finetide.llm import remembered
 from finetide.registry.connection import exclusively
 from finetide.registry.versions import CHAMPION, Registry, Version
 from finetide.store import pruning
@@ -29,7 +31,7 @@ def versions_to_delete(registry: Registry, model: str) -> list[Version]:
 
 
 def delete_versions(registry: Registry, store: Store, versions: list[Version]) -> None:
-    """Delete just these, which a person has agreed to. The name goes with its last version."""
+    """Delete just these, which a person has agreed to. A name with no version is unlisted."""
     name = versions[0].name
     with exclusively(registry.uri, name):
         present = registry.versions(name)
@@ -43,8 +45,19 @@ def delete_versions(registry: Registry, store: Store, versions: list[Version]) -
             pruning.remove_twins(store, registry.local_weights(version))
             registry.delete(version)
         if present and doomed == present:
-            registry.client.delete_registered_model(name)
-            shutil.rmtree(frame_folder(name), ignore_errors=True)
+            _forget(registry, name)
+
+
+def _forget(registry: Registry, name: str) -> None:
+    """Remove what is kept by the name, which a later model would inherit.
+
+    MLflow's entry stays, empty, so that it numbers on: answers name their version by its number.
+    """
+    for key in registry.client.get_registered_model(name).tags:
+        registry.client.delete_registered_model_tag(name, key)
+    remembered.forget(name)
+    remarks.forget(name)
+    shutil.rmtree(frame_folder(name), ignore_errors=True)
 
 
 def _require_no_champion(version: Version) -> None:

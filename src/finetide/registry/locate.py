@@ -23,7 +23,7 @@ def locate(registry: Catalog, model: str) -> Version | Path | str:
     folder = Path(model).expanduser()
     name = model.partition("@")[0]
     asks_for_version = "@" in model and not folder.is_dir()
-    if is_model_name(name) and (asks_for_version or registry.model(name)):
+    if is_model_name(name) and (asks_for_version or registry.versions(name)):
         return registry.get(model)
 
     if folder.is_dir():

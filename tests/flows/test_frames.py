@@ -23,6 +23,12 @@ def test_a_frame_trains_and_its_rows_are_no_parameters(prefect, registry, toy):
     assert again.model.version == 1 and again.steps["train"] == "cached"
 
 
+def test_a_lazy_frame_is_collected():
+    frame = pl.LazyFrame({"text": ["cash prize", "lunch"]}).head(1)
+    with frame_as_source(frame, Config(name="toy")) as complete:
+        assert pl.read_parquet(complete.data.source).rows() == [("cash prize",)]
+
+
 def test_a_frame_replaces_the_source_with_its_named_index_and_mixed_cells():
     frame = pd.DataFrame({"label": [7, "other", None]}, pd.Index([4, 5, 6], name="id"))
     config = Config(name="toy", data={"source": "sqlite:///old.db", "table": "old"})

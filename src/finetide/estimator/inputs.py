@@ -8,7 +8,7 @@ import pandas as pd
 
 from finetide.data.readers.table import without_surrogates
 from finetide.errors import UserError
-from finetide.inference.records import is_table
+from finetide.inference.records import collected, is_table
 from finetide.system.text import listed, quoted
 
 TEXT = "text"  # the name of a column that has none
@@ -22,7 +22,9 @@ class Rows:
     def __init__(self, X: Any) -> None:
         if isinstance(X, str | bytes):
             raise UserError("X is one text. Give a list of them, as in [text].")
-        rows = X if is_table(X) or hasattr(X, "shape") else list(X)
+        rows = collected(X)
+        if not is_table(rows) and not hasattr(rows, "shape"):
+            rows = list(rows)
         self.is_table = is_table(rows)
         self._cells = _columns_of(rows) if self.is_table else {TEXT: _texts_of(rows)}
         self.names = list(self._cells)
@@ -57,8 +59,6 @@ def as_text(cell: Any) -> str | None:
 def _columns_of(table: Any) -> dict[str, Any]:
     if isinstance(table, list):
         table = pd.DataFrame(table, dtype=object)
-    if hasattr(table, "to_pydict"):  # Arrow's columns are not names
-        table = table.to_pydict()
 
     names = list(table if isinstance(table, Mapping) else table.columns)
     columns = {str(name): table[name] for name in names}

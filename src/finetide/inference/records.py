@@ -21,6 +21,13 @@ def row_fields(spec: Spec) -> list[str]:
     return list(dict.fromkeys([*text_fields(spec), *(spec.columns or ())]))
 
 
+def collected(rows: Any) -> Any:
+    """A polars LazyFrame as a frame, and an Arrow table as lists by name. Others stay."""
+    if type(rows).__name__ == "LazyFrame":  # by name, so that polars need not be imported
+        return rows.collect()
+    return rows.to_pydict() if hasattr(rows, "to_pydict") else rows
+
+
 def is_table(rows: Any) -> bool:
     is_records = isinstance(rows, list) and bool(rows) and isinstance(rows[0], Mapping)
     return is_records or isinstance(rows, Mapping) or hasattr(rows, "columns")
@@ -28,8 +35,7 @@ def is_table(rows: Any) -> bool:
 
 def read_table(table: Any, spec: Spec) -> tuple[Texts, Cells]:
     """The texts and the cells beside them, as `predict` takes them."""
-    if hasattr(table, "to_pydict"):  # Arrow's columns are not names
-        table = table.to_pydict()
+    table = collected(table)
     if isinstance(table, Mapping) and not all(map(_is_column, table.values())):
         table = [table]  # one record
 

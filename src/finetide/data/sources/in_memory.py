@@ -47,8 +47,8 @@ def _as_arrow(frame: Any) -> pa.Table:
 
     if isinstance(frame, pa.Table):
         return frame
-    if isinstance(frame, pl.DataFrame):
-        return frame.to_arrow()
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame.lazy().collect().to_arrow()
     if not isinstance(frame, pd.DataFrame):
         raise UserError(
             f"`frame` must be a pandas or polars DataFrame, not {type(frame).__name__}. "

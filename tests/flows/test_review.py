@@ -44,17 +44,20 @@ def test_review(run, cli, tmp_path, prefect):
 
 
 def test_a_review_after_a_ridge_encodes_no_text_that_training_read(
-    run, cli, prefect, toy_catalog, texts_read, tmp_path
+    run, cli, prefect, toy_catalog, texts_read, tmp_path, caplog
 ):
     source = write_csv(tmp_path / "rows.csv", messages(120))
     result = run(source, model__checkpoint="auto", effort="quick")
     new = write_csv(tmp_path / "new.csv", [row[:1] for row in messages(7, seed=1)], ["text"])
 
+    assert "Training " in caplog.text
+    caplog.clear()
     texts_read.clear()
     arguments = ["toy", "--unlabelled", new, "--output", tmp_path / "review.csv", "--json"]
     assert len(json.loads(cli("review", *arguments, NO_REVISION)[1])["next"]) == 7
     # The test rows went through the saved model, which stores no vectors.
     assert len(texts_read) == 2 * (7 + result.rows["test"])  # by each of the two encoders
+    assert "Training " not in caplog.text
 
 
 def test_pairs_that_share_a_passage_from_behind_a_token(run, cli, server, tmp_path, home, prefect):

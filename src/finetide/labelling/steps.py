@@ -107,7 +107,7 @@ def _ridge_plan(context: Context, config: Config, dataset: Dataset) -> Plan:
         "tokenize": TokenizeConfig(max_length=config.tokenize.max_length),
         "retrain": RetrainConfig(),
     }
-    return choose_model(context, config.model_copy(update=as_ridge), dataset)[0]
+    return choose_model(context, config.model_copy(update=as_ridge), dataset, quiet=True)[0]
 
 
 @step

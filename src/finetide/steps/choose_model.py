@@ -23,15 +23,17 @@ log = logging.getLogger(__name__)
 
 
 @step
-def choose_model(context: Context, config: Config, dataset: Dataset) -> list[Plan]:
-    """Decide what to train, and say why."""
+def choose_model(
+    context: Context, config: Config, dataset: Dataset, *, quiet: bool = False
+) -> list[Plan]:
+    """Decide what to train, and say why. `quiet` is for callers that will not train it."""
+    level = logging.DEBUG if quiet else logging.INFO
     is_english = partial(_is_english, context, config, dataset)
     choice = make_plans(config, dataset.spec, is_english, partial(fetch_model, context))
-    log.info("%s", choice.reason)
+    log.log(level, "%s", choice.reason)
     if len(choice.plans) > 1 and dataset.held_out != "test":
-        log.info(
-            "Only the first is trained: with no test rows, a choice would flatter the figures."
-        )
+        why = "with no test rows, a choice would flatter the figures"
+        log.log(level, "Only the first is trained: %s.", why)
         return choice.plans[:1]
     return choice.plans
 

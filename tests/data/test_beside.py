@@ -100,6 +100,11 @@ def test_kinds(name, cells, content):
     assert read_column(name, Counter(cells * 5)).content == content
 
 
+@pytest.mark.parametrize("cell", ["1,234E-03", "1 234,567", "1'234,567"])
+def test_an_exponent_or_another_mark_for_thousands_proves_a_decimal_comma(cell):
+    assert read_column("weight", Counter([cell, "1,250"])).decimal_mark == ","
+
+
 def test_the_cells_are_stored_and_read_as_in_answering(saved):
     rows = purchases()
     dataset = dataset_of(saved(rows), columns=["Amount", "channel"])

@@ -1,14 +1,13 @@
 """Whether a column beside the text holds numbers or categories, from its distinct cells."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 from finetide.data.cell_values import category_key, number_in
+from finetide.data.decimals import decimal_mark_of
 from finetide.data.readers import names
-from finetide.errors import UserError
-from finetide.system.text import quoted
 
 MOSTLY = 0.8  # of the filled cells
 FEW_VALUES = 12  # numbers beside a word are then steps, such as 1, 2, 3 and 4+
@@ -56,7 +55,7 @@ def read_column(name: str, counts: CellCounts, decimal: str | None = None) -> Co
         return ColumnReading("category")
 
     unreadable = [cell for cell in filled if cell not in numbers]
-    return ColumnReading("number", _decimal_mark(name, numbers, decimal), unreadable)
+    return ColumnReading("number", decimal_mark_of(numbers, name, decimal), unreadable)
 
 
 def _share(counts: CellCounts, applies: Callable[[str], object]) -> float:
@@ -86,41 +85,3 @@ def _are_codes(name: str, counts: CellCounts) -> bool:
     are_long_alike = len(widths) == 1 and min(widths) >= 5
     are_round = 2 * sum(key.endswith("0") for key in keys) > len(keys)  # as salaries are
     return are_long_alike and not are_round and 2 * len(keys) <= sum(counts.values())
-
-
-def _decimal_mark(name: str, cells: CellCounts, decimal: str | None) -> str:
-    """The mark that the cells with one reading have. It decides for those with two."""
-    doubtful = with_two_readings(cells)
-    proven = proven_marks(cells.keys() - doubtful)
-    if len(proven) == 1:
-        return proven.pop()
-    if decimal:
-        return "," if decimal == "comma" else "."
-    # With no other sign, a point is a decimal point, as it is among labels.
-    open_cells = [cell for cell in doubtful if proven or "," in cell]
-    if open_cells:
-        raise UserError(
-            f"In {quoted(name)}, {quoted(open_cells[0])} may have decimals or thousands. "
-            "Choose with --set data.decimal=comma or --set data.decimal=point."
-        )
-    return "."
-
-
-def with_two_readings(cells: Iterable[str]) -> list[str]:
-    """The cells such as 1,234, in which a mark may stand before decimals or thousands."""
-    may_be_grouped = filter(re.compile("[.,][0-9]{3}(?![0-9])").search, cells)
-    return [cell for cell in may_be_grouped if number_in(cell, ".") != number_in(cell, ",")]
-
-
-def proven_marks(cells: Iterable[str]) -> set[str]:
-    """The decimal marks of some cells that each have one reading."""
-    numbers = (cell for cell in cells if number_in(cell) is not None)
-    return set(filter(None, map(_proven_mark, numbers)))
-
-
-def _proven_mark(cell: str) -> str | None:
-    marks = re.findall("[.,]", cell)
-    if not marks:
-        return None
-    groups_thousands = marks.count(marks[-1]) > 1
-    return {".": ",", ",": "."}[marks[-1]] if groups_thousands else str(marks[-1])

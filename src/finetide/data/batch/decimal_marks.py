@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from finetide.data import columns
 from finetide.data.batch.input_cells import unformatted
-from finetide.data.column_kinds import proven_marks, with_two_readings
+from finetide.data.decimals import proven_marks, with_two_readings
 from finetide.data.readers.table import Numeral, Table
 
 _OTHER_MARK = str.maketrans(".,", ",.")

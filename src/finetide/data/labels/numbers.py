@@ -6,14 +6,13 @@ from collections.abc import Collection
 from contextlib import suppress
 from itertools import chain
 
+from finetide.data.decimals import MARKS, OTHER_MARK, decimal_mark_of
 from finetide.data.readers import names
 from finetide.errors import UserError
 from finetide.system.text import quoted
 
 FLOAT32_MAX = 3.4e38
 
-_MARKS = {"point": ".", "comma": ","}
-_OTHER_MARK = {".": ",", ",": "."}
 _NUMBER = re.compile(r"[+-]?(?=[.,]?[0-9])[0-9.,']+([eE][+-]?[0-9]+)?%?")
 
 
@@ -72,8 +71,8 @@ def _pairs_are_classes(pairs: list[list[str]], labels: Collection[str], column: 
 def parse_all(labels: Collection[str], column: str, decimal: str | None) -> dict[str, float]:
     """The value of each label that is a number. `decimal` is the setting of that name."""
     numbers = {label: _tidy(label) for label in labels if is_number(label)}
-    decimal_mark = _MARKS[decimal] if decimal else _decimal_mark(numbers.values(), column)
-    thousands_mark = _OTHER_MARK[decimal_mark]
+    decimal_mark = MARKS[decimal] if decimal else decimal_mark_of(sorted(numbers.values()), column)
+    thousands_mark = OTHER_MARK[decimal_mark]
 
     values = {}
     for label, number in numbers.items():
@@ -92,29 +91,3 @@ def parse_all(labels: Collection[str], column: str, decimal: str | None) -> dict
 def _is_grouped(number: str, mark: str) -> bool:
     """Whether the mark may group thousands, as in 12,345,678."""
     return re.fullmatch(rf"[+-]?[1-9][0-9]{{0,2}}([{mark}][0-9]{{3}})+", number) is not None
-
-
-def _decimal_mark(numbers: Collection[str], column: str) -> str:
-    """The decimal mark, as the numbers show it in which a mark cannot group thousands."""
-    proven: set[str] = set()
-    doubtful: dict[str, str] = {}  # an example, by mark
-    for number in numbers:
-        marks = re.findall("[.,]", number)
-        if not marks:
-            continue
-        last = marks[-1]
-        if not _is_grouped(number.rstrip("%"), last):
-            proven.add(last)
-        elif len(marks) > 1:
-            proven.add(_OTHER_MARK[last])
-        else:
-            doubtful[last] = number
-
-    if len(proven) == 1:
-        return proven.pop()
-    if "," in doubtful or (proven and doubtful):
-        raise UserError(
-            f"In {quoted(column)}, {quoted(max(doubtful.values()))} may have decimals or "
-            "thousands. Choose with --set data.decimal=comma or --set data.decimal=point."
-        )
-    return "."

@@ -22,6 +22,7 @@ from finetide.cli.common import (
     print_json,
     print_table,
     quiet_prefect,
+    say,
 )
 from finetide.cli.details import print_estimate
 from finetide.cli.run import EffortOption, with_effort
@@ -108,6 +109,7 @@ def evaluate(
 
 
 def _print_assessment(assessment: dict[str, Any]) -> None:
+    say(assessment["headline"].in_words(assessment["model"]))
     print_estimate(assessment["estimate"], assessment["classes"], assessment["levels"])
     out.print()
 

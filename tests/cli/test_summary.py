@@ -28,7 +28,7 @@ def with_mistakes(count):
 
 
 @pytest.mark.slow
-def test_a_run_says_one_figure_in_few_lines_and_every_view_has_that_figure(ridge, cli):
+def test_a_run_says_one_figure_in_few_lines_and_every_view_has_that_figure(ridge, cli, tmp_path):
     assert ridge(with_mistakes(150))[1] == ""
     output, notices = ridge(with_mistakes(300))
     lines = output.splitlines()
@@ -43,6 +43,8 @@ def test_a_run_says_one_figure_in_few_lines_and_every_view_has_that_figure(ridge
     assert f"{figure} right ({span})" in cli("models", "list")[1]
     assert cli("models", "show", "inbox@2")[1].splitlines()[0] == lines[0]
     assert f"gets {figure} right (probably {span}" in Path(result["model"]["report"]).read_text()
+    new_rows = write_csv(tmp_path / "new.csv", messages(60, TOPICS, seed=1))
+    assert re.match(r"inbox@2 gets \d+% right", cli("evaluate", "inbox@2", new_rows)[1])
 
     details, notices = ridge(with_mistakes(300), "--verbose")
     assert "calibration_error" in details and "Rows: " in notices

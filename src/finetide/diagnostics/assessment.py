@@ -12,13 +12,22 @@ from finetide.config import Config
 from finetide.config.data import DataConfig
 from finetide.data.columns import NoColumn
 from finetide.data.dataset import Dataset
+from finetide.data.remarks import needs_action
 from finetide.errors import UserError
+from finetide.evaluation.bootstrap import Evidence
 from finetide.evaluation.champion_columns import as_in
 from finetide.evaluation.comparison import ScoredAnswers
-from finetide.evaluation.estimate import classes_of, estimate_of, figures_by_level
+from finetide.evaluation.estimate import (
+    classes_of,
+    estimate_of,
+    figures_by_level,
+    headline_on,
+    with_baseline,
+)
+from finetide.evaluation.headline import Headline
 from finetide.evaluation.metrics import all_metrics, rows_by_class
 from finetide.evaluation.predictions import may_measure, measures_agreement, with_columns
-from finetide.evaluation.scores import Array
+from finetide.evaluation.scores import Array, trivial_answers, trivial_scores
 from finetide.inference.predicting import load_classifier, model_columns, model_input
 from finetide.registry.exposure import exposure_of
 from finetide.registry.locate import locate
@@ -54,6 +63,13 @@ class _AssessedRows:
     def metrics(self) -> dict[str, float]:
         return all_metrics(self.truth, self.model.scores, self.model.answers, self.model.spec)
 
+    def headline(self, metric: str, method: str) -> Headline:
+        spec = self.model.spec
+        answers = self.model.answers
+        trivial = trivial_answers(trivial_scores(self.truth, len(self.truth), spec), spec)
+        own = headline_on(metric, self.truth, answers, spec, method)
+        return with_baseline(own, Evidence(spec, self.truth, answers, trivial), metric)
+
 
 def assess_on(context: Context, model: str, config: Config) -> dict[str, Any]:
     """What `finetide evaluate --json` prints."""
@@ -71,8 +87,11 @@ def assess_on(context: Context, model: str, config: Config) -> dict[str, Any]:
         registry, place, config.train.device, config.model.trust_remote_code, config.model.revision
     )
     dataset = _read(context, data, classifier.spec)
-    for warning in dataset.summary().warnings:
-        log.warning("%s", warning)
+    for finding in dataset.summary().warnings:
+        if needs_action(finding):
+            log.warning("%s", finding)
+        else:
+            log.info("Note: %s", finding)
 
     spec, truth = _in_the_models_terms(dataset, classifier.spec)
     columns = model_columns(dataset.cells("test"), as_in(dataset, classifier.spec))
@@ -89,7 +108,8 @@ def assess_on(context: Context, model: str, config: Config) -> dict[str, Any]:
         metric = spec.metrics[0]
 
     figures = _figures(rows, is_seen, metric)
-    figures["estimate"] = replace(figures["estimate"], is_agreement=measures_agreement(dataset))
+    for figure in ("headline", "estimate"):
+        figures[figure] = replace(figures[figure], is_agreement=measures_agreement(dataset))
     return {"model": model} | figures
 
 
@@ -105,11 +125,12 @@ def _figures(rows: _AssessedRows, is_seen: Array | None, metric: str) -> dict[st
         new_rows = rows.on(~is_seen)
 
     spec = rows.model.spec
-    headline = (new_rows or rows).each_once()
+    counted = (new_rows or rows).each_once()
     return {
-        "estimate": estimate_of(metric, headline.truth, headline.model.answers, spec, method),
-        "classes": classes_of(headline.truth, headline.model.answers, spec),
-        "levels": figures_by_level(headline.truth, headline.model.answers, spec, method),
+        "headline": counted.headline(metric, method),
+        "estimate": estimate_of(metric, counted.truth, counted.model.answers, spec, method),
+        "classes": classes_of(counted.truth, counted.model.answers, spec),
+        "levels": figures_by_level(counted.truth, counted.model.answers, spec, method),
         "new_rows": None if is_seen is None else int((~is_seen).sum()),
         "rows": len(rows.truth),
         "rows_trained_on": None if is_seen is None else len(np.unique(rows.hashes[is_seen])),

@@ -47,13 +47,10 @@ class Measured:
     def headline(self, metric: str) -> Headline:
         """The one figure, for a run that goes by this metric."""
         own = headline_on(metric, self.truth, self.answers, self.spec, self.method, self.blocks)
-        by_metric, trivial_by_metric = self.against_trivial().figures(metric)
         tfidf = self.tfidf
         return replace(
-            own,
+            with_baseline(own, self.against_trivial(), metric),
             is_agreement=measures_agreement(self.dataset),
-            trivial=figure_of(own.metric, self.truth, self.trivial, self.spec),
-            has_learned=by_metric > trivial_by_metric,
             tfidf=figure_of(own.metric, tfidf.truth, tfidf.champion, self.spec),
             tfidf_rows=len(tfidf.truth),
         )
@@ -101,6 +98,13 @@ def headline_on(
         value, low, high = value_and_range(shown, truth, answers, spec, blocks, are_left_out)
     classes = int(np.count_nonzero(rows_by_class(truth, spec))) if spec.labels else 0
     return Headline(shown, value, low, high, len(truth), classes=classes)
+
+
+def with_baseline(headline: Headline, evidence: Evidence, metric: str) -> Headline:
+    """Add how the model compares with the evidence's rival, which gives every row one answer."""
+    own, trivial = evidence.figures(metric)
+    figure = figure_of(headline.metric, evidence.truth, evidence.champion, evidence.spec)
+    return replace(headline, trivial=figure, has_learned=own > trivial)
 
 
 def figure_of(shown: str, truth: Array, answers: Array, spec: Spec) -> float:

@@ -180,6 +180,8 @@ def _card_figures(record: Record) -> list[str]:
         for name in by_split["validation"]:
             cells = [f"{metrics[name]:.4f}" for metrics in by_split.values()]
             lines.append(f"| {name} | {' | '.join(cells)} |")
+    if record.headline:
+        lines.append(f"\n{markdown(record.headline.in_words())}")
     if record.estimate:
         lines.append(f"\n{markdown(record.estimate.in_words())}")
     return lines

@@ -12,7 +12,7 @@ import numpy as np
 from finetide.config.data import DataConfig
 from finetide.config.sections import Config
 from finetide.data.dataset import Dataset, Texts, texts_of, with_file_names
-from finetide.data.remarks import remark_on
+from finetide.data.remarks import ALWAYS_SHOWN, remark_on
 from finetide.data.summary import Summary, require_trainable
 from finetide.errors import UserError
 from finetide.registry.rows import are_by_machine, used_as
@@ -68,7 +68,7 @@ def validate(
     _require_no_stops(summary, registry, versions)
     if versions:
         if not context.was_cached():
-            _warn_of_newly_held_out(registry, versions[-1], dataset)
+            _note_newly_held_out(registry, versions[-1], dataset)
         _require_same_purpose(registry.record(versions[-1]).spec, spec, config)
     if spec.task == "mlm":
         return dataset
@@ -172,18 +172,19 @@ def _warn_of_classes_cut_off(dataset: Dataset) -> None:
         )
 
 
-def _warn_of_newly_held_out(registry: Registry, latest: Version, dataset: Dataset) -> None:
+def _note_newly_held_out(registry: Registry, latest: Version, dataset: Dataset) -> None:
     rows = registry.rows(latest)
     # A version that kept no validation rows has learned from them, as a matter of course.
     splits = ["validation", "test"] if len(used_as(rows, "validation")) else ["test"]
     rows = rows.filter(~are_by_machine(rows))  # as it has from those that people label only now
     count = int(np.isin(dataset.hashes(*splits), used_as(rows, "train")["hash"]).sum())
     if count:
-        log.warning(
-            "%s that %s was trained on are now held out, as the files or their splits have "
+        log.info(
+            "Note: %s that %s was trained on are now held out, as the files or their splits have "
             "changed. The gate leaves them out of its comparison.",
             counted(count, "row"),
             latest,
+            extra=ALWAYS_SHOWN,
         )
 
 

@@ -122,7 +122,7 @@ def test_up(toy, registry, home, tmp_path, monkeypatch):
                 "artifacts/latest/filter", artifacts={"key": {"any_": ["inbox-verdict"]}}
             )
             page.goto(re.search(r"report\]\((.*?)\)", verdict["data"])[1])
-            page.get_by_text("How good is it?").wait_for(timeout=60_000)
+            page.locator("#headline").wait_for(timeout=60_000)
             page.goto(f"http://127.0.0.1:{port + 1}/#/models/inbox/versions/1")
             page.get_by_text("finetide.flow_run_id").first.wait_for(timeout=60_000)
 

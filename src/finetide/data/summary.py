@@ -128,8 +128,8 @@ def require_trainable(summary: Summary) -> None:
 
     present = [name for name, count in summary.train_labels.items() if count]
     if summary.task not in ("regression", "mlm") and len(present) < 2:
-        classes = f"only the class '{present[0]}'" if present else "no class"
+        classes = f"only the class {quoted(present[0])}" if present else "no class"
         raise UserError(
             f"The training rows have {classes}, and a classifier needs two. Add rows of another "
-            f"class, or give --label if '{summary.label}' is not the label column."
+            f"class, or give --label if {quoted(summary.label)} is not the label column."
         )

@@ -10,7 +10,7 @@ from finetide.data.cell_values import category_key, number_in
 from finetide.data.corrections.correction_files import LabelCorrection
 from finetide.data.frames import beside_columns
 from finetide.data.hashes import ordered_hash
-from finetide.data.loading.load import Loaded
+from finetide.data.loading.loaded import Loaded
 from finetide.system.text import listed
 
 SPREADSHEET_PRECISION = 1e-9  # it saves a number as it shows it, to about ten digits

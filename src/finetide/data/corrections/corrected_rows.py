@@ -9,7 +9,7 @@ from finetide.data.corrections.corrected_cells import with_their_cells
 from finetide.data.corrections.correction_files import IdCell, LabelCorrection, is_id_of
 from finetide.data.frames import IN_USE, ROW_ID, beside_columns, text_columns
 from finetide.data.hashes import hash_row, ordered_hash
-from finetide.data.loading.load import Loaded
+from finetide.data.loading.loaded import Loaded
 from finetide.data.loading.table_rows import WRITTEN
 from finetide.data.markup import visible_text
 from finetide.data.row_ids import is_damaged

@@ -19,7 +19,7 @@ from finetide.data.dataset import BESIDE, CORRECTIONS
 from finetide.data.frames import looked_up, text_columns
 from finetide.data.hashes import hash_row, with_hashes
 from finetide.data.labels.task import Labels
-from finetide.data.loading.load import Loaded
+from finetide.data.loading.loaded import Loaded
 from finetide.data.readers import database
 from finetide.data.review_format import AT_RANDOM, SUSPECT, is_from_page
 from finetide.errors import UserError

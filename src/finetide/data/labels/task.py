@@ -43,6 +43,10 @@ class Labels:
     advice: list[str] = field(default_factory=list)  # about the unusable ones
     broken_paths: set[str] = field(default_factory=set)  # the cells that skip a level
 
+    @property
+    def is_single_label(self) -> bool:
+        return self.task in ("binary", "multiclass")
+
     def classes_by_cell(self) -> LabelsByCell:
         """The one class of each usable cell of a single-label task."""
         numbers = {cell: value for cell, value in self.values.items() if isinstance(value, int)}

@@ -49,7 +49,7 @@ def _texts(cells: list[pl.Series], data: DataConfig) -> list[pl.Series]:
 
 
 def rows_of(table: Table, chosen: Columns, form: Form | None, data: DataConfig) -> pl.DataFrame:
-    """One table's rows, in the columns that `loading.Loaded` describes."""
+    """One table's rows, in the columns that `Loaded` describes."""
     series = _text_series(table, chosen, data)
     for role, name in _role_columns(data).items():
         series[role] = columns.series(table, name)

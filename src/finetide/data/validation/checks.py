@@ -15,7 +15,7 @@ from finetide.data.frames import BY_MACHINE, IS_TRAIN, is_filled, set_aside, tex
 from finetide.data.labels import outliers
 from finetide.data.labels.gaps import SPREADSHEET_ERROR
 from finetide.data.labels.task import Labels
-from finetide.data.loading.load import Loaded
+from finetide.data.loading.loaded import Loaded
 from finetide.data.readers.table import Table
 from finetide.data.validation.splitting import MAY_BE_HELD_OUT
 from finetide.errors import UserError

@@ -19,7 +19,7 @@ from finetide.data.cell_values import code_of, number_in
 from finetide.data.column_kinds import read_column
 from finetide.data.dataset import BESIDE
 from finetide.data.frames import BY_MACHINE, IS_TRAIN
-from finetide.data.loading.load import Loaded
+from finetide.data.loading.loaded import Loaded
 from finetide.data.readers import names
 from finetide.errors import UserError
 from finetide.spec import Spec

@@ -9,7 +9,7 @@ import pyarrow as pa
 from finetide.data.dataset import BESIDE, NOT_YET_LABELLED, SET_ASIDE_FILE, UNLABELLED_FILE
 from finetide.data.frames import IN_USE, beside_columns, text_columns
 from finetide.data.hashes import group_hashes, id_hashes
-from finetide.data.loading.load import Loaded
+from finetide.data.loading.loaded import Loaded
 from finetide.data.readers.table import BATCH_ROWS
 from finetide.data.validation.machine_labels import NO_CLASS
 from finetide.spec import SPLITS, Spec

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from finetide.data.frames import BY_MACHINE, IS_TRAIN, is_filled, text_columns
-from finetide.data.loading.load import Loaded
+from finetide.data.loading.loaded import Loaded
 from finetide.system.text import counted, listed, quoted
 
 RARE_BELOW = 5  # training rows of a class

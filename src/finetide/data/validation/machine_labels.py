@@ -1,4 +1,4 @@
-"""A machine's answers: the classes that they name, and the rows that only they label.
+"""A machine's answers, matched to the classes, and the rows that only they label.
 
 Rows gain these columns:
 
@@ -7,7 +7,6 @@ Rows gain these columns:
     by_machine   no person gave a label, so the row's is the machine's
 """
 
-import re
 from collections import Counter
 from dataclasses import replace
 
@@ -26,134 +25,44 @@ from finetide.data.frames import (
     text_columns,
 )
 from finetide.data.hashes import with_hashes
-from finetide.data.labels import classes, gaps
-from finetide.data.labels.matching import ClassMatcher, bare_name
-from finetide.data.labels.spelling import (
-    class_named,
-    map_setting,
-    renames_of,
-    undecorated,
-    whole_number,
-)
+from finetide.data.labels import classes
+from finetide.data.labels.matching import ClassMatcher
+from finetide.data.labels.spelling import class_named, map_setting
 from finetide.data.labels.task import Labels
-from finetide.data.loading.load import NO_CLASSES, Loaded
+from finetide.data.loading.loaded import Loaded
 from finetide.data.readers.table import Table, row_numbers
 from finetide.data.summary import Labellers
+from finetide.data.validation.machine_classes import (
+    FEW_ANSWERS,
+    all_classes,
+    commonest,
+    is_another_class,
+    require_single_label,
+)
 from finetide.errors import UserError
 from finetide.system.text import counted, listed, quoted
 
-LEAST_TO_MEASURE = 10  # rows that people labelled
 SELDOM_CONFIRMED = 0.1  # of the rows that people correct, if they look only at mistakes
-# Where only the answers tell the classes:
-LEAST_ANSWERS = 5  # give a name, if it is a class; 2 among fewer than FEW_ANSWERS
-FEW_ANSWERS = 100
-LONGEST_NAME = 8  # words
-PLAIN_SHARE = 0.8  # of the answers name one of those classes
 
 # Reasons to set a row aside.
 NO_CLASS = "the machine's answer is no class"
 LABELLED_TWIN = "a person has labelled the same text"
 
 LLM_ANSWERS = "the LLM's answers"  # in place of a file's name
-_NO_ANSWER = re.compile(r"(?i)unknown|unclear|unsure|uncertain|n/a|refused|timeout|error\b.*|\W*")
-
-
-def with_known_classes(
-    loaded: Loaded, labels: Labels, data: DataConfig
-) -> tuple[Loaded, list[str]]:
-    """The classes that answers may name beside people's: those of `data.classes`.
-
-    With neither, they are the names that the answers give again and again.
-    """
-    _require_single_label(labels.task if labels.values or data.task else "multiclass")
-    if labels.names or data.classes or not data.machine_label:
-        return loaded, list(data.classes)
-
-    counts = Counter(loaded.in_use.filter(is_filled("answer"))["answer"])
-    common = _common_names(counts, data)
-    inferred = loaded.labels(common, data)
-    _require_single_label(inferred.task)
-    class_of = ClassMatcher(inferred.names, data.label_map)
-    is_mapped = ClassMatcher(data.label_map)
-    plain = sum(rows for answer, rows in counts.items() if class_of(answer) or is_mapped(answer))
-    if len(inferred.names) < 2 or plain < PLAIN_SHARE * counts.total():
-        raise UserError(
-            f"No person has labelled a row, and the answers in {quoted(data.machine_label)} do not "
-            f"show what the classes are. The commonest: {_commonest(counts) or 'none'}. A "
-            "machine's label is one class a row. Name them: --set 'data.classes=[billing, login]'."
-        )
-    note = (
-        f"The classes are the machine's common answers: {listed(map(quoted, inferred.names), 12)}. "
-        "To choose them yourself, set data.classes."
-    )
-    return loaded.with_warnings(note), inferred.names
-
-
-def _require_single_label(task: str) -> None:
-    if task in ("multilabel", "regression"):
-        label = "several labels" if task == "multilabel" else "a number"
-        raise UserError(
-            f"Machine labels are for one class a row, and here a row has {label}: there is no one "
-            "answer on which model and machine agree or differ. Remove data.machine_label and llm."
-        )
-
-
-def _common_names(counts: Counter[str], data: DataConfig) -> dict[str, int]:
-    """The rows of each name that may be a class, under its commonest spelling."""
-    spellings: dict[str, Counter[str]] = {}
-    for answer, rows in sorted(counts.items()):
-        name = _possible_name(answer)
-        if name:
-            key = whole_number(name) or undecorated(name)
-            spellings.setdefault(key, Counter())[name] += rows
-
-    least = LEAST_ANSWERS if counts.total() >= FEW_ANSWERS else 2
-    common = {
-        names.most_common(1)[0][0]: names.total()
-        for names in spellings.values()
-        if names.total() >= least
-    }
-    no_answers = gaps.find(common) | set(filter(_NO_ANSWER.fullmatch, common))
-    vouched = {name for name in no_answers if class_named(name, data.label_map)}
-    return {name: rows for name, rows in common.items() if name not in no_answers - vouched}
-
-
-def _possible_name(answer: str) -> str | None:
-    """The answer without its dress, unless it is a refusal or too long for a class's name."""
-    name = bare_name(answer)
-    return name if name and len(name.replace(">", "").split()) <= LONGEST_NAME else None
-
-
-def _commonest(answers: Counter[str]) -> str:
-    ranked = sorted(answers.items(), key=lambda item: (-item[1], item[0]))
-    return listed((f"{quoted(answer, 40)} ({rows:,})" for answer, rows in ranked), 3)
 
 
 def with_answers(
     loaded: Loaded, labels: Labels, llm_answers: pa.Table | None, data: DataConfig
 ) -> tuple[Loaded, Labels]:
     """Match the source's answers and the LLM's, and label the rows that no person has."""
-    _require_single_label(labels.task)
-    loaded = replace(loaded, classes=_all_classes(labels, data))
+    require_single_label(labels.task)
+    loaded = replace(loaded, classes=all_classes(labels, data))
     loaded = _with_own_answers(loaded, data)
     if llm_answers:
         loaded = _with_llm_answers(loaded, llm_answers, data)
     loaded = _with_mends_picked(loaded, labels)
     loaded, labels = _with_machine_rows(loaded, labels)
     return loaded.with_warnings(*_about_refusals(loaded, data)), labels
-
-
-def _all_classes(labels: Labels, data: DataConfig) -> list[str]:
-    """People's classes, and those of `data.classes` that `label_map` has not done away with."""
-    new_names = list(renames_of(data).values())
-    names = list(labels.names)
-    for name in sorted(data.classes):
-        is_gone = class_named(name, data.label_map) and not class_named(name, new_names)
-        if not is_gone and not class_named(name, names):
-            names.append(name)
-    if not names:
-        raise UserError(f"There are no classes for a machine's answers. {NO_CLASSES}")
-    return names
 
 
 def _with_own_answers(loaded: Loaded, data: DataConfig) -> Loaded:
@@ -166,7 +75,7 @@ def _with_own_answers(loaded: Loaded, data: DataConfig) -> Loaded:
         raise UserError(
             f"No answer in {quoted(data.machine_label)} names a class. The classes are "
             f"{listed(map(quoted, loaded.classes), 12)}, and the commonest answers "
-            f"{_commonest(answers)}. {_remedies(data)}"
+            f"{commonest(answers)}. {_remedies(data)}"
         )
     return replace(loaded, rows=rows.with_columns(machine=machine))
 
@@ -278,7 +187,7 @@ def _about_refusals(loaded: Loaded, data: DataConfig) -> list[str]:
         return []
     return [
         f"Set aside {counted(refusals.total(), 'machine answer')} with no plain class, such as "
-        f"{_commonest(refusals)}. {_remedies(data)}"
+        f"{commonest(refusals)}. {_remedies(data)}"
     ]
 
 
@@ -314,32 +223,9 @@ def _unknown_share(loaded: Loaded, data: DataConfig) -> float:
         return 0.0
 
     answers = Counter(loaded.rows.filter(reason=NO_CLASS)["answer"])
-    names = {answer: _possible_name(answer) or "" for answer in answers}
-    unknown = sum(
-        answers[answer]
-        for answer, name in names.items()
-        if not _NO_ANSWER.fullmatch(name) and not class_named(name, data.label_map)
-    )
+    unknown = sum(rows for answer, rows in answers.items() if is_another_class(answer, data))
     answered = loaded.in_use["answer"].count() + answers.total()
 
     given = Counter(loaded.in_use.filter(~BY_MACHINE)["label"])
     given_once = sum(rows == 1 for rows in given.values())
     return min(unknown / max(answered, 1), (given_once + 1) / (given.total() + 1))
-
-
-def with_measuring_rows(loaded: Loaded) -> Loaded:
-    """Mark who `may_be_held_out`: people's rows, or the machine's if those are next to none."""
-    rows = loaded.in_use
-    is_picked = pl.col("picked").fill_null(False) if "picked" in rows else pl.lit(False)
-    measuring = len(rows.filter(~BY_MACHINE & ~is_picked))
-    by_machine = int(rows["by_machine"].sum())
-    if measuring >= min(LEAST_TO_MEASURE, by_machine):
-        return replace(loaded, rows=loaded.rows.with_columns(may_be_held_out=~BY_MACHINE))
-
-    if by_machine == len(rows):
-        cause = "No person has labelled a row"
-    else:
-        cause = f"People have labelled fewer than {LEAST_TO_MEASURE} rows that no model picked"
-    warning = f"{cause}, so the figures measure agreement with the machine, and not accuracy."
-    rows = loaded.rows.with_columns(may_be_held_out=BY_MACHINE | ~IN_USE)
-    return replace(loaded, rows=rows).with_warnings(warning)

@@ -8,7 +8,7 @@ from finetide.config.data import DataConfig
 from finetide.data.cell_values import number_in
 from finetide.data.dataset import SIDES
 from finetide.data.frames import is_filled
-from finetide.data.loading.load import Loaded
+from finetide.data.loading.loaded import Loaded
 from finetide.data.readers import names
 from finetide.system.text import quoted, set_flag
 
@@ -25,17 +25,19 @@ def doubt(loaded: Loaded, data: DataConfig) -> str | None:
     rows = loaded.in_use.filter(map(is_filled, SIDES))
     if len(rows) < LEAST_ROWS:
         return None
-    is_value = [_holds_values(rows[side]) for side in SIDES]
-    if not any(is_value):
+    cells = {name: rows[side] for name, side in zip(given, SIDES, strict=True)}
+    of_values = [name for name in given if _holds_values(cells[name])]
+    if not of_values:
         return None
 
     # Of a merchant and a channel, the one with more values is the text.
-    column, text = sorted(range(2), key=lambda at: (not is_value[at], rows[SIDES[at]].n_unique()))
-    example = rows[SIDES[column]].mode().min()
+    column = min(of_values, key=lambda name: cells[name].n_unique())
+    [text] = [name for name in given if name != column]
+    example = cells[column].mode().min()
     return (
-        f"{quoted(given[column])} holds values such as {quoted(example)}, not texts. It may be:\n"
-        f"  a column beside the text, with --text {shlex.quote(given[text])} "
-        f"--column {shlex.quote(given[column])}\n"
+        f"{quoted(column)} holds values such as {quoted(example)}, not texts. It may be:\n"
+        f"  a column beside the text, with --text {shlex.quote(text)} "
+        f"--column {shlex.quote(column)}\n"
         "  the first or second of a pair, whose label says how the two go together, with "
         + set_flag("data.accept", [*data.accept, "pairs"])
     )

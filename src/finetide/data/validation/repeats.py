@@ -9,7 +9,7 @@ import polars as pl
 from finetide.config.data import DataConfig
 from finetide.data.frames import IN_USE, ROW_ID, is_filled, set_aside
 from finetide.data.labels.task import Labels
-from finetide.data.loading.load import Loaded
+from finetide.data.loading.loaded import Loaded
 from finetide.data.loading.metadata import REJECTED
 from finetide.data.readers import names
 from finetide.data.readers.lists import cell_of
@@ -70,7 +70,7 @@ def with_labels_joined(loaded: Loaded, data: DataConfig) -> Loaded:
     if several.is_empty():
         return loaded
 
-    are_classes = labels.task in ("binary", "multiclass")
+    are_classes = labels.is_single_label
     if data.task:
         return _joined(loaded, several) if are_classes else loaded
 

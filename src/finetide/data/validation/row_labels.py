@@ -12,9 +12,9 @@ from finetide.data.dataset import CORRECTIONS, NOT_YET_LABELLED
 from finetide.data.frames import BY_MACHINE, IS_TRAIN, set_aside
 from finetide.data.labels import paths
 from finetide.data.labels.task import Labels
-from finetide.data.loading.load import Loaded
+from finetide.data.loading.loaded import Loaded
 from finetide.data.review_format import is_from_page
-from finetide.data.validation import machine_labels
+from finetide.data.validation import machine_classes, machine_labels
 
 # Reasons to set a row aside.
 UNWANTED = "data.label_map gives its label null"
@@ -36,7 +36,7 @@ def with_labels(
     labels = loaded.labels(dict(counts.rows()), data)
 
     if has_machine:
-        loaded, known = machine_labels.with_known_classes(loaded, labels, data)
+        loaded, known = machine_classes.with_known_classes(loaded, labels, data)
         data = data.model_copy(update={"classes": dict.fromkeys(known, "") | data.classes})
     if llm_answers:
         loaded = machine_labels.with_asked_texts(loaded, llm_answers)
@@ -60,8 +60,7 @@ def _corrected(
 
 
 def _with_paths_respelled(labels: Labels, data: DataConfig) -> Labels:
-    is_single_label = labels.task in ("binary", "multiclass")
-    if not is_single_label or not (data.levels or paths.are_paths(labels.names)):
+    if not labels.is_single_label or not (data.levels or paths.are_paths(labels.names)):
         return labels
     spelled = paths.respelled(labels.names)
     by_cell = {cell: [spelled[name]] for cell, [name] in labels.classes_by_cell().items()}

@@ -1,15 +1,18 @@
 """Gives each row its split, and sets aside the rows that would leak from one into another."""
 
 import math
+from dataclasses import replace
 
 import polars as pl
 
 from finetide.data.dataset import SIDES
 from finetide.data.frames import BY_MACHINE, IN_USE, IS_TRAIN, set_aside
 from finetide.data.hashes import group_hashes
+from finetide.data.loading.loaded import Loaded
 
 HELD_OUT_PERCENT = 10  # for validation, and again for test
 PLAIN_TEXT_PERCENT = 5  # for validation alone
+LEAST_TO_MEASURE = 10  # rows that people labelled
 
 # Reasons to set a row aside.
 DUPLICATE = "repeats an earlier row of its held-out split"
@@ -21,6 +24,28 @@ SAME_GROUP = "only a machine labelled it, and its group is held out"
 # People's rows and a machine's are never held out together.
 MAY_BE_HELD_OUT = pl.col("may_be_held_out")
 _CONTENT = pl.col("hash") ^ pl.col("beside")  # a text with other cells beside it is another row
+
+
+def with_measuring_rows(loaded: Loaded) -> Loaded:
+    """Mark who `may_be_held_out`: people's rows, or the machine's if those are next to none."""
+    rows = loaded.in_use
+    measuring = len(rows.filter(~BY_MACHINE & ~_is_picked(rows)))
+    by_machine = int(rows["by_machine"].sum())
+    if measuring >= min(LEAST_TO_MEASURE, by_machine):
+        return replace(loaded, rows=loaded.rows.with_columns(may_be_held_out=~BY_MACHINE))
+
+    if by_machine == len(rows):
+        cause = "No person has labelled a row"
+    else:
+        cause = f"People have labelled fewer than {LEAST_TO_MEASURE} rows that no model picked"
+    warning = f"{cause}, so the figures measure agreement with the machine, and not accuracy."
+    rows = loaded.rows.with_columns(may_be_held_out=BY_MACHINE | ~IN_USE)
+    return replace(loaded, rows=rows).with_warnings(warning)
+
+
+def _is_picked(rows: pl.DataFrame) -> pl.Expr:
+    """Whether a model chose the row for labelling."""
+    return pl.col("picked").fill_null(False) if "picked" in rows else pl.lit(False)
 
 
 def split_rows(rows: pl.DataFrame, *, is_plain_text: bool, with_test: bool = True) -> pl.DataFrame:
@@ -90,15 +115,12 @@ def _age_percentile() -> pl.Expr:
 
 def _with_some_validation(rows: pl.DataFrame) -> pl.DataFrame:
     """People's rows may be few, or all in a given test file. Validation then takes some of them."""
-    measuring = rows.filter(IN_USE, MAY_BE_HELD_OUT)
-    if "picked" in rows:
-        measuring = measuring.filter(~pl.col("picked").fill_null(False))
+    measuring = rows.filter(IN_USE, MAY_BE_HELD_OUT, ~_is_picked(rows))
     if measuring.is_empty() or "validation" in measuring["split"]:
         return rows
 
-    donor, share = (
-        ("train", HELD_OUT_PERCENT / 100) if "train" in measuring["split"] else ("test", 0.5)
-    )
+    donor = "train" if "train" in measuring["split"] else "test"
+    share = HELD_OUT_PERCENT / 100 if donor == "train" else 0.5
     rows = rows.with_columns(block=pl.coalesce(group_hashes(rows), "hash"))
     blocks = rows.join(measuring.filter(split=donor), on="row", how="semi")["block"].unique().sort()
     taken = blocks.head(math.ceil(share * len(blocks))).implode()

@@ -14,7 +14,8 @@ from finetide.data.frames import IN_USE, IS_TRAIN, is_filled, set_aside, text_co
 from finetide.data.labels import paths
 from finetide.data.labels.task import Labels
 from finetide.data.loading import metadata
-from finetide.data.loading.load import Loaded, load_rows
+from finetide.data.loading.load import load_rows
+from finetide.data.loading.loaded import Loaded
 from finetide.data.summary import Summary
 from finetide.data.tools.export import JOINED
 from finetide.data.validation import (
@@ -157,7 +158,7 @@ def _with_moments(loaded: Loaded, column: str, date_format: str | None) -> Loade
 
 
 def _with_splits(loaded: Loaded, data: DataConfig, *, whole: bool, with_test: bool) -> Loaded:
-    loaded = machine_labels.with_measuring_rows(loaded)
+    loaded = splitting.with_measuring_rows(loaded)
     if whole:
         rows = set_aside(loaded.rows, ~splitting.MAY_BE_HELD_OUT, NOT_MEASURING)
         return replace(loaded, rows=rows.with_columns(split=pl.lit("test")))

@@ -10,7 +10,7 @@ import polars as pl
 from finetide.config.data import DataConfig
 from finetide.data.frames import IN_USE, is_filled, looked_up
 from finetide.data.labels.task import Labels
-from finetide.data.loading.load import Loaded
+from finetide.data.loading.loaded import Loaded
 from finetide.data.readers.lists import cell_of
 from finetide.data.summary import Agreement
 from finetide.data.tools.export import EMPTY

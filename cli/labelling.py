@@ -6,7 +6,6 @@ import shlex
 import sys
 from collections import Counter
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -30,7 +29,7 @@ from finetide.cli.common import (
     say,
 )
 from finetide.cli.run import Effort
-from finetide.errors import Unavailable, UserError
+from finetide.errors import UserError
 from finetide.system.databases import is_database
 from finetide.system.files import plain
 from finetide.system.progress import status
@@ -39,11 +38,10 @@ from finetide.system.text import counted, printable, without_secrets
 if TYPE_CHECKING:
     from finetide.config import Config
     from finetide.config.data import DataConfig
-    from finetide.flows.review import Review
     from finetide.labelling.drift import Drift
     from finetide.labelling.page.session import Session
+    from finetide.labelling.review import Review
     from finetide.labelling.review_file import ReviewRow
-    from finetide.spec import Spec
 
 Name = Annotated[str, typer.Argument(help="A registered model's name, or its .yaml config.")]
 _CHOOSING_ROWS = ("data.query=", "data.table=")
@@ -214,11 +212,12 @@ def review(
 
     with before_a_flow():
         from finetide.flows.review import review as review_flow
+        from finetide.labelling.review import with_context
 
         result = review_flow(config, model, pool, rows)
 
-    suspects = _with_context(result.suspects, config.data, config, result.spec)
-    to_label = _with_context(result.next, pool if pool.source else config.data, config, result.spec)
+    suspects = with_context(result.suspects, config.data, config, result.spec)
+    to_label = with_context(result.next, pool if pool.source else config.data, config, result.spec)
     review_file.write(suspects + to_label, result.spec, result.model, output)
     if as_json:
         print_json(_review_as_json(result, output))
@@ -235,26 +234,6 @@ def _check_data_is_there(config: "Config") -> None:
             f"The data of '{config.name}' is no longer at {source}. "
             "Say where it is with --set data.source=PATH."
         )
-
-
-def _with_context(
-    rows: list["ReviewRow"], data: "DataConfig", config: "Config", spec: "Spec"
-) -> list["ReviewRow"]:
-    """The rows with their other columns, if their source is a database or on this machine."""
-    from finetide.data.batch.unlabelled import UnlabelledSource
-    from finetide.data.hashes import input_hash
-    from finetide.data.sources.finding import local_files
-
-    place = str(data.source)
-    with suppress(UserError, Unavailable):
-        if rows and (is_database(place) or local_files(place)):
-            source = UnlabelledSource.read(place, data, spec, config.data)
-            keys = (input_hash(row.texts, row.columns.values()) for row in rows)
-            return [
-                replace(row, context=source.context(key))
-                for row, key in zip(rows, keys, strict=True)
-            ]
-    return rows
 
 
 def _review_as_json(result: "Review", output: Path) -> dict[str, Any]:
@@ -352,7 +331,7 @@ def monitor(
 
 
 def _print_drift(drift: "Drift", name: str, recent: "DataConfig", source: str) -> None:
-    if drift.signals:
+    if drift.is_checked:
         print_table(*drift.table())
         out.print()
     say(drift.reason)

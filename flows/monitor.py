@@ -1,23 +1,17 @@
 """The monitor flow: whether recent texts are still like those that the champion was made from."""
 
-from pathlib import Path
-
 from finetide.config import Config
 from finetide.config.data import DataConfig
-from finetide.data.batch import request_log, unlabelled
-from finetide.data.batch.row_tables import model_input
 from finetide.flows import credentials
 from finetide.flows.connected import connected_flow
-from finetide.labelling.drift import MIN_ROWS, Drift, too_few
-from finetide.labelling.steps import compare, read_texts, score
+from finetide.labelling.drift import Drift
+from finetide.labelling.monitoring import find_drift
 from finetide.registry.connection import exclusively
 from finetide.registry.versions import Registry, Version
 from finetide.steps.context import Context
 from finetide.tasks import artifacts, events
 from finetide.tasks.context import Tasks
 
-LOGGED_ROWS = 2000
-COMPARED_ROWS = 5000
 _ANNOUNCED = "finetide.drift_announced"
 
 
@@ -39,25 +33,9 @@ def with_stored_password(texts: DataConfig, config: Config) -> DataConfig:
 def look(
     context: Context, version: Version, recent: DataConfig, announce: bool, device: str
 ) -> Drift:
-    registry = context.registry
-    rows = read_texts(context, str(recent.source), recent, registry.record(version).spec)
-    earlier = [model_input(registry.sample(version)), *registry.unlabelled(version)]
-    log = Path(str(recent.source)).expanduser()
-    if request_log.is_log(log):
-        # Its oldest rows, since a drift that has lasted a while must not come to count as usual.
-        start = max(len(rows) - min(request_log.count_recent(log), LOGGED_ROWS), 0)
-        earlier.append(rows[: min(start, LOGGED_ROWS)])
-        rows = rows[start:]
-
-    texts = unlabelled.distinct([rows])
-    if len(texts.rows) < MIN_ROWS:
-        drift = too_few(texts.read, len(texts.rows))
-    else:
-        now = score(context, version, texts.some(COMPARED_ROWS), device)
-        then = score(context, version, unlabelled.distinct(earlier).some(COMPARED_ROWS), device)
-        drift = compare(context, version, now, then, texts.read)
-        if announce:
-            _announce_once(registry, version, drift)
+    drift = find_drift(context, version, recent, device)
+    if announce and drift.is_checked:
+        _announce_once(context.registry, version, drift)
     artifacts.drift(version.name, drift)
     return drift
 

@@ -81,6 +81,11 @@ class Drift:
     signals: dict[str, Signal] = field(default_factory=dict)
     groups: list[NewTopic] = field(default_factory=list)
 
+    @property
+    def is_checked(self) -> bool:
+        """Whether there were enough rows to tell."""
+        return bool(self.signals)
+
     def table(self) -> tuple[list[str], list[list[object]]]:
         """The header and the rows of a table of the signals."""
         rows: list[list[object]] = []

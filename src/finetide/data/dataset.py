@@ -79,6 +79,11 @@ class Dataset:
         """The number of the class that a machine gave each row, or NO_ANSWER."""
         return np.asarray(self.context(*splits)["machine"].fill_null(NO_ANSWER))
 
+    def machine_labels(self, *splits: str) -> list[str | None]:
+        """The same by the classes' names."""
+        numbers = self.machine_answers(*splits).tolist()
+        return [None if number == NO_ANSWER else self.spec.labels[number] for number in numbers]
+
     def by_machine(self, *splits: str) -> NDArray[np.bool_]:
         """Whether each row's label is only a machine's."""
         return np.asarray(self.context(*splits)["by_machine"])
@@ -116,7 +121,7 @@ class Dataset:
 
     def records(self) -> Iterator[dict[str, Any]]:
         """The rows in use, as `finetide validate --output` writes them."""
-        has_machine = bool((self.machine_answers(*SPLITS) != NO_ANSWER).any())
+        has_machine = any(self.machine_labels(*SPLITS))
         for split in SPLITS:
             cells = self.cells(split)
             notes = self._about_the_machine(split) if has_machine else {}
@@ -130,9 +135,8 @@ class Dataset:
                 yield record
 
     def _about_the_machine(self, split: str) -> dict[str, list[Any]]:
-        numbers = self.machine_answers(split).tolist()
         return {
-            "machine_label": [None if n == NO_ANSWER else self.spec.labels[n] for n in numbers],
+            "machine_label": self.machine_labels(split),
             "by_machine": self.by_machine(split).tolist(),
         }
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from finetide.data.beside import Cells, Columns, column_values
-from finetide.data.dataset import NO_ANSWER, SIDES, Dataset, texts_of
+from finetide.data.dataset import SIDES, Dataset, texts_of
 from finetide.data.readers.table import BATCH_ROWS
 from finetide.spec import SPLITS, Spec
 
@@ -78,9 +78,7 @@ def dataset_rows(dataset: Dataset) -> pa.Table:
     """The rows of all splits, without their labels."""
     texts = pa.concat_tables(map(dataset.table, SPLITS))
     rows = with_cells(model_input(texts), dataset.cells(*SPLITS))
-    labels = dataset.spec.labels
-    numbers = dataset.machine_answers(*SPLITS).tolist()
-    return with_machine_answers(rows, [None if n == NO_ANSWER else labels[n] for n in numbers])
+    return with_machine_answers(rows, dataset.machine_labels(*SPLITS))
 
 
 def model_input(rows: pa.Table) -> pa.Table:

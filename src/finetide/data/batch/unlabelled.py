@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from finetide.config.data import DataConfig
 from finetide.data import columns
-from finetide.data.batch import request_log
+from finetide.data.batch import answer_rows, request_log
 from finetide.data.batch.inputs import Input, as_rows, read_input
 from finetide.data.batch.row_tables import (
     RowCells,
@@ -30,7 +30,6 @@ from finetide.data.texts import is_empty, joined
 from finetide.spec import Spec
 from finetide.system.text import shorten
 
-PREDICTED = "predicted_"  # begins the names of the columns that hold a model's answers
 CONTEXT_COLUMNS = 12  # the most that the page shows beside a text
 CONTEXT_CHARACTERS = 500
 
@@ -173,7 +172,7 @@ class UnlabelledSource:
         for name, cell in row.items():
             if cell in (None, "") or name_key(name) in self.not_context:
                 continue
-            if name.startswith(PREDICTED):
+            if name.startswith(answer_rows.PREFIX):
                 continue
             # A mail's subject, for one, is a line of its text already.
             is_in_text = any(f"\n{cell}\n" in f"\n{text}\n" for text in self.texts.get(key, ()))

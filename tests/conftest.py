@@ -32,17 +32,15 @@ logging.getLogger("finetide").setLevel(logging.INFO)
 collect_seldom()
 
 FINE_TUNINGS = ("adaptive", "classic")
+# A test that needs a server, a real model or a public data set is slow, with no mark of its own.
+SLOW_FIXTURES = {"prefect_url", "postgresql", "object_store", "model_hub", "public_data"}
 pytest_plugins = ["support.servers", "support.sources", "support.toys", "support.trainings"]
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "quick: runs in `make test`, though it needs Prefect")
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` and xdist read the marks
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "prefect_url" in item.fixturenames and not item.get_closest_marker("quick"):
+        if SLOW_FIXTURES.intersection(item.fixturenames) and not item.get_closest_marker("quick"):
             item.add_marker(pytest.mark.slow)
         # These share a worker, so that a file's object store starts once.
         if "object_store" in item.fixturenames and not item.get_closest_marker("xdist_group"):

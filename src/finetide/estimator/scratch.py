@@ -1,10 +1,8 @@
 """A store for one fit, so that a search over hundreds of fits leaves no models on the disk."""
 
-from functools import lru_cache
 from pathlib import Path
 
 from finetide.store.store import Ref, Step, Store
-from finetide.system.files import digest_of_file
 
 # What any fit may use again: the base models, and the vectors of the texts that they have read.
 SHARED_STEPS = ("revision", "base", "fp32-weights", "vectors")
@@ -44,17 +42,3 @@ class ScratchStore(Store):
         if ref.step in SHARED_STEPS:
             return super().folder(ref)
         return self._scratch / ref.step / ref.key
-
-    def _has_locally(self, ref: Ref, name: str) -> bool:
-        """Each fold would otherwise read all of the base models, to check them once more."""
-        path = self.local_root / ref.path / name
-        if not path.is_file():
-            return False
-        status = path.stat()
-        return _digest(path, status.st_size, status.st_mtime_ns) == ref.files[name]
-
-
-@lru_cache(maxsize=4096)
-def _digest(path: Path, size: int, changed: int) -> str:
-    """The size and the time are only the cache's key."""
-    return digest_of_file(path)

@@ -122,7 +122,7 @@ class MlflowEntries(Entries):
         ]
 
     def local_folder(self, version: Version) -> Path | None:
-        return _local_path(self._client.get_run(version.run_id).info.artifact_uri)
+        return local_path(self._client.get_run(version.run_id).info.artifact_uri)
 
 
 class WorkspaceEntries(Entries):
@@ -161,7 +161,7 @@ class WorkspaceEntries(Entries):
 
     def local_folder(self, version: Version) -> Path | None:
         address = database.artifact_uri(version.run_id)
-        return _local_path(address) if address else None
+        return local_path(address) if address else None
 
 
 def _version(
@@ -182,7 +182,8 @@ def _version(
     )
 
 
-def _local_path(uri: str) -> Path | None:
+def local_path(uri: str) -> Path | None:
+    """The folder at an artifact address, if that is on this machine."""
     address = urlsplit(uri)
     return Path(unquote(address.path)) if address.scheme in ("", "file") else None
 

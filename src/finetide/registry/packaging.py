@@ -8,6 +8,7 @@ from typing import Any
 
 from finetide.data import cell_values, markup
 from finetide.spec import FAMILIARITY_FILE, SPEC_FILE, Spec
+from finetide.store.sharing import link_or_copy
 from finetide.system.files import read_json
 
 # Python imports a name once, and a process may load versions of several releases. So the copied
@@ -23,7 +24,8 @@ def library_versions() -> dict[str, str]:
 def package(trained: Path, spec: Spec, target: Path, evaluated: Path) -> None:
     """Write the model in `trained` to `target` as an MLflow model.
 
-    `evaluated` is the folder with its outlier score, which was fitted after its training.
+    Its large files may be links to those in `trained`. `evaluated` is the folder with its outlier
+    score, which was fitted after its training.
     """
     save = _save_transformer if spec.is_stock else _save_graph
     save(trained, spec, target, signature=_signature(spec), pip_requirements=_requirements(spec))
@@ -119,6 +121,6 @@ def _save_graph(trained: Path, spec: Spec, target: Path, **shared: Any) -> None:
     )
     with warnings.catch_warnings(action="ignore"):  # that no example is given
         mlflow.pyfunc.save_model(str(target), LOADER_MODULE, mlflow_model=model, **shared)
-    shutil.copytree(trained, target / "model")
+    shutil.copytree(trained, target / "model", copy_function=link_or_copy)
     weights = shutil.ignore_patterns("*.safetensors", "*.onnx")
     shutil.copytree(trained, target / "components/tokenizer", ignore=weights)

@@ -1,5 +1,7 @@
 """Which versions may lose their weights, and freeing those."""
 
+from pathlib import Path
+
 from finetide.registry.champion import earlier_champions
 from finetide.registry.connection import exclusively
 from finetide.registry.versions import Registry
@@ -26,8 +28,14 @@ def prune_versions(
             size = registry.model_bytes(version)
             if not size:
                 continue
-            freed[version.version] = size
+            weights = registry.local_weights(version)
+            freed[version.version] = size - _shared_bytes(weights)
             if not dry_run:
-                pruning.remove_twins(store, registry.local_weights(version))
+                pruning.remove_twins(store, weights)
                 registry.prune(version)
     return freed
+
+
+def _shared_bytes(files: list[Path]) -> int:
+    """A file with more names than the version's and its training's stays on the disk."""
+    return sum(file.stat().st_size for file in files if file.stat().st_nlink > 2)

@@ -30,10 +30,11 @@ from finetide.registry import connection, database, migrations
 from finetide.registry.catalog import CHAMPION as CHAMPION
 from finetide.registry.catalog import Catalog
 from finetide.registry.database import EXPERIMENT
-from finetide.registry.entries import DIGEST, MADE_BY_FINETIDE, METRICS, PRUNED
+from finetide.registry.entries import DIGEST, MADE_BY_FINETIDE, METRICS, PRUNED, local_path
 from finetide.registry.entries import IMPORTED as IMPORTED
 from finetide.registry.entries import Version as Version
 from finetide.store.arrow import read_table, write_table
+from finetide.store.sharing import link_or_copy
 from finetide.system import workspace
 from finetide.system.files import replacing
 
@@ -95,7 +96,11 @@ class Registry(Catalog):
         run = self.client.create_run(
             self._experiment(), tags={_PENDING_NAME: name}, run_name=name
         ).info
-        self.client.log_artifacts(run.run_id, str(artifacts))
+        folder = local_path(run.artifact_uri)
+        if folder:  # MLflow would copy the weights
+            _link_files(artifacts, folder)
+        else:
+            self.client.log_artifacts(run.run_id, str(artifacts))
 
         metrics = [
             Metric(f"{split}_{key}", value, run.start_time, 0)
@@ -277,3 +282,12 @@ class Registry(Catalog):
             if experiment.lifecycle_stage == "deleted":
                 self.client.restore_experiment(experiment.experiment_id)
             return str(experiment.experiment_id)
+
+
+def _link_files(source: Path, target: Path) -> None:
+    """Unlike `copytree`, it does not pass on the mode of a temporary folder."""
+    for file in source.rglob("*"):
+        if file.is_file():
+            destination = target / file.relative_to(source)
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            link_or_copy(file, destination)

@@ -13,7 +13,7 @@ import shutil
 import stat
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,16 +22,10 @@ from typing import Any
 import fsspec
 
 from finetide.errors import Unavailable, UserError
+from finetide.store import sharing
 from finetide.store.shards import PREFIX
 from finetide.system import workspace
-from finetide.system.files import (
-    digest_of_file,
-    digest_of_json,
-    digests_in,
-    link_instead,
-    read_json,
-    replacing,
-)
+from finetide.system.files import digest_of_file, digest_of_json, read_json, replacing
 
 FORMAT = 1  # of the manifest
 MANIFEST = "manifest.json"
@@ -96,6 +90,7 @@ class Store:
 
         self.location = location if self.is_remote else self.root  # for another process
         self.builds = 0  # by which a step tells whether it was cached
+        self._large_files: dict[str, Path] = {}  # of the outputs that it has met, by digest
         self.local_root = workspace.home() / "store-copy" if self.is_remote else Path(self.root)
         if chosen and not self.is_remote:
             _make_private(self.local_root)
@@ -116,6 +111,7 @@ class Store:
         if ref and self._is_whole(ref):
             with suppress(OSError):  # pruning goes by the time of last use
                 os.utime(self.local_root / ref.path)
+                self._note_large_files(ref)
             return ref
 
         log.warning("The cached output of '%s' is damaged or missing, and is not used.", name)
@@ -132,12 +128,11 @@ class Store:
 
         try:
             step.build(folder)
-            ref = Ref(step.name, step.key, attempt, digests_in(folder))
+            ref = Ref(step.name, step.key, attempt, _digests_in(folder))
             if self.is_remote:
                 for name in ref.files:
                     self.fs.put_file(str(folder / name), f"{self.root}/{ref.path}/{name}")
-            else:
-                self._share_pieces(ref)
+            self._share_files(ref)
             winner = self._commit(ref)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
@@ -182,21 +177,37 @@ class Store:
         if self.is_remote:
             shutil.rmtree(self.local_root / ref.step / ref.key, ignore_errors=True)
 
-    def _share_pieces(self, ref: Ref) -> None:
-        """Replace the pieces that another output of the step has too by links to those."""
-        pieces = {digest: name for name, digest in ref.files.items() if f"/{PREFIX}" in name}
-        if not pieces:
+    def _note_large_files(self, ref: Ref) -> None:
+        for name, digest in ref.files.items():
+            path = self.local_root / ref.path / name
+            if sharing.is_large(path):
+                self._large_files[digest] = path
+
+    def _share_files(self, ref: Ref) -> None:
+        """Replace its large files and its pieces by links to equal ones that are here already."""
+        folder = self.local_root / ref.path
+        unshared = {
+            digest: folder / name
+            for name, digest in ref.files.items()
+            if f"/{PREFIX}" in name or sharing.is_large(folder / name)
+        }
+        if not unshared:
             return
 
-        for manifest in (self.local_root / ref.step).glob(f"*/{MANIFEST}"):
-            with suppress(OSError):  # it was pruned meanwhile, or there are no hard links here
-                other = _parse_manifest(manifest.read_bytes(), ref.step, manifest.parent.name)
-                if not other:
-                    continue
-                for name, digest in other.files.items():
-                    twin = self.local_root / other.path / name
-                    if digest in pieces and digest_of_file(twin) == digest:
-                        link_instead(self.local_root / ref.path / pieces.pop(digest), twin)
+        for digest, twin in self._likely_twins(ref.step):
+            if digest in unshared and sharing.share(unshared[digest], twin, digest):
+                del unshared[digest]
+        self._note_large_files(ref)
+
+    def _likely_twins(self, step: str) -> Iterator[tuple[str, Path]]:
+        """The digests and paths of the step's other files, and of any that it may have read."""
+        for manifest in (self.local_root / step).glob(f"*/{MANIFEST}"):
+            with suppress(OSError):  # it was pruned meanwhile
+                other = _parse_manifest(manifest.read_bytes(), step, manifest.parent.name)
+                if other:
+                    folder = self.local_root / other.path
+                    yield from ((digest, folder / name) for name, digest in other.files.items())
+        yield from list(self._large_files.items())
 
     def _commit(self, ref: Ref) -> Ref:
         """Create the manifest, and return the attempt that it names: this one, or an earlier."""
@@ -250,7 +261,7 @@ class Store:
 
     def _has_locally(self, ref: Ref, name: str) -> bool:
         path = self.local_root / ref.path / name
-        return path.is_file() and digest_of_file(path) == ref.files[name]
+        return path.is_file() and sharing.digest_of(path) == ref.files[name]
 
     def _fetch(self, ref: Ref, name: str, digest: str) -> bool:
         """Copy a file from the remote store. False if it is missing or damaged there."""
@@ -262,6 +273,11 @@ class Store:
         except FileNotFoundError:
             return False
         return True
+
+
+def _digests_in(folder: Path) -> dict[str, str]:
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): sharing.digest_of(path) for path in files}
 
 
 def _make_private(folder: Path) -> None:

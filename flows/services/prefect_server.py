@@ -3,12 +3,16 @@
 It is the temporary one too: Prefect's own outlives a killed run, and dies of Ctrl-C too early.
 """
 
+import asyncio
+import os
 import socket
 import sys
+from pathlib import Path
 
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from finetide.store.empty_databases import create_database
 from finetide.system import environment, secret
 from finetide.system.sockets import guarded, retrying_when_busy
 
@@ -26,8 +30,11 @@ def serve(host: str, port: int, descriptor: int | None = None) -> None:
         return
     from prefect.server.api.server import create_app
 
+    _create_any_new_database()
+    # Prefect's services ask for the app too, with no arguments, and would else get a second one.
+    os.environ["PREFECT__SERVER_EPHEMERAL" if is_temporary else "PREFECT__SERVER_FINAL"] = "1"
     api = settings.server.api
-    app = retrying_when_busy(create_app(ephemeral=is_temporary, final=True))
+    app = retrying_when_busy(create_app())
     origins = api.cors_allowed_origins.split(",")
     if api.auth_string:  # Prefect asks for the user's own password
         app = guarded(app, None, origins)
@@ -37,6 +44,21 @@ def serve(host: str, port: int, descriptor: int | None = None) -> None:
     level = "error" if is_temporary else "warning"
     server = uvicorn.Server(uvicorn.Config(app, host, port, log_level=level, lifespan="on"))
     server.run([socket.socket(fileno=descriptor)] if is_temporary else None)
+
+
+def _create_any_new_database() -> None:
+    from prefect.server.database import provide_database_interface
+    from prefect.settings import (
+        PREFECT_API_DATABASE_CONNECTION_URL,
+        PREFECT_API_DATABASE_MIGRATE_ON_START,
+    )
+
+    scheme, _, path = PREFECT_API_DATABASE_CONNECTION_URL.value().partition(":///")
+    file = Path(path)
+    is_plain_file = scheme.startswith("sqlite") and file.suffix == ".db"
+    if is_plain_file and not file.exists() and PREFECT_API_DATABASE_MIGRATE_ON_START.value():
+        database = provide_database_interface()
+        create_database(file, "prefect", lambda: asyncio.run(database.create_db()))
 
 
 def _behind_the_secret(app: ASGIApp) -> ASGIApp:

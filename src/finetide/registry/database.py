@@ -152,8 +152,13 @@ def _create(file: Path) -> None:
     """Make it under another name, as MLflow cannot open one whose making was interrupted."""
     from mlflow import MlflowClient
 
+    from finetide.store.empty_databases import create_database
+
     with replacing(file) as draft:
-        MlflowClient(f"sqlite:///{draft}").search_experiments()  # adds its default experiment
+        # The search adds MLflow's default experiment.
+        create_database(
+            draft, "mlflow", lambda: MlflowClient(f"sqlite:///{draft}").search_experiments()
+        )
 
 
 def _follow_move(connection: sqlite3.Connection, new: str) -> None:

@@ -19,14 +19,12 @@ from finetide.config import Config, load_config
 from finetide.data.dataset import Dataset
 from finetide.evaluation.abstaining import familiar_confidence
 from finetide.evaluation.scores import answers_of
-from finetide.models.plan import TrainingRequest
 from finetide.steps.choose_model import choose_model
 from finetide.steps.context import Context
 from finetide.steps.download import download
 from finetide.steps.evaluate import evaluate, find_blocks
-from finetide.steps.select import select
-from finetide.steps.tokenize import tokenize
 from finetide.steps.train import TrainedModel, train_best
+from finetide.steps.training_requests import tokenize_and_select
 from finetide.steps.validate import validate
 
 UNSEEN_SHARE = 0.3
@@ -81,10 +79,7 @@ def trained_on(context: Context, config: Config) -> tuple[TrainedModel, Dataset]
     """The steps of a run up to its training. The store keeps each text's vector for all draws."""
     dataset = validate(context, download(context, config.data), config)
     blocks = find_blocks(context, dataset)
-    requests = []
-    for plan in choose_model(context, config, dataset):
-        rows = select(context, tokenize(context, dataset, plan), dataset, blocks)
-        requests.append(TrainingRequest(plan, dataset.spec, rows))
+    requests = tokenize_and_select(context, choose_model(context, config, dataset), dataset, blocks)
     return train_best(context, requests, dataset, blocks), dataset
 
 

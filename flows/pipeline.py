@@ -12,7 +12,6 @@ from finetide.data.sources.in_memory import frame_as_source
 from finetide.flows.connected import connected_flow
 from finetide.flows.result import RunResult, result_of
 from finetide.models.finetuning.mlm.pretraining import after_pretraining, pretraining_config
-from finetide.models.plan import TrainingRequest
 from finetide.steps.ask_llm import Asked, ask_if_configured
 from finetide.steps.choose_model import choose_model
 from finetide.steps.choose_parent import choose_parent
@@ -21,9 +20,8 @@ from finetide.steps.download import download
 from finetide.steps.evaluate import evaluate, find_blocks, language_model_figures, yardstick
 from finetide.steps.gate import gate
 from finetide.steps.register import register
-from finetide.steps.select import select
-from finetide.steps.tokenize import tokenize
 from finetide.steps.train import train_best
+from finetide.steps.training_requests import tokenize_and_select
 from finetide.steps.validate import validate
 from finetide.store import pruning
 from finetide.tasks.context import Tasks
@@ -70,15 +68,12 @@ def run_steps(context: Context, config: Config, labelled: bool = True) -> RunRes
     dataset = validate(context, files, config, labelled, asked.answers)
     plans = choose_model(context, config, dataset)
     blocks = find_blocks(context, dataset) if labelled else None
-    tfidf = None if blocks is None else yardstick(context, dataset, blocks, config)
+    requests = tokenize_and_select(context, plans, dataset, blocks)
+    if labelled and config.retrain.mode == "warm":
+        requests = [choose_parent(context, config, dataset, request) for request in requests]
 
-    requests = []
-    for plan in plans:
-        tokenized = tokenize(context, dataset, plan)
-        request = TrainingRequest(plan, dataset.spec, select(context, tokenized, dataset, blocks))
-        if labelled and config.retrain.mode == "warm":
-            request = choose_parent(context, config, dataset, request)
-        requests.append(request)
+    context.queue(requests)  # any workers train while the yardstick is fitted here
+    tfidf = None if blocks is None else yardstick(context, dataset, blocks, config)
     trained = train_best(context, requests, dataset, blocks)
 
     def held_out_loss(model: Path) -> float:

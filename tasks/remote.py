@@ -46,7 +46,7 @@ class GpuPool:
         self._queued: dict[str, UUID] = {}  # flow runs, by the training's key
 
     def queue(self, context: Context, requests: list[TrainingRequest]) -> None:
-        """Start several trainings at once, so that every worker of the pool has one."""
+        """Start these trainings now, so that every worker of the pool has one."""
         for request in requests:
             step = training(context.store, request)
             if step.key in self._queued or context.store.find(step.name, step.key):
@@ -68,16 +68,14 @@ class GpuPool:
         context.cached = False
         with context.progress("Training") as show:
             state = _wait_for(self._queued[step.key], show)
-            if state.is_completed():
-                show(100, "Done.")
-        del self._queued[step.key]
+            del self._queued[step.key]
 
-        if state.is_cancelled():
-            raise TrainingCancelled(state.message)
-        output = context.store.find(step.name, step.key)
-        if not output:
-            raise _error_for(state)
-        return output
+            if state.is_cancelled():
+                raise TrainingCancelled(state.message)
+            output = context.store.find(step.name, step.key)
+            if not output:
+                raise _error_for(state)
+            return output
 
     def close(self) -> None:
         for run_id in self._queued.values():

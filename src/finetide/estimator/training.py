@@ -22,16 +22,14 @@ from finetide.evaluation.predictions import (
 )
 from finetide.evaluation.record import Estimate
 from finetide.evaluation.scores import Array, answers_of
-from finetide.models.plan import TrainingRequest
 from finetide.registry.versions import Registry
 from finetide.spec import SPLITS
 from finetide.steps.choose_model import choose_model
 from finetide.steps.context import Context
 from finetide.steps.download import Download
 from finetide.steps.evaluate import Evaluation, evaluate, find_blocks
-from finetide.steps.select import select
-from finetide.steps.tokenize import tokenize
 from finetide.steps.train import TrainedModel, train_best
+from finetide.steps.training_requests import tokenize_and_select
 from finetide.steps.validate import validate
 from finetide.store import pruning
 from finetide.store.arrow import write_table
@@ -83,16 +81,17 @@ def train(rows: pa.Table, config: Config) -> Fit:
 
 def _run_steps(context: Context, files: Download, config: Config) -> Fit:
     dataset = validate(context, files, config)
-    [plan] = choose_model(context, config, dataset)  # a choice among several needs test rows
+    plans = choose_model(context, config, dataset)  # only one, as a choice needs test rows
     blocks = find_blocks(context, dataset)
-    selected = select(context, tokenize(context, dataset, plan), dataset, blocks)
-    trained = train_best(context, [TrainingRequest(plan, dataset.spec, selected)], dataset, blocks)
+    requests = tokenize_and_select(context, plans, dataset, blocks)
+    trained = train_best(context, requests, dataset, blocks)
     # TF-IDF's yardstick would take a fold about as long as its ridge does.
     evaluation = evaluate(context, trained, dataset, config, tfidf=None)
     estimate = _headline(evaluation, dataset, blocks, trained)
 
     summary = dataset.summary()
     spec = evaluation.record.spec  # with its thresholds
+    plan = trained.plan
     device = plan.settings.device
     model = FittedModel(trained.folder, spec, device, plan.trust_remote_code, summary.rows_read)
     return Fit(model, estimate, list(map(_in_python, summary.warnings)))

@@ -14,6 +14,7 @@ from scipy.special import betaincinv
 
 from finetide.evaluation.metrics import metric_of, rows_by_class, weighted_metric
 from finetide.evaluation.outlier_score import strata_of
+from finetide.evaluation.record import DEPENDENCE
 from finetide.evaluation.scores import Array
 from finetide.spec import Spec
 
@@ -22,9 +23,7 @@ RANGE_RESAMPLES = 500  # a range needs only their variance
 RESAMPLES = 2000  # a bound needs their tail
 MADE_UP_WEIGHT = 0.5  # of a made-up row: each class's for macro-F1, or else all of theirs
 
-# Both of these were measured on real sets.
-# Left-out scores come from fits that share most rows, so they vary more than independent ones.
-DEPENDENCE = 1.4
+# Measured on real sets.
 # Each fit lacks one row of the class at hand, so a class of n rows errs low by SHORTFALL / n.
 SHORTFALL = 0.25
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import solve_triangular
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_union
 from sklearn.svm import LinearSVC
@@ -33,6 +34,7 @@ FEATURES = 20_000  # of words, and as many of characters
 
 FOLDS = 5
 FOLDED_ROWS = 1500  # with more, the validation rows are enough to go by
+JITTER = 1e-6  # on the diagonal, so that repeated rows have a Cholesky factor too
 MAX_MARGIN = 3  # an SVM's larger ones would sway its calibration
 
 FitLinear = Callable[[Any, Array], Linear]  # on features, which may be sparse, and their truth
@@ -106,7 +108,8 @@ def _folded_if_few(features: _Features, blocks: Array, *, has_test_rows: bool) -
     """The features arranged for cross-validation if the rows are few, or else as they are.
 
     The rows X span no more dimensions than there are of them, and fits there are far faster. With
-    X Xᵀ = V Λ Vᵀ, a row x has the coordinates x Xᵀ V Λ^(-½), which keep its products with them.
+    X Xᵀ = L Lᵀ, a row x has the coordinates x Xᵀ L⁻ᵀ, which keep its products with them. Their own
+    are Cholesky's factor L, half of which is zeros that the SVM skips.
     """
     rows = features.train_rows
     vectors = features.train
@@ -118,15 +121,19 @@ def _folded_if_few(features: _Features, blocks: Array, *, has_test_rows: bool) -
     if len(rows) > FOLDED_ROWS or len(distinct_blocks) < FOLDS:
         return features
 
-    gram = vectors @ vectors.T
-    eigenvalues, eigenvectors = np.linalg.eigh(gram.toarray().astype(np.float64))
-    is_spanned = eigenvalues > 1e-4
-    basis = eigenvectors[:, is_spanned] / np.sqrt(eigenvalues[is_spanned])
-    coordinates = gram @ basis
+    vectors = vectors.astype(np.float64)
+    gram = (vectors @ vectors.T).toarray()
+    factor = np.linalg.cholesky(gram + JITTER * np.eye(len(rows)))
+    coordinates = factor.astype(np.float32)
+
+    def coordinates_of(part: Any) -> Array:
+        products = (vectors @ part.T).toarray()
+        return np.asarray(solve_triangular(factor, products, lower=True).T)
+
     return _Features(
         features.train_rows,
         train=coordinates[: len(features.train_rows)],
-        held_out={split: (part @ vectors.T) @ basis for split, part in features.held_out.items()},
+        held_out={split: coordinates_of(part) for split, part in features.held_out.items()},
         choosing_rows=rows,
         choosing=coordinates,
         folds=block_numbers % FOLDS,

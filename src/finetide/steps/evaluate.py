@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from pydantic import TypeAdapter
+from threadpoolctl import threadpool_limits
 
 from finetide.config import Config
 from finetide.data.dataset import Dataset
@@ -79,9 +80,10 @@ def yardstick(
     def build(folder: Path) -> None:
         from finetide.evaluation.tfidf import fit_tfidf
 
-        scores, left_out = fit_tfidf(
-            dataset, None if config.data.time else blocks, metric, balanced
-        )
+        # On matrices this small, threads mostly wait for each other, and a training needs cores.
+        with threadpool_limits(1):
+            fold_blocks = None if config.data.time else blocks
+            scores, left_out = fit_tfidf(dataset, fold_blocks, metric, balanced)
         validation = Predictions(row_numbers_of(dataset, "validation"), scores["validation"])
         test = Predictions(row_numbers_of(dataset, dataset.held_out), scores[dataset.held_out])
         assessment = assess(HeldOut(dataset, blocks, validation, test, left_out), rule)
@@ -90,7 +92,7 @@ def yardstick(
     settings = {"limit": dataset.limit, "balanced": balanced, "threshold": rule, "metric": metric}
     settings["positive"] = dataset.spec.positive_label
     ref = context.store.run(
-        Step("yardstick", 5, build, {"rows": dataset.digest("context")}, settings)
+        Step("yardstick", 6, build, {"rows": dataset.digest("context")}, settings)
     )
     return _load(context.store.folder(ref))
 
@@ -126,7 +128,7 @@ def evaluate(
     settings = {"threshold": rule, "target": target, "margin": margin, "limit": dataset.limit}
     settings["positive"] = dataset.spec.positive_label
     settings["unknown_share"] = unknown_share(dataset)
-    folder = context.store.folder(context.store.run(Step("evaluate", 4, build, inputs, settings)))
+    folder = context.store.folder(context.store.run(Step("evaluate", 5, build, inputs, settings)))
 
     own = _load(folder)
     measured = None

@@ -109,9 +109,6 @@ def train_best(
     context: Context, requests: list[TrainingRequest], dataset: Dataset, blocks: Array | None
 ) -> TrainedModel:
     """Train each, and choose by their predictions. One that fails is left out, unless all do."""
-    if len(requests) > 1:
-        context.queue(requests)
-
     candidates = []
     failures = []
     for request in requests:

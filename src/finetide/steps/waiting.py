@@ -29,7 +29,8 @@ def too_small_a_change(context: Context, config: Config, dataset: Dataset) -> st
     then = registry.record(latest).settings
     if config.pretrain:  # the record names the pretrained model as its checkpoint
         config = config.model_copy(update={"model": then.model})
-    todays = [plan.written_into(config) for plan in choose_model(context, config, dataset)]
+    plans = choose_model(context, config, dataset, quiet=True)
+    todays = [plan.written_into(config) for plan in plans]
     if _what_matters(then, dataset.spec) not in [
         _what_matters(now, dataset.spec) for now in todays
     ]:

@@ -82,15 +82,15 @@ def worker(pool: Annotated[Literal["cpu", "gpu"], typer.Argument(help="cpu or gp
     environment.anchor_paths()  # runs start in another folder
     os.environ.setdefault("PREFECT_WORKER_QUERY_SECONDS", "3")
 
-    prefects_own = ["-m", "prefect", "--no-prompt", "worker", "start", "--pool", pool]
-    if pool == "cpu":
-        arguments = prefects_own
-    elif runs_processes:
-        arguments = ["-P", "-m", "finetide.flows.services.gpu_worker"]
+    if runs_processes:
+        arguments = ["finetide.flows.services.worker", pool]
     else:
-        arguments = [*prefects_own, "--limit", "1"]
+        arguments = ["finetide.flows.services.prefect_worker", "--no-prompt", "worker", "start"]
+        arguments += ["--pool", pool]
+        if pool == "gpu":
+            arguments += ["--limit", "1"]
     # In place of this process, which has loaded much that a worker does not need.
-    os.execv(sys.executable, [sys.executable, *arguments])
+    os.execv(sys.executable, [sys.executable, "-P", "-m", *arguments])
 
 
 def watch(

@@ -9,17 +9,20 @@ import socket
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from finetide.errors import Unavailable, UserError
+from finetide.flows import loading
 from finetide.system import environment, workspace
 from finetide.system.processes import Child, running, wait_until_healthy
 from finetide.system.progress import status
+from finetide.system.resources import usable_cores
 from finetide.system.text import without_secrets
 
 COMMAND = ["-P", "-m", "finetide.flows.services.prefect_server"]
@@ -38,6 +41,15 @@ class _TemporaryServer:
     address: str
     log_file: Path
     start_lock: ExitStack  # holds the workspace's lock on starting a server
+
+    def has_started(self) -> bool:
+        """Whether it answers, or has died."""
+        http = HTTPConnection(urlsplit(self.address).netloc, timeout=0.05)
+        with suppress(OSError, HTTPException), closing(http):
+            http.request("GET", "/api/health")
+            http.getresponse().read()
+            return True
+        return not self.child.is_running
 
     def wait_until_healthy(self) -> None:
         with self.start_lock:
@@ -174,6 +186,8 @@ def _using_temporary() -> Iterator[None]:
         with status("Starting a temporary Prefect server"):
             if _started_ahead:
                 server = _started_ahead.pop()
+                if usable_cores() > 1:  # or it would hold the server up
+                    loading.load_until(server.has_started, loading.PREPARING)
             else:
                 server = stack.enter_context(_start_temporary())
             server.wait_until_healthy()

@@ -4,8 +4,8 @@ import pytest
 from prefect.client.schemas.objects import Flow, FlowRun
 from prefect.workers.process import ProcessJobConfiguration
 
-from finetide.flows.services import gpu_worker
-from finetide.tasks.pools import RUN_ENVIRONMENT, TRAIN_FLOW
+from finetide.flows.services import standby, worker
+from finetide.tasks.pools import RETRAIN_FLOW, RUN_ENVIRONMENT, TRAIN_FLOW
 
 
 @pytest.mark.parametrize(
@@ -16,6 +16,7 @@ from finetide.tasks.pools import RUN_ENVIRONMENT, TRAIN_FLOW
         (TRAIN_FLOW, {"env": RUN_ENVIRONMENT | {"PREFECT_LOGGING_LEVEL": "DEBUG"}}, False),
         (TRAIN_FLOW, {"command": "nice python -m prefect.engine"}, False),
         (TRAIN_FLOW, {"working_dir": "/srv"}, False),
+        (RETRAIN_FLOW, {}, False),
         ("payroll", {}, False),
     ],
 )
@@ -23,30 +24,36 @@ def test_a_run_with_job_variables_gets_a_process_of_its_own(flow_name, job_varia
     flow = Flow(name=flow_name)
     configuration = ProcessJobConfiguration(**{"env": RUN_ENVIRONMENT} | job_variables)
     configuration.prepare_for_flow_run(FlowRun(flow_id=flow.id), flow=flow, worker_name="ours")
-    assert gpu_worker.is_plain_training(configuration) == is_plain
+    assert worker.suits_a_standby(configuration, "gpu") == is_plain
 
 
 def test_one_process_stands_by_and_goes_unless_it_is_taken(monkeypatch):
     started = []
 
-    async def start_sleeper():
+    async def start_sleeper(pool):
         started.append(await asyncio.create_subprocess_exec("sleep", "600"))
         return started[-1]
 
     async def use():
-        standby = gpu_worker.Standby()
-        await standby.warm_up()
-        await standby.warm_up()
-        taken = await standby.take()
+        waiting = worker.Standby("gpu")
+        await waiting.warm_up()
+        await waiting.warm_up()
+        taken = await waiting.take()
         assert started == [taken]
 
-        monkeypatch.setattr(gpu_worker, "STANDBY_SECONDS", 0)
-        await standby.warm_up()
+        monkeypatch.setattr(worker, "STANDBY_SECONDS", 0)
+        await waiting.warm_up()
         await asyncio.wait_for(started[1].wait(), 60)
         assert taken.returncode is None
 
         taken.kill()
         await taken.wait()
 
-    monkeypatch.setattr(gpu_worker, "_start_standby", start_sleeper)
+    monkeypatch.setattr(worker, "_start_standby", start_sleeper)
     asyncio.run(use())
+
+
+def test_all_that_is_loaded_ahead_exists():
+    """A process passes over what fails to load, and a run would only be slower for it."""
+    for load in standby.LOADED_AHEAD["cpu"]:
+        load()

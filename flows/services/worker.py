@@ -1,8 +1,8 @@
-"""Run as a module, this is the worker of the `gpu` pool: Prefect's, but quick to start a training.
+"""Run as a module with a pool's name, this is its worker: Prefect's, but quick to start a run.
 
-It listens to Prefect's events. When a retraining begins, it starts a standby process, which loads
-its libraries while the retraining reads its data. When the training is queued, it asks for the run
-at once and hands it to that process. If an event is lost, the usual poll finds the run.
+It listens to Prefect's events. When data changes, it starts a standby process, which loads its
+libraries in the seconds before the retraining is due. When that or its training is queued, it asks
+for the run at once and hands it to that process. If an event is lost, the usual poll finds the run.
 """
 
 import asyncio
@@ -26,27 +26,31 @@ from prefect.states import Cancelled
 from prefect.workers.process import ProcessJobConfiguration, ProcessWorker, ProcessWorkerResult
 
 from finetide.system import workspace
-from finetide.tasks.events import TRAINING_QUEUED
-from finetide.tasks.pools import GPU_POOL, RETRAIN_FLOW, RUN_ENVIRONMENT, TRAIN_FLOW
+from finetide.tasks.events import DATA_CHANGED, TRAINING_QUEUED
+from finetide.tasks.pools import CPU_POOL, GPU_POOL, RETRAIN_FLOW, RUN_ENVIRONMENT, TRAIN_FLOW
+from finetide.tasks.queueing import explain_queueing
 
+RUN_SCHEDULED = "prefect.flow-run.Scheduled"
 RUN_BEGINS = "prefect.flow-run.Pending"
-STANDBY_SECONDS = 300  # a retraining that finds nothing new has no training to give it
+STANDBY_FLOWS = {CPU_POOL: RETRAIN_FLOW, GPU_POOL: TRAIN_FLOW}  # whose runs a standby process takes
+STANDBY_SECONDS = 300  # the run that it waits for may never come
 CANCEL_POLL_SECONDS = 2
 GRACE_SECONDS = 30  # for a training that is stopped to save its checkpoint
 RECONNECT_SECONDS = 5
 
 
 class Standby:
-    """At most one process that waits for a training. An idle worker has none."""
+    """At most one process that waits for a run. An idle worker has none."""
 
-    def __init__(self) -> None:
+    def __init__(self, pool: str) -> None:
+        self._pool = pool
         self._process: Process | None = None
         self._expiry: asyncio.TimerHandle | None = None
         self._lock = asyncio.Lock()
 
     async def warm_up(self) -> None:
         async with self._lock:
-            self._process = self._waiting() or await _start_standby()
+            self._process = self._waiting() or await _start_standby(self._pool)
             if self._expiry:
                 self._expiry.cancel()
             self._expiry = asyncio.get_running_loop().call_later(STANDBY_SECONDS, self.dismiss)
@@ -54,7 +58,7 @@ class Standby:
     async def take(self) -> Process:
         """The waiting process, or else a new one."""
         async with self._lock:
-            process = self._waiting() or await _start_standby()
+            process = self._waiting() or await _start_standby(self._pool)
             self._process = None
         return process
 
@@ -69,17 +73,18 @@ class Standby:
         return self._process if is_alive else None
 
 
-class GpuWorker(ProcessWorker):
-    def __init__(self) -> None:
+class Worker(ProcessWorker):
+    def __init__(self, pool: str) -> None:
         # One training at a time, as a second would compete for the GPU's memory.
-        super().__init__(GPU_POOL, limit=1)
-        self._standby = Standby()
+        super().__init__(pool, limit=1 if pool == GPU_POOL else None)
+        self._pool = pool
+        self._standby = Standby(pool)
         self._may_have_work = asyncio.Event()
 
     @classmethod
     def __dispatch_key__(cls) -> str:
         """Prefect's own class stays the one that is registered for pools of this type."""
-        return "finetide-gpu"
+        return "finetide"
 
     async def serve(self) -> None:
         helpers = [asyncio.create_task(self._listen()), asyncio.create_task(self._poll_on_demand())]
@@ -94,11 +99,11 @@ class GpuWorker(ProcessWorker):
         self, flow_run: FlowRun, configuration: ProcessJobConfiguration, task_status: Any = None
     ) -> ProcessWorkerResult:
         try:
-            if is_plain_training(configuration):
+            if suits_a_standby(configuration, self._pool):
                 return await self._run_in_standby(flow_run, configuration, task_status)
             return await super().run(flow_run, configuration, task_status)
         finally:
-            self._may_have_work.set()  # the next training may be queued already
+            self._may_have_work.set()  # the next run may be queued already
 
     async def _run_in_standby(
         self, flow_run: FlowRun, configuration: ProcessJobConfiguration, task_status: Any
@@ -125,7 +130,7 @@ class GpuWorker(ProcessWorker):
             state: Any = (await self.client.read_flow_run(flow_run.id)).state
         except ObjectNotFound:  # a person has deleted it
             return True
-        except httpx.HTTPError:  # training goes on while the server is away
+        except httpx.HTTPError:  # the run goes on while the server is away
             return False
         return bool(state.is_cancelling() or state.is_cancelled())
 
@@ -141,7 +146,8 @@ class GpuWorker(ProcessWorker):
 
     async def _listen(self) -> None:
         while True:
-            wanted = EventFilter(event=EventNameFilter(name=[RUN_BEGINS, TRAINING_QUEUED]))
+            names = [DATA_CHANGED, RUN_SCHEDULED, RUN_BEGINS, TRAINING_QUEUED]
+            wanted = EventFilter(event=EventNameFilter(name=names))
             with suppress(Exception):  # the server is away, or a proxy lets no websocket through
                 async with get_events_subscriber(wanted, reconnection_attempts=0) as subscriber:
                     self._may_have_work.set()  # an event may have been missed
@@ -151,10 +157,18 @@ class GpuWorker(ProcessWorker):
 
     async def _heed(self, event: Event) -> None:
         flow = event.resource_in_role.get("flow")
-        if event.event == TRAINING_QUEUED:
-            self._may_have_work.set()
-        elif flow and flow.name == RETRAIN_FLOW:
+        is_retraining = bool(flow and flow.name == RETRAIN_FLOW)
+        if self._pool == CPU_POOL:
+            is_coming = event.event == DATA_CHANGED
+            is_queued = event.event == RUN_SCHEDULED
+        else:  # a retraining that a person or a schedule starts is the first sign of its training
+            is_coming = event.event == DATA_CHANGED or (event.event == RUN_BEGINS and is_retraining)
+            is_queued = event.event == TRAINING_QUEUED
+
+        if is_coming:
             await self._standby.warm_up()
+        if is_queued:
+            self._may_have_work.set()
 
     async def _poll_on_demand(self) -> None:
         while await self._may_have_work.wait():
@@ -163,13 +177,13 @@ class GpuWorker(ProcessWorker):
                 await self.get_and_submit_flow_runs()
 
 
-def is_plain_training(configuration: ProcessJobConfiguration) -> bool:
+def suits_a_standby(configuration: ProcessJobConfiguration, pool: str) -> bool:
     """Whether a standby process can serve as the one that a run asks for.
 
     It cannot if an operator has set job variables. Libraries read their settings as they load.
     """
     return (
-        configuration.env.get("PREFECT__FLOW_NAME") == TRAIN_FLOW
+        configuration.env.get("PREFECT__FLOW_NAME") == STANDBY_FLOWS[pool]
         and shlex.split(configuration.command or "") == [sys.executable, "-m", "prefect.engine"]
         and configuration.working_dir is None
         and configuration.stream_output
@@ -190,10 +204,13 @@ def _standby_environment() -> dict[str, str]:
     return os.environ | settings | RUN_ENVIRONMENT
 
 
-async def _start_standby() -> Process:
-    command = [sys.executable, "-P", "-m", "finetide.flows.services.standby"]
+async def _start_standby(pool: str) -> Process:
+    # As with Prefect's own processes, its folder holds nothing that a bare name could mean.
+    folder = workspace.home() / "standby"
+    folder.mkdir(exist_ok=True)
+    command = [sys.executable, "-P", "-m", "finetide.flows.services.standby", pool]
     return await asyncio.create_subprocess_exec(
-        *command, stdin=PIPE, env=_standby_environment(), cwd=workspace.home()
+        *command, stdin=PIPE, env=_standby_environment(), cwd=folder
     )
 
 
@@ -211,8 +228,9 @@ async def _stop(process: Process) -> None:
     await process.wait()
 
 
-async def main() -> None:
-    serving = asyncio.create_task(GpuWorker().serve())
+async def main(pool: str) -> None:
+    explain_queueing()
+    serving = asyncio.create_task(Worker(pool).serve())
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
     with suppress(asyncio.CancelledError):
@@ -220,4 +238,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    asyncio.run(main(sys.argv[1]))

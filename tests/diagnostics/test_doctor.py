@@ -72,21 +72,37 @@ def test_a_gpu_whose_first_kernel_fails_is_left_for_the_cpu(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize(
-    ("own", "file"),
-    [("0::/pod/app", "pod/memory.max"), ("4:memory:/docker/id", "memory/memory.limit_in_bytes")],
+    "files",
+    [
+        {
+            "own": "0::/pod/app",
+            "pod/memory.max": "500000000\n",
+            "pod/cpu.max": "50000 100000\n",
+            "pod/app/memory.max": "max\n",
+            "pod/app/cpu.max": "max 100000\n",
+        },
+        {
+            "own": "4:memory:/docker/id\n3:cpu,cpuacct:/docker/id",
+            "memory/memory.limit_in_bytes": "500000000\n",
+            "cpu/cpu.cfs_quota_us": "100000\n",
+            "cpu/cpu.cfs_period_us": "100000\n",
+            "cpu/docker/cpu.cfs_quota_us": "-1\n",
+            "cpu/docker/cpu.cfs_period_us": "100000\n",
+        },
+    ],
+    ids=["cgroup version 2", "cgroup version 1"],
 )
-def test_a_containers_limits_are_shown(tmp_path, monkeypatch, own, file):
-    for name, text in {"own": own, "pod/app/memory.max": "max\n", file: "500000000\n"}.items():
+def test_a_containers_limits_are_shown(tmp_path, monkeypatch, files):
+    for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.setattr("finetide.system.resources.CGROUPS", tmp_path)
     monkeypatch.setattr("finetide.system.resources.OWN_CGROUPS", tmp_path / "own")
-    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # joblib takes it as it takes a quota
     assert doctor.machine().found == "1 core and 500.0 MB of memory may be used."
 
 
 def test_torch_keeps_to_the_usable_cores_unless_it_is_told_a_number(monkeypatch):
-    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    monkeypatch.setattr("os.cpu_count", lambda: 1)
     torch.set_num_threads(3)
     hardware.choose_device("cpu")
     told = torch.get_num_threads()

@@ -12,9 +12,8 @@ from finetide.data.beside import Cells, Columns, column_values
 from finetide.data.markup import visible_text
 from finetide.data.texts import Texts, is_empty, joined
 from finetide.errors import UserError
-from finetide.evaluation.abstaining import familiar_confidence
 from finetide.evaluation.levels import level_scores, sure_paths
-from finetide.evaluation.scores import Array, answers_of, marks_of
+from finetide.evaluation.scores import Array, answers_of, familiar_confidence, marks_of
 from finetide.inference.words import weighty_words
 from finetide.models.model import Model, Outputs, load
 from finetide.registry.catalog import Catalog

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
-
-from filelock import FileLock, Timeout
+from typing import TYPE_CHECKING
 
 from finetide.errors import UserError, is_disk_full
 from finetide.system.environment import home_path
 from finetide.system.files import read_json, replacing, write_json
+
+if TYPE_CHECKING:
+    from filelock import FileLock
 
 LEAST_FREE_BYTES = 5 * 2**20
 
@@ -35,8 +37,10 @@ def is_read_only() -> bool:
     return not os.access(home(), os.W_OK)
 
 
-def lock(name: str) -> FileLock:
+def lock(name: str) -> "FileLock":
     """A lock among this workspace's processes, which dies with its holder."""
+    from filelock import FileLock  # it loads asyncio, and a command that only reads takes no lock
+
     if is_read_only():
         raise UserError(
             f"The workspace {home()} is read-only, so its models can be used but nothing can be "
@@ -72,7 +76,7 @@ def servers() -> Addresses | None:
     try:
         with lock("up").acquire(timeout=0):
             return None  # any file is left from a killed process
-    except Timeout:
+    except TimeoutError:
         try:
             return Addresses(**read_json(_servers_file()))
         except FileNotFoundError:
@@ -85,7 +89,7 @@ def claimed_by_up() -> Iterator[None]:
     claim = lock("up")
     try:
         claim.acquire(timeout=2)
-    except Timeout:
+    except TimeoutError:
         raise UserError(
             f"`finetide up` already runs for {home()}. Stop it first, add a config "
             "with `finetide deploy` and `finetide watch`, or set FINETIDE_HOME to another one."

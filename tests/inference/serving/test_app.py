@@ -90,7 +90,8 @@ def test_mlflows_request_forms(client, folder, body):
         ("predict", '{"rows": [{"text": "\\ud800"}]}', 422, "rows[0]['text'] must be a string"),
         ("predict", '{"texts": ["a"', 422, "Send JSON"),
         ("predict", json.dumps({"texts": ["a"] * 1001}), 413, "1,000 rows"),
-        ("predict", json.dumps({"texts": ["a" * 2**21]}), 413, ""),
+        ("predict", json.dumps({"texts": ["a" * 2**21]}), 413, '{"detail":"A request may have 2'),
+        ("invocations", json.dumps({"inputs": ["a" * 2**21]}), 413, "2 MB"),
         ("invocations", '{"dataframe_records": [{"text": "a"}, {"body": "b"}]}', 422, "texts[1]"),
         ("invocations", '{"inputs": [], "instances": []}', 422, "exactly one"),
         ("invocations", '{"dataframe_split": 3}', 422, "exactly one"),
@@ -209,6 +210,30 @@ def test_waiting_requests_share_a_pass_and_a_full_queue_refuses(follower, folder
     assert broken.status_code == 500 and "secret" not in broken.text
     expected = Predictor(folder).predict([text for text in texts if text != "poison"])
     assert [reply.json()["predictions"][0] for reply in replies] == close_to(expected)
+
+
+def test_a_model_with_room_for_two_passes_gets_two_at_once(follower):
+    follower.served = replace(follower.served, passes_at_once=2)
+    model = follower.served.classifier
+    outputs = model.outputs([["cash"]])
+    both_running = threading.Barrier(2, timeout=30)
+    started = threading.Event()
+
+    def waiting_for_the_other(texts, columns):
+        started.set()
+        both_running.wait()
+        return outputs
+
+    model.outputs = waiting_for_the_other
+
+    async def ask_twice():
+        transport = httpx.ASGITransport(app.create_app(follower, None, None))
+        async with httpx.AsyncClient(transport=transport, base_url=URL) as client:
+            first = asyncio.create_task(client.post("/predict", json={"texts": ["cash"]}))
+            await asyncio.to_thread(started.wait, 30)
+            return [await client.post("/predict", json={"texts": ["cash"]}), await first]
+
+    assert [reply.status_code for reply in asyncio.run(ask_twice())] == [200, 200]
 
 
 def test_the_log_rotates(follower, tmp_path, monkeypatch):

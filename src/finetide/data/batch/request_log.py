@@ -13,7 +13,7 @@ from typing import Any
 
 from finetide.data.batch.row_tables import as_text
 from finetide.data.beside import Cells
-from finetide.data.dataset import Texts
+from finetide.data.texts import Texts
 
 CURRENT_FILE = "requests.jsonl"
 FILE_BYTES = 10 * 2**20

@@ -22,19 +22,18 @@ from prometheus_client import (
     generate_latest,
 )
 from pydantic import ValidationError
-from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from finetide.data.batch.request_log import RequestLog
 from finetide.data.beside import Cells
-from finetide.data.dataset import Texts
+from finetide.data.texts import Texts
 from finetide.errors import UserError
 from finetide.inference.predicting import Answer, model_input
 from finetide.inference.serving import formats
 from finetide.inference.serving.batcher import QUEUE_ROWS, Batcher, QueueFull
 from finetide.inference.serving.follower import Follower, Served
-from finetide.inference.serving.formats import MAX_BYTES, MAX_ROWS, Question, Reply
+from finetide.inference.serving.formats import MAX_BYTES, MAX_MEGABYTES, MAX_ROWS, Question, Reply
 from finetide.inference.serving.passing_on import LlmMetrics, llm_problem, with_llms_answers
 from finetide.inference.unsure import LlmFallback
 from finetide.system.sockets import TOKEN_VARIABLE, guarded
@@ -139,8 +138,26 @@ def create_app(
         page = render(str(__package__), "docs.html.jinja", values, type_in_words=_type_in_words)
         return HTMLResponse(page)
 
-    limited = RequestBodyLimitMiddleware(app, MAX_BYTES)
-    return metrics.measuring(guarded(limited, None if token else TOKEN_VARIABLE))
+    return metrics.measuring(guarded(_with_body_limit(app), None if token else TOKEN_VARIABLE))
+
+
+def _with_body_limit(app: ASGIApp) -> ASGIApp:
+    """Stop reading a body at `MAX_BYTES`. Starlette's own refusal does not name the limit."""
+
+    async def limited_app(scope: Scope, receive: Receive, send: Send) -> None:
+        size = 0
+
+        async def limited_receive() -> Message:
+            nonlocal size
+            message = await receive()
+            size += len(message.get("body", b""))
+            if size > MAX_BYTES:
+                raise HTTPException(413, f"A request may have {MAX_MEGABYTES} MB. Split it up.")
+            return message
+
+        await app(scope, limited_receive, send)
+
+    return limited_app
 
 
 async def _while_connected(

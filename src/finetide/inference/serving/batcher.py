@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import chain
 
 from finetide.data.beside import Cells
-from finetide.data.dataset import Texts
+from finetide.data.texts import Texts
 from finetide.inference.predicting import Answer, predict
-from finetide.inference.serving.follower import Served
+from finetide.inference.serving.follower import MAX_PASSES, Served
 
 BATCH_ROWS = 64  # in one pass
 EXPLAINED_ROWS = 2  # in one pass that explains, which scores each row many times
@@ -41,14 +41,17 @@ class _RequestPart:
 
 
 class Batcher:
-    """Runs requests in batches, each of whatever came in during the pass before it."""
+    """Runs requests in batches, each of whatever has come in when the model has room for a pass.
+
+    Where a model can run several passes at once, no core waits for the slowest row of another's.
+    """
 
     def __init__(self, on_batch: Callable[[Served, Texts, Cells, list[Answer]], None]) -> None:
         self.waiting_rows = 0
-        self._on_batch = on_batch  # is called in the model's thread, away from the event loop
+        self._on_batch = on_batch  # is called in a model's thread, away from the event loop
         self._queue: deque[_RequestPart] = deque()
-        self._model_thread = ThreadPoolExecutor(1, "model")
-        self._worker: asyncio.Task[None] | None = None
+        self._model_threads = ThreadPoolExecutor(MAX_PASSES, "model")
+        self._workers: set[asyncio.Task[None]] = set()
 
     async def predict(
         self, served: Served, texts: Texts, cells: Cells, *, explain: bool
@@ -74,14 +77,18 @@ class Batcher:
 
     def _enqueue(self, part: _RequestPart) -> None:
         self._queue.append(part)
-        if not self._worker or self._worker.done():
-            self._worker = asyncio.create_task(self._work())
+        if len(self._workers) < part.served.passes_at_once:
+            self._workers.add(asyncio.create_task(self._work()))
 
     async def _work(self) -> None:
-        while self._queue:
-            batch = [part for part in self._next_batch() if not part.answers.cancelled()]
-            if batch:
-                await self._answer(batch)
+        try:
+            # After a swap, there may be more workers than the new model allows.
+            while self._queue and len(self._workers) <= self._queue[0].served.passes_at_once:
+                batch = [part for part in self._next_batch() if not part.answers.cancelled()]
+                if batch:
+                    await self._answer(batch)
+        finally:
+            self._workers.discard(asyncio.current_task())
 
     def _next_batch(self) -> list[_RequestPart]:
         first = self._queue.popleft()
@@ -98,7 +105,7 @@ class Batcher:
     async def _answer(self, batch: list[_RequestPart]) -> None:
         loop = asyncio.get_running_loop()
         try:
-            answers = await loop.run_in_executor(self._model_thread, self._run_model, batch)
+            answers = await loop.run_in_executor(self._model_threads, self._run_model, batch)
         except Exception as error:
             if len(batch) > 1:
                 for part in batch:  # one text that breaks the model must not fail the others

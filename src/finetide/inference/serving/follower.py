@@ -12,12 +12,14 @@ from finetide.errors import UserError
 from finetide.inference.predicting import load_classifier, missing_cells, predict
 from finetide.inference.similar import LabelledRows
 from finetide.models.model import Model
+from finetide.models.sessions import thread_count
 from finetide.models.transformer.cpu import release_memory
 from finetide.registry.locate import locate
 from finetide.registry.versions import Registry, Version
 
 POLL_SECONDS = 1.0  # between looks at the registry
 RETRY_SECONDS = 30.0  # before a version that failed to load is tried again
+MAX_PASSES = 4  # at once. Each shares its own rows out among the cores, so more gain little
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +32,7 @@ class Served:
     version: int | None  # a model from elsewhere has none
     classifier: Model
     labelled: LabelledRows | None = None  # only if they may be quoted
+    passes_at_once: int = 1
 
 
 class Follower:
@@ -112,10 +115,13 @@ class Follower:
         sides = len(classifier.spec.text) or 1
         predict(classifier, [["warm", "warm up"]] * sides, missing_cells(classifier.spec, 2))
 
+        # A model on torch reads its features through a hook, which passes cannot share.
+        passes = min(thread_count(), MAX_PASSES) if classifier.runtime == "onnx" else 1
+
         if not isinstance(location, Version):
-            return Served(Path(location).name, classifier.spec.version, classifier)
+            return Served(Path(location).name, classifier.spec.version, classifier, None, passes)
         labelled = LabelledRows.of(self._registry, location) if self._quote_rows else None
-        return Served(location.name, location.version, classifier, labelled)
+        return Served(location.name, location.version, classifier, labelled, passes)
 
     def _report(self, problem: str, error: Exception) -> None:
         if problem != self.problem:

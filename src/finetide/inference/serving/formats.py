@@ -8,14 +8,15 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from finetide.data.beside import Cells
-from finetide.data.dataset import Texts
+from finetide.data.texts import Texts
 from finetide.errors import UserError
 from finetide.inference.predicting import Answer, model_columns
 from finetide.inference.records import row_fields, text_fields
 from finetide.spec import Spec
 from finetide.system.text import listed, quoted
 
-MAX_BYTES = 2 * 2**20  # of a request's body
+MAX_MEGABYTES = 2  # of a request's body
+MAX_BYTES = MAX_MEGABYTES * 2**20
 MAX_ROWS = 1000  # in a request
 MLFLOW_FORMS = ("dataframe_records", "dataframe_split", "instances", "inputs")
 

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
 from finetide.data.beside import Cells
-from finetide.data.dataset import Texts
+from finetide.data.texts import Texts
 from finetide.inference.predicting import Answer
 from finetide.inference.unsure import NO_CONFIDENCE, OUTCOMES, LlmFallback, can_pass_on
 from finetide.llm.traffic import NOT_LEARNED

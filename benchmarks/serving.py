@@ -1,7 +1,8 @@
 """`finetide serve` against `mlflow models serve`, on one registered model; then swaps and memory.
 
-NAME is a model for single texts in the workspace, with two versions for the swaps. The texts are
-Banking77's test rows, so it needs FINETIDE_TEST_DATA. Clients and server share this machine.
+NAME is a model for single texts in the workspace. The swaps need it to have a second version. The
+texts are Banking77's test rows, so it needs FINETIDE_TEST_DATA. Clients and servers share this
+machine, and it takes about two minutes.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import aiohttp
@@ -24,20 +26,47 @@ import psutil
 import harness  # noqa: F401  (turns telemetry off)
 from finetide.registry import champion
 from finetide.registry.versions import Registry
-from finetide.system.processes import running
+from finetide.system.processes import Child, running
+from finetide.system.resources import usable_cores
 from sets import banking77
 
 PORT = 18734
 CLIENTS = 16
-SECONDS = 5  # of each measurement
+CROWDED_SECONDS = 4  # of a measurement with all clients
+ALONE_SECONDS = 1  # of one with a single client
+FREEING_SECONDS = 2.5  # after a swap, until the old model is freed
 ROUNDS = 3
-SWAPS = 10
+SWAPS = 4  # an even number, so that the champion ends as it began
 TEXTS = [text for text, _ in banking77("test")]
 TEXTS = [TEXTS[n * 997 % len(TEXTS)] for n in range(len(TEXTS))]  # the file is sorted by intent
 
 
+@dataclass(frozen=True)
+class Server:
+    http: aiohttp.ClientSession
+    child: Child
+
+    @property
+    def megabytes(self) -> int:
+        return psutil.Process(self.child.process.pid).memory_info().rss // 2**20
+
+    @property
+    def processor_seconds(self) -> float:
+        """So far, with its workers'."""
+        parent = psutil.Process(self.child.process.pid)
+        spent = [process.cpu_times() for process in [parent, *parent.children(recursive=True)]]
+        return sum(times.user + times.system for times in spent)
+
+
+@dataclass(frozen=True)
+class Figures:
+    rate: float  # requests a second, with all clients
+    cost: float  # the server's processor seconds for each of those
+    latency: float  # the median seconds, with one client
+
+
 @asynccontextmanager
-async def server(command: list[str], port: int):
+async def started(command: list[str], port: int):
     env = dict(os.environ)
     if "mlflow" in command:
         env["MLFLOW_TRACKING_URI"] = Registry().uri
@@ -45,12 +74,18 @@ async def server(command: list[str], port: int):
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with running([sys.executable, "-m", *command, f"--port={port}"], env=env, **quiet) as child:
         async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as http:
-            while child.is_running:
-                with suppress(aiohttp.ClientError):
-                    async with http.get("/ping", raise_for_status=True):
-                        break
+            while not await answers(http):
+                if not child.is_running:
+                    sys.exit(f"`{' '.join(command)}` ended at once. Run it to see why.")
                 await asyncio.sleep(0.1)
-            yield http, child
+            yield Server(http, child)
+
+
+async def answers(http) -> bool:
+    with suppress(aiohttp.ClientError):
+        async with http.get("/ping") as reply:
+            return reply.ok
+    return False
 
 
 async def load(http, clients: int, goes_on: Callable[[int], bool], seen=None) -> list[float]:
@@ -61,10 +96,10 @@ async def load(http, clients: int, goes_on: Callable[[int], bool], seen=None) ->
     async def client() -> None:
         while goes_on(len(times)):
             body = {"dataframe_records": [{"text": next(texts)}]}
-            started = time.perf_counter()
+            start = time.perf_counter()
             async with http.post("/invocations", json=body, raise_for_status=seen is None) as reply:
                 answer = await reply.json()
-            times.append(time.perf_counter() - started)
+            times.append(time.perf_counter() - start)
             if seen is not None:
                 seen[reply.status, answer.get("version")] += 1
 
@@ -72,74 +107,87 @@ async def load(http, clients: int, goes_on: Callable[[int], bool], seen=None) ->
     return times
 
 
-async def turn(http) -> tuple[float, float]:
-    """Requests a second with many clients, and the median seconds with one."""
+async def turn(server: Server) -> Figures:
+    spent_before = server.processor_seconds
+    start = time.perf_counter()
+    crowded = await load(server.http, CLIENTS, for_seconds(CROWDED_SECONDS))
+    rate = len(crowded) / (time.perf_counter() - start)
+    cost = (server.processor_seconds - spent_before) / len(crowded)
 
-    async def timed(clients: int) -> tuple[list[float], float]:
-        started = time.perf_counter()
-        times = await load(http, clients, lambda _: time.perf_counter() < started + SECONDS)
-        return times, time.perf_counter() - started
-
-    crowded, seconds = await timed(CLIENTS)
-    alone, _ = await timed(1)
-    return len(crowded) / seconds, statistics.median(alone)
+    alone = await load(server.http, 1, for_seconds(ALONE_SECONDS))
+    return Figures(rate, cost, statistics.median(alone))
 
 
-def megabytes(child) -> int:
-    return psutil.Process(child.process.pid).memory_info().rss // 2**20
+def for_seconds(seconds: float) -> Callable[[int], bool]:
+    end = time.perf_counter() + seconds
+    return lambda _: time.perf_counter() < end
 
 
-async def compare(name: str, own) -> None:
+async def race(servers: dict[str, Server]) -> dict[str, Figures]:
+    """Each server's median figures. They take turns, so that a slow spell slows all alike."""
+    for server in servers.values():
+        await load(server.http, CLIENTS, lambda done: done < 100)
+
+    turns = {title: [] for title in servers}
+    for _ in range(ROUNDS):
+        for title, server in servers.items():
+            turns[title].append(astuple(await turn(server)))
+    return {title: Figures(*np.median(rounds, axis=0)) for title, rounds in turns.items()}
+
+
+async def compare(name: str, own: Server) -> Figures:
+    """Print how each server does, and give finetide's figures."""
     stock = ["mlflow", "models", "serve", f"-mmodels:/{name}@champion", "--env-manager=local"]
-    workers = os.cpu_count()
+    workers = usable_cores()
     async with (
-        server(stock, PORT + 1) as (single, _),
-        server([*stock, f"--workers={workers}"], PORT + 2) as (several, _),
+        started(stock, PORT + 1) as single,
+        started([*stock, f"--workers={workers}"], PORT + 2) as several,
     ):
         servers = {"finetide": own, "MLflow": single, f"MLflow, {workers} workers": several}
-        for http in servers.values():
-            await load(http, CLIENTS, lambda done: done < 200)
-        turns = {title: [] for title in servers}
-        for _ in range(ROUNDS):
-            for title, http in servers.items():
-                turns[title].append(await turn(http))
+        results = await race(servers)
 
-    medians = {title: np.median(figures, axis=0) for title, figures in turns.items()}
-    own_rate, own_latency = medians["finetide"]
-    for title, (rate, latency) in medians.items():
+    ours = results["finetide"]
+    for title, theirs in results.items():
         print(
-            f"{title}: {rate:.0f} requests a second, {1000 * latency:.1f} ms; finetide has "
-            f"{own_rate / rate:.2f} times the rate and {own_latency / latency:.2f} times "
-            "the latency",
+            f"{title}: {theirs.rate:.0f} requests a second at {1000 * theirs.cost:.1f} processor "
+            f"ms each, and {1000 * theirs.latency:.1f} ms for one client; finetide has "
+            f"{ours.rate / theirs.rate:.2f} times the rate and "
+            f"{ours.latency / theirs.latency:.2f} times the latency",
             flush=True,
         )
+    return ours
 
 
-async def endure(name: str, http, child, requests: int, swaps: int) -> None:
+async def endure(name: str, server: Server, requests: int) -> None:
+    """Promote another version and roll it back, again and again, while the clients go on."""
     registry = Registry()
+    others = [version for version in registry.versions(name) if version != registry.get(name)]
+    if not others:
+        print(f"No swaps, as {name} has only one version.")
+        return
+
     seen = Counter()
     memory = []
     delays = []
-    first = registry.get(name).version
-    other = next(v.version for v in reversed(registry.versions(name)) if v.version != first)
-    traffic = asyncio.create_task(load(http, CLIENTS, lambda _: len(memory) <= swaps, seen))
-    for swap in range(swaps + 1):
-        while seen.total() < requests * (swap + 1) / (swaps + 1):
+    traffic = asyncio.create_task(load(server.http, CLIENTS, lambda _: len(memory) <= SWAPS, seen))
+    for swap in range(SWAPS + 1):
+        while seen.total() < requests * (swap + 1) / (SWAPS + 1):
             await asyncio.sleep(0.2)
-        memory.append(megabytes(child))
-        if swap == swaps:
+        memory.append(server.megabytes)
+        if swap == SWAPS:
             break
 
         if swap % 2:
             version = await asyncio.to_thread(champion.rollback, registry, name)
         else:
-            version = await asyncio.to_thread(champion.promote, registry, name, str(other))
-        started = time.perf_counter()
+            number = str(others[-1].version)
+            version = await asyncio.to_thread(champion.promote, registry, name, number)
+        start = time.perf_counter()
         before = seen[200, version.version]
         while seen[200, version.version] == before:
             await asyncio.sleep(0.05)
-        delays.append(time.perf_counter() - started)
-        await asyncio.sleep(SECONDS)  # until the old model is freed
+        delays.append(time.perf_counter() - start)
+        await asyncio.sleep(FREEING_SECONDS)
     await traffic
     failed = sum(count for (status, _), count in seen.items() if status != 200)
     print(
@@ -151,20 +199,23 @@ async def endure(name: str, http, child, requests: int, swaps: int) -> None:
 async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name")
-    parser.add_argument("--requests", type=int, default=50_000, help="0 leaves out the swaps")
+    parser.add_argument(
+        "--requests", type=int, default=4000, help="during the swaps; 0 leaves those out"
+    )
     options = parser.parse_args()
-    started = time.perf_counter()
-    async with server(["finetide", "serve", options.name], PORT) as (http, child):
-        print(f"Ready in {time.perf_counter() - started:.1f} s, with {megabytes(child)} MB")
-        async with http.get("/health") as reply:
+    start = time.perf_counter()
+    async with started(["finetide", "serve", options.name], PORT) as server:
+        print(f"Ready in {time.perf_counter() - start:.1f} s, with {server.megabytes} MB")
+        async with server.http.get("/health") as reply:
             print(await reply.json(), flush=True)
-        await compare(options.name, http)
-        alone, _ = await turn(http)
+
+        alone = await compare(options.name, server)
         with running([sys.executable, "-c", "while True: pass"]):
-            beside, _ = await turn(http)
-        print(f"Beside a busy process {alone / beside:.2f} times as long; {megabytes(child)} MB")
+            beside = await turn(server)
+        slowdown = alone.rate / beside.rate
+        print(f"Beside a busy process {slowdown:.2f} times as long; {server.megabytes} MB")
         if options.requests:
-            await endure(options.name, http, child, options.requests, SWAPS)
+            await endure(options.name, server, options.requests)
 
 
 if __name__ == "__main__":

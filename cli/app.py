@@ -20,6 +20,7 @@ from finetide.cli import (
     serve,
     use,
 )
+from finetide.cli.notices import Notices
 from finetide.errors import Unavailable, UserError, causes, failed_write, is_disk_full
 from finetide.system import environment
 from finetide.system.progress import console
@@ -70,17 +71,6 @@ def _finetide(
     """Keep a text classifier current. Start with `finetide quickstart`."""
 
 
-class _Notices(logging.Handler):
-    """Shows finetide's log on stderr."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        text = printable(record.getMessage())
-        if record.levelno >= logging.WARNING:
-            console.print(f"Warning: {text}", style="yellow")
-        else:
-            console.print(text)
-
-
 def main() -> None:
     environment.collect_seldom()
     environment.set_defaults(environment.NO_TELEMETRY | environment.QUIET)
@@ -101,7 +91,7 @@ def main() -> None:
 
 def _set_up_logging() -> None:
     log = logging.getLogger("finetide")
-    log.addHandler(_Notices())
+    log.addHandler(Notices())
     log.setLevel(logging.INFO)
     log.propagate = False
     # It prints a traceback for each error that it then raises.

@@ -5,28 +5,37 @@
 (Li, Monroe and Jurafsky, "Understanding Neural Networks through Representation Erasure", 2016).
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from finetide.data.beside import Columns
-from finetide.data.dataset import Texts
+from finetide.data.texts import Texts
 from finetide.evaluation.scores import Array
 from finetide.models.model import WORD, Eraser, Model
 from finetide.spec import Spec
 
 EXPLAINED_CHARACTERS = 50_000  # of each text
+EXPLAINED_WORDS = 1600  # different ones, of each row
 # Each deletion costs a prediction. So a text with more words than can be tried singly is cut into
-# parts, and only the weightiest parts are looked at further.
+# parts, and only the weightiest quarter is looked at further. That takes at most three rounds, so
+# no text costs more than 74 predictions: itself, three times 16 parts, and 25 words.
 TRIED_WORDS = 40
 PARTS = 16
-MIN_KEPT_PARTS = 4
+MIN_KEPT_WORDS = 25
+
+# How far each explained score falls with each set of deleted words, [deletions, scores].
+Falls = Callable[[list[set[str]]], Array]
 
 
 def weighty_words(
     model: Model, texts: Texts, marks: Array, columns: Columns | None = None
 ) -> list[list[dict[str, Any]]]:
-    """Each row's weightiest words. `marks` is a mask of the scores that are to be explained."""
+    """Each row's weightiest words. `marks` is a mask of the scores that are to be explained.
+
+    Rows go one at a time, so a row's words and its cost do not depend on how many there are.
+    """
     texts = [_beginnings(column) for column in texts]
     rows = zip(*texts, strict=True)
     return [
@@ -47,14 +56,23 @@ def _explain_row(text: str, erase: Eraser, explained: Array, spec: Spec) -> list
     if not spellings or not len(explained):
         return []
 
-    words = list(spellings)
-    while len(words) > TRIED_WORDS:
-        words = _in_weightiest_parts(words, erase, explained, spec)
+    whole_scores = erase([set()]).reshape(1, -1)
 
-    falls = _falls([{word} for word in words], erase, explained)
+    def falls_without(deletions: list[set[str]]) -> Array:
+        scores = erase(deletions).reshape(len(deletions), -1)
+        return np.asarray((whole_scores - scores)[:, explained])
+
+    words = list(spellings)[:EXPLAINED_WORDS]
+    while len(words) > TRIED_WORDS:
+        words = _in_weightiest_parts(words, falls_without, spec)
+
+    falls = falls_without([{word} for word in words])
     shown = 3 + 2 * len(explained)  # five for one label, and two more for each further one
     entries = []
-    for index in _weightiest_first(falls, spec)[:shown]:
+    weights = _weights(falls, spec)
+    for index in np.argsort(-weights, kind="stable")[:shown]:
+        if weights[index] <= 0:
+            break
         entry = {"text": spellings[words[index]], "weight": float(falls[index].sum())}
         if spec.task == "multilabel":
             entry["label"] = spec.labels[explained[falls[index].argmax()]]
@@ -62,29 +80,14 @@ def _explain_row(text: str, erase: Eraser, explained: Array, spec: Spec) -> list
     return entries
 
 
-def _in_weightiest_parts(
-    words: list[str], erase: Eraser, explained: Array, spec: Spec
-) -> list[str]:
-    """The words of those parts whose deletion matters most, in the text's order."""
+def _in_weightiest_parts(words: list[str], falls_without: Falls, spec: Spec) -> list[str]:
+    """The words of those parts whose deletion matters most, the weightiest part first."""
     parts = [part.tolist() for part in np.array_split(np.array(words, object), PARTS)]
-    falls = _falls([set(part) for part in parts], erase, explained)
-    kept_parts = max(MIN_KEPT_PARTS, TRIED_WORDS // len(parts[0]))
-
-    kept_words = []
-    for index in sorted(_weightiest_first(falls, spec)[:kept_parts]):
-        kept_words += parts[index]
-    return kept_words
+    weights = _weights(falls_without([set(part) for part in parts]), spec)
+    ranked = [word for index in np.argsort(-weights, kind="stable") for word in parts[index]]
+    return ranked[: max(len(words) // 4, MIN_KEPT_WORDS)]
 
 
-def _falls(deletions: list[set[str]], erase: Eraser, explained: Array) -> Array:
-    """How far each explained score falls with each deletion, [deletions, scores]."""
-    scores = erase([set(), *deletions])  # the first is the whole text's
-    scores = scores.reshape(len(deletions) + 1, -1)[:, explained]
-    return np.asarray(scores[0] - scores[1:])
-
-
-def _weightiest_first(falls: Array, spec: Spec) -> Array:
-    """The indexes of the deletions that lower the scores, or that move a value either way."""
-    weights = falls.sum(1) if spec.labels else np.abs(falls[:, 0])
-    order = np.argsort(-weights, kind="stable")
-    return order[: np.count_nonzero(weights > 0)]
+def _weights(falls: Array, spec: Spec) -> Array:
+    """How far each deletion lowers the scores, or moves a value either way."""
+    return np.asarray(falls.sum(1) if spec.labels else np.abs(falls[:, 0]))

@@ -1,5 +1,6 @@
 """The few lines that a run prints when it ends."""
 
+import shlex
 import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +18,8 @@ MOST_LINES = 15
 WEAKEST_CLASSES = 3
 CLASS_WIDTH = 44  # so that a class and its figures fit a line of 80
 RARE_BELOW = 5  # rows of a class
+WEAK_BELOW = 0.99  # a class's F1
+TYPED_COLUMNS = 2  # with more beside the text, a file is easier than a command
 _MORE = "--verbose says more."
 
 
@@ -40,9 +43,9 @@ def summarise(result: "RunResult") -> None:
 
 
 def weakest_classes(classes: list["ClassFigures"]) -> list[str]:
-    """A line for each of the weakest classes that has a mistake. The weakest come first."""
-    flawed = [figures for figures in classes if figures.rows and figures.f1 != 1]
-    shown = flawed[:WEAKEST_CLASSES]
+    """A line for each of the weakest classes, unless it is nearly flawless."""
+    weak = [figures for figures in classes if figures.rows and (figures.f1 or 0) < WEAK_BELOW]
+    shown = weak[:WEAKEST_CLASSES]
     if not shown:
         return []
 
@@ -94,7 +97,7 @@ def _further_facts(result: "RunResult") -> list[str]:
         facts.append(result.about_automation)
     if len(result.levels) > 1:  # the deepest is the headline
         upper = (f"{percent(one.accuracy)} at {quoted(one.name)}" for one in result.levels[:-1])
-        facts.append(f"That is for whole paths. Higher up it has {listed(upper)}.")
+        facts.append(f"The figures are for whole paths. Higher up, it gets {listed(upper)}.")
     facts.append(_about_columns(result.columns))
     if result.metric == "f1" and result.positive_label is not None:
         facts.append(f"F1 is about {quoted(result.positive_label)} (data.positive_label).")
@@ -139,7 +142,7 @@ def _next_steps(result: "RunResult") -> list[str]:
     promote = f"finetide models promote {model.name} {model.version}"
     if result.gate.verdict == "held":
         return [f"Next:   check that, and if all is well: {promote}"]
-    if result.headline and result.headline.is_hopeless and spec.task != "mlm":
+    if spec.task != "mlm" and _needs_labels(result):
         return [f"Next:   {_more_labels(result.classes)}, and run again"]
 
     if model.champion:
@@ -151,20 +154,38 @@ def _next_steps(result: "RunResult") -> list[str]:
     return [f"Next:   {stays}. To use this one anyway: {promote}"]
 
 
+def _needs_labels(result: "RunResult") -> bool:
+    headline = result.headline
+    if not headline:
+        return False
+    return headline.is_hopeless or (headline.is_flattering and bool(_missed(result.classes)))
+
+
+def _missed(classes: list["ClassFigures"]) -> list["ClassFigures"]:
+    """The classes of which it finds less than half."""
+    return [figures for figures in classes if figures.rows and (figures.recall or 0) < 0.5]
+
+
 def _more_labels(classes: list["ClassFigures"]) -> str:
-    rare = [quoted(figures.label) for figures in classes if figures.rows < RARE_BELOW]
-    if len(rare) == len(classes):
+    wanted = [figures for figures in classes if figures.rows < RARE_BELOW]
+    if len(wanted) == len(classes):
         return "label more rows of every class" if classes else "label more rows"
-    if rare:
-        return f"label more rows of {listed(rare, WEAKEST_CLASSES)}"
+
+    mean_rows = sum(figures.rows for figures in classes) / len(classes)
+    wanted = wanted or [figures for figures in _missed(classes) if figures.rows < mean_rows / 2]
+    if wanted:
+        names = listed((quoted(figures.label) for figures in wanted), WEAKEST_CLASSES)
+        return f"label more rows of {names}"
     return "check the text and label columns or label more rows"
 
 
 def _use(name: str, spec: Spec) -> str:
     if spec.task == "mlm":
         return f"run SOURCE --model {name}"
-    if spec.columns:
+    columns = list(spec.columns or ())
+    if len(columns) > TYPED_COLUMNS:
         return f"predict {name} --input FILE"
-    if spec.is_pair:
-        return f'predict {name} "A sentence." "Another sentence."'
-    return f'predict {name} "Some text."'
+
+    texts = '"A sentence." "Another sentence."' if spec.is_pair else '"Some text."'
+    cells = [f"--column {shlex.quote(f'{column}=')}" for column in columns]
+    return " ".join(["predict", name, texts, *cells])

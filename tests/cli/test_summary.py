@@ -60,6 +60,12 @@ def test_hopeless_rows_do_not_read_as_a_success(ridge, cli, tmp_path):
     assert "predict" not in output and "promote " not in output and "ahead" not in output
     assert "nothing" in cli("models", "list")[1]
 
+    # Two of the four cannot be found. The gate may accept that, and the summary must not.
+    rare = [("cash prize", "spam"), ("cash prize cash", "spam"), *messages(2, ["ham"], seed=1)]
+    output, _ = ridge([*messages(396, ["ham"]), *((text, "spam") for text, _ in rare)], "--name=b")
+    assert "always giving one answer" in output.splitlines()[0]
+    assert "clearly" not in output and "Next:   label more rows of 'spam'" in output
+
     held_out = write_csv(tmp_path / "held-out.csv", messages(3, TOPICS, seed=1))
     output, _ = ridge(messages(6, TOPICS), "--name=few", f"--set=data.validation={held_out}")
     assert output.startswith("few@1 has too few rows to be measured well")

@@ -36,7 +36,8 @@ def record_with(**fields):
     ("changes", "words"),
     [
         ({}, "It gets 83% right (probably 79% to 86%, on 400 rows)."),
-        ({"trivial": 0.8}, "on 400 rows); always giving one answer gets 80% right."),
+        ({"trivial": 0.7}, "on 400 rows); always giving one answer gets 70% right."),
+        ({"trivial": 0.8}, "on 400 rows), but always giving one answer gets 80% right."),
         ({"has_learned": False}, "It is no better than always giving one answer, though"),
         ({"classes": 200}, "It has too few rows to be measured well"),
         ({"is_agreement": True}, "It agrees with the machine on 83% ("),
@@ -104,9 +105,11 @@ def test_a_verdict_that_the_accuracy_would_contradict_says_what_it_went_by():
     assert won.in_words() == f"Promoted: it is clearly better {small_classes}"
     assert verdict(timid, bold).in_words() == f"Not promoted: it is clearly worse {small_classes}"
 
-    evidence = Evidence(BINARY, truth, bold, np.zeros(1000, int))
-    first = rules.against_chance(evidence, "macro_f1", GateConfig(), "it is the first")
-    assert first.in_words() == f"Promoted: it clearly beats guessing {small_classes}"
+    # One row more than always giving one answer is 95% against 95%.
+    for answers in (bold, uneven(found=3, false_alarms=2)[1]):
+        evidence = Evidence(BINARY, truth, answers, np.zeros(1000, int))
+        first = rules.against_chance(evidence, "macro_f1", GateConfig(), "it is the first")
+        assert first.in_words() == f"Promoted: it beats guessing, but only {small_classes}"
 
 
 def test_a_decision_that_was_stored_without_plain_words_gets_some():

@@ -58,6 +58,14 @@ def figure_in_words(metric: str, value: float) -> str:
     return f"{value:.2f}"
 
 
+def lead_of(metric: str, own: float, theirs: float) -> float:
+    """How much better one figure is, as they are printed, so that a reader's subtraction agrees."""
+    if metric == "mae":
+        is_level = figure_in_words(metric, own) == figure_in_words(metric, theirs)
+        return 0 if is_level else theirs - own
+    return round(round(own, 2) - round(theirs, 2), 2)
+
+
 def percent(share: float) -> str:
     """A share in whole percent. Only all the rows are 100%."""
     if 0.995 <= share < 1:
@@ -102,13 +110,18 @@ class Headline:
         return self.has_too_few_rows or not self.has_learned
 
     @property
-    def needs_baseline(self) -> bool:
-        """Whether one answer for all rows would look good by this figure, or even as good."""
-        if self.trivial is None or self.metric not in ("accuracy", "mae"):
+    def is_flattering(self) -> bool:
+        """Whether one answer for all rows reaches this figure's range, though it has learned."""
+        if self.trivial is None or self.low is None or self.high is None:
             return False
         if self.metric == "mae":
-            return self.trivial <= self.value
-        return self.trivial >= min(LOPSIDED_SHARE, self.value)
+            return self.trivial <= self.high
+        return self.metric == "accuracy" and self.trivial >= self.low
+
+    @property
+    def is_lopsided(self) -> bool:
+        """Whether one class has so many rows that any accuracy would look good."""
+        return self.metric == "accuracy" and (self.trivial or 0) >= LOPSIDED_SHARE
 
     def predicate(self, value: float | None = None) -> str:
         """Such as `gets 83% right`. A rival's `value` is put in the same words."""
@@ -139,7 +152,9 @@ class Headline:
 
         if self.has_too_few_rows:
             return f"{words}, on too few rows"
-        return words if self.has_learned else f"{words}, has learned nothing"
+        if not self.has_learned:
+            return f"{words}, has learned nothing"
+        return f"{words}, much like one fixed answer" if self.is_flattering else words
 
     def in_words(self, subject: str = "It") -> str:
         """One sentence. What would make the figure mislead comes before it."""
@@ -150,24 +165,28 @@ class Headline:
         if not self.has_learned:
             rival = "its base model" if self.metric == "loss" else SAME_ANSWER
             return f"{subject} is no better than {rival}, though it {claim}."
-        if self.needs_baseline:
+        if self.is_flattering:
+            return f"{subject} {claim}, but {SAME_ANSWER} {self.predicate(self.trivial)}."
+        if self.is_lopsided:
             return f"{subject} {claim}; {SAME_ANSWER} {self.predicate(self.trivial)}."
         return f"{subject} {claim}."
 
     def against(self, rival: str, own: float, theirs: float) -> str:
         """Such as `4 points ahead of version 1, which gets 80% right`, from the same rows."""
-        if self.metric == "mae":
-            is_level = figure_in_words("mae", own) == figure_in_words("mae", theirs)
-            lead = 0 if is_level else theirs - own
-        else:
-            # From the figures as they are printed, so that a reader's own subtraction agrees.
-            lead = round(round(own, 2) - round(theirs, 2), 2)
-
+        lead = lead_of(self.metric, own, theirs)
+        rival = f"{rival}, which {self._rivals_predicate(theirs)}"
         if not lead:
-            return f"level with {rival}, which {self.predicate(theirs)}"
+            return f"level with {rival}"
         if self.metric == "accuracy":
             size = counted(round(abs(lead) * 100), "point")
         else:
             size = figure_in_words(self.metric, abs(lead))
         place = "ahead of" if lead > 0 else "behind"
-        return f"{size} {place} {rival}, which {self.predicate(theirs)}"
+        return f"{size} {place} {rival}"
+
+    def _rivals_predicate(self, value: float) -> str:
+        """It follows the model's own, and need not say again what is measured."""
+        figure = figure_in_words(self.metric, value)
+        if self.metric == "accuracy":
+            return f"agrees on {figure}" if self.is_agreement else self.predicate(value)
+        return f"is off by {figure}" if self.metric == "mae" else f"scores {figure}"

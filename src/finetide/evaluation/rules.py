@@ -10,7 +10,7 @@ from finetide.evaluation.bootstrap import RESAMPLES, Evidence, difference_bounds
 from finetide.evaluation.comparison import Comparison
 from finetide.evaluation.decision import Decision
 from finetide.evaluation.estimate import figure_of
-from finetide.evaluation.headline import METRIC_NAMES, are_too_few, headline_metric
+from finetide.evaluation.headline import METRIC_NAMES, are_too_few, headline_metric, lead_of
 from finetide.evaluation.metrics import metric_of, rows_by_class
 from finetide.system.text import listed, quoted
 
@@ -56,7 +56,7 @@ def _beats_guessing(evidence: Evidence, metric: str) -> str:
     if are_too_few(len(evidence.truth), classes):
         return "It beats guessing, which is all that so few rows can show."
     if _headline_lead(evidence, metric) <= 0:
-        return f"It clearly beats guessing {_by_metric(metric)}."
+        return f"It beats guessing, but only {_by_metric(metric)}."
     return "It clearly does better than guessing."
 
 
@@ -70,7 +70,7 @@ def _headline_figures(evidence: Evidence, metric: str) -> tuple[float, float]:
 
 def _headline_lead(evidence: Evidence, metric: str) -> float:
     own, rival = _headline_figures(evidence, metric)
-    return rival - own if headline_metric(metric, evidence.spec) == "mae" else own - rival
+    return lead_of(headline_metric(metric, evidence.spec), own, rival)
 
 
 def _by_metric(metric: str) -> str:
@@ -136,10 +136,7 @@ def _by_bounds(
             summary = f"It is clearly worse {_by_metric(metric)}."
         return Decision("worse", False, reason, summary)
     if lead >= 0 and lower > -config.margin:
-        how_good = "clearly better" if lower > 0 else "at least as good"
-        summary = f"It is {how_good} {'than' if lower > 0 else 'as'} the champion."
-        if _headline_lead(evidence, metric) < 0:
-            summary = f"It is {how_good} {_by_metric(metric)}."
+        summary = _has_won(evidence, metric, is_clear=lower > 0)
         return Decision("promoted", True, f"Promoted: {figures}.", summary)
     if comparison.new and comparison.new.are_learned:
         summary = "It knows new classes, and is not shown to be worse on the old ones."
@@ -150,6 +147,16 @@ def _by_bounds(
     else:
         remedy = _rows_to_settle(rows, width=upper - lead, room=-lead)
     return _break_tie(comparison, config, figures, remedy)
+
+
+def _has_won(evidence: Evidence, metric: str, *, is_clear: bool) -> str:
+    """That in words which agree with the headline's figures for the two."""
+    lead = _headline_lead(evidence, metric)
+    if is_clear:
+        how = "than the champion" if lead > 0 else _by_metric(metric)
+        return f"It is clearly better {how}."
+    how = "as the champion" if lead >= 0 else _by_metric(metric)
+    return f"It is at least as good {how}."
 
 
 def _rows_to_settle(rows: int, *, width: float, room: float) -> str:

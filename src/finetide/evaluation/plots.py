@@ -45,8 +45,8 @@ def coverage(confidence: Array, is_right: Array, abstention: Abstention | None) 
     # The dot is read off the curve. The abstention's own figures are from other rows.
     sure_rows = int((confidence > abstention.threshold).sum()) if abstention else 0
     dot = [sure_rows - 1] if sure_rows else []
-    # The first few rows would only show noise.
-    evenly = np.linspace(rows // 20, rows - 1, CURVE_POINTS).astype(int)
+    first = min([rows // 20, *dot])  # the rows before that would only show noise
+    evenly = np.linspace(first, rows - 1, CURVE_POINTS).astype(int)
     shown = sorted({*evenly, *dot})
 
     targets = [100 * abstention.target] if abstention else []
@@ -57,7 +57,10 @@ def coverage(confidence: Array, is_right: Array, abstention: Abstention | None) 
     for target in targets:
         chart.guide([0, 100], [target, target])
     chart.line(percent_answered[shown], percent_right[shown])
-    chart.dots(percent_answered[dot], percent_right[dot])
+    for last in dot:
+        chart.dots([percent_answered[last]], [percent_right[last]])
+        right = is_right[surest_first[:sure_rows]].sum()
+        chart.note(f"{right:,} of {sure_rows:,} right", percent_answered[last], percent_right[last])
     return data_url(chart)
 
 

@@ -38,7 +38,6 @@ class ChampionThen(BaseModel):
 class PlainAnswers(BaseModel):
     """Those of the opening's sentences that take the rows."""
 
-    where_it_fails: str
     labels_found: str = ""  # with several labels a row, where the one figure is no share
     rivals_saw_less: bool = False  # they learned from no machine's labels
 

@@ -13,7 +13,7 @@ from finetide.evaluation.bootstrap import Evidence, value_and_range
 from finetide.evaluation.estimate import Measured
 from finetide.evaluation.metrics import metric_of, rows_by_class
 from finetide.evaluation.predictions import rivals_training_rows
-from finetide.evaluation.record import LEFT_OUT, ClassFigures, Record
+from finetide.evaluation.record import LEFT_OUT, Record
 from finetide.evaluation.report import (
     ChampionThen,
     ConfusedPair,
@@ -26,12 +26,10 @@ from finetide.evaluation.report import (
 from finetide.evaluation.report_words import plain_number
 from finetide.evaluation.scores import Array, are_right, confidence_of, marks_of
 from finetide.spec import SPLITS, Spec
-from finetide.system.text import listed, printable, quoted, shorten
+from finetide.system.text import printable, shorten
 
 MATRIX_CLASSES = 30  # more would not be legible
 CONFUSED_PAIRS = 10
-COMMON_MISTAKE = 3  # rows; fewer are not worth a sentence
-WEAKEST_CLASSES = 3
 MISTAKES = 25
 EXPLAINED_MISTAKES = 8  # each takes many passes through the model
 EXPLAINING_WORDS = 3
@@ -81,7 +79,6 @@ def report_content(
 
     dataset = measured.dataset
     content.plain = PlainAnswers(
-        where_it_fails=_where_it_fails(content),
         labels_found=_labels_found(measured) if spec.task == "multilabel" else "",
         rivals_saw_less=len(rivals_training_rows(dataset)) < len(dataset.table("train")),
     )
@@ -189,29 +186,4 @@ def _labels_found(measured: Measured) -> str:
     hits = (measured.truth * measured.answers).sum()
     recall = hits / max(measured.truth.sum(), 1)
     precision = hits / max(measured.answers.sum(), 1)
-    return f"It finds {recall:.0%} of the labels, and {precision:.0%} of those it gives are right."
-
-
-def _rows_found(figures: ClassFigures) -> str:
-    hits = (figures.recall or 0) * figures.rows
-    return f"{quoted(figures.label)} (finds {hits:,.0f} of {figures.rows:,})"
-
-
-def _where_it_fails(content: ReportContent) -> str:
-    if not content.mistakes:
-        return "It made no mistake on these rows."
-
-    sentences = []
-    weak = [figures for figures in content.record.classes if figures.rows and figures.f1 != 1]
-    if weak:
-        weakest = listed(map(_rows_found, weak[:WEAKEST_CLASSES]))
-        sentences.append(f"It is weakest at {weakest}.")
-
-    pairs = content.confusion.commonest if content.confusion else []
-    if pairs and pairs[0].rows >= COMMON_MISTAKE:
-        pair = pairs[0]
-        sentences.append(
-            f"Its commonest mistake is to answer {quoted(pair.answer)} for {quoted(pair.label)} "
-            f"({pair.rows:,} rows)."
-        )
-    return " ".join([*sentences, "Its worst mistakes are listed below."])
+    return f"It finds {recall:.0%} of all labels, and {precision:.0%} of those it gives are right."

@@ -3,7 +3,7 @@
 import numpy as np
 
 from finetide.evaluation.decision import Decision
-from finetide.evaluation.headline import ENOUGH_ROWS, Headline, percent, share_range
+from finetide.evaluation.headline import ENOUGH_ROWS, SAME_ANSWER, Headline, percent, share_range
 from finetide.evaluation.record import Record
 from finetide.evaluation.report_standing import Standing
 from finetide.system.text import counted
@@ -45,9 +45,11 @@ def rivals(headline: Headline, decision: Decision) -> list[str]:
     if headline.tfidf is not None:
         is_all = headline.tfidf_rows == headline.rows
         rows = "" if is_all else f", on {headline.tfidf_rows:,} of the rows"
-        sentences.append(f"Counting words (TF-IDF) {headline.predicate(headline.tfidf)}{rows}.")
+        rival = "A simple model that only counts words (TF-IDF)"
+        sentences.append(f"{rival} {headline.predicate(headline.tfidf)}{rows}.")
     if headline.trivial is not None:
-        rival = "The model that it began as" if headline.metric == "loss" else "One answer for all"
+        is_pretrained = headline.metric == "loss"
+        rival = "The model that it began as" if is_pretrained else SAME_ANSWER.capitalize()
         sentences.append(f"{rival} {headline.predicate(headline.trivial)}.")
     return sentences
 
@@ -62,11 +64,13 @@ def sure_answers(record: Record) -> str | None:
 
     target = f"{abstention.target * 100:g}%"
     if abstention.certified:
-        proof = f"{abstention.rows:,} other rows show that such answers are {target} right or more."
+        proof = f"Its surest answers are {target} right or more, as {abstention.rows:,} rows show."
     else:
-        proof = f"The rows do not show that its surest answers are {target} right."
+        proof = (
+            f"Nothing yet: the rows do not prove that even its surest answers are {target} right."
+        )
     if abstention.accuracy is None:
-        return f"It was sure of none of the test rows. {proof}"
+        return f"{proof} It was sure of none of the test rows."
 
     rows = record.data.rows.get("test") or record.data.rows["validation"]
     sure = max(round(abstention.coverage * rows), 1)
@@ -78,4 +82,4 @@ def sure_answers(record: Record) -> str | None:
     if sure < ENOUGH_ROWS:
         low, high = share_range(abstention.accuracy, sure)
         words += f" On so few, that could mean anything from {low:.0%} to {high:.0%}."
-    return f"{words} {proof}"
+    return f"{proof} {words}"

@@ -66,6 +66,16 @@ class Chart:
         circles = (f'<circle cx="{x}" cy="{y}" r="{radius}"/>' for x, y in self._pixels(xs, ys))
         self._marks.append(f'<g fill="{BLUE}" fill-opacity="{opacity}">{"".join(circles)}</g>')
 
+    def note(self, words: str, x: float, y: float) -> None:
+        """Words beside a place, on the side that has more room. They stay legible over a line."""
+        is_left = self.x.share(x) < 0.5
+        is_high = self.y.share(y) > 0.85
+        left = self._x_pixel(x) + (10 if is_left else -10)
+        top = self._y_pixel(y) + (18 if is_high else -8)
+        place = f'x="{left:.1f}" y="{top:.1f}" text-anchor="{"start" if is_left else "end"}"'
+        halo = 'stroke="#fff" stroke-width="4" paint-order="stroke" font-weight="600"'
+        self._marks.append(_text(words, f"{place} {halo}"))
+
     def band(self, low: float, high: float) -> None:
         top = self._y_pixel(high)
         size = f'width="{RIGHT - LEFT}" height="{self._y_pixel(low) - top:.1f}"'

@@ -30,7 +30,8 @@ UNLABELLED_FILE = "unlabelled.arrow"
 CORRECTIONS = "corrections"  # in a stored file's name, where others have their split
 NOT_YET_LABELLED = "has no label yet"
 NO_ANSWER = -1  # in place of a class's number
-BESIDE = "beside: "  # before the name of a column beside the text, in a table of other things too
+# Before the name of a column beside the text, in a table of other things too. Versions store it.
+BESIDE = "column: "
 SIDES = ("sentence1", "sentence2")
 
 

@@ -8,19 +8,18 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from finetide.data.beside import Cells, Columns, column_values
-from finetide.data.dataset import SIDES, Dataset, texts_of
+from finetide.data.dataset import BESIDE, SIDES, Dataset, texts_of
 from finetide.data.readers.table import BATCH_ROWS
 from finetide.spec import SPLITS, Spec
 
 MACHINE = "machine"  # the name of the class that a machine gave, or null
-_BESIDE = "column: "  # before a user's name, which may be one of the table's own
 
 RowCells = dict[str, str]  # one row's columns beside the text, by name. A missing value is ""
 
 
 def with_cells(rows: pa.Table, cells: Cells) -> pa.Table:
     for name, column in cells.items():
-        rows = rows.append_column(_BESIDE + name, pa.array(map(as_text, column), pa.string()))
+        rows = rows.append_column(BESIDE + name, pa.array(map(as_text, column), pa.string()))
     return rows
 
 
@@ -31,14 +30,14 @@ def as_text(cell: Any) -> str:
 
 def column_names(rows: pa.Table) -> list[str]:
     """The user's names for the columns beside the text."""
-    return [name.removeprefix(_BESIDE) for name in rows.column_names if name.startswith(_BESIDE)]
+    return [name.removeprefix(BESIDE) for name in rows.column_names if name.startswith(BESIDE)]
 
 
 def cells_of(rows: pa.Table, names: Iterable[str]) -> dict[str, list[str]]:
     """These columns' cells. Those of a column that the table lacks are all missing."""
     cells = {name: [""] * len(rows) for name in names}
     for name in cells.keys() & column_names(rows):
-        cells[name] = rows[_BESIDE + name].fill_null("").to_pylist()
+        cells[name] = rows[BESIDE + name].fill_null("").to_pylist()
     return cells
 
 
@@ -83,7 +82,7 @@ def dataset_rows(dataset: Dataset) -> pa.Table:
 
 def model_input(rows: pa.Table) -> pa.Table:
     """Only the texts and the columns beside them."""
-    return rows.select([n for n in rows.column_names if n in SIDES or n.startswith(_BESIDE)])
+    return rows.select([n for n in rows.column_names if n in SIDES or n.startswith(BESIDE)])
 
 
 def stacked(tables: Iterable[pa.Table]) -> pa.Table:

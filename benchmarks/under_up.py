@@ -3,6 +3,9 @@
 The rows are 600 of Banking77, so it needs FINETIDE_TEST_DATA. The SVM on them is the peer. With
 --release, an earlier release runs an `up` of its own, and the two retrain in turn.
 
+A run is due ten seconds after its trigger, and the clock starts then. A worker may load libraries
+before that, so the time from the file's writing is given as well.
+
 The hop is what training on the gpu pool costs. With --hop, a second workspace does each retraining
 again with `finetide run`, which trains in its own process. It has the same Prefect server and the
 same load of requests, and the hop is the difference between the two flows' times.
@@ -99,14 +102,6 @@ class Up:
         response = self.http.post(f"{self.api}/flow_runs/filter", json=query, auth=self.auth)
         return response.raise_for_status().json()
 
-    def first_entered(self, run: dict, state_type: str) -> datetime:
-        url = f"{self.api}/flow_run_states/"
-        response = self.http.get(url, params={"flow_run_id": run["id"]}, auth=self.auth)
-        states = [
-            state for state in response.raise_for_status().json() if state["type"] == state_type
-        ]
-        return min(datetime.fromisoformat(state["timestamp"]) for state in states)
-
     def ask(self) -> float:
         """The seconds that the model's server takes to answer one text."""
         url = f"http://127.0.0.1:{self.model_port}/predict"
@@ -140,19 +135,19 @@ class Up:
         return self.completed("run")[-1]["total_run_time"]
 
     def retrain(self, number: int, new_rows: list[sets.Row]) -> float:
-        """Add the rows, and give the seconds from the worker's taking the run to its end."""
+        """Add the rows, and give the seconds from when the run is due to its end."""
         written = datetime.now(UTC)
         sets.write_csv(self.folder / f"rows/{number}.csv", new_rows)
         latencies = self.ask_until(lambda: len(self.completed("retrain")) > number)
 
         run = self.completed("retrain")[-1]
-        taken = self.first_entered(run, "PENDING")
-        ended = self.first_entered(run, "COMPLETED")
-        seconds = (ended - taken).total_seconds()
+        due = datetime.fromisoformat(run["expected_start_time"])
+        ended = datetime.fromisoformat(run["end_time"])
+        seconds = (ended - due).total_seconds()
         idle = [ms for at, ms in latencies.items() if (at - written).seconds < IDLE_SECONDS]
-        busy = [ms for at, ms in latencies.items() if taken <= at <= ended]
+        busy = [ms for at, ms in latencies.items() if due <= at <= ended]
         print(
-            f"{self.name}: {seconds:.1f} s from the worker's taking it, of which the flow "
+            f"{self.name}: {seconds:.1f} s from when it was due, of which the flow "
             f"{run['total_run_time']:.1f} s; {(ended - written).total_seconds():.0f} s from the "
             f"file's writing. The 99th percentile is {np.quantile(busy, 0.99):.0f} ms, and "
             f"{np.quantile(idle, 0.99):.0f} ms when idle.",

@@ -18,6 +18,13 @@ def _language_detector() -> None:
     is_foreign("Any text", vocabulary=())
 
 
+def _installed_packages() -> None:
+    """MLflow lists them all when it first saves a model."""
+    from mlflow.utils.requirements_utils import warn_dependency_requirement_mismatches
+
+    warn_dependency_requirement_mismatches(["numpy"])
+
+
 # Each list is in the order of use. None has torch, which a ridge has no use for.
 ENGINE = _modules("prefect.flow_engine", "prefect.task_engine", "finetide.flows.deployed")
 PREPARING = [
@@ -26,14 +33,17 @@ PREPARING = [
     *_modules("sklearn.feature_extraction.text", "finetide.evaluation.tfidf"),
 ]
 TRAINING = _modules("finetide.models.ridge.trainer", "onnx", "onnxruntime")
-REGISTERING = _modules(
-    "mlflow",
-    "mlflow.store.tracking.sqlalchemy_store",
-    "mlflow.store.model_registry.sqlalchemy_store",
-    "mlflow.pyfunc",
-    "finetide.registry.pyfunc",
-    "finetide.steps.judge",
-)
+REGISTERING = [
+    *_modules(
+        "mlflow",
+        "mlflow.store.tracking.sqlalchemy_store",
+        "mlflow.store.model_registry.sqlalchemy_store",
+        "mlflow.pyfunc",
+        "finetide.registry.pyfunc",
+        "finetide.steps.judge",
+    ),
+    _installed_packages,
+]
 
 
 def load_until(is_over: Callable[[], bool], loads: Iterable[Load]) -> None:

@@ -1,8 +1,8 @@
 """Run as a module with a pool's name, this is its worker: Prefect's, but quick to start a run.
 
-It listens to Prefect's events. When data changes, it starts a standby process, which loads its
-libraries in the seconds before the retraining is due. When that or its training is queued, it asks
-for the run at once and hands it to that process. If an event is lost, the usual poll finds the run.
+A run goes to a standby process, which loads its libraries beforehand: until a retraining is due,
+or until that has queued its training. The worker learns of runs by Prefect's events. If one is
+lost, the usual poll finds the run.
 """
 
 import asyncio
@@ -13,8 +13,10 @@ import signal
 import sys
 from asyncio.subprocess import PIPE, Process
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
+import anyio
 import httpx
 from prefect.client.schemas.objects import FlowRun
 from prefect.events import Event
@@ -22,11 +24,11 @@ from prefect.events.clients import get_events_subscriber
 from prefect.events.filters import EventFilter, EventNameFilter
 from prefect.exceptions import ObjectNotFound
 from prefect.settings import get_current_settings
-from prefect.states import Cancelled
+from prefect.states import Cancelled, Scheduled
 from prefect.workers.process import ProcessJobConfiguration, ProcessWorker, ProcessWorkerResult
 
 from finetide.system import workspace
-from finetide.tasks.events import DATA_CHANGED, TRAINING_QUEUED
+from finetide.tasks.events import TRAINING_QUEUED
 from finetide.tasks.pools import CPU_POOL, GPU_POOL, RETRAIN_FLOW, RUN_ENVIRONMENT, TRAIN_FLOW
 from finetide.tasks.queueing import explain_queueing
 
@@ -36,6 +38,7 @@ STANDBY_FLOWS = {CPU_POOL: RETRAIN_FLOW, GPU_POOL: TRAIN_FLOW}  # whose runs a s
 STANDBY_SECONDS = 300  # the run that it waits for may never come
 CANCEL_POLL_SECONDS = 2
 GRACE_SECONDS = 30  # for a training that is stopped to save its checkpoint
+HAND_BACK_SECONDS = 5
 RECONNECT_SECONDS = 5
 
 
@@ -110,11 +113,13 @@ class Worker(ProcessWorker):
     ) -> ProcessWorkerResult:
         process = await self._standby.take()
         assert process.stdin is not None
-        process.stdin.write(json.dumps(_own_variables(configuration)).encode())
-        process.stdin.close()
         task_status.started(process.pid)
 
         try:
+            await self._wait_until_due(flow_run)
+            process.stdin.write(json.dumps(_own_variables(configuration)).encode())
+            process.stdin.close()
+
             while not await _exits_within(process, CANCEL_POLL_SECONDS):
                 if await self._is_unwanted(flow_run):
                     break
@@ -124,6 +129,17 @@ class Worker(ProcessWorker):
         # Prefect marks the run as crashed unless the status is 0.
         status = 0 if await self._has_ended(flow_run) else process.returncode or 1
         return ProcessWorkerResult(status_code=status, identifier=str(process.pid))
+
+    async def _wait_until_due(self, flow_run: FlowRun) -> None:
+        """The server would make the process wait anyway, and it stops loading once it has a run."""
+        try:
+            await asyncio.sleep(seconds_until_due(flow_run))
+        except asyncio.CancelledError:  # the worker is stopped, and leaves the run to the next one
+            with anyio.move_on_after(HAND_BACK_SECONDS, shield=True), suppress(Exception):
+                if not await self._is_unwanted(flow_run):
+                    again = Scheduled(scheduled_time=flow_run.next_scheduled_start_time)
+                    await self.client.set_flow_run_state(flow_run.id, again)
+            raise
 
     async def _is_unwanted(self, flow_run: FlowRun) -> bool:
         try:
@@ -146,7 +162,7 @@ class Worker(ProcessWorker):
 
     async def _listen(self) -> None:
         while True:
-            names = [DATA_CHANGED, RUN_SCHEDULED, RUN_BEGINS, TRAINING_QUEUED]
+            names = [RUN_SCHEDULED] if self._pool == CPU_POOL else [RUN_BEGINS, TRAINING_QUEUED]
             wanted = EventFilter(event=EventNameFilter(name=names))
             with suppress(Exception):  # the server is away, or a proxy lets no websocket through
                 async with get_events_subscriber(wanted, reconnection_attempts=0) as subscriber:
@@ -157,24 +173,23 @@ class Worker(ProcessWorker):
 
     async def _heed(self, event: Event) -> None:
         flow = event.resource_in_role.get("flow")
-        is_retraining = bool(flow and flow.name == RETRAIN_FLOW)
-        if self._pool == CPU_POOL:
-            is_coming = event.event == DATA_CHANGED
-            is_queued = event.event == RUN_SCHEDULED
-        else:  # a retraining that a person or a schedule starts is the first sign of its training
-            is_coming = event.event == DATA_CHANGED or (event.event == RUN_BEGINS and is_retraining)
-            is_queued = event.event == TRAINING_QUEUED
-
-        if is_coming:
-            await self._standby.warm_up()
-        if is_queued:
+        if event.event != RUN_BEGINS:
             self._may_have_work.set()
+        elif flow and flow.name == RETRAIN_FLOW:
+            await self._standby.warm_up()
 
     async def _poll_on_demand(self) -> None:
         while await self._may_have_work.wait():
             self._may_have_work.clear()
             with suppress(Exception):  # the usual poll meets the same fault, and reports it
                 await self.get_and_submit_flow_runs()
+
+
+def seconds_until_due(flow_run: FlowRun) -> float:
+    """A worker takes a run some seconds early. Its clock may be far behind the server's."""
+    now = datetime.now(UTC)
+    seconds = ((flow_run.next_scheduled_start_time or now) - now).total_seconds()
+    return min(max(seconds, 0), get_current_settings().worker.prefetch_seconds)
 
 
 def suits_a_standby(configuration: ProcessJobConfiguration, pool: str) -> bool:

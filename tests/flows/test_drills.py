@@ -7,6 +7,7 @@ loads no torch, but in the drills that are about checkpoints or about several tr
 import shutil
 import subprocess
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 
 import psutil
 import pytest
@@ -21,7 +22,7 @@ from support.servers import FINETIDE, until
 from support.toys import messages, write_csv
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("drills")]
-RIDGES = ["server", "storage", "parent", "child", "unheard", "paused", "paused-child"]
+RIDGES = ["server", "storage", "parent", "child", "unheard", "paused", "paused-child", "early"]
 RESUMED_RATE = 0.00101  # by which that training is known in the workers' logs
 FINE_TUNINGS = {
     # Each must still be at work when its last blow falls.
@@ -259,6 +260,20 @@ def test_the_run_itself_is_killed_and_starts_again_with_its_own_settings(drill):
         until(lambda: len(drill.api.runs("parent")) == 2)
     assert drill.states()[0] == ["CRASHED", "COMPLETED"]
     assert {trial.seed for trial in drill.trained_once().candidates} == {24}
+
+
+def test_a_worker_that_is_stopped_hands_back_a_run_that_is_not_yet_due(cluster, monkeypatch):
+    monkeypatch.setenv("PREFECT_WORKER_PREFETCH_SECONDS", "3600")
+    cluster.start_worker("cpu", "early")
+    api = cluster.api
+    deployment = api.get("deployments/name/finetide-retrain/early")["id"]
+    due = datetime.now(UTC) + timedelta(minutes=50)
+    state = {"type": "SCHEDULED", "state_details": {"scheduled_time": due.isoformat()}}
+    api.post(f"deployments/{deployment}/create_flow_run", state=state)
+
+    until(lambda: api.runs("early")[0]["infrastructure_pid"], 240)
+    cluster.parts.pop("early").stop(patience=60)
+    assert [run["state_type"] for run in api.runs("early")] == ["SCHEDULED"]
 
 
 def test_thorough_spreads_over_the_pools_workers_of_which_one_is_prefects_own(drill, cluster):

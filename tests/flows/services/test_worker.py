@@ -1,4 +1,6 @@
 import asyncio
+import uuid
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from prefect.client.schemas.objects import Flow, FlowRun
@@ -51,6 +53,13 @@ def test_one_process_stands_by_and_goes_unless_it_is_taken(monkeypatch):
 
     monkeypatch.setattr(worker, "_start_standby", start_sleeper)
     asyncio.run(use())
+
+
+@pytest.mark.parametrize(("hours", "seconds"), [(-1, 0), (1, 10)])
+def test_a_process_goes_on_loading_only_for_as_long_as_a_run_can_be_early(hours, seconds):
+    due = datetime.now(UTC) + timedelta(hours=hours)
+    run = FlowRun(flow_id=uuid.uuid4(), next_scheduled_start_time=due)
+    assert worker.seconds_until_due(run) == seconds
 
 
 def test_all_that_is_loaded_ahead_exists():

@@ -5,7 +5,7 @@ from pathlib import Path
 from finetide.store.store import Ref, Step, Store
 
 # What any fit may use again: the base models, and the vectors of the texts that they have read.
-SHARED_STEPS = ("revision", "base", "fp32-weights", "vectors")
+SHARED_STEPS = ("revision", "base", "fp32-weights", "int8-weights", "vectors")
 
 
 class ScratchStore(Store):

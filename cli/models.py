@@ -110,7 +110,7 @@ def show(
         print_json(facts)
         return
 
-    _print_in_brief(version, record, facts["report"])
+    _print_in_brief(registry, version, record)
     if verbose:
         _print_all(record, facts)
 
@@ -362,7 +362,7 @@ def _facts(registry: "Registry", version: "Version", record: "Record") -> dict[s
     return _as_json(registry, version) | places | shown
 
 
-def _print_in_brief(version: "Version", record: "Record", report: str | None) -> None:
+def _print_in_brief(registry: "Registry", version: "Version", record: "Record") -> None:
     from finetide.registry.decisions import decision_of
 
     if record.headline:
@@ -378,15 +378,27 @@ def _print_in_brief(version: "Version", record: "Record", report: str | None) ->
     origin = next(iter(record.parents), record.base.checkpoint)
     rows = "" if version.is_imported else f", with {counted(sum(record.data.rows.values()), 'row')}"
     facts = {
-        "In use": "yes, it is the champion" if "champion" in version.aliases else "no",
+        "In use": _in_use(registry, version),
         "Gate": decision.in_words() if decision else None,
         "Made": f"{_when(version)} UTC from {origin}{rows}",
         "Weights": "pruned" if version.is_pruned else None,
-        "Report": report,
+        "Report": registry.report(version),
     }
     for title, fact in facts.items():
         if fact:
             out.print(printable(f"{title + ':':<8} {fact}"))
+
+
+def _in_use(registry: "Registry", version: "Version") -> str:
+    """It names whoever overruled the gate, whose verdict would otherwise seem to contradict it."""
+    from finetide.registry.promotions import standing_of
+
+    standing = standing_of(registry, version)
+    if not standing.is_in_use:
+        return f"no, version {standing.champion} is" if standing.champion else "no"
+    if standing.promotion and standing.promotion.by != "gate":
+        return f"yes. {standing.promotion.in_words()}"
+    return "yes, it is the champion"
 
 
 def _print_all(record: "Record", facts: dict[str, Any]) -> None:

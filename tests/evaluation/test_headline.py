@@ -53,6 +53,7 @@ def test_the_words_say_what_the_figure_is_and_what_would_make_it_mislead(changes
 def test_a_lead_is_the_difference_of_the_printed_figures_and_less_error_is_ahead():
     assert GOOD.against("it", 0.834, 0.756) == "7 points ahead of it, which gets 76% right"
     assert GOOD.against("it", 0.834, 0.826).startswith("level with it")
+    assert GOOD.against("it", 0.965, 0.855) == "10 points ahead of it, which gets 86% right"
     errors = replace(GOOD, metric="mae")
     assert errors.against("it", 0.5, 0.75).startswith("0.25 ahead of it")
     assert errors.against("it", 0.75, 0.5).startswith("0.25 behind it")

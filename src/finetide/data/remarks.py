@@ -21,6 +21,8 @@ _NEEDS_NO_ACTION = re.compile(
     r"|Rows that stand together"
     r"|Labels are split at"
     r"|Spellings of a label were merged"
+    r"|The classes are the machine's common answers"
+    r"|No person has labelled a row"
 )
 
 ALWAYS_SHOWN = {"is_always_shown": True}  # on a line of the log that even a quiet run prints

@@ -51,6 +51,6 @@ class Decision:
         return f"{outcome}: {why[0].lower()}{why[1:]}"
 
     def in_brief(self) -> str:
-        if self.verdict != "inconclusive":
-            return self.verdict
-        return f"inconclusive, {'promoted' if self.promote else 'not promoted'}"
+        if self.verdict == "held":
+            return "held"
+        return "promoted" if self.promote else "not promoted"

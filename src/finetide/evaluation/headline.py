@@ -63,6 +63,8 @@ def lead_of(metric: str, own: float, theirs: float) -> float:
     if metric == "mae":
         is_level = figure_in_words(metric, own) == figure_in_words(metric, theirs)
         return 0 if is_level else theirs - own
+    if metric == "accuracy":
+        return (round(own * 100) - round(theirs * 100)) / 100
     return round(round(own, 2) - round(theirs, 2), 2)
 
 

@@ -32,8 +32,7 @@ class Takeover:
             share = "the model cannot stand in for it yet"
 
         if self.machine_accuracy is None:
-            agreement = f"the two agree on {self.agreement:.0%} of the rows"
-            return f"How often the machine is right is unknown; {agreement}; {share}."
+            return f"How often the machine is right is unknown; {share}."
 
         machine = f"The machine is right {self.machine_accuracy:.0%} of the time"
         if not self.local_share:

@@ -105,7 +105,6 @@ def result_of(
 ) -> RunResult:
     registry = context.registry
     spec = record.spec
-    training = record.training
     champion = registry.champion(version.name)
     report = registry.report(version)
     return RunResult(
@@ -116,12 +115,7 @@ def result_of(
         metrics=record.metrics,
         baseline=record.baseline,
         threshold=spec.threshold,
-        training=Training(
-            training.seconds,
-            training.examples / training.seconds,
-            training.resumed_from_step,
-            next(iter(record.parents), None),
-        ),
+        training=_training(record),
         model=RegisteredModel(
             version.name,
             version.version,
@@ -129,15 +123,7 @@ def result_of(
             str(registry.model_folder(version)),
             str(report) if report else None,
         ),
-        gate=Gate(
-            decision.verdict,
-            decision.reason,
-            champion.version if champion else None,
-            stale,
-            decision.in_words(is_repeat=context.steps["gate"]),
-            decision.caveats,
-            _against_champion(decision),
-        ),
+        gate=_gate(decision, champion, stale, is_repeat=context.steps["gate"]),
         positive_label=None if spec.positive_index is None else spec.labels[spec.positive_index],
         metric=record.metric,
         candidates=record.candidates,
@@ -157,6 +143,30 @@ def result_of(
         columns=record.columns,
         takeover=record.takeover,
         about_takeover=record.takeover.in_words() if record.takeover else None,
+    )
+
+
+def _training(record: Record) -> Training:
+    training = record.training
+    return Training(
+        seconds=training.seconds,
+        examples_per_second=training.examples / training.seconds,
+        resumed_from_step=training.resumed_from_step,
+        parent=next(iter(record.parents), None),
+    )
+
+
+def _gate(
+    decision: Decision, champion: Version | None, stale: str | None, *, is_repeat: bool
+) -> Gate:
+    return Gate(
+        verdict=decision.verdict,
+        reason=decision.reason,
+        champion_version=champion.version if champion else None,
+        stale=stale,
+        summary=decision.in_words(is_repeat=is_repeat),
+        caveats=decision.caveats,
+        against=_against_champion(decision),
     )
 
 

@@ -68,7 +68,10 @@ def delete_old_runs(configs: list[Config]) -> None:
         }
     )
     with get_client(sync_client=True) as client:
-        while runs := client.read_flow_runs(flow_filter=flows, flow_run_filter=old):
+        while True:
+            runs = client.read_flow_runs(flow_filter=flows, flow_run_filter=old)  # a page of them
+            if not runs:
+                return
             for run in runs:
                 artifacts = ArtifactFilter.model_validate({"flow_run_id": {"any_": [run.id]}})
                 for artifact in client.read_artifacts(artifact_filter=artifacts):

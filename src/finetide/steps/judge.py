@@ -218,15 +218,8 @@ def _compare_on_fresh_rows(
     is_seen = np.isin(measured.blocks, measured.all_blocks[exposure.is_seen])
 
     model = _load(registry, champion.version, challenger.config)
-    shape = (
-        (len(measured.rows), len(model.spec.labels)) if model.spec.labels else len(measured.rows)
-    )
-    champion_scores = np.zeros(shape)
     is_fresh = ~is_seen & ~is_inherited
-    if is_fresh.any():
-        rows = measured.rows[is_fresh]
-        columns = champion_columns(model.spec, measured.dataset, rows)
-        champion_scores[is_fresh] = model.scores(measured.dataset.texts_at(rows), columns)
+    champion_scores = _scores_where(is_fresh, model, measured)
 
     # People mostly label rows that the champion has learned from a machine. Without the scores
     # that it had for them when they were left out, no such label would ever reach the gate.
@@ -254,6 +247,18 @@ def _compare_on_fresh_rows(
         relabelled=changes.relabelled,
         is_first_checked=is_checked and champion.record.measures_agreement,
     )
+
+
+def _scores_where(is_wanted: Array, model: Model, measured: Measured) -> Array:
+    """A model's scores for the measured rows, with zeros for those that are not wanted."""
+    count = len(measured.rows)
+    labels = model.spec.labels
+    scores = np.zeros((count, len(labels)) if labels else count)
+    if is_wanted.any():
+        rows = measured.rows[is_wanted]
+        columns = champion_columns(model.spec, measured.dataset, rows)
+        scores[is_wanted] = model.scores(measured.dataset.texts_at(rows), columns)
+    return scores
 
 
 def _classes_worth_replacing(

@@ -114,9 +114,19 @@ def make(folder):
     (folder / "answers.json").write_text(json.dumps(answers))
 
 
+def pack(folder, path):
+    home = folder / "home"
+    stored = {home / name for name in ("mlflow.db", "models", "store")}
+    beside = set(folder.iterdir()) - {home}
+    with tarfile.open(path, "x:xz") as archive:
+        for kept in sorted(stored | beside):
+            archive.add(kept, kept.relative_to(folder))
+
+
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch, tarfile.open(sys.argv[1], "w:xz") as archive:
-        make(folder := Path(scratch))
-        kept = [folder / "home" / name for name in ("mlflow.db", "models", "store")]
-        for path in sorted({*folder.iterdir(), *kept} - {folder / "home"}):
-            archive.add(path, path.relative_to(folder))
+    target = Path(sys.argv[1]).resolve()
+    if target.exists():
+        sys.exit(f"{target} exists. Remove it first, if it has not been released.")
+    with tempfile.TemporaryDirectory() as scratch:
+        make(Path(scratch))
+        pack(Path(scratch), target)

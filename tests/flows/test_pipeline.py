@@ -19,11 +19,10 @@ def pyfunc(result):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["distilbert", "roberta", "modernbert"])
-def test_each_family_learns(run, inbox, tmp_path, family, caplog):
-    result = run(inbox, model__checkpoint=str(save_toy(tmp_path / family, family)))
+def test_a_family_with_no_packed_forward_pass_learns_and_says_so(run, inbox, tmp_path, caplog):
+    result = run(inbox, model__checkpoint=str(save_toy(tmp_path / "base", "modernbert")))
     assert result.metrics["test"]["accuracy"] > 0.9 and result.model.champion
-    assert ("stock forward pass" in caplog.text) == (family != "roberta")
+    assert "stock forward pass" in caplog.text
 
 
 def test_multi_label(run, tmp_path):

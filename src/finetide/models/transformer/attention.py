@@ -72,7 +72,9 @@ class GroupedAttention:
 
         if self._layout is None:
             self._layout = GroupLayout(self._groups, stock.num_attention_heads)
-        return attend(self._layout, stock, self._dropout, *projections)
+        # In bf16, each shape of these many small products would have its own kernel compiled.
+        in_fp32 = [projection.float() for projection in projections]
+        return attend(self._layout, stock, self._dropout, *in_fp32)
 
     def _without_dropout(self, stock: Any, projections: list[Tensor]) -> Tensor:
         """One call of torch's fused kernel for each group."""

@@ -12,9 +12,12 @@ from torch import Tensor
 
 from finetide.errors import UserError
 from finetide.models.transformer.cpu import asked_threads
+from finetide.system.environment import set_defaults
 from finetide.system.resources import usable_cores
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# In bf16, torch compiles a kernel for each shape of batch. It would keep a thousand, or 700 MB.
+FEW_KERNELS = {"LRU_CACHE_CAPACITY": "32", "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "32"}
 BF16_WIDTH = 256  # on a CPU, a narrower model would spend its time casting
 
 log = logging.getLogger(__name__)
@@ -106,6 +109,7 @@ def choose_hardware(
 
 def _choose_precision(precision: str, device: torch.device) -> str:
     if device.type != "cuda":
+        set_defaults(FEW_KERNELS)
         return "fp32" if precision == "auto" else precision
 
     has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)

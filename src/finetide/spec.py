@@ -15,7 +15,6 @@ SPLITS = ("train", "validation", "test")
 SPEC_FILE = "finetide.json"
 FAMILIARITY_FILE = "familiarity.npz"
 RIDGE_FILE = "ridge.onnx"
-STATES = "states"  # an output of a ridge's graph, which only explanations read
 # As transformers calls the tasks.
 PROBLEM_TYPES = {
     "binary": "single_label_classification",

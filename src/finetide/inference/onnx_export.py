@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+import onnx
 import pyarrow as pa
 
 from finetide.data.batch.row_tables import columns_of
@@ -16,6 +17,7 @@ from finetide.evaluation.abstaining import familiar_confidence
 from finetide.evaluation.bootstrap import Evidence, difference_bounds
 from finetide.evaluation.metrics import metric_of
 from finetide.evaluation.scores import Array, answers_of, are_right
+from finetide.models.encoders.int8 import is_int8
 from finetide.models.model import export_onnx as to_onnx
 from finetide.models.onnx_model import ONNX_FILE, OnnxModel
 from finetide.models.sessions import TOKENIZER_FILE
@@ -44,20 +46,25 @@ def export_onnx(
     force: bool = False,
     with_texts: bool = False,
 ) -> dict[str, Any] | None:
-    """Write the folder. For int8, return its figures on held-out rows beside those of fp32."""
+    """Write the folder. If that turns the model into int8, return its figures before and after.
+
+    Most models learned in int8, and are exported as they are.
+    """
     source = shareable_folder(registry, version, with_texts)
-    sample = registry.sample(version) if int8 else None
     report = report_files(registry, version, with_texts)
     figures = None
     with export_draft(target, [ONNX_FILE, TOKENIZER_FILE, SPEC_FILE, CARD_FILE, *report]) as draft:
         for name, file in report.items():
             shutil.copyfile(file, draft / name)
         model = to_onnx(source, draft, trust_remote_code)
-        if sample is not None:
+        was_int8 = is_int8(onnx.load(draft / ONNX_FILE).graph)
+        if int8 and not was_int8:
+            sample = registry.sample(version)
             metric = registry.record(version).metric
             figures = _quantize_and_compare(version, model, draft, sample, metric, force)
         note_version(draft, version)
-        (draft / CARD_FILE).write_text(_readme(version, model, figures), "utf-8")
+        readme = _readme(version, model, int8 or was_int8, figures)
+        (draft / CARD_FILE).write_text(readme, "utf-8")
     return figures
 
 
@@ -102,10 +109,11 @@ def _figures(model: OnnxModel, rows: pa.Table, metric: str) -> tuple[dict[str, f
     return figures, answers
 
 
-def _readme(version: Version, model: OnnxModel, figures: dict[str, Any] | None) -> str:
+def _readme(version: Version, model: OnnxModel, int8: bool, figures: dict[str, Any] | None) -> str:
     values = {
         "version": version,
         "spec": model.spec,
+        "precision": "int8" if int8 else "fp32",
         "figures": figures,
         "inputs": [graph_input.name for graph_input in model.session.get_inputs()],
         "cut": model.tokenizer.truncation,

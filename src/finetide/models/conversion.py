@@ -18,6 +18,7 @@ from torch import Tensor
 from finetide.data.dataset import Texts
 from finetide.errors import UserError
 from finetide.models import onnx_model
+from finetide.models.encoders import int8
 from finetide.models.model import Outputs
 from finetide.models.onnx_model import COLUMNS, ONNX_FILE, ROW_BY_ROW, OnnxModel
 from finetide.models.sessions import TOKENIZER_FILE
@@ -174,22 +175,30 @@ def probes(source: TorchModel, lengths: list[int]) -> Texts:
 
 def quantize(folder: Path) -> OnnxModel:
     """Replace the folder's model by one with int8 weights and products."""
-    from onnxruntime.quantization import quantize_dynamic
-
     path = folder / ONNX_FILE
     model = onnx.load(path)
+    if model.graph.name == ROW_BY_ROW:  # a ridge's, whose encoders read one row at a time already
+        int8.quantize_loop(model.graph)
+    else:
+        model = _row_by_row(_quantized(model, path))
+    onnx.save(model, path)
+    return onnx_model.load(folder)
+
+
+def _quantized(model: Any, scratch_file: Path) -> Any:
+    from onnxruntime.quantization import quantize_dynamic
+
     del model.graph.value_info[:]  # the quantizer works the shapes out anew
     with quietly():
         quantize_dynamic(
             model,
-            path,
+            scratch_file,
             op_types_to_quantize=["MatMul", "Gather"],
             nodes_to_exclude=_head_nodes(model.graph),
             per_channel=True,
             reduce_range=True,  # seven bits, or sums overflow on processors without VNNI
         )
-    onnx.save(_row_by_row(onnx.load(path)), path)
-    return onnx_model.load(folder)
+    return onnx.load(scratch_file)
 
 
 def _head_nodes(graph: Any) -> list[str]:

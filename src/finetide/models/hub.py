@@ -17,7 +17,8 @@ _WEIGHTS = (
     r"pytorch_model(-.*)?\.bin(\.index\.json)?",
 )
 _SETTINGS = (
-    r".*\.(json|txt|model|codes|spm)|familiarity\.npz|ridge\.onnx|(second-encoder|tuned-layers)\..*"
+    r".*\.(json|txt|model|codes|spm)|familiarity\.npz|ridge\.onnx"
+    r"|(first-encoder|second-encoder|tuned-layers)\..*"
 )
 
 

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from finetide.data.beside import Columns
-from finetide.data.dataset import Texts
+from finetide.data.texts import Texts
 from finetide.evaluation.scores import Array
 from finetide.spec import SPEC_FILE, Spec
-from finetide.store.store import Store
+
+if TYPE_CHECKING:  # answering does not need the store's libraries
+    from finetide.store.store import Store
 
 # By the kind of a model's folder. Each is imported only if it is needed.
 LOADERS = {
@@ -55,12 +57,12 @@ class Model(Protocol):
     def tokens(self, row: Sequence[str]) -> tuple[int, int]:
         """How many tokens a row has, and how many the model reads at most."""
 
-    def outputs_with(self, store: Store, texts: Texts, columns: Columns | None = None) -> Outputs:
+    def outputs_with(self, store: "Store", texts: Texts, columns: Columns | None = None) -> Outputs:
         """The same outputs, for which a model may use the vectors that the store keeps."""
         return self.outputs(texts, columns)
 
     def erasers(self, texts: Texts, columns: Columns | None = None) -> Iterator[Eraser]:
-        """One for each row. A kind may have a cheaper way than to score every copy."""
+        """One for each row."""
         for index, row in enumerate(zip(*texts, strict=True)):
             yield partial(_scores_without, self, row, None if columns is None else columns[index])
 

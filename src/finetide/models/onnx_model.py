@@ -11,18 +11,19 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from finetide.data.beside import Columns
-from finetide.data.dataset import Texts
+from finetide.data.texts import Texts
 from finetide.errors import UserError
 from finetide.evaluation.outlier_score import OutlierScore
 from finetide.evaluation.scores import Array, scores_of
 from finetide.models import sessions
 from finetide.models.model import Model, Outputs
 from finetide.models.sessions import TOKENIZER_FILE
-from finetide.spec import SPEC_FILE, STATES, Spec
+from finetide.spec import SPEC_FILE, Spec
 
 ONNX_FILE = "model.onnx"
 COLUMNS = "columns"  # the graph's input for the columns beside the text
-ROW_BY_ROW = "row by row"  # the name of an int8 model's graph
+OUTPUTS = ("logits", "features", "distance")  # those of a graph's that an answer needs
+ROW_BY_ROW = "row by row"  # the name of a graph that loops over its rows
 # The settings of a tokenizer's padding that `Encoding.pad` takes.
 _PADDING_SETTINGS = ("direction", "pad_id", "pad_type_id")
 # For each input of a graph, the attribute of an `Encoding` that has its values.
@@ -58,7 +59,20 @@ class OnnxModel(Model):
     runtime: str = "onnx"
 
     def outputs(self, texts: Texts, columns: Columns | None = None) -> Outputs:
-        names = [output.name for output in self.session.get_outputs() if output.name != STATES]
+        """Rows that are the same are computed once."""
+        columns = self.checked(columns, len(texts[0]))
+        first_places: dict[tuple[Any, ...], int] = {}
+        rows = zip(*texts, map(np.ndarray.tobytes, columns), strict=True)
+        firsts = [first_places.setdefault(row, place) for place, row in enumerate(rows)]
+        distinct, back = np.unique(firsts, return_inverse=True)
+
+        distinct_texts = [[side[place] for place in distinct] for side in texts]
+        found = self._outputs(distinct_texts, columns[distinct])
+        distances = None if found.distances is None else found.distances[back]
+        return Outputs(found.scores[back], found.features[back], distances)
+
+    def _outputs(self, texts: Texts, columns: Columns) -> Outputs:
+        names = [output.name for output in self.session.get_outputs() if output.name in OUTPUTS]
         by_chunk = [
             sessions.in_batches(partial(self.run, names), rows, self.side_by_side)
             for rows in self._rows(texts, columns)
@@ -94,9 +108,9 @@ class OnnxModel(Model):
         tokenizer.no_truncation()
         return tokenizer
 
-    def _rows(self, texts: Texts, columns: Columns | None) -> Iterator[list[Row]]:
+    def _rows(self, texts: Texts, columns: Columns) -> Iterator[list[Row]]:
         """In chunks of bounded size."""
-        values = iter(self.checked(columns, len(texts[0])))
+        values = iter(columns)
         for encodings in sessions.encoded(self.tokenizer, texts):
             yield [Row(encoding, next(values)) for encoding in encodings]
 
@@ -130,12 +144,12 @@ def load(folder: Path, *_: object) -> OnnxModel:
     graph_file = folder / ONNX_FILE
     tokenizer_file = folder / TOKENIZER_FILE
 
-    threads = sessions.thread_count()
-    session = sessions.session(graph_file, threads)
-    side_by_side = 1
-    if session.get_modelmeta().graph_name == ROW_BY_ROW:  # one row is too little to share out
-        session = sessions.session(graph_file, threads=1)
-        side_by_side = threads
+    # One row is too little to share out, so such a graph gets a batch for each core instead.
+    session = sessions.session(graph_file, threads=1)
+    side_by_side = sessions.thread_count()
+    if session.get_modelmeta().graph_name != ROW_BY_ROW:
+        session = sessions.session(graph_file, threads=side_by_side)
+        side_by_side = 1
 
     tokenizer = Tokenizer.from_file(str(tokenizer_file))
     settings = tokenizer.padding or {}

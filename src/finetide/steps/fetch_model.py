@@ -8,7 +8,6 @@ from finetide.config.sections import AUTO, ModelConfig
 from finetide.errors import Unavailable, UserError
 from finetide.models import hub
 from finetide.models.encoders import catalog
-from finetide.models.encoders.architecture import EncoderOptions
 from finetide.models.encoders.base import (
     Base,
     add_prefix,
@@ -62,8 +61,7 @@ def own_encoder(context: Context, model: ModelConfig, is_pair: bool) -> Encoder 
     base = fetch_model(context, model)
     if base.obstacle_to_a_ridge:
         return None
-    options = EncoderOptions(base.pooling_for(is_pair), is_pair, model.trust_remote_code)
-    encoder = Encoder(context.store, base, options)
+    encoder = Encoder.of(context.store, base, is_pair, model.trust_remote_code)
     try:
         return encoder if encoder.architecture else None
     except UserError:  # torch cannot convert it

@@ -11,7 +11,6 @@ from finetide.data.dataset import RowTexts
 from finetide.evaluation.scores import Array
 from finetide.labelling.scored import TEXT_CHARACTERS
 from finetide.models.encoders import catalog
-from finetide.models.encoders.architecture import EncoderOptions
 from finetide.models.encoders.encoder import LAST, Encoder, Ensemble
 from finetide.models.encoders.language import FOREIGN_SHARE, SAMPLED_ROWS, foreign_share
 from finetide.models.encoders.tokens import LONG_TEXT_TOKENS
@@ -65,8 +64,7 @@ class RowEncoder:
 
 def _encoder(context: Context, model: ModelConfig) -> Encoder:
     base = fetch_model(context, model)
-    options = EncoderOptions(base.pooling_for(is_pair=False), False, model.trust_remote_code)
-    return Encoder(context.store, base, options)
+    return Encoder.of(context.store, base, is_pair=False, trust_remote_code=model.trust_remote_code)
 
 
 def _own_encoder(context: Context, model: ModelConfig) -> list[Encoder]:

@@ -8,6 +8,7 @@ from typing import Any
 from tokenizers import Tokenizer, normalizers
 
 from finetide.errors import UserError
+from finetide.models.encoders.tokens import TOKENIZER_SETTINGS, tokenizer_settings
 from finetide.models.hub import POOLING_FILE, is_weights
 from finetide.models.sessions import TOKENIZER_FILE
 from finetide.spec import SPEC_FILE
@@ -16,7 +17,6 @@ from finetide.system.files import read_json, write_json
 
 MODULES_FILE = "modules.json"  # a sentence encoder's parts, and their folders
 PROMPTS_FILE = "config_sentence_transformers.json"
-TOKENIZER_SETTINGS = "tokenizer_config.json"
 KNOWN_POOLINGS = ("mean", "first")
 POOLINGS = {"cls": "first", "cls_token": "first", "mean": "mean", "mean_tokens": "mean"}
 # The e5 models declare their prefix only in the prose of their cards.
@@ -126,8 +126,3 @@ def add_prefix(folder: Path, tokenizer: Tokenizer, prefix: str) -> None:
         settings["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
     settings["tokenizer_class"] = "PreTrainedTokenizerFast"
     write_json(folder / TOKENIZER_SETTINGS, settings)
-
-
-def tokenizer_settings(folder: Path) -> dict[str, Any]:
-    file = folder / TOKENIZER_SETTINGS
-    return dict(read_json(file)) if file.exists() else {}

@@ -39,3 +39,5 @@ MULTILINGUAL = Checkpoint(
 BERT = Checkpoint("google-bert/bert-base-uncased", None)
 
 MEAN_POOLED = (E5.name, MINILM.name, MPNET.name, MULTILINGUAL.name)
+# These were measured to teach as well in int8. Some families lose much by it.
+GOOD_IN_INT8 = (E5.name, MINILM.name, MULTILINGUAL.name)

@@ -11,34 +11,37 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from filelock import FileLock
 from huggingface_hub import cached_assets_path
+from safetensors.numpy import save_file
 from tokenizers import Tokenizer
 
 from finetide.evaluation.scores import Array
 from finetide.models import sessions
+from finetide.models.encoders import catalog
 from finetide.models.encoders.architecture import (
     FACTS_FILE,
+    LOWER_STATES,
     VECTORS,
     Architecture,
     EncoderOptions,
-    StoredTensor,
 )
 from finetide.models.encoders.base import Base
-from finetide.models.encoders.tokens import Tokens, Translation, Windows, padded, plain_tokenizer
+from finetide.models.encoders.tokens import Tokens, Translation, Windows, plain_tokenizer
 from finetide.models.transformer.cpu import release_memory
 from finetide.store.store import Ref, Step, Store
 from finetide.system import workspace
 from finetide.system.files import digest_of_json
 
-EXPORT_VERSION = 1  # raise it when an export starts to give other files, or other vectors
+EXPORT_VERSION = 2  # raise it when an export starts to give other files, or other vectors
 WEIGHTS_FILE = "model.safetensors"
 VECTORS_STEP = "vectors"
 VECTORS_FILE = "vectors.npy"
@@ -64,6 +67,15 @@ class Encoder:
     rows_at_once: int = BATCH_ROWS
     _verified_chunks: dict[str, Ref | None] = field(default_factory=dict, init=False)
 
+    @classmethod
+    def of(
+        cls, store: Store, base: Base, is_pair: bool, trust_remote_code: bool, exact: bool = False
+    ) -> Self:
+        """It runs in int8 if it is known to lose nothing by that, unless it must be `exact`."""
+        in_int8 = base.checkpoint in catalog.GOOD_IN_INT8 and not exact
+        options = EncoderOptions(base.pooling_for(is_pair), is_pair, trust_remote_code, in_int8)
+        return cls(store, base, options)
+
     @cached_property
     def folder(self) -> Path:
         return self.store.folder(self.base)
@@ -76,7 +88,7 @@ class Encoder:
     def architecture(self) -> Architecture:
         """It is exported now, unless this machine has exported one like it."""
         files = self.base.digest_without_weights()
-        key = digest_of_json([EXPORT_VERSION, files, asdict(self.options)])
+        key = digest_of_json([EXPORT_VERSION, files, asdict(replace(self.options, in_int8=False))])
         target = _export_cache() / key[:32]
         with FileLock(f"{target}.lock"):
             if not (target / FACTS_FILE).exists():
@@ -86,7 +98,14 @@ class Encoder:
 
     @cached_property
     def weights_file(self) -> Path:
-        """One safetensors file that has all of its weights, as 32-bit floats."""
+        """One safetensors file that has all of its weights, as its graph reads them."""
+        if not self.options.in_int8:
+            return self._fp32_file
+        step = Step("int8-weights", 1, self._save_as_int8, {"base": self.base.digest()})
+        return self.store.folder(self.store.run(step)) / WEIGHTS_FILE
+
+    @cached_property
+    def _fp32_file(self) -> Path:
         own = self.folder / WEIGHTS_FILE
         if own.exists() and len(self.architecture.tensors_in(own)) == len(
             self.architecture.weights
@@ -95,9 +114,9 @@ class Encoder:
         step = Step("fp32-weights", 1, self._save_as_fp32, {"base": self.base.digest()})
         return self.store.folder(self.store.run(step)) / WEIGHTS_FILE
 
-    @property
-    def tensors(self) -> dict[str, StoredTensor]:
-        return self.architecture.tensors_in(self.weights_file)
+    def fp32_weights(self) -> dict[str, Array]:
+        tensors = self.architecture.tensors_in(self._fp32_file)
+        return {name: tensor.array() for name, tensor in tensors.items()}
 
     def vectors(
         self, ids: Tokens, types: Tokens | None = None, progress: Progress | None = None
@@ -109,7 +128,7 @@ class Encoder:
         if len(missing) and progress:
             log.info("%s reads %s new texts.", self.base.checkpoint, f"{len(missing):,}")
 
-        # Rows of like length need the least padding.
+        # On a GPU, rows of like length need the least padding.
         missing = missing[
             np.argsort([-len(ids[row]) for row in first_rows[missing]], kind="stable")
         ]
@@ -131,6 +150,10 @@ class Encoder:
                 progress(done, len(missing))
         return vectors[back]
 
+    def lower_states(self, inputs: dict[str, Tokens]) -> list[Array]:
+        """Each row's states below the top layers, as [tokens, width]. They are not stored."""
+        return _run(self._session(LOWER_STATES), inputs)
+
     def has_vectors(self) -> bool:
         """Whether the store holds any of its vectors."""
         return bool(self._chunk_keys())
@@ -146,7 +169,7 @@ class Encoder:
         release_memory()
 
     def inputs(self, ids: Tokens, types: Tokens | None) -> dict[str, Tokens]:
-        """Rows as its graph takes them, but for the padding."""
+        """Rows as transformers takes them, but for the padding."""
         inputs: dict[str, Tokens] = {
             "input_ids": ids,
             "attention_mask": [np.ones_like(row) for row in ids],
@@ -164,14 +187,20 @@ class Encoder:
             module = StatesAndVectors(self.folder, self.options)
             return lambda inputs: module.vectors(inputs, self.device)
 
-        graph = self.architecture.bound(self.tensors, [VECTORS])
-        session = sessions.session(graph.SerializeToString(), 1, self.weights_file.parent)
-        return lambda inputs: _run(session, inputs)
+        session = self._session(VECTORS)
+        return lambda inputs: np.stack(_run(session, inputs))
+
+    def _session(self, output: str) -> Any:
+        tensors = self.architecture.tensors_in(self.weights_file)
+        graph = self.architecture.bound(tensors, [output])
+        return sessions.session(graph.SerializeToString(), 1, self.weights_file.parent)
 
     @cached_property
     def _hashes_file(self) -> str:
         """Its name tells whose vectors a chunk holds."""
-        key = digest_of_json([EXPORT_VERSION, self.base.digest(), asdict(self.options)])
+        is_rounded = self.options.in_int8 and self.device == "cpu"  # a GPU computes them exactly
+        options = replace(self.options, in_int8=is_rounded)
+        key = digest_of_json([EXPORT_VERSION, self.base.digest(), asdict(options)])
         return f"hashes-{key[:16]}.npy"
 
     def _chunk_keys(self) -> dict[str, str]:
@@ -225,6 +254,9 @@ class Encoder:
             shutil.rmtree(target, ignore_errors=True)
             draft.rename(target)
 
+    def _save_as_int8(self, folder: Path) -> None:
+        save_file(self.architecture.quantized(self.fp32_weights()), folder / WEIGHTS_FILE)
+
     def _save_as_fp32(self, folder: Path) -> None:
         from safetensors.torch import save_model
 
@@ -276,14 +308,17 @@ def hashes_of(ids: Tokens) -> Array:
     return np.array(digests, "S16")
 
 
-def _run(session: Any, inputs: dict[str, Tokens]) -> Array:
-    def run_batch(batch: list[Array]) -> sessions.Arrays:
-        feed = {name: padded([row[:, place] for row in batch]) for place, name in enumerate(inputs)}
-        return list(session.run(None, feed))
+def _run(session: Any, inputs: dict[str, Tokens]) -> list[Array]:
+    """The graph's one output for each row, from all cores."""
+    names = [graph_input.name for graph_input in session.get_inputs()]
 
-    rows = [np.stack(parts, axis=1) for parts in zip(*inputs.values(), strict=True)]
-    [vectors] = sessions.in_batches(run_batch, rows, sessions.thread_count())
-    return vectors
+    def run_row(row: int) -> Array:
+        feed = {name: inputs[name][row][None].astype(np.int64) for name in names}
+        [[output]] = session.run(None, feed)
+        return np.asarray(output)
+
+    with ThreadPoolExecutor(sessions.thread_count()) as pool:
+        return list(pool.map(run_row, range(len(inputs["input_ids"]))))
 
 
 def _export_cache() -> Path:

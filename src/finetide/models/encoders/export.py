@@ -1,7 +1,8 @@
 """Exporting an encoder of any architecture to ONNX, which is done once for each on a machine.
 
 What is exported is a stock classifier without its output layer. The encoder's own weights are
-inputs of the graph, so one export serves the base model and any tuning of it.
+inputs of the graph, so one export serves the base model and any tuning of it. It reads one row
+at a time, and so computes no padding and needs no mask.
 """
 
 from contextlib import ExitStack
@@ -56,19 +57,21 @@ class StatesAndVectors(nn.Module):
 
         lower = states[files.lower_layers(self.layers)]
         last = states[self.layers]
-        mask = inputs["attention_mask"]
+        mask = inputs.get("attention_mask")
         vectors = [self._pooled(lower, mask), self._pooled(last, mask), head_inputs[0]]
         return lower, last, torch.stack(vectors, 1)
 
-    def _pooled(self, states: Tensor, mask: Tensor) -> Tensor:
+    def _pooled(self, states: Tensor, mask: Tensor | None) -> Tensor:
         if self.pooling == "first":
             return states[:, 0]
+        if mask is None:
+            return states.mean(1)
         shares = mask / mask.sum(1, keepdim=True)
         return (shares[:, None] @ states)[:, 0]
 
     @torch.no_grad()
     def vectors(self, inputs: dict[str, Tokens], device: str) -> np.ndarray[Any, Any]:
-        """What the graph gives, but computed by torch, which can use a GPU."""
+        """What the graph gives, but computed by torch, which can use a GPU. It rounds nothing."""
         self.to(choose_device(device))
         size = max(GPU_TOKENS // max(map(len, inputs["input_ids"])), 1)
         batches = []
@@ -85,7 +88,7 @@ def export(folder: Path, options: EncoderOptions, target: Path) -> None:
     """Write the files of an `Architecture`."""
     module = StatesAndVectors(folder, options)
     model = module.model
-    names = ["input_ids", "attention_mask"]
+    names = ["input_ids"]
     tokenizer = load_tokenizer(folder, options.trust_remote_code)
     if options.is_pair and "token_type_ids" in tokenizer.model_input_names:
         names.append("token_type_ids")
@@ -118,17 +121,17 @@ def export(folder: Path, options: EncoderOptions, target: Path) -> None:
 
 
 def _weightless_graph(module: StatesAndVectors, inputs: list[str], weights: list[str]) -> Any:
-    example = {name: torch.tensor(padded(rows)) for name, rows in _probe(inputs, [5, 3]).items()}
-    any_size = dict.fromkeys((0, 1), torch.export.Dim.DYNAMIC)
+    example = {name: torch.tensor(row) for name, row in _probe(inputs, 5).items()}
+    any_length = {1: torch.export.Dim.DYNAMIC}
     try:
         with quietly(), ExitStack() as hooks:
-            _flatten_products(module, hooks)
+            _flatten_inputs(module, hooks)
             program: Any = torch.onnx.export(
                 module,
                 kwargs={"inputs": example},
                 input_names=inputs,
                 output_names=[files.LOWER_STATES, files.LAST_STATES, files.VECTORS],
-                dynamic_shapes={"inputs": dict.fromkeys(inputs, any_size)},
+                dynamic_shapes={"inputs": dict.fromkeys(inputs, any_length)},
                 opset_version=files.OPSET,
                 optimize=False,
                 verbose=False,
@@ -151,8 +154,12 @@ def _weightless_graph(module: StatesAndVectors, inputs: list[str], weights: list
     return program.model_proto
 
 
-def _flatten_products(module: nn.Module, hooks: ExitStack) -> None:
-    """Make each dense layer a Gemm, which reads its weights as they are stored, with no copy."""
+def _flatten_inputs(module: nn.Module, hooks: ExitStack) -> None:
+    """Give the dense layers and the norms a plain matrix.
+
+    A dense layer is then a Gemm, which reads its weights as they are stored, with no copy. And
+    ONNX Runtime does not fuse a norm with the sum before it, which would take four times as long.
+    """
     shapes = []
 
     def flatten(_: nn.Module, arguments: tuple[Tensor]) -> Tensor:
@@ -163,28 +170,26 @@ def _flatten_products(module: nn.Module, hooks: ExitStack) -> None:
         return output.reshape(*shapes.pop(), output.shape[-1])
 
     for layer in module.modules():
-        if isinstance(layer, nn.Linear):
+        if isinstance(layer, nn.Linear | nn.LayerNorm):
             hooks.enter_context(layer.register_forward_pre_hook(flatten))
             hooks.enter_context(layer.register_forward_hook(restore))
 
 
 def _require_same(module: StatesAndVectors, architecture: Architecture) -> None:
-    """Compare the graph with torch on other sizes than it was traced with."""
+    """Compare the graph with torch on other lengths than it was traced with."""
     weights = {name: tensor.detach().numpy() for name, tensor in module.model.named_parameters()}
     run = architecture.session_of_arrays(weights)
-    for lengths in ([2], [12, 9, 4]):
-        inputs = _probe(architecture.inputs, lengths)
-        batch = {name: padded(rows) for name, rows in inputs.items()}
-        if not np.allclose(run(batch), module.vectors(inputs, "cpu"), rtol=1e-3, atol=1e-3):
+    for length in (2, 12):
+        row = _probe(architecture.inputs, length)
+        with torch.no_grad():
+            *_, expected = module({name: torch.tensor(values) for name, values in row.items()})
+        if not np.allclose(run(row), expected.numpy(), rtol=1e-3, atol=1e-3):
             raise _not_an_encoder(module.model)
 
 
-def _probe(names: list[str], lengths: list[int]) -> dict[str, Tokens]:
-    inputs: dict[str, Tokens] = {
-        "input_ids": [np.arange(5, 5 + length) for length in lengths],
-        "attention_mask": [np.ones(length) for length in lengths],
-        "token_type_ids": [np.zeros(length) for length in lengths],
-    }
+def _probe(names: list[str], length: int) -> dict[str, np.ndarray[Any, Any]]:
+    ids = np.arange(5, 5 + length)[None]
+    inputs = {"input_ids": ids, "token_type_ids": np.zeros_like(ids)}
     return {name: inputs[name] for name in names}
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -12,8 +12,10 @@ from tokenizers import Tokenizer
 from finetide.evaluation.scores import Array
 from finetide.models.sessions import TOKENIZER_FILE
 from finetide.models.transformer.loading import load_tokenizer
+from finetide.system.files import read_json
 
 Tokens = Sequence[Array]  # the ids of each row
+TOKENIZER_SETTINGS = "tokenizer_config.json"
 MAX_TOKENS = 100_000  # of one text, which is some 150 pages
 LONG_TEXT_TOKENS = 192  # what an encoder reads of each text, where texts are long
 WINDOW_TOKENS = 64  # about two sentences
@@ -28,6 +30,11 @@ def plain_tokenizer(checkpoint: Path, limit: int = MAX_TOKENS) -> Tokenizer:
     tokenizer.no_padding()
     tokenizer.enable_truncation(limit)
     return tokenizer
+
+
+def tokenizer_settings(folder: Path) -> dict[str, Any]:
+    file = folder / TOKENIZER_SETTINGS
+    return dict(read_json(file)) if file.exists() else {}
 
 
 def prefix_length(tokenizer: Tokenizer) -> int:

@@ -60,9 +60,9 @@ def tuned_blend(
     lower = embedded.below_top_layers()
     lower_ridge = CalibratedRegression.calibrated(lower, best_ridge(lower), ridge.rows)
     encoder = embedded.ensemble.first
+    states = encoder.lower_states(inputs)  # by the graph that will answer, with its rounding
     release_memory()
-    tuner = Tuner(encoder, inputs, examples.truth[rows], examples.spec, plan.settings.precision)
-    release_memory()  # of the lower layers, whose work is done
+    tuner = Tuner(encoder, states, examples.truth[rows], examples.spec, plan.settings.precision)
 
     folds = np.full(len(rows), -1)  # a class's name is never left out
     folds[: len(ridge.rows)] = (

@@ -1,31 +1,30 @@
 """The whole model as one ONNX graph, from token ids to logits.
 
 The encoders' parts are their exported graphs, whose weights stay in the safetensors files beside
-the graph. What follows them is built here, and computes what `kernel.py` does.
+the graph. They run in a loop, one row at a time. What follows them is built here, and computes
+what `kernel.py` does.
 """
 
 import json
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
-import onnx
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from finetide.evaluation.outlier_score import OutlierScore
 from finetide.evaluation.scores import Array
 from finetide.models.encoders.architecture import LAST_STATES, LOWER_STATES, OPSET, StoredTensor
 from finetide.models.encoders.encoder import Encoder, Ensemble
 from finetide.models.encoders.tokens import Translation, Windows
-from finetide.models.onnx_model import COLUMNS
+from finetide.models.graph_builder import Graph
+from finetide.models.onnx_model import COLUMNS, ROW_BY_ROW
 from finetide.models.ridge import columns
 from finetide.models.ridge.examples import Calibration
 from finetide.models.ridge.machine_labels import AnyRidge
 from finetide.models.ridge.words import Words
 from finetide.models.transformer import POOLED_SIZE
-from finetide.spec import STATES
 
 IR_VERSION = 10
 MEANS = "means"  # the encoders' pooled vectors, side by side. All that follows reads only these
@@ -53,45 +52,6 @@ class Tuned:
         return cls(layers, tunings[0].centre, weight, bias)
 
 
-@dataclass
-class Graph:
-    """`graph.Add(a, b)` adds that operator and gives its output's name. Numbers are constants."""
-
-    prefix: str = ""
-    nodes: list[Any] = field(default_factory=list)
-    tensors: list[Any] = field(default_factory=list)
-
-    def __getattr__(self, operator: str) -> Callable[..., str]:
-        def add(*inputs: Any, **attributes: Any) -> str:
-            names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
-            name = f"{self.prefix}{operator}_{len(self.nodes)}"
-            self.nodes.append(helper.make_node(operator, names, [name], name, **attributes))
-            return name
-
-        return add
-
-    def constant(self, value: Any, floats: type = np.float32) -> str:
-        array = np.asarray(value)
-        array = array.astype(floats if array.dtype.kind == "f" else np.int64)
-        name = f"{self.prefix}tensor_{len(self.tensors)}"
-        self.tensors.append(numpy_helper.from_array(array, name))
-        return name
-
-    def name(self, value: str, name: str) -> str:
-        self.nodes.append(helper.make_node("Identity", [value], [name], name))
-        return name
-
-    def call(self, other: ModelProto, inputs: dict[str, str]) -> list[str]:
-        """Put another graph into this one, and give its outputs' names."""
-        prefix = f"encoder_{len(self.nodes)}/"
-        inner = onnx.compose.add_prefix_graph(other.graph, prefix)
-        for value in other.graph.input:
-            self.name(inputs[value.name], prefix + value.name)
-        self.nodes += inner.node
-        self.tensors += inner.initializer
-        return [value.name for value in inner.output]
-
-
 def whole_graph(
     ensemble: Ensemble,
     tensors: list[dict[str, StoredTensor]],
@@ -102,33 +62,23 @@ def whole_graph(
     """`tensors` are each encoder's weights, in the files of the model's folder."""
     graph = Graph()
     first = ensemble.first
-    inputs = _windows(graph, first, ensemble.windows)
+    inputs = ["input_ids", "attention_mask", *first.architecture.inputs[1:]]
+    read = _windows(graph, inputs, ensemble.windows)
+    body = _one_row(ensemble, tensors, inputs, is_blend=tuned is not None)
+    graph.tensors += body.initializer  # all weights lie at the top, where a loop can read them too
+    body.ClearField("initializer")
+    graph.name(graph.Scan(*read, body=body, num_scan_inputs=len(read)), MEANS)
 
-    # A blend's ridge reads the first encoder below its tuned layers, and its head above them.
-    wanted = [LOWER_STATES, LAST_STATES] if tuned else [LAST_STATES]
-    for_ridge, *for_head = graph.call(first.architecture.bound(tensors[0], wanted), inputs)
-    mask = inputs["attention_mask"]
-    others = zip(ensemble.encoders[1:], tensors[1:], ensemble.translations, strict=True)
-    ridge_parts = [_Part(first, for_ridge, mask)]
-    ridge_parts += [_companion(graph, *other, inputs) for other in others]
-    parts = ridge_parts + [_Part(first, states, mask) for states in for_head]
-
-    graph.name(graph.Concat(*(part.pooled(graph) for part in parts), axis=1), MEANS)
-    vectors = _split(graph, MEANS, [part.encoder.architecture.width for part in parts])
-    features = _features(graph, vectors[: len(ridge_parts)], ridge.kernel.centres)
+    widths = [encoder.architecture.width for encoder in ensemble.encoders]
+    vectors = _split(graph, MEANS, widths + widths[:1] if tuned else widths)
+    features = _features(graph, vectors[: len(widths)], ridge.kernel.centres)
     terms = _ridge_logits(graph, features, ridge, calibration)
     if tuned:
         terms.append(_tuned_logits(graph, vectors[-1], tuned, calibration.tuned))
 
     graph.name(graph.Sum(*terms), "logits")
     graph.name(graph.Concat(*features, axis=1), "features")
-    outputs = [_floats("logits", 2), _floats("features", 2)]
-    if first.options.pooling == "mean" and not first.options.is_pair:
-        width = graph.Shape(inputs["input_ids"], start=1)
-        graph.name(graph.Concat(*(part.aligned(graph, width) for part in parts), axis=2), STATES)
-        outputs.append(_floats(STATES, 3))
-
-    model = _model(graph, first.architecture.inputs, outputs)
+    model = _model(graph, inputs, [_floats("logits", 2), _floats("features", 2)])
     spec = ridge.examples.spec
     if spec.columns:
         shape: list[str | int] = ["rows", len(spec.columns)]
@@ -141,61 +91,63 @@ def whole_graph(
     return model
 
 
-@dataclass(frozen=True)
-class _Part:
-    """The states that one encoder gives at one depth."""
-
-    encoder: Encoder
-    states: str
-    mask: str
-    skipped: int = 0  # tokens of the first encoder's prefix, which this one has not read
-
-    def pooled(self, graph: Graph) -> str:
-        if self.encoder.options.pooling == "first":
-            return graph.Gather(self.states, 0, axis=1)
-        real = graph.Unsqueeze(graph.Cast(self.mask, to=TensorProto.FLOAT), [1])
-        shares = graph.Div(real, graph.ReduceSum(real, [2]))
-        return graph.Squeeze(graph.MatMul(shares, self.states), [1])
-
-    def aligned(self, graph: Graph, width: str) -> str:
-        """With a state for each of the first encoder's tokens: the mean, for those of a prefix."""
-        if not self.skipped:
-            return self.states
-        mean = graph.Unsqueeze(self.pooled(graph), [1])
-        opening = graph.Slice(self.states, [0], [1], [1])
-        rest = graph.Slice(self.states, [1], [2**31], [1])
-        states = graph.Concat(opening, *[mean] * self.skipped, rest, axis=1)
-        return graph.Slice(states, [0], width, [1])  # a blank text has had no prefix
-
-
-def _windows(graph: Graph, encoder: Encoder, windows: Windows) -> dict[str, str]:
+def _windows(graph: Graph, inputs: list[str], windows: Windows) -> list[str]:
     """What `Windows.places` picks. The words read a whole text, and the encoders only these."""
     tokens = graph.ReduceSum("attention_mask", [1])
     left_out = graph.Max(graph.Sub(tokens, windows.length), 0)
     skipped = graph.Div(graph.Mul(windows.gaps_before, left_out), windows.gaps)
     places = graph.Add(np.arange(windows.length), skipped)
     places = graph.Slice(places, [0], graph.Shape("input_ids", start=1), [1])
-    return {
-        name: graph.GatherElements(name, places, axis=1) for name in encoder.architecture.inputs
+    return [graph.GatherElements(name, places, axis=1) for name in inputs]
+
+
+def _one_row(
+    ensemble: Ensemble, tensors: list[dict[str, StoredTensor]], inputs: list[str], is_blend: bool
+) -> GraphProto:
+    """The body of a loop over the rows: from a row's padded tokens to its pooled vectors."""
+    graph = Graph(prefix="row_")
+    is_real = graph.Cast("padded_attention_mask", to=TensorProto.BOOL)
+    first = ensemble.first
+    row = {
+        name: graph.Unsqueeze(graph.Compress(f"padded_{name}", is_real, axis=0), [0])
+        for name in first.architecture.inputs
     }
 
+    # A blend's ridge reads the first encoder below its tuned layers, and its head above them.
+    wanted = [LOWER_STATES, LAST_STATES] if is_blend else [LAST_STATES]
+    for_ridge, *for_head = graph.call(first.architecture.bound(tensors[0], wanted), row)
+    vectors = [_pooled(graph, first, for_ridge)]
+    others = zip(ensemble.encoders[1:], tensors[1:], ensemble.translations, strict=True)
+    for encoder, weights, translation in others:
+        ids = _translated(graph, row["input_ids"], translation)
+        [states] = graph.call(
+            encoder.architecture.bound(weights, [LAST_STATES]), {"input_ids": ids}
+        )
+        vectors.append(_pooled(graph, encoder, states))
+    vectors += [_pooled(graph, first, states) for states in for_head]
 
-def _companion(
-    graph: Graph,
-    encoder: Encoder,
-    weights: dict[str, StoredTensor],
-    translation: Translation,
-    inputs: dict[str, str],
-) -> _Part:
-    def without_prefix(values: str) -> str:
-        rest = graph.Slice(values, [1 + translation.skipped], [2**31], [1])
-        return graph.Concat(graph.Slice(values, [0], [1], [1]), rest, axis=1)
+    means = graph.Squeeze(graph.Concat(*vectors, axis=1), [0])
+    describe = helper.make_tensor_value_info
+    return helper.make_graph(
+        graph.nodes,
+        "row",
+        [describe(f"padded_{name}", TensorProto.INT64, [None]) for name in inputs],
+        [describe(means, TensorProto.FLOAT, [None])],
+        graph.tensors,
+    )
 
-    mask = without_prefix(inputs["attention_mask"])
-    ids = graph.Gather(translation.table, without_prefix(inputs["input_ids"]))
-    exported = encoder.architecture.bound(weights, [LAST_STATES])
-    [states] = graph.call(exported, {"input_ids": ids, "attention_mask": mask})
-    return _Part(encoder, states, mask, translation.skipped)
+
+def _pooled(graph: Graph, encoder: Encoder, states: str) -> str:
+    if encoder.options.pooling == "first":
+        return graph.Gather(states, 0, axis=1)
+    return graph.ReduceMean(states, [1], keepdims=0)
+
+
+def _translated(graph: Graph, ids: str, translation: Translation) -> str:
+    """What a `Translation` computes."""
+    opening = graph.Slice(ids, [0], [1], [1])
+    rest = graph.Slice(ids, [1 + translation.skipped], [2**31], [1])
+    return graph.Gather(translation.table, graph.Concat(opening, rest, axis=1))
 
 
 def _split(graph: Graph, values: str, widths: list[int]) -> list[str]:
@@ -280,7 +232,7 @@ def _model(graph: Graph, inputs: list[str], outputs: list[Any]) -> ModelProto:
     shape = ["rows", "tokens"]
     whole = helper.make_graph(
         graph.nodes,
-        "ridge",
+        ROW_BY_ROW,
         [helper.make_tensor_value_info(name, TensorProto.INT64, shape) for name in inputs],
         outputs,
         graph.tensors,

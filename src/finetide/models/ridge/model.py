@@ -1,40 +1,40 @@
 """A ridge or a blend that answers: one ONNX graph, whose weights lie in the files beside it."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from tokenizers import Tokenizer
 
 from finetide.data.beside import Columns
-from finetide.data.dataset import Texts
+from finetide.data.texts import Texts
 from finetide.errors import UserError
 from finetide.evaluation.outlier_score import OutlierScore
 from finetide.evaluation.scores import Array, scores_of
 from finetide.models import onnx_model, sessions
-from finetide.models.encoders.base import Base, tokenizer_settings
 from finetide.models.encoders.tokens import (
     MAX_TOKENS,
     Windows,
     padded,
     plain_tokenizer,
-    prefix_length,
+    tokenizer_settings,
 )
 from finetide.models.hub import needed_files
-from finetide.models.model import WORD, Eraser, Outputs
-from finetide.models.onnx_model import COLUMNS, ONNX_FILE, OnnxModel, Row, require_files
-from finetide.spec import RIDGE_FILE, STATES, Spec
-from finetide.store.store import Store
+from finetide.models.model import Outputs
+from finetide.models.onnx_model import COLUMNS, ONNX_FILE, OnnxModel, require_files
+from finetide.spec import RIDGE_FILE, Spec
 
-ROWS_AT_ONCE = 64  # whose tokens' states, or whose word counts, are in memory
+if TYPE_CHECKING:  # answering does not need the store's libraries
+    from finetide.store.store import Store
+
+ROWS_AT_ONCE = 64  # whose word counts are in memory
 
 
 class RidgeModel(OnnxModel):
-    def outputs_with(self, store: Store, texts: Texts, columns: Columns | None = None) -> Outputs:
+    def outputs_with(self, store: "Store", texts: Texts, columns: Columns | None = None) -> Outputs:
         """A ridge's encoders are frozen, so their vectors are those that the store keeps."""
         if store not in self._ensembles:
             self._ensembles[store] = self._ensemble_in(store)
@@ -61,49 +61,6 @@ class RidgeModel(OnnxModel):
         logits, features = map(np.concatenate, zip(*batches, strict=True))
         distances = self.outlier_score.distances(features) if self.outlier_score else None
         return Outputs(scores_of(logits, self.spec), features, distances)
-
-    def erasers(self, texts: Texts, columns: Columns | None = None) -> Iterator[Eraser]:
-        """The encoders run once. A deleted word leaves the word counts and the states' mean."""
-        if STATES not in [output.name for output in self.session.get_outputs()]:
-            yield from super().erasers(texts, columns)
-            return
-
-        def run(batch: list[Any]) -> sessions.Arrays:
-            [states] = self.run([STATES], batch)
-            return [np.fromiter(states, object)]  # batches differ in width
-
-        columns = self.checked(columns, len(texts[0]))
-        skipped = 1 + prefix_length(self.tokenizer)
-        for start in range(0, len(texts[0]), ROWS_AT_ONCE):
-            batch = texts[0][start : start + ROWS_AT_ONCE]
-            encodings = self.tokenizer.encode_batch(batch)
-            ids = [np.array(encoding.ids) for encoding in encodings]  # before a batch pads them
-            places = list(map(partial(_places_of_words, skipped), encodings, batch))
-            rows = list(map(Row, encodings, columns[start:]))
-            [states] = sessions.in_batches(run, rows, self.side_by_side)
-            for row, row_ids, row_places, row_states in zip(rows, ids, places, states, strict=True):
-                unpadded = row_states[: len(row_ids)]
-                yield partial(self._scores_without, row_ids, row.columns, row_places, unpadded)
-
-    def _scores_without(
-        self,
-        ids: Array,
-        columns: Array,
-        places: dict[str, list[int]],
-        states: Array,
-        deleted: list[set[str]],
-    ) -> Array:
-        is_kept = np.ones((len(deleted), len(ids)), bool)
-        for marks, words in zip(is_kept, deleted, strict=True):
-            marks[[place for word in words for place in places.get(word, ())]] = False
-
-        shares = is_kept[:, self._windows.places(len(ids))].astype(np.float32)
-        means = shares @ states / shares.sum(1, keepdims=True)
-        kept_first = np.argsort(~is_kept, 1, kind="stable")
-        mask = np.take_along_axis(is_kept, kept_first, 1)
-        copies = np.tile(columns, (len(deleted), 1))
-        logits, _ = self._after_encoders(means, ids[kept_first], mask, copies)
-        return scores_of(logits, self.spec)
 
     def _after_encoders(
         self, means: Array, ids: Array, mask: Array, columns: Columns
@@ -133,13 +90,14 @@ class RidgeModel(OnnxModel):
         return sessions.session(rest.SerializeToString(), 1)
 
     @cached_property
-    def _ensembles(self) -> dict[Store, Any]:
+    def _ensembles(self) -> dict["Store", Any]:
         """Kept between calls, with their loaded weights."""
         return {}
 
-    def _ensemble_in(self, store: Store) -> Any:
+    def _ensemble_in(self, store: "Store") -> Any:
         """None for a blend, whose top layers are its own, or if a base model was pruned."""
         from finetide.models.encoders.architecture import EncoderOptions
+        from finetide.models.encoders.base import Base
         from finetide.models.encoders.encoder import Encoder, Ensemble
         from finetide.models.ridge.graph import BASES
 
@@ -164,19 +122,6 @@ class RidgeModel(OnnxModel):
     @property
     def _folder(self) -> Path:
         return self.files[0].parent
-
-
-def _places_of_words(skipped: int, row: Any, text: str) -> dict[str, list[int]]:
-    """For each word in lower case, the places of the tokens that end in it."""
-    word_ending_at: dict[int, str] = {}
-    for match in WORD.finditer(text):
-        word_ending_at |= dict.fromkeys(range(match.start() + 1, match.end() + 1), match[0].lower())
-
-    places: dict[str, list[int]] = {}
-    for place, (_, end) in enumerate(row.offsets):
-        if place >= skipped and end in word_ending_at:
-            places.setdefault(word_ending_at[end], []).append(place)
-    return places
 
 
 def load(folder: Path, *_: object) -> RidgeModel:
@@ -214,7 +159,7 @@ def export_onnx(source: Path, folder: Path, *_: object) -> OnnxModel:
     for tensor in model.graph.initializer:
         if tensor.external_data:
             _read_in(tensor, source)
-    del model.graph.output[2:]  # the tokens' states serve only explanations
+    del model.graph.output[2:]  # some stored graphs also give the tokens' states
     outlier_score = OutlierScore.of(spec, source)
     if outlier_score:
         add_distance(model, outlier_score)

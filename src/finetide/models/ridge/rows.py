@@ -14,10 +14,14 @@ from tokenizers import Tokenizer
 from finetide.data.dataset import Dataset, texts_of
 from finetide.evaluation.scores import Array
 from finetide.models import sessions
-from finetide.models.encoders.architecture import EncoderOptions
-from finetide.models.encoders.base import TOKENIZER_SETTINGS, tokenizer_settings
 from finetide.models.encoders.encoder import BATCH_ROWS, HEAD_INPUT, LAST, LOWER, Encoder, Ensemble
-from finetide.models.encoders.tokens import LONG_TEXT_TOKENS, Tokens, plain_tokenizer
+from finetide.models.encoders.tokens import (
+    LONG_TEXT_TOKENS,
+    TOKENIZER_SETTINGS,
+    Tokens,
+    plain_tokenizer,
+    tokenizer_settings,
+)
 from finetide.models.plan import Plan, TrainingRequest
 from finetide.models.ridge.examples import Examples, MachineLabels, name_in_words
 from finetide.models.sessions import TOKENIZER_FILE
@@ -171,13 +175,16 @@ def encoders_of(plan: Plan, spec: Spec, store: Store) -> list[Encoder]:
     device = _device(plan.settings.device)
     save_seconds = plan.settings.checkpoint_seconds
     rows_at_once = plan.settings.micro_batch_size or BATCH_ROWS
-    encoders = []
-    for base in plan.encoders:
-        options = EncoderOptions(
-            base.pooling_for(spec.is_pair), spec.is_pair, plan.trust_remote_code
-        )
-        encoders.append(Encoder(store, base, options, device, save_seconds, rows_at_once))
-    return encoders
+    # A stock checkpoint answers in fp32, so it must learn in fp32 if it is all of the model.
+    exact = plan.stock_only or plan.settings.precision == "fp32"
+    encoders = [
+        Encoder.of(store, base, spec.is_pair, plan.trust_remote_code, exact)
+        for base in plan.encoders
+    ]
+    return [
+        replace(encoder, device=device, save_seconds=save_seconds, rows_at_once=rows_at_once)
+        for encoder in encoders
+    ]
 
 
 def _device(asked: str) -> str:

@@ -67,7 +67,7 @@ def write_checkpoint(
     encoder: Encoder, output_layer: dict[str, Array], spec: Spec, tokenizer: Path, folder: Path
 ) -> None:
     architecture = encoder.architecture
-    tensors = {name: stored.array() for name, stored in encoder.tensors.items()}
+    tensors = encoder.fp32_weights()
     tensors |= load_file(architecture.folder / ADDED_WEIGHTS_FILE)
     for part, values in output_layer.items():
         tensors[f"{architecture.output_layer}.{part}"] = np.ascontiguousarray(values, np.float32)

@@ -15,7 +15,6 @@ from torch.nn.utils.rnn import pad_sequence
 from finetide.evaluation.scores import Array
 from finetide.models.encoders.architecture import lower_layers
 from finetide.models.encoders.encoder import Encoder
-from finetide.models.encoders.tokens import Tokens, padded
 from finetide.models.finetuning.objectives import Supervised
 from finetide.models.finetuning.recipes import LAYER_DECAY, schedule
 from finetide.models.ridge.graph import Tuned
@@ -89,7 +88,7 @@ class Tuner:
     def __init__(
         self,
         encoder: Encoder,
-        inputs: dict[str, Tokens],
+        lower_states: list[Array],
         truth: Array,
         spec: Spec,
         precision: str,
@@ -104,15 +103,14 @@ class Tuner:
         self.spec = spec
         self.rows_at_once = min(encoder.rows_at_once, ROWS_AT_ONCE)
         self.truth = torch.tensor(truth, device=self.hardware.device)
-        self.lengths = np.array([len(row) for row in inputs["input_ids"]])
+        self.states = [torch.from_numpy(row).to(self.hardware.device) for row in lower_states]
+        self.lengths = np.array([len(row) for row in lower_states])
         prefix = encoder.architecture.prefix
         names = {weights: f"{prefix}.{name}" for name, weights in model.named_parameters()}
 
         stack = heads.stack_of_layers(model)
         assert stack
-        first_tuned = lower_layers(len(stack))
-        self.states = self._lower_states(model, stack, first_tuned, inputs)
-        del stack[:first_tuned]
+        del stack[: lower_layers(len(stack))]
         stack.requires_grad_(True)
         self.layers = {names[weights]: weights for weights in stack.parameters()}
 
@@ -193,39 +191,10 @@ class Tuner:
         outputs = [function([self.states[row] for row in batch]) for batch in batches]
         return torch.cat(outputs)[np.concatenate(batches).argsort()]
 
-    @torch.no_grad()
-    @sharing_cores()
-    def _lower_states(
-        self, model: Any, stack: nn.ModuleList, depth: int, inputs: dict[str, Tokens]
-    ) -> dict[int, Tensor]:
-        states: dict[int, Tensor] = {}
-        for rows in self._by_length(np.arange(len(self.lengths)), self.rows_at_once):
-            batch = {
-                name: torch.tensor(padded([column[row] for row in rows]), device=model.device)
-                for name, column in inputs.items()
-            }
-            with self.hardware.autocast():
-                hidden = _states_at(model, stack, depth, batch).float()
-            states |= zip(rows.tolist(), hidden.split(self.lengths[rows].tolist()), strict=True)
-        return states
-
 
 def can_pack(model: Any) -> bool:
     """Whether the pass without padding serves, which is the faster one on a CPU."""
     return model.config.model_type in packed.FAMILIES and model.device.type == "cpu"
-
-
-def _states_at(model: Any, stack: nn.ModuleList, depth: int, batch: dict[str, Tensor]) -> Tensor:
-    """The real tokens' states after so many layers, end to end."""
-    is_real = batch["attention_mask"].bool()
-    if not can_pack(model):
-        states: Tensor = model(**batch, output_hidden_states=True).hidden_states[depth]
-        return states[is_real]
-    top = list(stack[depth:])
-    del stack[depth:]
-    states = packed.encode(model, batch, is_real)
-    stack.extend(top)
-    return states
 
 
 def _shuffled_batches(rows: Array, steps: int, size: int, rng: np.random.Generator) -> Array:

@@ -36,6 +36,7 @@ from finetide.spec import RIDGE_FILE, SPEC_FILE
 from finetide.store.arrow import read_table
 from finetide.store.store import Store
 
+FIRST_ENCODER_FILE = "first-encoder.safetensors"  # in int8; in fp32 the stock checkpoint serves
 SECOND_ENCODER_FILE = "second-encoder.safetensors"
 TUNED_LAYERS_FILE = "tuned-layers.safetensors"
 MEASURED_ROWS = 5000  # about so many, and the validation rows, get left-out scores
@@ -105,7 +106,7 @@ class RidgeTrainer:
         best = CalibratedRegression.calibrated(examples, best_ridge(examples), scoring.rows)
         trials = [scoring.trial("ridge", best, started)]
         tuned = None
-        precision = "fp32"
+        precision = "int8" if embedded.ensemble.first.options.in_int8 else "fp32"
         blend = self.blend(request.plan, embedded, best, scoring.has_time, report)
         if blend:
             trials.append(scoring.trial("blend", blend.fitted, started))
@@ -251,9 +252,15 @@ def _write_graph(
 ) -> None:
     """Write the graph, and the weights that it points to beside the stock checkpoint's."""
     first, *others = embedded.ensemble.encoders
-    tensors = [first.architecture.tensors_in(model / WEIGHTS_FILE)]
+    first_file = model / WEIGHTS_FILE
+    if first.options.in_int8:
+        first_file = shutil.copyfile(first.weights_file, model / FIRST_ENCODER_FILE)
+    tensors = [first.architecture.tensors_in(first_file)]
     if tuned:
-        save_file(tuned.layers, model / TUNED_LAYERS_FILE)
+        layers = (
+            first.architecture.quantized(tuned.layers) if first.options.in_int8 else tuned.layers
+        )
+        save_file(layers, model / TUNED_LAYERS_FILE)
         tensors[0] |= first.architecture.tensors_in(model / TUNED_LAYERS_FILE)
     for second in others:
         shutil.copyfile(second.weights_file, model / SECOND_ENCODER_FILE)

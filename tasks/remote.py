@@ -49,10 +49,11 @@ class GpuPool:
         """Start these trainings now, so that every worker of the pool has one."""
         for request in requests:
             step = training(context.store, request)
-            if step.key in self._queued or context.store.find(step.name, step.key):
-                continue
-            with suppress(httpx.HTTPError):  # its own task will try again
-                self._queued[step.key] = _submit(context.name, request, f"{flow_run.id}-{step.key}")
+            # The store or the server may be away. The train step tries again, and is retried.
+            with suppress(Exception):
+                if step.key not in self._queued and not context.store.find(step.name, step.key):
+                    idempotency_key = f"{flow_run.id}-{step.key}"
+                    self._queued[step.key] = _submit(context.name, request, idempotency_key)
 
     def train(self, context: Context, request: TrainingRequest) -> Ref:
         """The training's output, once a worker has put it in the store."""

@@ -29,7 +29,7 @@ def test_up(toy, registry, home, tmp_path, monkeypatch):
     config = tmp_path / "inbox.yaml"
     log = tmp_path / "up.log"
     write_csv(folder / "first.csv", messages(400))
-    settings = {"model": {"checkpoint": str(toy)}, "train": {"recipe": "blend"}}
+    settings = {"model": {"checkpoint": str(toy)}, "train": {"recipe": "ridge"}}
     serving = free_port()
     settings["serve"] = {"port": serving, "log": "asked"}
     settings["monitor"] = {"schedule": "0 0 29 2 *"}

@@ -44,7 +44,7 @@ def check_fits(page, name):
         page.set_viewport_size({"width": width, "height": 900})
         folder = os.environ.get("PAGE_PICTURES")
         if folder:
-            page.screenshot(path=Path(folder) / f"{name}-{width}.png", full_page=True)
+            page.screenshot(path=Path(folder) / f"{name}-{width}.png", full_page=True, timeout=0)
         misfits = page.evaluate(_MISFITS)
         assert not misfits, (name, width, misfits)
         assert page.evaluate("document.documentElement.scrollWidth") <= width, (name, width)

@@ -127,7 +127,7 @@ def test_from_no_labels_to_a_champion(start, page, registry, prefect, tmp_path):
     assert not registry.versions("inbox")
     page.click("text=Train a model")
     expect(page.locator(".progress")).to_contain_text("Train again")
-    assert "inbox@1 is the champion" in page.inner_text(".progress")
+    expect(page.locator(".model")).to_contain_text("inbox@1 is the champion")
     page.click("text=Show the report")
     expect(page.frame_locator("iframe").locator("h1")).to_have_text("inbox version 1")
 

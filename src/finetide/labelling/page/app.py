@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, Field
@@ -23,11 +24,14 @@ from finetide.data.review_format import (
     id_of,
 )
 from finetide.errors import UserError
+from finetide.evaluation.headline import Headline
 from finetide.evaluation.scores import Array
+from finetide.labelling.page import trained
 from finetide.labelling.page.learner import ActiveLearner
 from finetide.labelling.page.learning import Proposal
 from finetide.labelling.page.pipeline_run import PipelineRun
-from finetide.labelling.page.session import LabelChange, NeedsConsent
+from finetide.labelling.page.problems import cause_in_words
+from finetide.labelling.page.session import HELD_SECONDS, LabelChange, NeedsConsent
 from finetide.system.files import plain
 from finetide.system.secret import protected
 from finetide.system.sockets import TOKEN_VARIABLE, guarded
@@ -37,9 +41,10 @@ MAX_BYTES = 2**20  # of a request
 LISTED_ROWS = 40
 NEIGHBOURS = 3  # that are shown beside a label that looks wrong
 SHOWN_CHARACTERS = 50_000  # of a text
+TYPED_CHARACTERS = 2000  # of a name, a description or a search
 ASKING_REASONS = (AT_RANDOM, DISPUTED, RARE, UNDECIDED, UNFAMILIAR)  # a person found any other row
 
-ShortText = Annotated[str, Field(max_length=2000)]
+ShortText = Annotated[str, Field(max_length=TYPED_CHARACTERS)]
 PostedRowId = Annotated[str, Field(pattern=r"^r[0-9a-f]{16}$")]
 JsonObject = dict[str, Any]
 
@@ -100,13 +105,16 @@ def create_app(
     api.post("/classes")(routes.set_class)
     api.post("/classes/remove")(routes.remove_class)
     api.post("/run")(routes.run)
+    api.get("/models")(routes.models)
     api.get("/report")(routes.report)
 
     app = FastAPI(openapi_url=None)
     app.include_router(api)
     app.mount("/", StaticFiles(directory=Path(__file__).resolve().parent / "static", html=True))
     app.add_exception_handler(UserError, _refusal)
-    app.add_exception_handler(OSError, _refusal)
+    app.add_exception_handler(OSError, _failed_write)
+    app.add_exception_handler(RequestValidationError, _malformed)
+    app.add_exception_handler(Exception, _failure)  # which the terminal still gets in full
 
     private = protected(RequestBodyLimitMiddleware(app, MAX_BYTES), secret)
     return guarded(private, None if is_shared else TOKEN_VARIABLE)
@@ -147,7 +155,7 @@ class _PageRoutes:
             "measuring": session.count_measuring(),
             "suspects": len(session.unchecked_suspects()),
             "learning": self._learner.is_behind,
-            "estimate": plain(session.refit.estimate),
+            "estimate": _shown_figure(session.refit.estimate),
             "curve": plain(curve) | {"verdict": curve.verdict()} if curve else None,
             "problems": list(self._learner.problems.values()),
             "notice": session.file.problem or session.file.notice,
@@ -167,7 +175,12 @@ class _PageRoutes:
         back = self._place(request.back) if request.back else None
         proposal = self._session.next_for(request.tab, back)
         row = self._shown(proposal.place, proposal) if proposal else None
-        return {"row": row, "skipped": len(self._session.skipped)}
+        return {
+            "row": row,
+            "skipped": len(self._session.skipped),
+            "held": self._session.count_held(request.tab),
+            "held_minutes": HELD_SECONDS // 60,
+        }
 
     def unskip(self, request: UnskipRequest) -> None:
         places = self._session.skipped if request.ids is None else map(self._place, request.ids)
@@ -244,11 +257,14 @@ class _PageRoutes:
             raise UserError("A model needs rows of two classes. Label some more first.")
         self._pipeline_run.start(self._project.secret_flags())
 
-    def report(self) -> str:
-        path = self._pipeline_run.report_file()
-        if not path:
-            raise HTTPException(404, "There is no report yet. Train a model first.")
-        return path.read_text("utf-8")
+    def models(self) -> list[JsonObject]:
+        return trained.shown_models(self._session.registry, str(self._project.config.name))
+
+    def report(self, version: int) -> str:
+        page = trained.report_of(self._session.registry, str(self._project.config.name), version)
+        if not page:
+            raise HTTPException(404, "That version has no report.")
+        return page
 
     def _place(self, row_id: str) -> int:
         try:
@@ -280,8 +296,36 @@ class _PageRoutes:
         return [name for name in names if name in self._project.classes]
 
 
+def _shown_figure(headline: Headline | None) -> JsonObject | None:
+    """With the words that a run's summary has for it."""
+    if not headline:
+        return None
+    figures: JsonObject = plain(headline)
+    return figures | {
+        "figure": headline.figure,
+        "span": headline.span,
+        "brief": headline.in_brief(),
+        "predicate": headline.predicate(),
+        "has_too_few_rows": headline.has_too_few_rows,
+    }
+
+
 async def _refusal(request: Request, error: Exception) -> Response:
-    if isinstance(error, OSError):
-        cause = f"It could not be written: {error.strerror}. Check the disk and its permissions."
-        return JSONResponse({"detail": cause}, 507)
     return JSONResponse({"detail": str(error)}, 409 if isinstance(error, NeedsConsent) else 422)
+
+
+async def _malformed(request: Request, error: Exception) -> Response:
+    assert isinstance(error, RequestValidationError)
+    if any(problem["type"] == "string_too_long" for problem in error.errors()):
+        detail = f"That is over {TYPED_CHARACTERS:,} characters. Shorten it."
+    else:
+        detail = "finetide did not understand the page. Reload it."
+    return JSONResponse({"detail": detail}, 422)
+
+
+async def _failed_write(request: Request, error: Exception) -> Response:
+    return JSONResponse({"detail": cause_in_words(error)}, 507)
+
+
+async def _failure(request: Request, error: Exception) -> Response:
+    return JSONResponse({"detail": cause_in_words(error)}, 500)

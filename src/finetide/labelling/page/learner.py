@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
 from dataclasses import dataclass
+from traceback import format_exception_only
 from typing import TypeVar
 
 import numpy as np
@@ -19,6 +20,7 @@ from finetide.evaluation.scores import Array
 from finetide.labelling.next_rows import reserved_rows
 from finetide.labelling.page import learning
 from finetide.labelling.page.learning import Analysis, Refit, TrainingSet
+from finetide.labelling.page.problems import cause_in_words
 from finetide.labelling.page.session import Session
 from finetide.labelling.tuning import Tuning
 from finetide.models.ridge.examples import name_in_words
@@ -85,9 +87,11 @@ class ActiveLearner:
                 pause = 0 if work() else IDLE_SECONDS
                 self.problems.pop(job, None)
             except Exception as error:  # labelling goes on, with rows taken at random
-                problem = f"{job} fails for now: {error}"
+                problem = f"{job} fails for now. {cause_in_words(error)}"
                 if problem != self.problems.get(job) and not stopping.is_set():
-                    log.warning("%s", problem)
+                    log.warning(
+                        "%s fails for now: %s", job, "".join(format_exception_only(error)).strip()
+                    )
                 self.problems[job] = problem
                 pause = RETRY_SECONDS
             stopping.wait(pause)

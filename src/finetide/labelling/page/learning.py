@@ -14,9 +14,9 @@ from finetide.data.beside import Cells, Columns, column_values
 from finetide.data.cell_values import number_in
 from finetide.data.dataset import NO_ANSWER, SIDES, Texts
 from finetide.data.review_format import RARE
-from finetide.evaluation.estimate import estimate_of
+from finetide.evaluation.estimate import headline_on
+from finetide.evaluation.headline import Headline
 from finetide.evaluation.predictions import ENOUGH_ROWS, blocks_of
-from finetide.evaluation.record import Estimate
 from finetide.evaluation.scores import Array, answers_of, in_words, scores_of
 from finetide.evaluation.threshold import with_left_out_thresholds
 from finetide.labelling.next_rows import choose_next
@@ -131,7 +131,7 @@ class Refit:
 
     picks: list[Proposal] = field(default_factory=list)
     suspects: list[Proposal] = field(default_factory=list)
-    estimate: Estimate | None = None
+    estimate: Headline | None = None
 
 
 @dataclass(frozen=True)
@@ -213,14 +213,14 @@ def _suspects(training_set: TrainingSet, left_out_scores: Array) -> list[Proposa
     ]
 
 
-def _estimate(training_set: TrainingSet, left_out_scores: Array, blocks: Array) -> Estimate | None:
+def _estimate(training_set: TrainingSet, left_out_scores: Array, blocks: Array) -> Headline | None:
     rows = np.flatnonzero(training_set.measures)
     if len(rows) < ENOUGH_ROWS:
         return None
     spec = training_set.spec
     truth = training_set.truth[rows]
     answers = answers_of(left_out_scores[rows], spec)
-    return estimate_of(training_set.metric, truth, answers, spec, "left-out", blocks[rows])
+    return headline_on(training_set.metric, truth, answers, spec, "left-out", blocks[rows])
 
 
 def _picks(training_set: TrainingSet, fitted: CalibratedOutputs) -> list[Proposal]:

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -12,6 +14,8 @@ from finetide.system.text import printable
 
 SHOWN_LINES = 40  # from the end of the log
 FLAGS_VARIABLE = "FINETIDE_SECRET_FLAGS"
+# Such as KeyError('x') and OSError: [Errno 28], which Prefect and Python write to the log.
+_EXCEPTION = re.compile(r"\b[A-Z]\w*(Error|Exception)\b|\b[A-Z]\w+\(['\"\d)]")
 # Every account can read a command line, so flags that hold a password come by the environment.
 _WITH_SECRET_FLAGS = (
     f"import json, os, runpy, sys; sys.argv += json.loads(os.environ.pop('{FLAGS_VARIABLE}')); "
@@ -20,11 +24,10 @@ _WITH_SECRET_FLAGS = (
 
 
 class PipelineRun:
-    """The latest run, whose result and log lie beside the config. One runs at a time."""
+    """The latest run, whose log lies beside the config. One runs at a time."""
 
     def __init__(self, config_file: Path) -> None:
         self._config_file = config_file
-        self._result_file = config_file.with_name("run.json")
         self._log_file = config_file.with_name("run.log")
         self._lock = threading.Lock()
         self._child: Child | None = None
@@ -38,8 +41,8 @@ class PipelineRun:
             if self._child and self._child.is_running:
                 return
             self.stop()
-            with self._result_file.open("wb") as result, self._log_file.open("wb") as log:
-                self._child = Child(command, env=variables, stdout=result, stderr=log)
+            with self._log_file.open("wb") as log:
+                self._child = Child(command, env=variables, stdout=subprocess.DEVNULL, stderr=log)
 
     def stop(self) -> None:
         child = self._child
@@ -53,15 +56,20 @@ class PipelineRun:
             return {"state": "idle"}
 
         exit_status = child.process.poll()
-        lines = printable(self._log_file.read_text("utf-8", "replace")).splitlines()[-SHOWN_LINES:]
+        log = printable(self._log_file.read_text("utf-8", "replace"))
         if exit_status is None:
-            return {"state": "running", "lines": lines}
-        if exit_status != 0:
-            return {"state": "failed", "lines": lines}
-        result = json.loads(self._result_file.read_bytes())
-        return {"state": "done", "lines": lines, "result": result}
+            return {"state": "running", "lines": _for_people(log)}
+        if exit_status == 0:
+            return {"state": "done", "lines": _for_people(log)}
 
-    def report_file(self) -> Path | None:
-        """The report of the version that the run has registered, if it has."""
-        path = self.status().get("result", {}).get("model", {}).get("report")
-        return Path(path) if path else None
+        # The command ends with the cause and the remedy, if it knows them.
+        _, is_explained, cause = f"\n{log}".rpartition("\nError: ")
+        if not is_explained or _EXCEPTION.search(cause):
+            cause = f"The details are in {self._log_file}."
+        return {"state": "failed", "cause": cause.strip()}
+
+
+def _for_people(log: str) -> list[str]:
+    """The log's last lines, without those about Python's exceptions."""
+    lines = log.partition("Traceback (most recent call last)")[0].splitlines()
+    return [line for line in lines if not _EXCEPTION.search(line)][-SHOWN_LINES:]

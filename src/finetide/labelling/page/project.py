@@ -27,7 +27,7 @@ from finetide.data.sources.finding import has_data, list_source, local_files
 from finetide.data.sources.listing import record_of
 from finetide.errors import UserError
 from finetide.labelling.page.columns import check_columns, kind_of, with_saved_columns
-from finetide.registry import database
+from finetide.labelling.page.trained import versions_of
 from finetide.spec import ColumnKind, Spec
 from finetide.steps.ask_llm import kept_answers
 from finetide.steps.context import Context
@@ -231,10 +231,7 @@ def _saved_data(config: Config) -> DataConfig:
 def _registered(context: Context, name: str) -> tuple[Config | None, Spec | None]:
     """The config and the spec of the name's last run. An imported model gives only a spec."""
     registry = context.registry
-    if registry.is_own and not database.path().exists():
-        return None, None  # asking would make the registry, which takes seconds
-
-    versions = registry.versions(name)
+    versions = versions_of(registry, name)
     trained = [version for version in versions if not version.is_imported]
     if trained:
         record = registry.record(trained[-1])

@@ -87,6 +87,7 @@ class Session:
 
     def __init__(self, context: Context, project: Project) -> None:
         self.project = project
+        self.registry = context.registry
         self.lock = threading.RLock()
         self.refit = Refit()  # the learner's latest
         self.revision = 0  # rises with whatever the model should hear of
@@ -208,6 +209,11 @@ class Session:
                 self._assignments[place] = _Assignment(tab, proposal)
                 return proposal
             return None
+
+    def count_held(self, tab: str) -> int:
+        """How many rows this tab could be given, if other tabs did not have them."""
+        with self.lock:
+            return len(self._held_by_others(tab) - self.labels.keys() - self.skipped)
 
     def _held_by_others(self, tab: str) -> set[int]:
         since = time.monotonic() - HELD_SECONDS

@@ -2,6 +2,8 @@
 
 import { $, ask, button, field, fill, h, hint, option } from "./dom.js";
 
+const SLOW_MS = 1500; // after which the page says that a change is still being saved
+
 // `state` is what the server last said. `history` has this tab's answers and skips, for Undo.
 export const shared = { state: null, history: [] };
 export const changes = new EventTarget();
@@ -37,6 +39,7 @@ export async function call(path, body) {
     isExplained ? reply.detail : `The server refused it (${response.status}).`,
   );
   error.isQuestion = response.status === 409;
+  error.isRefusal = response.status === 422;
   throw error;
 }
 
@@ -47,20 +50,47 @@ export async function refresh() {
 
 let giveUp = () => {}; // closes the banner about a change that was not saved
 
-/** Resolves to the server's reply, or to null if the change was not made. */
-export async function change(path, body) {
+let slowSaves = 0;
+
+async function save(path, body) {
+  let isSlow = false;
+  const timer = setTimeout(() => {
+    isSlow = true;
+    slowSaves += 1;
+    $("#slow").hidden = false;
+  }, SLOW_MS);
+  try {
+    return await call(path, body);
+  } finally {
+    clearTimeout(timer);
+    if (isSlow) slowSaves -= 1;
+    $("#slow").hidden = !slowSaves;
+  }
+}
+
+/**
+ * Resolves to the server's reply, or to null if the change was not made.
+ * `onRefusal` is for a caller that lets the person mend it. It gets the server's reason, if any.
+ */
+export async function change(path, body, onRefusal = null) {
   giveUp();
   try {
-    const reply = await call(path, body);
+    const reply = await save(path, body);
     refresh().catch(() => {});
     return reply ?? true;
   } catch (error) {
     if (error.isQuestion) {
       const insists = await ask(error.message, { no: "No" });
-      return insists ? change(path, { ...body, insist: true }) : null;
+      if (insists) return change(path, { ...body, insist: true }, onRefusal);
+      onRefusal?.("");
+      return null;
+    }
+    if (error.isRefusal && onRefusal) {
+      onRefusal(error.message);
+      return null;
     }
     const retries = await offerRetry(error.message);
-    return retries ? change(path, body) : null;
+    return retries ? change(path, body, onRefusal) : null;
   }
 }
 
@@ -118,13 +148,14 @@ function undoAnswer({ rows, labels }) {
 }
 
 /** Asks for a class's name and description, and gives the name that it then has. */
-export async function editClass(old = null, { name = "", description = "" } = {}) {
+export async function editClass(old = null, { name = "", description = "" } = {}, refusal = "") {
   const nameInput = { name: "name", value: name, required: true, autocomplete: "off" };
   if (old) nameInput.list = "names";
   const descriptionInput = { name: "description", value: description, autocomplete: "off" };
   const names = shared.state.classes.map((known) => option(known.name));
   const fields = [
     field("Name", nameInput),
+    refusal && h("p.refusal", { role: "alert" }, refusal),
     field("Description or typical words", descriptionInput),
     h("datalist", { id: "names" }, names),
     old && hint("To merge it into another class, give it that one's name."),
@@ -132,7 +163,11 @@ export async function editClass(old = null, { name = "", description = "" } = {}
 
   const values = await ask(old ? `Change “${old}”` : "A new class", { yes: "Save", fields });
   if (!values) return null;
-  const reply = await change("classes", { ...values, old });
+  let reason = null;
+  const reply = await change("classes", { ...values, old }, (words) => {
+    reason = words;
+  });
+  if (reason !== null) return editClass(old, values, reason); // with what was typed
   if (!reply) return null;
   await refresh();
   return reply.name;

@@ -25,6 +25,8 @@ const TITLE_CHARACTERS = 120;
 
 // What another view wants this one to open with: a title, and a function that gets the rows.
 let opening = null;
+// The ticked rows by their ids. They outlast a search, also one by "More like this".
+const tickedInFind = new Map();
 
 /** Gives a function that gets the first so many rows of this search. */
 export const searching = (search) => (count) => call("search", { ...search, count });
@@ -43,11 +45,10 @@ export function showGroup({ words, rows }) {
   location.hash = "#find";
 }
 
-/** Rows to tick, and what to do with them. */
-export function tickList() {
+/** Rows to tick, and what to do with them. A ticked row stays in the list, whatever is searched. */
+export function tickList(ticked = new Map()) {
   const list = h("ul.rows");
   const bar = h("div.bar");
-  const ticked = new Set();
   let rows = [];
   let total = 0;
   let title = "";
@@ -63,14 +64,16 @@ export function tickList() {
     total = reply.total;
     title = heading;
     savedNote = "";
-    for (const id of ticked) {
-      if (!rows.some((row) => row.id === id)) ticked.delete(id);
+    for (const row of rows) {
+      if (ticked.has(row.id)) ticked.set(row.id, row); // as it stands now
     }
+    const kept = [...ticked.values()].filter((row) => !rows.includes(row));
 
     const hasMore = total > rows.length && count < MAX_ROWS;
     const showMore = () => load(getRows, heading, count + PAGE_ROWS);
     fill(
       list,
+      kept.length && [divider("Ticked earlier"), kept.map(item), divider("Found now")],
       rows.length ? rows.map(item) : empty(reply.error?.message ?? "No such texts."),
       hasMore && h("li.more", {}, button("Show more", showMore)),
     );
@@ -79,17 +82,21 @@ export function tickList() {
 
   const reload = () => load(source.getRows, title, source.count);
 
-  function toggle(id) {
-    if (ticked.has(id)) ticked.delete(id);
-    else ticked.add(id);
+  const divider = (words) => h("li.kept.hint", {}, words);
+  const areAllTicked = () => ticked.size > 0 && rows.every((row) => ticked.has(row.id));
+
+  function toggle(row) {
+    if (ticked.has(row.id)) ticked.delete(row.id);
+    else ticked.set(row.id, row);
     drawBar();
   }
 
   function item(row) {
     const box = h("input", {
       type: "checkbox",
+      value: row.id,
       checked: ticked.has(row.id),
-      onchange: () => toggle(row.id),
+      onchange: () => toggle(row),
     });
     const side = h("div.side");
     if (row.labels) {
@@ -116,7 +123,7 @@ export function tickList() {
     const isSaved = await answer(chosen, labels);
     if (!isSaved) return;
 
-    ticked.clear();
+    for (const row of chosen) ticked.delete(row.id);
     await reload();
     savedNote = `Saved ${number(chosen.length)} as ${inWords(labels)}`;
     drawBar();
@@ -125,14 +132,13 @@ export function tickList() {
   }
 
   function labelTicked() {
-    if (ticked.size) labelRows(rows.filter((row) => ticked.has(row.id)));
+    if (ticked.size) labelRows([...ticked.values()]);
   }
 
   function tickAllOrNone() {
-    const ticksAll = ticked.size !== rows.length;
-    ticked.clear();
-    if (ticksAll) rows.forEach((row) => ticked.add(row.id));
-    for (const box of list.querySelectorAll("input")) box.checked = ticksAll;
+    if (areAllTicked()) ticked.clear();
+    else rows.forEach((row) => ticked.set(row.id, row));
+    for (const box of list.querySelectorAll("input")) box.checked = ticked.has(box.value);
     drawBar();
     bar.lastChild.focus();
   }
@@ -143,12 +149,11 @@ export function tickList() {
   }
 
   function drawBar() {
-    const areAllTicked = ticked.size > 0 && ticked.size === rows.length;
     fill(
       bar,
       h("span.hint", { role: "status" }, savedNote || title || counted(total, "text")),
       savedNote && button("Undo", undoLast, "quiet"),
-      button(areAllTicked ? "Tick none" : "Tick all", tickAllOrNone),
+      button(areAllTicked() ? "Tick none" : "Tick all", tickAllOrNone),
       h(
         "button.primary",
         { disabled: !ticked.size, onclick: labelTicked },
@@ -173,7 +178,7 @@ export function tickList() {
 }
 
 export function findView() {
-  const list = tickList();
+  const list = tickList(tickedInFind);
   const query = h("input", {
     type: "search",
     "aria-label": "Search",
@@ -196,6 +201,10 @@ export function findView() {
       list.load(searching({ by: "words", query: query.value }));
     }
   }
+
+  // A ticked row may have been labelled in another view since.
+  const answered = shared.history.filter((step) => step.labels).flatMap((step) => step.rows);
+  for (const row of answered) tickedInFind.delete(row.id);
 
   const focus = opening ? null : query;
   if (opening) list.load(opening.getRows, opening.title);

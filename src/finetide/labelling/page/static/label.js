@@ -20,7 +20,6 @@ import {
 import { likeThis } from "./find.js";
 import { below } from "./paths.js";
 import { picker } from "./picker.js";
-import { figure } from "./progress.js";
 
 const REASONS = {
   "chosen at random": "Chosen at random. It measures the model, so nothing is suggested.",
@@ -43,11 +42,15 @@ function rowCard(row) {
   return [h("p.reason", {}, REASONS[row.reason]), whole, context(row)];
 }
 
-function noRowCard({ waiting, skipped }) {
+function noRowCard({ waiting, skipped, held, held_minutes: heldMinutes }) {
   if (waiting) return empty("Getting the next text ready…");
   const apart = skipped ? `, apart from ${number(skipped)} skipped` : "";
+  const elsewhere = [
+    `${counted(held ?? 0, "text")} ${held === 1 ? "is" : "are"} held by another tab. `,
+    `A tab lets its texts go ${heldMinutes} minutes after it is closed. `,
+  ];
   const train = h("a", { href: "#progress" }, "Train a model");
-  return empty(`No text is left for you${apart}. `, train, ".");
+  return empty(`No text is left for you${apart}. `, held && elsewhere, train, ".");
 }
 
 export function labelView() {
@@ -158,7 +161,8 @@ export function labelView() {
       tally,
       `${number(labelled)} labelled`,
       byMachine && ` · ${number(byMachine)} only by a machine`,
-      estimate && ` · ${figure(estimate)}`,
+      estimate && ` · ${estimate.brief}`,
+      estimate?.has_too_few_rows && `: only ${estimate.rows} were chosen at random`,
     );
     firstClasses.hidden = classes.length > 1;
 

@@ -3,13 +3,6 @@
 import { call, change, shared } from "./api.js";
 import { button, counted, empty, fill, h, hint, number } from "./dom.js";
 
-const METRICS = {
-  macro_f1: "Macro-F1",
-  micro_f1: "Micro-F1",
-  accuracy: "Accuracy",
-  f1: "F1",
-  mcc: "MCC",
-};
 const RUN_BUTTONS = {
   idle: "Train a model",
   running: "Training…",
@@ -18,11 +11,6 @@ const RUN_BUTTONS = {
 };
 const ENOUGH_ROWS = 10; // chosen at random, for an estimate
 const LAST_LINES = 8; // of the log, while there is no result
-
-const points = (value) => String(Math.round(100 * value));
-
-export const figure = ({ metric, value, low, high }) =>
-  `${METRICS[metric] ?? metric} ${points(value)} (${points(low)} to ${points(high)})`;
 
 /** A bar for each entry of `name` and `value`, with its `caption` beside it if it has one. */
 function bars(entries, max) {
@@ -45,20 +33,18 @@ function drawEstimate({ estimate, measuring }) {
     );
   }
 
-  const { metric, value, low, high, rows } = estimate;
-  const range = h("span", { style: `left: ${100 * low}%; right: ${100 - 100 * high}%` });
-  const marker = h("i", { style: `left: ${100 * value}%` });
+  const { value, low, high, rows, figure, span, predicate } = estimate;
+  const place = (share) => 100 * Math.max(share, 0); // a correlation may be negative
+  const range = h("span", { style: `left: ${place(low)}%; right: ${100 - place(high)}%` });
+  const marker = h("i", { style: `left: ${place(value)}%` });
+  const caution = `This rests on only ${counted(rows, "random row")}, so it may be far off.`;
   return [
-    h(
-      "p.figure",
-      {},
-      h("strong", {}, points(value)),
-      ` of 100, probably ${points(low)} to ${points(high)}`,
-    ),
+    h("p.figure", {}, h("strong", {}, figure), ` probably ${span}`),
     h("div.range", {}, range, marker),
+    estimate.has_too_few_rows && h("p.caution", {}, caution),
     hint(
-      `${METRICS[metric]} on ${counted(rows, "row")} that no model picked, each scored `,
-      "as if it were new. The range holds the truth nine times in ten.",
+      `The page's own quick model ${predicate} on ${counted(rows, "row")} that no model picked, `,
+      "each scored as if it were new. The range holds the truth nine times in ten.",
     ),
   ];
 }
@@ -78,48 +64,73 @@ function drawCurve({ curve }) {
   ];
 }
 
-function drawOutcome(name, { state, lines, result }) {
-  if (state === "idle") {
-    return hint(
-      "This runs the usual pipeline on the labels so far, and you can go on ",
-      "labelling. The new model is used only if the gate finds it good enough.",
-    );
-  }
-  const { gate, model, estimate } = result ?? {};
-  if (model) {
-    const verdict = `${name}@${model.version} is ${model.champion ? "" : "not "}the champion.`;
-    const log = h("details", {}, h("summary", {}, "Log"), h("pre", {}, lines.join("\n")));
+function drawOutcome({ state, lines = [], cause }) {
+  if (state === "running") {
     return [
-      h("p.verdict", {}, verdict),
-      h("p", {}, gate.reason),
-      estimate && h("p", {}, figure(estimate)),
-      lines.length && log,
+      h("progress", { "aria-label": "Training" }),
+      lines.length && h("pre", {}, lines.slice(-LAST_LINES).join("\n")),
     ];
   }
+  if (state === "failed") {
+    return [h("p.verdict.failed", {}, "The run failed. Your answers are safe."), h("p", {}, cause)];
+  }
+  const log = h("details", {}, h("summary", {}, "Log"), h("pre", {}, lines.join("\n")));
   return [
-    state === "running" && h("progress", { "aria-label": "Training" }),
-    state === "failed" && h("p.verdict.failed", {}, "The run failed. Your answers are safe."),
-    lines.length && h("pre", {}, lines.slice(-LAST_LINES).join("\n")),
+    hint(
+      "Training runs the usual pipeline on the labels so far, and you can go on ",
+      "labelling. The new model is used only if the gate finds it good enough.",
+    ),
+    lines.length && log,
   ];
 }
 
-function drawRun({ run, name, config }) {
-  const start = button(RUN_BUTTONS[run.state], () => change("run", {}), "primary");
-  start.disabled = run.state === "running";
-
+function drawModel({ version, champion, headline, verdict, has_report: hasReport }) {
   const report = h("div");
-  async function showReport() {
-    const srcdoc = await call("report");
-    fill(report, h("iframe", { sandbox: "", title: "Report", srcdoc }));
+  const showReport = () =>
+    call(`report?version=${version}`).then(
+      (srcdoc) => fill(report, h("iframe", { sandbox: "", title: "Report", srcdoc })),
+      (error) => fill(report, empty(error.message)),
+    );
+
+  const standing = `${shared.state.name}@${version} is ${champion ? "" : "not "}the champion.`;
+  return h(
+    "div.model",
+    {},
+    h(champion ? "p.verdict" : "p.verdict.waiting", {}, standing),
+    headline && h("p", {}, headline),
+    verdict && h("p", {}, verdict),
+    hasReport && button("Show the report", showReport),
+    report,
+  );
+}
+
+/** The registry is slow to ask, so it is asked when this view opens and when a run ends. */
+function modelsCard() {
+  const models = h("div", {}, hint("Looking for a trained model…"));
+  const training = h("div");
+  let drawn = null;
+  let hasAsked = false;
+
+  function loadModels() {
+    hasAsked = true;
+    call("models").then(
+      (found) => fill(models, found.map(drawModel)),
+      (error) => fill(models, h("p", {}, `The trained models cannot be shown. ${error.message}`)),
+    );
   }
 
-  const hasReport = run.result?.model?.report;
-  return [
-    drawOutcome(name, run),
-    h("div.actions", {}, hasReport && button("Show the report", showReport), start),
-    report,
-    hint("The same from a terminal: ", h("code", {}, `finetide run ${config}`)),
-  ];
+  function update() {
+    const { run, config } = shared.state;
+    if (JSON.stringify(run) === drawn) return;
+    drawn = JSON.stringify(run);
+    if (!hasAsked || run.state !== "running") loadModels();
+
+    const start = button(RUN_BUTTONS[run.state], () => change("run", {}), "primary");
+    start.disabled = run.state === "running";
+    const command = hint("The same from a terminal: ", h("code", {}, `finetide run ${config}`));
+    fill(training, drawOutcome(run), h("div.actions", {}, start), command);
+  }
+  return { element: h("section.card", {}, h("h2", {}, "Your model"), models, training), update };
 }
 
 function drawSizes(state) {
@@ -148,9 +159,9 @@ function card(title, draw, watched) {
 
 export function progressView() {
   const cards = [
-    card("How good is it?", drawEstimate, ["estimate", "measuring"]),
+    modelsCard(),
+    card("How good are the suggestions?", drawEstimate, ["estimate", "measuring"]),
     card("Do more labels help?", drawCurve, ["curve"]),
-    card("Make a model", drawRun, ["run"]),
     card("Rows for each class", drawSizes, ["classes", "labelled"]),
   ];
   const elements = cards.map(({ element }) => element);

@@ -17,14 +17,18 @@ import harness
 import sets
 from finetide.config import load_config
 from finetide.flows import pipeline
-from finetide.inference import Predictor
+from finetide.inference import Predictor, counting
+from finetide.inference.predicting import load_classifier
 from finetide.models.model import WORD
+from finetide.registry.versions import Registry
 from finetide.steps.context import Context
 
 LABELS = 600
 EXPLAINED = 150
 DELETED = 3  # words of each explained text
 GROUPS = 3
+RANDOM_PAGES = 200
+RANDOM_SIZES = [5, 20, 20, 30, 50, 75, 100, 100, 200, 400]  # of the groups on each
 
 
 def themes(seed: int) -> tuple[list, list]:
@@ -85,6 +89,34 @@ def show_cells(title: str, cells: list[dict], true_counts: Counter) -> None:
     )
 
 
+def false_marks(model: str, rows: list, seed: int) -> None:
+    """How often groups that are drawn at random are marked as higher or lower."""
+    registry = Registry()
+    version = registry.get(model)
+    classifier = load_classifier(registry, version)
+    quantifier = counting.fit_quantifier(classifier, registry.sample(version))
+    scores = classifier.scores([[row[0] for row in rows[: sum(RANDOM_SIZES)]]])
+    count = partial(counting.count, measures_agreement=False, empty_rows=0, cut_rows=0)
+
+    rng = np.random.default_rng(seed)
+    marked = 0
+    missed = 0
+    for _ in range(RANDOM_PAGES):
+        dealt = np.split(rng.permutation(len(scores)), np.cumsum(RANDOM_SIZES)[:-1])
+        groups = [({"group": str(number)}, own) for number, own in enumerate(dealt) if len(own)]
+        page = count(model, quantifier, scores, groups)
+        overall = {line.label: line.share for line in page.overall}
+        lines = [line for line in page.counts if line.countable]
+        marked += any(line.difference in ("higher", "lower") for line in lines)
+        missed += any(
+            not line.share_low <= overall[line.label] <= line.share_high for line in lines
+        )
+    print(
+        f"  {RANDOM_PAGES} pages of random groups: {marked / RANDOM_PAGES:.1%} show a mark, "
+        f"and on {missed / RANDOM_PAGES:.0%} some range misses the overall share"
+    )
+
+
 def words_of(text: str) -> list[str]:
     return sorted(set(WORD.findall(text.lower())))
 
@@ -139,6 +171,7 @@ def measure(name: str, seed: int, effort: str, scratch: Path) -> None:
 
     print(f"{name}, seed {seed}")
     explanations(f"{model}@latest", rows, seed)
+    false_marks(f"{model}@latest", rows, seed)
     has_groups = len(rows[0]) == 3
     if has_groups:
         counts(f"{model}@latest", rows, scratch)

@@ -63,7 +63,11 @@ def finetide(*arguments: object) -> dict:
 def timed_command(*arguments: object, python_path: str | None = None) -> Finished:
     """Run a command as a whole process. `python_path` may hold another release."""
     command = [sys.executable, "-m", "finetide", *map(str, arguments), "--json"]
-    environment = os.environ | ({"PYTHONPATH": python_path} if python_path else {})
+    return timed(command, os.environ | ({"PYTHONPATH": python_path} if python_path else {}))
+
+
+def timed(command: list[str], environment: dict[str, str] | None = None) -> Finished:
+    """Run any program that prints JSON."""
     started = time.perf_counter()
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
         output = process.stdout.read()

@@ -311,5 +311,5 @@ def test_none_is_left_out():
     programs = {path.stem for path in FOLDER.glob("*.py") if "__main__" in path.read_text()}
     tested = {command.split()[0] for command in [*FIGURES, *STEPS, *PROCESSES]}
     tested |= {"data_steps", "few_labels", "prediction"}
-    # `under_up` waits for minutes at any size, and `test_up` takes the same path.
-    assert programs - {"under_up"} == tested
+    # These wait for minutes at any size, and need an earlier release. `test_up` takes their path.
+    assert programs - {"speed", "under_up"} == tested

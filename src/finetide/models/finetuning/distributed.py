@@ -47,7 +47,10 @@ def announce(request: bytes) -> None:
 
 def announced() -> Iterator[bytes]:
     """The requests that rank 0 announces, each as it comes."""
-    while request := _mailbox().get(_next_key()):
+    while True:
+        request = _mailbox().get(_next_key())
+        if not request:
+            return
         yield request
 
 

@@ -20,11 +20,11 @@ from finetide.labelling.drift import Drift, drift
 from finetide.labelling.next_rows import Pick, choose_next
 from finetide.labelling.scored import Reference, ScoredRows
 from finetide.labelling.suspects import CURVE_ROWS, LearningCurve, ridge_curve
-from finetide.labelling.tuning import Tuning
 from finetide.models.plan import Plan, TrainingRequest
 from finetide.models.ridge.left_out import CalibratedRegression
 from finetide.models.ridge.machine_labels import best_ridge
 from finetide.models.ridge.rows import embed
+from finetide.models.ridge.tuning import Tuning
 from finetide.models.trainer import Update, training_key
 from finetide.models.transformer.loading import if_present
 from finetide.registry.versions import Version

@@ -6,8 +6,8 @@ import numpy as np
 
 from finetide.evaluation.scores import Array, scores_of
 from finetide.evaluation.threshold import metric_at_best
-from finetide.labelling.tuning import Tuning
 from finetide.models.ridge.examples import Calibration, Examples
+from finetide.models.ridge.tuning import Tuning
 from finetide.spec import Spec
 
 LEAST_ROWS = 10  # for multi-label: a label with fewer is not doubted where it was given

@@ -22,9 +22,9 @@ from finetide.labelling.page import learning
 from finetide.labelling.page.learning import Analysis, Refit, TrainingSet
 from finetide.labelling.page.problems import cause_in_words
 from finetide.labelling.page.session import Session
-from finetide.labelling.tuning import Tuning
 from finetide.models.ridge.examples import name_in_words
 from finetide.models.ridge.kernel import BASIS_ROWS
+from finetide.models.ridge.tuning import Tuning
 from finetide.spec import Spec, Task
 
 CANDIDATES = 2000  # unlabelled rows to choose from, drawn afresh for each refit

@@ -23,10 +23,10 @@ from finetide.labelling.next_rows import choose_next
 from finetide.labelling.scored import Reference, ScoredRows
 from finetide.labelling.suspects import CURVE_ROWS, DOUBTFUL, LearningCurve, ridge_curve, suspicion
 from finetide.labelling.topics import WordWeights, group_by_topic
-from finetide.labelling.tuning import Tuning
 from finetide.models.ridge.examples import Calibration, Examples, MachineLabels
 from finetide.models.ridge.kernel import Settings
 from finetide.models.ridge.machine_labels import best_ridge
+from finetide.models.ridge.tuning import Tuning
 from finetide.spec import Spec
 
 FIRST_TUNING = Tuning(Settings(word_share=0.35, penalty=0.3))  # until a better can be chosen

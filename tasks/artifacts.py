@@ -89,10 +89,11 @@ def _evaluation(name: str, record: Record, is_new: bool) -> None:
     levels = _table(*levels_table(record.levels)) if record.levels else ""
     classes = _table(*classes_table(record.classes)) if record.classes else ""
     text = "\n\n".join([f"**{gist}**", levels, classes, _table(*table), *map(markdown, sentences)])
-    _publish(name, "metrics", text, gist)
+    brief = markdown(record.headline.in_brief()) if record.headline else gist
+    _publish(name, "metrics", text, brief)
 
     table = trials_table(record.candidates, record.metric)
-    _publish(name, "candidates", _table(*table), "What was tried; a star marks the one chosen")
+    _publish(name, "candidates", _table(*table), "What was tried and chosen")
 
     if is_new and record.training.losses:
         from finetide.evaluation.plots import loss_curve
@@ -120,7 +121,8 @@ def _verdict(
     get_run_logger().info("%s The report: %s", gist, address)
 
     parts = [f"**{markdown(gist)}**", report, markdown(stale or ""), markdown(decision.reason)]
-    _publish(version.name, "verdict", "\n\n".join(parts), f"{markdown(gist)} {report}")
+    outcome = decision.in_brief().capitalize()
+    _publish(version.name, "verdict", "\n\n".join(parts), f"{outcome}. {report}")
 
 
 def review(name: str, suspects: int, chosen: int, curve: "LearningCurve | None") -> None:
@@ -225,6 +227,7 @@ def _mlflow_ui() -> str | None:
 
 
 def _publish(name: str, what: str, text: str, description: str) -> None:
+    """A card in the UI shows only about 30 characters of the description."""
     with suppress(httpx.HTTPError):  # a step has not failed just because it cannot be shown
         create_markdown_artifact(without_flags(text), _key(name, what), description)
 

@@ -16,6 +16,7 @@ from finetide.errors import UserError
 
 Group = dict[str, str | None]  # a value for each column; None for a blank
 MAX_GROUPS = 2000
+UNREADABLE_DATE = "(unreadable date)"
 # Without the time of day, whose zone could move a row into another month.
 _DAY = re.compile(
     r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? +)?(?P<day>"
@@ -62,6 +63,9 @@ def _values(table: Table, name: str, date_format: str | None) -> list[str]:
     day_format = date_format and _TIME_OF_DAY.sub("", date_format)
     seconds = moments(sorted(set(days.values())), name, day_format)
     months = {day: f"{epoch + timedelta(seconds=seconds[day]):%Y-%m}" for day in seconds}
+    unread = set(days.values()) - months.keys()
+    if len(unread) < len(months):  # so they are faulty dates, and not codes that look like dates
+        months |= dict.fromkeys(unread, UNREADABLE_DATE)
     return [months.get(days.get(cell, ""), cell) for cell in cells]
 
 

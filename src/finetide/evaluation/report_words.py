@@ -79,7 +79,7 @@ def sure_answers(record: Record) -> str | None:
         f"It was sure of {sure:,} of {counted(rows, 'test row')} ({percent(abstention.coverage)}), "
         f"and got {right:,} of those right."
     )
-    if sure < ENOUGH_ROWS:
+    if sure < ENOUGH_ROWS and not abstention.certified:
         low, high = share_range(abstention.accuracy, sure)
         words += f" On so few, that could mean anything from {low:.0%} to {high:.0%}."
     return f"{proof} {words}"

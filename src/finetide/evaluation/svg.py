@@ -67,11 +67,11 @@ class Chart:
         self._marks.append(f'<g fill="{BLUE}" fill-opacity="{opacity}">{"".join(circles)}</g>')
 
     def note(self, words: str, x: float, y: float) -> None:
-        """Words beside a place, on the side that has more room. They stay legible over a line."""
-        is_left = self.x.share(x) < 0.5
-        is_high = self.y.share(y) > 0.85
+        """Words beside a place on a falling line: below it to the left, or above to the right."""
+        is_left = self.x.share(x) < 0.4
+        is_below = self.y.share(y) > (0.9 if is_left else 0.1)  # as far as there is room
         left = self._x_pixel(x) + (10 if is_left else -10)
-        top = self._y_pixel(y) + (18 if is_high else -8)
+        top = self._y_pixel(y) + (20 if is_below else -8)
         place = f'x="{left:.1f}" y="{top:.1f}" text-anchor="{"start" if is_left else "end"}"'
         halo = 'stroke="#fff" stroke-width="4" paint-order="stroke" font-weight="600"'
         self._marks.append(_text(words, f"{place} {halo}"))

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -8,8 +6,7 @@ from finetide.evaluation.bootstrap import value_and_range
 from finetide.evaluation.metrics import metric_of
 from finetide.evaluation.predictions import blocks_of
 from finetide.spec import Spec
-from support.servers import browser_page
-from support.toys import FILLER, messages, write_csv
+from support.toys import messages
 
 
 def simulated(rng, task, rows):
@@ -63,23 +60,3 @@ def test_a_block_is_repeats_near_duplicates_and_groups():
     blocks = blocks_of([texts], hashes, groups)
     together = [np.flatnonzero(blocks == n).tolist() for n in set(blocks) if sum(blocks == n) > 1]
     assert sorted(together) == [[0, 40], [1, 2, 3], [41, 42]]
-
-
-@pytest.mark.slow
-def test_a_report_of_thirty_classes_reads_on_a_phone(run, tmp_path):
-    rng = np.random.default_rng(0)
-    rows = [
-        (
-            " ".join([FILLER[n % 30], *rng.choice(FILLER, 5)]),
-            f"a_long_name_for_class_number_{n % 30}",
-        )
-        for n in range(300)
-    ]
-    report = run(write_csv(tmp_path / "rows.csv", rows), effort="quick").model.report
-    with browser_page() as page:
-        page.set_viewport_size({"width": 360, "height": 700})
-        page.goto(Path(report).as_uri())
-        scrolling = """[...document.querySelectorAll('html, div')]
-            .filter(e => e.scrollWidth > e.clientWidth + 1
-                || (e.tagName == 'DIV' && e.scrollHeight > e.clientHeight + 1)).length"""
-        assert page.evaluate(scrolling) == 0

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import astuple, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -25,6 +25,9 @@ from finetide.errors import UserError
 from finetide.spec import SPEC_FILE, Spec
 from finetide.system.progress import status
 from finetide.system.text import listed, quoted
+
+if TYPE_CHECKING:
+    from finetide.inference.similar import LabelledRows
 
 _BRIEF_FIELDS = ("label", "score", "value", "confident", "confident_label", "answered_by")
 _NOTE_FIELDS = ("empty", "cut_tokens")
@@ -108,21 +111,20 @@ def predict(
     with status("Loading the model"):
         from finetide.inference import predicting
         from finetide.inference.answer_columns import prediction_table
-        from finetide.inference.similar import LabelledRows
         from finetide.inference.unsure import LlmFallback
+        from finetide.registry.catalog import Catalog
         from finetide.registry.locate import locate
-        from finetide.registry.versions import Registry
 
-        registry = Registry()
-        place = locate(registry, model)
+        catalog = Catalog()
+        place = locate(catalog, model)
         classifier = predicting.load_classifier(
-            registry,
+            catalog,
             place,
             config.train.device,
             trust_remote_code=config.model.trust_remote_code,
             revision=config.model.revision,
         )
-        labelled = LabelledRows.of(registry, place) if explain else None
+        labelled = _labelled_rows(place) if explain else None
 
     spec = classifier.spec
     typed_cells = _typed_cells(cells or [], spec) if typed else None
@@ -174,6 +176,14 @@ def _predict_at_once(model: str, typed: batch.TextsByColumn, as_json: bool) -> N
     else:
         _show_answers([" | ".join(text for [text] in typed)], [answer])
     batch.warn_of_texts("empty" in answer, "cut_tokens" in answer, _FATE_OF_EMPTY)
+
+
+def _labelled_rows(place: object) -> "LabelledRows | None":
+    """Only an explanation needs them, and the libraries that read them."""
+    from finetide.inference.similar import LabelledRows
+    from finetide.registry.versions import Registry
+
+    return LabelledRows.of(Registry(), place)
 
 
 def _show_answers(texts: list[str], answers: batch.Results) -> None:

@@ -31,7 +31,7 @@ def test_one_text_is_answered_without_the_large_libraries(released_workspace):
     [answer] = json.loads(output)
     assert (answer["labels"], answer["version"]) == (["spam"], 1)
     assert "onnxruntime" in imported
-    assert not imported & (SLOW_TO_IMPORT | {"finetide.config"})
+    assert not imported & (SLOW_TO_IMPORT | {"pyarrow", "fsspec", "finetide.config"})
 
 
 def test_versions_are_listed_without_the_large_libraries(released_workspace):

@@ -8,7 +8,7 @@ from typing import Any
 
 from finetide.errors import UserError
 from finetide.inference.predicting import Answer, load_classifier, predict
-from finetide.inference.records import is_table, read_table
+from finetide.inference.records import collected, is_table, read_table
 from finetide.inference.similar import LabelledRows
 from finetide.registry.locate import locate
 from finetide.registry.versions import Registry
@@ -45,7 +45,7 @@ class Predictor:
         `texts` is a text or a list of them, to which `pairs` adds the second texts. Or it is a
         table with the model's columns: a pandas or polars frame, or a list of dicts.
         """
-        rows = _reusable(texts)
+        rows = _reusable(collected(texts))
         if not is_table(rows):
             text_columns = _text_columns(rows, pairs)
             cells = None

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from finetide.data.beside import Cells, Columns, column_values
 from finetide.data.summary import Agreement, Labellers, Summary, ignored_line
+from finetide.data.texts import TEXT_FIELDS
 from finetide.data.texts import RowTexts as RowTexts
 from finetide.data.texts import Texts as Texts
 from finetide.spec import SPEC_FILE, SPLITS, Spec
@@ -128,7 +129,7 @@ class Dataset:
             notes = self._about_the_machine(split) if has_machine else {}
             rows = zip(*self.texts(split), self.labels(split), strict=True)
             for row, (*texts, label) in enumerate(rows):
-                named_texts = dict(zip(("text", "text_pair"), texts, strict=False))
+                named_texts = dict(zip(TEXT_FIELDS, texts, strict=False))
                 record = {"split": split, **named_texts, "label": as_written(label)}
                 record |= {name: column[row] for name, column in notes.items()}
                 if cells:

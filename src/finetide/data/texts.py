@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 Texts = list[list[str]]  # one column, or the two of a pair
 RowTexts = tuple[str, ...]  # one row's text, or the two of its pair
+TEXT_FIELDS = ("text", "text_pair")  # their names in a request, a log and a quoted row
 
 
 def joined(parts: Iterable[str | None]) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from finetide.data.beside import Cells
 from finetide.data.readers.names import name_key
-from finetide.data.texts import Texts
+from finetide.data.texts import TEXT_FIELDS, Texts
 from finetide.errors import UserError
 from finetide.spec import Spec
 from finetide.system.text import listed, quoted
@@ -41,7 +41,7 @@ def read_table(table: Any, spec: Spec) -> tuple[Texts, Cells]:
 
     fields = text_fields(spec)
     if not spec.text and "text_pair" in _names(table[0] if isinstance(table, list) else table):
-        fields = ["text", "text_pair"]
+        fields = list(TEXT_FIELDS)
 
     columns = {name: _column(table, name, spec) for name in [*fields, *(spec.columns or ())]}
     if len(set(map(len, columns.values()))) > 1:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from finetide.data.dataset import Texts, texts_of, truth_of
+from finetide.data.texts import TEXT_FIELDS
 from finetide.evaluation.scores import Array, in_words
 from finetide.registry.rows import as_matrix
 from finetide.registry.versions import Registry, Version
@@ -78,7 +79,7 @@ def _quoted(rows: pa.Table, spec: Spec) -> list[dict[str, Any]]:
     """Labelled rows as an answer shows them."""
     quotes = []
     for *texts, truth in zip(*texts_of(rows), truth_of(rows["label"], spec), strict=True):
-        quote: dict[str, Any] = dict(zip(("text", "text_pair"), texts, strict=False))
+        quote: dict[str, Any] = dict(zip(TEXT_FIELDS, texts, strict=False))
         quote["label"] = in_words(truth, spec)
         quotes.append(quote)
     return quotes

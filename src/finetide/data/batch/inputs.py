@@ -31,8 +31,8 @@ from finetide.data.sources import finding
 from finetide.data.sources.listing import File, require_no_unread_data, without_ignored
 from finetide.data.sources.queries import selection_of
 from finetide.data.sources.transfer import fetch_url, is_remote, is_web
+from finetide.data.texts import TEXT_FIELDS, joined
 from finetide.data.texts import is_empty as is_empty
-from finetide.data.texts import joined
 from finetide.errors import UserError
 from finetide.spec import Spec
 from finetide.system.text import counted, listed, printable, quoted, set_flag
@@ -52,7 +52,7 @@ class Input:
     @classmethod
     def from_texts(cls, texts: list[list[str]]) -> "Input":
         """The input for one column of texts, or for the two of pairs."""
-        cells = pa.table(dict(zip(("text", "text_pair"), texts, strict=False)))
+        cells = pa.table(dict(zip(TEXT_FIELDS, texts, strict=False)))
         tables = InputCells.from_arrow(cells).tables
         return cls(tables, TextColumns(cells.column_names), cells.columns)
 

@@ -13,13 +13,12 @@ from typing import Any
 
 from finetide.data.batch.row_tables import as_text
 from finetide.data.beside import Cells
-from finetide.data.texts import Texts
+from finetide.data.texts import TEXT_FIELDS, Texts
 
 CURRENT_FILE = "requests.jsonl"
 FILE_BYTES = 10 * 2**20
 FILES = 10
 RECENT_ROWS = 300  # the fewest by which to judge the traffic
-_TEXT_KEYS = ("text", "text_pair")
 _NOT_LOGGED = ("scores", "words", "similar", "version")
 log = logging.getLogger(__name__)
 
@@ -66,7 +65,7 @@ class RequestLog:
         time = datetime.now(UTC).isoformat(timespec="seconds")
         for index, (*row, answer) in enumerate(zip(*texts, answers, strict=True)):
             entry: dict[str, Any] = {"time": time, "version": version}
-            entry.update(zip(_TEXT_KEYS, row, strict=False))
+            entry.update(zip(TEXT_FIELDS, row, strict=False))
             if cells:
                 entry["columns"] = {name: as_text(cells[name][index]) for name in cells}
             for key, value in answer.items():
@@ -97,7 +96,7 @@ def read_rows(path: Path, names: Iterable[str]) -> tuple[list[list[str]], dict[s
     texts = []
     cells: dict[str, list[str]] = {name: [] for name in names}
     for entry in _entries(path):
-        texts.append([entry[key] for key in _TEXT_KEYS if key in entry])
+        texts.append([entry[key] for key in TEXT_FIELDS if key in entry])
         for name, column in cells.items():
             column.append(entry.get("columns", {}).get(name, ""))
     return texts, cells

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from finetide.data.beside import Cells
-from finetide.data.texts import Texts
+from finetide.data.texts import TEXT_FIELDS, Texts
 from finetide.errors import UserError
 from finetide.inference.predicting import Answer, model_columns
 from finetide.inference.records import row_fields, text_fields
@@ -231,7 +231,7 @@ def _split_row(cells: Any, columns: list[str] | None) -> dict[str, Any]:
     if columns:
         return dict(zip(columns, cells, strict=True))
     if isinstance(cells, list):
-        return dict(zip(("text", "text_pair"), cells, strict=False))
+        return dict(zip(TEXT_FIELDS, cells, strict=False))
     return {"text": cells}
 
 

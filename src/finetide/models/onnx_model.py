@@ -93,8 +93,11 @@ class OnnxModel(Model):
         return self.outputs(texts, missing).features
 
     def tokens(self, row: Sequence[str]) -> tuple[int, int]:
-        count = len(self._uncut_tokenizer.encode(*row))
-        return count, self.tokenizer.truncation["max_length"]
+        limit = self.tokenizer.truncation["max_length"]
+        count = len(self.tokenizer.encode(*row))
+        if count >= limit:  # it may have been cut
+            count = len(self._uncut_tokenizer.encode(*row))
+        return count, limit
 
     def save(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)

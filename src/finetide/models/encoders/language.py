@@ -19,7 +19,9 @@ WORD = re.compile(r"[^\W\d_\u0e00-\uffff]+|[^\W\d_]")
 
 def foreign_share(texts: Sequence[str], vocabulary: Container[str]) -> float:
     """`vocabulary` is that of an English model."""
-    return sum(is_foreign(text, vocabulary) for text in texts) / max(len(texts), 1)
+    foreign = sum(is_foreign(text, vocabulary) for text in texts)
+    _detector.cache_clear()  # or it would hold 100 MB while the model trains
+    return foreign / max(len(texts), 1)
 
 
 def is_foreign(text: str, vocabulary: Container[str]) -> bool:

@@ -1,7 +1,6 @@
 """The two trainers that keep the encoder frozen, or most of it: the ridge and the blend."""
 
 import logging
-import shutil
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -34,6 +33,7 @@ from finetide.models.trainer import (
 )
 from finetide.spec import RIDGE_FILE, SPEC_FILE
 from finetide.store.arrow import read_table
+from finetide.store.sharing import link_or_copy
 from finetide.store.store import Store
 
 FIRST_ENCODER_FILE = "first-encoder.safetensors"  # in int8; in fp32 the stock checkpoint serves
@@ -254,7 +254,8 @@ def _write_graph(
     first, *others = embedded.ensemble.encoders
     first_file = model / WEIGHTS_FILE
     if first.options.in_int8:
-        first_file = shutil.copyfile(first.weights_file, model / FIRST_ENCODER_FILE)
+        first_file = model / FIRST_ENCODER_FILE
+        link_or_copy(first.weights_file, first_file)
     tensors = [first.architecture.tensors_in(first_file)]
     if tuned:
         layers = (
@@ -263,7 +264,7 @@ def _write_graph(
         save_file(layers, model / TUNED_LAYERS_FILE)
         tensors[0] |= first.architecture.tensors_in(model / TUNED_LAYERS_FILE)
     for second in others:
-        shutil.copyfile(second.weights_file, model / SECOND_ENCODER_FILE)
+        link_or_copy(second.weights_file, model / SECOND_ENCODER_FILE)
         tensors.append(second.architecture.tensors_in(model / SECOND_ENCODER_FILE))
 
     calibration = best.calibration.in_units(embedded.spread, embedded.mean)

@@ -65,8 +65,7 @@ def test_promotion_rates_for_two_points_worse_equal_and_three_points_better():
 def test_verdicts(wins, losses, settings, verdict, promote):
     decision = contest(wins, losses, 400, **settings)
     assert (decision.verdict, decision.promote) == (verdict, promote)
-    brief = decision.in_brief()
-    assert brief.startswith(verdict) and ("promoted" in brief and "not" not in brief) == promote
+    assert decision.in_brief() == ("promoted" if promote else "not promoted")
 
 
 @pytest.mark.parametrize(("wins", "losses", "settled"), [(25, 23, "promoted"), (22, 26, "worse")])

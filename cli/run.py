@@ -70,6 +70,8 @@ def quickstart(
             TICKETS,
         )
         source = TICKETS
+        if settings or model:  # these may need a fine-tuning, which cannot read the channel
+            settings = ["data.columns=null", *(settings or ())]
     _run(config_from(source, settings=settings, model=model), verbose, as_json)
 
 

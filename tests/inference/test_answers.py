@@ -67,7 +67,7 @@ def test_a_ridge_from_file_to_workbook_and_counts(run, cli, registry, tmp_path):
     with (tmp_path / "counts.csv").open(encoding="utf-8-sig") as file:
         assert [row["ward"] for row in csv.DictReader(file)] == ["(all)"] * 3 + ["'=<b>A</b>"] * 6
     assert "90% range" in cli(*count, "--output", tmp_path / "counts.html")[1]
-    assert "2024-02, =&lt;b&gt;A" in (tmp_path / "counts.html").read_text()
+    assert "<figcaption>=&lt;b&gt;A" in (tmp_path / "counts.html").read_text()
     assert cli(*count[:4], "--output", tmp_path / "counts.xlsx")[0] == 0
     assert openpyxl.load_workbook(tmp_path / "counts.xlsx").active.max_row == 4
     assert "Did you mean 'ward'?" in cli(*count, "--by=wards")[2]

@@ -13,11 +13,10 @@ from finetide.data.batch.row_tables import columns_of
 from finetide.data.cell_values import MISSING
 from finetide.data.dataset import texts_of, truth_of
 from finetide.errors import UserError
-from finetide.evaluation.abstaining import familiar_confidence
 from finetide.evaluation.bootstrap import Evidence, difference_bounds
 from finetide.evaluation.metrics import metric_of
-from finetide.evaluation.scores import Array, answers_of, are_right
-from finetide.models.encoders.int8 import is_int8
+from finetide.evaluation.scores import Array, answers_of, are_right, familiar_confidence
+from finetide.models.int8 import is_int8
 from finetide.models.model import export_onnx as to_onnx
 from finetide.models.onnx_model import ONNX_FILE, OnnxModel
 from finetide.models.sessions import TOKENIZER_FILE

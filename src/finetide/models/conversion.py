@@ -17,8 +17,7 @@ from torch import Tensor
 
 from finetide.data.dataset import Texts
 from finetide.errors import UserError
-from finetide.models import onnx_model
-from finetide.models.encoders import int8
+from finetide.models import int8, onnx_model
 from finetide.models.model import Outputs
 from finetide.models.onnx_model import COLUMNS, ONNX_FILE, ROW_BY_ROW, OnnxModel
 from finetide.models.sessions import TOKENIZER_FILE

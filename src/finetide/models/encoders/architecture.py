@@ -11,8 +11,7 @@ import numpy as np
 import onnx
 
 from finetide.evaluation.scores import Array
-from finetide.models import sessions
-from finetide.models.encoders import int8
+from finetide.models import int8, sessions
 from finetide.system.files import read_json
 
 OPSET = 20

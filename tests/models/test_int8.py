@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from finetide.models import conversion
-from finetide.models.encoders import catalog, int8
+from finetide.models import conversion, int8
+from finetide.models.encoders import catalog
 from finetide.models.model import export_onnx
 from finetide.models.ridge.trainer import FIRST_ENCODER_FILE
 from finetide.store.store import Store

@@ -104,7 +104,7 @@ def _further_facts(result: "RunResult") -> list[str]:
 
     is_new = result.steps["register"] == "ran"
     if is_new:
-        facts += filter(needs_action, result.advice)
+        facts += [sentence for sentence in result.advice if needs_action(sentence)]
     return [fact for fact in facts if fact]
 
 

@@ -44,7 +44,7 @@ def _announce_once(registry: Registry, version: Version, drift: Drift) -> None:
     """A drift lasts until a check finds none, even if the champion changes meanwhile."""
     name = version.name
     with exclusively(registry.uri, name):
-        was_announced = _ANNOUNCED in registry.model(name).tags
+        was_announced = _ANNOUNCED in registry.tags_of(name)
         if drift.drifted and not was_announced:
             events.emit(events.DRIFT, name, version=version.version, reason=drift.reason)
             registry.client.set_registered_model_tag(name, _ANNOUNCED, str(version.version))

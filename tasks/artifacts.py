@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote
 from uuid import UUID
 
@@ -215,7 +215,8 @@ class _ProgressSender:
             if self._card in _cards:
                 update_progress_artifact(_cards[self._card], percent, note)
             else:
-                _cards[self._card] = create_progress_artifact(percent, self._key, note)
+                created = create_progress_artifact(percent, self._key, note)
+                _cards[self._card] = cast(UUID, created)
 
 
 def _mlflow_ui() -> str | None:

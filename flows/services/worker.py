@@ -137,7 +137,7 @@ class Worker(ProcessWorker):
         except asyncio.CancelledError:  # the worker is stopped, and leaves the run to the next one
             with anyio.move_on_after(HAND_BACK_SECONDS, shield=True), suppress(Exception):
                 if not await self._is_unwanted(flow_run):
-                    again = Scheduled(scheduled_time=flow_run.next_scheduled_start_time)
+                    again: Any = Scheduled(scheduled_time=flow_run.next_scheduled_start_time)
                     await self.client.set_flow_run_state(flow_run.id, again)
             raise
 

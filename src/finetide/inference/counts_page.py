@@ -94,13 +94,15 @@ def write_page(counts: Counts, source: str, path: Path, *, is_pair: bool = False
         "noun": "pair" if is_pair else "text",
         "timeline": timeline,
         "charts": charts,
+        "axis_for": _axis_for,
         "clear": clear,
         "listed_differences": LISTED_DIFFERENCES,
         "min_group_rows": MIN_GROUP_ROWS,
         "pages_for_one_false": round(1 / FALSE_PAGES),
     }
-    filters = {"percent": _percent, "group_name": _group_name}
-    page = render(__package__, "counts.html.jinja", values | {"axis_for": _axis_for}, **filters)
+    page = render(
+        __package__, "counts.html.jinja", values, percent=_percent, group_name=_group_name
+    )
     with replacing(path) as draft:
         draft.write_text(page, "utf-8")
 

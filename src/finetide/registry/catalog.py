@@ -41,6 +41,11 @@ class Catalog:
     def model(self, name: str) -> RegisteredModel | None:
         return self._entries.model(name)
 
+    def tags_of(self, name: str) -> dict[str, str]:
+        """Those of the name itself, and not of its versions."""
+        model = self.model(name)
+        return model.tags if model else {}
+
     def versions(self, name: str) -> list[Version]:
         """A name's versions, the oldest first."""
         # The name goes into a query, so only one that finetide could have given will do.

@@ -86,7 +86,7 @@ def earlier_champions(registry: Registry, name: str) -> list[Version]:
     usable = {
         version.version: version for version in registry.versions(name) if not version.is_pruned
     }
-    numbers = json.loads(registry.model(name).tags.get(_EARLIER, "[]"))
+    numbers = json.loads(registry.tags_of(name).get(_EARLIER, "[]"))
     earlier = [usable[number] for number in numbers if number in usable]
 
     # The alias and this list are written one after the other. A kill between the two loses no
@@ -128,7 +128,7 @@ def _hold(registry: Registry, name: str) -> None:
 
 
 def _is_held(registry: Registry, version: Version) -> bool:
-    return version.version <= int(registry.model(version.name).tags.get(_HELD, 0))
+    return version.version <= int(registry.tags_of(version.name).get(_HELD, 0))
 
 
 def _overruled(decision: Decision, version: Version) -> Decision:

@@ -22,7 +22,7 @@ def standing_of(registry: Registry, version: Version) -> Standing:
     champion = registry.champion(version.name)
     number = champion.version if champion else None
 
-    tag = registry.model(version.name).tags.get(_PROMOTION)
+    tag = registry.tags_of(version.name).get(_PROMOTION)
     promotion = Promotion(**json.loads(tag)) if tag else None
     if promotion and promotion.version != number:  # the alias has since been moved in MLflow
         promotion = None

@@ -42,8 +42,16 @@ def axis_for(title: str, values: Iterable[float], unit: str = "", min_step: floa
 
     last = math.ceil(high / step)
     first = min(math.floor(low / step), last - 1)
-    ticks = {count * step: f"{count * step:,.7g}{unit}" for count in range(first, last + 1)}
+    ticks = {count * step: _short(count * step) + unit for count in range(first, last + 1)}
     return Axis(title, first * step, last * step, ticks)
+
+
+def _short(number: float) -> str:
+    """Such as `1.5M`, as whole numbers of that size would run into one another."""
+    for size, suffix in ((1e9, "bn"), (1e6, "M")):
+        if abs(number) >= size:
+            return f"{number / size:,.7g}{suffix}"
+    return f"{number / 1000:.7g}k" if abs(number) >= 10_000 else f"{number:,.7g}"
 
 
 class Chart:

@@ -31,7 +31,7 @@ from finetide.system.text import printable, shorten
 MATRIX_CLASSES = 30  # more would not be legible
 CONFUSED_PAIRS = 10
 MISTAKES = 25
-EXPLAINED_MISTAKES = 4  # each takes many passes through the model
+EXPLAINED_MISTAKES = 5  # each takes many passes through the model
 EXPLAINING_WORDS = 3
 SHOWN_CHARACTERS = 600
 

@@ -6,7 +6,10 @@ from unittest.mock import patch
 import pytest
 
 from finetide.registry import export
+from finetide.registry.packaging import package
+from finetide.spec import Spec
 from support.servers import FINETIDE
+from support.trainings import fitted
 
 
 def test_a_killed_export_can_be_done_again_and_others_can_read_it(
@@ -39,3 +42,15 @@ def test_a_read_only_workspace_predicts_and_lists(run, inbox, home):
     assert "spam" in finetide("predict", "toy", "cash prize").stdout
     assert "toy@1" in finetide("models", "list").stdout
     assert "is read-only" in finetide("models", "promote", "toy@1").stderr
+
+
+def test_a_version_takes_no_file_from_the_working_folder(toy, inbox, tmp_path, monkeypatch):
+    trained, _ = fitted(inbox, toy)
+    for name in ("pyproject.toml", "uv.lock"):
+        (tmp_path / name).write_text("# the user's own")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("MLFLOW_UV_AUTO_DETECT", raising=False)
+
+    package(trained.folder, Spec.load(trained.folder), tmp_path / "version", trained.folder)
+    names = {file.name for file in (tmp_path / "version").rglob("*")}
+    assert "MLmodel" in names and not names & {"pyproject.toml", "uv.lock"}

@@ -9,6 +9,7 @@ from typing import Any
 from finetide.data import cell_values, markup
 from finetide.spec import FAMILIARITY_FILE, SPEC_FILE, Spec
 from finetide.store.sharing import link_or_copy
+from finetide.system.environment import set_defaults
 from finetide.system.files import read_json
 
 # Python imports a name once, and a process may load versions of several releases. So the copied
@@ -27,6 +28,8 @@ def package(trained: Path, spec: Spec, target: Path, evaluated: Path) -> None:
     Its large files may be links to those in `trained`. `evaluated` is the folder with its outlier
     score, which was fitted after its training.
     """
+    # Or MLflow would put the working folder's pyproject.toml and uv.lock into the version.
+    set_defaults({"MLFLOW_UV_AUTO_DETECT": "false"})
     save = _save_transformer if spec.is_stock else _save_graph
     save(trained, spec, target, signature=_signature(spec), pip_requirements=_requirements(spec))
 

@@ -12,6 +12,7 @@ from finetide.config.sections import OPERATIONAL
 from finetide.data.readers.database_copies import stamp
 from finetide.data.sources.finding import snapshot
 from finetide.data.sources.queries import Selection, selections_of
+from finetide.errors import UserError
 from finetide.registry.versions import Registry
 from finetide.system import workspace
 from finetide.system.files import digest_of_json, replacing
@@ -28,22 +29,24 @@ class Poll:
     selection: Selection
     due: float = -math.inf
     stamp: str | None = None
-    error: Exception | None = None
 
     def look(self, now: float, interval: float) -> str | None:
-        """What the last reading found. One that failed also waits for its interval."""
+        """What the last reading found."""
         if now >= self.due:
             started = time.monotonic()
-            try:
-                self.stamp = stamp(self.selection)
-                self.error = None
-            except Exception as error:
-                self.error = error
+            self.stamp = self._read()
             # From the reading's end, so that a slow query leaves the database some rest.
             self.due = now + (time.monotonic() - started) + interval
-        if self.error:
-            raise self.error.with_traceback(None)
         return self.stamp
+
+    def _read(self) -> str | None:
+        """A failure is a change too. It gets a run, which says why where people are looking."""
+        try:
+            return stamp(self.selection)
+        except UserError as mistake:
+            return str(mistake)
+        except Exception as error:  # an outage, whose wording may differ each time
+            return type(error).__name__
 
 
 @dataclass
@@ -95,7 +98,7 @@ class Watch:
             if self.look(time.monotonic()):
                 log.info("Asked for a run of '%s'.", self.config.name)
             self.trouble = None
-        except Exception as error:  # a source or the server is down; the next look tries again
+        except Exception as error:  # a bucket or the server is down; the next look tries again
             if repr(error) != self.trouble:
                 log.warning("Watching for '%s' fails for now: %s", self.config.name, error)
             self.trouble = repr(error)

@@ -1,7 +1,6 @@
 import pytest
 
 from finetide.config import load_config
-from finetide.errors import UserError
 from finetide.flows.services.watcher import Watch
 from finetide.tasks import events
 from support.databases import TICKETS, execute, make_table, tickets
@@ -50,10 +49,9 @@ def test_a_database_is_read_once_in_an_interval_or_never(tmp_path, monkeypatch):
     assert watch.look(8000)
 
     execute(url, "ALTER TABLE fixes RENAME TO away")
-    with pytest.raises(UserError, match="no table 'fixes'"):
-        watch.look(10000)
+    assert [watch.look(now) for now in (10000, 11500)] == [True, False]  # one run, to say why
     execute(url, "ALTER TABLE away RENAME TO fixes")
-    assert not watch.look(12000)
+    assert watch.look(13000)
 
     never = Watch(load_config(url, settings | {"data.poll_seconds": None}), settle_seconds=0)
     assert never.look(0)  # for its first model

@@ -53,6 +53,11 @@ def model_name(parameters: dict[str, Any]) -> str:
         return "unnamed"
 
 
+def job_name(flow_name: str, parameters: dict[str, Any]) -> str:
+    """What a run does, such as "retrain tickets"."""
+    return f"{flow_name.removeprefix('finetide-')} {model_name(parameters)}"
+
+
 def announce_failure(flow: Any, run: Any, state: Any) -> None:
     events.notify(events.RUN_FAILED, model_name(run.parameters), reason=state.message)
 
@@ -84,4 +89,4 @@ def _run_name(flow_name: str) -> str:
     is_triggered = run.created_by and run.created_by.type == "AUTOMATION"
     if run.deployment_id and not run.auto_scheduled and not is_triggered:
         return str(run.name)  # a person may have typed it
-    return f"{flow_name.removeprefix('finetide-')} {model_name(flow_run.parameters)}"
+    return job_name(flow_name, flow_run.parameters)

@@ -10,7 +10,7 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL
 
 from finetide.flows import deployed
-from finetide.flows.connected import model_name
+from finetide.flows.connected import job_name
 
 _FLOWS = (deployed.retrain, deployed.monitor, deployed.predict)
 _WORTH_TELLING = ["RUNNING", "COMPLETED", "FAILED", "CRASHED", "CANCELLED"]
@@ -25,25 +25,27 @@ class News:
         """A line for each run that has started or ended since the last call."""
         try:
             runs = self._latest_runs()
+            changed = [run for run in reversed(runs) if self._is_news(run)]
+            lines = [_line(run) for run in changed]
         except httpx.HTTPError:
             return []
 
-        changed = [run for run in reversed(runs) if self.told.get(run.id) != run.state_name]
         self.told = {run.id: run.state_name for run in runs}
-        return [_line(run) for run in changed]
+        return lines
+
+    def _is_news(self, run: FlowRun) -> bool:
+        """By its state's time and not its start: the end of a run that an earlier `up` began."""
+        assert run.state is not None
+        return run.state.timestamp >= self.since and self.told.get(run.id) != run.state_name
 
     def _latest_runs(self) -> list[FlowRun]:
         query = {
             "flows": {"name": {"any_": [flow.name for flow in _FLOWS]}},
-            "flow_runs": {
-                "start_time": {"after_": self.since.isoformat()},
-                "state": {"type": {"any_": _WORTH_TELLING}},
-            },
+            "flow_runs": {"state": {"type": {"any_": _WORTH_TELLING}}},
             "sort": "START_TIME_DESC",
             "limit": 50,
         }
-        client = _client(PREFECT_API_URL.value(), PREFECT_API_AUTH_STRING.value())
-        response = client.post("flow_runs/filter", json=query).raise_for_status()
+        response = _client().post("flow_runs/filter", json=query).raise_for_status()
         return [FlowRun.model_validate(run) for run in response.json()]
 
 
@@ -51,11 +53,17 @@ def _line(run: FlowRun) -> str:
     state = run.state
     assert state is not None
     when = f"{state.timestamp.astimezone():%Y-%m-%d %H:%M:%S}"
-    return f"{when} {model_name(run.parameters)}: {state.name}. {state.message or ''}".rstrip()
+    flow = _client().get(f"flows/{run.flow_id}").raise_for_status().json()["name"]
+    job = job_name(flow, run.parameters)
+    return f"{when} {job}: {state.name}. {state.message or ''}".rstrip()
+
+
+def _client() -> httpx.Client:
+    return _client_of(PREFECT_API_URL.value(), PREFECT_API_AUTH_STRING.value())
 
 
 @functools.cache
-def _client(url: str, credentials: str | None) -> httpx.Client:
+def _client_of(url: str, credentials: str | None) -> httpx.Client:
     """Prefect's client would wait for a dead server, while the caller should restart it."""
     user, _, password = (credentials or "").partition(":")
     auth = (user, password) if credentials else None

@@ -72,12 +72,20 @@ def test_up_refuses_a_busy_port_and_an_open_door(cli):
 def test_each_change_of_a_run_is_told_once_and_a_dead_server_is_no_error(prefect):
     news = News()
     run = prefect.create_flow_run(deployed.retrain, state=Running())
-    assert [line.split(maxsplit=2)[2] for line in news.fresh()] == ["unnamed: Running."]
+    assert [line.split(maxsplit=2)[2] for line in news.fresh()] == ["retrain unnamed: Running."]
     with server.using(f"http://127.0.0.1:{free_port()}"):
         assert news.fresh() == []
     assert news.fresh() == []
     prefect.set_flow_run_state(run.id, Failed(message="Mend line 3."))
     assert news.fresh()[0].endswith("unnamed: Failed. Mend line 3.")
+
+
+def test_a_restarted_up_tells_how_a_run_ended_that_began_before_it(prefect):
+    run = prefect.create_flow_run(deployed.predict, state=Running())
+    news = News()
+    assert news.fresh() == []
+    prefect.set_flow_run_state(run.id, Crashed(message="Its heartbeat stopped."))
+    assert news.fresh()[0].endswith("predict unnamed: Crashed. Its heartbeat stopped.")
 
 
 def test_deploying_again_keeps_what_an_operator_changed(prefect):

@@ -47,6 +47,7 @@ CONFIGS = {
     "whole": WHOLE_ROWS,
     "machine": "data: {source: machine.csv, machine_label: llm}\neffort: quick\n",
 }
+IN_INT8 = ("quick", "blend")  # as the default encoders are
 
 
 def write_whole_rows(path, rng):
@@ -100,6 +101,8 @@ def make(folder):
     with pytest.MonkeyPatch.context() as patch, server.connected(or_temporary=True):
         always_blending(patch, steps=4)
         for name in CONFIGS:
+            in_int8 = (str(folder / "base"),) if name in IN_INT8 else ()
+            patch.setattr("finetide.models.encoders.catalog.GOOD_IN_INT8", in_int8)
             train_pipeline(load_config(folder / f"{name}.yaml"))
     exported = []
     for name, form in itertools.product(("toy", "blend", "whole"), ("transformers", "onnx")):

@@ -95,7 +95,7 @@ class TrainConfig(Section):
     device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     """`auto`, `cpu`, `mps`, `cuda` or `cuda:N`."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """`auto` is bf16 on a GPU or CPU that has it, fp16 on other CUDA GPUs, else fp32."""
+    """`auto` tunes in bf16 or fp16 where that is faster. `fp32` also keeps encoders out of int8."""
     processes: int = Field(default=1, gt=0)
     """Data-parallel processes on this machine, one for each GPU."""
     cuda_graphs: bool = True

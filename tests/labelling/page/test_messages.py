@@ -45,15 +45,17 @@ def check_every_view_fits(page, name):
 
 def test_a_page_that_has_run_nothing_shows_the_champion(page, run, registry, toy, tmp_path):
     rows = [(text, LONG_NAME if label == "spam" else label) for text, label in ROWS]
-    source = write_csv(tmp_path / "rows.csv", rows[:80])
-    run(source, name=LONG_NAME, train__recipe="ridge")
-    headline = registry.record(registry.get(LONG_NAME)).headline
+    answered = [(text, label, label) for text, label in rows[:80]]
+    source = write_csv(tmp_path / "rows.csv", answered, ["text", "label", "llm"])
+    run(source, name=LONG_NAME, train__recipe="ridge", data__machine_label="llm")
+    record = registry.record(registry.get(LONG_NAME))
     texts = write_csv(tmp_path / "new.csv", [[text] for text, _ in rows[80:90]], ["text"])
 
     with opened(page, Page(texts, toy, classes={}, texts={"name": LONG_NAME}), "progress"):
         model = page.locator(".model")
         expect(model).to_contain_text(f"{LONG_NAME}@1 is the champion.")
-        expect(model).to_contain_text(headline.in_words())
+        expect(model).to_contain_text(record.headline.in_words())
+        expect(model).to_contain_text(record.takeover.in_words())
         expect(model).to_contain_text("Promoted: ")
         check_every_view_fits(page, "champion")
         page.click("text=Show the report")

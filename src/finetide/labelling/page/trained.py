@@ -30,7 +30,9 @@ def report_of(registry: Registry, name: str, number: int) -> str | None:
 
 def _described(registry: Registry, version: Version) -> dict[str, Any]:
     is_champion = CHAMPION in version.aliases
-    headline = registry.record(version).headline
+    record = registry.record(version)
+    headline = record.headline
+    takeover = record.takeover
     decision = decision_of(version)
     promotion = standing_of(registry, version).promotion if is_champion else None
 
@@ -44,6 +46,7 @@ def _described(registry: Registry, version: Version) -> dict[str, Any]:
         "version": version.version,
         "champion": is_champion,
         "headline": headline.in_words() if headline else None,
+        "takeover": f"{takeover.in_words()} {takeover.grounds()}" if takeover else None,
         "verdict": verdict,
         "has_report": registry.report(version) is not None,
     }

@@ -84,7 +84,7 @@ function drawOutcome({ state, lines = [], cause }) {
   ];
 }
 
-function drawModel({ version, champion, headline, verdict, has_report: hasReport }) {
+function drawModel({ version, champion, headline, takeover, verdict, has_report: hasReport }) {
   const report = h("div");
   const showReport = () =>
     call(`report?version=${version}`).then(
@@ -98,6 +98,7 @@ function drawModel({ version, champion, headline, verdict, has_report: hasReport
     {},
     h(champion ? "p.verdict" : "p.verdict.waiting", {}, standing),
     headline && h("p", {}, headline),
+    takeover && h("p", {}, takeover),
     verdict && h("p", {}, verdict),
     hasReport && button("Show the report", showReport),
     report,

@@ -75,7 +75,7 @@ def score_new_rows(
         print_json(result)
     else:
         say(result.in_words())
-    batch.warn_of_texts(result.empty, result.cut, "each has an answer that is null")
+    batch.warn_of_texts(result.empty, result.cut, "each is answered once it has one")
 
 
 def _is_config(model: str) -> bool:

@@ -42,7 +42,7 @@ class ScoringResult:
     output: str
     rows: int  # in the source
     scored: int = 0  # in this run
-    rescored: int = 0  # those of them that had another version's answer
+    rescored: int = 0  # those of them that had another version's answer, or a null one
     empty: int = 0  # those that had no text
     cut: int = 0  # those that were too long
     parts: int = 0
@@ -59,10 +59,13 @@ class ScoringResult:
             return f"No new rows among {self.rows:,}. The answers are in {self.output}."
         model = f"{self.model}@{self.version}" if self.version else self.model
         again = f", {self.rescored:,} of them again" if self.rescored else ""
-        return (
-            f"{model} answered {counted(self.scored, 'row')} of {self.rows:,}{again}. "
-            f"The answers are in {self.output}."
-        )
+        sentences = [f"{model} answered {counted(self.scored, 'row')}{again}."]
+        if self.rows > self.scored:
+            sentences.append(f"The other {self.rows - self.scored:,} needed no new answer.")
+        if self.empty:
+            sentences.append(f"{self.empty:,} had no text, and so got a null answer for now.")
+        sentences.append(f"The answers are in {self.output}.")
+        return " ".join(sentences)
 
 
 @connected_flow(PREDICT_FLOW)

@@ -138,6 +138,11 @@ def test_each_id_is_answered_once_by_one_version_and_again_only_if_asked(
     ]
     assert not Store().children("part-rows") and not Store().children("score-part")
 
+    assert "1 had no text" in result.in_words()
+    sql(database, "UPDATE mail SET text = 'cash prize' WHERE id = 3")
+    assert [night().scored, night().scored] == [1, 0]
+    assert len(answers()) == 28 and answers()[3]["predicted_label"] == "spam"
+
 
 def test_what_is_not_its_own_or_has_two_readings_is_refused(trained, registry, database, tmp_path):
     def refused(message, source=database, table="mail", **section):

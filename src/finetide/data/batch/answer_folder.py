@@ -47,8 +47,10 @@ class AnswerFolder:
 
             ids = table[layout.id_column]
             self._id_kind = "integer" if pa.types.is_integer(ids.type) else "text"
-            for cell, version in zip(ids.to_pylist(), table[VERSION].to_pylist(), strict=True):
-                yield Answered(id_key(cell), version, path.name)
+            needed = {layout.id_column, VERSION, layout.answer_column} & set(table.column_names)
+            for row in table.select(list(needed)).to_pylist():
+                is_null = row.get(layout.answer_column) is None
+                yield Answered(id_key(row[layout.id_column]), row[VERSION], path.name, is_null)
 
     def prepare(self, id_kind: IdKind) -> None:
         self._id_kind = self._id_kind or id_kind

@@ -48,6 +48,7 @@ class Answered(NamedTuple):
     id: str
     version: int | None
     place: str  # its file or table
+    is_null: bool  # as its row had no text
 
 
 class Destination(Protocol):
@@ -87,6 +88,11 @@ class Layout:
     def types(self) -> dict[str, pa.DataType]:
         """Of the columns after the id."""
         return {PREFIX + field: _TYPES[field] for field in self.fields}
+
+    @property
+    def answer_column(self) -> str:
+        """The one with the label, the labels or the value."""
+        return PREFIX + self.fields[0]
 
     def rows(self, ids: list[str], answers: list[dict[str, Any]]) -> list[Row]:
         stamp = {"model": self.model, "at": datetime.now(UTC)}

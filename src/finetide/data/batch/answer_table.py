@@ -58,12 +58,14 @@ class AnswerTable:
             table = self._existing(connection)
             if table is None:
                 return
-            wanted = sa.select(table.c[self._layout.id_column], table.c[VERSION], table.c[MODEL])
-            for cell, version, model in connection.execute(
+            layout = self._layout
+            answers = table.c.get(layout.answer_column, sa.null())  # another model's may lack it
+            wanted = sa.select(table.c[layout.id_column], table.c[VERSION], table.c[MODEL], answers)
+            for cell, version, model, answer in connection.execute(
                 wanted.execution_options(yield_per=CHUNK_ROWS)
             ):
-                self._layout.require_own_model(model, self.name, _REMEDY)
-                yield Answered(id_key(cell), version, self._wanted)
+                layout.require_own_model(model, self.name, _REMEDY)
+                yield Answered(id_key(cell), version, self._wanted, is_null=answer is None)
 
     def prepare(self, id_kind: IdKind) -> None:
         with writing(self._database) as connection:

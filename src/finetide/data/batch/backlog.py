@@ -14,22 +14,26 @@ from typing import Any
 from finetide.config.data import DataConfig
 from finetide.data import columns
 from finetide.data.batch.answer_rows import Answered, IdKind, id_key, kind_of_ids, plain_id
-from finetide.data.batch.inputs import Input
+from finetide.data.batch.inputs import Input, as_rows
+from finetide.data.texts import is_empty
 from finetide.errors import UserError
 from finetide.spec import Spec
 from finetide.system.text import quoted
 
 _TABLES = """
 PRAGMA journal_mode = OFF;
-CREATE TABLE answered (id TEXT PRIMARY KEY, is_stale, place) WITHOUT ROWID;
+CREATE TABLE answered (id TEXT PRIMARY KEY, is_stale, is_null, place) WITHOUT ROWID;
 CREATE TABLE due (id TEXT UNIQUE, place, origin, content, is_disputed DEFAULT FALSE);
 CREATE INDEX in_order ON due (place, id);
 """
+# A null answer stands only while its row has no text.
 # As in training, a later file's row wins. In one file or table, an id must mean one row.
 _ADD_ROW = """
 INSERT INTO due (id, place, origin, content)
 SELECT :id, coalesce((SELECT place FROM answered WHERE id = :id), ''), :origin, :content
-WHERE NOT EXISTS (SELECT 1 FROM answered WHERE id = :id AND NOT is_stale)
+WHERE NOT EXISTS (
+    SELECT 1 FROM answered WHERE id = :id AND NOT is_stale AND (NOT is_null OR :is_empty)
+)
 ON CONFLICT (id) DO UPDATE SET
     is_disputed = origin = :origin AND (is_disputed OR content != :content),
     origin = :origin,
@@ -66,10 +70,10 @@ class Backlog:
     def note_answers(self, answers: Iterable[Answered], only_version: int | None) -> None:
         """Take in the ids that have an answer. With `only_version`, those of others are stale."""
         rows = (
-            (answer.id, only_version not in (None, answer.version), answer.place)
+            (answer.id, only_version not in (None, answer.version), answer.is_null, answer.place)
             for answer in answers
         )
-        statement = "INSERT OR REPLACE INTO answered VALUES (?, ?, ?)"
+        statement = "INSERT OR REPLACE INTO answered VALUES (?, ?, ?, ?)"
         self.answers_found = self._database.executemany(statement, rows).rowcount
 
     def fill(self, pieces: Iterable[Input], data: DataConfig, spec: Spec) -> None:
@@ -81,9 +85,11 @@ class Backlog:
             # A model of joined columns gets them apart, so that it sees which a row lacks.
             read = [*(piece.parts if spec.join else piece.texts), *piece.beside(spec).columns]
             contents = zip(*(column.to_pylist() for column in read), strict=True)
+            ids = self._ids(piece, data)
+            are_empty = map(is_empty, as_rows(piece.texts))
             rows = (
-                {"id": key, "origin": origin, "content": json.dumps(content)}
-                for (key, origin), content in zip(self._ids(piece, data), contents, strict=True)
+                {"id": key, "origin": origin, "content": json.dumps(content), "is_empty": empty}
+                for (key, origin), content, empty in zip(ids, contents, are_empty, strict=True)
             )
             self._database.executemany(_ADD_ROW, rows)
             self.rows_read += len(piece)

@@ -66,6 +66,15 @@ def test_classes_keep_their_type_and_order(quick, classes):
     assert classifier.predict_proba([]).shape == (0, 3)
 
 
+def test_a_model_of_a_series_finds_its_column_in_the_frame(quick):
+    texts, topics = texts_and_topics(40)
+    classifier = quick().fit(pd.Series(texts, name="title"), topics)
+
+    table = pd.DataFrame({"text": CLEAR[::-1], "title": CLEAR})
+    assert classifier.predict(table).tolist() == list(TOPICS)
+    assert classifier.predict(pd.Series(CLEAR, name="other")).tolist() == list(TOPICS)
+
+
 def test_every_row_teaches_and_measures(quick, monkeypatch):
     from finetide.models.ridge import kernel
 

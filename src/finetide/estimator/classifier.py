@@ -204,7 +204,8 @@ def _only_text_column(rows: Rows, data: DataConfig) -> str:
     if len(candidates) != 1:
         raise UserError(
             f"X has the columns {listed(map(quoted, rows.names), 20)}. Say which is the text, "
-            "as in TextClassifier(text='body'). No other is used unless `columns` names it."
+            "as in TextClassifier(text='body'). No other is used unless `columns` names it. "
+            "To read two as one text, give settings={'data.join': ['title', 'body']}."
         )
     return candidates[0]
 

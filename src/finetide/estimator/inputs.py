@@ -26,7 +26,7 @@ class Rows:
         if not is_table(rows) and not hasattr(rows, "shape"):
             rows = list(rows)
         self.is_table = is_table(rows)
-        self._cells = _columns_of(rows) if self.is_table else {TEXT: _texts_of(rows)}
+        self._cells = _columns_of(rows) if self.is_table else {_name_of(rows): _texts_of(rows)}
         self.names = list(self._cells)
 
     def __len__(self) -> int:
@@ -65,6 +65,12 @@ def _columns_of(table: Any) -> dict[str, Any]:
     if len(columns) < len(names):
         raise UserError("Two columns of X have the same name. Rename or drop one.")
     return columns
+
+
+def _name_of(texts: Any) -> str:
+    """A series keeps its name, so that a model finds the same column in a whole frame."""
+    name = getattr(texts, "name", None)
+    return name if isinstance(name, str) and name else TEXT
 
 
 def _texts_of(rows: Any) -> Any:

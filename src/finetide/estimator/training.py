@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -135,11 +136,13 @@ def _in_python(message: str) -> str:
 def quietly() -> Iterator[None]:
     """Draw no bar and print no line. A program that has set logging up still gets the log."""
     set_defaults(NO_TELEMETRY | QUIET)
-    from huggingface_hub.utils.tqdm import (
-        are_progress_bars_disabled,
-        disable_progress_bars,
-        enable_progress_bars,
-    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "IProgress not found")  # in a notebook with no widgets
+        from huggingface_hub.utils.tqdm import (
+            are_progress_bars_disabled,
+            disable_progress_bars,
+            enable_progress_bars,
+        )
 
     handler = logging.NullHandler()  # without any, Python prints the warnings
     was_interactive = console.is_interactive

@@ -92,6 +92,12 @@ def test_an_unknown_class_stops_with_both_readings(validated, plain, tmp_path, n
     assert labels_of(validated(plain, corrections=mine, **declaring))[BODY] == name
 
 
+def test_all_unknown_classes_are_named_at_once(validated, plain, tmp_path):
+    mine = corrections(tmp_path, ("text", "label"), ("fine", "refunds"), (BODY, "parcels"))
+    with pytest.raises(UserError, match=r"(?s)'refunds' is none.*The same goes for 'parcels'"):
+        validated(plain, corrections=mine)
+
+
 def test_an_unknown_label_among_several_stops(validated, tmp_path):
     rows = [(text, json.dumps([label, "all"])) for text, label in messages(60)]
     path = write_csv(tmp_path / "export.csv", rows, ("text", "labels"))

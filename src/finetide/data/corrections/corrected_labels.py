@@ -51,7 +51,7 @@ class AnswerReader:
         for correction in corrections:
             unknown = self._unknown(correction)
             if unknown:
-                raise self._no_class(unknown[0], correction)
+                raise self._no_class(unknown[0], correction, corrections)
 
     def _admit_typed(self, corrections: list[LabelCorrection]) -> None:
         """Admit the names typed into review files, unless they may be slips."""
@@ -67,7 +67,7 @@ class AnswerReader:
             if class_named(name, self._names):
                 continue
             if self._similar_class(name) or (self._has_paths and paths.has_gap(name)):
-                raise self._no_class(name, first_use[name])
+                raise self._no_class(name, first_use[name], [])
             self._names.append(name)
 
     def _unknown(self, correction: LabelCorrection) -> list[str]:
@@ -95,16 +95,21 @@ class AnswerReader:
         endings = (path for path in self._names if label_key(path).endswith(f"> {ending}"))
         return next(endings, None)
 
-    def _no_class(self, name: str, correction: LabelCorrection) -> UserError:
+    def _no_class(
+        self, name: str, correction: LabelCorrection, others: list[LabelCorrection]
+    ) -> UserError:
+        """It names the others' unknown classes too, so that one edit of the config will do."""
         meant = self._similar_class(name)
         mistake = f"a slip for {quoted(meant)}" if meant else "another name for one"
         as_a_class = set_flag("data.classes", {**self._data.classes, name: ""})
+        more = {unknown for other in others for unknown in self._unknown(other)} - {name}
+        about_more = f"\nThe same goes for {listed(map(quoted, sorted(more)), 12)}." if more else ""
         return UserError(
             f"{correction.place}: {quoted(name)} is none of the classes "
             f"({listed(map(quoted, dict.fromkeys(self._names)), 12)}). It may be:\n"
             f"  {mistake}. Mend it "
             f"there, or use {map_setting(self._data, {name: meant or 'CLASS'})}\n"
-            f"  a new class, with {as_a_class}"
+            f"  a new class, with {as_a_class}{about_more}"
         )
 
     def _names_in_cell(self, cell: str) -> list[str]:

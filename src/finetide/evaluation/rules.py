@@ -57,7 +57,7 @@ def _beats_guessing(evidence: Evidence, metric: str) -> str:
         return "It beats guessing, which is all that so few rows can show."
     if _headline_lead(evidence, metric) <= 0:
         return f"It beats guessing, but only {_by_metric(metric)}."
-    return "It clearly does better than guessing."
+    return "It does better than guessing."
 
 
 def _headline_figures(evidence: Evidence, metric: str) -> tuple[float, float]:

@@ -74,7 +74,7 @@ def _about_checked_rows(record: Record) -> str | None:
         aim = "You will learn how often each is right"
     return (
         f"{aim} if people label more of the machine's rows, chosen at random. "
-        "`finetide review` picks some."
+        "`finetide label` and `review` pick some."
     )
 
 

@@ -17,6 +17,7 @@ from finetide.models import sessions
 from finetide.models.encoders.encoder import BATCH_ROWS, HEAD_INPUT, LAST, LOWER, Encoder, Ensemble
 from finetide.models.encoders.tokens import (
     LONG_TEXT_TOKENS,
+    MAX_TOKENS,
     TOKENIZER_SETTINGS,
     Tokens,
     plain_tokenizer,
@@ -41,9 +42,10 @@ HAS_A_WORD = re.compile(r"[^\W\d_]{2}")
 
 def tokenization(plan: Plan, dataset: Dataset, base: Path, folder: Path) -> Tokenization:
     """The words read a single text whole, so its ids are not cut. A pair's are."""
-    tokenizer = plain_tokenizer(base)
-    length = _encoders_length(plan, dataset, base)
-    _save_tokenizer(base, length, folder / "tokenizer")
+    tokenizer = plain_tokenizer(base)  # once for all uses, as a multilingual one loads slowly
+    length = _encoders_length(plan, dataset, base, tokenizer)
+    _save_tokenizer(tokenizer, base, length, folder / "tokenizer")
+    tokenizer.enable_truncation(MAX_TOKENS)
 
     names = [] if dataset.spec.is_pair else _class_names(dataset.spec, plan.classes)
     write_json(folder / NAMES_FILE, [(label, tokenizer.encode(text).ids) for label, text in names])
@@ -52,22 +54,21 @@ def tokenization(plan: Plan, dataset: Dataset, base: Path, folder: Path) -> Toke
     return Tokenization(partial(_encode, tokenizer, length), length)
 
 
-def _encoders_length(plan: Plan, dataset: Dataset, base: Path) -> int:
+def _encoders_length(plan: Plan, dataset: Dataset, base: Path, tokenizer: Tokenizer) -> int:
     limit = checked_limit(read_json(base / "config.json"), plan.max_length, plan.base.checkpoint)
     if plan.max_length != "auto":
         return plan.max_length or limit
 
     rows = dataset.table("train")
     sample = rows.take(np.arange(0, len(rows), len(rows) // SAMPLED_ROWS + 1))
-    start_only = plain_tokenizer(base, LONG_TEXT_TOKENS + 1)
-    long_rows = _encode(start_only, LONG_TEXT_TOKENS, sample).too_long
+    tokenizer.enable_truncation(LONG_TEXT_TOKENS + 1)
+    long_rows = _encode(tokenizer, LONG_TEXT_TOKENS, sample).too_long
     usual = LONG_TEXT_TOKENS if long_rows > LONG_SHARE * len(sample) else USUAL_LENGTH
     return min(usual, limit)
 
 
-def _save_tokenizer(base: Path, length: int, folder: Path) -> None:
+def _save_tokenizer(tokenizer: Tokenizer, base: Path, length: int, folder: Path) -> None:
     folder.mkdir()
-    tokenizer = plain_tokenizer(base)
     tokenizer.no_truncation()
     tokenizer.save(str(folder / TOKENIZER_FILE))
     write_json(folder / TOKENIZER_SETTINGS, tokenizer_settings(base) | {"model_max_length": length})

@@ -13,7 +13,7 @@ from finetide.system.files import digest_of_json, read_json, replacing, write_js
 _NEEDS_NO_ACTION = re.compile(
     r"Duplicate texts"
     r"|Pairs in \w+ share one sentence"
-    r"|An encoder may read only the start"
+    r"|An encoder may read only"
     r"|The classes are imbalanced"
     r"|There are no labelled test rows"
     r"|Set aside [\d,]+ rows? [^,]+"  # bad rows are called so, and do not match

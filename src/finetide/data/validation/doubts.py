@@ -42,7 +42,7 @@ def about_texts(loaded: Loaded, *, labelled: bool) -> Iterator[str]:
         is_in_train = pl.col("group").is_in(pl.col("group").filter(IS_TRAIN).implode())
         finding = "Held-out rows are of a group that train has too"
         findings[finding] = rows.filter(is_filled("group"), ~IS_TRAIN, is_in_train)
-    finding = f"An encoder may read only the start of texts of over {LONG_CHARACTERS:,} characters"
+    finding = f"An encoder may read only a part of texts of over {LONG_CHARACTERS:,} characters"
     findings[finding] = too_long
     findings["Texts look garbled by a wrong encoding before this file was saved"] = garbled
 

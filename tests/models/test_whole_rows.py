@@ -165,6 +165,23 @@ def test_a_leaf_gains_from_its_siblings_rows():
     assert losses[1] < 0.9 * losses[0]
 
 
+def test_a_leaf_of_one_row_does_not_take_its_siblings_rows():
+    """The outputs tell the parent well and the leaf poorly, as with a desk's sub-categories."""
+    labels = ["a > 0", "a > 1", "a > 2", "b > 0", "b > 1", "a > rare"]
+    truth = np.append(np.arange(1000) % 5, 5)
+    rows = np.arange(len(truth))
+    spec = Spec("multiclass", ["text"], "label", labels, levels=["top", "leaf"])
+    examples = Examples(spec, [], [], truth, rows, class_balance=0.5)
+
+    by_parent = examples.kinships[0][truth]
+    by_parent[:, 5] = 0
+    outputs = by_parent / by_parent.sum(1, keepdims=True)
+    outputs += 0.1 * np.eye(6)[truth]
+    outputs[:, :5] += np.random.default_rng(0).normal(0, 0.15, (len(rows), 5))
+    answers = Calibration.fit(examples, rows, outputs).logits(outputs).argmax(1)
+    assert np.mean(answers == 5) < 0.05
+
+
 @pytest.mark.parametrize("tokens", [2, 191, 192, 193, 5000])
 def test_windows_open_and_close_a_text_and_are_evenly_spaced(tokens):
     places = Windows.over_whole_text(192).places(tokens)

@@ -102,7 +102,7 @@ def training(store: Store, request: TrainingRequest, report: Report = lambda _: 
             result = trainer_for(request.plan.recipe).fit(request, store, folder, report_twice)
         _save(result, folder)
 
-    return Step("train", 7, build, {"request": training_key(request)})
+    return Step("train", 8, build, {"request": training_key(request)})
 
 
 def train_best(

@@ -18,6 +18,7 @@ from finetide.spec import PATH_SEPARATOR, Spec
 CALIBRATION_ROWS = 3000
 RARITY_POWER = 0.3  # a label's outputs shrink with about this power of its share of the rows
 LEAST_SLOPE = 2.0  # that of the ridge's own probabilities, near a half
+EXTRA_LEAF_ROWS = 5  # a leaf is favoured as if it had so many rows more
 
 
 @dataclass(frozen=True)
@@ -180,7 +181,11 @@ def _fit_for_one_class(
         # Where the left-out rows show nothing, the bias alone would else decide the answers.
         weights[0] = max(weights[0], LEAST_SLOPE)
 
-    log_prior = np.log(examples.class_prior)
+    prior = examples.class_prior
+    if examples.kinships:
+        # A leaf gets its parent's evidence, so a tiny one would take all its siblings' hard rows.
+        prior = prior + EXTRA_LEAF_ROWS / len(examples.truth)
+    log_prior = np.log(prior)
     bias = -examples.class_balance * (log_prior - log_prior.mean())
     [sharpness], _ = fit_calibration(
         [calibrated_logits(weights, parts) + bias], [], truth, examples.spec

@@ -26,7 +26,7 @@ from finetide.system.files import read_json, write_json
 from finetide.system.text import counted, listed, printable
 
 NAME = "validate"
-VERSION = 10
+VERSION = 11
 # `sentence1`, for pairs `sentence2`, and `answer`. It may have `picked`, and cells under BESIDE.
 ANSWERS_FILE = "answers.arrow"
 

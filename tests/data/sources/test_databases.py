@@ -229,6 +229,10 @@ def test_corrections_from_a_table_a_query_or_another_database(sqlite, validated,
     one, other = (validated(sqlite, table="tickets", corrections_query=q, **NAMED) for q in queries)
     assert "new 3" in one.texts
     assert one.table("train") == other.table("train")
+    # They are the champion's mistakes, and would make every later version look worse.
+    added = [row for row in one.records if row["sentence1"].startswith("new")]
+    assert {row["split"] for row in added} == {"train"}
+    assert one.table("context/train")["picked"].to_pylist().count(True) == 9
 
 
 def test_the_columns_beside_the_text_are_required_and_are_not_the_text(write):

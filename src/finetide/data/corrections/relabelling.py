@@ -136,6 +136,7 @@ def _with_answers(
     followed = {}
     picked = {}
     volunteered = {}
+    in_source = set(loaded.rows["inputs"])
     for key, correction in answers.items():
         answer = reader.answer(correction)
         exported = reader.exported(data_cells.get(key))
@@ -148,6 +149,9 @@ def _with_answers(
             picked[key] = _is_picked(correction) or is_new_suspect
         else:
             volunteered[key] = exported is None
+            # A database's corrections add the rows that the champion answered wrongly.
+            if correction.table.unit == database.UNIT and key not in in_source:
+                picked[key] = True
 
     placed = looked_up("hash", _splits_by_hash(answers, picked, data_cells))
     if has_time:  # an added row has no date to be split by

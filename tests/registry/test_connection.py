@@ -10,7 +10,8 @@ from finetide.registry import connection
 from finetide.registry.versions import Registry
 
 
-def test_ctrl_c_while_the_registry_is_made_leaves_no_half_of_one(home, monkeypatch):
+def test_ctrl_c_while_the_registry_is_made_leaves_no_half_of_one(home, tmp_path, monkeypatch):
+    monkeypatch.setattr("finetide.store.empty_databases._cache", lambda: tmp_path)  # it has no copy
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("mlflow.store.db.utils._upgrade_db", Mock(side_effect=KeyboardInterrupt))
         connection.connect(connection.workspace_uri())

@@ -1,16 +1,14 @@
 """A fitted model that owns its files, and takes them along when it is pickled."""
 
 import shutil
-import tempfile
 import threading
-import weakref
 from functools import cached_property
-from os import getpid
 from pathlib import Path
 from typing import Any
 
 from finetide.data.beside import Cells
 from finetide.data.dataset import Texts
+from finetide.estimator.model_folders import folder_for
 from finetide.estimator.scratch import ScratchStore
 from finetide.evaluation.scores import Array
 from finetide.inference.predicting import model_columns, model_input
@@ -56,8 +54,7 @@ class FittedModel:
 
     def _make_folder(self) -> None:
         self._lock = threading.Lock()
-        self._folder = Path(tempfile.mkdtemp(prefix="finetide-model-"))
-        weakref.finalize(self, _remove, self._folder, getpid())
+        self._folder = folder_for(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {
@@ -75,8 +72,3 @@ class FittedModel:
         self._make_folder()
         for name, content in state["files"].items():
             (self._folder / name).write_bytes(content)
-
-
-def _remove(folder: Path, owner: int) -> None:
-    if getpid() == owner:  # a forked worker that ends must leave it to the others
-        shutil.rmtree(folder, ignore_errors=True)

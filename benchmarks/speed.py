@@ -24,8 +24,9 @@ from finetide.system.resources import usable_cores
 from real_text import drawn
 
 RUN_SETS = ("feedback", "sst2", "themes", "complaints", "issues")
-SCORED_ROWS = 1500  # of patient feedback
-STOCK_ROWS = 400  # the first of those
+SCORED_ROWS = 1200  # of patient feedback
+FEWEST_WORDS = 20
+STOCK_ROWS = 300  # the first of those
 STOCK_TOKENS = 256
 ENCODERS = (catalog.E5, catalog.MINILM)
 ROUNDS = 5  # of a short command
@@ -58,9 +59,10 @@ class Release:
 
 
 def tickets() -> tuple[list[sets.Row], list[str]]:
-    """Rows to learn from, and texts to score. No other part has read either."""
+    """Rows to learn from, and other texts to score, which are as long as a usual ticket."""
     rows = sets.shuffled(sets.feedback(), 0)
-    return rows[-600:], [text for text, _ in rows[-600 - SCORED_ROWS : -600]]
+    texts = [text for text, _ in rows[:-600] if len(text.split()) >= FEWEST_WORDS]
+    return rows[-600:], texts[:SCORED_ROWS]
 
 
 def scoring(own: Release, old: Release, scratch: Path) -> None:
@@ -72,6 +74,7 @@ def scoring(own: Release, old: Release, scratch: Path) -> None:
     ]
     rates = {}
     for release in (own, old):
+        release.command("predict", NAME, "--input", files[0])  # warms the disk's cache
         one, whole = (release.command("predict", NAME, "--input", file) for file in files)
         rates[release.name] = (len(texts) - 1) / (whole.seconds - one.seconds)
 

@@ -132,7 +132,7 @@ def test_mistakes_and_a_full_disk_are_not_retried_and_lose_nothing(
 
     with monkeypatch.context() as patch:
         patch.setattr("finetide.models.finetuning.loop.write_json", full)
-        status, _, message = cli("run", inbox, "--model", toy, "--set=train.epochs=1")
+        status, _, message = cli("run", inbox, "--model", toy, "--set=train.epochs=1", "--verbose")
     assert status == 1 and "The disk is full" in message and message.count("Training on") == 1
     assert ran(run(inbox)) == STEPS[4:]
 

@@ -150,6 +150,8 @@ def test_many_labels_on_a_phone_behind_a_token(start, page, tmp_path, monkeypatc
     page.click("dialog button >> text=Save")
     expect(page.locator("dialog")).to_contain_text("There is a class 'spam'")
     page.click("dialog button >> text=No")
+    expect(page.locator("dialog [name=name]")).to_have_value("spma")
+    page.click("dialog button >> text=Cancel")
     for view in ("Find", "Check", "Progress", "Classes"):
         page.click(f"nav >> text={view}")
         page.wait_for_selector(".rows li, .bars")
@@ -313,6 +315,7 @@ def test_a_path_is_picked_level_by_level_beside_the_columns(start, page, tmp_pat
     page.click("nav >> text=Find")
     page.locator(".rows input").first.check()
     page.keyboard.press("Enter")
+    page.wait_for_selector("main:not([aria-busy])")  # a press that comes sooner is ignored
     page.click("dialog .branch")
     page.click("dialog .choice >> text=ham")
     expect(page.locator(".bar")).to_contain_text("Saved 1 as mail > ham")

@@ -68,6 +68,15 @@ def test_verdicts(wins, losses, settings, verdict, promote):
     assert decision.in_brief() == ("promoted" if promote else "not promoted")
 
 
+@pytest.mark.parametrize(("excess", "promote"), [(1e-6, True), (1e-2, False)])
+def test_an_update_may_be_less_sure_by_a_negligible_amount(excess, promote):
+    truth = np.arange(10) % 2
+    comparison = compare(truth, scored(BINARY, truth), scored(BINARY, truth), is_update=True)
+    comparison = replace(comparison, challenger_errors=comparison.champion_errors + excess)
+    decision = rules.against_champion(comparison, "accuracy", GateConfig(), 1, resamples=400)
+    assert (decision.verdict, decision.promote) == ("inconclusive", promote)
+
+
 @pytest.mark.parametrize(("wins", "losses", "settled"), [(25, 23, "promoted"), (22, 26, "worse")])
 def test_the_rows_said_to_settle_it_do(wins, losses, settled):
     reason = contest(wins, losses, 400).reason

@@ -1,6 +1,8 @@
 """The workspace's database, read without MLflow, says what MLflow says."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from dataclasses import asdict
 
 from finetide.registry.catalog import Catalog
@@ -49,7 +51,7 @@ def test_both_ways_of_reading_agree_after_every_kind_of_change(registry):
         before = said
 
 
-def test_a_copied_workspace_answers_from_its_own_files_and_is_not_written(
+def test_a_copied_workspace_answers_from_its_own_files_and_so_does_mlflow(
     registry, home, tmp_path, monkeypatch
 ):
     add_versions(registry.client, "m", 1)
@@ -58,7 +60,9 @@ def test_a_copied_workspace_answers_from_its_own_files_and_is_not_written(
 
     folder = Catalog().model_folder(Catalog().get("m@1"))
     assert folder.is_relative_to(copy) and (folder / "number.txt").read_text() == "1"
-    assert (copy / "mlflow.db").read_bytes() == (home / "mlflow.db").read_bytes()
+    with closing(sqlite3.connect(copy / "mlflow.db")) as connection:
+        [[address]] = connection.execute("SELECT artifact_uri FROM runs")
+    assert address.startswith(copy.as_uri())
 
 
 def test_models_that_are_kept_elsewhere_are_not_looked_for_in_the_workspace(

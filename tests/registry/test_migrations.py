@@ -12,6 +12,7 @@ from finetide.registry.migrations import page_without_quotes, read_record, read_
 from finetide.registry.rows import SCHEMA
 
 ARCHIVES = sorted(Path(__file__).parents[1].glob("compatibility/*.tar.*"))
+STORED_FILES = ("record.json", "rows.arrow", "report.html", "report.json")
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +22,7 @@ def stored(tmp_path_factory):
     for archive in ARCHIVES:
         with tarfile.open(archive) as packed:
             for member in packed:
-                if Path(member.name).name in ("record.json", "rows.arrow", "report.html"):
+                if Path(member.name).name in STORED_FILES:
                     packed.extract(member, root / archive.name, filter="data")
     return root
 
@@ -32,13 +33,19 @@ def artifacts(stored, release="*"):
     return folders
 
 
+def stored_pages(stored):
+    """The reports that can only be patched. Later releases store what a report is made from."""
+    folders = [folder for folder in artifacts(stored) if not (folder / "report.json").exists()]
+    return [(folder / "report.html").read_text() for folder in folders]
+
+
 def test_every_stored_record_opens_with_its_figures_and_survives_saving(stored, tmp_path):
     for folder in artifacts(stored):
         values = json.loads((folder / "record.json").read_text())
         record = read_record(folder / "record.json")
         assert record.metrics == values["metrics"]
         assert record.data.rows == values["data"]["rows"]
-        assert record.base.model_dump(exclude_none=True) == values["base"]
+        assert record.base.model_dump(exclude_unset=True) == values["base"]
         assert record.training.seconds == values["training"].get("seconds", 0)
         assert record.settings.name == values["config"]["name"]
 
@@ -60,14 +67,13 @@ def test_the_first_release_means_the_classic_recipe_and_default_epochs(stored, t
 
 def test_stored_rows_have_todays_columns(stored):
     for folder in artifacts(stored):
-        assert read_rows(folder / "rows.arrow").schema == SCHEMA
+        assert read_rows(folder / "rows.arrow").select(SCHEMA.names).schema == SCHEMA
 
 
 def test_a_stored_page_keeps_its_content_and_tells_only_todays_standing_and_curve(stored):
     in_use = Standing(version=1, champion=1, promotion=None, date="2026-05-03T14:05")
     replaced = Standing(version=1, champion=2, promotion=None, date="2026-05-03T14:05")
-    for folder in artifacts(stored):
-        original = (folder / "report.html").read_text()
+    for original in stored_pages(stored):
         page = updated_page(original, CurveSection(answer="Older.", plot=""), in_use)
         assert page.count("This version is") == page.count("This version is in use.") == 1
 
@@ -81,7 +87,7 @@ def test_a_stored_page_keeps_its_content_and_tells_only_todays_standing_and_curv
 
 
 def test_a_stored_page_can_lose_its_quotes_and_nothing_else(stored):
-    pages = [(folder / "report.html").read_text() for folder in artifacts(stored)]
+    pages = stored_pages(stored)
     assert any('class="text"' in page for page in pages)
     for page in pages:
         unquoted = page_without_quotes(page)

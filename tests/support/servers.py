@@ -80,7 +80,8 @@ def task_runs(client, flow_run_id, count):
 
     def ended():
         runs = client.read_task_runs(flow_run_filter=FlowRunFilter(id={"any_": [flow_run_id]}))
-        return len(runs) >= count and all(run.state.is_final() for run in runs) and runs
+        are_final = all(run.state and run.state.is_final() for run in runs)  # a new one has none
+        return len(runs) >= count and are_final and runs
 
     return {run.name: run for run in until(ended)}
 

@@ -19,6 +19,7 @@ SHUFFLED_ROWS = 2000  # at most; with more, luck reaches hardly anything
 # In standard errors. An update's Brier score may be worse by so much. If many rows were relabelled,
 # it must be better by so much.
 BRIER_ALLOWANCE = 0.25
+NEGLIGIBLE_BRIER = 1e-4  # that of a model which is about 99% sure of every right answer
 MANY_RELABELLED = 0.1  # of the champion's rows
 FORECAST_ROWS = 200  # with fewer, a lead is mostly chance, and a forecast from it would mislead
 UNLIKELY_ROWS = 10_000_000
@@ -232,7 +233,10 @@ def _by_brier_score(comparison: Comparison, figures: str, remedy: str) -> Decisi
     # More rows seldom make a model worse. Many changed labels may.
     is_suspect = comparison.relabelled > MANY_RELABELLED
     allowance = -BRIER_ALLOWANCE if is_suspect else BRIER_ALLOWANCE
-    if excess.mean() <= allowance * standard_error:
+    limit = allowance * standard_error
+    if comparison.evidence.spec.labels and not is_suspect:
+        limit = max(limit, NEGLIGIBLE_BRIER)
+    if excess.mean() <= limit:
         reason = (
             f"Promoted as the champion's own recipe on newer data, with {errors}; otherwise it is "
             f"inconclusive: {figures}."

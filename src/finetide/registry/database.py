@@ -48,7 +48,7 @@ def reading() -> Iterator[Callable[..., list[Any]]]:
 
 
 def artifact_uri(run_id: str) -> str | None:
-    """Where a run's files are now, even if a move of the workspace is not yet followed."""
+    """Where a run's files are now, even if the workspace was moved."""
     with reading() as query:
         runs = query("SELECT artifact_uri FROM runs WHERE run_uuid = ?", run_id)
         roots = query(_STORED_ROOT, EXPERIMENT)
@@ -56,9 +56,14 @@ def artifact_uri(run_id: str) -> str | None:
         return None
 
     stored: str = runs[0][0]
-    if roots and stored.startswith(roots[0][0]):
-        return artifact_root().as_uri() + stored.removeprefix(roots[0][0])
-    return stored
+    root = artifact_root().as_uri()
+    if not roots or roots[0][0] == root or not stored.startswith(roots[0][0]):
+        return stored
+
+    if not workspace.is_read_only():  # so that MLflow's own tools find the files too
+        with _connected(path()) as connection:
+            _follow_move(connection, root)
+    return root + stored.removeprefix(roots[0][0])
 
 
 def opened(as_copy: bool) -> Path:

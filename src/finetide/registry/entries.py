@@ -1,7 +1,7 @@
 """Reading a registry's entries: through MLflow, or straight from the workspace's own database.
 
 Importing MLflow takes seconds, and a query a millisecond. Both ways read what MLflow wrote, anew
-at every call, so neither can give a former champion. Only MLflow ever writes.
+at every call, so neither can give a former champion. Only MLflow writes entries.
 """
 
 import json

@@ -118,6 +118,8 @@ def connected(or_temporary: bool = False, check: bool = True) -> Iterator[None]:
     with ExitStack() as stack:
         if servers:
             stack.enter_context(using(servers.prefect, servers.auth))
+            if not url:
+                stack.callback(_end_events)
         elif url:
             # A run that is under way has reached its server, and can wait for it.
             if check and not flow_run.id:
@@ -221,16 +223,22 @@ def _start_temporary() -> Iterator[_TemporaryServer]:
             yield _TemporaryServer(child, address, log_file, start_lock)
 
 
+def _end_events() -> None:
+    """Prefect's sender of events stays with its first server, and the next run may use another."""
+    from prefect.events.worker import EventsWorker
+
+    EventsWorker.drain_all(timeout=10)
+
+
 def _flush(since: datetime) -> None:
     """Wait for task states and logs, which travel in the background and would be lost."""
     import httpx
     from prefect import get_client
     from prefect.client.schemas.filters import TaskRunFilter
-    from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogHandler
 
     APILogHandler().flush()
-    EventsWorker.drain_all(timeout=10)
+    _end_events()
 
     unfinished = TaskRunFilter.model_validate(
         {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}, "start_time": {"after_": since}}

@@ -15,6 +15,7 @@ from finetide.inference.serving.follower import Follower
 from finetide.registry import champion
 from finetide.registry.versions import Registry
 from finetide.steps.context import Context
+from support.answers import close_to
 from support.page import Page
 from support.released import request_for
 from support.toys import messages
@@ -39,14 +40,6 @@ def with_version(answer, model):
     """Answers had none before release 0.4.0. Nor has a folder that was exported before it."""
     version = None if Path(model).is_dir() else Registry().get(model).version
     return {"version": version} | answer
-
-
-def close_to(value):
-    if isinstance(value, dict):
-        return {key: close_to(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(close_to, value))
-    return pytest.approx(value, abs=1e-4) if isinstance(value, float) else value
 
 
 def predicted(model):

@@ -20,6 +20,7 @@ from finetide.errors import UserError
 from finetide.inference import Predictor
 from finetide.inference.serving import app
 from finetide.inference.serving.follower import Follower
+from support.answers import close_to
 from support.servers import browser_page, until
 from support.toys import messages, sentence, write_csv
 
@@ -49,14 +50,6 @@ def labelled(count, seed=0):
             "news": "",
         }
         yield sentence(rng, topic), amount, desk, topic, kinds[topic]
-
-
-def close_to(value):
-    if isinstance(value, dict):
-        return {key: close_to(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(close_to, value))
-    return pytest.approx(value, abs=1e-4) if isinstance(value, float) else value
 
 
 def from_pyfunc(result, records):
